@@ -1,0 +1,10 @@
+"""Optimal controllers in closed form.
+
+The public names are listed in ``__init__.pyi``. Each is imported on first use, so ``import symlmg``
+loads neither SymPy, SciPy nor Numba.
+"""
+
+import lazy_loader
+
+__version__ = "0.1.0"
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

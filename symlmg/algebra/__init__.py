@@ -1,0 +1,1 @@
+"""Sums of Gaussians times polynomials, and their exact expectations."""

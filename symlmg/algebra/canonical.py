@@ -1,0 +1,219 @@
+"""Normal forms of terms: they decide which terms are alike, and keep products from growing."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..fields import Array, Field
+from . import polynomials
+from .terms import Block, Blocks, by_shape, centred
+
+
+def triangular(block: Block, field: Field) -> list[tuple[Array, Block]]:
+    """The same terms with independent rows in echelon form, split by rank; each part with its indices.
+
+    The form is unique. Rows are rotated in one at a time, by Givens rotations without square roots.
+    """
+    count, dim = len(block), block.dim
+    if not block.rank:
+        return [(np.arange(count), block)]
+    # The constant column goes last, where it collects what the exponent has left at its peak.
+    columns = [*(1 + np.flatnonzero((block.rows[..., 1:] != 0).any(axis=(0, 1)))), 0]
+    size = len(columns)
+    upper, weights = field.zeros((count, size, size)), field.zeros((count, size))
+    for i in range(block.rank):
+        row, weight = block.rows[:, i, columns], block.weights[:, i]
+        for j in range(size):
+            lead = row[:, j]
+            gain = weight * lead * lead
+            if not (moves := gain != 0).any():
+                continue
+            total = np.where(moves, weights[:, j] + gain, field.one)
+            keep = np.where(moves, weights[:, j] / total, field.one)
+            reduced = field.cancel(row, lead[:, None] * upper[:, j])
+            share = np.where(moves, gain / total / np.where(moves, lead, field.one), field.zero)
+            upper[:, j] = field.cancel(keep[:, None] * upper[:, j], -share[:, None] * row)
+            upper[:, j, j], reduced[:, j] = (
+                np.where(weights[:, j] + gain != 0, field.one, field.zero),
+                field.zero,
+            )
+            weights[:, j] += gain
+            row, weight = reduced, weight * keep
+    rows = field.zeros((count, size - 1, 1 + dim))
+    rows[..., columns] = upper[:, :-1]
+    block = times_exponential(replace(block, rows=rows, weights=weights[:, :-1]), -weights[:, -1] / 2, field)
+    return _without_idle_rows(block)
+
+
+def _without_idle_rows(block: Block) -> list[tuple[Array, Block]]:
+    active = block.weights != 0
+    if (active == active[0]).all():
+        groups = [np.arange(len(block))]
+    else:
+        labels = np.unique(active, axis=0, return_inverse=True)[1].ravel()
+        groups = [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
+    parts = [(terms, block[terms], active[terms[0]]) for terms in groups]
+    return [(terms, replace(b, rows=b.rows[:, kept], weights=b.weights[:, kept])) for terms, b, kept in parts]
+
+
+def times_exponential(block: Block, exponents: Array, field: Field) -> Block:
+    """Each term times the exponential of a constant."""
+    if not (exponents != 0).any():
+        return block
+    if not block.growth.shape[1] and not field.exact:
+        return block.scaled(field.exp(exponents))
+    growth = block.growth.copy() if block.growth.shape[1] else field.zeros((len(block), 1, 1 + block.dim))
+    growth[:, 0, 0] += exponents
+    return replace(block, growth=growth)
+
+
+def fewest_rows(block: Block, field: Field) -> list[Block]:
+    """Drop dependent rows. Independent ones stay as typed: they read better, and divide by no symbol."""
+    return [block[terms] if form.rank == block.rank else form for terms, form in triangular(block, field)]
+
+
+def tidy(block: Block) -> list[Block]:
+    """Drop zero terms, and the rows, monomials and features that have no effect."""
+    alive = (block.coefficients != 0).any(axis=1)
+    if not alive.all():
+        block = block[alive]
+    if not len(block):
+        return []
+    basis, coefficients = polynomials.prune(block.basis, block.coefficients)
+    features, used = block.features, sorted({v for monomial in basis.monomials for v in monomial})
+    if len(used) < basis.count:
+        names = {old: new for new, old in enumerate(used)}
+        basis = polynomials.basis_of(len(used), (tuple(names[v] for v in m) for m in basis.monomials))
+        features = features[:, used]
+    growth = block.growth if (block.growth != 0).any() else block.growth[:, :0]
+    block = Block(block.rows, block.weights, growth, features, coefficients, block.radicand, basis)
+    return [block] if (block.weights != 0).all() else [part for _, part in _without_idle_rows(block)]
+
+
+def merge(blocks: Sequence[Block], field: Field) -> Blocks:
+    """Add up the terms that have the same exponential."""
+    blocks = by_shape([part for block in by_shape(blocks) for part in tidy(block)])
+    if sum(map(len, blocks)) < 2:
+        return blocks
+    by_rank: dict[int, list[tuple[Block, Array]]] = {}
+    for block in blocks:
+        for terms, form in triangular(block, field):
+            growth = form.growth.sum(axis=1) + field.zeros((1, 1))
+            keys = np.column_stack([form.rows.reshape(len(form), -1), form.weights, growth, form.radicand])
+            by_rank.setdefault(form.rank, []).append(
+                (block[terms] if form.rank == block.rank else form, keys)
+            )
+    merged = []
+    for entries in by_rank.values():
+        labels = field.group(np.concatenate([keys for _, keys in entries]))
+        repeated = np.bincount(labels)[labels] > 1
+        alike: dict[int, list[Block]] = {}
+        start = 0
+        for block, _ in entries:
+            mine, many = labels[start : start + len(block)], repeated[start : start + len(block)]
+            start += len(block)
+            merged.append(block[~many] if many.any() else block)
+            if many.any():
+                order = np.flatnonzero(many)[np.argsort(mine[many], kind="stable")]
+                for terms in np.split(order, np.flatnonzero(np.diff(mine[order])) + 1):
+                    alike.setdefault(mine[terms[0]], []).append(block[terms])
+        merged += [part for group in alike.values() for part in tidy(add_alike(group, field))]
+    return by_shape(merged)
+
+
+def add_alike(blocks: Sequence[Block], field: Field) -> Block:
+    """The sum, as one term, of terms that share their exponential."""
+    first = blocks[0][:1]
+    forms = np.concatenate([block.features.reshape(-1, 1 + first.dim) for block in blocks])
+    _, firsts, names = np.unique(field.group(forms), return_index=True, return_inverse=True)
+    used = coordinates_of(forms)
+    if len(firsts) > len(used):
+        center = common_center(blocks, field)
+        parts = [in_coordinates(block, np.tile(center, (len(block), 1)), used, field) for block in blocks]
+        features = parts[0].features[:1]
+        monomials = [m for part in parts for m in part.basis.monomials * len(part)]
+    else:
+        parts, features, monomials = list(blocks), forms[None, np.sort(firsts)], []
+        renamed = iter(np.argsort(np.argsort(firsts))[names].tolist())
+        for block in blocks:
+            for _ in range(len(block)):
+                name = [next(renamed) for _ in range(block.basis.count)]
+                monomials += [tuple(sorted(name[v] for v in m)) for m in block.basis.monomials]
+    basis = polynomials.basis_of(features.shape[1], monomials)
+    coefficients = basis.collect(monomials)(
+        np.concatenate([part.coefficients.ravel() for part in parts]), field
+    )
+    return replace(first, features=features, coefficients=coefficients[None], basis=basis)
+
+
+def coordinates_of(forms: Array) -> Array:
+    """The coordinates that some affine forms depend on."""
+    return np.flatnonzero((forms[..., 1:] != 0).any(axis=tuple(range(forms.ndim - 1))))
+
+
+def in_coordinates(block: Block, centers: Array, used: Array, field: Field) -> Block:
+    """The same terms, with polynomials in the coordinates ``used`` of ``x - center``."""
+    linear = block.features[..., 1:]
+    at_center = block.features[..., :1] + field.matmul(linear, centers[..., None])
+    affine = np.concatenate([at_center, linear[..., used]], axis=-1)
+    basis, coefficients = polynomials.compose(block.basis, block.coefficients, affine, field)
+    return replace(block, features=centred(centers, field)[:, used], coefficients=coefficients, basis=basis)
+
+
+def fewest_monomials(block: Block, field: Field) -> Block:
+    """Multiply a factored polynomial out, once that is the shorter form."""
+    used, basis = coordinates_of(block.features), block.basis
+    if basis.count <= len(used) or len(basis) < math.comb(len(used) + basis.degree, basis.degree):
+        return block
+    centers = np.stack([common_center([block[i : i + 1]], field) for i in range(len(block))])
+    return in_coordinates(block, centers, used, field)
+
+
+def common_center(blocks: Sequence[Block], field: Field) -> Array:
+    """A point about which like terms can be multiplied out. Any point is right; a good one loses no digits."""
+    first, dim = blocks[0], blocks[0].dim
+    forms = np.concatenate([first.rows[0], *(block.features.reshape(-1, 1 + dim) for block in blocks)])
+    center = field.zeros(dim)
+    if not (forms[:, 0] != 0).any():
+        return center
+    if field.exact:
+        # Nothing is lost here, so follow the Gaussian where that is simple, and otherwise the origin.
+        for form in first.rows[0]:
+            if len(axes := coordinates_of(form)) == 1:
+                center[axes[0]] = -form[0] / form[1 + axes[0]]
+        return center
+    forms = forms.astype(float)
+    if first.rank:
+        lengths = np.linalg.norm(forms[:, 1:], axis=1)
+        pulls = np.where(np.arange(len(forms)) < first.rank, 1, 1e-5) / np.where(lengths > 0, lengths, np.inf)
+    else:
+        pulls = np.sqrt(np.concatenate([_curvatures(block).ravel() for block in blocks]))
+    forms = forms * pulls[:, None]
+    if not np.isfinite(forms).all():
+        return center
+    fitted = field.array(np.linalg.lstsq(forms[:, 1:], -forms[:, 0], rcond=1e-8)[0])
+    return (
+        fitted
+        if first.rank or _magnitude(blocks, fitted, field) < _magnitude(blocks, center, field)
+        else center
+    )
+
+
+def _curvatures(block: Block) -> Array:
+    """Roughly how strongly each polynomial grows with each of its features."""
+    _, source, variable, _, _ = block.basis.derivative
+    sizes = abs(block.coefficients.astype(float))[:, source]
+    sizes[:, source < sum(len(m) < 2 for m in block.basis.monomials)] *= 1e-12
+    totals = np.zeros((block.basis.count, len(block)))
+    np.add.at(totals, variable, sizes.T)
+    return totals.T
+
+
+def _magnitude(blocks: Sequence[Block], point: Array, field: Field) -> float:
+    """The sum of the sizes of all monomials at a point, which is what rounding errors scale with."""
+    X = np.concatenate([field.ones(1), point])
+    return sum(
+        polynomials.evaluate(b.basis, abs(b.coefficients), abs(b.features @ X), field).sum() for b in blocks
+    )

@@ -1,0 +1,346 @@
+"""``GaussPoly``: a sum of Gaussians times polynomials, closed under everything a Bellman backup does."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..fields import FLOAT, Array, Field, Kind, choose_field, exact_field, kind_of
+from ..fields.choice import require_numbers
+from ..fields.matrices import covariance_conditions, read_covariance, read_matrix
+from ..fields.reading import Values, read_array, read_count, read_values, read_vector
+from . import operations
+from .evaluation import Evaluator, Orders, accumulate, read_points, split
+from .lambdified import Lambdified
+from .recipes import Recipe
+from .terms import Blocks, term
+
+HIGHEST_POWER = 1_000
+
+FieldName = Field | str | int | None
+
+
+class GaussPoly:
+    """A function ``sum_j exp(quadratic_j(x)) * polynomial_j(x)`` whose quadratics never curve upwards.
+
+    Make one with ``gaussian``, ``quadratic``, ``coordinates`` or ``GaussPoly.from_sympy``, and combine them
+    with ``+ - * **``. Numbers, SymPy symbols and expressions may stand wherever a number does.
+
+    Examples
+    --------
+    >>> import sympy, symlmg as sl
+    >>> x, mu = sympy.symbols("x mu")
+    >>> f = sl.GaussPoly.from_sympy(x * sympy.exp(-x**2 / 2), [x])
+    >>> f.expect([mu], 1)
+    sqrt(2)*mu*exp(-mu**2/4)/4
+    >>> f([0.0, 1.0]).round(4)
+    array([0.    , 0.6065])
+    """
+
+    # NumPy scalars and SymPy expressions defer to the reflected operators below.
+    __array_ufunc__ = None
+    _op_priority = 100.0
+
+    recipe: Recipe
+
+    def __init__(self, recipe: Recipe) -> None:
+        if not isinstance(recipe, Recipe):
+            raise InputError(
+                "Make a GaussPoly with gaussian, quadratic, coordinates or GaussPoly.from_sympy."
+            )
+        vars(self)["recipe"] = recipe
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("A GaussPoly cannot be changed; its operations return new ones.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GaussPoly, (self.recipe,)
+
+    @classmethod
+    def from_sympy(cls, expr: Any, variables: Any) -> "GaussPoly":
+        """Read an expression in the state ``variables``; its other symbols become parameters."""
+        from .parsing import recipe_of
+
+        return cls(recipe_of(expr, variables))
+
+    @classmethod
+    def constant(cls, value: Any, dim: int) -> "GaussPoly":
+        """The function of ``dim`` coordinates that is ``value`` everywhere."""
+        return cls(Recipe(partial(_one, dim=read_count(dim, "dim", least=1)), dim)) * value
+
+    @property
+    def dim(self) -> int:
+        """The number of coordinates."""
+        return self.recipe.dim
+
+    @property
+    def kind(self) -> Kind:
+        return self.recipe.kind
+
+    @property
+    def free_symbols(self) -> frozenset[Any]:
+        """The parameters."""
+        return self.recipe.free_symbols
+
+    @property
+    def conditions(self) -> tuple[Any, ...]:
+        """Inequalities on the parameters that the formula assumes."""
+        return self.recipe.conditions
+
+    @property
+    def term_count(self) -> int:
+        """The number of terms, each a Gaussian times a polynomial."""
+        return sum(map(len, self.blocks()))
+
+    @property
+    def degree(self) -> int:
+        """The highest degree of the polynomials."""
+        return max((block.basis.degree for block in self.blocks()), default=0)
+
+    def blocks(self, field: Field | None = None) -> Blocks:
+        """The terms, stacked by shape, in ``field`` or the function's own."""
+        if field is not None and not field.exact:
+            require_numbers("Evaluation", self)
+        return self.recipe.blocks(field or self.recipe.field)
+
+    def __repr__(self) -> str:
+        from .formulas import display
+
+        return display(self.recipe, latex=False)
+
+    def _repr_latex_(self) -> str:
+        from .formulas import display
+
+        return rf"$\displaystyle {display(self.recipe, latex=True)}$"
+
+    def _derived(self, make: Any, *operands: "GaussPoly", data: tuple[Array, ...] = ()) -> "GaussPoly":
+        return GaussPoly(Recipe(make, self.dim, (self.recipe, *(other.recipe for other in operands)), data))
+
+    def _checked(self) -> "GaussPoly":
+        """Derive float terms now, so that a refusal comes from the line that caused it."""
+        if self.recipe.kind in (Kind.INTEGER, Kind.FLOAT):
+            self.recipe.blocks(FLOAT)
+        return self
+
+    def _operand(self, other: Any) -> "GaussPoly":
+        if not isinstance(other, GaussPoly):
+            return GaussPoly.constant(other, self.dim)
+        if other.dim != self.dim:
+            raise InputError(
+                f"The two functions have {self.dim} and {other.dim} coordinates; give both the same dimension, "
+                "for example with gaussian(..., on=..., dim=...)."
+            )
+        return other
+
+    def __add__(self, other: Any) -> "GaussPoly":
+        if type(other) is int and other == 0:
+            return self
+        return GaussPoly(self.recipe.plus(self._operand(other).recipe))
+
+    def __mul__(self, other: Any) -> "GaussPoly":
+        if isinstance(other, GaussPoly):
+            return self._derived(operations.product, self._operand(other))._checked()
+        return self._derived(operations.scale, data=(read_factor(other),))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> "GaussPoly":
+        return self * -1
+
+    def __pos__(self) -> "GaussPoly":
+        return self
+
+    def __sub__(self, other: Any) -> "GaussPoly":
+        return self + -self._operand(other)
+
+    def __rsub__(self, other: Any) -> "GaussPoly":
+        return -self + other
+
+    def __truediv__(self, other: Any) -> "GaussPoly":
+        if isinstance(other, GaussPoly) or (divisor := read_factor(other)) == 0:
+            raise InputError("A GaussPoly can be divided only by a number or a parameter that is not zero.")
+        return self._derived(_divide, data=(divisor,))
+
+    def __pow__(self, exponent: int) -> "GaussPoly":
+        exponent = read_count(exponent, "The exponent", most=HIGHEST_POWER)
+        return self._derived(partial(operations.power, exponent=exponent, dim=self.dim))._checked()
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self.blocks(FLOAT), self.dim)
+
+    def __call__(self, points: Any) -> Any:
+        """Values ``(...)`` at points ``(..., dim)``. SymPy, ``Fraction`` or mpmath points give such values."""
+        if (type(points) is np.ndarray and points.dtype != object) or _plain(points):
+            return self._evaluator.value(points)
+        return self.derivatives(points, 0)[0]
+
+    def gradient(self, points: Any) -> Any:
+        """Gradients ``(..., dim)`` at points ``(..., dim)``."""
+        return self._evaluate(points, (1,))[0]
+
+    def hessian(self, points: Any) -> Any:
+        """Hessians ``(..., dim, dim)`` at points ``(..., dim)``."""
+        return self._evaluate(points, (2,))[0]
+
+    def derivatives(self, points: Any, order: int = 1) -> tuple[Any, ...]:
+        """``(value, gradient)``, or with ``order=2`` also the Hessian, in one pass."""
+        return tuple(self._evaluate(points, tuple(range(1 + read_count(order, "order", most=2)))))
+
+    def _evaluate(self, points: Any, orders: Orders) -> list[Any]:
+        if type(points) is np.ndarray and points.dtype != object:
+            return self._evaluator.derivatives(points, orders)
+        points = read_array(points, "points", allow="nan inf", copy=False)
+        if (
+            kind_of(points) == Kind.INTEGER
+            or (field := choose_field(self, points)) is FLOAT
+            or points.dtype != object
+        ):
+            return self._evaluator.derivatives(points, orders)
+        rows, shape = read_points(points, self.dim)
+        if field.exact:
+            partials = [f for order in orders for f in self._partials(order)]
+            out = np.array([[f._at(row) for f in partials] for row in rows], dtype=object)
+        else:
+            out = field.zeros((len(rows), sum(self.dim**order for order in orders)))
+            for block in self.blocks(field):
+                accumulate(block, rows, orders, out, field)
+            out = field.restore(out)
+        return split(out, shape, self.dim, orders)
+
+    def _partials(self, order: int) -> list["GaussPoly"]:
+        return [f.partial(i) for f in self._partials(order - 1) for i in range(self.dim)] if order else [self]
+
+    def _at(self, point: Sequence[Any] | Array) -> Any:
+        from .formulas import expression
+
+        field = exact_field()
+        return expression(self.blocks(field), list(field.restore(field.array(point))), field)
+
+    def partial(self, axis: int) -> "GaussPoly":
+        """The derivative in one coordinate of the state."""
+        if not 0 <= read_count(axis, "axis") < self.dim:
+            raise InputError(f"axis is {axis}; give a coordinate from 0 to {self.dim - 1}.")
+        return self._derived(partial(operations.state_derivative, axis=int(axis)))
+
+    def diff(self, parameter: Any) -> "GaussPoly":
+        """The derivative in a parameter. See ``partial`` and ``gradient`` for the state."""
+        known = [s for s in self.free_symbols if s == parameter] or [
+            s for s in self.free_symbols if str(s) == str(parameter)
+        ]
+        if len(known) == 1:
+            return GaussPoly(self.recipe.diff(known[0]))
+        if known or not getattr(parameter, "is_Symbol", False) or self.recipe.has_variable(parameter):
+            raise InputError(
+                f"diff takes a parameter, and {parameter!r} is not one. For the state, use partial(i) or gradient."
+            )
+        return GaussPoly(self.recipe.diff(parameter))
+
+    def subs(self, values: Values) -> "GaussPoly":
+        """Give parameters values: numbers or expressions, keyed by symbol or by name."""
+        return GaussPoly(self.recipe.subs(read_values(values, self.free_symbols)))._checked()
+
+    def affine(self, A: Any, b: Any = None) -> "GaussPoly":
+        """The function ``x -> f(A x + b)``. ``A`` may have any number of columns and any rank."""
+        return self.propagate(A, b)
+
+    def propagate(self, A: Any = None, b: Any = None, cov: Any = None) -> "GaussPoly":
+        """The function ``x -> E f(A x + b + w)`` with ``w ~ N(0, cov)``. ``A`` and ``cov`` may be singular."""
+        n = self.dim
+        A = np.eye(n, dtype=int) if A is None else read_matrix(A, "A", n)
+        b = np.zeros(n, dtype=int) if b is None else read_vector(b, "b", n)
+        cov = np.zeros((n, n), dtype=int) if cov is None else read_covariance(cov, "cov", n)
+        data = (A, b, cov)
+        return GaussPoly(
+            Recipe(operations.expectation, A.shape[1], (self.recipe,), data, covariance_conditions(cov))
+        )._checked()
+
+    def expect(self, mean: Any, cov: Any, *, field: FieldName = None) -> Any:
+        """``E f(x)`` for ``x ~ N(mean, cov)``: a number or a SymPy expression. Means may be batched."""
+        means = read_array(mean, "mean")
+        rows, shape = read_points(means, self.dim, "mean")
+        chosen = choose_field(self, means, smoothed := self._smoothed(cov), field=field)
+        if chosen is FLOAT:
+            return smoothed._evaluator.derivatives(rows, (0,))[0].reshape(shape)[()]
+        if chosen.exact:
+            return np.array([smoothed._at(row) for row in rows], dtype=object).reshape(shape)[()]
+        out = chosen.zeros((len(rows), 1))
+        for block in smoothed.blocks(chosen):
+            accumulate(block, rows, (0,), out, chosen)
+        return chosen.result(out.reshape(shape))
+
+    def _smoothed(self, cov: Any) -> "GaussPoly":
+        data = (
+            np.eye(self.dim, dtype=int),
+            np.zeros(self.dim, dtype=int),
+            read_covariance(cov, "cov", self.dim),
+        )
+        return self._derived(operations.expectation, data=data)
+
+    def integrate(self, *, field: FieldName = None) -> Any:
+        """The integral over all of space."""
+        chosen = self._field(field)
+        blocks = operations.integral(self.blocks(chosen), chosen)
+        if chosen.exact:
+            import sympy
+
+            from .formulas import expression
+
+            return sympy.sqrt(2 * sympy.pi) ** self.dim * expression(blocks, (), chosen)
+        out = chosen.zeros((1, 1))
+        for block in blocks:
+            accumulate(block, np.zeros((1, 0)), (0,), out, chosen)
+        pi = getattr(chosen, "context", math).pi
+        return chosen.result(out[0, 0] * chosen.sqrt(2 * pi) ** self.dim)
+
+    def _field(self, field: FieldName) -> Field:
+        return self.recipe.field if field is None else choose_field(self, field=field)
+
+    def to_sympy(self, variables: Any = None, *, field: FieldName = None) -> Any:
+        """The formula in ``variables``, by default ``x`` or ``x0, x1, ...``. It is factored and centred."""
+        from .formulas import expression, state_symbols
+        from .parsing import read_variables
+
+        variables = (
+            state_symbols(self.dim, self.free_symbols) if variables is None else read_variables(variables)
+        )
+        if len(variables) != self.dim:
+            raise InputError(
+                f"variables has {len(variables)} symbols; give one for each of the {self.dim} coordinates."
+            )
+        if clash := self.free_symbols.intersection(variables):
+            raise InputError(
+                f"variables holds {next(iter(clash))}, which is a parameter here; use another symbol."
+            )
+        chosen = self._field(field)
+        return expression(self.blocks(chosen), variables, chosen)
+
+    def lambdify(self, parameters: Any = ()) -> Lambdified:
+        """A compiled ``g(points, *values)``, with ``g.gradient``, ``g.hessian`` and ``g.source``."""
+        return Lambdified(self.recipe, parameters)
+
+
+def _plain(points: Any) -> bool:
+    return isinstance(points, float) or (type(points) in (list, tuple) and set(map(type, points)) == {float})
+
+
+def read_factor(value: Any) -> Array:
+    factor = read_array(value, "The number combined with a GaussPoly")
+    if factor.size != 1:
+        raise InputError(
+            f"A GaussPoly combines with one number at a time, not an array of shape {factor.shape}."
+        )
+    return factor.reshape(())
+
+
+def _one(field: Field, *, dim: int) -> Blocks:
+    return (term(dim, field),)
+
+
+def _divide(field: Field, blocks: Blocks, divisor: Array) -> Blocks:
+    if (element := field.array(divisor)) == 0:
+        raise InputError("With these values the function divides by zero; choose others.")
+    return operations.scale(field, blocks, np.asarray(field.one / element, dtype=field.dtype))

@@ -1,0 +1,169 @@
+"""Products, derivatives, expectations and integrals of sums of terms."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..errors import IllPosedError
+from ..fields import Array, Field, exact_field
+from ..fields.linalg import back_substitute
+from . import polynomials
+from .canonical import fewest_monomials, fewest_rows, merge, triangular
+from .step import Transition, check_finite, propagate, step
+from .terms import Block, Blocks, check_count, term
+
+
+def total(field: Field, *summands: Blocks) -> Blocks:
+    return merge([block for blocks in summands for block in blocks], field)
+
+
+def scale(field: Field, blocks: Blocks, factor: Array) -> Blocks:
+    element = field.array(factor)
+    if element == 0:
+        return ()
+    with np.errstate(over="ignore"):
+        scaled = tuple(block.scaled(element) for block in blocks)
+    for block in scaled:
+        check_finite(block)
+    return scaled
+
+
+def product(field: Field, first: Blocks, second: Blocks) -> Blocks:
+    pairs = sum(map(len, first)) * sum(map(len, second))
+    check_count(pairs, 20 * max((block.width for block in first + second), default=0), "multiply fewer terms")
+    return merge([part for a in first for b in second for part in _block_product(a, b, field)], field)
+
+
+def _block_product(first: Block, second: Block, field: Field) -> list[Block]:
+    left, right = np.divmod(np.arange(len(first) * len(second)), len(second))
+    a, b = first[left], second[right]
+    # A feature that both factors have is kept once.
+    same = (b.features[:, :, None] == a.features[:, None]).all(axis=(0, 3))
+    new = ~same.any(axis=1)
+    names = [
+        a.basis.count + int(new[:i].sum()) if new[i] else int(row.argmax()) for i, row in enumerate(same)
+    ]
+    with np.errstate(over="ignore", invalid="ignore"):
+        basis, coefficients = polynomials.multiply(
+            (a.basis, a.coefficients), (b.basis, b.coefficients), names, field
+        )
+    growth = np.concatenate([a.growth, b.growth], axis=1)
+    squared = a.radicand == b.radicand
+    block = Block(
+        np.concatenate([a.rows, b.rows], axis=1),
+        np.concatenate([a.weights, b.weights], axis=1),
+        growth.sum(axis=1, keepdims=True) if growth.shape[1] else growth,
+        np.concatenate([a.features, b.features[:, new]], axis=1),
+        coefficients * np.where(squared, a.radicand, field.one)[:, None],
+        np.where(squared, field.one, a.radicand * b.radicand),
+        basis,
+    )
+    check_finite(block)
+    parts = fewest_rows(block, field) if a.rank and b.rank else [block]
+    return [fewest_monomials(part, field) for part in parts]
+
+
+def power(field: Field, blocks: Blocks, *, exponent: int, dim: int) -> Blocks:
+    polynomials.check_size(1, exponent * max((block.basis.degree for block in blocks), default=0))
+    result = blocks if exponent else (term(dim, field),)
+    for _ in range(exponent - 1):
+        result = product(field, result, blocks)
+    return result
+
+
+def expectation(field: Field, blocks: Blocks, A: Array, b: Array, cov: Array) -> Blocks:
+    """``E f(A x + b + w)`` with ``w ~ N(0, cov)``."""
+    transition = Transition.of(field.array(A), field.array(b), field.eye(len(cov)), field.array(cov), field)
+    return through(blocks, transition, field)
+
+
+def through(blocks: Blocks, transition: Transition, field: Field) -> Blocks:
+    return merge([propagate(block, [transition], field) for block in blocks], field)
+
+
+def integral(blocks: Blocks, field: Field) -> Blocks:
+    """The integral over all of space, divided by ``(2 pi)^(dim/2)``, as terms in no variables.
+
+    In echelon form the rows are independent coordinates with unit Jacobian, in which the Gaussian is a density.
+    """
+    results = []
+    for block in blocks:
+        for _, form in triangular(block, field):
+            count, dim = len(form), form.dim
+            if form.rank < dim:
+                raise IllPosedError(
+                    f"The integral is infinite: a term decays in only {form.rank} of the {dim} directions. "
+                    "Multiply by a Gaussian in all coordinates, or use expect."
+                )
+            identity = np.broadcast_to(field.eye(dim), (count, dim, dim))
+            solved = back_substitute(
+                form.rows[..., 1:], np.concatenate([-form.rows[..., :1], identity], axis=-1)
+            )
+            mean = np.concatenate([field.ones((count, 1, 1)), solved[..., :1]], axis=1)
+            law = Transition(mean, solved[..., 1:], identity / form.weights[:, None])
+            radicand = form.radicand / form.weights.prod(axis=1)
+            rest = replace(form, rows=form.rows[:, :0], weights=form.weights[:, :0], radicand=radicand)
+            results.append(step(rest, law, field))
+    return tuple(results)
+
+
+def state_derivative(field: Field, blocks: Blocks, *, axis: int) -> Blocks:
+    def moved(forms: Array) -> Array:
+        change = field.zeros(forms.shape)
+        change[..., 0] = forms[..., 1 + axis]
+        return change
+
+    changes = [
+        replace(
+            b.map(lambda part: field.zeros(part.shape)),
+            rows=moved(b.rows),
+            growth=moved(b.growth),
+            features=moved(b.features),
+        )
+        for b in blocks
+    ]
+    return _chain_rule(blocks, changes, field)
+
+
+def parameter_derivative(blocks: Blocks, symbol: object) -> Blocks:
+    field = exact_field()
+    return _chain_rule(blocks, [b.map(lambda part: field.derivative(part, symbol)) for b in blocks], field)
+
+
+def _chain_rule(blocks: Blocks, changes: list[Block], field: Field) -> Blocks:
+    """The derivative of terms, from the derivatives of their parts."""
+    parts = []
+    for block, change in zip(blocks, changes):
+
+        def times(factor: Array, *forms: Array, base: Block = block) -> Block:
+            """``base`` times a number and some affine forms, each given term by term."""
+            for form in forms:
+                if not (form[:, 1:] != 0).any():
+                    factor = factor * form[:, 0]
+                    continue
+                count = base.basis.count
+                same = np.flatnonzero((base.features == form[:, None]).all(axis=(0, 2)))
+                variable = polynomials.basis_of(1, [(0,)]), field.ones((len(base), 1))
+                name = int(same[0]) if len(same) else count
+                basis, coefficients = polynomials.multiply(
+                    (base.basis, base.coefficients), variable, [name], field
+                )
+                features = np.concatenate([base.features, form[:, None]], axis=1)[:, : basis.count]
+                base = replace(base, features=features, coefficients=coefficients, basis=basis)
+            return base.scaled(factor)
+
+        ones = field.ones(len(block))
+        parts += [
+            replace(block, coefficients=change.coefficients),
+            times(change.radicand / block.radicand / 2),
+        ]
+        parts += [times(ones, form) for form in change.growth.swapaxes(0, 1)]
+        for i, row in enumerate(block.rows.swapaxes(0, 1)):
+            parts += [
+                times(-block.weights[:, i], row, change.rows[:, i]),
+                times(-change.weights[:, i] / 2, row, row),
+            ]
+        lower, slopes = polynomials.differentiate(block.basis, block.coefficients, field)
+        for i, form in enumerate(change.features.swapaxes(0, 1)):
+            parts.append(times(ones, form, base=replace(block, coefficients=slopes[:, i], basis=lower)))
+    return merge(parts, field)

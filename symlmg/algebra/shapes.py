@@ -1,0 +1,122 @@
+"""The basic costs: bumps, quadratics and coordinates."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..fields import Array, Field
+from ..fields.linalg import eliminate
+from ..fields.matrices import covariance_conditions, read_covariance, read_symmetric
+from ..fields.reading import read_array, read_count, read_vector
+from .canonical import tidy
+from .gausspoly import GaussPoly
+from .polynomials import basis_of, full_basis
+from .recipes import Recipe
+from .step import check_finite
+from .terms import MOST_DIMENSIONS, Blocks, centred, term
+
+
+def gaussian(center: Any, *, cov: Any, on: Any = None, dim: int | None = None) -> GaussPoly:
+    """The bump ``exp(-(x - center)' cov^-1 (x - center) / 2)``, whose peak is one.
+
+    Parameters
+    ----------
+    center : (k,) array
+    cov : (k, k) array, or (k,) variances, or one variance for all directions
+    on, dim : which ``k`` of ``dim`` coordinates the bump looks at; by default, all of ``k``
+
+    Examples
+    --------
+    >>> import symlmg as sl
+    >>> sl.gaussian([2, 0], cov=0.25, on=[0, 1], dim=4)
+    exp(-2.0*x1**2 - 2.0*(x0 - 2.0)**2)
+    """
+    center = read_vector(center, "center")
+    axes, dim = _read_axes(on, dim, len(center))
+    cov = read_array(cov, "cov")
+    if cov.size == 1 or cov.shape == center.shape:
+        cov = np.diag(np.broadcast_to(cov.ravel(), center.shape))
+    cov = read_covariance(cov, "cov", len(center), definite=True)
+    conditions = tuple(condition.lhs > 0 for condition in covariance_conditions(cov))
+    return GaussPoly(Recipe(partial(_bump, axes=axes, dim=dim), dim, (), (center, cov), conditions))
+
+
+def quadratic(Q: Any, *, center: Any = None, on: Any = None, dim: int | None = None) -> GaussPoly:
+    """The function ``(x - center)' Q (x - center) / 2``. ``on`` and ``dim`` are as in ``gaussian``.
+
+    >>> import symlmg as sl
+    >>> sl.quadratic([[2, 0], [0, 4]], center=[1, 0])
+    2.0*x1**2 + (x0 - 1)**2
+    """
+    Q = read_symmetric(Q, "Q")
+    center = np.zeros(len(Q), dtype=int) if center is None else read_vector(center, "center", len(Q))
+    axes, dim = _read_axes(on, dim, len(Q))
+    return GaussPoly(Recipe(partial(_bowl, axes=axes, dim=dim), dim, (), (center, Q)))
+
+
+def coordinates(dim: int) -> tuple[GaussPoly, ...]:
+    """The functions ``x0, x1, ...``, from which to build any polynomial.
+
+    >>> import symlmg as sl
+    >>> x, v = sl.coordinates(2)
+    >>> x**4 + x * v
+    x0**4 + x0*x1
+    """
+    dim = read_count(dim, "dim", least=1, most=MOST_DIMENSIONS)
+    return tuple(GaussPoly(Recipe(partial(_coordinate, axis=axis, dim=dim), dim)) for axis in range(dim))
+
+
+def _read_axes(on: Any, dim: int | None, size: int) -> tuple[tuple[int, ...], int]:
+    if on is not None and dim is None:
+        raise InputError("on is given without dim; say how many coordinates the state has.")
+    dim = read_count(size if dim is None else dim, "dim", least=1, most=MOST_DIMENSIONS)
+    if on is None and dim != size:
+        raise InputError(f"dim is {dim} but there are {size} coordinates; say which they are with on=[...].")
+    axes = (
+        range(dim)
+        if on is None
+        else range(dim)[on]
+        if isinstance(on, slice)
+        else read_vector(on, "on").tolist()
+    )
+    chosen = tuple(read_count(axis, "An entry of on") for axis in axes)
+    if len(chosen) != size or len(set(chosen)) != size or max(chosen) >= dim:
+        raise InputError(f"on is {list(chosen)}; give {size} different coordinates from 0 to {dim - 1}.")
+    return chosen, dim
+
+
+def _forms(field: Field, center: Array, axes: tuple[int, ...], dim: int) -> Array:
+    forms = field.zeros((len(axes), 1 + dim))
+    forms[:, [0, *(1 + axis for axis in axes)]] = centred(field.array(center), field)
+    return forms
+
+
+def _bump(field: Field, center: Array, cov: Array, *, axes: tuple[int, ...], dim: int) -> Blocks:
+    with np.errstate(all="ignore"):
+        variances, _, rows = eliminate(field.array(cov), _forms(field, center, axes, dim))
+        block = term(dim, field, rows=rows, weights=1 / variances)
+    check_finite(block)
+    return (block,)
+
+
+def _bowl(field: Field, center: Array, Q: Array, *, axes: tuple[int, ...], dim: int) -> Blocks:
+    return quadratic_terms(field, _forms(field, center, axes, dim), field.array(Q))
+
+
+def quadratic_terms(field: Field, forms: Array, Q: Array, linear: Any = None, constant: Any = None) -> Blocks:
+    """``z' Q z / 2 + linear' z + constant`` in the affine forms ``z``."""
+    size = len(Q)
+    i, j = np.triu_indices(size)
+    coefficients = field.zeros(1 + size + len(i))
+    coefficients[1 + size :] = np.where(i == j, Q[i, j] / 2, Q[i, j])
+    if linear is not None:
+        coefficients[0], coefficients[1 : 1 + size] = constant, linear
+    return tuple(
+        tidy(term(forms.shape[1] - 1, field, full_basis(size, 2), features=forms, coefficients=coefficients))
+    )
+
+
+def _coordinate(field: Field, *, axis: int, dim: int) -> Blocks:
+    return (term(dim, field, basis_of(1, [(0,)]), features=field.eye(1 + dim)[None, 1 + axis]),)

@@ -1,0 +1,54 @@
+"""Spreading kernels that release the interpreter lock over the machine's cores."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+#: Work is cut into pieces of about this many seconds at most, so Ctrl-C is heard between them.
+LONGEST_PIECE = 0.05
+#: Waking another thread costs about this many seconds.
+SHORTEST_PIECE = 4e-5
+
+
+@cache
+def thread_count() -> int:
+    import numba
+
+    return int(numba.config.NUMBA_NUM_THREADS)
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max(thread_count() - 1, 1), thread_name_prefix="symlmg")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def in_pieces(work: Callable[[int, int], None], count: int, seconds: float, multiple: int = 1) -> None:
+    """Call ``work(start, stop)`` on ranges that cover ``range(count)``, which takes about ``seconds`` in all."""
+    threads = min(thread_count(), int(seconds / SHORTEST_PIECE) or 1)
+    pieces = threads * (1 + int(seconds / threads / LONGEST_PIECE))
+    if pieces == 1:
+        return work(0, count)
+    size = -(-count // (pieces * multiple)) * multiple
+    starts = list(range(0, count, size))
+
+    def drain() -> None:
+        while True:
+            try:
+                start = starts.pop()
+            except IndexError:
+                return
+            work(start, min(start + size, count))
+
+    helpers = [_pool().submit(drain) for _ in range(threads - 1)]
+    try:
+        drain()
+    finally:
+        starts.clear()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()

@@ -1,0 +1,161 @@
+"""Rationals and rational functions, read from SymPy and given back to it in factored form."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import sympy
+from flint import fmpq
+
+from ..errors import IllPosedError
+from .base import Array, Field, elementwise
+from .ratio import Ratio, Ring, generator, join
+
+#: Longer polynomials are only split into square-free parts, which is fast at any length.
+_LONGEST_FACTORED = 400
+
+
+class Exact(Field):
+    """A float is read as the decimal it prints as; ``sqrt(2)`` or ``exp(a)`` acts as one more symbol."""
+
+    name = "exact"
+    exact = True
+    zero = fmpq(0)
+    one = fmpq(1)
+
+    def __reduce__(self) -> str:
+        return "EXACT"
+
+    def element(self, value: Any) -> Any:
+        if isinstance(value, sympy.Basic):
+            return self._read(value)
+        if isinstance(value, fmpq | Ratio):
+            return value
+        if isinstance(value, int | np.integer):
+            return fmpq(int(value))
+        if hasattr(value, "_mpf_"):
+            sign, mantissa, exponent, _ = value._mpf_
+            return fmpq(-1 if sign else 1) * int(mantissa) * fmpq(2) ** int(exponent)
+        fraction = value if isinstance(value, Fraction) else Fraction(repr(float(value)))
+        return fmpq(fraction.numerator, fraction.denominator)
+
+    def _read(self, expr: Any) -> Any:
+        if expr.is_Rational:
+            return fmpq(int(expr.p), int(expr.q))
+        if expr.is_Float:
+            return self.element(float(expr) if expr._prec <= 53 else Fraction(str(expr)))
+        if expr.is_Add:
+            return sum(map(self._read, expr.args))
+        if expr.is_Mul:
+            return math.prod(map(self._read, expr.args))
+        if expr.is_Pow and expr.exp.is_Integer:
+            base = self._read(expr.base)
+            if base == 0:
+                raise IllPosedError(f"{expr} divides by zero; correct the expression.")
+            return base ** int(expr.exp)
+        if floats := expr.atoms(sympy.Float):
+            return self._read(expr.xreplace({f: self.to_sympy(self._read(f)) for f in floats}))
+        return generator(expr)
+
+    def to_sympy(self, value: Any, leading: Sequence[Any] = ()) -> Any:
+        """The factored expression. Signs are chosen so that factors rise with the ``leading`` symbols."""
+        return sympy.Mul(*self.factors(value, leading))
+
+    def factors(self, value: Any, leading: Sequence[Any] = ()) -> list[Any]:
+        """A rational, then powers of polynomials, whose product is ``value``."""
+        if not isinstance(value, Ratio):
+            value = fmpq(value)
+            return [sympy.Rational(int(value.p), int(value.q))]
+        constant, powers = fmpq(1), []
+        for polynomial, side in ((value.top, 1), (value.bottom, -1)):
+            short = len(polynomial) <= _LONGEST_FACTORED
+            content, parts = polynomial.factor() if short else polynomial.factor_squarefree()
+            constant *= fmpq(content) ** side
+            for part, power in parts:
+                sign = _preferred_sign(part, value.ring, leading)
+                constant *= sign**power
+                powers.append(_expression(sign * part, value.ring) ** (side * int(power)))
+        return [self.to_sympy(constant), *powers]
+
+    def restore(self, values: Any) -> Array:
+        return elementwise(self.to_sympy, values)
+
+    def result(self, values: Any) -> Any:
+        if np.ndim(values) > 2:
+            return tuple(self.result(matrix) for matrix in values)
+        restored = self.restore(values)
+        return sympy.ImmutableMatrix(restored) if restored.ndim else restored[()]
+
+    def exp(self, values: Any) -> Array:
+        return self.array(elementwise(sympy.exp, self.restore(values)))
+
+    def log(self, values: Any) -> Array:
+        return self.array(elementwise(sympy.log, self.restore(values)))
+
+    def sqrt(self, values: Any) -> Array:
+        return self.array(elementwise(root, self.restore(values)))
+
+    def split_root(self, radicand: Array) -> tuple[Array, Array]:
+        return self.ones(radicand.shape), radicand
+
+    def sign(self, value: Any) -> int | None:
+        if not isinstance(value, Ratio):
+            return super().sign(value)
+        if len(value.top) + len(value.bottom) > _LONGEST_FACTORED:
+            return None
+        expr = self.to_sympy(value)
+        if expr.is_number and not expr.is_Rational and expr.equals(0):
+            return 0
+        return 0 if expr.is_zero else 1 if expr.is_positive else -1 if expr.is_negative else None
+
+    def group(self, keys: Array) -> Array:
+        rings = {value.ring for value in keys.flat if isinstance(value, Ratio)}
+        ring = reduce(join, rings) if rings else None
+        seen: dict[tuple[Any, ...], int] = {}
+        spelled = (
+            tuple(str(v.over(ring)) if isinstance(v, Ratio) and ring else v for v in row) for row in keys
+        )
+        return np.array([seen.setdefault(row, len(seen)) for row in spelled], dtype=int)
+
+    def derivative(self, values: Array, symbol: Any) -> Array:
+        """Differentiate elements in a symbol, through atoms that contain it too."""
+
+        def one(value: Any) -> Any:
+            atoms = value.atoms() if isinstance(value, Ratio) else []
+            return sum(
+                (value.partial(a) * self._read(a.diff(symbol)) for a in atoms if a.has(symbol)), self.zero
+            )
+
+        return elementwise(one, values)
+
+
+def root(radicand: Any) -> Any:
+    """The square root of a positive expression, in a form from which SymPy extracts no ``Abs``."""
+    plain = sympy.sqrt(radicand)
+    if plain.has(sympy.Abs):
+        excess = EXACT.to_sympy(1 / EXACT.element(radicand) - 1)
+        return 1 / sympy.sqrt(1 + excess)
+    return plain
+
+
+def _expression(polynomial: Any, ring: Ring) -> Any:
+    return sympy.Add(
+        *(
+            sympy.Mul(int(coefficient), *(atom ** int(p) for atom, p in zip(ring.atoms, powers) if p))
+            for powers, coefficient in polynomial.terms()
+        )
+    )
+
+
+def _preferred_sign(polynomial: Any, ring: Ring, leading: Sequence[Any]) -> int:
+    degrees = polynomial.degrees()
+    for symbol in leading:
+        if symbol in ring.atoms and degrees[index := ring.atoms.index(symbol)] > 0:
+            return 1 if polynomial.derivative(index).leading_coefficient() > 0 else -1
+    return 1
+
+
+EXACT = Exact()

@@ -1,0 +1,78 @@
+"""Elimination over any field."""
+
+from typing import Any
+
+import numpy as np
+
+from .base import Array, Field
+
+
+def eliminate(matrix: Array, carried: Array) -> tuple[Array, Array, Array]:
+    """Write a symmetric ``matrix`` as ``U diag(d) U'`` with ``U`` unit lower triangular, with no pivoting.
+
+    Returns ``d``, ``U'`` and ``U^-1 carried``. Leading axes are batched. No pivot may be zero.
+    """
+    size = matrix.shape[-1]
+    work = np.concatenate([matrix, carried], axis=-1)
+    pivots = np.empty(matrix.shape[:-1], dtype=work.dtype)
+    for i in range(size):
+        pivots[..., i] = work[..., i, i]
+        multipliers = work[..., i, i + 1 : size] * (1 / work[..., i, i : i + 1])
+        work[..., i + 1 :, i + 1 :] -= multipliers[..., None] * work[..., i : i + 1, i + 1 :]
+        work[..., i, i + 1 : size] = multipliers
+        work[..., i + 1 :, i] = work[..., i + 1 :, i] * 0
+        work[..., i, i] = work[..., i, i] * 0 + 1
+    return pivots, work[..., :size], work[..., size:]
+
+
+def back_substitute(upper: Array, right: Array) -> Array:
+    """Solve ``upper x = right`` for a unit upper triangular matrix."""
+    solution = right.copy()
+    for i in reversed(range(1, upper.shape[-1])):
+        solution[..., :i, :] -= upper[..., :i, i : i + 1] * solution[..., i : i + 1, :]
+    return solution
+
+
+def solve(matrix: Array, right: Array, field: Field) -> Array:
+    """Solve a square system with row pivoting. Raises ``LinAlgError`` if it is singular."""
+    if field.dtype is not object:
+        return np.linalg.solve(matrix, right)
+    size = len(matrix)
+    work = np.concatenate([matrix, right.reshape(size, -1)], axis=1)
+    for i in range(size):
+        if field.exact:
+            pivot = next((j for j in range(i, size) if field.sign(work[j, i]) != 0), None)
+        else:
+            pivot = i + int(np.argmax(abs(work[i:, i])))
+        if pivot is None or work[pivot, i] == 0:
+            raise np.linalg.LinAlgError("singular matrix")
+        work[[i, pivot]] = work[[pivot, i]]
+        work[i, i:] = work[i, i:] * (1 / work[i, i : i + 1])
+        below = i + 1 + np.flatnonzero(work[i + 1 :, i] != 0)
+        work[below, i:] -= work[below, i : i + 1] * work[i, i:]
+    return back_substitute(work[:, :size], work[:, size:]).reshape(right.shape)
+
+
+def definiteness(matrix: Array, field: Field) -> tuple[int, list[Any]]:
+    """1, 0 or -1 for a definite, semidefinite or other symmetric matrix, and the pivots of unknown sign.
+
+    Pivots of unknown sign count as positive.
+    """
+    work, result, unknown = matrix.copy(), 1, []
+    for i in range(len(work)):
+        sign, row = field.sign(work[i, i]), work[i, i + 1 :]
+        if sign == -1 or (sign == 0 and any(field.sign(entry) != 0 for entry in row)):
+            return -1, unknown
+        if sign == 0:
+            result = 0
+            continue
+        if sign is None:
+            unknown.append(work[i, i])
+        work[i + 1 :, i + 1 :] = field.cancel(work[i + 1 :, i + 1 :], np.outer(row, row / work[i, i : i + 1]))
+    return result, unknown
+
+
+def symmetrised(matrix: Array) -> Array:
+    """The upper triangle, mirrored. A trace then computes each pair of entries once."""
+    index = np.arange(matrix.shape[-1])
+    return np.where(index[:, None] <= index, matrix, matrix.mT)

@@ -1,0 +1,184 @@
+"""Reading the user's numbers into checked, read-only arrays, and substituting for symbols in them.
+
+An array that has been read is float64, int64, or holds objects (SymPy, ``Fraction``, mpmath). It keeps
+what the user typed, so that any field can convert it later without loss.
+"""
+
+import operator
+from collections.abc import Mapping
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError, LimitError
+from .base import Array, elementwise
+from .choice import names_of
+
+Values = Mapping[Any, Any]
+
+
+def read_array(value: Any, name: str, *, allow: str = "", copy: bool = True) -> Array:
+    """Check ``value``, and copy it. ``allow`` may contain "nan" and "inf"."""
+    if isinstance(value, np.ma.MaskedArray):
+        value = value.astype(float).filled(np.nan)
+    elif type(value) is not np.ndarray:
+        value = _plain(value)
+    try:
+        array = np.array(value, order="C") if copy else np.asarray(value)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{name} is not a rectangular array of numbers; give its rows equal lengths."
+        ) from None
+    if array.dtype != np.float64:
+        array = _convert(array, name, allow)
+    if array.dtype == np.float64 and allow != "nan inf" and not np.isfinite(array).all():
+        bad = ~np.isfinite(array)
+        if allow:
+            bad &= ~(np.isnan(array) if allow == "nan" else np.isinf(array))
+        if bad.any():
+            where = f" at index {np.argwhere(bad)[0].tolist()}" if array.ndim else ""
+            raise InputError(f"{name} holds {array[bad][0]}{where}; replace it by a finite number.")
+    if copy:
+        array.flags.writeable = False
+    return array
+
+
+def _plain(value: Any) -> Any:
+    """Lists for the matrix types that NumPy would misread."""
+    if hasattr(value, "as_explicit"):
+        value = value.as_explicit()
+    if hasattr(value, "toarray"):
+        return value.toarray()
+    if type(value).__module__.startswith("mpmath") and hasattr(value, "tolist"):
+        return value.tolist()
+    return value
+
+
+def _convert(array: Array, name: str, allow: str) -> Array:
+    kind = array.dtype.kind
+    if kind == "f" or (kind == "c" and not array.imag.any()):
+        return array.real.astype(np.float64)
+    if kind in "bi" or (kind == "u" and array.max(initial=0) < 2**63):
+        return array.astype(np.int64)
+    if kind not in "Ou":
+        found = {"c": "complex numbers", "U": "text", "S": "text"}.get(kind, f"values of type {array.dtype}")
+        raise InputError(f"{name} holds {found}; give real numbers or SymPy expressions.")
+    array = elementwise(lambda entry: _entry(entry, name, allow), array.astype(object))
+    if all(isinstance(entry, float) or (type(entry) is int and abs(entry) < 2**53) for entry in array.flat):
+        return np.array(array.tolist()).reshape(array.shape)
+    return array
+
+
+def _entry(entry: Any, name: str, allow: str) -> Any:
+    if isinstance(entry, np.generic):
+        entry = entry.item()
+    if "nan" in allow and (entry is None or type(entry).__name__ == "NAType"):
+        return np.nan
+    if hasattr(entry, "is_Add") and hasattr(entry, "as_coeff_Mul") and not entry.is_Matrix:
+        import sympy
+
+        if not entry.has(sympy.nan, sympy.oo, -sympy.oo, sympy.zoo):
+            if entry.is_number and entry.is_real is False:
+                raise InputError(f"{name} holds {entry}, which is not real; give a real number.")
+            return entry
+        entry = float(entry) if entry in (sympy.oo, -sympy.oo) else np.nan
+    if isinstance(entry, int | Fraction):
+        return entry + 0
+    if not isinstance(entry, float | Decimal) and not hasattr(entry, "_mpf_"):
+        raise InputError(f"{name} holds {entry!r}; give real numbers or SymPy expressions.")
+    if entry != entry or abs(entry) == np.inf:
+        if ("nan" if entry != entry else "inf") not in allow:
+            raise InputError(f"{name} holds {entry}; replace it by a finite number.")
+        return float(entry)
+    return Fraction(entry) if isinstance(entry, Decimal) else entry
+
+
+def read_scalar(value: Any, name: str) -> Array:
+    array = read_array(value, name)
+    if array.size != 1:
+        raise InputError(f"{name} has shape {array.shape}; give a single number.")
+    return array.reshape(())
+
+
+def read_vector(value: Any, name: str, size: int | None = None, *, varying: bool = False) -> Array:
+    """A vector, given flat or as one row or column. With ``varying``, a (steps, size) array is kept."""
+    array = read_array(value, name)
+    if array.ndim == 1 and size in (None, len(array)):
+        return array
+    if varying and array.size != size and array.ndim >= 1 and array.size == len(array) * (size or 0):
+        return array.reshape(len(array), -1)
+    if array.size != max(array.shape, default=1) or size not in (None, array.size):
+        wanted = "a vector" if size is None else f"a vector of length {size}"
+        raise InputError(
+            f"{name} has shape {array.shape}; give {wanted}{', or one for each step' * varying}."
+        )
+    return array.reshape(-1)
+
+
+def read_count(value: Any, name: str, *, least: int = 0, most: float = np.inf) -> int:
+    """A whole number, which may be typed as 1e3."""
+    try:
+        count = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
+    except TypeError:
+        raise InputError(f"{name} is {value!r}; give a whole number.") from None
+    if count < least:
+        raise InputError(f"{name} is {count}; give at least {least}.")
+    if count > most:
+        raise LimitError(f"{name} is {count:,}, past the limit of {int(most):,}; use a smaller one.")
+    return count
+
+
+def read_float(value: Any, name: str, *, above: float = -np.inf) -> float:
+    """A plain number, for settings such as tolerances."""
+    try:
+        number = value if type(value) is float else float(read_scalar(value, name)[()])
+    except TypeError:
+        raise InputError(f"{name} is {value}; give a number.") from None
+    if not above < number < np.inf:
+        raise InputError(f"{name} is {number}; give a finite number above {above}.")
+    return number
+
+
+def read_values(values: Values, symbols: frozenset[Any]) -> dict[Any, Any]:
+    """Match ``{symbol or name: value}`` to the free symbols of an object. Other keys are ignored."""
+    try:
+        pairs = dict(values).items()
+    except (TypeError, ValueError):
+        raise InputError(f"values is {values!r}; give a dictionary such as {{a: 1}}.") from None
+    matched = {}
+    for key, given in pairs:
+        namesakes = [key] if key in symbols else [symbol for symbol in symbols if str(symbol) == str(key)]
+        if len(namesakes) > 1:
+            raise InputError(f"Different symbols are all named {key}; use the symbols themselves as keys.")
+        for symbol in namesakes:
+            matched[symbol] = _assignable(symbol, given)
+    return matched
+
+
+def _assignable(symbol: Any, given: Any) -> Any:
+    import sympy
+
+    value = read_scalar(given, f"The value of {symbol}").item()
+    if hasattr(value, "_mpf_") and not isinstance(value, sympy.Basic):
+        value = sympy.Float(value, precision=max(value._mpf_[3], 180))
+    value = sympy.sympify(value, strict=True)
+    for fact in ("positive", "negative", "nonnegative", "nonpositive"):
+        if getattr(symbol, f"is_{fact}") and getattr(value, f"is_{fact}") is False:
+            raise InputError(f"{symbol} was declared {fact}, so it cannot be {given}; give a {fact} value.")
+    return value
+
+
+def substitute(value: Any, values: Values) -> Any:
+    """Put matched values into an array, a model or a tuple of them."""
+    if isinstance(value, tuple):
+        return tuple(substitute(item, values) for item in value)
+    if not isinstance(value, np.ndarray):
+        return value.subs(values) if hasattr(value, "subs") else value
+    if value.dtype != object:
+        return value
+    replaced = elementwise(
+        lambda entry: entry.xreplace(values) if hasattr(entry, "xreplace") else entry, value
+    )
+    return read_array(replaced, f"With these values of {names_of(values)}, the model")
