@@ -141,6 +141,7 @@ def _chain_rule(blocks: Blocks, changes: list[Block], field: Field) -> Blocks:
                 if not (form[:, 1:] != 0).any():
                     factor = factor * form[:, 0]
                     continue
+                factor = np.where((form != 0).any(axis=1), factor, field.zero)
                 count = base.basis.count
                 same = np.flatnonzero((base.features == form[:, None]).all(axis=(0, 2)))
                 variable = polynomials.basis_of(1, [(0,)]), field.ones((len(base), 1))

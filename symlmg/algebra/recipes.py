@@ -92,6 +92,13 @@ class Recipe:
         field = exact_field()
         return stored(operations.parameter_derivative(self.blocks(field), symbol), field, self)
 
+    def trace(self, emitter: Any, point: Array, orders: tuple[int, ...]) -> Array:
+        """Traced derivatives at a point, laid end to end. Solved values in a sum keep their own recursion."""
+        if self.effort and self.free_symbols and self.make in (operations.total, operations.scale):
+            total = sum(operand.trace(emitter, point, orders) for operand in self.operands)
+            return total * emitter.array(self.data).prod()
+        return emitter.derivatives(self, point, orders)
+
     def plus(self, other: "Recipe") -> "Recipe":
         """The sum. A long sum stays flat, so that it merges once, on first use."""
         joined = Recipe(operations.total, self.dim, (self, other))

@@ -102,10 +102,17 @@ def step(block: Block, transition: Transition, field: Field) -> Block:
     return Block(rows, weights, growth, features, coefficients * root[:, None], radicand, basis)
 
 
-def propagate(block: Block, transitions: Sequence[Transition], field: Field) -> Block:
-    """Every term through the first transition, then every term through the second, and so on."""
-    count, total = len(block), len(block) * len(transitions)
+def propagate(
+    block: Block, transitions: Sequence[Transition], field: Field, each: Array | None = None
+) -> Block:
+    """Every term through the first transition, then every term through the second, and so on.
+
+    With ``each``, term ``j`` goes through transition ``each[j]`` alone.
+    """
+    count, total = len(block), len(block) * (len(transitions) if each is None else 1)
     check_count(total, block.width, "shorten the horizon or use fewer cost terms")
+    if len(transitions) == 1 and total * block.width < BATCH:
+        return _checked_step(block, transitions[0], field)
     q = max(transition.columns.shape[1] for transition in transitions)
     matrices = np.stack([transition.matrix for transition in transitions])
     columns, weights = field.zeros((len(transitions), block.dim, q)), field.zeros((len(transitions), q, q))
@@ -117,15 +124,23 @@ def propagate(block: Block, transitions: Sequence[Transition], field: Field) -> 
     result = None
     for start in range(0, total, size):
         which, terms = np.divmod(np.arange(start, min(start + size, total)), count)
-        with np.errstate(all="ignore"):
-            piece = step(block[terms], Transition(matrices[which], columns[which], weights[which]), field)
-        check_finite(piece)
+        which = which if each is None else each[terms]
+        piece = _checked_step(
+            block[terms], Transition(matrices[which], columns[which], weights[which]), field
+        )
         if size >= total:
             return piece
         result = result or piece.map(lambda part: np.empty((total, *part.shape[1:]), part.dtype))
         for whole, part in zip(result.parts, piece.parts):
             whole[start : start + size] = part
     assert result is not None
+    return result
+
+
+def _checked_step(block: Block, transition: Transition, field: Field) -> Block:
+    with np.errstate(all="ignore"):
+        result = step(block, transition, field)
+    check_finite(result)
     return result
 
 

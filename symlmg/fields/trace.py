@@ -201,13 +201,13 @@ class Graph:
         count: int,
         initial: Array,
         body: Callable[[Node, Array], tuple[Array, Any]],
-        stop: Any = None,
+        start: Any = 0,
     ) -> Array:
-        """Apply ``state, done = body(counter, state)``, ``count`` times or up to the index ``stop``.
+        """Apply ``state, done = body(counter, state)``, for each counter in ``range(start, count)``.
 
         A printer may leave the loop once ``done`` holds, or may go on, so such a state must stay as it is.
         """
-        loop = self._enter(name, 0, count if stop is None else stop, count, adds=False)
+        loop = self._enter(name, start, count, count, adds=False)
         loop.initial = list(initial)
         loop.carried = [self._varying("carried", loop, i) for i in range(len(initial))]
         results, loop.until = body(loop.counter, np.array(loop.carried, dtype=object))

@@ -1,0 +1,112 @@
+"""Tracing functions into programs, with their parameters as run-time arguments."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..codegen.printing import identifier
+from ..codegen.program import Function, Program
+from ..codegen.python import OWN_NAMES
+from ..codegen.routine import Routine
+from ..fields import FLOAT, Array, exact_field, symbols_in
+from ..fields.trace import Traced
+from .recipes import Recipe, convert
+from .tables import Layout, flat_derivatives, traced_sum
+from .terms import Block
+
+DERIVATIVES = ("value", "gradient", "hessian")
+#: Names of arguments, outputs and tables, which no parameter may take.
+TAKEN = (*OWN_NAMES, *DERIVATIVES, "x", "u", "out", "mode", "control", "status")
+TERM_FORM = (
+    "Each term is exp(g - sum_i w_i e_i^2 / 2) * p(z). The residuals e, the growth g and the features z are "
+    "affine in x, the w are precisions, and p is a polynomial."
+)
+
+
+def parameter_names(parameters: Sequence[Any], taken: Sequence[str] = TAKEN) -> list[str]:
+    names: list[str] = []
+    for parameter in parameters:
+        names.append(identifier(parameter, [*taken, *names]))
+    return names
+
+
+class Emitter(Traced):
+    """One routine of a program in the making. As a field, it reads SymPy expressions in the parameters."""
+
+    def __init__(self, program: Program, routine: Routine, parameters: Sequence[Any] = ()) -> None:
+        self.program, self.routine = program, routine
+        nodes = [routine.array(name)[()] for name in parameter_names(parameters)]
+        if parameters:
+            from ..codegen.expressions import Tracer
+
+            self.tracer = Tracer(dict(zip(parameters, nodes)), "The function")
+
+    def element(self, value: Any) -> Any:
+        return self.tracer.number(value) if getattr(value, "free_symbols", None) else super().element(value)
+
+    def table_sum(self, block: Block, evaluate: Callable[[Block], Array], rows: Any = None) -> Array:
+        """The sum of ``evaluate`` over float terms, which go into a table."""
+        layout = Layout.of(block)
+        name = self.program.table("TERMS", layout.pack(block), f"One term in each row: {layout.describe()}.")
+        return traced_sum(self.routine, name, layout, rows or (0, len(block), len(block)), evaluate)
+
+    def sum(self, recipe: Recipe, evaluate: Callable[[Block], Array], size: int) -> Array:
+        """The sum of ``evaluate`` over a function's terms. Terms with parameters are written out."""
+        total = self.zeros(size)
+        if not recipe.free_symbols:
+            return sum((self.table_sum(block, evaluate) for block in recipe.blocks(FLOAT)), total)
+        exact = exact_field()
+        for block in recipe.blocks(exact):
+            block = block.map(exact.restore)
+            symbolic = np.array([bool(symbols_in(block[i : i + 1].parts)) for i in range(len(block))])
+            for part in convert((block[~symbolic],), FLOAT.array, FLOAT) if not symbolic.all() else ():
+                total = total + self.table_sum(part, evaluate)
+            for i in np.flatnonzero(symbolic):
+                total = sum(map(evaluate, convert((block[i : i + 1],), self.array, self)), total)
+        return total
+
+    def derivatives(self, recipe: Recipe, point: Array, orders: tuple[int, ...]) -> Array:
+        size = sum(len(point) ** order for order in orders)
+        return self.sum(recipe, lambda term: flat_derivatives(term, point, orders), size)
+
+
+def describe_parameters(parameters: Sequence[Any], taken: Sequence[str] = TAKEN) -> list[str]:
+    pairs = zip(parameter_names(parameters, taken), parameters)
+    listed = ", ".join(name if name == str(symbol) else f"{name} (for {symbol})" for name, symbol in pairs)
+    return [f"Parameters, each one number: {listed}."] if parameters else []
+
+
+def parameter_samples(
+    parameters: Sequence[Any], count: int, taken: Sequence[str] = TAKEN
+) -> dict[str, Array]:
+    rng = np.random.default_rng(0)
+    signs = [-1 if symbol.is_nonpositive else 1 for symbol in parameters]
+    return {
+        name: sign * rng.uniform(0.5, 0.9, count)
+        for name, sign in zip(parameter_names(parameters, taken), signs)
+    }
+
+
+def add_derivatives(
+    program: Program, dim: int, parameters: Sequence[Any], trace: Callable[..., Array], steps: int = 0
+) -> None:
+    """Add ``value``, ``gradient`` and ``hessian``, each from ``trace(emitter, x, orders[, t])``."""
+    for order, name in enumerate(DERIVATIVES):
+        routine = Routine(name)
+        x, time = routine.array("x", dim), [routine.index("t")] if steps else []
+        result = trace(Emitter(program, routine, parameters), x, (order,), *time).reshape((dim,) * order)
+        summary = (
+            f"The {name} at x, which has {dim} coordinates"
+            + f", and step t from 0 to {steps - 1}" * bool(steps)
+        )
+        program.functions.append(Function(routine.returns(out=result), summary + ".", steps))
+
+
+def function_program(recipe: Recipe, parameters: Sequence[Any]) -> Program:
+    from .formulas import display
+
+    heading = ["A sum of Gaussians times polynomials:", "", f"    f(x) = {display(recipe, latex=False)}", ""]
+    program = Program([*heading, TERM_FORM, *describe_parameters(parameters)])
+    add_derivatives(program, recipe.dim, parameters, recipe.trace)
+    return program

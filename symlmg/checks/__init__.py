@@ -1,0 +1,1 @@
+"""Independent numerical checks of closed forms. Nothing here uses the Gaussian step."""

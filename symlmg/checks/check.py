@@ -1,0 +1,201 @@
+"""``check``: confirm a closed form against a numerical solve of the same Bellman equation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from ..algebra.gausspoly import GaussPoly
+from ..algebra.recipes import stored
+from ..errors import InputError
+from ..fields import FLOAT, Array
+from ..fields.choice import require_numbers
+from ..fields.reading import Values, read_float
+from ..games.problem import Game
+from ..games.solution import GameSolution
+from ..models.records import Record
+from .grid import COARSER, GridCheck
+from .plant import Plant
+from .quadrature import QuadratureCheck
+
+PROBES = 96
+#: Evaluations of a term at a probe that quadrature may spend, which sets the number of probes.
+QUADRATURE_BUDGET = 4_000_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Check(Record):
+    """The outcome of ``check``. It is true when ``ok``.
+
+    Attributes
+    ----------
+    ok : the method resolved the value to the tolerance, and found no error beyond its resolution
+    max_error : the largest difference at the probes
+    resolution : the method's own error, estimated by running it twice in different ways
+    scale : the largest size of the value at the probes
+    method : "grid", "quadrature", "monte carlo", or for a finite system "residual"
+    verdict : the outcome in words
+    """
+
+    ok: bool
+    max_error: float
+    resolution: float
+    scale: float
+    method: str
+    verdict: str
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def check(
+    solution: Any,
+    values: Values | None = None,
+    *,
+    value: Any = None,
+    tolerance: float = 1e-4,
+    method: str | None = None,
+) -> Check:
+    """Solve the solution's Bellman equation numerically, and compare.
+
+    Up to three states this uses a grid, placed from the costs and the dynamics. With more states, or features
+    too narrow for any affordable grid, it uses quadrature, with random nodes only for high degrees in many
+    coordinates. Probes lie near the cost terms, at the first, middle and last times.
+
+    Parameters
+    ----------
+    values : ``{symbol: number}`` for the solution's parameters
+    value : a claimed value to check in place of the solution's: a ``GaussPoly``, or ``{t: GaussPoly}``
+    tolerance : the resolution, as a share of the value's size, that the method must reach
+    method : "grid" or "quadrature", to insist on one
+    """
+    tolerance = read_float(tolerance, "tolerance", above=0)
+    if method not in (None, "grid", "quadrature"):
+        raise InputError(f"method is {method!r}; give 'grid' or 'quadrature', or leave it out.")
+    if not isinstance(solution, GameSolution):
+        raise InputError(f"solution is a {type(solution).__name__}; give what solve_lmg returned.")
+    solution = solution.subs(values or {})
+    require_numbers("check, without values={...},", solution)
+    game = solution.solver.game
+    given = _read_claims(value, values or {}, game.steps or 0)
+    if game.steps is None:
+        claim = given.get(0, solution.value)
+        costs, times = [game.cost] * _mixing_steps(game) + [claim], [0]
+        return _run(
+            Plant(game, costs, float(solution.average_cost or 0)), lambda t: claim, times, tolerance, method
+        )
+
+    def claimed(t: int) -> GaussPoly:
+        return given[t] if t in given else solution.value[t]
+
+    costs = [game.cost_at(t) for t in range(game.steps + 1)]
+    times = sorted({0, game.steps // 2, max(game.steps - 1, 0), game.steps, *given})
+    kinds = {block.is_polynomial for cost in set(costs) for block in cost.blocks(FLOAT)}
+    if len(kinds) < 2:
+        return _run(Plant(game, costs), claimed, times, tolerance, method)
+    # Polynomials can dwarf the Gaussians, so each part is checked on its own scale.
+    reports = []
+    for part in (partial(_part, polynomial=False), partial(_part, polynomial=True)):
+        plant = Plant(game, list(map(cache(part), costs)))
+        reports.append(_run(plant, lambda t, part=part: part(claimed(t)), times, tolerance, method))
+    first, second = reports
+    worst = second if first.ok and not second.ok else first
+    error, resolution, scale = (
+        getattr(first, n) + getattr(second, n) for n in ("max_error", "resolution", "scale")
+    )
+    return Check(worst.ok, error, resolution, scale, worst.method, worst.verdict)
+
+
+Claim = Callable[..., GaussPoly]
+
+
+def _read_claims(value: Any, values: Values, steps: int) -> dict[int, GaussPoly]:
+    given = {} if value is None else dict(value) if hasattr(value, "keys") else {0: value}
+    if not all(isinstance(f, GaussPoly) for f in given.values()) or not set(given) <= set(range(steps + 1)):
+        raise InputError(
+            f"value must be a GaussPoly, or a dictionary of them with times from 0 to {steps} as keys."
+        )
+    return {t: f.subs(values) for t, f in given.items()}
+
+
+def _part(function: GaussPoly, *, polynomial: bool) -> GaussPoly:
+    blocks = tuple(block for block in function.blocks(FLOAT) if block.is_polynomial == polynomial)
+    return GaussPoly(stored(blocks, FLOAT, function.recipe))
+
+
+def _mixing_steps(game: Game) -> int:
+    """A stationary value must reproduce itself over this many backups, which take most of any error away."""
+    (law, *_), discount = Plant(game, [game.cost] * 2).laws[0], float(game.criterion.discount)
+    rate = discount * min(1, abs(np.linalg.eigvals(law.A)).max())
+    return int(np.clip(1 / max(1 - rate, 1e-9), 3, 50))
+
+
+def _run(plant: Plant, claimed: Claim, times: list[int], tolerance: float, method: str | None) -> Check:
+    with np.errstate(all="ignore"):
+        if method == "grid" or (method is None and plant.dim <= 3):
+            report = _on_grid(plant, claimed, times, tolerance)
+            if method == "grid" or report.resolution <= tolerance * report.scale:
+                return report
+        return _by_quadrature(plant, claimed, times, tolerance)
+
+
+def _on_grid(plant: Plant, claimed: Claim, times: list[int], tolerance: float) -> Check:
+    rng = np.random.default_rng(0)
+    probes = {t: plant.probes(t, PROBES, rng) for t in times}
+    grid = GridCheck(plant, probes) if plant.dim <= 3 and plant.additive else None
+    if grid is None or (density := grid.affordable_density()) is None:
+        return Check(
+            False, np.nan, np.inf, np.nan, "grid", "unresolved: no affordable grid fits this problem"
+        )
+    return _judge("grid", probes, claimed, grid.solve(density), grid.solve(density, COARSER), tolerance)
+
+
+def _by_quadrature(plant: Plant, claimed: Claim, times: list[int], tolerance: float) -> Check:
+    rng = np.random.default_rng(0)
+    rules = QuadratureCheck(plant, rng), QuadratureCheck(plant, rng)
+    if all(len(laws) == 1 for laws in plant.laws):
+        terms = sum(len(block) for t in range(plant.steps + 1) for block in plant.terms(t))
+        count = int(np.clip(QUADRATURE_BUDGET // (1 + terms), 16, 4 * PROBES))
+        probes = {t: plant.probes(t, count, rng) for t in times}
+        first, second = ({t: rule.values(t, points) for t, points in probes.items()} for rule in rules)
+    else:
+        # The state is not Gaussian, so check every backup in turn.
+        probes = {t: plant.probes(t, PROBES // 3, rng) for t in range(plant.steps + 1)}
+        first, second = (
+            {t: rule.backup(t, points, lambda s: claimed(s).blocks(FLOAT)) for t, points in probes.items()}
+            for rule in rules
+        )
+    return _judge(
+        "monte carlo" if rules[0].sampled else "quadrature", probes, claimed, first, second, tolerance
+    )
+
+
+def _judge(
+    method: str,
+    probes: dict[int, Array],
+    claimed: Claim,
+    best: dict[int, Array],
+    other: dict[int, Array],
+    tolerance: float,
+) -> Check:
+    """Each time is judged against its own resolution, so a large early value hides no error in a late one."""
+    rows = []
+    for t, points in probes.items():
+        function = claimed(t)
+        found, size = function(points), abs(best[t]).max()
+        # Far from the origin, rounding the state itself moves the value.
+        jitter = abs(function(points * (1 + 16 * FLOAT.epsilon)) - found).max()
+        rows.append((abs(found - best[t]).max(), abs(best[t] - other[t]).max() + jitter + 1e-10 * size, size))
+    errors, resolutions, sizes = np.array(rows).T
+    error, resolution, scale = float(errors.max()), float(resolutions.max()), float(sizes.max())
+    resolved = resolution <= tolerance * scale
+    agrees = bool((errors <= 3 * resolutions + 1e-12 * scale).all())
+    if not resolved:
+        verdict = (
+            f"unresolved: the method's own error is above the tolerance of {tolerance:g} times the scale"
+        )
+    else:
+        verdict = "agrees to within the resolution" if agrees else "differs by more than the resolution"
+    return Check(resolved and agrees, error, resolution, scale, method, verdict)

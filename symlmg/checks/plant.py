@@ -1,0 +1,111 @@
+"""The problem as plain float arrays, and the points at which its value is worth checking."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..algebra.gausspoly import GaussPoly
+from ..algebra.terms import Blocks
+from ..fields import FLOAT, Array
+from ..games.problem import Game
+from ..models.criteria import at_step
+
+
+@dataclass(frozen=True)
+class Law:
+    """With this probability, the next state is ``N(A x + b, W)``."""
+
+    probability: float
+    A: Array
+    b: Array
+    W: Array
+
+
+class Plant:
+    """``v_t = costs[t] - offset + discount * E v_{t+1}``, with ``v = costs[-1]`` at the end."""
+
+    def __init__(self, game: Game, costs: list[GaussPoly], offset: float = 0.0) -> None:
+        self.costs, self.offset, self.steps = costs, offset, len(costs) - 1
+        self.dim, self.discount = game.system.dim, float(game.criterion.discount)
+        self.additive = game.system.scaled_noise is None
+        degree = (
+            max(block.basis.degree for t in range(len(costs)) for block in self.terms(t))
+            if not self.additive
+            else 0
+        )
+        distinct = [list(_laws(game, t, degree)) for t in range(max(1, self.steps * game.dynamics_vary))]
+        self.laws = distinct if game.dynamics_vary else distinct * self.steps
+
+    def terms(self, t: int) -> Blocks:
+        return self.costs[t].blocks(FLOAT)
+
+    def moments(self, start: int) -> Iterator[Law]:
+        """The mean and covariance of the state at each time from ``start`` on, given the state at ``start``."""
+        A, b, W = np.eye(self.dim), np.zeros(self.dim), np.zeros((self.dim, self.dim))
+        yield Law(1.0, A, b, W)
+        for laws in self.laws[start:]:
+            step, shift = (sum(law.probability * getattr(law, part) for law in laws) for part in "Ab")
+            spread = sum(law.probability * (law.W + np.outer(law.b - shift, law.b - shift)) for law in laws)
+            A, b, W = step @ A, step @ b + shift, step @ W @ step.T + spread
+            yield Law(1.0, A, b, W)
+
+    def probes(self, start: int, count: int, rng: np.random.Generator) -> Array:
+        """States at time ``start`` that lie near the cost terms, or whose mean path leads there."""
+        moments = list(self.moments(start))
+        places = {cost: _places(cost.blocks(FLOAT), self.dim) for cost in self.costs[start:]}
+        pairs = [(s, i) for s in (start, self.steps) for i in range(len(places[self.costs[s]][0]))]
+        pairs = [pairs[i] for i in rng.permutation(len(pairs))[: 3 * count // 4]]
+        for s in rng.integers(start, self.steps + 1, 4 * count):
+            if len(pairs) < count and (size := len(places[self.costs[s]][0])):
+                pairs.append((s, rng.integers(size)))
+        # Coordinates that a term ignores take the values at which other terms lie.
+        centers, seen = (np.concatenate([place[part] for place in places.values()]) for part in (0, 2))
+        home = np.linalg.lstsq(seen.sum(axis=0), np.einsum("jab,jb->a", seen, centers), rcond=1e-9)[0]
+        points = []
+        for s, i in pairs:
+            center, spread, seen = (part[i] for part in places[self.costs[s]])
+            point = center + spread @ rng.uniform(-1.5, 1.5, self.dim)
+            point += (np.eye(self.dim) - seen) @ (home + rng.uniform(-0.5, 0.5, self.dim))
+            law = moments[s - start]
+            left, sizes, right = np.linalg.svd(seen @ law.A)
+            miss = left.T @ seen @ (point - law.A @ point - law.b)
+            points.append(point + right.T @ np.where(sizes > 0.3, miss / np.maximum(sizes, 0.3), 0))
+        return np.array(points) if points else rng.uniform(-1, 1, (count, self.dim))
+
+
+def _places(blocks: Blocks, dim: int) -> tuple[Array, Array, Array]:
+    """Each term's centre, a matrix of its widths, and the projection on the directions that it sees."""
+    parts: list[Any] = [(np.zeros((0, dim)), np.zeros((0, dim, dim)), np.zeros((0, dim, dim)))]
+    for block in blocks:
+        forms = block.rows * np.sqrt(block.weights)[..., None]
+        if not block.rank:
+            lengths = np.linalg.norm(block.features[..., 1:], axis=-1, keepdims=True)
+            forms = block.features / np.where(lengths > 0, lengths, np.inf)
+        inverse = np.linalg.pinv(forms[..., 1:], rcond=1e-10)
+        axes, sizes, _ = np.linalg.svd(np.concatenate([inverse, np.zeros((len(block), dim, dim))], axis=-1))
+        parts.append((-(inverse @ forms[..., :1])[..., 0], axes * sizes[:, None], inverse @ forms[..., 1:]))
+    centers, widths, seen = map(np.concatenate, zip(*parts))
+    return centers, widths, seen
+
+
+def _laws(game: Game, t: int, degree: int) -> Iterator[Law]:
+    """Given its scalars, scaled noise is one more linear plant; Gauss-Hermite nodes average those exactly."""
+    n = game.system.dim
+    A, B, drift = game.system.matrices(FLOAT)
+    cov, K, k = game.passive.matrices(FLOAT, n)
+    plain = np.column_stack([at_step(drift, t, 1), at_step(A, t), at_step(B, t)])
+    forms = game.system.scaled_forms(FLOAT)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(degree // 2 + 1)
+    for picks in itertools.product(zip(nodes, weights / weights.sum()), repeat=len(forms)):
+        matrix = plain + sum(node * form for (node, _), form in zip(picks, forms))
+        gain = matrix[:, 1 + n :]
+        for probability, mean, noise in game.system.noise_components(FLOAT):
+            yield Law(
+                probability * np.prod([weight for _, weight in picks]),
+                matrix[:, 1 : 1 + n] - gain @ at_step(K, t),
+                matrix[:, 0] + mean - gain @ at_step(k, t, 1),
+                at_step(noise, t) + gain @ at_step(cov, t) @ gain.T,
+            )

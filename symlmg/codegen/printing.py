@@ -1,0 +1,180 @@
+"""Printing a routine as statements. A dialect supplies the spelling; the walk is the same for all."""
+
+import builtins
+import keyword
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from ..fields.trace import CONDITIONS, FUNCTIONS, Loop, Node
+from .routine import Routine
+
+#: An expression longer than this gets a name of its own.
+LONGEST_INLINE = 56
+CHOICE, LOGIC, COMPARISON, SUM, PRODUCT, UNARY, ATOM = range(7)
+OPERATORS = {
+    "add": ("+", SUM),
+    "sub": ("-", SUM),
+    "mul": ("*", PRODUCT),
+    "div": ("/", PRODUCT),
+    "less": ("<", COMPARISON),
+    "equal": ("==", COMPARISON),
+}
+
+RESERVED = frozenset(
+    [*keyword.kwlist, *dir(builtins), *FUNCTIONS, *(name + "f" for name in FUNCTIONS)]
+    + """auto bool case catch char const constexpr default delete do double enum explicit export extern false friend
+    goto inline long mutable namespace new noexcept nullptr operator private protected public register restrict
+    short signed sizeof static struct switch template this throw true typedef typeid typename typeof union unsigned
+    using virtual void volatile asm alignas alignof bitand bitor compl concept decltype requires xor and_eq or_eq
+    xor_eq not_eq wchar_t char8_t char16_t char32_t consteval constinit const_cast static_cast dynamic_cast
+    reinterpret_cast static_assert thread_local co_await co_return co_yield linux unix errno math_errhandling
+    np jnp jax lax math main isnan isinf isfinite signbit""".split()
+)
+
+
+def identifier(text: Any, taken: Iterable[str] = ()) -> str:
+    """A name like ``text`` that is safe in Python, C and C++, and differs from those ``taken``."""
+    letters = []
+    for letter in str(text):
+        described = unicodedata.name(letter, "")
+        letters.append(described.split()[-1].lower() if described.startswith("GREEK") else letter)
+    stem = re.sub(r"[^A-Za-z0-9]+", "_", "".join(letters)).strip("_")[:40] or "p"
+    # Capitals may be macros of <math.h>, or tables of the generated code.
+    stem = stem.lower() if stem.isupper() and len(stem) > 2 else stem
+    stem = "p" + stem if stem[0].isdigit() or stem[:2] == "M_" else stem
+    name, used, count = stem + "_" * (stem in RESERVED), set(taken), 1
+    while name in used:
+        count += 1
+        name = f"{stem}_{count}"
+    return name
+
+
+def comment_text(text: Any) -> str:
+    """One line of ASCII that can end no comment or string, and holds no trigraph or line continuation."""
+    plain = str(text).encode("ascii", "backslashreplace").decode()
+    plain = re.sub(r"""[^ -~]|[\\"?]""", "_", plain)
+    return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)", " ", plain)
+
+
+class Printer(ABC):
+    """Prints one routine. After ``run``, ``lines`` holds its statements and ``results`` its outputs."""
+
+    def __init__(self, routine: Routine, taken: Iterable[str] = ()) -> None:
+        self.routine = routine
+        self.lines: list[str] = []
+        self.depth = 1
+        self.text: dict[Any, tuple[str, int]] = {}
+        self.taken = {*taken, *routine.ports, *routine.outputs, *RESERVED}
+        self.counts: Counter[str] = Counter()
+        self.uses: Counter[Node] = Counter()
+        for node in routine.nodes:
+            for arg in node.args:
+                if type(arg) is Node:
+                    # What a loop only reads is computed before it, once.
+                    self.uses[arg] += 1 if arg.scope is node.scope or self.closes(node, arg) else 2
+        self.uses.update(v for output in routine.outputs.values() for v in output.flat if type(v) is Node)
+
+    @staticmethod
+    def closes(node: Node, arg: Node) -> bool:
+        return node.op == "loop" and arg.scope is node.data and node.data.adds
+
+    def run(self) -> "Printer":
+        self.emit(None)
+        self.results = {name: [self.get(v) for v in out.flat] for name, out in self.routine.outputs.items()}
+        return self
+
+    def write(self, line: str) -> None:
+        self.lines.append("    " * self.depth + line)
+
+    def fresh(self, stem: str) -> str:
+        while True:
+            count = self.counts[stem]
+            self.counts[stem] += 1
+            name = f"{stem}{count}" if count or len(stem) == 1 else stem
+            if name not in self.taken:
+                self.taken.add(name)
+                return name
+
+    def get(self, value: Any, binding: int = CHOICE) -> str:
+        """The text of a value, bracketed unless it binds at least this tightly."""
+        if type(value) is Node:
+            text, level = self.text[value]
+        else:
+            text = self.truth(value) if isinstance(value, bool) else self.number(float(value))
+            level = UNARY if text.startswith("-") else ATOM
+        return text if level >= binding else f"({text})"
+
+    def bound(self, value: Any) -> str:
+        return self.get(value) if type(value) is Node else str(value)
+
+    def emit(self, scope: Loop | None) -> None:
+        for node in self.routine.scopes[scope]:
+            if node.op == "loop":
+                self.loop(node.data)
+            elif node.op == "result":
+                self.text[node] = self.text[node.data]
+            elif node.op in ("input", "index", "load", "lookup"):
+                self.text[node] = self.fetch(node), ATOM
+            elif node.op not in ("counter", "carried"):
+                text, level = self.expression(node)
+                if self.uses[node] > 1 or node.label or len(text) > LONGEST_INLINE:
+                    name = self.fresh(node.label or "v")
+                    self.assign(name, text, condition=node.op in CONDITIONS)
+                    text, level = name, ATOM
+                self.text[node] = text, level
+
+    def expression(self, node: Node) -> tuple[str, int]:
+        op, args = node.op, node.args
+        if op in OPERATORS:
+            symbol, level = OPERATORS[op]
+            if op in ("add", "mul") and type(args[0]) is Node and self.text[args[1]][1] == level:
+                args = args[::-1]
+            return f"{self.get(args[0], max(level, SUM))} {symbol} {self.get(args[1], level + 1)}", level
+        if op == "neg":
+            return f"-{self.get(args[0], ATOM)}", UNARY
+        if op in ("and", "or", "not"):
+            return self.logic(op, [self.get(arg, ATOM) for arg in args]), LOGIC
+        if op == "where":
+            return self.choice(*(self.get(arg, LOGIC) for arg in args))
+        return self.call(op, ", ".join(self.get(arg) for arg in args)), ATOM
+
+    def open_loop(self, loop: Loop) -> tuple[str, list[str]]:
+        """Name a loop's counter and running values, and give those their first values."""
+        counter = self.fresh("j" if loop.adds else loop.name)
+        self.text[loop.counter] = counter, ATOM
+        names = []
+        for i, result in enumerate(loop.results):
+            label = getattr(result if loop.adds else loop.carried[i], "label", None)
+            names.append(self.fresh(f"{label or loop.name}_sum" if loop.adds else label or "state"))
+            self.assign(names[i], self.get(0.0 if loop.adds else loop.initial[i]), variable=True)
+            self.text[loop, i] = names[i], ATOM
+        self.text.update((node, (name, ATOM)) for node, name in zip(loop.carried, names))
+        return counter, names
+
+    @abstractmethod
+    def number(self, value: float) -> str: ...
+
+    @abstractmethod
+    def truth(self, value: bool) -> str: ...
+
+    @abstractmethod
+    def fetch(self, node: Node) -> str: ...
+
+    @abstractmethod
+    def assign(self, name: str, text: str, *, condition: bool = False, variable: bool = False) -> None: ...
+
+    @abstractmethod
+    def logic(self, op: str, args: list[str]) -> str: ...
+
+    @abstractmethod
+    def choice(self, condition: str, then: str, otherwise: str) -> tuple[str, int]: ...
+
+    @abstractmethod
+    def call(self, function: str, args: str) -> str: ...
+
+    @abstractmethod
+    def loop(self, loop: Loop) -> None: ...

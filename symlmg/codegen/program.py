@@ -1,0 +1,49 @@
+"""Routines together with their tables and their description: what one generated file holds."""
+
+from dataclasses import dataclass, field
+
+from ..fields import Array
+from .routine import Port, Routine
+
+
+@dataclass(frozen=True)
+class Function:
+    routine: Routine
+    summary: str
+    #: An index argument lies in ``range(steps)``.
+    steps: int = 0
+
+    @property
+    def arguments(self) -> list[Port]:
+        return [port for port in self.routine.ports.values() if port.kind in ("array", "index")]
+
+
+@dataclass(frozen=True)
+class Table:
+    values: Array
+    summary: str
+
+
+@dataclass
+class Program:
+    heading: list[str] = field(default_factory=list)
+    functions: list[Function] = field(default_factory=list)
+    tables: dict[str, Table] = field(default_factory=dict)
+    #: Typical values of each array argument, one per row, for self-tests and error measurements.
+    samples: dict[str, Array] = field(default_factory=dict)
+
+    def table(self, stem: str, values: Array, summary: str) -> str:
+        """Add a table unless an equal one is there, and return its name."""
+        for name, table in self.tables.items():
+            same = table.values.shape == values.shape and table.values.dtype == values.dtype
+            if same and name.startswith(stem) and (table.values == values).all():
+                return name
+        count = sum(name.rstrip("0123456789") == stem for name in self.tables)
+        name = f"{stem}{count + 1}" if count else stem
+        self.tables[name] = Table(values, summary)
+        return name
+
+    def used_tables(self) -> dict[str, Table]:
+        fetched = (n for f in self.functions for n in f.routine.nodes if n.op in ("load", "lookup"))
+        used = {node.data[0].name for node in fetched}
+        return {name: table for name, table in self.tables.items() if name in used}

@@ -1,0 +1,290 @@
+"""Printing a program as a Python module that needs only NumPy, or only JAX."""
+
+import math
+import textwrap
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..fields.trace import Loop, Node
+from .printing import ATOM, Printer, comment_text
+from .program import Function, Program, Table
+from .routine import Routine
+
+_RENAMED = {name: "arc" + name[1:] for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2")}
+_RENAMED |= {"pow": "power", "fabs": "abs"}
+
+
+class NumPyPrinter(Printer):
+    """Each number is an array over points. A sum over a table takes many rows at once, on a leading axis."""
+
+    module = "np"
+
+    def number(self, value: float) -> str:
+        return repr(value) if math.isfinite(value) else f"{'-' * (value < 0)}{self.module}.{abs(value)}"
+
+    def truth(self, value: bool) -> str:
+        return str(value)
+
+    def fetch(self, node: Node) -> str:
+        port, column = node.data
+        if node.op == "load":
+            return f"{port.name}[{self.get(node.args[0])}, {column}{', None' * (self.module == 'np')}]"
+        if node.op == "lookup":
+            return f"{port.name}[{self.get(node.args[0])}]"
+        return port.name + (str(list(map(int, np.unravel_index(column, port.shape)))) if port.shape else "")
+
+    def assign(self, name: str, text: str, *, condition: bool = False, variable: bool = False) -> None:
+        self.write(f"{name} = {text}")
+
+    def logic(self, op: str, args: list[str]) -> str:
+        return f"~{args[0]}" if op == "not" else f" {'&' if op == 'and' else '|'} ".join(args)
+
+    def choice(self, condition: str, then: str, otherwise: str) -> tuple[str, int]:
+        return f"{self.module}.where({condition}, {then}, {otherwise})", ATOM
+
+    def call(self, function: str, args: str) -> str:
+        if function in ("erf", "erfc"):
+            return f"np.vectorize(math.{function}, otypes=[DTYPE])({args})"
+        return f"{self.module}.{_RENAMED.get(function, function)}({args})"
+
+    def loop(self, loop: Loop) -> None:
+        counter, names = self.open_loop(loop)
+        start, stop = self.bound(loop.start), self.bound(loop.stop)
+        self.write(
+            f"for {counter} in "
+            + (f"_slices({start}, {stop}, rows):" if loop.adds else f"range({start}, {stop}):")
+        )
+        self.depth += 1
+        self.emit(loop)
+        if loop.adds:
+            for name, result in zip(names, loop.results):
+                self.write(f"{name} = {name} + {self.get(result, ATOM)}.sum(axis=0)")
+        else:
+            self.write(f"{_listed(names)} = {_listed(map(self.get, loop.results))}")
+            if loop.until is not False:
+                self.write(f"if np.all({self.get(loop.until)}):")
+                self.write("    break")
+        self.depth -= 1
+
+
+class JaxPrinter(NumPyPrinter):
+    """Each number is a scalar, and loops have a fixed length, so every JAX transformation applies."""
+
+    module = "jnp"
+
+    def call(self, function: str, args: str) -> str:
+        return f"jax.lax.{function}({args})" if function in ("erf", "erfc") else super().call(function, args)
+
+    def loop(self, loop: Loop) -> None:
+        counter, names = self.open_loop(loop)
+        start, stop = self.bound(loop.start), self.bound(loop.stop)
+        if loop.adds:
+            fixed = type(loop.start) is not Node and type(loop.stop) is not Node
+            if fixed:
+                self.write(f"{counter} = slice({start}, {stop})")
+            else:
+                wanted = self.fresh("wanted")
+                self.write(f"{wanted} = {start} + jnp.arange({loop.most}) < {stop}")
+                self.write(f"{counter} = {start} + jnp.where({wanted}, jnp.arange({loop.most}), 0)")
+            self.emit(loop)
+            for name, result in zip(names, loop.results):
+                terms = self.get(result, ATOM) if fixed else f"jnp.where({wanted}, {self.get(result)}, 0.0)"
+                self.write(f"{name} = {name} + {terms}.sum()")
+            return
+        body, carried = self.fresh(f"{loop.name}_body"), self.fresh("carried")
+        self.write(f"def {body}({counter}, {carried}):")
+        self.depth += 1
+        self.write(f"{_listed(names)} = {carried}")
+        self.emit(loop)
+        updated = f"_stack([{', '.join(map(self.get, loop.results))}])"
+        self.write(
+            f"return jnp.where({counter} >= {start}, {updated}, {carried})"
+            if type(loop.start) is Node
+            else f"return {updated}"
+        )
+        self.depth -= 1
+        self.write(
+            f"{_listed(names)} = jax.lax.fori_loop(0, {loop.most}, {body}, _stack([{', '.join(names)}]))"
+        )
+
+
+def _listed(items: Any) -> str:
+    items = list(items)
+    return ", ".join(items) + "," * (len(items) == 1)
+
+
+_ARGUMENTS = '''
+def _argument(value, shape):
+    """An array of floats whose last axes have this shape. Axes of length one may be left out."""
+    array = {np}.asarray(value, dtype=DTYPE)
+    if array.shape[array.ndim - len(shape) :] == shape:
+        return array
+    if math.prod(shape) == 1:
+        return array.reshape(array.shape + shape)
+    raise ValueError(f"Expected an array whose last axes have shape {{shape}}, got {{array.shape}}.")
+'''
+
+_NUMPY_SUPPORT = '''
+def _slices(start, stop, size):
+    return (slice(first, min(first + size, stop)) for first in range(start, stop, size))
+
+
+def _batched(body, inputs, shapes, *indices):
+    """Run `body` on pieces of the broadcast inputs that fit in the processor's cache."""
+    arrays = [(_argument(value, shape), shape) for value, shape in inputs]
+    batch = np.broadcast_shapes(*(array.shape[: array.ndim - len(shape)] for array, shape in arrays))
+    count = math.prod(batch)
+    arrays = [np.broadcast_to(array, batch + shape).reshape(count, *shape) for array, shape in arrays]
+    outputs = [np.empty((count, math.prod(shape)), DTYPE) for shape in shapes]
+    for piece in _slices(0, count, 4096):
+        columns = [np.ascontiguousarray(np.moveaxis(array[piece], 0, -1)) for array in arrays]
+        with np.errstate(all="ignore"):
+            results = body(*columns, *indices, rows=12288 // (piece.stop - piece.start))
+        for output, entries in zip(outputs, results):
+            for i, entry in enumerate(entries):
+                output[piece, i] = entry
+    outputs = [output.reshape(batch + shape)[()] for output, shape in zip(outputs, shapes)]
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+'''
+
+_JAX_SUPPORT = '''
+def _stack(entries):
+    return jnp.stack([jnp.asarray(entry, DTYPE) for entry in entries])
+
+
+def _batched(body, inputs, shapes, *indices):
+    """Map `body` over the broadcast inputs."""
+    arrays = [(_argument(value, shape), shape) for value, shape in inputs]
+    batch = jnp.broadcast_shapes(*(array.shape[: array.ndim - len(shape)] for array, shape in arrays))
+    arrays = [jnp.broadcast_to(array, batch + shape).reshape(-1, *shape) for array, shape in arrays]
+    results = jax.vmap(lambda *one: [_stack(entries) for entries in body(*one, *indices)], axis_size=math.prod(batch))(*arrays)
+    outputs = [result.reshape(batch + shape) for result, shape in zip(results, shapes)]
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+'''
+
+_STEP = """
+def _step(t, steps):
+    if {concrete}not 0 <= t < steps:
+        raise ValueError(f"t is {{t}}; give a step from 0 to {{steps - 1}}.")
+    return {result}
+"""
+
+#: Names that generated modules use for themselves.
+OWN_NAMES = ("DTYPE", "rows", "t")
+
+
+def python_module(program: Program, *, backend: str = "numpy", dtype: str = "float64") -> str:
+    jax = backend == "jax"
+    module = "jnp" if jax else "np"
+    heading = "\n".join(wrapped(program.heading, 100))
+    parts = [
+        f'"""{heading}\n"""\n\nimport math\n\n'
+        + ("import jax\nimport jax.numpy as jnp" if jax else "import numpy as np")
+    ]
+    if jax and dtype == "float64":
+        parts[0] += '\n\njax.config.update("jax_enable_x64", True)  # Without this, JAX computes in float32.'
+    parts[0] += f"\n\nDTYPE = {module}.{dtype}"
+    taken = [*OWN_NAMES, *program.tables, *(function.routine.name for function in program.functions)]
+    parts += [_wrapper(function) for function in program.functions]
+    parts += [_body((JaxPrinter if jax else NumPyPrinter)(f.routine, taken), f) for f in program.functions]
+    parts += [_ARGUMENTS.format(np=module).strip(), (_JAX_SUPPORT if jax else _NUMPY_SUPPORT).strip()]
+    if any(function.steps for function in program.functions):
+        concrete, result = ("isinstance(t, int) and ", "jnp.clip(t, 0, steps - 1)") if jax else ("", "t")
+        parts.append(_STEP.format(concrete=concrete, result=result).strip())
+    parts += [_table(name, table, module) for name, table in program.used_tables().items()]
+    return "\n\n\n".join(parts) + "\n"
+
+
+def wrapped(lines: list[str], width: int) -> list[str]:
+    """Lines of a heading, made safe and folded."""
+    folded = []
+    for line in map(comment_text, lines):
+        indent = " " * (len(line) - len(line.lstrip()))
+        folded += textwrap.wrap(line, width, subsequent_indent=indent * 2, break_on_hyphens=False) or [""]
+    return folded
+
+
+def _wrapper(function: Function) -> str:
+    routine = function.routine
+    inputs = ", ".join(f"({port.name}, {port.shape})" for port in function.arguments if port.kind == "array")
+    indices = "".join(
+        f", _step({port.name}, {function.steps})" for port in function.arguments if port.kind == "index"
+    )
+    return (
+        f"def {routine.name}({', '.join(port.name for port in function.arguments)}):\n"
+        f'    """{comment_text(function.summary)}"""\n'
+        f"    return _batched(_{routine.name}, [{inputs}], {[out.shape for out in routine.outputs.values()]}{indices})"
+    )
+
+
+def _body(printer: NumPyPrinter, function: Function) -> str:
+    names = [port.name for kind in ("array", "index") for port in function.arguments if port.kind == kind]
+    printer.run()
+    results = [f"[{', '.join(entries)}]" for entries in printer.results.values()]
+    closing = f"    return [{', '.join(results)}]"
+    if len(closing) > 100:
+        folded = (
+            textwrap.fill(result + ",", 100, initial_indent=" " * 8, subsequent_indent=" " * 9)
+            for result in results
+        )
+        closing = "\n".join(["    return [", *folded, "    ]"])
+    signature = ", ".join([*names, "rows"] if printer.module == "np" else names)
+    return "\n".join([f"def _{function.routine.name}({signature}):", *printer.lines, closing])
+
+
+def _table(name: str, table: Table, module: str) -> str:
+    if table.values.dtype.kind == "i":
+        rows, dtype = (
+            textwrap.fill(
+                repr(table.values.tolist())[1:-1], 100, initial_indent="    ", subsequent_indent="    "
+            ),
+            "int",
+        )
+    else:
+        rows, dtype = "\n".join(f"    {row!r}," for row in table.values.tolist()), "DTYPE"
+        rows = rows.replace("inf", "math.inf")
+    return f"# {comment_text(table.summary)}\n{name} = {module}.array([\n{rows}\n], dtype={dtype})"
+
+
+def numpy_functions(program: Program) -> dict[str, Callable[..., Any]]:
+    """The program's NumPy module, loaded, with its tables shared instead of printed."""
+    bare = Program([], program.functions)
+    scope: dict[str, Any] = {name: table.values for name, table in program.tables.items()}
+    exec(compile(python_module(bare), "<symlmg>", "exec"), scope)
+    return scope
+
+
+class _ScalarPrinter(NumPyPrinter):
+    def fetch(self, node: Node) -> str:
+        port, column = node.data
+        if node.op == "load":
+            return f"{port.name}[{self.get(node.args[0])}, {column}]"
+        return super().fetch(node)
+
+    def choice(self, condition: str, then: str, otherwise: str) -> tuple[str, int]:
+        return f"({then} if {condition} else {otherwise})", ATOM
+
+    def loop(self, loop: Loop) -> None:
+        if not loop.adds:
+            return super().loop(loop)
+        counter, names = self.open_loop(loop)
+        self.write(f"for {counter} in range({self.bound(loop.start)}, {self.bound(loop.stop)}):")
+        self.depth += 1
+        self.emit(loop)
+        for name, result in zip(names, loop.results):
+            self.write(f"{name} += {self.get(result)}")
+        self.depth -= 1
+
+
+def python_step(routine: Routine) -> Callable[..., None]:
+    """The routine as plain Python, called as its compiled form is: with its inputs, then arrays for its outputs."""
+    printer = _ScalarPrinter(routine, OWN_NAMES).run()
+    stores = [
+        f"    out{i}.flat = [{', '.join(entries)}]" for i, entries in enumerate(printer.results.values())
+    ]
+    signature = ", ".join([*routine.ports, *(f"out{i}" for i in range(len(stores)))])
+    scope: dict[str, Any] = {"np": np, "math": math, "DTYPE": float}
+    exec(compile("\n".join([f"def step({signature}):", *printer.lines, *stores]), "<symlmg>", "exec"), scope)
+    return scope["step"]

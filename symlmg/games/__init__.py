@@ -1,0 +1,1 @@
+"""Linearly solvable Markov games: closed forms, their policies, and inverse control."""

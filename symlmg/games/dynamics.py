@@ -1,0 +1,125 @@
+"""Expectations over one step of a plant, under a given control or under the passive policy."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..algebra import polynomials
+from ..algebra.canonical import merge
+from ..algebra.step import Transition, block_diagonal, overflow, propagate
+from ..algebra.terms import Block, Blocks
+from ..errors import InputError
+from ..fields import FLOAT, Array, Field
+from ..models.criteria import at_step
+from ..models.linear import LinearSystem
+from ..models.policies import GaussianPolicy
+
+
+class Dynamics:
+    def __init__(self, system: LinearSystem, passive: GaussianPolicy, field: Field) -> None:
+        self.field, self.n, self.m = field, system.dim, system.control_dim
+        self.A, self.B, self.drift = system.matrices(field)
+        self.components, self.scaled = system.noise_components(field), system.scaled_forms(field)
+        self.cov, self.K, self.k = passive.matrices(field, self.n)
+        self.varies = bool(system.lengths or passive.lengths)
+        self._passive: dict[int, list[Transition]] = {}
+        self._jumps = [self.stay()]
+
+    def stay(self) -> Transition:
+        return Transition.affine(self.field.eye(1 + self.n), self.field)
+
+    def plant(self, t: int) -> list[Transition]:
+        """From ``[x, u]`` to the next state, for each Gaussian of the additive noise."""
+        matrix, field = np.hstack([at_step(self.A, t), at_step(self.B, t)]), self.field
+        return [
+            Transition.of(matrix, at_step(self.drift, t, 1) + mean, field.eye(self.n), at_step(cov, t), field)
+            for _, mean, cov in self.components
+        ]
+
+    def choice(self, t: int) -> Transition:
+        """From ``x`` to ``[x, u]`` with a passive ``u``."""
+        field, n = self.field, self.n
+        matrix = np.vstack([field.eye(n), -at_step(self.K, t)])
+        offset = np.concatenate([field.zeros(n), -at_step(self.k, t, 1)])
+        cov = block_diagonal(field.zeros((n, n)), at_step(self.cov, t), field)
+        return Transition.of(matrix, offset, field.eye(n + self.m), cov, field)
+
+    def passive(self, t: int) -> list[Transition]:
+        """From ``x`` to the next state under the passive policy, for each Gaussian of the additive noise."""
+        t *= self.varies
+        if t not in self._passive:
+            self._passive[t] = [self.choice(t).then(plant, self.field) for plant in self.plant(t)]
+        return self._passive[t]
+
+    def jumps(self, start: int, count: int) -> list[Transition]:
+        """From time ``start`` to each of ``count`` times from ``start`` on, for one additive Gaussian noise."""
+        jumps = [self.stay()] if self.varies else list(self._jumps)
+        with np.errstate(over="ignore", invalid="ignore"):
+            while len(jumps) < count:
+                jumps.append(jumps[-1].then(self.passive(start + len(jumps) - 1)[0], self.field))
+                if self.field is FLOAT and not np.isfinite(jumps[-1].matrix.sum() + jumps[-1].columns.sum()):
+                    raise overflow()
+        if not self.varies:
+            self._jumps = jumps
+        return jumps[:count]
+
+    def mixed(self, blocks: Blocks, transitions: list[Transition]) -> list[Block]:
+        if len(transitions) == 1:
+            return [propagate(block, transitions, self.field) for block in blocks]
+        weights = np.array([weight for weight, _, _ in self.components], dtype=self.field.dtype)
+        return [propagate(b, transitions, self.field).scaled(np.repeat(weights, len(b))) for b in blocks]
+
+    def action_terms(self, blocks: Blocks, t: int) -> list[Block]:
+        """``E f(x+)`` as terms in ``[x, u]``, with the terms of each block in their order."""
+        plants = self.plant(t)
+        if not self.scaled:
+            return self.mixed(blocks, plants)
+        if not all(block.is_polynomial for block in blocks):
+            raise InputError(
+                "scaled_noise has a closed form only for polynomial costs; drop the Gaussian terms, or use a Grid."
+            )
+        copies = len(plants)
+        return [
+            _with_scaled_noise(
+                smoothed, np.tile(block.features[..., 1:], (copies, 1, 1)), self.scaled, self.field
+            )
+            for block, smoothed in zip(blocks, self.mixed(blocks, plants))
+        ]
+
+    def expected_terms(self, blocks: Blocks, t: int) -> list[Block]:
+        """``E f(x+)`` under the passive policy, as terms in ``x``."""
+        if self.scaled:
+            return [propagate(block, [self.choice(t)], self.field) for block in self.action_terms(blocks, t)]
+        return self.mixed(blocks, self.passive(t))
+
+    def backup(self, cost: Blocks, following: Blocks, discount: Array, t: int) -> Blocks:
+        return merge(
+            [*cost, *(block.scaled(discount) for block in self.expected_terms(following, t))], self.field
+        )
+
+
+def _with_scaled_noise(block: Block, slopes: Array, forms: list[Array], field: Field) -> Block:
+    """Average each polynomial ``p(z + e h)`` over ``e ~ N(0, 1)``, for the direction ``h`` of each scaled noise.
+
+    The entries of ``h`` are affine in ``[x, u]`` and become features too: ``E p = sum_j (h . d/dz)^(2j) p / (2^j j!)``.
+    """
+    count, degree = block.basis.count, block.basis.degree
+    if degree < 2:
+        return block
+    total = count * (1 + len(forms))
+    polynomial = polynomials.basis_of(total, block.basis.monomials), block.coefficients
+    for i in range(len(forms)):
+        series, (basis, coefficients) = [polynomial], polynomial
+        for order in range(1, degree + 1):
+            lower, partials = polynomials.differentiate(basis, coefficients, field)
+            monomials = [
+                tuple(sorted((*m, (1 + i) * count + a))) for a in range(count) for m in lower.monomials
+            ]
+            basis = polynomials.basis_of(total, monomials)
+            coefficients = basis.collect(monomials)(partials[:, :count].reshape(len(block), -1), field)
+            basis, coefficients = polynomials.prune(basis, coefficients / (1 if order % 2 else order))
+            if order % 2 == 0:
+                series.append((basis, coefficients))
+        polynomial = polynomials.add(series, field)
+    features = np.concatenate([block.features, *(slopes @ form for form in forms)], axis=1)
+    return replace(block, features=features, basis=polynomial[0], coefficients=polynomial[1])

@@ -1,0 +1,1 @@
+"""Systems, policies and criteria. Each is checked once, when it is made."""

@@ -1,0 +1,137 @@
+"""The four formulations, shared by every solver."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..fields import Array
+from ..fields.reading import read_array, read_count, read_scalar
+from .records import Model
+
+MOST_STEPS = 10_000_000
+
+
+def _read_final(final: Any) -> Any:
+    if final is None or (callable(final) and not hasattr(final, "is_Add")):
+        return final
+    return read_array(final, "final", allow="inf")
+
+
+def _read_discount(value: Any, name: str, *, one: bool) -> Array:
+    discount = read_scalar(value, name)
+    number = discount.item()
+    if not getattr(number, "free_symbols", None) and not (0 <= number < 1 or (one and number == 1)):
+        remedy = "from 0 to 1" if one else "from 0 to below 1; for no discounting, use AverageCost()"
+        raise InputError(f"{name} is {number}; give a number {remedy}.")
+    return discount
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FiniteHorizon(Model):
+    """The sum of ``discount**t * cost(x_t)`` over ``t < steps``, plus ``discount**steps * final(x_steps)``."""
+
+    steps: int
+    _: KW_ONLY
+    final: Any = None
+    discount: Any = 1
+
+    def __post_init__(self) -> None:
+        self._set(
+            steps=read_count(self.steps, "steps", most=MOST_STEPS),
+            final=_read_final(self.final),
+            discount=_read_discount(self.discount, "discount", one=True),
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Discounted(Model):
+    """The sum of ``gamma**t * cost(x_t)`` over all ``t``."""
+
+    gamma: Any
+
+    def __post_init__(self) -> None:
+        self._set(gamma=_read_discount(self.gamma, "gamma", one=False))
+
+    @property
+    def discount(self) -> Array:
+        return self.gamma
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AverageCost(Model):
+    """The long-run cost per step. The value is the cost above that average, up to a constant."""
+
+    @property
+    def discount(self) -> Array:
+        return np.array(1)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FirstExit(Model):
+    """The cost until the first terminal state, plus ``final`` there.
+
+    ``terminal`` holds indices or a mask; on a grid it may be a function of the points.
+    """
+
+    terminal: Any
+    _: KW_ONLY
+    final: Any = None
+
+    def __post_init__(self) -> None:
+        terminal = self.terminal
+        if not callable(terminal):
+            terminal = sorted(terminal) if isinstance(terminal, set | frozenset) else terminal
+            checked = np.atleast_1d(read_array(terminal, "terminal"))
+            if checked.dtype == object or (checked % 1).any():
+                raise InputError("terminal must hold whole state indices, or a mask of True and False.")
+            terminal = checked.astype(bool if np.asarray(terminal).dtype == bool else int)
+        self._set(terminal=terminal, final=_read_final(self.final))
+        super().__post_init__()
+
+    @property
+    def discount(self) -> Array:
+        return np.array(1)
+
+
+Criterion = FiniteHorizon | Discounted | AverageCost | FirstExit
+
+
+def read_criterion(criterion: Any) -> Criterion:
+    if not isinstance(criterion, Criterion):
+        raise InputError(
+            f"criterion is {criterion!r}; give FiniteHorizon(steps), Discounted(gamma), AverageCost() or FirstExit(terminal)."
+        )
+    return criterion
+
+
+def check_steps(criterion: Criterion, lengths: dict[str, int]) -> None:
+    """Refuse time-varying inputs, given by name and length, that do not cover the horizon exactly."""
+    for name, length in lengths.items():
+        if not isinstance(criterion, FiniteHorizon):
+            raise InputError(f"{name} varies in time; make it constant, or use FiniteHorizon({length}).")
+        if length != criterion.steps:
+            raise InputError(
+                f"{name} has {length} time steps but the horizon has {criterion.steps}; give one for each step."
+            )
+
+
+def varying(**arrays: tuple[Any, int]) -> dict[str, int]:
+    """The lengths of the arrays that have more axes than they would if they were constant."""
+    return {name: len(a) for name, (a, axes) in arrays.items() if isinstance(a, np.ndarray) and a.ndim > axes}
+
+
+def at_step(array: Array, t: int, axes: int = 2) -> Array:
+    return array[t] if array.ndim > axes else array
+
+
+def read_step(t: Any, steps: int | None) -> int:
+    """A time index, which may be left out when nothing varies in time."""
+    if steps is None:
+        return 0
+    if t is None:
+        raise InputError(f"t is missing, but this varies in time; give a step from 0 to {steps - 1}.")
+    if (t := read_count(t, "t")) >= steps:
+        raise InputError(f"t is {t}, past the horizon; give a step from 0 to {steps - 1}.")
+    return t

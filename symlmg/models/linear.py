@@ -1,0 +1,212 @@
+"""Linear dynamics with Gaussian noise."""
+
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..algebra.evaluation import read_points
+from ..errors import InputError
+from ..fields import FLOAT, Array, Field
+from ..fields.choice import require_numbers
+from ..fields.floats import square_root
+from ..fields.matrices import covariance_conditions, read_covariance, read_matrix, read_square
+from ..fields.reading import read_array, read_vector
+from .criteria import at_step, read_step, varying
+from .noise import GaussianMixture, ScaledNoise
+from .records import Model
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LinearSystem(Model):
+    """``x+ = A x + B u + drift + w`` and ``y = C x + v``, in discrete time.
+
+    Any matrix may have a leading axis for time. Entries may be SymPy expressions.
+
+    Parameters
+    ----------
+    A : (n, n) array
+    B : (n, m) array, or None for a system that is only observed
+    noise : (n, n) covariance of ``w``, which may be singular; or a ``GaussianMixture``
+    drift : (n,) array
+    C : (p, n) array
+    sensor_noise : (p, p) covariance of ``v``
+    scaled_noise : a ``ScaledNoise`` or a list of them, for noise that grows with the state or the control
+    """
+
+    A: Any
+    B: Any = None
+    _: KW_ONLY
+    noise: Any = None
+    drift: Any = None
+    C: Any = None
+    sensor_noise: Any = None
+    scaled_noise: Any = None
+
+    def __post_init__(self) -> None:
+        A = read_square(self.A, "A", varying=True)
+        n = A.shape[-1]
+        self._set(A=A)
+        if self.B is not None:
+            B = read_array(self.B, "B")
+            if B.shape[-2:][:1] != (n,) and (B.ndim > 1 or n > 1):
+                raise InputError(f"B has shape {B.shape} but A is {n} x {n}; B needs one row per state.")
+            self._set(B=read_matrix(B, "B", n, varying=True))
+        if isinstance(self.noise, GaussianMixture):
+            read_matrix(self.noise.means, "noise.means", None, n)
+        elif self.noise is not None:
+            self._set(noise=read_covariance(self.noise, "noise", n, varying=True))
+        if self.drift is not None:
+            self._set(drift=read_vector(self.drift, "drift", n, varying=True))
+        if self.C is not None:
+            C = read_array(self.C, "C")
+            self._set(
+                C=read_matrix(C.reshape(-1, 1) if n == 1 and C.ndim < 2 else C, "C", None, n, varying=True)
+            )
+        if self.sensor_noise is not None:
+            if self.C is None:
+                raise InputError("sensor_noise is given without C; say what the sensors measure.")
+            self._set(
+                sensor_noise=read_covariance(
+                    self.sensor_noise, "sensor_noise", self.C.shape[-2], varying=True
+                )
+            )
+        if self.scaled_noise is not None:
+            parts = self.scaled_noise if isinstance(self.scaled_noise, list | tuple) else [self.scaled_noise]
+            if not all(isinstance(part, ScaledNoise) for part in parts):
+                raise InputError(
+                    "scaled_noise must be ScaledNoise(state=..., control=...) or a list of them."
+                )
+            self._set(scaled_noise=tuple(part.sized(n, self.control_dim) for part in parts) or None)
+
+    @property
+    def dim(self) -> int:
+        """The number of states."""
+        return self.A.shape[-1]
+
+    @property
+    def control_dim(self) -> int:
+        return 0 if self.B is None else self.B.shape[-1]
+
+    @cached_property
+    def lengths(self) -> dict[str, int]:
+        """The number of steps of each part of the dynamics that varies in time."""
+        return varying(A=(self.A, 2), B=(self.B, 2), noise=(self.noise, 2), drift=(self.drift, 1))
+
+    @property
+    def conditions(self) -> tuple[Any, ...]:
+        """Inequalities on symbols under which the noises are covariances."""
+        return covariance_conditions(getattr(self.noise, "covs", self.noise), self.sensor_noise)
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether the noise is one additive Gaussian."""
+        return self.scaled_noise is None and not isinstance(self.noise, GaussianMixture)
+
+    def matrices(self, field: Field) -> tuple[Array, Array, Array]:
+        """``A``, ``B`` and the drift in a field, with zeros for what was left out."""
+        n = self.dim
+        B = field.zeros((n, 0)) if self.B is None else field.array(self.B)
+        return field.array(self.A), B, field.zeros(n) if self.drift is None else field.array(self.drift)
+
+    def noise_components(self, field: Field) -> list[tuple[Any, Array, Array]]:
+        """The probability, mean and covariance of each Gaussian in the additive noise."""
+        if isinstance(self.noise, GaussianMixture):
+            weights = field.array(self.noise.weights)
+            return list(
+                zip(weights / weights.sum(), field.array(self.noise.means), field.array(self.noise.covs))
+            )
+        n = self.dim
+        return [
+            (
+                field.one,
+                field.zeros(n),
+                field.zeros((n, n)) if self.noise is None else field.array(self.noise),
+            )
+        ]
+
+    def scaled_forms(self, field: Field) -> list[Array]:
+        """Each scaled noise's direction, as a matrix on ``[1, x, u]``."""
+        parts = self.scaled_noise or ()
+        return [np.column_stack([field.array(a) for a in (p.offset, p.state, p.control)]) for p in parts]
+
+    @cached_property
+    def _floats(self) -> tuple[Any, ...]:
+        require_numbers("Stepping a system", self)
+        return *self.matrices(FLOAT), self.noise_components(FLOAT), self.scaled_forms(FLOAT)
+
+    def step(self, x: Any, u: Any, t: int | None = None, *, rng: Any = None) -> Array:
+        """Next states ``(..., n)``. With ``rng`` noise is drawn; without, they are the means."""
+        A, B, drift, components, scaled = self._floats
+        t = read_step(t, min(self.lengths.values(), default=None))
+        x, u, shape = read_pairs(x, u, self.dim, self.control_dim)
+        following = x @ at_step(A, t).T + u @ at_step(B, t).T + at_step(drift, t, 1)
+        if rng is None:
+            return (following + sum(weight * mean for weight, mean, _ in components)).reshape(*shape, -1)
+        rng = np.random.default_rng(rng)
+        which = (
+            rng.choice(len(components), len(x), p=[c[0] for c in components]) if len(components) > 1 else 0
+        )
+        for j, (_, mean, cov) in enumerate(components):
+            following += np.reshape(which == j, (-1, 1)) * (mean + draw(at_step(cov, t), len(x), rng))
+        for form in scaled:
+            following += rng.standard_normal((len(x), 1)) * (form[:, 0] + np.hstack([x, u]) @ form[:, 1:].T)
+        return following.reshape(*shape, -1)
+
+    @classmethod
+    def from_continuous(
+        cls,
+        A: Any,
+        B: Any,
+        dt: Any,
+        *,
+        noise: Any = None,
+        drift: Any = None,
+        C: Any = None,
+        sensor_noise: Any = None,
+    ) -> "LinearSystem":
+        """Sample ``dx = (A x + B u + drift) dt + dw`` exactly, holding ``u`` over each step.
+
+        ``noise`` is the covariance of ``dw`` per unit time; ``sensor_noise`` is that of one reading.
+        """
+        from .sampling import discretise
+
+        return discretise(cls(A, B, noise=noise, drift=drift, C=C, sensor_noise=sensor_noise), dt)
+
+    @classmethod
+    def from_system(
+        cls, system: Any, dt: Any = None, *, noise: Any = None, drift: Any = None, sensor_noise: Any = None
+    ) -> "LinearSystem":
+        """Convert a python-control or SciPy system. One in continuous time needs the step ``dt``."""
+        from .sampling import convert
+
+        return convert(system, dt, noise=noise, drift=drift, sensor_noise=sensor_noise)
+
+
+def draw(cov: Array, count: int, rng: np.random.Generator) -> Array:
+    """Rows from ``N(0, cov)``."""
+    root = square_root(cov)
+    return rng.standard_normal((count, root.shape[1])) @ root.T
+
+
+def read_pairs(x: Any, u: Any, n: int, m: int) -> tuple[Array, Array, tuple[int, ...]]:
+    """Float states and controls as matching rows, and the shape of their batch."""
+    x, shape = read_points(x, n, "x")
+    u, other = read_points(u, m, "u") if m else (np.zeros((1, 0)), ())
+    if shape != other:
+        try:
+            both = np.broadcast_shapes(shape, other)
+        except ValueError:
+            raise InputError(
+                f"x is a batch of shape {shape} and u one of {other}; make them match."
+            ) from None
+        count = int(np.prod(both))
+        x = np.broadcast_to(x.reshape(*shape, n), (*both, n)).reshape(count, n)
+        u, shape = np.broadcast_to(u.reshape(*other, m), (*both, m)).reshape(count, m), both
+    return FLOAT.array(x), FLOAT.array(u), shape
+
+
+def read_linear(system: Any) -> LinearSystem:
+    """A ``LinearSystem``, or a discrete python-control or SciPy system as one."""
+    return system if isinstance(system, LinearSystem) else LinearSystem.from_system(system)

@@ -1,0 +1,63 @@
+"""Noise beyond one additive Gaussian."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..fields import Kind, exact_field, kind_of
+from ..fields.matrices import ROUNDING, read_covariance, read_matrix, read_square
+from ..fields.reading import read_array, read_vector
+from .records import Model
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GaussianMixture(Model):
+    """Additive noise that is ``N(means[j], covs[j])`` with probability ``weights[j]``."""
+
+    weights: Any
+    means: Any
+    covs: Any
+
+    def __post_init__(self) -> None:
+        weights = read_vector(self.weights, "weights")
+        means = read_matrix(self.means, "means", len(weights))
+        covs = read_array(self.covs, "covs")
+        if means.shape[1] == 1 and covs.size == len(weights):
+            covs = covs.reshape(-1, 1, 1)
+        covs = read_covariance(covs, "covs", means.shape[1], varying=True)
+        if covs.ndim == 3 and len(covs) != len(weights):
+            raise InputError(
+                f"covs has {len(covs)} matrices; give one for each of the {len(weights)} weights."
+            )
+        if kind_of(weights) == Kind.SYMBOLIC:
+            valid = exact_field().array(weights).sum() == 1
+        else:
+            valid = abs(weights.astype(float).sum() - 1) <= ROUNDING and weights.astype(float).min() >= 0
+        if not valid:
+            raise InputError(f"weights is {weights.tolist()}; give probabilities that sum to one.")
+        self._set(weights=weights, means=means, covs=np.broadcast_to(covs, (len(weights), *covs.shape[-2:])))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ScaledNoise(Model):
+    """Noise ``e * (state @ x + control @ u + offset)`` with one scalar ``e ~ N(0, 1)`` of its own."""
+
+    _: KW_ONLY
+    state: Any = None
+    control: Any = None
+    offset: Any = None
+
+    def sized(self, n: int, m: int) -> "ScaledNoise":
+        """A checked copy with zeros for the parts left out."""
+        return ScaledNoise(
+            state=read_square(np.zeros((n, n), int) if self.state is None else self.state, "state", n),
+            control=read_matrix(
+                np.zeros((n, m), int) if self.control is None else self.control, "control", n, m
+            ),
+            offset=read_vector(np.zeros(n, int) if self.offset is None else self.offset, "offset", n),
+        )
+
+    def __post_init__(self) -> None:
+        self._set(**{name: read_array(value, name) for name, value in self._items() if value is not None})

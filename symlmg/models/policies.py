@@ -1,0 +1,151 @@
+"""Affine feedback, with Gaussian exploration and limits."""
+
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..algebra.evaluation import read_points
+from ..errors import InputError
+from ..fields import FLOAT, Array, Field, Kind, choose_field, kind_of
+from ..fields.choice import require_numbers
+from ..fields.matrices import covariance_conditions, read_covariance, read_matrix
+from ..fields.reading import read_array, read_vector
+from .criteria import at_step, read_step, varying
+from .linear import draw
+from .records import Model
+
+
+def read_limits(limits: Any, size: int) -> Array:
+    """``(lower, upper)`` as a (2, size) array. Each is a number, a vector or None."""
+    if limits is None:
+        limits = (None, None)
+    if not hasattr(limits, "__len__") or len(limits) != 2:
+        raise InputError(f"limits is {limits!r}; give a pair (lower, upper) of numbers or vectors.")
+    bounds = np.empty((2, size))
+    for row, side, name, default in zip(bounds, limits, ("lower", "upper"), (-np.inf, np.inf)):
+        array = read_array(default if side is None else side, f"The {name} of limits", allow="inf")
+        require_numbers("limits", array)
+        if array.size not in (1, size):
+            raise InputError(f"The {name} of limits has shape {array.shape}; give one number, or {size}.")
+        row[:] = array.ravel()
+    if (bounds[0] > bounds[1]).any() or (bounds[0] == np.inf).any() or (bounds[1] == -np.inf).any():
+        raise InputError(f"limits are crossed: {bounds[0]} is not below {bounds[1]}. Give (lower, upper).")
+    return bounds
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GaussianPolicy(Model):
+    """Controls ``u ~ N(-K x - k, cov)``, clipped to ``limits`` if there are any.
+
+    Each of ``cov`` (m, m), ``K`` (m, n) and ``k`` (m,) may have a leading axis for time. ``cov`` may be singular;
+    solvers return their deterministic feedback as a policy with ``cov = 0``.
+    """
+
+    cov: Any
+    _: KW_ONLY
+    K: Any = None
+    k: Any = None
+    limits: Any = None
+
+    def __post_init__(self) -> None:
+        cov = read_covariance(self.cov, "cov", varying=True)
+        m = cov.shape[-1]
+        self._set(
+            cov=cov,
+            K=None if self.K is None else read_matrix(self.K, "K", m, varying=True),
+            k=None if self.k is None else read_vector(self.k, "k", m, varying=True),
+            limits=None if self.limits is None else read_limits(self.limits, m),
+        )
+        if len(set(self.lengths.values())) > 1:
+            raise InputError(f"The numbers of time steps differ: {self.lengths}. Make them equal.")
+        super().__post_init__()
+
+    @classmethod
+    def computed(cls, cov: Array, K: Array, k: Array, limits: Array | None = None) -> "GaussianPolicy":
+        """A solver's own arrays as a policy, neither checked nor copied."""
+        policy = object.__new__(cls)
+        policy.__setstate__({"cov": cov, "K": K, "k": k, "limits": limits})
+        return policy
+
+    @property
+    def control_dim(self) -> int:
+        return self.cov.shape[-1]
+
+    @cached_property
+    def lengths(self) -> dict[str, int]:
+        return varying(cov=(self.cov, 2), K=(self.K, 2), k=(self.k, 1))
+
+    @property
+    def steps(self) -> int | None:
+        """The number of time steps, or None for a stationary policy."""
+        return min(self.lengths.values(), default=None)
+
+    @property
+    def conditions(self) -> tuple[Any, ...]:
+        return covariance_conditions(self.cov)
+
+    def matrices(self, field: Field, dim: int) -> tuple[Array, Array, Array]:
+        """``cov``, ``K`` and ``k`` in a field, with zeros for what was left out."""
+        m = self.control_dim
+        K = field.zeros((m, dim)) if self.K is None else field.array(self.K)
+        return field.array(self.cov), K, field.zeros(m) if self.k is None else field.array(self.k)
+
+    def _center(self, x: Any, t: int | None) -> Array:
+        t = read_step(t, self.steps)
+        x = read_array(x, "x", allow="nan inf", copy=False)
+        x, shape = read_points(x, (x.shape or (1,))[-1] if self.K is None else self.K.shape[-1], "x")
+        field = (
+            FLOAT
+            if kind_of(x) in (Kind.INTEGER, Kind.FLOAT) and self.kind != Kind.SYMBOLIC
+            else choose_field(self, x)
+        )
+        u = field.zeros((len(x), self.control_dim))
+        if self.K is not None:
+            u -= field.array(x) @ field.array(at_step(self.K, t)).T
+        if self.k is not None:
+            u -= field.array(at_step(self.k, t, 1))
+        return field.restore(u).reshape(*shape, self.control_dim)
+
+    def _clipped(self, u: Array, limits: Any) -> Array:
+        if limits is None and self.limits is None:
+            return u
+        require_numbers("Clipping to limits", u)
+        return np.clip(
+            FLOAT.array(u), *(self.limits if limits is None else read_limits(limits, self.control_dim))
+        )
+
+    def mode(self, x: Any, t: int | None = None, *, limits: Any = None) -> Array:
+        """The controls ``(..., m)`` for states ``(..., n)``, with no exploration."""
+        return self._clipped(self._center(x, t), limits)
+
+    __call__ = mode
+
+    def mean(self, x: Any, t: int | None = None, *, limits: Any = None) -> Array:
+        """The mean of ``sample``, clipping included."""
+        center = self._center(x, t)
+        if limits is None and self.limits is None:
+            return center
+        from scipy.special import ndtr
+
+        deviation = np.sqrt(np.diagonal(FLOAT.array(at_step(self.cov, read_step(t, self.steps)))))
+        mean = self._clipped(center, limits)
+        for bound, side in zip(
+            self.limits if limits is None else read_limits(limits, self.control_dim), (1, -1)
+        ):
+            with np.errstate(all="ignore"):
+                z = abs(bound - center) / deviation
+                excess = deviation * (np.exp(-z * z / 2) / np.sqrt(2 * np.pi) - z * ndtr(-z))
+            mean = mean + side * np.where(np.isfinite(z), excess, 0)
+        return mean
+
+    def sample(self, x: Any, t: int | None = None, rng: Any = None, *, limits: Any = None) -> Array:
+        """One random control for each state."""
+        require_numbers("Sampling", self)
+        center, cov = (
+            FLOAT.array(self._center(x, t)),
+            FLOAT.array(at_step(self.cov, read_step(t, self.steps))),
+        )
+        noise = draw(cov, center.size // self.control_dim, np.random.default_rng(rng))
+        return self._clipped(center + noise.reshape(center.shape), limits)

@@ -1,0 +1,159 @@
+"""What all models and results share: they are frozen, pickle, print well and take values for their symbols."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, Generic, Self, TypeVar, overload
+
+import numpy as np
+
+from ..fields import Kind, kind_of, symbols_in
+from ..fields.reading import Values, read_values, substitute
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Record:
+    """Subclasses are frozen dataclasses; fields with ``repr=False`` are not shown."""
+
+    def __post_init__(self) -> None:
+        for _, value in self._items():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
+    def _set(self, **fields: Any) -> None:
+        vars(self).update(fields)
+
+    def _items(self) -> list[tuple[str, Any]]:
+        return [(field.name, getattr(self, field.name)) for field in dataclasses.fields(self)]
+
+    def _shown(self) -> list[tuple[str, Any]]:
+        names = [field.name for field in dataclasses.fields(self) if field.repr]
+        return [(name, getattr(self, name)) for name in names if getattr(self, name) is not None]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(self._items())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._set(**state)
+        Record.__post_init__(self)
+
+    def __repr__(self) -> str:
+        entries = [f"{name}={_text(value)}" for name, value in self._shown()]
+        if len(line := f"{type(self).__name__}({', '.join(entries)})") <= 100 and "\n" not in line:
+            return line
+        body = "".join(
+            "    " + entry.replace("\n", "\n" + " " * (5 + entry.index("="))) + ",\n" for entry in entries
+        )
+        return f"{type(self).__name__}(\n{body})"
+
+    def _repr_latex_(self) -> str:
+        rows = (rf"\text{{{name.replace('_', ' ')}}} &= {_latex(value)}" for name, value in self._shown())
+        body = r" \\ ".join([rf"& \textbf{{{type(self).__name__}}}", *rows])
+        return rf"$\displaystyle \begin{{aligned}} {body} \end{{aligned}}$"
+
+
+class Model(Record):
+    """A record whose fields may hold symbols."""
+
+    @cached_property
+    def kind(self) -> Kind:
+        return kind_of(*(value for _, value in self._items() if _holds_numbers(value)))
+
+    @cached_property
+    def free_symbols(self) -> frozenset[Any]:
+        return symbols_in(*(value for _, value in self._items()))
+
+    def subs(self, values: Values) -> Self:
+        """A copy with values for its symbols, keyed by symbol or by name."""
+        matched = read_values(values, self.free_symbols)
+        if not matched:
+            return self
+        return dataclasses.replace(
+            self, **{name: substitute(value, matched) for name, value in self._items()}
+        )
+
+
+def _holds_numbers(value: Any) -> bool:
+    return isinstance(value, np.ndarray | tuple) or hasattr(value, "free_symbols")
+
+
+def _summary(value: Any) -> str | None:
+    """A description in words of a value that is too long to show."""
+    if isinstance(value, np.ndarray) and (value.size > 64 or value.ndim > 2):
+        return f"array of shape {value.shape}"
+    if isinstance(value, tuple) and len(value) > 6:
+        return f"sequence of {len(value)}"
+    if hasattr(value, "free_symbols") and hasattr(value, "atoms"):
+        import sympy
+
+        if sum(1 for _ in zip(range(600), sympy.preorder_traversal(value))) == 600:
+            return "long formula"
+    return None
+
+
+def _text(value: Any) -> str:
+    if summary := _summary(value):
+        return f"<{summary}>"
+    if isinstance(value, np.ndarray):
+        return np.array2string(value, precision=6, separator=", ", formatter={"object": str})
+    return f"{value:.6g}" if isinstance(value, float) else repr(value)
+
+
+def _latex(value: Any) -> str:
+    import sympy
+
+    if summary := _summary(value):
+        return rf"\text{{{summary}}}"
+    if isinstance(value, np.ndarray | float) and np.size(value):
+        value = (
+            sympy.Matrix(value) if np.ndim(value) else sympy.sympify(np.asarray(value).item(), strict=True)
+        )
+        value = value.xreplace({number: sympy.Float(number, 6) for number in value.atoms(sympy.Float)})
+    if isinstance(value, sympy.Basic | sympy.MatrixBase):
+        return sympy.latex(value)
+    if hasattr(value, "_repr_latex_"):
+        return value._repr_latex_().strip("$")
+    return sympy.latex(_text(value))
+
+
+class Timeline(Sequence[T], Generic[T]):
+    """One item for each step, made when it is asked for. Only the last few are kept."""
+
+    KEPT = 4
+
+    def __init__(self, make: Callable[[int], T], length: int, what: str) -> None:
+        self._make, self._length, self._what = make, length, what
+        self._kept: dict[int, T] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._make, self._length, self._what)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self.__getitem__, range(self._length))
+
+    def __repr__(self) -> str:
+        return f"<{self._what} for t = 0 to {self._length - 1}>"
+
+    def _repr_latex_(self) -> str:
+        return rf"$\text{{{self._what} for }} t = 0, \dots, {self._length - 1}$"
+
+    @overload
+    def __getitem__(self, t: int) -> T: ...
+
+    @overload
+    def __getitem__(self, t: slice) -> list[T]: ...
+
+    def __getitem__(self, t: int | slice) -> T | list[T]:
+        if isinstance(t, slice):
+            return [self[i] for i in range(self._length)[t]]
+        if not -self._length <= t < self._length:
+            raise IndexError(f"t is {t}; there are {self._what} for t = 0 to {self._length - 1}.")
+        t, kept = range(self._length)[t], self._kept
+        if t not in kept:
+            kept = self._kept = dict([*list(kept.items())[1 - self.KEPT :], (t, self._make(t))])
+        return kept[t]
