@@ -20,3 +20,17 @@ from .models.criteria import (
 from .models.linear import LinearSystem as LinearSystem
 from .models.noise import GaussianMixture as GaussianMixture, ScaledNoise as ScaledNoise
 from .models.policies import GaussianPolicy as GaussianPolicy
+from .lq.dare import dare as dare
+from .lq.game import lq_game as lq_game, smallest_gamma as smallest_gamma
+from .lq.information import information_filter as information_filter
+from .lq.kalman import (
+    kalman_belief as kalman_belief,
+    kalman_dual as kalman_dual,
+    kalman_filter as kalman_filter,
+    kalman_smoother as kalman_smoother,
+    steady_kalman as steady_kalman,
+)
+from .lq.lqg import OutputFeedback as OutputFeedback, lqg as lqg
+from .lq.lyapunov import dlyap as dlyap
+from .lq.radicals import riccati_formula as riccati_formula
+from .lq.regulator import lqr as lqr

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..fields import Array, Field
 from . import polynomials
+from .step import check_finite
 from .terms import Block, Blocks, by_shape, centred
 
 
@@ -119,7 +120,11 @@ def merge(blocks: Sequence[Block], field: Field) -> Blocks:
                 order = np.flatnonzero(many)[np.argsort(mine[many], kind="stable")]
                 for terms in np.split(order, np.flatnonzero(np.diff(mine[order])) + 1):
                     alike.setdefault(mine[terms[0]], []).append(block[terms])
-        merged += [part for group in alike.values() for part in tidy(add_alike(group, field))]
+        with np.errstate(over="ignore", invalid="ignore"):
+            sums = [add_alike(group, field) for group in alike.values()]
+        for total in sums:
+            check_finite(total)
+            merged += tidy(_as_one_feature(total, field))
     return by_shape(merged)
 
 
@@ -146,6 +151,22 @@ def add_alike(blocks: Sequence[Block], field: Field) -> Block:
         np.concatenate([part.coefficients.ravel() for part in parts]), field
     )
     return replace(first, features=features, coefficients=coefficients[None], basis=basis)
+
+
+def _as_one_feature(term: Block, field: Field) -> Block:
+    """An affine polynomial such as ``x - c`` becomes a feature, so that its powers stay centred."""
+    basis, coefficients = polynomials.prune(term.basis, term.coefficients)
+    if basis.degree != 1 or len(basis) == 1:
+        return term
+    forms = np.concatenate([field.eye(1 + term.dim)[:1], term.features[0]])
+    feature = coefficients @ forms[[1 + monomial[0] if monomial else 0 for monomial in basis.monomials]]
+    if not (feature[:, 1:] != 0).any():
+        return replace(
+            term, features=term.features[:, :0], coefficients=feature[:, :1], basis=polynomials.CONSTANT
+        )
+    return replace(
+        term, features=feature[None], coefficients=field.ones((1, 1)), basis=polynomials.basis_of(1, [(0,)])
+    )
 
 
 def coordinates_of(forms: Array) -> Array:
@@ -217,3 +238,17 @@ def _magnitude(blocks: Sequence[Block], point: Array, field: Field) -> float:
     return sum(
         polynomials.evaluate(b.basis, abs(b.coefficients), abs(b.features @ X), field).sum() for b in blocks
     )
+
+
+def quadratic_form(blocks: Sequence[Block], center: Array, field: Field) -> Array | None:
+    """The symmetric ``V`` for which the terms sum to ``X' V X / 2`` with ``X = [1, x - center]``, if there is one."""
+    form = field.zeros((1 + len(center),) * 2)
+    for block in blocks:
+        if not block.is_polynomial:
+            return None
+        plain = in_coordinates(block, np.tile(center, (len(block), 1)), np.arange(len(center)), field)
+        if plain.basis.degree > 2:
+            return None
+        i, j = np.array([(*(1 + v for v in monomial), 0, 0)[:2] for monomial in plain.basis.monomials]).T
+        form[i, j] += (plain.coefficients * field.sqrt(plain.radicand)[:, None]).sum(axis=0)
+    return form + form.T

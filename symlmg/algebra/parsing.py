@@ -14,7 +14,7 @@ from ..fields.exact import EXACT
 from ..fields.linalg import definiteness
 from ..fields.reading import Values, read_array
 from . import operations, polynomials
-from .canonical import fewest_rows, in_coordinates, merge, tidy
+from .canonical import fewest_rows, merge, quadratic_form, tidy
 from .recipes import Recipe, convert
 from .terms import Blocks, term
 
@@ -218,7 +218,9 @@ class _Reader:
         return self.parts(rows, weights, growth)
 
     def completed(self, exponent: Any) -> dict[str, Array]:
-        matrix = self.homogeneous(exponent)
+        matrix = quadratic_form(self.read(-exponent), EXACT.zeros(self.dim), EXACT)
+        if matrix is None:
+            raise self.refuse(sympy.exp(exponent, evaluate=False), "has an exponent that is not quadratic")
         sign, unknown = definiteness(matrix[1:, 1:], EXACT)
         if sign < 0:
             raise InputError(
@@ -239,22 +241,6 @@ class _Reader:
         growth = -matrix[0]
         growth[0] /= 2
         return self.parts(rows, weights, growth)
-
-    def homogeneous(self, exponent: Any) -> Array:
-        """The symmetric ``M`` with ``exponent = -X' M X / 2``, where ``X = [1, x]``."""
-        matrix = EXACT.zeros((1 + self.dim,) * 2)
-        refusal = self.refuse(sympy.exp(exponent, evaluate=False), "has an exponent that is not quadratic")
-        for block in self.read(exponent):
-            if not block.is_polynomial:
-                raise refusal
-            plain = in_coordinates(block, EXACT.zeros((len(block), self.dim)), np.arange(self.dim), EXACT)
-            if plain.basis.degree > 2:
-                raise refusal
-            for monomial, coefficient in zip(plain.basis.monomials, plain.coefficients.sum(axis=0)):
-                i, j, *_ = (*(1 + v for v in monomial), 0, 0)
-                matrix[i, j] -= coefficient
-                matrix[j, i] -= coefficient
-        return matrix
 
     def parts(self, rows: list[Array], weights: list[Any], growth: Array) -> dict[str, Array]:
         matrix = np.array(rows, dtype=object).reshape(-1, 1 + self.dim)

@@ -14,7 +14,7 @@ from .canonical import tidy
 from .gausspoly import GaussPoly
 from .polynomials import basis_of, full_basis
 from .recipes import Recipe
-from .step import check_finite
+from .step import block_diagonal, check_finite
 from .terms import MOST_DIMENSIONS, Blocks, centred, term
 
 
@@ -102,20 +102,28 @@ def _bump(field: Field, center: Array, cov: Array, *, axes: tuple[int, ...], dim
 
 
 def _bowl(field: Field, center: Array, Q: Array, *, axes: tuple[int, ...], dim: int) -> Blocks:
-    return quadratic_terms(field, _forms(field, center, axes, dim), field.array(Q))
-
-
-def quadratic_terms(field: Field, forms: Array, Q: Array, linear: Any = None, constant: Any = None) -> Blocks:
-    """``z' Q z / 2 + linear' z + constant`` in the affine forms ``z``."""
-    size = len(Q)
-    i, j = np.triu_indices(size)
-    coefficients = field.zeros(1 + size + len(i))
-    coefficients[1 + size :] = np.where(i == j, Q[i, j] / 2, Q[i, j])
-    if linear is not None:
-        coefficients[0], coefficients[1 : 1 + size] = constant, linear
-    return tuple(
-        tidy(term(forms.shape[1] - 1, field, full_basis(size, 2), features=forms, coefficients=coefficients))
+    return quadratic_terms(
+        field, _forms(field, center, axes, dim), block_diagonal(field.zeros((1, 1)), field.array(Q), field)
     )
+
+
+def quadratic_terms(field: Field, features: Array, form: Array) -> Blocks:
+    """``Z' form Z / 2``, where ``Z`` is one followed by the affine ``features``."""
+    i, j = np.triu_indices(len(form))
+    coefficients = np.where(i == j, form[i, j] / 2, form[i, j])
+    basis = full_basis(len(features), 2)
+    return tuple(
+        tidy(term(features.shape[1] - 1, field, basis, features=features, coefficients=coefficients))
+    )
+
+
+def quadratic_function(form: Array, center: Array) -> GaussPoly:
+    """``X' form X / 2`` for ``X = [1, x - center]``, from arrays that need no checking."""
+    return GaussPoly(Recipe(_centred_form, len(center), (), (form, center)))
+
+
+def _centred_form(field: Field, form: Array, center: Array) -> Blocks:
+    return quadratic_terms(field, centred(field.array(center), field), field.array(form))
 
 
 def _coordinate(field: Field, *, axis: int, dim: int) -> Blocks:

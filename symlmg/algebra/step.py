@@ -12,6 +12,7 @@ New variances are at least the old ones, so no pivot is zero, and ``A``, ``L`` a
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -57,14 +58,21 @@ def block_diagonal(first: Array, second: Array, field: Field) -> Array:
     return joined
 
 
-def orthogonalise(
-    noise: Array, affine: Array, variances: Array, weights: Array, field: Field
-) -> tuple[Array, Array, Array]:
+class Conditioned(NamedTuple):
+    affine: Array
+    #: Of each observed form, given those before it.
+    variances: Array
+    #: Of the other forms, given the observed ones. It is a sum of squares, so nothing cancels in it.
+    covariance: Array
+    #: Entry (j, i): how much of observed form i was taken from form j.
+    multipliers: Array
+
+
+def orthogonalise(noise: Array, affine: Array, variances: Array, weights: Array, field: Field) -> Conditioned:
     """Condition affine forms on the leading ones, each of which is observed with its own variance.
 
-    ``noise`` (..., forms, q) and ``affine`` (..., forms, any) hold the two parts of each form. Returns the new
-    affine parts, the new variances, and the covariance of the forms that are not observed. This is also the
-    Kalman update; that covariance is a sum of squares, so nothing cancels in it.
+    ``noise`` (..., forms, q) and ``affine`` (..., forms, any) hold the two parts of each form. This is also the
+    Kalman update.
     """
     rank, q = variances.shape[-1], noise.shape[-1]
     own = field.zeros((*noise.shape[:-1], rank))
@@ -75,13 +83,15 @@ def orthogonalise(
         shared = field.matmul(forms[..., rank : rank + q], weights)
         return np.concatenate([forms[..., :rank] * variances[..., None, :], shared], axis=-1).mT
 
-    widened = variances.copy()
+    widened, multipliers = variances.copy(), own.copy()
     for i in range(rank):
         inner = work[..., i:, : rank + q] @ weighted(work[..., i : i + 1, :])
         widened[..., i] = inner[..., 0, 0]
-        work[..., i + 1 :, :] -= inner[..., 1:, :] * (1 / inner[..., :1, :]) * work[..., i : i + 1, :]
+        multipliers[..., i + 1 :, i : i + 1] = inner[..., 1:, :] * field.reciprocal(inner[..., :1, :])
+        work[..., i + 1 :, :] -= multipliers[..., i + 1 :, i : i + 1] * work[..., i : i + 1, :]
     rest = work[..., rank:, :]
-    return work[..., rank + q :], widened, symmetrised(field.matmul(rest[..., : rank + q], weighted(rest)))
+    covariance = symmetrised(field.matmul(rest[..., : rank + q], weighted(rest)))
+    return Conditioned(work[..., rank + q :], widened, covariance, multipliers)
 
 
 def step(block: Block, transition: Transition, field: Field) -> Block:
@@ -90,7 +100,9 @@ def step(block: Block, transition: Transition, field: Field) -> Block:
     forms = np.concatenate([block.rows, block.growth, block.features], axis=1)
     variances = 1 / block.weights
     noise = field.matmul(forms[..., 1:], transition.columns)
-    forms, widened, Z = orthogonalise(noise, forms @ transition.matrix, variances, transition.weights, field)
+    forms, widened, Z, _ = orthogonalise(
+        noise, forms @ transition.matrix, variances, transition.weights, field
+    )
     rows, growth, features = forms[:, :rank], forms[:, rank : rank + grows], forms[:, rank + grows :]
     if grows:
         # E exp(g) p(z) = exp(E g + Var g / 2) E p(z + Cov(z, g))

@@ -4,12 +4,14 @@ import hashlib
 import inspect
 import types
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ..fields import Field
+from ..fields.trace import TRACE
 from .routine import Routine
 
 #: Estimated seconds of uncompiled work, over all calls, after which a kernel is compiled.
@@ -86,6 +88,23 @@ def _jit(function: Any, parts: dict[str, Any], key: str, done: dict[Any, Any]) -
         copy.__qualname__ = f"{function.__name__}_{key[:16]}"
         done[function] = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"})(copy)
     return done[function]
+
+
+def traced(kernel: Callable[..., tuple[Any, ...]], shapes: Sequence[tuple[int, ...]]) -> Routine:
+    """The routine of ``kernel(field, *arrays)``, which returns a tuple of arrays."""
+    routine = Routine("step")
+    results = kernel(TRACE, *(routine.array(f"in{i}", *shape) for i, shape in enumerate(shapes)))
+    return routine.returns(**{f"out{i}": result for i, result in enumerate(results)})
+
+
+def in_place(kernel: Callable[..., tuple[Any, ...]], field: Field, inputs: int) -> Callable[..., None]:
+    """``kernel`` in a field, called as a compiled routine is: with its inputs, then arrays for its outputs."""
+
+    def call(*arrays: Any) -> None:
+        for target, result in zip(arrays[inputs:], kernel(field, *arrays[:inputs])):
+            target[...] = result
+
+    return call
 
 
 def interpreted(loop: Callable[..., Any], **parts: Any) -> Callable[..., Any]:

@@ -162,10 +162,8 @@ class _Lowering:
         scale = builder.bitcast(
             builder.shl(builder.bitcast(shifted, integers), _filled(integers, 52)), self.real
         )
-        scale = builder.select(builder.fcmp_ordered("<", x, constant(-708.0)), constant(0.0), scale)
-        result = builder.select(
-            builder.fcmp_ordered("<", x, constant(-708.0)), scale, builder.fmul(series, scale)
-        )
+        underflows = builder.fcmp_ordered("<", x, constant(-708.0))
+        result = builder.select(underflows, constant(0.0), builder.fmul(series, scale))
         return builder.select(builder.fcmp_ordered(">", x, constant(709.79)), constant(math.inf), result)
 
     def loop(self, loop: Loop) -> None:

@@ -12,11 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+State = tuple[Any, ...]
 
 
 def elementwise(function: Callable[..., Any], *arrays: Any) -> Array:
     """Apply a scalar function across broadcast arrays, giving an array of objects."""
-    return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
+    with np.errstate(all="ignore"):
+        return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
 
 
 class Field(ABC):
@@ -83,6 +85,33 @@ class Field(ABC):
 
     def where(self, condition: Any, then: Any, otherwise: Any) -> Array:
         return np.where(condition, then, otherwise)
+
+    def reciprocal(self, values: Array) -> Array:
+        """``1 / values``, and zero for zero."""
+        nonzero = values != 0
+        return np.where(nonzero, self.one, self.zero) / np.where(nonzero, values, self.one)
+
+    def largest(self, values: Array) -> Any:
+        """The largest absolute value."""
+        return abs(values).max()
+
+    def pivot(self, candidates: Array) -> int:
+        """The index of the best entry to divide by."""
+        return int(np.argmax(abs(candidates)))
+
+    def solve(self, matrix: Array, right: Array) -> Array:
+        """Solve a square system. Raises ``LinAlgError`` if it is singular."""
+        from .linalg import solve_pivoted
+
+        return solve_pivoted(matrix, right, self)
+
+    def iterate(self, name: str, count: int, state: State, body: Callable[..., tuple[State, Any]]) -> State:
+        """Apply ``state, done = body(*state)`` until ``done``, at most ``count`` times."""
+        for _ in range(count):
+            state, done = body(*state)
+            if np.all(done):
+                break
+        return state
 
     def label(self, values: Array, name: str) -> Array:
         """Name intermediate values, for generated code."""

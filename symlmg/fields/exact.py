@@ -16,6 +16,8 @@ from .ratio import Ratio, Ring, generator, join
 
 #: Longer polynomials are only split into square-free parts, which is fast at any length.
 _LONGEST_FACTORED = 400
+#: SymPy is not asked for the sign of a longer formula, which it is slow to find and seldom knows.
+_LONGEST_SIGNED = 12
 
 
 class Exact(Field):
@@ -104,12 +106,21 @@ class Exact(Field):
     def sign(self, value: Any) -> int | None:
         if not isinstance(value, Ratio):
             return super().sign(value)
-        if len(value.top) + len(value.bottom) > _LONGEST_FACTORED:
+        if all(atom.is_positive for atom in value.ring.atoms):
+            signs = [{coefficient > 0 for coefficient in part.coeffs()} for part in (value.top, value.bottom)]
+            if all(len(found) == 1 for found in signs):
+                return 1 if signs[0] == signs[1] else -1
+        if len(value.top) + len(value.bottom) > _LONGEST_SIGNED and any(
+            a.free_symbols for a in value.atoms()
+        ):
             return None
         expr = self.to_sympy(value)
         if expr.is_number and not expr.is_Rational and expr.equals(0):
             return 0
         return 0 if expr.is_zero else 1 if expr.is_positive else -1 if expr.is_negative else None
+
+    def pivot(self, candidates: Array) -> int:
+        return next((i for i, value in enumerate(candidates) if self.sign(value) != 0), 0)
 
     def group(self, keys: Array) -> Array:
         rings = {value.ring for value in keys.flat if isinstance(value, Ratio)}

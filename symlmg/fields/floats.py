@@ -33,6 +33,12 @@ class Float64(Field):
     def sqrt(self, values: Any) -> Array:
         return np.sqrt(values)
 
+    def solve(self, matrix: Array, right: Array) -> Array:
+        # LAPACK's triangular solves run far below the speed of its matrix products.
+        if len(matrix) > 24 and right.ndim == 2 and right.shape[1] > len(matrix):
+            return np.linalg.inv(matrix) @ right
+        return np.linalg.solve(matrix, right)
+
     def factor_covariance(self, columns: Array, weights: Array) -> tuple[Array, Array]:
         # Staying with square roots keeps a thin covariance thin, however large it is.
         root = columns @ square_root(weights)

@@ -33,24 +33,33 @@ def back_substitute(upper: Array, right: Array) -> Array:
     return solution
 
 
-def solve(matrix: Array, right: Array, field: Field) -> Array:
-    """Solve a square system with row pivoting. Raises ``LinAlgError`` if it is singular."""
-    if field.dtype is not object:
-        return np.linalg.solve(matrix, right)
+def solve_pivoted(matrix: Array, right: Array, field: Field) -> Array:
+    """Gaussian elimination with row exchanges. A trace cannot look at its numbers, so it makes none."""
     size = len(matrix)
     work = np.concatenate([matrix, right.reshape(size, -1)], axis=1)
     for i in range(size):
-        if field.exact:
-            pivot = next((j for j in range(i, size) if field.sign(work[j, i]) != 0), None)
-        else:
-            pivot = i + int(np.argmax(abs(work[i:, i])))
-        if pivot is None or work[pivot, i] == 0:
+        pivot = i + field.pivot(work[i:, i])
+        if work[pivot, i] == 0:
             raise np.linalg.LinAlgError("singular matrix")
         work[[i, pivot]] = work[[pivot, i]]
         work[i, i:] = work[i, i:] * (1 / work[i, i : i + 1])
         below = i + 1 + np.flatnonzero(work[i + 1 :, i] != 0)
         work[below, i:] -= work[below, i : i + 1] * work[i, i:]
     return back_substitute(work[:, :size], work[:, size:]).reshape(right.shape)
+
+
+def independent_columns(matrix: Array, field: Field) -> list[int]:
+    """A largest set of columns that are independent beyond rounding. Give rows and columns similar sizes."""
+    work, chosen = matrix.copy(), []
+    floor = 0 if field.exact or not work.size else 64 * max(work.shape) * field.epsilon * field.largest(work)
+    for _ in range(min(work.shape)):
+        i, j = np.unravel_index(field.pivot(work.ravel()), work.shape)
+        if field.sign(work[i, j]) == 0 or (floor and abs(work[i, j]) <= floor):
+            break
+        chosen.append(int(j))
+        work = work - np.outer(work[:, j], work[i] / work[i, j : j + 1])
+        work[i], work[:, j] = field.zero, field.zero
+    return sorted(chosen)
 
 
 def definiteness(matrix: Array, field: Field) -> tuple[int, list[Any]]:

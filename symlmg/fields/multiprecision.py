@@ -5,6 +5,8 @@ from functools import cache
 from typing import Any
 
 import mpmath
+import numpy as np
+from mpmath.libmp import from_man_exp, to_fixed
 
 from .base import Array, Field, elementwise
 
@@ -30,6 +32,32 @@ class Multiprecision(Field):
 
     def restore(self, values: Any) -> Array:
         return elementwise(lambda value: mpmath.mp.make_mpf(self.context.mpf(value)._mpf_), values)
+
+    def matmul(self, left: Array, right: Array) -> Array:
+        """Matrices are multiplied as scaled integers on FLINT, which takes ``n^2`` Python operations, not ``n^3``."""
+        if left.ndim != 2 or right.ndim != 2 or min(*left.shape, right.shape[1]) < 3:
+            return super().matmul(left, right)
+        from flint import fmpz_mat
+
+        (rows, row_scales), (columns, column_scales) = self._integers(left), self._integers(right.T)
+        product = (fmpz_mat(rows) * fmpz_mat(columns).transpose()).tolist()
+        make, bits = self.context.make_mpf, self.context.prec
+        return np.array(
+            [
+                [make(from_man_exp(int(entry), a + b, bits, "n")) for entry, b in zip(row, column_scales)]
+                for row, a in zip(product, row_scales)
+            ]
+        )
+
+    def _integers(self, matrix: Array) -> tuple[list[list[int]], list[int]]:
+        rows, scales = [], []
+        for row in matrix:
+            raw = [self.context.convert(entry)._mpf_ for entry in row]
+            top = max((exponent + length for _, mantissa, exponent, length in raw if mantissa), default=0)
+            lowest = min((exponent for _, mantissa, exponent, _ in raw if mantissa), default=0)
+            scales.append(max(lowest, top - 4 * self.context.prec))
+            rows.append([int(to_fixed(entry, -scales[-1])) for entry in raw])
+        return rows, scales
 
     def exp(self, values: Any) -> Array:
         return elementwise(self.context.exp, values)

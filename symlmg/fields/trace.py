@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import LimitError
-from .base import Array, Field, elementwise
+from .base import Array, Field, State, elementwise
 
 MOST_NODES = 3_000_000
 
@@ -254,6 +254,38 @@ class Traced(Field):
 
     def where(self, condition: Any, then: Any, otherwise: Any) -> Array:
         return elementwise(where, condition, then, otherwise)
+
+    def reciprocal(self, values: Array) -> Array:
+        return elementwise(
+            lambda value: 0.0 if value == 0 else where(equal(value, 0), 0.0, 1 / value), values
+        )
+
+    def largest(self, values: Array) -> Any:
+        sizes = [call("fabs", value) for value in dict.fromkeys(values.flat)]
+        while len(sizes) > 1:
+            sizes = [*map(maximum, sizes[::2], sizes[1::2]), *sizes[len(sizes) // 2 * 2 :]]
+        return sizes[0]
+
+    def pivot(self, candidates: Array) -> int:
+        return 0
+
+    def iterate(self, name: str, count: int, state: State, body: Callable[..., tuple[State, Any]]) -> State:
+        shapes = [np.shape(part) for part in state]
+        ends = np.cumsum([math.prod(shape) for shape in shapes])
+
+        def flat(parts: State) -> Array:
+            return np.concatenate([np.asarray(part, dtype=object).ravel() for part in parts])
+
+        def shaped(values: Array) -> State:
+            return tuple(part.reshape(shape)[()] for part, shape in zip(np.split(values, ends), shapes))
+
+        def flat_body(_: Node, values: Array) -> tuple[Array, Any]:
+            parts, done = body(*shaped(values))
+            return flat(parts), np.asarray(done, dtype=object).item()
+
+        initial = flat(state)
+        graph = next(value.graph for value in initial if type(value) is Node)
+        return shaped(graph.iterate(name, count, initial, flat_body))
 
     def label(self, values: Array, name: str) -> Array:
         for node in np.asarray(values, dtype=object).flat:

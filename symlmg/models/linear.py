@@ -49,10 +49,7 @@ class LinearSystem(Model):
         n = A.shape[-1]
         self._set(A=A)
         if self.B is not None:
-            B = read_array(self.B, "B")
-            if B.shape[-2:][:1] != (n,) and (B.ndim > 1 or n > 1):
-                raise InputError(f"B has shape {B.shape} but A is {n} x {n}; B needs one row per state.")
-            self._set(B=read_matrix(B, "B", n, varying=True))
+            self._set(B=read_control_matrix(self.B, n, varying=True))
         if isinstance(self.noise, GaussianMixture):
             read_matrix(self.noise.means, "noise.means", None, n)
         elif self.noise is not None:
@@ -126,6 +123,15 @@ class LinearSystem(Model):
             )
         ]
 
+    def noise_moments(self, field: Field) -> tuple[Array, Array]:
+        """The mean and the covariance of the additive noise."""
+        components = self.noise_components(field)
+        if len(components) == 1:
+            return components[0][1:]
+        weights, means, covs = (np.array(part, dtype=field.dtype) for part in zip(*components))
+        gaps = means - weights @ means
+        return weights @ means, (gaps.T * weights) @ gaps + (covs.T @ weights)
+
     def scaled_forms(self, field: Field) -> list[Array]:
         """Each scaled noise's direction, as a matrix on ``[1, x, u]``."""
         parts = self.scaled_noise or ()
@@ -182,6 +188,13 @@ class LinearSystem(Model):
         from .sampling import convert
 
         return convert(system, dt, noise=noise, drift=drift, sensor_noise=sensor_noise)
+
+
+def read_control_matrix(B: Any, n: int, *, varying: bool) -> Array:
+    B = read_array(B, "B")
+    if B.shape[-2:][:1] != (n,) and (B.ndim > 1 or n > 1):
+        raise InputError(f"B has shape {B.shape} but A is {n} x {n}; B needs one row per state.")
+    return read_matrix(B, "B", n, varying=varying)
 
 
 def draw(cov: Array, count: int, rng: np.random.Generator) -> Array:

@@ -1,0 +1,1 @@
+"""The Riccati family: LQR, the LQ game, Kalman filters and LQG."""

@@ -1,0 +1,88 @@
+"""Doubling: each pass squares the horizon that a Lyapunov sum or a Riccati recursion has covered."""
+
+from typing import Any
+
+import numpy as np
+
+from ..fields import Array, Field
+from ..fields.linalg import symmetrised
+from .riccati import minimise, stage_form
+
+
+def passes(field: Field) -> int:
+    """Enough passes for any mode that the field can tell from the unit circle."""
+    return (
+        52
+        if field.dtype is not object or field.name == "trace"
+        else int(-1.2 * float(field.log(field.epsilon)))
+    )
+
+
+def lyapunov_sum(A: Array, Q: Array, field: Field) -> Array | None:
+    """``sum_k A'^k Q A^k``, or None if it does not converge. Leading axes of ``Q`` are batched.
+
+    Modes that ``Q`` structurally never sees may be unstable.
+    """
+    X, power, small = Q, A, field.epsilon**0.5 / len(A) / 4
+    with np.errstate(all="ignore"):
+        for _ in range(passes(field)):
+            X = X + field.matmul(power.T, field.matmul(X, power))
+            power = field.matmul(power, power)
+            seen = (X != 0).reshape(-1, len(A)).any(axis=0)
+            size = field.largest(power[seen]) if seen.any() else 0
+            if size <= small:
+                X = X + field.matmul(power.T, field.matmul(X, power)) if field.largest(power) < 1e150 else X
+                return (X + X.mT) / 2 if field.largest(X) < np.inf else None
+            if not size < 1e150:
+                break
+    return None
+
+
+def doubled_riccati(F: Array, H: Array, field: Field) -> Array:
+    """The limit of the Riccati recursion from zero, by structure-preserving doubling. It needs ``R^-1``."""
+    n, mul = len(F), field.matmul
+    solved = field.solve(H[n:, n:], np.concatenate([H[n:, :n], F[:, n:].T], axis=1))
+    A, G = F[:, :n] - mul(F[:, n:], solved[:, :n]), symmetrised(mul(F[:, n:], solved[:, n:]))
+    identity = field.eye(n)
+
+    def double(A: Array, G: Array, X: Array) -> tuple[tuple[Array, ...], Any]:
+        if field.name == "trace":
+            G, X = symmetrised(G), symmetrised(X)
+        both = field.solve(identity + mul(G, X), np.concatenate([A, G], axis=1))
+        ahead, change = mul(A, both), mul(A.T, mul(X, both[:, :n]))
+        # Convergence is quadratic, so the next change would be below rounding.
+        done = field.less(
+            field.largest(np.diagonal(change) * field.reciprocal(np.diagonal(X + change))), 1e-9
+        )
+        return (ahead[:, :n], G + mul(ahead[:, n:], A.T), X + change), done
+
+    X = field.iterate("doubling", passes(field), (A, G, H[:n, :n] - mul(H[:n, n:], solved[:, :n])), double)[2]
+    return symmetrised(X) if field.name == "trace" else (X + X.T) / 2
+
+
+def appraise(F: Array, H: Array, S: Array, field: Field) -> tuple[Array, Any]:
+    """The gain, and an estimate of the relative error of ``S``; infinite unless the closed loop is stable.
+
+    The error solves the closed loop's Lyapunov equation with the true residual on the right. A diagonal matrix
+    covers both the computed residual and the rounding in it, and the solution is monotone in that matrix.
+    """
+    n = len(S)
+    gain, value = minimise(stage_form(F, H, S, field), F.shape[1] - n, field)
+    controls = np.concatenate([field.eye(n), gain])
+    squares = (F * F) @ (controls * controls)
+    roots = np.diagonal(S) * np.diagonal(S)
+    rounding = field.sqrt(roots) @ squares + field.sqrt(np.diagonal(H) * np.diagonal(H)) @ (
+        controls * controls
+    )
+    residual = value - S
+    bound = 2 * field.sqrt((residual * residual).sum(axis=1)) + 2.3e-16 * (rounding + field.sqrt(roots))
+
+    def double(power: Array, total: Array, _: Any) -> tuple[tuple[Any, ...], Any]:
+        total, power = total + power.T @ (total @ power), power @ power
+        size = (power * power).sum()
+        return (power, total, size), field.less(size, 0.25)
+
+    closed = F[:, :n] - field.matmul(F[:, n:], gain)
+    _, total, size = field.iterate("lyapunov", 40, (closed, field.eye(n) * bound, field.one), double)
+    estimate = field.largest(np.diagonal(total)) / (field.largest(S) + 1e-300) / (1 - size)
+    return gain, field.where(field.less(size, 0.25), estimate, np.inf)

@@ -1,0 +1,148 @@
+"""The zero-sum linear-quadratic game: ``x+ = A x + B u + D w`` and stage cost ``(x'Qx + u'Ru - gamma^2 w'w) / 2``."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from ..algebra.gausspoly import FieldName
+from ..errors import IllPosedError, InputError
+from ..fields import FLOAT, Array, Kind
+from ..fields.choice import require_numbers
+from ..fields.matrices import float_definiteness
+from ..models.criteria import Criterion
+from ..models.policies import GaussianPolicy
+from .modes import Unstabilisable, require_stabilisable, spectral_radius
+from .problem import LQProblem
+from .recursion import Stages, backward
+from .regulator import LQSolution
+from .riccati import Breakdown, Unbounded, check_saddle, control_sizes, riccati_step, stage_form
+from .stationary import NoSolution, float_guesses
+
+#: How far back to look for the step at which an infinite game breaks down.
+SEARCHED_STEPS = 2000
+
+
+class LQGameSolution(LQSolution):
+    """As for ``lqr``; the worst disturbance is ``w = -adversary_K x - adversary_k``."""
+
+    @classmethod
+    def solve(cls, problem: LQProblem, choice: FieldName = None) -> Self:
+        if problem.steps is not None or problem.kind == Kind.SYMBOLIC:
+            return super().solve(problem, choice)
+        stages = problem.stages(FLOAT)
+        F, n = stages.F[0, 1:, 1:] * np.sqrt(stages.discount), problem.system.dim
+        require_stabilisable(F[:, :n], F[:, n + problem.adversaries :])
+        with suppress(NoSolution, Unbounded, Unstabilisable):
+            if _stationary_feasible(stages):
+                return super().solve(problem, choice)
+        try:
+            backward(stages, np.zeros((1 + n, 1 + n)), SEARCHED_STEPS, FLOAT)
+        except Unbounded as error:
+            raise type(error)(
+                f"An infinite horizon has no solution, and neither has one of {SEARCHED_STEPS} steps. {error}"
+            ) from None
+        except IllPosedError:
+            pass
+        raise Breakdown(
+            "The game breaks down over an infinite horizon: the adversary's gain grows without bound. "
+            "Raise gamma; smallest_gamma gives the threshold."
+        )
+
+    def _shown(self) -> list[tuple[str, Any]]:
+        if self.problem.steps is None:
+            return [*super()._shown(), ("adversary_K", self.adversary_K)]
+        return super()._shown()
+
+    @cached_property
+    def adversary_K(self) -> Any:
+        return self.over_time(self.gains[:, : self.problem.adversaries, 1:])
+
+    @cached_property
+    def adversary_k(self) -> Any:
+        return self.over_time(self._feedback(slice(self.problem.adversaries))[1])
+
+    @cached_property
+    def adversary(self) -> GaussianPolicy:
+        """Call it as ``adversary(x, t)`` for the worst ``w``."""
+        return self._policy(*self._feedback(slice(self.problem.adversaries)))
+
+    @cached_property
+    def smallest_gamma(self) -> float:
+        return _threshold(self.problem)
+
+
+def _stationary_feasible(stages: Stages) -> bool:
+    F, H = stages.F[0, 1:, 1:] * np.sqrt(stages.discount), stages.H[0, 1:, 1:]
+    n, d = len(F), stages.adversaries
+    own = np.r_[:n, n + d : len(H)]
+    for S in float_guesses(F, H):
+        with suppress(Unbounded, np.linalg.LinAlgError), np.errstate(all="ignore"):
+            check_saddle(stage_form(F, H, S, FLOAT), len(H) - n, d, control_sizes(F, H, S, FLOAT), FLOAT)
+            # Past a blow-up the equation has solutions again, but a cost that is never negative has no such value.
+            plausible = float_definiteness(S) >= 0 or float_definiteness(H[np.ix_(own, own)]) < 0
+            if plausible and _solves(F, H, S):
+                return True
+    return False
+
+
+def _solves(F: Array, H: Array, S: Array) -> bool:
+    gain, value = riccati_step(F, H, S, FLOAT)
+    stable = spectral_radius(F[:, : len(S)] - F[:, len(S) :] @ gain) <= 1 + 1e-9
+    return stable and abs(value - S).max() <= 1e-8 * abs(S).max()
+
+
+def _feasible(problem: LQProblem, gamma: float) -> bool:
+    stages = replace(problem, gamma=gamma).stages(FLOAT)
+    if problem.steps is None:
+        return _stationary_feasible(stages)
+    try:
+        backward(stages, problem.final_form(FLOAT), problem.steps, FLOAT)
+    except Breakdown:
+        return False
+    return True
+
+
+def _threshold(problem: LQProblem) -> float:
+    plain = replace(problem, D=None, gamma=None)
+    require_numbers("smallest_gamma", plain, problem.D)
+    size = abs(LQSolution.solve(plain, FLOAT).values).max() ** 0.5 * abs(FLOAT.array(problem.D)).max() or 1.0
+    low, high = size * 1e-15, size * 1e15
+    if _feasible(problem, low):
+        return 0.0
+    while high > low * (1 + 1e-10):
+        middle = (low * high) ** 0.5
+        low, high = (low, middle) if _feasible(problem, middle) else (middle, high)
+    return float(high)
+
+
+def lq_game(
+    system: Any,
+    Q: Any,
+    R: Any,
+    criterion: Criterion,
+    *,
+    D: Any,
+    gamma: Any,
+    field: FieldName = None,
+    **terms: Any,
+) -> LQGameSolution:
+    """The saddle point of the game, in which the adversary sees the control before it moves.
+
+    ``terms`` are the further cost terms of ``lqr``. The game needs ``gamma^2 I - discount D' S D > 0`` at each step.
+
+    >>> import symlmg as sl
+    >>> game = sl.lq_game(sl.LinearSystem(0.5, 1), 1, 1, sl.AverageCost(), D=1, gamma=2)
+    >>> round(game.smallest_gamma, 6)
+    1.118034
+    """
+    if D is None or gamma is None:
+        raise InputError("lq_game needs both D and gamma; with no adversary, use lqr.")
+    return LQGameSolution.solve(LQProblem(system, Q, R, criterion, D=D, gamma=gamma, **terms), field)
+
+
+def smallest_gamma(system: Any, Q: Any, R: Any, criterion: Criterion, *, D: Any, N: Any = None) -> float:
+    """The threshold above which ``lq_game`` has a solution, by bisection."""
+    return _threshold(LQProblem(system, Q, R, criterion, D=D, gamma=1, N=N))

@@ -1,0 +1,242 @@
+"""``lqg``: the regulator acting on the Kalman estimate, and what that costs.
+
+For any estimator, the expected cost is the full-information value plus, at each step, the estimate's error
+covariance weighted by ``K' (R + B'SB) K / 2``. That sum is the extensive term, up to the noise constant.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..algebra.evaluation import read_points
+from ..algebra.gausspoly import FieldName, GaussPoly
+from ..fields import FLOAT, Array, Field, choose_field, symbols_in
+from ..fields.choice import require_numbers
+from ..fields.matrices import read_covariance
+from ..fields.reading import Values, read_values, substitute
+from ..models.criteria import AverageCost, Criterion, at_step, read_step
+from ..models.linear import LinearSystem, read_pairs
+from ..models.policies import GaussianPolicy
+from ..models.records import Model, Record, Timeline
+from .kalman import prior, run_filter, steady_kalman
+from .lyapunov import stein
+from .problem import LQProblem
+from .readings import model_stacks, read_observed
+from .regulator import LQSolution
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OutputFeedback(Model):
+    """A policy behind an estimator with fixed gains. ``simulate`` runs it on noisy readings."""
+
+    system: LinearSystem
+    policy: Any
+    filter_gain: Array
+
+    def step(self, predicted: Any, y: Any, t: int | None = None) -> tuple[Array, Array]:
+        """The control for this reading, and the predicted next state. Start from the prior mean."""
+        require_numbers("Running a controller", self)
+        t = read_step(
+            t, len(self.filter_gain) if self.filter_gain.ndim == 3 else getattr(self.policy, "steps", None)
+        )
+        C, gain = (FLOAT.array(at_step(matrix, t)) for matrix in (self.system.C, self.filter_gain))
+        predicted, y, shape = read_pairs(predicted, y, *C.shape[::-1])
+        innovation = y - predicted @ C.T
+        estimate = predicted + np.where(np.isnan(innovation), 0, innovation) @ gain.T
+        u = self.policy(estimate, t)
+        return u.reshape(*shape, -1), self.system.step(estimate, u, t).reshape(*shape, -1)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LQGSolution(Record):
+    """``regulator`` is the ``lqr`` solution, whose ``S``, ``K`` and ``policy`` are also offered here.
+
+    For a finite horizon the gains, ``cov`` and ``extensive_term`` are indexed by ``t``.
+    """
+
+    regulator: LQSolution
+    prior_cov: Array | None
+
+    def _shown(self) -> list[tuple[str, Any]]:
+        if self.regulator.problem.steps is not None:
+            return [*self.regulator._shown(), ("extensive_term[0]", self.extensive_term[0])]
+        last = (
+            ("extensive_term", self.extensive_term)
+            if self.average_cost is None
+            else ("average_cost", self.average_cost)
+        )
+        return [("S", self.S), ("K", self.K), ("filter_gain", self.filter_gain), last]
+
+    @property
+    def field(self) -> Field:
+        return self.regulator.field
+
+    @property
+    def system(self) -> LinearSystem:
+        return self.regulator.system
+
+    @property
+    def S(self) -> Any:
+        return self.regulator.S
+
+    @property
+    def K(self) -> Any:
+        return self.regulator.K
+
+    @property
+    def policy(self) -> GaussianPolicy:
+        """The control for an estimate."""
+        return self.regulator.policy
+
+    @cached_property
+    def _filter(self) -> tuple[Array, Array, Array]:
+        """The first predicted covariance, and stacks of filter gains and filtered covariances."""
+        field, system, steps = self.field, self.system, self.regulator.problem.steps
+        n = system.dim
+        if steps is None:
+            steady = steady_kalman(system, field=field)
+            first, gain, cov = map(field.array, (steady.predicted_cov, steady.filter_gain, steady.cov))
+            return first if self.prior_cov is None else field.array(self.prior_cov), gain[None], cov[None]
+        first = np.zeros((n, n), int) if self.prior_cov is None else self.prior_cov
+        y = np.zeros((steps, system.C.shape[-2]), int)
+        found = run_filter(
+            model_stacks(system, steps, None, field), y, prior(np.zeros(n, int), first, field), field, "gains"
+        )
+        return field.array(first), found.gains[:, :n], found.covs
+
+    @cached_property
+    def filter_gain(self) -> Any:
+        return self.regulator.over_time(self._filter[1])
+
+    @cached_property
+    def predictor_gain(self) -> Any:
+        return self.regulator.over_time(self.field.array(self.system.A) @ self._filter[1])
+
+    @cached_property
+    def cov(self) -> Any:
+        """The covariance of the estimate's error, after each reading."""
+        return self.regulator.over_time(self._filter[2])
+
+    @cached_property
+    def controller(self) -> OutputFeedback:
+        """The estimator and the policy together, from readings to controls."""
+        gains = self.field.restore(self._filter[1])
+        return OutputFeedback(
+            self.system, self.policy, gains[0] if self.regulator.problem.steps is None else gains
+        )
+
+    @cached_property
+    def _error_weights(self) -> Array:
+        regulator, n = self.regulator, self.system.dim
+        stages, K = regulator.problem.stages(self.field), regulator.gains[:, :, 1:]
+        B, S = stages.F[:, 1:, 1 + n :], regulator.values[-len(K) :, 1:, 1:] * stages.discount
+        return K.mT @ (stages.H[:, 1 + n :, 1 + n :] + B.mT @ S @ B) @ K / 2
+
+    @cached_property
+    def _regrets(self) -> Array:
+        """What the estimate's errors cost from each step on; under ``AverageCost``, per step."""
+        field, problem = self.field, self.regulator.problem
+        regrets, discount = (
+            (self._error_weights * self._filter[2]).sum(axis=(1, 2)),
+            field.array(problem.criterion.discount),
+        )
+        if problem.steps is None:
+            return regrets if isinstance(problem.criterion, AverageCost) else regrets / (1 - discount)
+        regrets, discount = np.concatenate([regrets, field.zeros(1)]), discount[()]
+        for t in reversed(range(problem.steps)):
+            regrets[t] += discount * regrets[t + 1]
+        return regrets
+
+    @cached_property
+    def average_cost(self) -> Any:
+        """Under ``AverageCost``, the expected cost per step: the limit of the extensive term's growth."""
+        if (full := self.regulator.average_cost) is None:
+            return None
+        return self.field.result(self.field.array([full])[0] + self._regrets[0])
+
+    @cached_property
+    def _uncertainty(self) -> Array:
+        """What not knowing the state adds to the value of an estimate."""
+        covs, values = self._filter[2], self.regulator.values
+        if self.regulator.problem.steps is not None:
+            A, W = (
+                at_step(part, -1)
+                for part in (self.field.array(self.system.A), self.system.noise_moments(self.field)[1])
+            )
+            covs = np.concatenate([covs, [A @ covs[-1] @ A.T + W if len(covs) else self._filter[0]]])
+        return (values[:, 1:, 1:] * covs).sum(axis=(1, 2)) / 2 + self._regrets
+
+    @cached_property
+    def extensive_term(self) -> Any:
+        """The expected cost to go when the estimate is at the reference. It is infinite under ``AverageCost``."""
+        if self.average_cost is not None:
+            return np.inf if self.average_cost != 0 else 0.0
+        return self.regulator.over_time(self.regulator.values[:, 0, 0] / 2 + self._uncertainty)
+
+    def value_at(self, t: int) -> GaussPoly:
+        return self.regulator.value_at(t) + (
+            0 if self.average_cost is not None else self.field.result(self._uncertainty[t])
+        )
+
+    @cached_property
+    def value(self) -> Any:
+        """The expected cost to go, as a function of the estimate."""
+        steps = self.regulator.problem.steps
+        return self.value_at(0) if steps is None else Timeline(self.value_at, steps + 1, "value functions")
+
+    def expected_cost(self, mean: Any = None) -> Any:
+        """The exact expected total cost when the first state is drawn from ``N(mean, cov)``."""
+        field, regulator, (first, gains, _) = self.field, self.regulator, self._filter
+        if self.average_cost is not None:
+            return self.extensive_term
+        regret = self._regrets[0]
+        if regulator.problem.steps is None and self.prior_cov is not None:
+            # The steady gains meet another prior, whose surplus dies out through the filter's own dynamics.
+            A, C, discount = map(
+                field.array, (self.system.A, self.system.C, regulator.problem.criterion.discount)
+            )
+            keep = field.eye(len(A)) - gains[0] @ C
+            surplus = first - field.array(steady_kalman(self.system, field=field).predicted_cov)
+            weight = stein(A @ keep * field.sqrt(discount), keep.T @ self._error_weights[0] @ keep, field)
+            regret = regret + (weight * surplus).sum()
+        total = regulator.value_at(0) + field.result(regret + (regulator.values[0, 1:, 1:] * first).sum() / 2)
+        n = self.system.dim
+        mean = np.zeros(n, int) if mean is None else mean
+        read_points(mean, n, "mean")
+        return total.expect(mean, np.zeros((n, n), int))
+
+    @property
+    def free_symbols(self) -> frozenset[Any]:
+        return self.regulator.free_symbols | symbols_in(self.prior_cov)
+
+    def subs(self, values: Values) -> "LQGSolution":
+        """The solution with values for its parameters."""
+        matched = read_values(values, self.free_symbols)
+        return _solve(self.regulator.problem.subs(matched), substitute(self.prior_cov, matched), None)
+
+
+def _solve(problem: LQProblem, cov: Any, choice: FieldName) -> LQGSolution:
+    cov = None if cov is None else read_covariance(cov, "cov", problem.system.dim)
+    solution = LQGSolution(LQSolution.solve(problem, choose_field(problem, cov, field=choice)), cov)
+    solution._filter  # noqa: B018 (an undetectable system is refused now)
+    return solution
+
+
+def lqg(
+    system: Any,
+    Q: Any,
+    R: Any,
+    criterion: Criterion,
+    *,
+    cov: Any = None,
+    field: FieldName = None,
+    **terms: Any,
+) -> LQGSolution:
+    """Control from noisy readings. Each control sees the reading of its own step.
+
+    ``cov`` is the covariance of the first state. By default it is zero for a finite horizon, and the steady
+    state's for an infinite one, which always uses the steady gains. ``terms`` are those of ``lqr``.
+    """
+    return _solve(LQProblem(read_observed(system), Q, R, criterion, **terms), cov, field)

@@ -1,0 +1,119 @@
+"""``dlyap``: the sum of a matrix series, exact or to full accuracy."""
+
+from typing import Any
+
+import numpy as np
+
+from ..algebra.gausspoly import FieldName
+from ..errors import IllPosedError, LimitError
+from ..fields import FLOAT, Array, Field, choose_field, symbols_in
+from ..fields.matrices import read_square, read_symmetric
+from .doubling import lyapunov_sum
+from .modes import MARGINAL, worst_mode
+
+MOST_EXACT_STATES = 20
+MOST_SYMBOLIC_STATES = 8
+
+
+def dlyap(A: Any, Q: Any, *, field: FieldName = None) -> Any:
+    """The matrix ``X = A X A' + Q``, as in SciPy: the sum of ``A^k Q A'^k``.
+
+    A series that diverges is refused, even where the equation has a solution. With symbols in ``A``, the formula
+    holds wherever ``A`` is stable.
+
+    >>> import sympy, symlmg as sl
+    >>> sl.dlyap(sympy.Symbol("a"), 1)
+    Matrix([[-1/((a - 1)*(a + 1))]])
+    """
+    A = read_square(A, "A")
+    Q = read_symmetric(Q, "Q", len(A))
+    chosen = choose_field(A, Q, field=field)
+    return (
+        np.array(X)
+        if isinstance(X := chosen.result(stein(chosen.array(A).T, chosen.array(Q), chosen)), np.ndarray)
+        else X
+    )
+
+
+def stein(A: Array, Q: Array, field: Field, name: str = "A") -> Array:
+    """``X = A' X A + Q``. Leading axes of ``Q`` are batched."""
+    seen = _seen(A, Q)
+    if not seen.all():
+        X, part = field.zeros(Q.shape), (..., *np.ix_(seen, seen))
+        if seen.any():
+            X[part] = stein(A[part], Q[part], field, name)
+        return X
+    X = None if field.exact else lyapunov_sum(A, Q, field)
+    if field is FLOAT and X is not None and _accurate(A, Q, X):
+        return X
+    if not symbols_in(numbers := field.restore(A)):
+        modulus, eigenvalue = worst_mode(numbers)
+        if modulus >= MARGINAL:
+            raise diverges(name, eigenvalue)
+    if field.exact:
+        return _exactly(A, Q, field)
+    if field is FLOAT:
+        X = _refined(A, Q, X)
+    if X is None:
+        raise diverges(name, eigenvalue)
+    return X
+
+
+def diverges(name: str, eigenvalue: str) -> IllPosedError:
+    return IllPosedError(
+        f"The series diverges: {name} has the eigenvalue {eigenvalue}, on or outside the unit circle. "
+        "Stabilise the dynamics, or discount more."
+    )
+
+
+def _seen(A: Array, Q: Array) -> Array:
+    """The states that can ever reach the cost, by the zeros of the matrices."""
+    seen, links = (Q != 0).reshape(-1, len(A)).any(axis=0), A != 0
+    while ((grown := seen | links[seen].any(axis=0)) != seen).any():
+        seen = grown
+    return seen
+
+
+def _accurate(A: Array, Q: Array, X: Array) -> bool:
+    """Whether the residual, with its own rounding, could move the sum by no more than 1e-12."""
+    sizes = abs(np.diagonal(X, axis1=-2, axis2=-1))
+    bound = np.linalg.norm(Q + A.T @ X @ A - X, axis=-1) + FLOAT.epsilon * (sizes + sizes @ A**2)
+    spread = lyapunov_sum(A, np.diag(bound.reshape(-1, len(A)).max(axis=0)), FLOAT)
+    return spread is not None and bool(abs(spread).max() <= 1e-12 * abs(X).max())
+
+
+def _refined(A: Array, Q: Array, X: Array | None) -> Array | None:
+    if Q.ndim > 2:
+        return X
+    fine = choose_field(field=50)
+    A_, Q_ = fine.array(A), fine.array(Q)
+    if X is not None:
+        total = fine.array(X)
+        for _ in range(4):
+            residual = Q_ + fine.matmul(A_.T, fine.matmul(total, A_)) - total
+            if (correction := lyapunov_sum(A, residual.astype(float), FLOAT)) is None:
+                break
+            total = total + correction
+            if abs(correction).max() <= 1e-15 * abs(X).max():
+                return total.astype(float)
+    exact = lyapunov_sum(A_, Q_, fine)
+    return None if exact is None else exact.astype(float)
+
+
+def _exactly(A: Array, Q: Array, field: Field) -> Array:
+    n = len(A)
+    most = MOST_SYMBOLIC_STATES if symbols_in(field.restore(A)) else MOST_EXACT_STATES
+    if n > most:
+        raise LimitError(
+            f"A is {n} x {n}, past the limit of {most} for this exact solve; pass field='multiprecision'."
+        )
+    i, j = np.triu_indices(n)
+    # The entry (i, j) of A' X A, in the unknowns X[k, l] with k <= l.
+    operator = A[i][:, i] * A[j][:, j] + np.where((i != j)[:, None], A[j][:, i] * A[i][:, j], field.zero)
+    try:
+        entries = field.solve(field.eye(len(i)) - operator.T, Q[..., i, j].reshape(-1, len(i)).T)
+    except np.linalg.LinAlgError:
+        raise diverges("A", "1 or a pair whose product is 1") from None
+    X = field.zeros(Q.shape)
+    X[..., i, j] = X[..., j, i] = entries.T.reshape(*Q.shape[:-2], -1)
+    return X

@@ -1,0 +1,144 @@
+"""A linear-quadratic problem, checked and put in the variables ``[1, x - reference, u - control_reference]``.
+
+Measuring from the reference keeps the value centred, however far the reference is from the origin.
+"""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from ..algebra.canonical import quadratic_form
+from ..algebra.gausspoly import GaussPoly
+from ..algebra.step import block_diagonal
+from ..errors import InputError
+from ..fields import Array, Field
+from ..fields.matrices import read_matrix, read_symmetric
+from ..fields.reading import read_scalar, read_vector
+from ..models.criteria import Criterion, FiniteHorizon, FirstExit, check_steps, read_criterion, varying
+from ..models.linear import LinearSystem, read_linear
+from ..models.records import Model
+from .dare import joined_cost
+from .recursion import Stages
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LQProblem(Model):
+    system: LinearSystem
+    Q: Any
+    R: Any
+    criterion: Criterion
+    _: KW_ONLY
+    N: Any = None
+    q: Any = None
+    r: Any = None
+    reference: Any = None
+    control_reference: Any = None
+    D: Any = None
+    gamma: Any = None
+
+    def __post_init__(self) -> None:
+        system, criterion = read_linear(self.system), read_criterion(self.criterion)
+        n, m = system.dim, system.control_dim
+        if not m:
+            raise InputError("system has no B; a controller needs controls.")
+        if system.scaled_noise:
+            raise InputError(
+                "system has scaled_noise, which the Riccati equation here leaves out; use solve_lmg."
+            )
+        if isinstance(criterion, FirstExit):
+            raise InputError(
+                "FirstExit has no quadratic value; use FiniteHorizon, Discounted or AverageCost."
+            )
+        self._set(
+            system=system,
+            Q=read_symmetric(self.Q, "Q", n, varying=True),
+            R=read_symmetric(self.R, "R", m, varying=True),
+        )
+        for name, columns in (("N", m), ("D", None)):
+            if (matrix := getattr(self, name)) is not None:
+                self._set(**{name: read_matrix(matrix, name, n, columns, varying=True)})
+        vectors = {"q": n, "r": m, "reference": n, "control_reference": m}
+        for name, size in vectors.items():
+            if (vector := getattr(self, name)) is not None:
+                self._set(**{name: read_vector(vector, name, size, varying=True)})
+        if self.gamma is not None:
+            self._set(gamma=read_scalar(self.gamma, "gamma"))
+        lengths = varying(
+            **{name: (getattr(self, name), 1 if name in vectors else 2) for name in (*"QRND", *vectors)}
+        )
+        if "reference" in lengths and self.steps is not None and lengths.pop("reference") != self.steps + 1:
+            raise InputError(
+                f"reference has {len(self.reference)} rows; give {self.steps + 1}: one more than the steps."
+            )
+        check_steps(criterion, system.lengths | lengths)
+
+    @property
+    def steps(self) -> int | None:
+        return self.criterion.steps if isinstance(self.criterion, FiniteHorizon) else None
+
+    @property
+    def adversaries(self) -> int:
+        return 0 if self.D is None else self.D.shape[-1]
+
+    def _vectors(self, name: str, size: int, field: Field) -> Array:
+        value = getattr(self, name)
+        return field.zeros((1, size)) if value is None else field.array(value).reshape(-1, size)
+
+    def references(self, field: Field) -> tuple[Array, Array]:
+        """The two references, each with one row or one for each time."""
+        n, m = self.system.dim, self.system.control_dim
+        return self._vectors("reference", n, field), self._vectors("control_reference", m, field)
+
+    def stages(self, field: Field) -> Stages:
+        """The adversary's controls come before the controller's."""
+        n, m, d = self.system.dim, self.system.control_dim, self.adversaries
+        A, B, drift = self.system.matrices(field)
+        mean, W = self.system.noise_moments(field)
+        states, controls = self.references(field)
+        now, following = (states[:-1], states[1:]) if len(states) > 1 else (states, states)
+        q, r = self._vectors("q", n, field), self._vectors("r", m, field)
+        drift, constant = drift + mean, field.zeros(1)
+        if self.reference is not None or self.control_reference is not None:
+            drift = drift + ((A @ now[..., None])[..., 0] - following) + (B @ controls[..., None])[..., 0]
+            constant = (q * now).sum(axis=1) + (r * controls).sum(axis=1)
+        D = field.zeros((n, 0)) if self.D is None else field.array(self.D)
+        F = field.zeros((_length(A, B, D, drift[..., None]), 1 + n, 1 + n + d + m))
+        F[:, 0, 0], F[:, 1:, 0], F[:, 1:, 1 : 1 + n], F[:, 1:, 1 + n : -m], F[:, 1:, -m:] = (
+            field.one,
+            drift,
+            A,
+            D,
+            B,
+        )
+        quadratic = joined_cost(self.Q, self.R, self.N, field)
+        H = field.zeros(
+            (_length(quadratic, q[..., None], r[..., None], constant[:, None, None]), *F.shape[2:] * 2)
+        )
+        own = np.r_[1 : 1 + n, 1 + n + d : 1 + n + d + m]
+        H[:, own[:, None], own], H[:, 0, 0], H[:, 0, 1 : 1 + n], H[:, 0, -m:] = quadratic, 2 * constant, q, r
+        H[:, 1:, 0] = H[:, 0, 1:]
+        if d:
+            H[:, 1 + n : -m, 1 + n : -m] = -field.eye(d) * field.array(self.gamma) * field.array(self.gamma)
+        return Stages(F, H, np.array(W.reshape(-1, n, n)), field.array(self.criterion.discount), d)
+
+    def final_form(self, field: Field) -> Array:
+        final, n = getattr(self.criterion, "final", None), self.system.dim
+        if final is None:
+            return field.zeros((1 + n, 1 + n))
+        if not isinstance(final, GaussPoly):
+            return block_diagonal(field.zeros((1, 1)), field.array(read_symmetric(final, "final", n)), field)
+        form = (
+            quadratic_form(final.blocks(field), self.references(field)[0][-1], field)
+            if final.dim == n
+            else None
+        )
+        if form is None:
+            raise InputError(
+                f"final must be a matrix, or a quadratic in {n} coordinates; for Gaussian costs use plan."
+            )
+        return form
+
+
+def _length(*stacks: Array) -> int:
+    return max(len(stack) if stack.ndim == 3 else 1 for stack in stacks)

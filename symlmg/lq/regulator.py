@@ -1,0 +1,216 @@
+"""``lqr``, and its solution."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+
+from ..algebra.gausspoly import FieldName, GaussPoly
+from ..algebra.shapes import quadratic_function
+from ..errors import InputError
+from ..fields import Array, Field, choose_field
+from ..fields.reading import Values
+from ..models.criteria import AverageCost, Criterion
+from ..models.policies import GaussianPolicy
+from ..models.records import Record, Timeline
+from .dare import Derivative, RiccatiSolution, solve_stationary
+from .problem import LQProblem
+from .recursion import Stages, backward, explained, noisy_form
+from .riccati import Unbounded, check_saddle, control_sizes, minimise_singular
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LQSolution(Record):
+    """The control is ``u = -K x - k`` and the value's Hessian is ``S``.
+
+    For a finite horizon ``S`` and ``value`` are indexed by ``t`` up to ``steps``, and ``K`` and ``k`` up to one less.
+    """
+
+    problem: LQProblem
+    choice: Any
+    #: Field elements, in the problem's own variables, with a leading axis for time even when stationary.
+    gains: Array
+    values: Array
+    positive: tuple[Any, ...] = ()
+    stationary: RiccatiSolution | None = None
+    #: The cost per step under ``AverageCost``.
+    average_cost: Any = None
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self.field.dtype is object:
+            return type(self).solve, (self.problem, self.choice)
+        return super().__reduce_ex__(protocol)
+
+    @classmethod
+    def solve(cls, problem: LQProblem, choice: FieldName = None) -> Self:
+        field = choose_field(problem, field=choice)
+        stages = problem.stages(field)
+        if problem.steps is not None:
+            gains, values, positive = backward(stages, problem.final_form(field), problem.steps, field)
+            return cls(problem, choice, gains, values, tuple(positive))
+        average = isinstance(problem.criterion, AverageCost)
+        try:
+            return cls(problem, choice, *_stationary(stages, average, field))
+        except Unbounded as error:
+            raise explained(error, "over an infinite horizon") from None
+
+    @cached_property
+    def field(self) -> Field:
+        return choose_field(self.problem, field=self.choice)
+
+    @property
+    def system(self) -> Any:
+        return self.problem.system
+
+    @property
+    def free_symbols(self) -> frozenset[Any]:
+        return self.problem.free_symbols
+
+    def _shown(self) -> list[tuple[str, Any]]:
+        if self.problem.steps is not None:
+            first = [(f"{name}[0]", getattr(self, name)[0]) for name in "SK"[: 1 + bool(self.problem.steps)]]
+            return [("steps", self.problem.steps), *first]
+        return [
+            ("S", self.S),
+            ("K", self.K),
+            *[("average_cost", self.average_cost)] * (self.average_cost is not None),
+        ]
+
+    def over_time(self, stack: Array) -> Any:
+        """A stack of elements as users index it. Formulas are written out only when they are asked for."""
+        if self.problem.steps is None:
+            return self.field.result(stack[0])
+        if self.field.exact:
+            return Timeline(partial(_result_at, self.field, stack), len(stack), "formulas")
+        return self.field.result(stack)
+
+    def _feedback(self, rows: slice, reference: Any = 0) -> tuple[Array, Array]:
+        states = self.problem.references(self.field)[0]
+        K = self.gains[:, rows, 1:]
+        return K, self.gains[:, rows, 0] - (K @ states[: max(len(K), 1), :, None])[..., 0] - reference
+
+    @cached_property
+    def _control(self) -> tuple[Array, Array]:
+        return self._feedback(slice(self.problem.adversaries, None), self.problem.references(self.field)[1])
+
+    def _policy(self, K: Array, k: Array) -> GaussianPolicy:
+        K, k = (self.field.restore(part[0] if self.problem.steps is None else part) for part in (K, k))
+        return GaussianPolicy.computed(np.zeros((K.shape[-2],) * 2, dtype=int), K, k)
+
+    @cached_property
+    def S(self) -> Any:
+        return self.over_time(self.values[:, 1:, 1:])
+
+    @cached_property
+    def K(self) -> Any:
+        return self.over_time(self.gains[:, self.problem.adversaries :, 1:])
+
+    @cached_property
+    def k(self) -> Any:
+        return self.over_time(self._control[1])
+
+    @cached_property
+    def constant(self) -> Any:
+        """The value at the reference. With no drift or linear cost, this is what the noise costs."""
+        return self.over_time(self.values[:, 0, 0] / 2)
+
+    @cached_property
+    def policy(self) -> GaussianPolicy:
+        """Call it as ``policy(x, t)``."""
+        return self._policy(*self._control)
+
+    def value_at(self, t: int) -> GaussPoly:
+        states, restore = self.problem.references(self.field)[0], self.field.restore
+        return quadratic_function(restore(self.values[t]), restore(states[min(t, len(states) - 1)]))
+
+    @cached_property
+    def value(self) -> Any:
+        """The cost to go, as a ``GaussPoly``."""
+        if self.problem.steps is None:
+            return self.value_at(0)
+        return Timeline(self.value_at, len(self.values), "value functions")
+
+    @cached_property
+    def conditions(self) -> tuple[Any, ...]:
+        """Inequalities on the parameters under which this is the optimum."""
+        return tuple(dict.fromkeys(self.field.result(quantity) > 0 for quantity in self.positive))
+
+    def subs(self, values: Values) -> Self:
+        """The solution with values for its parameters. The recursion runs again, on those numbers."""
+        return type(self).solve(self.problem.subs(values), self.choice)
+
+    def _riccati(self) -> RiccatiSolution:
+        if self.stationary is None or self.problem.adversaries:
+            raise InputError("This needs the stationary solution of lqr; use Discounted or AverageCost.")
+        return self.stationary
+
+    @property
+    def error_estimate(self) -> float | None:
+        """The relative error of a stationary ``S``."""
+        return self.stationary and self.stationary.error_estimate  # type: ignore[return-value]
+
+    def derivative(self, **moves: Any) -> Derivative:
+        """As for ``dare``."""
+        return self._riccati().derivative(**moves)
+
+    def jacobian(self, name: str) -> Derivative:
+        """As for ``dare``."""
+        return self._riccati().jacobian(name)
+
+
+def _result_at(field: Field, stack: Array, t: int) -> Any:
+    return field.result(stack[t])
+
+
+def _stationary(stages: Stages, average: bool, field: Field) -> tuple[Any, ...]:
+    (F, H, W), discount = stages.at(0), stages.discount
+    riccati = solve_stationary(F[1:, 1:].copy(), H[1:, 1:].copy(), field, discount)
+    n, m = len(W), F.shape[1] - len(F)
+    V = field.zeros((1 + n, 1 + n))
+    V[1:, 1:], K = field.array(riccati.S), field.array(riccati.K)
+    M, sizes = noisy_form(F, H, W, V * discount, field), control_sizes(F, H, V * discount, field)
+    positive = check_saddle(M, m, stages.adversaries, sizes, field)
+    gain, value = minimise_singular(M, m, sizes, field)
+    if (value[1:, 0] != 0).any():
+        # The step is affine in the value's slope, and moves it by the closed loop's transpose.
+        closed = (F[1:, 1 : 1 + n] - F[1:, 1 + n :] @ K) * discount
+        try:
+            V[0, 1:] = V[1:, 0] = field.solve(field.eye(n) - closed.T, value[1:, 0])
+        except np.linalg.LinAlgError:
+            raise Unbounded("a linear cost acts on a mode that never settles") from None
+        gain, value = minimise_singular(noisy_form(F, H, W, V * discount, field), m, sizes, field)
+    gain[:, 1:] = K
+    if not average:
+        V[0, 0] = (value[0, :1] / (1 - discount))[0]
+    return gain[None], V[None], tuple(positive), riccati, field.result(value[0, 0] / 2) if average else None
+
+
+def lqr(
+    system: Any,
+    Q: Any,
+    R: Any,
+    criterion: Criterion,
+    *,
+    N: Any = None,
+    q: Any = None,
+    r: Any = None,
+    reference: Any = None,
+    control_reference: Any = None,
+    field: FieldName = None,
+) -> LQSolution:
+    """Minimise the stage cost ``(e'Qe + v'Rv)/2 + e'Nv + q'x + r'u`` under a criterion.
+
+    Here ``e = x - reference`` and ``v = u - control_reference``. For a finite horizon any argument may have a
+    leading axis for time, ``reference`` with one row more than the steps, and ``final`` is a matrix about the
+    last reference or a quadratic ``GaussPoly``. An infinite horizon gives the best *stabilising* control.
+
+    >>> import symlmg as sl
+    >>> solution = sl.lqr(sl.LinearSystem(0.9, 1, noise=1), 1, 1, sl.AverageCost())
+    >>> solution.K, round(float(solution.average_cost), 4)
+    (array([[0.53766656]]), 0.7419)
+    """
+    problem = LQProblem(
+        system, Q, R, criterion, N=N, q=q, r=r, reference=reference, control_reference=control_reference
+    )
+    return LQSolution.solve(problem, field)

@@ -1,0 +1,102 @@
+"""The Riccati step.
+
+With the next state ``F [x, u]``, the stage cost ``[x, u]' H [x, u] / 2`` and the next value ``x' V x / 2``::
+
+    M = H + F' V F        gain = M_uu^-1 M_ux        value = M_xx - M_xu gain        u = -gain x
+
+A constant 1 among the states gives drift, linear costs and the value's constant. Neither ``A``, ``R`` nor ``V``
+is inverted.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..errors import IllPosedError
+from ..fields import FLOAT, Array, Field
+from ..fields.linalg import definiteness, independent_columns, symmetrised
+
+
+class Unbounded(IllPosedError):
+    """The stage problem has no saddle point; ``player`` can move the cost without bound."""
+
+    player = "controller"
+
+
+class Breakdown(Unbounded):
+    player = "adversary"
+
+
+def stage_form(F: Array, H: Array, V: Array, field: Field) -> Array:
+    return symmetrised(H + field.matmul(F.T, field.matmul(V, F)))
+
+
+def minimise(M: Array, m: int, field: Field) -> tuple[Array, Array]:
+    """The gain and the value at the stationary point in the last ``m`` variables."""
+    n = len(M) - m
+    gain = field.solve(M[n:, n:], M[n:, :n])
+    return gain, symmetrised(M[:n, :n] - field.matmul(M[:n, n:], gain))
+
+
+def riccati_step(F: Array, H: Array, V: Array, field: Field) -> tuple[Array, Array]:
+    """The gain and the value. Controls that change nothing, alone or together, stay at zero."""
+    return minimise_singular(
+        stage_form(F, H, V, field), F.shape[1] - len(V), control_sizes(F, H, V, field), field
+    )
+
+
+def control_sizes(F: Array, H: Array, V: Array, field: Field) -> Array:
+    """For each variable, the root of the sizes summed into its diagonal entry of ``M``: the scale of rounding."""
+    if field.exact:
+        return field.ones(len(H))
+    F, H, V = (abs(matrix.astype(float)) for matrix in (F, H, V))
+    sizes = np.sqrt(np.diagonal(H) + (F * (V @ F)).sum(axis=0))
+    return field.array(np.where(sizes > 0, sizes, 1))
+
+
+def minimise_singular(M: Array, m: int, sizes: Array, field: Field) -> tuple[Array, Array]:
+    n = len(M) - m
+    scaled = M[n:] / sizes / sizes[n:, None]
+    if field is FLOAT and m and abs(np.linalg.eigvalsh(scaled[:, n:])).min() > 64 * m * field.epsilon:
+        return minimise(M, m, field)
+    # The column of ones fixes the scale that ranks are judged against.
+    padded = field.zeros((m + 1, m + 1))
+    padded[:m, :m], padded[m, m] = scaled[:, n:], field.one
+    used = independent_columns(padded, field)[:-1]
+    kept = [*range(n), *(n + i for i in used)]
+    gain = field.zeros((m, n))
+    gain[used], value = minimise(M[np.ix_(kept, kept)], len(used), field)
+    if len(used) < m:
+        pull = (M[n:, :n] - M[n:, n:] @ gain) / sizes[:n] / sizes[n:, None]
+        if (
+            any(field.sign(p) != 0 for p in pull.flat)
+            if field.exact
+            else field.largest(pull) > field.epsilon**0.4
+        ):
+            raise Unbounded("a free control lowers the cost at a constant rate")
+    return gain, value
+
+
+def check_saddle(M: Array, m: int, adversaries: int, sizes: Array, field: Field) -> list[Any]:
+    """Require a maximum in the first ``adversaries`` controls, and then a minimum in the others.
+
+    Returns the quantities that must be positive, where symbols leave that open.
+    """
+    inner = M[-m:, -m:] / sizes[-m:] / sizes[-m:, None]
+    unknown: list[Any] = []
+    if adversaries:
+        sign, unknown = _curvature(-inner[:adversaries, :adversaries], field)
+        if sign < 1:
+            raise Breakdown("gamma^2 I - D' S D is not positive definite")
+        inner = minimise(inner[::-1, ::-1], adversaries, field)[1]
+    sign, others = _curvature(inner, field)
+    if sign < 0:
+        raise Unbounded("R + B' S B has a direction of negative curvature")
+    return unknown + others
+
+
+def _curvature(matrix: Array, field: Field) -> tuple[int, list[Any]]:
+    if field is not FLOAT:
+        return definiteness(matrix, field)
+    least, floor = np.linalg.eigvalsh(matrix)[0], 64 * len(matrix) * field.epsilon
+    return int(least > floor) - int(least < -floor), []

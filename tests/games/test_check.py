@@ -1,0 +1,57 @@
+"""The check accepts right values, rejects wrong ones, and admits what it cannot resolve."""
+
+import numpy as np
+import pytest
+import sympy
+
+import symlmg as sl
+
+
+def problem(dim):
+    A = 0.9 * np.eye(dim) + 0.1 * np.eye(dim, k=1)
+    system = sl.LinearSystem(A, 0.3 * np.eye(dim)[:, -1], noise=0.01 * np.eye(dim), drift=0.1 * np.ones(dim))
+    return system, sl.gaussian(np.ones(dim), cov=0.5), 1e6 * sl.quadratic(np.eye(dim))
+
+
+@pytest.mark.parametrize(("dim", "method"), [(1, "grid"), (2, "grid"), (3, "grid"), (6, "quadrature")])
+def test_one_coefficient_off_by_one_percent_is_rejected(dim, method):
+    system, bump, bowl = problem(dim)
+    solution = sl.solve_lmg(system, bump + bowl, sl.FiniteHorizon(3))
+    report = sl.check(solution)
+    assert report.ok and report.method == method and report.max_error < 3 * report.resolution
+    one_term = sl.solve_lmg(system, 0, sl.FiniteHorizon(2, final=bump)).value[0]
+    wrong = sl.check(solution, value=solution.value[0] + 0.01 * one_term)
+    assert not wrong.ok and "differs" in wrong.verdict
+
+
+def test_a_far_narrow_bump_is_found():
+    solution = sl.solve_lmg(
+        sl.LinearSystem(1, 1e-3, drift=5e-3), 0, sl.FiniteHorizon(20, final=sl.gaussian(116000, cov=1e-6))
+    )
+    assert sl.check(solution).ok
+    assert not sl.check(solution, value=1.01 * solution.value[0]).ok
+
+
+def test_what_no_grid_resolves_is_not_ok_on_a_grid():
+    solution = sl.solve_lmg(
+        sl.LinearSystem(1, 1e-3), sl.gaussian(0, cov=1e-6) + sl.gaussian(1e5, cov=1e-6), sl.FiniteHorizon(5)
+    )
+    assert "unresolved" in sl.check(solution, method="grid").verdict and not sl.check(solution, method="grid")
+    assert sl.check(solution).ok and sl.check(solution).method == "quadrature"
+
+
+def test_random_nodes_say_so():
+    x = sl.coordinates(10)
+    solution = sl.solve_lmg(
+        sl.LinearSystem(np.eye(10), np.eye(10)), sum(v**4 for v in x), sl.FiniteHorizon(2)
+    )
+    assert sl.check(solution).method == "monte carlo" and not sl.check(solution).ok
+    assert sl.check(solution, tolerance=0.2).ok
+
+
+def test_parameters_take_values():
+    a = sympy.Symbol("a")
+    solution = sl.solve_lmg(sl.LinearSystem(a, 1), sl.gaussian(a, cov=1), sl.FiniteHorizon(4))
+    assert sl.check(solution, {a: 0.8}).ok
+    with pytest.raises(sl.InputError, match="values="):
+        sl.check(solution)
