@@ -35,7 +35,7 @@ def stationary(n: int) -> None:
         f"dare, n={n}",
         mine,
         "slycot sb02md",
-        lambda: slycot.sb02md(n, A.copy(), B @ np.linalg.solve(R, B.T), Q.copy(), "D")[0],
+        lambda: slycot.sb02md(n, A.copy(), B @ np.linalg.solve(R, B.T), Q.copy(), "D", sort="U")[0],
         2,
         1e-6,
     )

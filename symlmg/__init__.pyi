@@ -34,3 +34,11 @@ from .lq.lqg import OutputFeedback as OutputFeedback, lqg as lqg
 from .lq.lyapunov import dlyap as dlyap
 from .lq.radicals import riccati_formula as riccati_formula
 from .lq.regulator import lqr as lqr
+from . import plot as plot, testing as testing
+from .games.inverse import fit_cost as fit_cost
+from .models.finite import FiniteSystem as FiniteSystem
+from .models.nonlinear import NonlinearSystem as NonlinearSystem
+from .models.parallel import sweep as sweep
+from .models.simulation import simulate as simulate
+from .tabular.games import solve_lmdp as solve_lmdp
+from .tabular.grid import Grid as Grid

@@ -107,6 +107,7 @@ def display(recipe: Recipe, *, latex: bool) -> str:
     field, variables = recipe.field, state_symbols(recipe.dim, recipe.free_symbols)
     if field.exact and recipe.effort > SHOWN_EFFORT:
         note = f"exact formula over {recipe.effort} steps, derived on request"
+        note = "infinite series, derived once the symbols have values" if recipe.effort == np.inf else note
         return rf"\text{{{note}}}" if latex else f"<{note}>"
     blocks = recipe.blocks(field)
     shown: list[str] = []

@@ -53,14 +53,18 @@ def plain_symbols(expr: Any, variables: tuple[Any, ...]) -> tuple[Any, tuple[Any
     stand_ins = {v: sympy.Dummy(str(v), real=True) for v in variables if not v.is_Symbol}
     if stand_ins:
         expr, variables = expr.xreplace(stand_ins), tuple(stand_ins.get(v, v) for v in variables)
-    names = {v.name for v in variables}
-    for symbol in expr.free_symbols.difference(variables):
+    check_namesakes(expr.free_symbols, variables)
+    return expr, variables
+
+
+def check_namesakes(symbols: Any, variables: tuple[Any, ...]) -> None:
+    names = {v.name for v in variables if v.is_Symbol}
+    for symbol in set(symbols).difference(variables):
         if getattr(symbol, "name", None) in names:
             raise InputError(
                 f"Two different symbols are both named {symbol}: they were made with different assumptions. "
                 "Use the same symbol object in the expression and in the list of variables."
             )
-    return expr, variables
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,7 +52,7 @@ class Recipe:
         return choose_field(self)
 
     @property
-    def effort(self) -> int:
+    def effort(self) -> float:
         """Roughly the longest chain of Gaussian steps behind the terms."""
         return max((operand.effort for operand in self.operands), default=0)
 

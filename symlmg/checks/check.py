@@ -15,11 +15,15 @@ from ..fields.choice import require_numbers
 from ..fields.reading import Values, read_float
 from ..games.problem import Game
 from ..games.solution import GameSolution
+from ..models.criteria import at_step
 from ..models.records import Record
+from ..tabular.games import TabularSolution
+from ..tabular.tilting import soft_expectation
 from .grid import COARSER, GridCheck
 from .plant import Plant
 from .quadrature import QuadratureCheck
 
+VERDICTS = {True: "agrees to within the resolution", False: "differs by more than the resolution"}
 PROBES = 96
 #: Evaluations of a term at a probe that quadrature may spend, which sets the number of probes.
 QUADRATURE_BUDGET = 4_000_000
@@ -74,18 +78,25 @@ def check(
     tolerance = read_float(tolerance, "tolerance", above=0)
     if method not in (None, "grid", "quadrature"):
         raise InputError(f"method is {method!r}; give 'grid' or 'quadrature', or leave it out.")
-    if not isinstance(solution, GameSolution):
-        raise InputError(f"solution is a {type(solution).__name__}; give what solve_lmg returned.")
-    solution = solution.subs(values or {})
+    if not isinstance(solution, GameSolution | TabularSolution):
+        raise InputError(
+            f"solution is a {type(solution).__name__}; give what solve_lmg or solve_lmdp returned."
+        )
+    solution = solution.subs(values or {}) if solution.free_symbols else solution
     require_numbers("check, without values={...},", solution)
+    if isinstance(solution, TabularSolution):
+        return _by_residual(solution, value)
     game = solution.solver.game
     given = _read_claims(value, values or {}, game.steps or 0)
     if game.steps is None:
         claim = given.get(0, solution.value)
         costs, times = [game.cost] * _mixing_steps(game) + [claim], [0]
-        return _run(
-            Plant(game, costs, float(solution.average_cost or 0)), lambda t: claim, times, tolerance, method
+        plant = Plant(game, costs, float(solution.average_cost or 0))
+        # A series is cut where its tail is below the solver's own tolerance, which each backup may add again.
+        slack = len(costs) * float(
+            solution.error_bound(plant.probes(0, PROBES, np.random.default_rng(0))).max()
         )
+        return _run(plant, lambda t: claim, times, tolerance, method, slack)
 
     def claimed(t: int) -> GaussPoly:
         return given[t] if t in given else solution.value[t]
@@ -132,16 +143,38 @@ def _mixing_steps(game: Game) -> int:
     return int(np.clip(1 / max(1 - rate, 1e-9), 3, 50))
 
 
-def _run(plant: Plant, claimed: Claim, times: list[int], tolerance: float, method: str | None) -> Check:
+def _run(
+    plant: Plant, claimed: Claim, times: list[int], tolerance: float, method: str | None, slack: float = 0
+) -> Check:
     with np.errstate(all="ignore"):
         if method == "grid" or (method is None and plant.dim <= 3):
-            report = _on_grid(plant, claimed, times, tolerance)
+            report = _on_grid(plant, claimed, times, tolerance, slack)
             if method == "grid" or report.resolution <= tolerance * report.scale:
                 return report
-        return _by_quadrature(plant, claimed, times, tolerance)
+        return _by_quadrature(plant, claimed, times, tolerance, slack)
 
 
-def _on_grid(plant: Plant, claimed: Claim, times: list[int], tolerance: float) -> Check:
+def _by_residual(solution: TabularSolution, value: Any) -> Check:
+    """On a finite system the Bellman equation can simply be evaluated."""
+    game, criterion = solution.game, solution.criterion
+    values = FLOAT.array(solution.values if value is None else value).reshape(solution.values.shape)
+    backups = values.copy()
+    for t in range(1 if game.steps is None else game.steps):
+        following = float(criterion.discount) * values[0 if game.steps is None else t + 1]
+        backups[t] = FLOAT.array(at_step(game.cost, t, 1)) + soft_expectation(
+            game.chain(t), following, solution.alpha - 1
+        )
+    backups -= float(solution.average_cost or 0)
+    if hasattr(criterion, "final"):
+        backups[-1] = np.where(
+            getattr(criterion, "terminal", True), FLOAT.array(game.criterion.final), backups[-1]
+        )
+    error, scale = float(abs(backups - values).max()), float(abs(values).max())
+    resolution = 1e-9 * (scale + float(abs(FLOAT.array(game.cost)).max()))
+    return Check(error <= resolution, error, resolution, scale, "residual", VERDICTS[error <= resolution])
+
+
+def _on_grid(plant: Plant, claimed: Claim, times: list[int], tolerance: float, slack: float) -> Check:
     rng = np.random.default_rng(0)
     probes = {t: plant.probes(t, PROBES, rng) for t in times}
     grid = GridCheck(plant, probes) if plant.dim <= 3 and plant.additive else None
@@ -149,10 +182,12 @@ def _on_grid(plant: Plant, claimed: Claim, times: list[int], tolerance: float) -
         return Check(
             False, np.nan, np.inf, np.nan, "grid", "unresolved: no affordable grid fits this problem"
         )
-    return _judge("grid", probes, claimed, grid.solve(density), grid.solve(density, COARSER), tolerance)
+    return _judge(
+        "grid", probes, claimed, grid.solve(density), grid.solve(density, COARSER), tolerance, slack
+    )
 
 
-def _by_quadrature(plant: Plant, claimed: Claim, times: list[int], tolerance: float) -> Check:
+def _by_quadrature(plant: Plant, claimed: Claim, times: list[int], tolerance: float, slack: float) -> Check:
     rng = np.random.default_rng(0)
     rules = QuadratureCheck(plant, rng), QuadratureCheck(plant, rng)
     if all(len(laws) == 1 for laws in plant.laws):
@@ -168,7 +203,7 @@ def _by_quadrature(plant: Plant, claimed: Claim, times: list[int], tolerance: fl
             for rule in rules
         )
     return _judge(
-        "monte carlo" if rules[0].sampled else "quadrature", probes, claimed, first, second, tolerance
+        "monte carlo" if rules[0].sampled else "quadrature", probes, claimed, first, second, tolerance, slack
     )
 
 
@@ -179,6 +214,7 @@ def _judge(
     best: dict[int, Array],
     other: dict[int, Array],
     tolerance: float,
+    slack: float,
 ) -> Check:
     """Each time is judged against its own resolution, so a large early value hides no error in a late one."""
     rows = []
@@ -187,7 +223,9 @@ def _judge(
         found, size = function(points), abs(best[t]).max()
         # Far from the origin, rounding the state itself moves the value.
         jitter = abs(function(points * (1 + 16 * FLOAT.epsilon)) - found).max()
-        rows.append((abs(found - best[t]).max(), abs(best[t] - other[t]).max() + jitter + 1e-10 * size, size))
+        rows.append(
+            (abs(found - best[t]).max(), abs(best[t] - other[t]).max() + jitter + slack + 1e-10 * size, size)
+        )
     errors, resolutions, sizes = np.array(rows).T
     error, resolution, scale = float(errors.max()), float(resolutions.max()), float(sizes.max())
     resolved = resolution <= tolerance * scale
@@ -197,5 +235,5 @@ def _judge(
             f"unresolved: the method's own error is above the tolerance of {tolerance:g} times the scale"
         )
     else:
-        verdict = "agrees to within the resolution" if agrees else "differs by more than the resolution"
+        verdict = VERDICTS[agrees]
     return Check(resolved and agrees, error, resolution, scale, method, verdict)

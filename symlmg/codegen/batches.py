@@ -1,13 +1,19 @@
 """Running a routine on many points, several lanes at a time."""
 
+import sys
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..fields import Array
+from . import compiler
 from .compiler import Lanes, compiled
+from .program import Function, Program, Table
+from .python import numpy_functions
 from .routine import Routine
+from .threads import in_pieces
 
 # Bound for each kernel by `compiled`.
 body: Callable[..., None]
@@ -61,3 +67,41 @@ def aligned(*shape: int) -> Array:
     raw = np.zeros(int(np.prod(shape)) + 8)
     skip = -raw.ctypes.data % 64 // 8
     return raw[skip : skip + len(raw) - 8].reshape(shape)
+
+
+class Runner:
+    """A routine with one output, run on rows of its first input: through NumPy, and compiled once that pays."""
+
+    def __init__(self, routine: Routine, tables: dict[str, Table] | None = None) -> None:
+        self.routine, self.tables = routine, {} if tables is None else tables
+        (self.output,) = routine.outputs.values()
+        self.operations = routine.operations()
+        self.kernel: Any = None
+
+    @cached_property
+    def _numpy(self) -> Callable[..., Array]:
+        program = Program([], [Function(self.routine, "", sys.maxsize)], self.tables)
+        return numpy_functions(program)[self.routine.name]
+
+    def __call__(self, rows: Array, *shared: Any, share: float = 1.0, eager: bool = False) -> Array:
+        """``shared`` holds the other arrays and indices. A call does about this ``share`` of the most work it could."""
+        work, length = share * self.operations * len(rows), len(self.routine.nodes)
+        if self.kernel is None:
+            seconds = 1e-4 + 1e-6 * length * (1 + 8 * (len(self.routine.scopes) > 2)) + 1e-9 * work
+            if length > compiler.LONGEST_KERNEL or not (
+                eager or compiler.repays(self.routine.fingerprint, seconds)
+            ):
+                return self._numpy(rows, *shared).reshape(len(rows), *self.output.shape)
+            self.kernel = over_points(self.routine, 16 if length < 400 else 8)
+        given = (np.require(item, float, "CAW") if isinstance(item, np.ndarray) else item for item in shared)
+        arguments = tuple(
+            self.tables[name].values if name in self.tables else next(given)
+            for name in list(self.routine.ports)[1:]
+        )
+        rows, out = np.require(rows, float, "CAW"), np.zeros((len(rows), self.output.size))
+
+        def work_on(start: int, stop: int) -> None:
+            self.kernel(rows[start:stop], out[start:stop], arguments)
+
+        in_pieces(work_on, len(rows), 5e-11 * work + 2e-9 * len(rows), multiple=16)
+        return out.reshape(len(rows), *self.output.shape)

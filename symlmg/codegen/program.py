@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from ..fields import Array
 from .routine import Port, Routine
 
@@ -40,7 +42,7 @@ class Program:
                 return name
         count = sum(name.rstrip("0123456789") == stem for name in self.tables)
         name = f"{stem}{count + 1}" if count else stem
-        self.tables[name] = Table(values, summary)
+        self.tables[name] = Table(np.require(values, requirements="CAW"), summary)
         return name
 
     def used_tables(self) -> dict[str, Table]:

@@ -269,7 +269,18 @@ class Traced(Field):
     def pivot(self, candidates: Array) -> int:
         return 0
 
-    def iterate(self, name: str, count: int, state: State, body: Callable[..., tuple[State, Any]]) -> State:
+    def iterate(
+        self,
+        name: str,
+        count: int,
+        state: State,
+        body: Callable[..., tuple[State, Any]],
+        *,
+        start: Any = 0,
+        names: Sequence[str] = (),
+        near: Sequence[Any] = (),
+    ) -> State:
+        """``names`` label the parts of the state. If the state starts constant, ``near`` must hold a traced number."""
         shapes = [np.shape(part) for part in state]
         ends = np.cumsum([math.prod(shape) for shape in shapes])
 
@@ -280,12 +291,14 @@ class Traced(Field):
             return tuple(part.reshape(shape)[()] for part, shape in zip(np.split(values, ends), shapes))
 
         def flat_body(_: Node, values: Array) -> tuple[Array, Any]:
+            for part, label in zip(shaped(values), names):
+                self.label(part, label)
             parts, done = body(*shaped(values))
             return flat(parts), np.asarray(done, dtype=object).item()
 
         initial = flat(state)
-        graph = next(value.graph for value in initial if type(value) is Node)
-        return shaped(graph.iterate(name, count, initial, flat_body))
+        graph = next(value.graph for value in (*initial, *near) if type(value) is Node)
+        return shaped(graph.iterate(name, count, initial, flat_body, start))
 
     def label(self, values: Array, name: str) -> Array:
         for node in np.asarray(values, dtype=object).flat:

@@ -4,31 +4,72 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from ..algebra.evaluation import read_points
+from ..algebra.gausspoly import read_factor
+from ..fields import FLOAT, Kind
 from ..fields.reading import Values, read_values
-from ..models.criteria import Criterion
+from ..models.composition import Composable, require_same_dynamics
+from ..models.criteria import AverageCost, Criterion
 from ..models.linear import LinearSystem
 from ..models.policies import GaussianPolicy
 from ..models.records import Record, Timeline
-from .values import Solver
+from .policy import Adversary, GamePolicy
+from .values import Solver, WeightedSum
 
 if TYPE_CHECKING:
     from .recurrence import Recurrence
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GameSolution(Record):
-    """What ``solve_lmg`` returns for a ``LinearSystem``."""
+class GameSolution(Record, Composable):
+    """What ``solve_lmg`` returns for a ``LinearSystem``. Solutions with the same dynamics add and scale."""
 
     solver: Solver
 
     def _shown(self) -> list[tuple[str, Any]]:
-        steps = self.solver.game.steps
-        return [("steps", steps), ("value[0]", self.value[0])]
+        if (steps := self.solver.game.steps) is not None:
+            return [("steps", steps), ("value[0]", self.value[0])]
+        known = isinstance(self.criterion, AverageCost) and not (self.free_symbols and self.solver.is_series)
+        return [("value", self.value), *([("average_cost", self.average_cost)] if known else [])]
 
     @cached_property
     def value(self) -> Any:
         """A ``GaussPoly``; for a finite horizon, one for each ``t`` from 0 to ``steps``."""
-        return Timeline(self.solver.value, self.solver.game.steps + 1, "value functions")
+        steps = self.solver.game.steps
+        return (
+            self.solver.value(0)
+            if steps is None
+            else Timeline(self.solver.value, steps + 1, "value functions")
+        )
+
+    @cached_property
+    def average_cost(self) -> Any:
+        """The cost per step under ``AverageCost``, and otherwise None."""
+        return self.solver.average_cost()
+
+    @cached_property
+    def policy(self) -> GamePolicy:
+        return GamePolicy(self.solver)
+
+    @cached_property
+    def adversary(self) -> Adversary:
+        return Adversary(self.solver)
+
+    def error_bound(self, points: Any) -> Any:
+        """A proven bound on what cutting the series leaves out of the value; zero where there is no series."""
+        rows, shape = read_points(points, self.system.dim)
+        return self.solver.error_bound(FLOAT.array(rows)).reshape(shape)[()]
+
+    @property
+    def kind(self) -> Kind:
+        return self.solver.kind
+
+    def _combined(self, weights: tuple[Any, ...], others: tuple[Any, ...]) -> "GameSolution":
+        for other in others:
+            require_same_dynamics(self.solver.game, other.solver.game)
+        return GameSolution(
+            WeightedSum(tuple(map(read_factor, weights)), tuple(s.solver for s in (self, *others)))
+        )
 
     @property
     def system(self) -> LinearSystem:

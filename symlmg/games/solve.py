@@ -3,20 +3,67 @@
 from typing import Any
 
 from ..algebra.gausspoly import FieldName
+from ..errors import InputError
 from ..fields import FLOAT
-from ..models.criteria import Criterion, read_criterion
+from ..fields.reading import read_float
+from ..models.criteria import Criterion, FirstExit, read_criterion
 from ..models.linear import read_linear
 from .problem import Game
 from .solution import GameSolution
-from .values import Solver
+from .values import TOLERANCE, Solver
+
+ON_A_GRID = "Solve it on a grid: solve_lmg(Grid(system, [(low, high, count), ...]), cost, {})."
 
 
 def solve_lmg(
-    system: Any, cost: Any, criterion: Criterion, *, passive: Any = None, field: FieldName = None
+    system: Any,
+    cost: Any,
+    criterion: Criterion,
+    *,
+    passive: Any = None,
+    field: FieldName = None,
+    tolerance: float = TOLERANCE,
 ) -> Any:
-    """Solve the linearly solvable Markov game, whose value obeys ``v = cost + E v(x+)`` under the passive policy."""
-    solver = Solver(Game(read_linear(system), cost, read_criterion(criterion), passive), field)
-    solution = GameSolution(solver)
-    if solver.field is FLOAT:
-        solution.value[0].blocks()
-    return solution
+    """Solve the linearly solvable Markov game.
+
+    The value obeys ``v = cost + E v(x+)`` under the passive policy, and the controller's policy is the passive
+    one times ``exp(-E v(x+))``. The result has ``value``, ``policy``, ``adversary`` and ``average_cost``.
+
+    Parameters
+    ----------
+    system : a ``LinearSystem`` for a closed form; a ``FiniteSystem`` or a ``Grid`` for a table
+    cost : a ``GaussPoly``; for a table, one number for each state or a function. A list gives one for each step
+    passive : a ``GaussianPolicy``, by default ``N(0, I)``; on a ``FiniteSystem``, probabilities (states, actions),
+        by default uniform
+    field : "float64", "exact", "multiprecision" or a number of digits, to override the choice from the input
+    tolerance : for Gaussian terms over an infinite horizon, the bound on the series' tail near the terms, as a
+        share of their height
+
+    Examples
+    --------
+    >>> import sympy, symlmg as sl
+    >>> (x,) = sl.coordinates(1)
+    >>> solution = sl.solve_lmg(sl.LinearSystem(sympy.Rational(1, 2), 1), x**4, sl.AverageCost())
+    >>> solution.value, solution.average_cost
+    (16*x**4/15 + 32*x**2/15, 16/3)
+    """
+    if hasattr(type(system), "actions"):
+        from ..tabular.games import solve_game
+        from ..tabular.problem import TabularGame
+
+        return solve_game(TabularGame(system, cost, criterion, passive), field)
+    if isinstance(read_criterion(criterion), FirstExit):
+        raise InputError(
+            "First exit has no closed form on a continuous system. "
+            + ON_A_GRID.format("FirstExit(lambda x: abs(x[:, 0]) > 1)")
+        )
+    if hasattr(system, "next_state") or (callable(system) and not hasattr(system, "dt")):
+        raise InputError("Nonlinear dynamics have no closed form. " + ON_A_GRID.format("criterion"))
+    solver = Solver(
+        Game(read_linear(system), cost, criterion, passive),
+        field,
+        read_float(tolerance, "tolerance", above=0),
+    )
+    if solver.field is FLOAT or (solver.game.steps is None and not solver.free_symbols):
+        solver.value(0).blocks()
+    return GameSolution(solver)

@@ -2,25 +2,38 @@
 
 from typing import Any
 
+import numpy as np
+
 from ..algebra.gausspoly import GaussPoly
 from ..algebra.recipes import Recipe
 from ..algebra.terms import Blocks
-from ..fields import Field, Kind, choose_field, symbols_in
-from ..fields.reading import Values
+from ..fields import FLOAT, Array, Field, Kind, choose_field, symbols_in
+from ..fields.reading import Values, substitute
+from ..models.criteria import AverageCost
 from .horizon import Horizon
 from .problem import Game
+from .stationary import Stationary
+
+TOLERANCE = 1e-10
 
 
 class Solver:
     """A game, with what has been derived for it so far. ``choice`` is the user's choice of field, if any."""
 
-    def __init__(self, game: Game, choice: Any = None) -> None:
-        self.game, self.choice = game, choice
+    def __init__(self, game: Game, choice: Any = None, tolerance: float = TOLERANCE) -> None:
+        self.game, self.choice, self.tolerance = game, choice, tolerance
         self.field = choose_field(game, field=choice)
+        if choice is None and game.kind == Kind.EXACT and self.is_series:
+            self.field = FLOAT
         self._engines: dict[Field, Any] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Solver, (self.game, self.choice)
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_engines": {}}
+
+    @property
+    def is_series(self) -> bool:
+        game = self.game
+        return game.steps is None and not all(block.is_polynomial for block in game.cost.blocks())
 
     @property
     def free_symbols(self) -> frozenset[Any]:
@@ -33,15 +46,77 @@ class Solver:
         return {"exact": Kind.EXACT, "float64": Kind.FLOAT}.get(self.field.name, Kind.MULTIPRECISION)
 
     def subs(self, values: Values) -> "Solver":
-        return Solver(self.game.subs(values), self.choice)
+        return Solver(self.game.subs(values), self.choice, self.tolerance)
 
     def engine(self, field: Field) -> Any:
         if field not in self._engines:
-            self._engines[field] = Horizon(self.game, field)
+            finite = self.game.steps is not None
+            self._engines[field] = (
+                Horizon(self.game, field) if finite else Stationary(self.game, field, self.tolerance)
+            )
         return self._engines[field]
 
     def value(self, t: int) -> GaussPoly:
         return GaussPoly(ValueRecipe(self, t))
+
+    def following(self, t: int) -> GaussPoly:
+        """The value that the choice at step ``t`` looks ahead to."""
+        return self.value(0 if self.game.steps is None else t + 1)
+
+    @property
+    def shares_terms(self) -> bool:
+        """Whether one table serves all times."""
+        return self.game.steps is not None and self.game.system.is_gaussian and self.engine(FLOAT).shares
+
+    def average_cost(self) -> Any:
+        if isinstance(self.game.criterion, AverageCost):
+            return self.field.result(self.engine(self.field).average)
+        return None
+
+    def error_bound(self, points: Array) -> Array:
+        tail = getattr(self.engine(FLOAT), "tail", None)
+        return np.zeros(len(points)) if tail is None else tail(np.linalg.norm(points - tail.center, axis=1))
+
+
+class WeightedSum(Solver):
+    """Solved games added up, with no new solve."""
+
+    def __init__(self, weights: tuple[Array, ...], parts: tuple[Solver, ...]) -> None:
+        self.weights, self.parts = weights, parts
+        super().__init__(
+            parts[0].game.with_costs(self._sum, *(part.game for part in parts[1:])), parts[0].choice
+        )
+
+    def _sum(self, *items: Any) -> Any:
+        return sum(item * weight[()] for item, weight in zip(items, self.weights))
+
+    def subs(self, values: Values) -> "Solver":
+        return WeightedSum(substitute(self.weights, values), substitute(self.parts, values))
+
+    def value(self, t: int) -> GaussPoly:
+        return self._sum(*(part.value(t) for part in self.parts))
+
+    @property
+    def shares_terms(self) -> bool:
+        return False
+
+    def average_cost(self) -> Any:
+        costs = [part.average_cost() for part in self.parts]
+        return None if costs[0] is None else self._sum(*costs)
+
+    def error_bound(self, points: Array) -> Array:
+        return sum(abs(float(w)) * part.error_bound(points) for w, part in zip(self.weights, self.parts))  # type: ignore[return-value]
+
+
+class KnownValue(Solver):
+    """A stationary game whose value is given, as it is after a fit."""
+
+    def __init__(self, game: Game, known: GaussPoly) -> None:
+        super().__init__(game)
+        self.known = known
+
+    def value(self, t: int) -> GaussPoly:
+        return self.known
 
 
 def _value_terms(field: Field, solver: Solver, t: int) -> Blocks:
@@ -58,8 +133,9 @@ class ValueRecipe(Recipe):
         return self.solver.field
 
     @property
-    def effort(self) -> int:
-        return (self.solver.game.steps or 0) - self.t
+    def effort(self) -> float:
+        steps = self.solver.game.steps
+        return steps - self.t if steps is not None else np.inf if self.solver.is_series else 0
 
     def rebuilt(self, values: Values, done: dict[int, Recipe]) -> Recipe:
         return ValueRecipe(self.solver.subs(values), self.t)
@@ -70,4 +146,11 @@ class ValueRecipe(Recipe):
             return super().diff(symbol)
         # Values are linear in the costs, so nothing needs deriving in symbols.
         changed = game.with_costs(lambda cost: GaussPoly(cost.recipe.diff(symbol)))
-        return ValueRecipe(Solver(changed, self.solver.choice), self.t)
+        return ValueRecipe(Solver(changed, self.solver.choice, self.solver.tolerance), self.t)
+
+    def trace(self, emitter: Any, point: Array, orders: tuple[int, ...]) -> Array:
+        from .tracing import has_recursion, traced_recursion
+
+        if not has_recursion(self.solver):
+            return super().trace(emitter, point, orders)
+        return traced_recursion(emitter, self.solver.game, self.t, point, orders)

@@ -10,12 +10,22 @@ import numpy as np
 
 from ..algebra.canonical import quadratic_form
 from ..algebra.gausspoly import GaussPoly
+from ..algebra.shapes import quadratic_function
 from ..algebra.step import block_diagonal
 from ..errors import InputError
-from ..fields import Array, Field
+from ..fields import FLOAT, Array, Field
 from ..fields.matrices import read_matrix, read_symmetric
 from ..fields.reading import read_scalar, read_vector
-from ..models.criteria import Criterion, FiniteHorizon, FirstExit, check_steps, read_criterion, varying
+from ..models.costs import Costs, effort
+from ..models.criteria import (
+    at_step,
+    Criterion,
+    FiniteHorizon,
+    FirstExit,
+    check_steps,
+    read_criterion,
+    varying,
+)
 from ..models.linear import LinearSystem, read_linear
 from ..models.records import Model
 from .dare import joined_cost
@@ -121,6 +131,29 @@ class LQProblem(Model):
         if d:
             H[:, 1 + n : -m, 1 + n : -m] = -field.eye(d) * field.array(self.gamma) * field.array(self.gamma)
         return Stages(F, H, np.array(W.reshape(-1, n, n)), field.array(self.criterion.discount), d)
+
+    def _state_cost(self, x: Array, t: int) -> Array:
+        reference = self.references(FLOAT)[0]
+        e = x - reference[min(t, len(reference) - 1)]
+        return effort(self.Q, x, e, t) + (0 if self.q is None else x @ FLOAT.array(at_step(self.q, t, 1)))
+
+    def _control_cost(self, x: Array, u: Array, t: int) -> Array:
+        e, v = (point - ref[min(t, len(ref) - 1)] for point, ref in zip((x, u), self.references(FLOAT)))
+        cross = 0 if self.N is None else ((e @ FLOAT.array(at_step(self.N, t))) * v).sum(axis=-1)
+        return (
+            effort(self.R, x, v, t)
+            + cross
+            + (0 if self.r is None else u @ FLOAT.array(at_step(self.r, t, 1)))
+        )
+
+    def _final_cost(self, x: Array) -> Array:
+        return quadratic_function(self.final_form(FLOAT), self.references(FLOAT)[0][-1])(x)
+
+    @property
+    def costs(self) -> Costs:
+        return Costs(
+            self._state_cost, self._control_cost, self._final_cost, self.steps, self.criterion.discount
+        )
 
     def final_form(self, field: Field) -> Array:
         final, n = getattr(self.criterion, "final", None), self.system.dim

@@ -1,5 +1,6 @@
 """Affine feedback, with Gaussian exploration and limits."""
 
+import dataclasses
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
@@ -48,6 +49,8 @@ class GaussianPolicy(Model):
     K: Any = None
     k: Any = None
     limits: Any = None
+    #: What the solver that made this policy was minimising, for ``simulate`` to report.
+    costs: Any = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         cov = read_covariance(self.cov, "cov", varying=True)
@@ -63,10 +66,12 @@ class GaussianPolicy(Model):
         super().__post_init__()
 
     @classmethod
-    def computed(cls, cov: Array, K: Array, k: Array, limits: Array | None = None) -> "GaussianPolicy":
+    def computed(
+        cls, cov: Array, K: Array, k: Array, limits: Array | None = None, costs: Any = None
+    ) -> "GaussianPolicy":
         """A solver's own arrays as a policy, neither checked nor copied."""
         policy = object.__new__(cls)
-        policy.__setstate__({"cov": cov, "K": K, "k": k, "limits": limits})
+        policy.__setstate__({"cov": cov, "K": K, "k": k, "limits": limits, "costs": costs})
         return policy
 
     @property

@@ -1,0 +1,83 @@
+"""Newton's method in a box, with no branches, so that it runs in vector lanes and in exported code alike.
+
+Variables are scaled so that one is a typical move. Where the curvature is negative the step goes down that
+direction, so the search never stops at a maximum or a saddle.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..fields import Array
+from ..fields.linalg import back_substitute
+from ..fields.trace import TRACE, call, less, maximum, minimum, negate, where
+
+#: Traced value, gradient and Hessian at a point.
+Objective = Callable[[Array], tuple[Any, Array, Array]]
+
+
+def clipped(point: Array, lower: Array, upper: Array) -> Array:
+    return np.array(
+        [minimum(maximum(x, low), high) for x, low, high in zip(point, lower, upper)], dtype=object
+    )
+
+
+def _direction(gradient: Array, hessian: Array, free: list[Any], radius: Any) -> Array:
+    size = len(gradient)
+    work, slopes, moves = (
+        hessian.copy(),
+        np.array([where(f, g, 0.0) for f, g in zip(free, gradient)], dtype=object),
+        TRACE.zeros(size),
+    )
+    for i, j in np.ndindex(size, size):
+        work[i, j] = where(free[i] & free[j], hessian[i, j], float(i == j))
+    for i in range(size):
+        flat = less(work[i, i], 1e-9)
+        inverse = 1 / where(flat, maximum(-work[i, i], 0.1), work[i, i])
+        escape = where(less(0, slopes[i]), -radius, radius)
+        moves[i] = where(less(work[i, i], -1e-9), escape, 0.0) - slopes[i] * inverse
+        row = work[i, i + 1 :] * inverse
+        work[i + 1 :, i + 1 :] -= np.outer(row, work[i, i + 1 :])
+        slopes[i + 1 :] -= row * slopes[i]
+        work[i, i + 1 :] = row
+    step = back_substitute(work, moves[:, None])[:, 0]
+    return step * (radius / maximum(TRACE.largest(step), radius))
+
+
+def descend(
+    objective: Objective,
+    start: Array,
+    radius: Any,
+    lower: Array,
+    upper: Array,
+    iterations: int,
+    epsilon: float,
+) -> tuple[Array, Any, Any]:
+    """A local minimum, its value, and one if the search converged. ``radius`` bounds the first step."""
+    tolerance = epsilon**0.5
+
+    def body(point: Array, value: Any, step: Array, radius: Any, done: Any) -> tuple[tuple[Any, ...], Any]:
+        trial = TRACE.label(clipped(point + step, lower, upper), "trial")
+        found, gradient, hessian = objective(trial)
+        running = less(done, 0.5)
+        better = running & less(found - 8 * epsilon * call("fabs", found), value)
+        size = TRACE.largest(step)
+        radius = where(better, maximum(radius, 3 * size), size / 4)
+        held = (
+            negate(less(low, x)) & less(0, g) | negate(less(x, high)) & less(g, 0) | negate(less(low, high))
+            for x, g, low, high in zip(trial, gradient, lower, upper)
+        )
+        newton = _direction(gradient, hessian, [negate(h) for h in held], radius)
+        step = TRACE.where(running, TRACE.where(better, newton, step / 4), step)
+        point, value = TRACE.where(better, trial, point), where(better, found, value)
+        finished = less(TRACE.largest(step), tolerance * (1 + TRACE.largest(point) * epsilon**0.25))
+        return (point, value, step, radius, where(finished, 1.0, 0.0)), finished
+
+    state = (clipped(start, lower, upper), np.inf, TRACE.zeros(len(start)), radius, 0.0)
+    names = ("best", "best_value", "move", "radius", "done")
+    point, value, step, _, done = TRACE.iterate(
+        "iteration", iterations, state, body, names=names, near=(*lower, radius)
+    )
+    # The last step is too small to show in the value, but it squares the error.
+    return clipped(point + step * done, lower, upper), value, done

@@ -1,0 +1,117 @@
+"""Stationary values of Gaussian terms: the series ``sum_k discount^k E l(x_k)``, cut where its tail is provably small."""
+
+import math
+
+import numpy as np
+
+from ..algebra.step import Transition, propagate
+from ..algebra.terms import Blocks, derivatives, term
+from ..errors import IllPosedError, InputError, LimitError
+from ..fields import Array, Field
+from ..lq.lyapunov import stein
+from ..lq.modes import MARGINAL, worst_mode
+from .bounds import DiscountTail, MixingTail, heights, size_bound, slope_bound
+from .dynamics import Dynamics
+
+MOST_STEPS = 2**16
+
+
+class Series:
+    """``blocks`` hold the value, up to ``tail(|x - tail.center|)``; ``average`` is the stationary mean of the cost."""
+
+    def __init__(
+        self,
+        cost: Blocks,
+        floats: Blocks,
+        dynamics: Dynamics,
+        rough: Dynamics,
+        discount: Array,
+        tolerance: float,
+    ) -> None:
+        """``floats`` and ``rough`` are the cost and the dynamics in float64, in which the bound is worked out."""
+        if len(dynamics.components) > 1 or dynamics.scaled or any(block.growth.shape[1] for block in floats):
+            raise InputError(
+                "An infinite horizon has a closed form for polynomials, and for Gaussians times polynomials under one "
+                "Gaussian noise. For this cost and noise, use a FiniteHorizon or a Grid."
+            )
+        field = dynamics.field
+        steps, self.tail = _truncation(floats, rough, float(discount), tolerance)
+        powers = np.cumprod(np.concatenate([field.ones(1), np.tile(discount, steps)]))
+        jumps = dynamics.jumps(0, steps)
+        self.blocks = tuple(
+            propagate(block, jumps, field).scaled(np.repeat(powers[:-1], len(block))) for block in cost
+        )
+        self.average = field.zero
+        if isinstance(self.tail, MixingTail):
+            self.average = _stationary_mean(cost, dynamics, field)
+            constant = -steps * field.one if discount == 1 else powers[-1] / (1 - discount)
+            self.blocks += (term(dynamics.n, field, coefficients=field.ones(1) * constant * self.average),)
+
+
+def _stationary_law(dynamics: Dynamics) -> tuple[Array, Array]:
+    field, (step,) = dynamics.field, dynamics.passive(0)
+    A, noise = step.matrix[1:, 1:], field.matmul(field.matmul(step.columns, step.weights), step.columns.T)
+    return field.solve(field.eye(len(A)) - A, step.matrix[1:, 0]), stein(A.T, noise, field)
+
+
+def _stationary_mean(cost: Blocks, dynamics: Dynamics, field: Field) -> Array:
+    (mean, cov), n = _stationary_law(dynamics), dynamics.n
+    law = Transition.of(field.zeros((n, 0)), mean, field.eye(n), cov, field)
+    return sum(
+        derivatives(propagate(block, [law], field), field.zeros((1, 0)), 0, field)[0].sum() for block in cost
+    )
+
+
+def _truncation(
+    cost: Blocks, dynamics: Dynamics, discount: float, tolerance: float
+) -> tuple[int, MixingTail | DiscountTail]:
+    """The fewest steps that meet the tolerance, relative to the cost's height, wherever the terms lie."""
+    modulus, eigenvalue = worst_mode(dynamics.passive(0)[0].matrix[1:, 1:])
+    stable = modulus < MARGINAL
+    mean, cov = _stationary_law(dynamics) if stable else (np.zeros(dynamics.n), np.zeros((1, 1)))
+    size, slope, spread = size_bound(cost, mean), slope_bound(cost, mean), math.sqrt(max(np.trace(cov), 0))
+    degree = len(size) - 1
+    if not stable and discount * max(modulus, 1) ** degree >= 1:
+        raise IllPosedError(
+            f"The passive dynamics have the eigenvalue {eigenvalue}, so the series has no bounded tail. "
+            "Put a stabilising gain K in the passive policy, or discount more."
+        )
+    target, radius = tolerance * sum(heights(block)[0].sum() for block in cost), 3 * spread
+    for block in cost:
+        inverse = np.linalg.pinv(block.rows[..., 1:] * np.sqrt(block.weights)[..., None])
+        offsets = (
+            inverse @ ((block.rows[..., 0] + block.rows[..., 1:] @ mean) * np.sqrt(block.weights))[..., None]
+        )
+        radius = max(
+            radius, (np.linalg.norm(offsets, axis=(1, 2)) + 3 * np.linalg.norm(inverse, axis=(1, 2))).max()
+        )
+
+    count = 16
+    while count <= MOST_STEPS:
+        jumps, powers = dynamics.jumps(0, count), discount ** np.arange(count)
+        matrices = np.stack([jump.matrix[1:] for jump in jumps])
+        norms, tails = np.linalg.norm(matrices[..., 1:], 2, axis=(1, 2)), []
+        if stable and (halved := np.flatnonzero(norms <= 0.5)).size:
+            M = halved[0]
+            total = powers[:M] @ norms[:M] / (1 - powers[M] * norms[M])
+            tails.append(
+                lambda N, M=M, total=total, p=powers, a=norms: MixingTail(
+                    mean, spread, slope, p[N] * a[N] * total, a[N] * a[:M].max()
+                )
+            )
+        drifts = np.linalg.norm(matrices[..., 0] + matrices[..., 1:] @ mean - mean, axis=1)
+        noises = np.array([np.linalg.norm(jump.columns) for jump in jumps]) * math.sqrt(max(degree - 1, 1))
+        with np.errstate(over="ignore", invalid="ignore"):
+            growth = powers * (np.maximum(norms, 1) + drifts + noises) ** degree
+        if (halved := np.flatnonzero(growth <= 0.5)).size:
+            total = size.sum() * growth[: halved[0]].sum() / (1 - growth[halved[0]])
+            tails.append(lambda N, total=total, growth=growth: DiscountTail(mean, total * growth[N], degree))
+        for N in range(max(1, count // 2), count, 1 + count // 64):
+            for tail in (make(N) for make in tails):
+                if tail(radius) <= target:
+                    return N, tail
+        count *= 2
+    raise LimitError(
+        f"The series needs over {MOST_STEPS:,} steps, past the limit: the passive dynamics mix too slowly. "
+        "Raise tolerance, discount more, or put a gain K in the passive policy."
+    )

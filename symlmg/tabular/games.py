@@ -1,0 +1,252 @@
+"""The game and its relatives on finite systems.
+
+For the Renyi parameter ``alpha``, with ``tilt = alpha - 1``::
+
+    v + c = cost + log(E exp(tilt * discount * v(next))) / tilt
+
+The game is the linear limit ``alpha = 1``, and the LMDP is ``alpha = 0``. Newton's method solves the others in the
+log domain: each of its steps is the game's linear solve, on the reweighted chain.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..errors import ConvergenceError, IllPosedError, InputError
+from ..fields import FLOAT, Array, Field, Kind, choose_field, kind_of
+from ..fields.choice import require_numbers
+from ..fields.reading import Values, read_float, read_scalar
+from ..models.composition import Composable, require_same_dynamics
+from ..models.criteria import AverageCost, Criterion, FirstExit, at_step, read_step
+from ..models.records import Record
+from ..progress import progress
+from .graphs import require_exit, require_one_class, steps_to
+from .grid import Grid
+from .interpolation import GridFunction
+from .linear import solve_chain, solve_until_exit
+from .policies import PassivePolicy, TiltedPolicy
+from .problem import TabularGame
+from .tilting import soft_expectation, tilted
+
+NEWTON_STEPS = 200
+
+
+def presented(system: Any, values: Array, finite: bool, field: Field) -> Any:
+    """Values (times, states) as users index them: functions on a grid, and otherwise vectors."""
+    if isinstance(system, Grid):
+        items = tuple(GridFunction(system.mesh, row.reshape(system.shape)) for row in values)
+    elif field.exact:
+        items = tuple(field.result(field.array(row)) for row in values)
+    else:
+        return values if finite else values[0]
+    return items if finite else items[0]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TabularSolution(Record, Composable):
+    """``value`` has one entry for each state, or is a function on a grid; for a finite horizon it is indexed by ``t``.
+
+    Under ``AverageCost`` it sums to zero over the states.
+    """
+
+    game: TabularGame
+    field: Field
+    #: (times, states), as the user's kind of number.
+    values: Array
+    average_cost: Any = None
+    alpha: float = 1.0
+
+    def _shown(self) -> list[tuple[str, Any]]:
+        first = ("value", self.value) if self.game.steps is None else ("value[0]", self.value[0])
+        return [first, *[("average_cost", self.average_cost)] * (self.average_cost is not None)]
+
+    @property
+    def system(self) -> Any:
+        return self.game.system
+
+    @property
+    def criterion(self) -> Criterion:
+        return self.game.criterion
+
+    @property
+    def free_symbols(self) -> frozenset[Any]:
+        return self.game.free_symbols
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.values)
+
+    @cached_property
+    def value(self) -> Any:
+        return presented(self.system, self.values, self.game.steps is not None, self.field)
+
+    @cached_property
+    def policy(self) -> TiltedPolicy:
+        return TiltedPolicy(self)
+
+    @cached_property
+    def adversary(self) -> PassivePolicy:
+        """The optimal adversary's factor, and the distribution of the action once it is applied."""
+        self._require_linear("an adversary that restores the passive policy")
+        return PassivePolicy(self)
+
+    def subs(self, values: Values) -> "TabularSolution":
+        return solve_game(self.game.subs(values))
+
+    def transitions(self, t: int | None = None) -> Any:
+        """The controlled chain, as a matrix (state, next)."""
+        t = read_step(t, self.game.steps)
+        if self.alpha == 1:
+            return self.system.chain(self.policy.probabilities(t=t))
+        following = self.values[0 if self.game.steps is None else t + 1]
+        return tilted(self.game.chain(t), float(self.criterion.discount) * following, -1.0)[1]
+
+    def equivalent_cost(self) -> Array:
+        """The state cost under which the game has this value and this average cost, and so this policy.
+
+        With random dynamics the policies differ slightly, since the game cannot tilt the plant's own noise.
+        """
+        require_numbers("equivalent_cost", self.values)
+        return cost_of_value(self.game, FLOAT.array(self.values), float(self.average_cost or 0))
+
+    def _require_linear(self, what: str) -> None:
+        if self.alpha != 1:
+            raise InputError(
+                f"Only the game (alpha = 1) has {what}; solve it on this solution's equivalent_cost()."
+            )
+
+    def _combined(self, weights: tuple[Any, ...], others: tuple[Any, ...]) -> "TabularSolution":
+        parts = (self, *others)
+        for part in parts:
+            part._require_linear("solutions that add and scale")
+            require_same_dynamics(self.game, part.game)
+        factors = [read_scalar(weight, "The factor") for weight in weights]
+        field = choose_field(*factors, *(part.values for part in parts))
+
+        def combine(*arrays: Any) -> Array:
+            total = sum(field.array(array) * field.array(factor) for array, factor in zip(arrays, factors))
+            return field.restore(total)
+
+        game = self.game.with_costs(combine, *(part.game for part in others))
+        average = None if self.average_cost is None else combine(*([part.average_cost] for part in parts))[0]
+        return replace(
+            self,
+            game=game,
+            field=field,
+            values=combine(*(part.values for part in parts)),
+            average_cost=average,
+        )
+
+
+def cost_of_value(game: TabularGame, values: Array, average: float = 0.0) -> Array:
+    discount = float(game.criterion.discount)
+    if game.steps is None:
+        return values[0] + average - discount * (game.chain() @ values[0])
+    return np.array([values[t] - discount * (game.chain(t) @ values[t + 1]) for t in range(game.steps)])
+
+
+def _backward(game: TabularGame, tilt: float, field: Field) -> Array:
+    steps, cost, discount = game.criterion.steps, field.array(game.cost), field.array(game.criterion.discount)
+    values = field.zeros((steps + 1, game.system.size))
+    values[steps] = field.array(game.criterion.final)
+    for t in progress(reversed(range(steps)), "backups", steps):
+        values[t] = at_step(cost, t, 1) + soft_expectation(
+            game.chain(t, field), values[t + 1] * discount, tilt
+        )
+    return values
+
+
+def _require_well_posed(game: TabularGame, chain: Any) -> None:
+    if isinstance(game.criterion, FirstExit):
+        require_exit(chain, game.criterion.terminal, "under the passive policy")
+    elif isinstance(game.criterion, AverageCost):
+        require_one_class(chain, "under the passive policy")
+
+
+def solve_game(game: TabularGame, choice: Any = None) -> TabularSolution:
+    field, criterion = game.field(choice), game.criterion
+    if game.steps is not None:
+        return TabularSolution(game, field, field.restore(_backward(game, 0.0, field)))
+    chain, cost, average = game.chain(0, field), field.array(game.cost), None
+    _require_well_posed(game, chain)
+    if isinstance(criterion, FirstExit):
+        value = solve_until_exit(chain, cost, criterion.terminal, field.array(criterion.final), field)
+    else:
+        value, offset = solve_chain(chain, cost, field.array(criterion.discount), field)
+        average = field.result(offset) if isinstance(criterion, AverageCost) else None
+    return TabularSolution(game, field, field.restore(value[None]), average)
+
+
+def solve_lmdp(
+    system: Any, cost: Any, criterion: Criterion, *, passive: Any = None, alpha: float = 0
+) -> TabularSolution:
+    """The linearly solvable MDP (``alpha = 0``) or another member of its Renyi family, on a finite system or a grid.
+
+    The controller reweights the passive *transitions*, by ``exp(-v(next))`` for every ``alpha``; see ``.transitions()``.
+    Work is in logarithms, so large costs do not underflow.
+
+    >>> import symlmg as sl
+    >>> chain = sl.FiniteSystem([[0.5, 0.5], [0, 1]])
+    >>> sl.solve_lmdp(chain, [800, 0], sl.FirstExit([1])).value
+    array([800.69314718,   0.        ])
+    """
+    game, alpha = TabularGame(system, cost, criterion, passive), read_float(alpha, "alpha")
+    if alpha == 1:
+        return solve_game(game)
+    require_numbers("solve_lmdp", game)
+    if game.steps is not None:
+        return TabularSolution(game, FLOAT, _backward(game, alpha - 1, FLOAT), alpha=alpha)
+    _require_well_posed(game, game.chain())
+    value, offset = _newton(game, alpha - 1)
+    return TabularSolution(
+        game, FLOAT, value[None], offset if isinstance(game.criterion, AverageCost) else None, alpha
+    )
+
+
+def _newton(game: TabularGame, tilt: float) -> tuple[Array, float]:
+    criterion, chain, cost = game.criterion, game.chain(), FLOAT.array(game.cost)
+    discount, average = float(criterion.discount), isinstance(criterion, AverageCost)
+    terminal = getattr(criterion, "terminal", np.zeros(len(cost), bool))
+    value = (
+        solve_until_exit(chain, cost, terminal, FLOAT.array(criterion.final)) if terminal.any() else 0 * cost
+    )
+    infinite = IllPosedError(
+        f"The value is not finite for alpha = {tilt + 1:g}: some states can be kept from the rest for ever, at a gain that "
+        "outweighs the divergence. Use Discounted, move alpha towards 1, or scale the cost down."
+    )
+    for count in progress(range(NEWTON_STEPS), "Newton steps"):
+        expected, reweighted = tilted(chain, discount * value, tilt)
+        residual = np.where(terminal, 0, cost + expected - value)
+        offset = (residual.max() + residual.min()) / 2 * average
+        error, scale = abs(residual - offset).max(), abs(cost).max() + abs(value).max()
+        if error <= 1e-12 * abs(cost).max() + 2e-14 * scale:
+            if (
+                scale > 1e10 * (abs(cost).max() + abs(FLOAT.array(getattr(criterion, "final", 0))).max())
+                and discount == 1
+            ):
+                raise infinite
+            return value - value.mean() * average, offset
+        try:
+            if terminal.any():
+                reweighted = reweighted.copy()
+                reweighted.eliminate_zeros()
+                if np.isinf(steps_to(reweighted, terminal)).any():
+                    raise infinite
+                value = value + solve_until_exit(reweighted, residual, terminal, 0 * value)
+            else:
+                # An early reweighted chain can fall apart into classes; a fading discount keeps its step finite.
+                fading = 1 - max(0.1 ** (1 + count), 1e-10) if average else discount
+                change = solve_chain(
+                    reweighted, residual - offset, fading, tolerance=1e-4 * (1 if average else 1 - discount)
+                )[0]
+                del reweighted
+                value = value + change - change.mean() * average
+        except IllPosedError:
+            raise infinite from None
+    if abs(value).max() > 1e8 * abs(cost).max():
+        raise infinite
+    raise ConvergenceError(
+        f"solve_lmdp stopped at a residual of {error:.1e}; use Discounted, or a smaller cost.", value
+    )

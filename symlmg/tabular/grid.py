@@ -1,0 +1,228 @@
+"""Continuous systems as finite ones: each next state is shared out among the corners of its cell."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ..errors import InputError, LimitError
+from ..fields import FLOAT, Array, Field, Kind
+from ..fields.choice import require_numbers
+from ..fields.floats import square_root
+from ..fields.matrices import read_covariance
+from ..fields.reading import read_array
+from ..models.finite import Tabular
+from ..models.linear import LinearSystem
+from ..models.policies import GaussianPolicy
+from ..progress import progress
+from .interpolation import Mesh
+
+MOST_ENTRIES = 400_000_000
+#: Entries made at a time.
+CHUNK = 1_000_000
+#: Default controls on each axis, for one, two and three controls.
+CONTROL_NODES = {1: 31, 2: 17, 3: 9}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Grid(Tabular):
+    """A continuous system on a rectangular grid.
+
+    Parameters
+    ----------
+    system : a ``LinearSystem``, a ``NonlinearSystem``, or a function ``f(x, u)`` of arrays (count, n) and (count, m)
+    axes : for each state, ``(low, high, count)`` or an array of nodes
+    controls : (actions, m) or (actions,) controls to choose among. By default they span the passive policy
+    periodic : the axes that wrap around; the others clamp next states to their ends
+    noise : the covariance of additive noise, for a plain function
+    """
+
+    system: Any
+    axes: Any
+    controls: Any = None
+    _: KW_ONLY
+    periodic: Any = ()
+    noise: Any = None
+
+    def __post_init__(self) -> None:
+        mesh = self.axes if isinstance(self.axes, Mesh) else Mesh.read(self.axes, self.periodic)
+        n, system = len(mesh.axes), self.system
+        if not (callable(system) or hasattr(system, "control_dim")) or getattr(system, "dim", n) != n:
+            raise InputError(
+                f"system must be a continuous system or a function f(x, u), with the grid's {n} states."
+            )
+        if getattr(system, "lengths", None):
+            raise InputError("system varies in time; a Grid needs constant dynamics.")
+        require_numbers("A Grid", system)
+        self._set(axes=mesh, noise=None if self.noise is None else read_covariance(self.noise, "noise", n))
+        if self.controls is not None:
+            controls = FLOAT.array(read_array(self.controls, "controls"))
+            controls = controls.reshape(-1, 1) if controls.ndim < 2 else controls
+            if (
+                controls.ndim > 2
+                or not controls.size
+                or controls.shape[1] != getattr(system, "control_dim", controls.shape[1])
+            ):
+                raise InputError(f"controls has shape {controls.shape}; give one row for each action.")
+            self._set(controls=controls)
+            _check_entries(self.size * self.actions * 2**n // 4)
+
+    def _shown(self) -> list[tuple[str, Any]]:
+        return [("shape", self.shape), *([] if self.controls is None else [("actions", self.actions)])]
+
+    @cached_property
+    def kind(self) -> Kind:
+        return Kind.FLOAT
+
+    @cached_property
+    def free_symbols(self) -> frozenset[Any]:
+        return frozenset()
+
+    @property
+    def mesh(self) -> Mesh:
+        return self.axes
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.mesh.shape
+
+    @property
+    def points(self) -> Array:
+        """The nodes, one in each row."""
+        return self.mesh.points
+
+    @property
+    def size(self) -> int:
+        return int(np.prod(self.shape))
+
+    @property
+    def actions(self) -> int:
+        if self.controls is None:
+            raise InputError("The Grid has no controls; give Grid(system, axes, controls).")
+        return len(self.controls)
+
+    def spanning(self, passive: GaussianPolicy) -> "Grid":
+        """This grid, with controls up to 4.2 deviations around the passive policy's means if it has none."""
+        if self.controls is not None:
+            return self
+        m, means = passive.control_dim, passive.mode(self.points)
+        deviations = np.sqrt(np.diagonal(FLOAT.array(passive.cov)))
+        low, high = means.min(axis=0) - 4.2 * deviations, means.max(axis=0) + 4.2 * deviations
+        counts = np.maximum((high - low) / np.maximum(deviations, 1e-300) * 1.5, CONTROL_NODES.get(m, 9))
+        if counts.prod() > 5000:
+            raise InputError(
+                "The passive policy spans too many controls; choose them with Grid(system, axes, controls)."
+            )
+        lines = [np.linspace(a, b, int(count)) for a, b, count in zip(low, high, counts)]
+        return replace(self, controls=np.array(list(itertools.product(*lines))))
+
+    def outcomes(self, x: Array) -> tuple[Array, Array]:
+        """Next states (states, actions, outcomes, n) before additive noise, and each outcome's probability."""
+        shape = (len(x), self.actions, 1, x.shape[1])
+        x, u = np.repeat(x, self.actions, axis=0), np.tile(self.controls, (len(x), 1))
+        following = FLOAT.array(self.system.step(x, u) if hasattr(self.system, "step") else self.system(x, u))
+        if following.shape != x.shape and not (x.shape[1] == 1 and following.shape == (len(x),)):
+            raise InputError(
+                f"system returned shape {following.shape} for states of shape {x.shape}; return the same."
+            )
+        if np.isnan(following).any():
+            at = np.isnan(following.reshape(x.shape)).any(axis=1).argmax()
+            raise InputError(
+                f"system returned NaN for the state {x[at]} and the control {u[at]}; correct it."
+            )
+        following, chances = following.reshape(shape), np.ones(1)
+        for form in self.system.scaled_forms(FLOAT) if isinstance(self.system, LinearSystem) else ():
+            nodes, weights = _normal_nodes(5)
+            direction = (form[:, 0] + np.hstack([x, u]) @ form[:, 1:].T).reshape(shape)
+            following = np.concatenate([following + node * direction for node in nodes], axis=2)
+            chances = np.outer(weights, chances).ravel()
+        return following, chances
+
+    def pieces(self, count: int) -> Iterator[slice]:
+        size = 1 + CHUNK // (self.actions * 2 ** len(self.shape))
+        return progress((slice(at, at + size) for at in range(0, count, size)), "grid", -(-count // size))
+
+    @cached_property
+    def blur(self) -> Any:
+        """Additive noise as a matrix on the nodes, or None."""
+        if isinstance(self.system, LinearSystem):
+            center = self.system.noise_moments(FLOAT)[0]
+            components = [(p, mean - center, cov) for p, mean, cov in self.system.noise_components(FLOAT)]
+        else:
+            own = getattr(self.system, "noise", None)
+            components = [
+                (1.0, 0.0, FLOAT.array(own) if own is not None else np.zeros((len(self.shape),) * 2))
+            ]
+        extra = 0 if self.noise is None else FLOAT.array(self.noise)
+        if len(components) == 1 and not (components[0][2] + extra).any():
+            return None
+        cell, total = np.array([np.diff(nodes).min() for nodes in self.mesh.axes]), 0
+        for chance, shift, cov in components:
+            matrix = self.mesh.matrix((self.points + shift)[:, None], np.array([chance]))
+            for direction in square_root(cov + extra).T:
+                nodes, weights = _normal_nodes(int(min(3 + 8 * abs(direction / cell).max(), 81)))
+                _check_entries(self.size * len(nodes) * 2 ** len(cell))
+                matrix = _product(
+                    matrix, self.mesh.matrix(self.points[:, None] + nodes[:, None] * direction, weights)
+                )
+            total = total + matrix
+        return total
+
+    def blurred(self, value: Array) -> Array:
+        return value if self.blur is None else self.blur @ value
+
+    def _with_noise(self, matrix: Any) -> Any:
+        return matrix if self.blur is None else _product(matrix, self.blur)
+
+    def chain(self, policy: Array, field: Field = FLOAT) -> Any:
+        rows = []
+        for piece in self.pieces(self.size):
+            following, chances = self.outcomes(self.points[piece])
+            shares = (policy[piece, :, None] * chances).reshape(len(following), -1)
+            rows.append(self.mesh.matrix(following.reshape(*shares.shape, -1), shares))
+            _check_entries(sum(part.nnz for part in rows))
+        return self._with_noise(sparse.vstack(rows, format="csr"))
+
+    @cached_property
+    def moves(self) -> Any:
+        """The transitions before additive noise, with a row for each state and then each action."""
+        _check_entries(self.size * self.actions * 2 ** len(self.shape))
+        pieces = (self.outcomes(self.points[piece]) for piece in self.pieces(self.size))
+        return sparse.vstack(
+            [self.mesh.matrix(x.reshape(-1, *x.shape[2:]), chances) for x, chances in pieces], format="csr"
+        )
+
+    def action_values(self, value: Array, field: Field = FLOAT) -> Array:
+        return (self.moves @ self.blurred(value)).reshape(self.size, self.actions)
+
+    def chosen(self, actions: Array) -> Any:
+        return self._with_noise(self.moves[np.arange(self.size) * self.actions + actions])
+
+
+def _normal_nodes(count: int) -> tuple[Array, Array]:
+    """Gauss-Hermite nodes when there are few; otherwise even ones, which leave no cell between them unvisited."""
+    if count < 12:
+        nodes, weights = np.polynomial.hermite_e.hermegauss(count)
+    else:
+        nodes = np.linspace(-5, 5, count)
+        weights = np.exp(-(nodes**2) / 2)
+    return nodes, weights / weights.sum()
+
+
+def _product(left: Any, right: Any) -> Any:
+    """A sparse product, whose size is first judged from a sample of its rows."""
+    stride = 1 + left.shape[0] // 200
+    _check_entries((left[::stride] @ right).nnz * stride)
+    return left @ right
+
+
+def _check_entries(count: int) -> None:
+    if count > MOST_ENTRIES:
+        raise LimitError(
+            f"The grid's transitions need about {count:,} entries, too many for memory; the limit is {MOST_ENTRIES:,}. "
+            "Use fewer nodes or controls."
+        )

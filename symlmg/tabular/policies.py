@@ -1,0 +1,224 @@
+"""Policies over finitely many actions. On a grid they take any state and return controls."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from ..algebra.evaluation import read_points
+from ..errors import InputError
+from ..fields import FLOAT, Array, Field, exact_field
+from ..fields.choice import require_numbers
+from ..models.costs import Costs, state_cost
+from ..models.criteria import at_step, read_step
+from ..models.finite import read_indices
+from ..models.policies import GaussianPolicy, read_limits
+from ..models.records import Record
+from .grid import Grid
+from .interpolation import GridFunction
+from .problem import gaussian_log_weights
+from .tilting import soft_expectation
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ActionPolicy(Record, ABC):
+    """The methods of every policy, from one score for each action: its log-probability, up to a constant."""
+
+    solution: Any
+
+    def _shown(self) -> list[tuple[str, Any]]:
+        return [("system", self.system)]
+
+    @property
+    def system(self) -> Any:
+        return self.solution.system
+
+    @property
+    def steps(self) -> int | None:
+        return getattr(self.solution.criterion, "steps", None)
+
+    @abstractmethod
+    def scores(self, x: Array, t: int) -> Array: ...
+
+    def lookahead(self, x: Array, t: int, tilt: float = 0.0) -> Array:
+        """The discounted next value after each action."""
+        system, solution = self.system, self.solution
+        require_numbers("A policy", solution.values)
+        value = float(solution.criterion.discount) * FLOAT.array(
+            solution.values[0 if self.steps is None else t + 1]
+        )
+        if not isinstance(system, Grid):
+            if len(x) > system.size:
+                return self.lookahead(np.arange(system.size), t, tilt)[x]
+            rows = system.stacked[(x[:, None] + system.size * np.arange(system.actions)).ravel()]
+        else:
+            following, chances = system.outcomes(x)
+            rows = system.mesh.matrix(following.reshape(-1, *following.shape[2:]), chances)
+            if system.blur is not None:
+                # Only the nodes that these states reach need the noise applied.
+                reached = np.unique(rows.indices)
+                value[reached] = soft_expectation(system.blur[reached], value, tilt)
+        return soft_expectation(rows, value, tilt).reshape(len(x), -1)
+
+    def _each(self, x: Any, t: int | None, limits: Any, reduce: Callable[[Array], Array]) -> Array:
+        t, system, barred = read_step(t, self.steps), self.system, 0.0
+        if isinstance(system, Grid):
+            rows, shape = read_points(x, len(system.shape), "x")
+            rows, pieces = FLOAT.array(rows), system.pieces(len(rows))
+            low, high = read_limits(limits, system.controls.shape[1])
+            barred = np.where(((low <= system.controls) & (system.controls <= high)).all(axis=1), 0, np.inf)
+            if np.all(barred):
+                raise InputError("limits exclude every control of the Grid; widen them.")
+        elif limits is not None:
+            raise InputError(
+                "limits need numeric controls; on a FiniteSystem, give barred actions no passive probability."
+            )
+        else:
+            indices = read_indices(x, "x", system.size)
+            rows, shape, pieces = indices.ravel(), indices.shape, iter([slice(None)])
+        result = np.concatenate(
+            [reduce(self.scores(rows[piece], t) - barred) for piece in pieces]
+            or [reduce(np.zeros((0, system.actions)))]
+        )
+        return result.reshape(shape + result.shape[1:])[()]
+
+    def _controls(self) -> Array:
+        return self.system.controls if isinstance(self.system, Grid) else np.arange(self.system.actions)
+
+    def probabilities(self, x: Any = None, t: int | None = None, *, limits: Any = None) -> Array:
+        """The probability of each action, along the last axis; by default at every state."""
+        everywhere = self.system.points if isinstance(self.system, Grid) else np.arange(self.system.size)
+        return self._each(everywhere if x is None else x, t, limits, self._normalised)
+
+    def _normalised(self, scores: Array) -> Array:
+        return softmax(scores, axis=1)
+
+    def mode(self, x: Any, t: int | None = None, *, limits: Any = None) -> Array:
+        """The most probable action, or on a grid its control."""
+        return self._each(x, t, limits, lambda scores: self._controls()[scores.argmax(axis=1)])
+
+    __call__ = mode
+
+    def mean(self, x: Any, t: int | None = None, *, limits: Any = None) -> Array:
+        return self._each(x, t, limits, lambda scores: self._normalised(scores) @ self._controls())
+
+    def sample(self, x: Any, t: int | None = None, rng: Any = None, *, limits: Any = None) -> Array:
+        generator = np.random.default_rng(rng)
+        return self._each(
+            x, t, limits, lambda scores: self._controls()[draw_actions(self._normalised(scores), generator)]
+        )
+
+    def costs_with(self, running: Array, control: Any) -> Costs:
+        system, criterion = self.system, self.solution.criterion
+
+        def function(table: Any) -> Any:
+            if isinstance(system, Grid):
+                return GridFunction(system.mesh, FLOAT.array(table).reshape(system.shape))
+            return partial(state_cost, table, t=0)
+
+        final, terminal = (
+            None if (t := getattr(criterion, n, None)) is None else function(t) for n in ("final", "terminal")
+        )
+        state = partial(state_cost, tuple(map(function, running)) if running.ndim > 1 else function(running))
+        return Costs(
+            state, control, final, self.steps, criterion.discount, terminal and partial(_mostly, terminal)
+        )
+
+
+def _mostly(share: Callable[[Array], Array], x: Array) -> Array:
+    return share(x) > 0.5
+
+
+def draw_actions(probabilities: Array, rng: np.random.Generator) -> Array:
+    running = probabilities.cumsum(axis=1)
+    return (running <= rng.random((len(running), 1)) * running[:, -1:]).sum(axis=1)
+
+
+class PassivePolicy(ActionPolicy):
+    """The passive policy, which is also what the optimal adversary turns the controller's policy back into."""
+
+    def scores(self, x: Array, t: int) -> Array:
+        game, system = self.solution.game, self.system
+        if isinstance(game.passive, GaussianPolicy):
+            return gaussian_log_weights(game.passive, system.controls, x)
+        table = game.probabilities(t)
+        if isinstance(system, Grid):
+            indices, weights = system.mesh.stencil(x)
+            chances = (table[indices] * weights[..., None]).sum(axis=1)
+        with np.errstate(divide="ignore"):
+            return np.log(chances if isinstance(system, Grid) else table[x])
+
+    def log_factor(self, x: Any, t: int | None = None) -> Array:
+        """The adversary multiplies each action's probability by the exponential of this."""
+        t = read_step(t, self.steps)
+        return _Factor(self.solution)._each(x, t, None, lambda scores: scores)
+
+
+class _Factor(ActionPolicy):
+    def scores(self, x: Array, t: int) -> Array:
+        return self.lookahead(x, t)
+
+
+class TiltedPolicy(ActionPolicy):
+    """The passive policy times ``exp(-E v(next))``; for the LMDP and its relatives, times ``E exp(-v(next))``."""
+
+    def scores(self, x: Array, t: int) -> Array:
+        return PassivePolicy(self.solution).scores(x, t) - self.lookahead(
+            x, t, 0.0 if self.solution.alpha == 1 else -1.0
+        )
+
+    def formula(self, t: int | None = None) -> Any:
+        """The game's probabilities (states, actions) as an exact SymPy matrix."""
+        import sympy
+
+        solution, t = self.solution, read_step(t, self.steps)
+        field: Field = solution.game.field(exact_field())
+        value = field.array(solution.values[0 if self.steps is None else t + 1]) * field.array(
+            solution.criterion.discount
+        )
+        Q = self.system.action_values(value, field)
+        weights = field.restore(solution.game.probabilities(t, field)) * field.restore(
+            field.exp(Q[:, :1] - Q)
+        )
+        return sympy.ImmutableMatrix(weights / weights.sum(axis=1, keepdims=True))
+
+    def _divergence(self, x: Array, u: Array, t: int) -> Array:
+        """``KL(passive || policy)`` in the game, and ``KL(policy || passive)`` for its relatives."""
+        logs = [policy.scores(x, t) for policy in (PassivePolicy(self.solution), self)]
+        first, second = (
+            s - logsumexp(s, axis=1, keepdims=True) for s in logs[:: 1 if self.solution.alpha == 1 else -1]
+        )
+        allowed = first > -np.inf
+        return (np.exp(first) * np.subtract(first, second, where=allowed, out=np.zeros(first.shape))).sum(
+            axis=1
+        )
+
+    @property
+    def costs(self) -> Costs:
+        return self.costs_with(self.solution.game.cost, self._divergence)
+
+
+class GreedyPolicy(ActionPolicy):
+    """The best action of a decision process."""
+
+    def scores(self, x: Array, t: int) -> Array:
+        if isinstance(self.system, Grid):
+            return -self.solution.stage_cost(x, t) - self.lookahead(x, t)
+        chosen = at_step(self.solution.actions, t, 1)[x]
+        return np.where(chosen[:, None] == np.arange(self.system.actions), 0, -np.inf)
+
+    def _normalised(self, scores: Array) -> Array:
+        return (scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])).astype(float)
+
+    def _paid(self, x: Array, u: Array, t: int) -> Array:
+        if isinstance(self.system, Grid):
+            u = abs(u[:, None] - self.system.controls).sum(axis=-1).argmin(axis=1)
+        return self.solution.stage_cost(x, t)[np.arange(len(x)), u]
+
+    @property
+    def costs(self) -> Costs:
+        return self.costs_with(np.zeros(self.system.size), self._paid)

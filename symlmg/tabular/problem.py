@@ -1,0 +1,181 @@
+"""A problem on a finite system or a grid, with its costs and its passive policy as tables."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from ..errors import InputError, LimitError
+from ..fields import FLOAT, Array, Field, choose_field
+from ..fields.choice import require_numbers
+from ..fields.matrices import read_covariance
+from ..fields.reading import read_array
+from ..models.criteria import (
+    Criterion,
+    FiniteHorizon,
+    FirstExit,
+    at_step,
+    check_steps,
+    read_criterion,
+    varying,
+)
+from ..models.finite import Tabular, in_field, read_distributions, read_indices
+from ..models.policies import GaussianPolicy
+from ..models.records import Model
+from .grid import Grid
+
+MOST_EXACT_STATES = 200
+MOST_VALUES = 1_000_000_000
+
+
+def read_tabular(system: Any) -> Tabular:
+    if not isinstance(system, Tabular):
+        raise InputError(
+            f"system is a {type(system).__name__}, and this needs finitely many states. Give a FiniteSystem, or put it "
+            "on a grid: Grid(system, [(low, high, count), ...], controls)."
+        )
+    return system
+
+
+def read_table(system: Tabular, value: Any, name: str, *, varying: bool = False, allow: str = "") -> Array:
+    """One number for each state: from a number, a table, or a function of the states (on a grid, of its points)."""
+    if varying and isinstance(value, list | tuple) and any(map(callable, value)):
+        return np.stack([read_table(system, item, f"{name}[{t}]") for t, item in enumerate(value)])
+    if callable(value) and not hasattr(value, "is_Add"):
+        value = value(system.points if isinstance(system, Grid) else np.arange(system.size))
+    array = read_array(0 if value is None else value, name, allow=allow)
+    shape = getattr(system, "shape", (system.size,))
+    if array.shape in (shape, (system.size,), (system.size, 1), ()):
+        return np.broadcast_to(array.ravel(), system.size)
+    if varying and array.shape[1:] in (shape, (system.size,)):
+        return array.reshape(len(array), -1)
+    raise InputError(
+        f"{name} has shape {array.shape}; give one number for each of the {system.size:,} states."
+    )
+
+
+def tabulated(system: Tabular, criterion: Any) -> Criterion:
+    """The criterion with its final cost as a table, and its terminal states as a mask."""
+    criterion = read_criterion(criterion)
+    if isinstance(criterion, FiniteHorizon):
+        if criterion.steps * system.size > MOST_VALUES:
+            raise LimitError(
+                f"The values would pass the limit of {MOST_VALUES:,} numbers; use Discounted instead."
+            )
+        return replace(criterion, final=read_table(system, criterion.final, "final"))
+    if not isinstance(criterion, FirstExit):
+        return criterion
+    terminal = criterion.terminal
+    if callable(terminal) or terminal.dtype == bool:
+        mask = read_table(system, terminal, "terminal") != 0
+    else:
+        mask = np.isin(np.arange(system.size), read_indices(terminal, "terminal", system.size))
+    if not mask.any():
+        raise InputError("terminal holds no state, so there is no exit to reach; give at least one.")
+    final = criterion.final
+    if (
+        isinstance(final, np.ndarray)
+        and final.shape == (mask.sum(),)
+        and (len(final) < system.size or terminal.dtype != bool)
+    ):
+        spread = np.zeros(system.size, final.dtype)
+        spread[mask if callable(terminal) or terminal.dtype == bool else terminal] = final
+        final = spread
+    return FirstExit(mask, final=read_table(system, final, "final"))
+
+
+def read_passive(system: Tabular, passive: Any) -> tuple[Tabular, Any]:
+    """The system, with controls if a grid had none, and the passive policy: Gaussian on a grid, or a table."""
+    if isinstance(system, Grid) and (passive is None or isinstance(passive, GaussianPolicy)):
+        m = (
+            getattr(system.system, "control_dim", None)
+            if system.controls is None
+            else system.controls.shape[1]
+        )
+        passive = passive or GaussianPolicy(np.eye(m or 1))
+        require_numbers("A Grid", passive)
+        if passive.lengths or passive.limits is not None or passive.control_dim != (m or passive.control_dim):
+            raise InputError(
+                f"passive must be constant, have {m} controls and no limits; the Grid's controls limit it."
+            )
+        read_covariance(passive.cov, "passive.cov", definite=True)
+        return system.remembered(
+            "spanning", passive, lambda: system.spanning(passive)
+        ) if system.controls is None else system, passive
+    if passive is None:
+        return system, None
+    passive = read_distributions(passive, "passive")
+    if passive.shape[-2:] not in ((system.actions,), (system.size, system.actions)) or passive.ndim > 3:
+        raise InputError(
+            f"passive has shape {passive.shape}; give probabilities of shape ({system.size}, {system.actions})."
+        )
+    return system, passive
+
+
+def gaussian_log_weights(passive: GaussianPolicy, controls: Array, x: Array) -> Array:
+    """The log-density at each control, up to a constant, plus the log of the width that a control stands for."""
+    gaps = controls - passive.mode(x)[:, None]
+    weights = -((gaps @ np.linalg.inv(FLOAT.array(passive.cov))) * gaps).sum(axis=-1) / 2
+    if controls.shape[1] == 1 and len(controls) > 2 and (np.diff(controls[:, 0]) > 0).all():
+        weights += np.log(np.gradient(controls[:, 0]))
+    return weights
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TabularGame(Model):
+    system: Any
+    cost: Any
+    criterion: Any
+    passive: Any
+
+    def __post_init__(self) -> None:
+        system, passive = read_passive(read_tabular(self.system), self.passive)
+        cost = read_table(system, self.cost, "cost", varying=True, allow="inf")
+        if cost.dtype == float and np.isinf(cost).any():
+            raise InputError(
+                "cost is infinite at some state, and so is the value wherever that can be reached; use a large number."
+            )
+        self._set(system=system, passive=passive, cost=cost, criterion=tabulated(system, self.criterion))
+        check_steps(self.criterion, varying(cost=(cost, 1), passive=(passive, 2)))
+
+    @property
+    def steps(self) -> int | None:
+        return getattr(self.criterion, "steps", None)
+
+    def field(self, choice: Any) -> Field:
+        field = choose_field(self, field=choice)
+        if field is not FLOAT and (isinstance(self.system, Grid) or self.system.size > MOST_EXACT_STATES):
+            raise LimitError(
+                f"Only a FiniteSystem with up to {MOST_EXACT_STATES} states is solved beyond float64; give floats."
+            )
+        return field
+
+    def probabilities(self, t: int, field: Field = FLOAT) -> Array:
+        """The passive policy as (states, actions)."""
+        system, passive = self.system, self.passive
+        if isinstance(passive, GaussianPolicy):
+            x = system.points[: 1 if passive.K is None else None]
+            table = softmax(gaussian_log_weights(passive, system.controls, x), axis=1)
+        else:
+            table = (
+                field.ones(system.actions) / system.actions
+                if passive is None
+                else in_field(at_step(passive, t), field)
+            )
+        return np.broadcast_to(table, (system.size, system.actions))
+
+    def chain(self, t: int = 0, field: Field = FLOAT) -> Any:
+        """The passive transition matrix."""
+        varies = isinstance(self.passive, np.ndarray) and self.passive.ndim == 3
+        key = (self.passive, t * varies, field)
+        return self.system.remembered(
+            "chain", key, lambda: self.system.chain(self.probabilities(t, field), field)
+        )
+
+    def with_costs(self, change: Any, *others: "TabularGame") -> "TabularGame":
+        """The game whose every cost is ``change`` of the matching costs of this game and the others."""
+        games, criterion = (self, *others), self.criterion
+        if hasattr(criterion, "final"):
+            criterion = replace(criterion, final=change(*(game.criterion.final for game in games)))
+        return TabularGame(self.system, change(*(game.cost for game in games)), criterion, self.passive)
