@@ -4,8 +4,7 @@ Going straight to instructions skips Numba's type inference, which is slow on lo
 and lets each number be a vector of several lanes, so vectorisation never depends on the optimiser.
 """
 
-import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
 from llvmlite import ir
@@ -13,6 +12,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from ..fields.trace import Loop, Node
+from .elementary import exp, filled, sine
 from .routine import Routine
 
 DOUBLE, INDEX, LANE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
@@ -66,9 +66,13 @@ class _Lowering:
             [self.spread(self.get(v)) for v in output.flat] for output in self.routine.outputs.values()
         ]
         for target, values in zip(self.targets, results):
-            target = self.builder.bitcast(target, self.real.as_pointer())
             for i, value in enumerate(values):
-                self.builder.store(value, self.builder.gep(target, [INDEX(i)]), align=8)
+                self.builder.store(value, self.address(target, INDEX(i), self.real), align=8)
+
+    def address(self, array: Any, index: Any, kind: Any) -> Any:
+        """Counted in doubles, as LLVM would pad vectors whose length is no power of two."""
+        offset = self.builder.mul(index, INDEX(getattr(kind, "count", 1)))
+        return self.builder.bitcast(self.builder.gep(array, [offset]), kind.as_pointer())
 
     def emit(self, scope: Loop | None) -> None:
         for node in self.routine.scopes[scope]:
@@ -88,10 +92,12 @@ class _Lowering:
         source = self.arguments[port.name]
         if not isinstance(source.type, ir.PointerType):
             return source
-        source = builder.bitcast(source, (self.real if port.name in self.wide else DOUBLE).as_pointer())
+        index = INDEX(column)
         if node.op == "load":
-            source = builder.gep(source, [builder.mul(self.get(node.args[0]), INDEX(port.size))])
-        return builder.load(builder.gep(source, [INDEX(column)]), align=8)
+            index = builder.add(index, builder.mul(self.get(node.args[0]), INDEX(port.size)))
+        return builder.load(
+            self.address(source, index, self.real if port.name in self.wide else DOUBLE), align=8
+        )
 
     def spread(self, value: Any) -> Any:
         """The same value in every lane."""
@@ -119,13 +125,15 @@ class _Lowering:
         if op in ("and", "or"):
             return getattr(builder, op + "_")(*args)
         if op == "not":
-            return builder.xor(args[0], _filled(args[0].type, 1))
+            return builder.xor(args[0], filled(args[0].type, 1))
         if op == "neg":
             return builder.fneg(args[0])
         if op == "where":
             return builder.select(*args)
         if op == "exp" and args[0].type != DOUBLE:
-            return self.exp(args[0])
+            return exp(builder, args[0])
+        if op in ("sin", "cos"):
+            return sine(builder, args[0], op == "cos", lambda: self.function(op, args))
         return self.function(op, args)
 
     def function(self, name: str, args: list[Any]) -> Any:
@@ -140,31 +148,6 @@ class _Lowering:
             return result
         signature = ir.FunctionType(kind, [kind] * len(args))
         return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
-
-    def exp(self, x: Any) -> Any:
-        """``exp(x) = 2^n exp(r)`` with ``|r| <= log(2)/2``, with no branch. Subnormal results become zero."""
-        builder, integers = self.builder, ir.VectorType(INDEX, self.lanes)
-
-        def constant(value: float) -> Any:
-            return _filled(self.real, value)
-
-        def fused(a: Any, b: Any, c: Any) -> Any:
-            return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
-
-        # Adding 1.5 * 2^52 rounds to an integer and leaves it in the low bits, here with the bias of 2^(n-1).
-        shift = constant(1.5 * 2**52 + 1022)
-        shifted = fused(x, constant(1 / math.log(2)), shift)
-        n = builder.fsub(shifted, shift)
-        r = fused(n, constant(-1.9082149292705877e-10), fused(n, constant(-0.6931471803691238), x))
-        series = constant(2 * _EXP_SERIES[-1])
-        for coefficient in reversed(_EXP_SERIES[:-1]):
-            series = fused(series, r, constant(2 * coefficient))
-        scale = builder.bitcast(
-            builder.shl(builder.bitcast(shifted, integers), _filled(integers, 52)), self.real
-        )
-        underflows = builder.fcmp_ordered("<", x, constant(-708.0))
-        result = builder.select(underflows, constant(0.0), builder.fmul(series, scale))
-        return builder.select(builder.fcmp_ordered(">", x, constant(709.79)), constant(math.inf), result)
 
     def loop(self, loop: Loop) -> None:
         builder = self.builder
@@ -185,19 +168,3 @@ class _Lowering:
                 with builder.if_then(builder.icmp_signed("==", mask, mask.type(-1))):
                     running.do_break()
         self.values.update(((loop, i), builder.load(slot)) for i, slot in enumerate(slots))
-
-
-def _filled(kind: Any, value: float) -> Any:
-    return kind([value] * kind.count) if isinstance(kind, ir.VectorType) else kind(value)
-
-
-def _economised(degree: int, radius: float, term: Callable[[int], float]) -> list[float]:
-    """A Taylor series shortened through Chebyshev polynomials, keeping the two lowest terms as they are."""
-    from numpy.polynomial import Chebyshev, Polynomial
-
-    tail = Polynomial([term(k) for k in range(2, degree + 6)])
-    short = tail.convert(kind=Chebyshev, domain=[-radius, radius]).cutdeg(degree - 2)
-    return [term(0), term(1), *short.convert(kind=Polynomial).coef.tolist()]
-
-
-_EXP_SERIES = _economised(11, math.log(2) / 2, lambda k: 1 / math.factorial(k))

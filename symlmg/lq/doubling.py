@@ -61,7 +61,7 @@ def doubled_riccati(F: Array, H: Array, field: Field) -> Array:
 
 
 def appraise(F: Array, H: Array, S: Array, field: Field) -> tuple[Array, Any]:
-    """The gain, and an estimate of the relative error of ``S``; infinite unless the closed loop is stable.
+    """The gain, and an estimate of the relative Frobenius error of ``S``; infinite unless the closed loop is stable.
 
     The error solves the closed loop's Lyapunov equation with the true residual on the right. A diagonal matrix
     covers both the computed residual and the rounding in it, and the solution is monotone in that matrix.
@@ -70,12 +70,11 @@ def appraise(F: Array, H: Array, S: Array, field: Field) -> tuple[Array, Any]:
     gain, value = minimise(stage_form(F, H, S, field), F.shape[1] - n, field)
     controls = np.concatenate([field.eye(n), gain])
     squares = (F * F) @ (controls * controls)
-    roots = np.diagonal(S) * np.diagonal(S)
-    rounding = field.sqrt(roots) @ squares + field.sqrt(np.diagonal(H) * np.diagonal(H)) @ (
-        controls * controls
-    )
-    residual = value - S
-    bound = 2 * field.sqrt((residual * residual).sum(axis=1)) + 2.3e-16 * (rounding + field.sqrt(roots))
+    unit = 1 / (field.largest(S) + 1e-300)
+    scaled, residual = S * unit, (value - S) * unit
+    sizes, costs = (field.sqrt(part * part) for part in (np.diagonal(scaled), np.diagonal(H) * unit))
+    rounding = sizes + sizes @ squares + costs @ (controls * controls)
+    bound = 2 * field.sqrt((residual * residual).sum(axis=1)) + 2.3e-16 * rounding
 
     def double(power: Array, total: Array, _: Any) -> tuple[tuple[Any, ...], Any]:
         total, power = total + power.T @ (total @ power), power @ power
@@ -84,5 +83,5 @@ def appraise(F: Array, H: Array, S: Array, field: Field) -> tuple[Array, Any]:
 
     closed = F[:, :n] - field.matmul(F[:, n:], gain)
     _, total, size = field.iterate("lyapunov", 40, (closed, field.eye(n) * bound, field.one), double)
-    estimate = field.largest(np.diagonal(total)) / (field.largest(S) + 1e-300) / (1 - size)
+    estimate = field.sqrt((total * total).sum() / ((scaled * scaled).sum() + 1e-300)) / (1 - size)
     return gain, field.where(field.less(size, 0.25), estimate, np.inf)

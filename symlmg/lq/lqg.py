@@ -14,7 +14,7 @@ from ..algebra.evaluation import read_points
 from ..algebra.gausspoly import FieldName, GaussPoly
 from ..fields import FLOAT, Array, Field, choose_field, symbols_in
 from ..fields.choice import require_numbers
-from ..fields.matrices import read_covariance
+from ..fields.matrices import read_covariance, read_matrix
 from ..fields.reading import Values, read_values, substitute
 from ..models.criteria import AverageCost, Criterion, at_step, read_step
 from ..models.linear import LinearSystem, read_pairs
@@ -29,18 +29,28 @@ from .regulator import LQSolution
 
 @dataclass(frozen=True, eq=False, repr=False)
 class OutputFeedback(Model):
-    """A policy behind an estimator with fixed gains. ``simulate`` runs it on noisy readings."""
+    """A policy behind an estimator with fixed gains, by default the steady Kalman filter. ``simulate`` runs it on noisy readings."""
 
     system: LinearSystem
     policy: Any
-    filter_gain: Array
+    filter_gain: Any = None
+
+    def __post_init__(self) -> None:
+        system = read_observed(self.system)
+        gain = steady_kalman(system).filter_gain if self.filter_gain is None else self.filter_gain
+        self._set(
+            system=system,
+            filter_gain=read_matrix(gain, "filter_gain", system.dim, system.C.shape[-2], varying=True),
+        )
+
+    @property
+    def steps(self) -> int | None:
+        return len(self.filter_gain) if self.filter_gain.ndim == 3 else getattr(self.policy, "steps", None)
 
     def step(self, predicted: Any, y: Any, t: int | None = None) -> tuple[Array, Array]:
         """The control for this reading, and the predicted next state. Start from the prior mean."""
         require_numbers("Running a controller", self)
-        t = read_step(
-            t, len(self.filter_gain) if self.filter_gain.ndim == 3 else getattr(self.policy, "steps", None)
-        )
+        t = read_step(t, self.steps)
         C, gain = (FLOAT.array(at_step(matrix, t)) for matrix in (self.system.C, self.filter_gain))
         predicted, y, shape = read_pairs(predicted, y, *C.shape[::-1])
         innovation = y - predicted @ C.T

@@ -10,6 +10,7 @@ from ..fields import FLOAT, Array, Field, choose_field, symbols_in
 from ..fields.matrices import read_square, read_symmetric
 from .doubling import lyapunov_sum
 from .modes import MARGINAL, worst_mode
+from .polishing import polished
 
 MOST_EXACT_STATES = 20
 MOST_SYMBOLIC_STATES = 8
@@ -85,18 +86,10 @@ def _accurate(A: Array, Q: Array, X: Array) -> bool:
 def _refined(A: Array, Q: Array, X: Array | None) -> Array | None:
     if Q.ndim > 2:
         return X
+    if X is not None and (better := polished(A, Q, X)):
+        return better[0]
     fine = choose_field(field=50)
-    A_, Q_ = fine.array(A), fine.array(Q)
-    if X is not None:
-        total = fine.array(X)
-        for _ in range(4):
-            residual = Q_ + fine.matmul(A_.T, fine.matmul(total, A_)) - total
-            if (correction := lyapunov_sum(A, residual.astype(float), FLOAT)) is None:
-                break
-            total = total + correction
-            if abs(correction).max() <= 1e-15 * abs(X).max():
-                return total.astype(float)
-    exact = lyapunov_sum(A_, Q_, fine)
+    exact = lyapunov_sum(fine.array(A), fine.array(Q), fine)
     return None if exact is None else exact.astype(float)
 
 

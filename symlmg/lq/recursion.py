@@ -11,11 +11,20 @@ from ..codegen import compiler
 from ..errors import IllPosedError, LimitError
 from ..fields import FLOAT, Array, Field
 from ..fields.linalg import eliminate, symmetrised
-from .riccati import Unbounded, check_saddle, control_sizes, minimise, minimise_singular, stage_form
+from .riccati import (
+    Unbounded,
+    check_saddle,
+    control_sizes,
+    minimise,
+    minimise_singular,
+    stage_columns,
+    stage_form,
+)
 
 MOST_NUMBERS = 1_000_000_000
 
 # Bound for each kernel by `compiled`.
+columns: Callable[..., None]
 step: Callable[..., None]
 
 
@@ -34,10 +43,14 @@ class Stages:
         return F, H, W
 
 
+def noise_cost(W: Array, V: Array) -> Any:
+    """Noise leaves the gains alone, and adds half of ``tr(S W)`` to the cost."""
+    return (V[1:, 1:] * W).sum()
+
+
 def noisy_form(F: Array, H: Array, W: Array, V: Array, field: Field) -> Array:
-    """Noise leaves the gains alone, and adds ``tr(S W) / 2`` to the cost."""
     M = stage_form(F, H, V, field)
-    M[0, 0] += (V[1:, 1:] * W).sum()
+    M[0, 0] += noise_cost(W, V)
     return M
 
 
@@ -51,7 +64,11 @@ def backward(stages: Stages, final: Array, steps: int, field: Field) -> tuple[Ar
         )
     gains, values = np.empty((steps, m, size), field.dtype), np.empty((steps + 1, size, size), field.dtype)
     values[steps], unknown = final, []
-    kernel = _kernel_for(stages, final, steps) if field is FLOAT else None
+    kernel = (
+        _kernel(size, size + m, stages.adversaries, bool(stages.W.any()))
+        if field is FLOAT and _compiles(size, size + m, steps)
+        else None
+    )
     t = steps - 1
     with np.errstate(all="ignore"):
         while t >= 0:
@@ -88,55 +105,46 @@ def explained(error: Unbounded, when: str) -> Unbounded:
     )
 
 
-def _kernel_for(stages: Stages, final: Array, steps: int) -> Any:
-    size, width = stages.F.shape[1:]
-    affine = bool(stages.F[:, 1:, 0].any() or stages.H[:, 0, 1:].any() or final[0, 1:].any())
-    key = (size, width, stages.adversaries, affine, bool(stages.W.any()))
-    if 4 * size * width**2 < compiler.LONGEST_KERNEL and width > size and compiler.repays(key, 8e-5 * steps):
-        return _kernel(*key)
-    return None
+def _compiles(size: int, width: int, steps: int) -> bool:
+    small = 0 < 2 * width**2 * (width - size) < compiler.LONGEST_KERNEL and width <= 48
+    return small and compiler.repays(("riccati", size, width), 8e-5 * steps)
 
 
 @cache
-def _kernel(size: int, width: int, adversaries: int, affine: bool, noisy: bool) -> Any:
-    shapes = [(size, width), (width, width), (size - 1, size - 1), (size, size), ()]
-    kernel = partial(_regular_step, adversaries=adversaries, affine=affine, noisy=noisy)
-    return compiler.compiled(_sweep, step=compiler.traced(kernel, shapes))
+def _kernel(size: int, width: int, adversaries: int, noisy: bool) -> Any:
+    """The products, which are most of the work, take all columns of ``M`` at once, one in each vector lane."""
+    column = compiler.traced(_column, [(size, width), (size,), (width,), (size, size), ()])
+    shapes = [(width, width), (width, width), (size - 1, size - 1), (size, size), ()]
+    step = compiler.traced(partial(_regular_step, adversaries=adversaries, noisy=noisy), shapes)
+    return compiler.compiled(_sweep, columns=compiler.Lanes(column, width, ["in1", "in2"]), step=step)
+
+
+def _column(field: Field, F: Array, f: Array, h: Array, V: Array, discount: Array) -> tuple[Array]:
+    return (stage_columns(F, f[:, None] * discount, h[:, None], V, field),)
 
 
 def _regular_step(
-    field: Field,
-    F: Array,
-    H: Array,
-    W: Array,
-    V: Array,
-    discount: Array,
-    *,
-    adversaries: int,
-    affine: bool,
-    noisy: bool,
+    field: Field, M: Array, H: Array, W: Array, V: Array, discount: Array, *, adversaries: int, noisy: bool
 ) -> tuple[Array, ...]:
     """The step, and for each control a margin that is positive if the step is plainly well posed."""
-    size = len(V)
-    F[0] = field.eye(F.shape[1])[0]
-    if not affine:
-        F[1:, 0] = H[0, 1:] = V[0, 1:] = field.zero
-    M = noisy_form(F, H, W if noisy else 0 * W, symmetrised(V) * discount, field)
+    size, M = len(V), symmetrised(M)
+    if noisy:
+        M[0, 0] += noise_cost(W, V) * discount[()]
     gain, value = minimise(M, len(M) - size, field)
     signs = np.where(np.arange(len(gain)) < adversaries, -1, 1).astype(object)
-    scale = (np.diagonal(H)[size:] * signs, np.diagonal(M)[size:] * signs)
     # Infinity or NaN anywhere on the diagonal makes the margins NaN.
     total = np.trace(value)
-    floor = 1e-10 * (scale[0] + scale[1]) + (total - total)
+    floor = 1e-10 * signs * (np.diagonal(H)[size:] + np.diagonal(M)[size:]) + (total - total)
     return gain, value, eliminate(M[size:, size:], M[size:, :0])[0] * signs - floor
 
 
 def _sweep(F: Array, H: Array, W: Array, discount: float, last: int, gains: Array, values: Array) -> int:
     """Go back from step ``last``. Returns the first step that needs more care, or -1."""
-    margins = np.empty(gains.shape[1])
+    margins, M = np.empty(gains.shape[1]), np.empty(H.shape[1:])
     for t in range(last, -1, -1):
         i, j, k = min(t, len(F) - 1), min(t, len(H) - 1), min(t, len(W) - 1)
-        step(F[i], H[j], W[k], values[t + 1], discount, gains[t], values[t], margins)
+        columns(F[i], F[i], H[j], values[t + 1], discount, M)
+        step(M, H[j], W[k], values[t + 1], discount, gains[t], values[t], margins)
         for margin in margins:
             if not margin > 0:
                 return t

@@ -28,7 +28,12 @@ class Breakdown(Unbounded):
 
 
 def stage_form(F: Array, H: Array, V: Array, field: Field) -> Array:
-    return symmetrised(H + field.matmul(F.T, field.matmul(V, F)))
+    return symmetrised(stage_columns(F, F, H, V, field))
+
+
+def stage_columns(F: Array, F_columns: Array, H_columns: Array, V: Array, field: Field) -> Array:
+    """Some columns of ``M``, from the same columns of ``F`` and ``H``."""
+    return H_columns + field.matmul(F.T, field.matmul(V, F_columns))
 
 
 def minimise(M: Array, m: int, field: Field) -> tuple[Array, Array]:

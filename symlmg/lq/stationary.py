@@ -1,7 +1,7 @@
 """The stabilising solution of the algebraic Riccati equation, to full accuracy.
 
-Doubling in float64 serves most problems. When its estimated error is too large, Newton's method refines the
-best stabilising guess with residuals in multiprecision, which removes the effect of ill-conditioning.
+Doubling in float64 serves most problems. When its estimated error is too large, Newton's method refines it,
+or the best other stabilising guess, with residuals in extended precision or multiprecision, which removes the effect of ill-conditioning.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,9 +16,10 @@ from ..errors import ConvergenceError, IllPosedError
 from ..fields import FLOAT, Array, Field, choose_field
 from .doubling import appraise, doubled_riccati, lyapunov_sum
 from .modes import require_stabilisable, spectral_radius
+from .polishing import polished
 from .riccati import Unbounded, riccati_step
 
-ACCEPTED_ERROR = 4e-13
+ACCEPTED_ERROR = 8e-13
 LARGEST_COMPILED = 10
 
 # Bound for each kernel by `compiled`.
@@ -38,11 +39,15 @@ def stabilising_solution(F: Array, H: Array, field: Field) -> Stationary:
         return Stationary(*scalar_solution(F, H), 0.0)
     if field is FLOAT and (quick := _quickly(F, H)).error <= ACCEPTED_ERROR:
         return quick
+    if field is FLOAT and quick.error < 1e-8 and (better := polished(F, H, quick.S)):
+        return Stationary(*better)
     floats = F.astype(float), H.astype(float)
     require_stabilisable(floats[0][:, : len(F)], floats[0][:, len(F) :])
     fine = choose_field(field=60 if field is FLOAT else getattr(field, "digits", 0) + 40)
     last = None
     for guess in _guesses(*floats, fine):
+        if field is FLOAT and len(F) > LARGEST_COMPILED and (found := _in_floats(F, H, guess)):
+            return found
         with suppress(Unbounded, np.linalg.LinAlgError):
             S, gain, error = _newton(fine.array(F), fine.array(H), fine.array(guess), field.epsilon, fine)
             last = Stationary(field.array(S), field.array(gain), float(max(error, field.epsilon)))
@@ -90,6 +95,18 @@ def _quickly(F: Array, H: Array) -> Stationary:
         S, gain, error = _attempt(FLOAT, F, H)
         return Stationary(S, gain, float(error))
     return Stationary(S, gain, np.inf)
+
+
+def _in_floats(F: Array, H: Array, guess: Array) -> Stationary | None:
+    """A guess from QZ, as for a singular ``R``, often needs no multiprecision."""
+    with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+        if (
+            guess.dtype == float
+            and appraise(F, H, guess, FLOAT)[1] < 1e-8
+            and (better := polished(F, H, guess))
+        ):
+            return Stationary(*better)
+    return None
 
 
 def float_guesses(F: Array, H: Array) -> Iterator[Array]:

@@ -1,0 +1,85 @@
+"""``exp``, ``sin`` and ``cos`` as inline LLVM arithmetic, several times faster than calls and fit for vector lanes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numpy.polynomial import Chebyshev, Polynomial
+
+INTEGER = ir.IntType(64)
+#: Adding this rounds a number to an integer, and leaves that in the low bits.
+ROUNDER = 1.5 * 2**52
+#: Constants in parts so short that their products with the reduction's integer are exact.
+LOG_TWO = (0.6931471803691238, 1.9082149292705877e-10)
+HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
+
+
+def filled(kind: Any, value: float) -> Any:
+    return kind([value] * kind.count) if isinstance(kind, ir.VectorType) else kind(value)
+
+
+def _economised(series: list[float], degree: int, domain: tuple[float, float]) -> list[float]:
+    """A Taylor series shortened through Chebyshev polynomials, with its two lowest terms kept as they are."""
+    short = Polynomial(series[2:]).convert(kind=Chebyshev, domain=domain).cutdeg(degree - 2)
+    return [*series[:2], *short.convert(kind=Polynomial).coef.tolist()]
+
+
+TWICE_EXP = _economised([2 / math.factorial(k) for k in range(17)], 11, (-math.log(2) / 2, math.log(2) / 2))
+SINE, COSINE = (
+    _economised([(-1) ** k / math.factorial(2 * k + odd) for k in range(12)], 7, (0, 0.62)) for odd in (1, 0)
+)
+
+
+def _fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    a, b, c = (filled(a.type, value) if isinstance(value, float) else value for value in (a, b, c))
+    return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
+
+
+def _polynomial(builder: Any, coefficients: list[float], x: Any) -> Any:
+    value = filled(x.type, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        value = _fused(builder, value, x, coefficient)
+    return value
+
+
+def _reduced(builder: Any, x: Any, period: tuple[float, ...], bias: int) -> tuple[Any, Any]:
+    """``x = n period + r``. Returns integers with ``n + bias`` in their low bits, and ``r``."""
+    shifted = _fused(builder, x, 1 / sum(period), ROUNDER + bias)
+    n = builder.fsub(shifted, filled(x.type, ROUNDER + bias))
+    for part in period:
+        x = _fused(builder, n, -part, x)
+    return builder.bitcast(
+        shifted, ir.VectorType(INTEGER, x.type.count) if isinstance(x.type, ir.VectorType) else INTEGER
+    ), x
+
+
+def exp(builder: Any, x: Any) -> Any:
+    """``2^(n-1) * 2 exp(r)``, with no branch. NaN is passed on, and subnormal results become zero."""
+    bits, r = _reduced(builder, x, LOG_TWO, 1022)
+    scale = builder.bitcast(builder.shl(bits, filled(bits.type, 52)), x.type)
+    result = builder.fmul(_polynomial(builder, TWICE_EXP, r), scale)
+    result = builder.select(builder.fcmp_ordered("<", x, filled(x.type, -708.0)), filled(x.type, 0.0), result)
+    return builder.select(
+        builder.fcmp_ordered(">", x, filled(x.type, 709.79)), filled(x.type, math.inf), result
+    )
+
+
+def sine(builder: Any, x: Any, cosine: bool, library: Callable[[], Any]) -> Any:
+    """The sine or the cosine. Where the reduction would lose digits, the ``library``'s takes over."""
+    bits, r = _reduced(builder, x, HALF_PI, 0)
+    bits, square = builder.add(bits, filled(bits.type, int(cosine))), builder.fmul(r, r)
+    odd = builder.icmp_unsigned("!=", builder.and_(bits, filled(bits.type, 1)), filled(bits.type, 0))
+    size = builder.select(
+        odd, _polynomial(builder, COSINE, square), builder.fmul(r, _polynomial(builder, SINE, square))
+    )
+    sign = builder.shl(builder.and_(bits, filled(bits.type, 2)), filled(bits.type, 62))
+    inline = builder.bitcast(builder.xor(builder.bitcast(size, bits.type), sign), x.type)
+    large = builder.fcmp_ordered(">", builder.fmul(x, x), filled(x.type, 1e11))
+    mask, before = builder.bitcast(large, ir.IntType(getattr(x.type, "count", 1))), builder.block
+    with builder.if_then(builder.icmp_unsigned("!=", mask, mask.type(0)), likely=False):
+        careful, inside = builder.select(large, library(), inline), builder.block
+    result = builder.phi(x.type)
+    result.add_incoming(inline, before)
+    result.add_incoming(careful, inside)
+    return result
