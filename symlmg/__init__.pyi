@@ -42,3 +42,13 @@ from .models.parallel import sweep as sweep
 from .models.simulation import simulate as simulate
 from .tabular.games import solve_lmdp as solve_lmdp
 from .tabular.grid import Grid as Grid
+from .algebra.pruning import prune as prune
+from .exporting.export import export as export
+from .exporting.expressions import lambdify as lambdify
+from .planning.cem import cem as cem
+from .planning.evaluation import evaluate_policy as evaluate_policy
+from .planning.fitted import fitted_value_iteration as fitted_value_iteration
+from .planning.ilqr import ddp as ddp, ilqr as ilqr
+from .planning.mcts import mcts as mcts
+from .planning.plan import plan as plan
+from .tabular.mdp import solve_mdp as solve_mdp

@@ -81,7 +81,7 @@ class _Table:
     def kernel(self, orders: Orders, points: int, eager: bool) -> Any:
         """The compiled kernel for this many points, or None while NumPy should serve."""
         few = points < FEW_POINTS
-        key = (self.layout.key, orders, few)
+        key = (self.layout, orders, few)
         if key not in _kernels:
             operations = self.operations(orders)
             seconds = 1e-4 + 1.5e-9 * operations * len(self.block) * (points + 1)
@@ -167,8 +167,8 @@ class Evaluator:
         out = np.zeros((len(rows), width))
         for table in self.tables if len(rows) else ():
             table.add(rows, orders, out, self.eager)
-        if len(rows) == 1 and all(t.kept and (t.layout.key, orders, True) in _kernels for t in self.tables):
-            self.direct[orders] = [(_kernels[t.layout.key, orders, True], t.tiles) for t in self.tables]
+        if len(rows) == 1 and all(t.kept and (t.layout, orders, True) in _kernels for t in self.tables):
+            self.direct[orders] = [(_kernels[t.layout, orders, True], t.tiles) for t in self.tables]
         return split(out, shape, self.dim, orders)
 
 

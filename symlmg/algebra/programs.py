@@ -1,6 +1,8 @@
 """Tracing functions into programs, with their parameters as run-time arguments."""
 
+import itertools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,13 +13,32 @@ from ..codegen.python import OWN_NAMES
 from ..codegen.routine import Routine
 from ..fields import FLOAT, Array, exact_field, symbols_in
 from ..fields.trace import Traced
+from ..errors import InputError
+from ..fields.reading import read_values
+from .bounds import whitened
 from .recipes import Recipe, convert
 from .tables import Layout, flat_derivatives, traced_sum
 from .terms import Block
 
 DERIVATIVES = ("value", "gradient", "hessian")
 #: Names of arguments, outputs and tables, which no parameter may take.
-TAKEN = (*OWN_NAMES, *DERIVATIVES, "x", "u", "out", "mode", "control", "status")
+TAKEN = (
+    *OWN_NAMES,
+    *DERIVATIVES,
+    "x",
+    "u",
+    "out",
+    "mode",
+    "control",
+    "status",
+    "y",
+    "predicted",
+    "following",
+    "mean",
+    "cov",
+    "new_mean",
+    "new_cov",
+)
 TERM_FORM = (
     "Each term is exp(g - sum_i w_i e_i^2 / 2) * p(z). The residuals e, the growth g and the features z are "
     "affine in x, the w are precisions, and p is a polynomial."
@@ -44,6 +65,12 @@ class Emitter(Traced):
 
     def element(self, value: Any) -> Any:
         return self.tracer.number(value) if getattr(value, "free_symbols", None) else super().element(value)
+
+    def step_number(self, t: Any, count: int) -> Any:
+        """A traced step below ``count``, as a real number."""
+        return self.routine.row(
+            self.program.table("STEPS", np.arange(float(count))[:, None], "Each step's number."), 1, t
+        )[0]
 
     def table_sum(self, block: Block, evaluate: Callable[[Block], Array], rows: Any = None) -> Array:
         """The sum of ``evaluate`` over float terms, which go into a table."""
@@ -74,7 +101,7 @@ class Emitter(Traced):
 def describe_parameters(parameters: Sequence[Any], taken: Sequence[str] = TAKEN) -> list[str]:
     pairs = zip(parameter_names(parameters, taken), parameters)
     listed = ", ".join(name if name == str(symbol) else f"{name} (for {symbol})" for name, symbol in pairs)
-    return [f"Parameters, each one number: {listed}."] if parameters else []
+    return [f"Parameters, in order: {listed}."] if parameters else []
 
 
 def parameter_samples(
@@ -103,10 +130,29 @@ def add_derivatives(
         program.functions.append(Function(routine.returns(out=result), summary + ".", steps))
 
 
+def typical_points(recipes: Sequence[Recipe], count: int) -> Array:
+    """Points within about a width of the terms, with parameters at typical values."""
+    rng, dim = np.random.default_rng(0), recipes[0].dim
+    blocks = []
+    for recipe in recipes:
+        guesses = {symbol: -0.7 if symbol.is_nonpositive else 0.7 for symbol in recipe.free_symbols}
+        with suppress(InputError):
+            blocks += recipe.subs(read_values(guesses, recipe.free_symbols)).blocks(FLOAT)
+    points = rng.standard_normal((count, dim))
+    for point, block in zip(points, itertools.cycle([b for b in blocks if b.rank] or blocks)):
+        one = block[rng.integers(len(block), size=1)]
+        forms = (whitened(one) if block.rank else one.features)[0]
+        point -= np.linalg.lstsq(
+            forms[:, 1:], forms[:, 0] + forms[:, 1:] @ point - rng.standard_normal(len(forms)), rcond=1e-6
+        )[0]
+    return points
+
+
 def function_program(recipe: Recipe, parameters: Sequence[Any]) -> Program:
     from .formulas import display
 
     heading = ["A sum of Gaussians times polynomials:", "", f"    f(x) = {display(recipe, latex=False)}", ""]
-    program = Program([*heading, TERM_FORM, *describe_parameters(parameters)])
+    samples = {"x": typical_points([recipe], 32), **parameter_samples(parameters, 32)}
+    program = Program([*heading, TERM_FORM, *describe_parameters(parameters)], samples=samples)
     add_derivatives(program, recipe.dim, parameters, recipe.trace)
     return program

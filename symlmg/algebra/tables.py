@@ -19,7 +19,7 @@ from .polynomials import Basis
 from .terms import Block, derivatives
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Layout:
     """A row holds the varying entries of a term's affine forms, then its weights, then its coefficients."""
 
@@ -36,10 +36,6 @@ class Layout:
         )
         forms.varying[:, 0], forms.constants[:, 0] = True, 0
         return cls(forms, block.rank, block.growth.shape[1], block.basis)
-
-    @cached_property
-    def key(self) -> tuple[Any, ...]:
-        return self.forms.key, self.rank, self.grows, self.basis
 
     @cached_property
     def width(self) -> int:

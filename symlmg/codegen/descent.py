@@ -23,7 +23,15 @@ def clipped(point: Array, lower: Array, upper: Array) -> Array:
     )
 
 
-def _direction(gradient: Array, hessian: Array, free: list[Any], radius: Any) -> Array:
+def held_by_limits(point: Array, gradient: Array, lower: Array, upper: Array) -> list[Any]:
+    """For each variable, whether it lies on a limit that its slope presses it against."""
+    return [
+        negate(less(low, x)) & less(0, g) | negate(less(x, high)) & less(g, 0) | negate(less(low, high))
+        for x, g, low, high in zip(point, gradient, lower, upper)
+    ]
+
+
+def _direction(gradient: Array, hessian: Array, free: list[Any], radius: Any, escapes: bool) -> Array:
     size = len(gradient)
     work, slopes, moves = (
         hessian.copy(),
@@ -36,7 +44,7 @@ def _direction(gradient: Array, hessian: Array, free: list[Any], radius: Any) ->
         flat = less(work[i, i], 1e-9)
         inverse = 1 / where(flat, maximum(-work[i, i], 0.1), work[i, i])
         escape = where(less(0, slopes[i]), -radius, radius)
-        moves[i] = where(less(work[i, i], -1e-9), escape, 0.0) - slopes[i] * inverse
+        moves[i] = where(escapes and less(work[i, i], -1e-9), escape, 0.0) - slopes[i] * inverse
         row = work[i, i + 1 :] * inverse
         work[i + 1 :, i + 1 :] -= np.outer(row, work[i, i + 1 :])
         slopes[i + 1 :] -= row * slopes[i]
@@ -53,6 +61,7 @@ def descend(
     upper: Array,
     iterations: int,
     epsilon: float,
+    escapes: bool = True,
 ) -> tuple[Array, Any, Any]:
     """A local minimum, its value, and one if the search converged. ``radius`` bounds the first step."""
     tolerance = epsilon**0.5
@@ -64,11 +73,8 @@ def descend(
         better = running & less(found - 8 * epsilon * call("fabs", found), value)
         size = TRACE.largest(step)
         radius = where(better, maximum(radius, 3 * size), size / 4)
-        held = (
-            negate(less(low, x)) & less(0, g) | negate(less(x, high)) & less(g, 0) | negate(less(low, high))
-            for x, g, low, high in zip(trial, gradient, lower, upper)
-        )
-        newton = _direction(gradient, hessian, [negate(h) for h in held], radius)
+        free = [negate(held) for held in held_by_limits(trial, gradient, lower, upper)]
+        newton = _direction(gradient, hessian, free, radius, escapes)
         step = TRACE.where(running, TRACE.where(better, newton, step / 4), step)
         point, value = TRACE.where(better, trial, point), where(better, found, value)
         finished = less(TRACE.largest(step), tolerance * (1 + TRACE.largest(point) * epsilon**0.25))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..fields import Array
-from ..fields.trace import CONDITIONS, Node, call, less, where
+from ..fields.trace import CONDITIONS, Node, call, equal, less, where
 from .routine import needed
 
 #: The partial derivatives of each operation, from its result ``y`` and its arguments.
@@ -49,7 +49,9 @@ _PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
 def jacobian(outputs: Any, inputs: Array) -> Array:
     """The derivatives of traced ``outputs`` in the vector of nodes ``inputs``, along a new last axis."""
     outputs = np.asarray(outputs, dtype=object)
-    tangents: dict[Any, dict[int, Any]] = {node: {i: 1.0} for i, node in enumerate(inputs)}
+    tangents: dict[Any, dict[int, Any]] = {
+        node: {i: 1.0} for i, node in enumerate(inputs) if type(node) is Node
+    }
     for node in needed(outputs.flat):
         own = [tangents.get(arg, {}) for arg in node.args]
         if node in tangents or node.op in CONDITIONS or not any(own):
@@ -66,3 +68,24 @@ def jacobian(outputs: Any, inputs: Array) -> Array:
         tangents[node] = total
     result = [[tangents.get(output, {}).get(i, 0.0) for i in range(len(inputs))] for output in outputs.flat]
     return np.array(result, dtype=object).reshape(*outputs.shape, len(inputs))
+
+
+def gradient(output: Any, inputs: Array) -> Array:
+    """The derivatives of one traced number, in one backward sweep."""
+    adjoints: dict[Any, Any] = {output: 1.0}
+    for node in reversed(needed([output])):
+        if node in adjoints and node.op == "where":
+            shares = (0.0, where(node.args[0], adjoints[node], 0.0), where(node.args[0], 0.0, adjoints[node]))
+        elif node in adjoints and node.op in _PARTIALS:
+            # An adjoint that a choice has set to zero must silence a NaN in the branch not taken.
+            adjoint, chosen = adjoints[node], getattr(adjoints[node], "op", None) == "where"
+            shares = tuple(
+                where(equal(adjoint, 0), 0.0, p * adjoint) if chosen else p * adjoint
+                for p in _PARTIALS[node.op](node, *node.args)
+            )
+        else:
+            continue
+        for arg, share in zip(node.args, shares):
+            if type(arg) is Node and arg.op not in CONDITIONS:
+                adjoints[arg] = adjoints.get(arg, 0.0) + share
+    return np.array([adjoints.get(node, 0.0) if type(node) is Node else 0.0 for node in inputs], dtype=object)

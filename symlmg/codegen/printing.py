@@ -1,6 +1,5 @@
 """Printing a routine as statements. A dialect supplies the spelling; the walk is the same for all."""
 
-import builtins
 import keyword
 import re
 import unicodedata
@@ -25,7 +24,7 @@ OPERATORS = {
 }
 
 RESERVED = frozenset(
-    [*keyword.kwlist, *dir(builtins), *FUNCTIONS, *(name + "f" for name in FUNCTIONS)]
+    [*keyword.kwlist, "range", "slice", "float", "int", *FUNCTIONS, *(name + "f" for name in FUNCTIONS)]
     + """auto bool case catch char const constexpr default delete do double enum explicit export extern false friend
     goto inline long mutable namespace new noexcept nullptr operator private protected public register restrict
     short signed sizeof static struct switch template this throw true typedef typeid typename typeof union unsigned

@@ -34,6 +34,9 @@ class Program:
     #: Typical values of each array argument, one per row, for self-tests and error measurements.
     samples: dict[str, Array] = field(default_factory=dict)
 
+    #: The constants are the user's own, so none may be rounded to zero.
+    exact_constants: bool = False
+
     def table(self, stem: str, values: Array, summary: str) -> str:
         """Add a table unless an equal one is there, and return its name."""
         for name, table in self.tables.items():

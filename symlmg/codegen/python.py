@@ -248,11 +248,14 @@ def _table(name: str, table: Table, module: str) -> str:
     return f"# {comment_text(table.summary)}\n{name} = {module}.array([\n{rows}\n], dtype={dtype})"
 
 
-def numpy_functions(program: Program) -> dict[str, Callable[..., Any]]:
+def numpy_functions(program: Program, dtype: str = "float64") -> dict[str, Callable[..., Any]]:
     """The program's NumPy module, loaded, with its tables shared instead of printed."""
     bare = Program([], program.functions)
-    scope: dict[str, Any] = {name: table.values for name, table in program.tables.items()}
-    exec(compile(python_module(bare), "<symlmg>", "exec"), scope)
+    scope: dict[str, Any] = {
+        name: table.values.astype(dtype, copy=False) if table.values.dtype.kind == "f" else table.values
+        for name, table in program.tables.items()
+    }
+    exec(compile(python_module(bare, dtype=dtype), "<symlmg>", "exec"), scope)
     return scope
 
 

@@ -46,6 +46,12 @@ class Pattern:
     def key(self) -> tuple[Any, ...]:
         return self.varying.shape, (self.constants + 2 * self.varying).astype(np.int8).tobytes()
 
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pattern) and self.key == other.key
+
     def fill(self, values: Array) -> Array:
         """One array of the stack, from its varying entries."""
         filled = np.array(self.constants, dtype=object)

@@ -20,7 +20,7 @@ from ..fields import FLOAT, Array
 from ..fields.floats import square_root
 from ..fields.matrices import float_definiteness
 from ..fields.trace import Node
-from .descent import Objective, descend
+from ..codegen.descent import Objective, descend
 from .horizon import Segment
 from .tracing import traced_segments
 

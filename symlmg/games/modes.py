@@ -14,7 +14,7 @@ import numpy as np
 from ..algebra.terms import Block, Blocks, derivatives
 from ..errors import ConvergenceError, IllPosedError
 from ..fields import FLOAT, Array
-from .bounds import heights
+from ..algebra.bounds import heights, whitened
 from .landscape import Landscape
 
 STARTS = 8
@@ -53,7 +53,7 @@ def _gaussians(land: Landscape) -> list[_Terms]:
     found, n = [], land.x.shape[1]
     for block in land.blocks:
         if block.rank:
-            rows = block.rows * np.sqrt(block.weights)[..., None]
+            rows = whitened(block)
             height = heights(block)[0] if block.basis.degree else abs(block.coefficients[:, 0])
             wells = (block.coefficients[:, 0] < 0) | (block.basis.degree > 0)
             found.append(_Terms(block, rows, rows[..., 1 + n :] @ land.scale, height, wells))

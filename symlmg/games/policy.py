@@ -96,7 +96,7 @@ class Adversary(_Player):
     def _passive(self) -> GaussianPolicy:
         passive = self.solver.game.passive
         K = np.zeros((self.control_dim, self.dim), int) if passive.K is None else passive.K
-        return GaussianPolicy(passive.cov, K=K, k=passive.k)
+        return GaussianPolicy(passive.cov, K=K, k=passive.k, limits=passive.limits)
 
     def mode(self, x: Any, t: int | None = None, *, limits: Any = None) -> Array:
         return self._passive.mode(x, t, limits=limits)
@@ -193,6 +193,13 @@ class GamePolicy(_Player):
     def _kernels(self) -> Timeline[Kernels]:
         return Timeline(self._kernels_of, -(-(self.steps or 1) // self._window), "tables")
 
+    def bounds(self, limits: Any = None) -> Array:
+        """These limits, or else the passive policy's, as rows of lower and upper bounds."""
+        return read_limits(self.solver.game.passive.limits if limits is None else limits, self.control_dim)
+
+    def _has_formula(self, limits: Any) -> bool:
+        return self.is_gaussian and limits is None and self.solver.game.passive.limits is None
+
     def _landscape(self, x: Array, t: int, limits: Any) -> Landscape:
         require_numbers("A policy", self)
         cov, K, k = (
@@ -200,9 +207,7 @@ class GamePolicy(_Player):
             for a, axes in zip(self.solver.game.passive.matrices(FLOAT, self.dim), (2, 2, 1))
         )
         window, step = divmod(t, self._window)
-        return Landscape.of(
-            self._kernels[window], step, cov, x, -x @ K.T - k, read_limits(limits, self.control_dim)
-        )
+        return Landscape.of(self._kernels[window], step, cov, x, -x @ K.T - k, self.bounds(limits))
 
     def _controls(self, x: Any, t: int | None, limits: Any, choose: Callable[[Landscape], Array]) -> Array:
         t, (x, shape) = read_step(t, self.steps), read_points(read_array(x, "x", copy=False), self.dim, "x")
@@ -210,11 +215,11 @@ class GamePolicy(_Player):
         for start in range(0, len(x), BATCH):
             land = self._landscape(FLOAT.array(x[start : start + BATCH]), t, limits)
             u[start : start + BATCH] = land.controls(choose(land))
-        return np.clip(u, *read_limits(limits, self.control_dim)).reshape(*shape, self.control_dim)
+        return np.clip(u, *self.bounds(limits)).reshape(*shape, self.control_dim)
 
     def mode(self, x: Any, t: int | None = None, *, limits: Any = None) -> Array:
         """The most probable control ``(..., m)``: the global mode, never a mere stationary point."""
-        if self.is_gaussian and limits is None:
+        if self._has_formula(limits):
             return self.gaussian.mode(x, t)
         return self._controls(x, t, limits, lambda land: find_modes(land).points[:, 0])
 
@@ -224,7 +229,7 @@ class GamePolicy(_Player):
         """The mean control. Dead ahead of an obstacle it lies between the two ways round, so prefer the mode there."""
         from .averages import Proposal
 
-        if self.is_gaussian and limits is None:
+        if self._has_formula(limits):
             return self.gaussian.mode(x, t)
         return self._controls(x, t, limits, lambda land: Proposal(land).integrals()[1])
 
@@ -232,7 +237,7 @@ class GamePolicy(_Player):
         """One random control for each state."""
         from .averages import Proposal
 
-        if self.is_gaussian and limits is None:
+        if self._has_formula(limits):
             return self.gaussian.sample(x, t, rng)
         generator = np.random.default_rng(rng)
         return self._controls(x, t, limits, lambda land: Proposal(land).sample(generator))
@@ -244,7 +249,7 @@ class GamePolicy(_Player):
         t, (x, shape) = read_step(t, self.steps), read_points(read_array(x, "x", copy=False), self.dim, "x")
         x, repeats = np.unique(FLOAT.array(x), axis=0, return_inverse=True)
         land = self._landscape(x, t, limits)
-        if self.is_gaussian and limits is None:
+        if self._has_formula(limits):
             self._gaussian_at(t)
             origin = np.zeros((len(x), 1, self.control_dim))
             gradient, hessian = (part[:, 0] for part in land.curvature(origin))
@@ -284,7 +289,7 @@ class GamePolicy(_Player):
         )
         (rows, shape), (lower, upper) = (
             read_points(u, self.control_dim, "u"),
-            read_limits(limits, self.control_dim),
+            self.bounds(limits),
         )
         return np.where(((lower <= rows) & (rows <= upper)).all(axis=1).reshape(shape), found, -np.inf)[()]
 

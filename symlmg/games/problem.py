@@ -54,11 +54,6 @@ def read_passive(passive: Any, n: int, m: int) -> GaussianPolicy:
         raise InputError(f"passive is a {type(passive).__name__}; give a GaussianPolicy(cov, K=..., k=...).")
     if passive.control_dim != m or (passive.K is not None and passive.K.shape[-1] != n):
         raise InputError(f"passive does not fit the system; give it a {m} x {m} cov and a {m} x {n} gain K.")
-    if passive.limits is not None:
-        raise InputError(
-            "passive has limits, and a clipped Gaussian has no closed form. Pass "
-            "GaussianPolicy(passive.cov, K=passive.K, k=passive.k), and give the limits to the solution's policy."
-        )
     return passive
 
 

@@ -1,6 +1,7 @@
 """Stationary values of Gaussian terms: the series ``sum_k discount^k E l(x_k)``, cut where its tail is provably small."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,10 +11,51 @@ from ..errors import IllPosedError, InputError, LimitError
 from ..fields import Array, Field
 from ..lq.lyapunov import stein
 from ..lq.modes import MARGINAL, worst_mode
-from .bounds import DiscountTail, MixingTail, heights, size_bound, slope_bound
+from ..algebra.bounds import heights, size_bound, slope_bound
 from .dynamics import Dynamics
 
 MOST_STEPS = 2**16
+
+
+@dataclass(frozen=True)
+class MixingTail:
+    """The tail of ``sum_k discount^k (E l(x_k) - c)`` from ``k = N``, for stable dynamics.
+
+    A stationary copy of the process, driven by the same noise, differs from it by ``A^k (x - X)``. The mean value
+    theorem, Cauchy-Schwarz and the moments of a Gaussian then give the bound.
+    """
+
+    center: Array
+    spread: float  # the root of the stationary covariance's trace
+    slope: Array
+    decay: float  # discount^N |A^N| sum_j discount^j |A^j|
+    reach: float  # |A^N| max_j |A^j|
+
+    def __call__(self, distance: Array) -> Array:
+        radii = (
+            self.reach * distance + (1 + self.reach) * self.spread * math.sqrt(max(2 * j - 1, 0))
+            for j in range(len(self.slope))
+        )
+        return (
+            self.decay
+            * np.hypot(distance, self.spread)
+            * sum(a * radius**j for j, (a, radius) in enumerate(zip(self.slope, radii)))
+        )
+
+
+@dataclass(frozen=True)
+class DiscountTail:
+    """The tail of ``sum_k discount^k E l(x_k)`` for any dynamics, from ``|l(x)| <= C (1 + |x - center|)^degree``.
+
+    Each run of ``k`` steps multiplies the ``degree``-norm of ``1 + |x - center|`` by at most a known factor.
+    """
+
+    center: Array
+    factor: float
+    degree: int
+
+    def __call__(self, distance: Array) -> Array:
+        return self.factor * (1 + distance) ** self.degree
 
 
 class Series:

@@ -113,17 +113,13 @@ def traced_recursion(emitter: Emitter, game: Game, t: Any, point: Array, orders:
 
         state = (*begun(0), weight, total)
         if steps > acting:
-            state = emitter.iterate("step", steps - acting, state, advance, start=t)
+            state = emitter.iterate(
+                "step", steps - acting, state, advance, start=t, names=("mean", "spread", "discount", "total")
+            )
         matrix, cov, weight, total = state
         return total + weight * expected(steps, matrix, cov)
 
-    now = (
-        t
-        if type(t) is not Node
-        else emitter.routine.row(
-            emitter.program.table("TIMES", np.arange(steps + 1.0)[:, None], "Each step's number."), 1, t
-        )[0]
-    )
+    now = emitter.step_number(t, steps + 1) if type(t) is Node else t
     matrix, cov = begun(0)
     for s in range(acting, steps + 1):
         # Until its step comes, the law is held at its start.

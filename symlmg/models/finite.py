@@ -181,9 +181,7 @@ class FiniteSystem(Tabular):
         """
         table = getattr(getattr(env, "unwrapped", env), "P", None)
         if not isinstance(table, dict):
-            raise InputError(
-                "env has no table P of transitions; use Simulator.from_gymnasium with cem or mcts."
-            )
+            raise InputError("env has no table P of transitions; give it to cem or mcts directly.")
         moves = [(s, a, *move) for s, row in table.items() for a, listed in row.items() for move in listed]
         state, action, chance, following, reward, ends = map(np.array, zip(*moves))
         going_on = np.isin(following, state[~ends])

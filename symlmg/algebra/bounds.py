@@ -1,0 +1,78 @@
+"""Rigorous bounds on the sizes and slopes of float terms."""
+
+import math
+
+import numpy as np
+from numpy.polynomial import polynomial as P
+
+from ..fields import Array
+from .terms import Block, Blocks
+
+
+def norms(matrices: Array) -> Array:
+    return np.linalg.norm(matrices, 2, axis=(-2, -1)) if matrices.shape[-2] else np.zeros(len(matrices))
+
+
+def _envelope(block: Block, offsets: Array, slopes: Array) -> Array:
+    """Coefficients in ``y`` of ``sum |c| (offset + slope y)^degree``, which bounds ``|p(z)|`` if ``|z| <= offset + slope y``."""
+    degrees = np.array(list(map(len, block.basis.monomials)))
+    result = np.zeros((len(block), block.basis.degree + 1))
+    for degree in np.unique(degrees):
+        size = abs(block.coefficients[:, degrees == degree]).sum(axis=1)
+        for j in range(degree + 1):
+            result[:, j] += size * math.comb(degree, j) * offsets ** (degree - j) * slopes**j
+    return result
+
+
+def whitened(block: Block) -> Array:
+    return block.rows * np.sqrt(block.weights)[..., None]
+
+
+def heights(block: Block) -> tuple[Array, Array]:
+    """A bound on each term's size, and whether it holds: it does if the polynomial sees only what the Gaussian sees."""
+    rows = whitened(block)
+    mixing = block.features[..., 1:] @ np.linalg.pinv(rows[..., 1:])
+    rest = block.features - mixing @ rows
+    envelope = _envelope(block, np.linalg.norm(rest[..., 0], axis=1), norms(mixing))
+    powers = np.arange(envelope.shape[1])
+    # The largest value of r^j exp(-r^2 / 2) is (j / e)^(j / 2).
+    return envelope @ (powers / np.e) ** (powers / 2), norms(rest[..., 1:]) <= 1e-12 * norms(
+        block.features[..., 1:]
+    )
+
+
+def _total(parts: list[Array]) -> Array:
+    total = np.zeros(1)
+    for part in parts:
+        total = P.polyadd(total, part.sum(axis=0))
+    return total
+
+
+def size_bound(blocks: Blocks, center: Array) -> Array:
+    """Coefficients of a polynomial in ``|x - center|`` that bounds the sum of the terms' sizes."""
+    parts = []
+    for block in blocks:
+        height, holds = heights(block)
+        F = block.features
+        parts.append(height[holds, None])
+        parts.append(
+            _envelope(block, np.linalg.norm(F[..., 0] + F[..., 1:] @ center, axis=1), norms(F[..., 1:]))[
+                ~holds
+            ]
+        )
+    return _total(parts)
+
+
+def slope_bound(blocks: Blocks, center: Array) -> Array:
+    """The same for the length of the gradient: ``exp(-1/2) |L| p + |F| p'`` for each term."""
+    parts = []
+    for block in blocks:
+        F = block.features
+        envelope = _envelope(
+            block, np.linalg.norm(F[..., 0] + F[..., 1:] @ center, axis=1), norms(F[..., 1:])
+        )
+        parts += [
+            math.exp(-0.5) * norms(whitened(block)[..., 1:])[:, None] * envelope,
+            P.polyder(envelope, axis=1),
+        ]
+    return _total(parts)

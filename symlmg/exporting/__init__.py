@@ -1,0 +1,1 @@
+"""Standalone NumPy, JAX and C, printed from the same traces as the compiled path."""

@@ -1,0 +1,213 @@
+"""``export``: write code that needs neither symlmg nor SymPy."""
+
+import re
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..algebra.gausspoly import GaussPoly
+from ..algebra.lambdified import Lambdified, read_parameters
+from ..algebra.programs import function_program
+from ..algebra.pruning import prune
+from ..codegen import c
+from ..codegen.printing import identifier
+from ..codegen.program import Program
+from ..codegen.python import python_module
+from ..errors import InputError
+from ..fields import symbols_in
+from ..fields.reading import read_count
+from ..games.policy import GamePolicy
+from ..games.solution import GameSolution
+from ..lq.kalman import Belief
+from ..lq.lqg import LQGSolution, OutputFeedback
+from ..lq.radicals import RiccatiFormula
+from ..lq.regulator import LQSolution
+from ..models.linear import LinearSystem
+from ..models.nonlinear import sorted_symbols
+from ..models.policies import GaussianPolicy
+from ..models.records import Record
+from . import games, linear, measurement
+from .expressions import NumericFunction
+from .options import Options
+
+PROGRAMS: dict[type, Any] = {
+    GaussPoly: lambda function, options: function_program(function.recipe, options.parameters),
+    GameSolution: games.solution_program,
+    GamePolicy: games.mode_program,
+    LQSolution: linear.regulator_program,
+    GaussianPolicy: linear.policy_program,
+    OutputFeedback: linear.feedback_program,
+    LinearSystem: linear.filter_program,
+    RiccatiFormula: linear.riccati_program,
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Export(Record):
+    """What ``export`` wrote.
+
+    Attributes
+    ----------
+    files : the paths
+    table_bytes : the size of the constant tables
+    operations : for each function, the most arithmetic operations and function calls that one call makes
+    error : for float32, the largest error on sample points, as a share of the largest result
+    error_bound : with a ``tolerance``, the proven bound on the change in value
+    """
+
+    files: tuple[Path, ...]
+    table_bytes: int
+    operations: dict[str, int]
+    error: float | None = None
+    error_bound: float | None = None
+
+
+def export(
+    obj: Any,
+    path: Any,
+    *,
+    name: str | None = None,
+    dtype: Any = "float64",
+    backend: str | None = None,
+    parameters: Any = None,
+    limits: Any = None,
+    safe: Any = None,
+    iterations: int = 30,
+    starts: int | None = None,
+    tolerance: float | None = None,
+    bounds: Any = None,
+    self_test: bool = False,
+) -> Export:
+    """Write ``obj`` as C (``path`` ends in .c; a header goes beside it) or as Python (.py).
+
+    Parameters
+    ----------
+    obj : a ``GaussPoly``, a solution, a policy, an ``OutputFeedback``, a system with sensors (for its Kalman filter),
+        ``riccati_formula(n, m)``, a SymPy expression or matrix, or what a ``lambdify`` returned
+    name : the prefix of the C functions; by default the file's name
+    dtype : "float64" or "float32"
+    backend : for Python, "numpy" (the default) or "jax"
+    parameters : the order of the free symbols, which become the last arguments; by default by name
+    limits : ``(lower, upper)`` for a controller
+    safe, iterations, starts : for a game's policy, the control when anything is not finite (zero by default), and
+        the bounds on its search
+    tolerance, bounds : ``prune`` a ``GaussPoly`` first
+    self_test : also write a C program that compares the code with reference values
+    """
+    path, dtype = _read_target(path, backend, self_test), _read_dtype(dtype)
+    name = identifier(path.stem) if name is None else name
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,59}", name):
+        raise InputError(
+            f"name is {name!r}; give a letter followed by ASCII letters, digits and underscores."
+        )
+    bound = None
+    if tolerance is not None:
+        obj, bound = prune(obj, tolerance, bounds=bounds)
+    starts = None if starts is None else read_count(starts, "starts", least=1, most=10_000)
+    program = _program(
+        obj, parameters, dtype, limits, safe, read_count(iterations, "iterations", least=2), starts
+    )
+    if dtype == "float32":
+        measurement.check_constants(program)
+    runs = measurement.run_samples(program, dtype) if dtype == "float32" or self_test else []
+    error = measurement.relative_error(program, runs) if dtype == "float32" else None
+    if path.suffix == ".py":
+        texts = {path: python_module(program, backend=backend or "numpy", dtype=dtype)}
+    else:
+        header = path.with_suffix(".h")
+        texts = {path: c.source(program, name, dtype, header.name), header: c.header(program, name, dtype)}
+        if self_test:
+            texts[path.with_stem(path.stem + "_test")] = c.self_test(
+                measurement.test_cases(runs, dtype), name, dtype, header.name
+            )
+    _write_together(texts)
+    sizes = (
+        t.values.size * (4 if t.values.dtype.kind == "i" else np.dtype(dtype).itemsize)
+        for t in program.used_tables().values()
+    )
+    return Export(
+        tuple(texts),
+        sum(sizes),
+        {f.routine.name: f.routine.operations() for f in program.functions},
+        error,
+        bound,
+    )
+
+
+def _read_target(path: Any, backend: str | None, self_test: bool) -> Path:
+    try:
+        path = Path(path).expanduser()
+    except TypeError:
+        raise InputError(f"path is {path!r}; give a file name that ends in .c or .py.") from None
+    if backend not in {".py": (None, "numpy", "jax"), ".c": (None, "c")}.get(path.suffix, ()):
+        raise InputError(
+            f"path is {str(path)!r} and backend {backend!r}; give a .c file, or a .py file with 'numpy' or 'jax'."
+        )
+    if path.suffix == ".c" and not re.fullmatch(r"[\w .+-]+", path.name):
+        raise InputError(
+            f"path has the name {path.name!r}, which #include cannot spell; use letters and digits."
+        )
+    if self_test and path.suffix != ".c":
+        raise InputError("self_test is for C; give a path that ends in .c.")
+    return path
+
+
+def _read_dtype(dtype: Any) -> str:
+    for name in c.TYPES:
+        if dtype in (name, getattr(np, name), c.TYPES[name].replace("float", "single")):
+            return name
+    raise InputError(f"dtype is {dtype!r}; give 'float64' or 'float32'.")
+
+
+def _program(obj: Any, parameters: Any, *settings: Any) -> Program:
+    if isinstance(obj, Lambdified):
+        obj, parameters = GaussPoly(obj.recipe), obj.parameters if parameters is None else parameters
+    if isinstance(obj, LQGSolution | Belief):
+        obj = obj.controller if isinstance(obj, LQGSolution) else obj.system
+    if not isinstance(obj, tuple(PROGRAMS)) and isinstance(
+        getattr(obj, "policy", None), GaussianPolicy | GamePolicy
+    ):
+        obj = obj.policy
+    for kind, build in PROGRAMS.items():
+        if isinstance(obj, kind):
+            symbols = symbols_in(obj)
+            options = Options(
+                read_parameters(sorted_symbols(symbols) if parameters is None else parameters, symbols),
+                *settings,
+            )
+            if options.limits is not None and kind in (GaussPoly, GameSolution, LinearSystem, RiccatiFormula):
+                raise InputError("limits apply to controllers; export the solution's policy.")
+            return build(obj, options)
+    if isinstance(obj, Record) or (
+        callable(obj) and not isinstance(obj, NumericFunction) and not hasattr(obj, "free_symbols")
+    ):
+        raise InputError(
+            f"obj is a {type(obj).__name__}, which has no formula to export; give a closed form or an expression."
+        )
+    if not isinstance(obj, NumericFunction):
+        obj = NumericFunction(sorted_symbols(symbols_in(obj)) if parameters is None else parameters, obj)
+    return obj.program()
+
+
+def _write_together(texts: dict[Path, str]) -> None:
+    """Either all files are replaced, or none is."""
+    folder = next(iter(texts)).parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            earlier = {path: path.read_bytes() for path in texts if path.exists()}
+            for path, text in texts.items():
+                Path(scratch, path.name).write_text(text, encoding="utf-8", newline="\n")
+            replaced = []
+            try:
+                for path in texts:
+                    replaced.append(Path(scratch, path.name).replace(path))
+            except BaseException:
+                for path in replaced:
+                    path.write_bytes(earlier[path]) if path in earlier else path.unlink()
+                raise
+    except OSError as error:
+        raise InputError(f"path cannot be written ({error}); choose another.") from error

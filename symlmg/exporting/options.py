@@ -1,0 +1,59 @@
+"""What every kind of export shares: its options, and tracing arrays that vary in time."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..algebra.programs import Emitter, describe_parameters, parameter_samples
+from ..codegen.program import Program
+from ..codegen.routine import Routine
+from ..fields import FLOAT, Array, symbols_in
+from ..fields.trace import less
+
+SAMPLES = 32
+
+
+@dataclass(frozen=True)
+class Options:
+    parameters: tuple[Any, ...]
+    dtype: str
+    limits: Any
+    safe: Any
+    iterations: int
+    starts: int | None
+
+    def program(self, *heading: str, **samples: Array) -> Program:
+        """An empty program, with typical values of its arguments."""
+        return Program(
+            [*heading, *describe_parameters(self.parameters)],
+            samples=samples | parameter_samples(self.parameters, SAMPLES),
+        )
+
+    def begin(
+        self, program: Program, name: str, steps: int | None, **shapes: tuple[int, ...]
+    ) -> tuple[Emitter, Any, list[Array]]:
+        """A new function's emitter, its step if there is one, and its arrays."""
+        routine = Routine(name)
+        arrays = [routine.array(label, *shape) for label, shape in shapes.items()]
+        t = routine.index("t") if steps else None
+        return Emitter(program, routine, self.parameters), t, arrays
+
+
+def normal_samples(*shape: int, seed: int = 0) -> Array:
+    return np.random.default_rng(seed).standard_normal((SAMPLES, *shape))
+
+
+def at_time(emitter: Emitter, name: str, array: Array, axes: int, t: Any) -> Array:
+    """An array at the traced step: constants if it does not vary, and otherwise a row of a table."""
+    if array.ndim == axes:
+        return emitter.array(array)
+    program, routine = emitter.program, emitter.routine
+    if not symbols_in(array):
+        rows = FLOAT.array(array).reshape(len(array), -1)
+        table = program.table(name, rows, f"For each step, an array of shape {array.shape[1:]}.")
+        return routine.row(table, rows.shape[1], t).reshape(array.shape[1:])
+    now, chosen = emitter.step_number(t, len(array)), emitter.array(array[0])
+    for s in range(1, len(array)):
+        chosen = emitter.where(less(s - 0.5, now), emitter.array(array[s]), chosen)
+    return chosen

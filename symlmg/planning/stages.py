@@ -1,0 +1,220 @@
+"""The traced routines of the descent loop, for any way of expanding a stage."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..algebra.tables import Layout, traced_sum
+from ..codegen import compiler
+from ..codegen.descent import clipped, descend, held_by_limits
+from ..codegen.python import python_step
+from ..codegen.routine import Routine
+from ..fields import FLOAT, Array
+from ..fields.linalg import back_substitute, eliminate, symmetrised
+from ..fields.trace import TRACE, call, less, negate, where
+from ..games.horizon import concatenated
+from ..lq.riccati import minimise, stage_form
+from . import descent_loop
+
+
+def term_tables(functions: list[Any]) -> tuple[tuple[Layout, ...], tuple[Array, ...]]:
+    """Layouts, and for each its table, first rows and end rows, for one ``GaussPoly`` or None at each time."""
+    distinct = {function: i for i, function in enumerate(dict.fromkeys(functions))}
+    which = [distinct[function] for function in functions]
+    segments = concatenated([() if function is None else function.blocks(FLOAT) for function in distinct])
+    layouts = tuple(Layout.of(block) for block, _, _ in segments)
+    arrays = (
+        (np.ascontiguousarray(layout.pack(block)), starts[which], stops[which])
+        for layout, (block, starts, stops) in zip(layouts, segments)
+    )
+    return layouts, tuple(array for three in arrays for array in three)
+
+
+def with_constant(value: Any, gradient: Array, hessian: Array) -> Array:
+    """The form of a second-order expansion, in ``[1, change]``."""
+    return np.block([[np.array([[2 * value]], dtype=object), gradient[None]], [gradient[:, None], hessian]])
+
+
+class Stage:
+    """One routine in the making: its data row, whose first entries are the limits, and its tables of terms."""
+
+    def __init__(self, routine: Routine, model: "Model") -> None:
+        self.routine, self.layouts, m = routine, model.layouts, model.m
+        row, self.t = routine.array("data", model.width), routine.index("t")
+        self.lower, self.upper, self.data = row[:m], row[m : 2 * m], row[2 * m :]
+        self.ranges = []
+        for i, layout in enumerate(self.layouts):
+            routine.row(f"TERMS{i}", layout.width, self.t)
+            self.ranges.append((routine.lookup(f"FIRST{i}", self.t), routine.lookup(f"END{i}", self.t), 10))
+
+    def sum(self, evaluate: Any, size: int) -> Array:
+        """The sum of ``evaluate(term)`` over this step's terms."""
+        sums = (
+            traced_sum(self.routine, f"TERMS{i}", layout, rows, evaluate)
+            for i, (layout, rows) in enumerate(zip(self.layouts, self.ranges))
+        )
+        return sum(sums, TRACE.zeros(size))
+
+
+class Model(ABC):
+    """A problem's structure, without its numbers. The first ``n`` and ``m`` entries of a state and a control move."""
+
+    n: int
+    m: int
+    state_size: int
+    control_size: int
+    width: int
+    layouts: tuple[Layout, ...]
+    limited: bool
+    curves: bool
+
+    @abstractmethod
+    def advance(
+        self, stage: Stage, state: Array, u: Array, old_control: Array, gain: Array, blend: Any
+    ) -> tuple[Array, Array, Any]:
+        """The whole control, the next state and the cost."""
+
+    @abstractmethod
+    def expand(self, stage: Stage, state: Array, control: Array, slope: Array | None) -> tuple[Array, Array]:
+        """The Jacobian of the dynamics, and the cost's form. With the next value's ``slope``, the dynamics' curvature is in it."""
+
+    @abstractmethod
+    def expand_final(self, stage: Stage, state: Array) -> Array: ...
+
+    def proximal(self, control: Array) -> Array:
+        """The change of the control that damping penalises, as forms in ``[1, dx, du]``."""
+        return TRACE.eye(1 + self.n + self.m)[-self.m :]
+
+    def extra_change(self, state: Array, control: Array, gain: Array, curvature: Array) -> Any:
+        """The expected change of the cost that the form's corner does not hold."""
+        return 0.0
+
+    def _forward(self) -> Routine:
+        routine, n, m = Routine("forward"), self.n, self.m
+        state, old_state = (
+            routine.array("state", self.state_size),
+            routine.array("old_state", self.state_size),
+        )
+        old_control, gain, (length, blend) = (
+            routine.array("old_control", self.control_size),
+            routine.array("gain", m, 1 + n),
+            routine.array("moves", 2),
+        )
+        stage = Stage(routine, self)
+        u = old_control[:m] - gain @ np.concatenate([[length], state[:n] - old_state[:n]])
+        control, following, cost = self.advance(
+            stage,
+            state,
+            clipped(u, stage.lower, stage.upper) if self.limited else u,
+            old_control,
+            gain,
+            blend,
+        )
+        return routine.returns(control=control, following=following, cost=cost)
+
+    def _final(self) -> Routine:
+        routine = Routine("final")
+        state = routine.array("state", self.state_size)
+        return routine.returns(form=self.expand_final(Stage(routine, self), state))
+
+    def _backward(self, second_order: bool) -> Routine:
+        routine, n, m = Routine("backward"), self.n, self.m
+        state, control = routine.array("state", self.state_size), routine.array("control", self.control_size)
+        V, (damping, discount) = (
+            symmetrised(routine.array("next_form", 1 + n, 1 + n)),
+            routine.array("settings", 2),
+        )
+        stage, V = Stage(routine, self), V * discount
+        jacobian, H = self.expand(stage, state, control, V[0, 1:] if second_order else None)
+        H[0, 0] = 0.0
+        M = stage_form(np.block([[TRACE.eye(1 + n + m)[:1]], [TRACE.zeros((n, 1)), jacobian]]), H, V, TRACE)
+        scale, proximal = TRACE.largest(np.diagonal(M)[-m:]), self.proximal(control)
+        M = symmetrised(M + proximal.T @ (proximal * damping))
+        if self.limited:
+            gain, inner = _limited_gain(M, stage.lower - control[:m], stage.upper - control[:m])
+            loop = np.vstack([TRACE.eye(1 + n), -gain])
+            form = symmetrised(loop.T @ (M @ loop))
+        else:
+            (gain, form), inner = minimise(M, m, TRACE), M[-m:, -m:]
+        pivots, upper, _ = eliminate(inner, inner[:, :0])
+        # The first pivot that is not positive, and the direction that has that curvature.
+        pivot, direction = pivots[-1], back_substitute(upper, TRACE.eye(m)[:, -1:])[:, 0]
+        for i in reversed(range(m - 1)):
+            leading = np.concatenate(
+                [
+                    back_substitute(upper[: i + 1, : i + 1], TRACE.eye(i + 1)[:, -1:])[:, 0],
+                    TRACE.zeros(m - 1 - i),
+                ]
+            )
+            pivot, direction = (
+                where(less(0, pivots[i]), pivot, pivots[i]),
+                TRACE.where(less(0, pivots[i]), direction, leading),
+            )
+        pivot = where(less(0, pivot), pivot + (form[0, 0] - form[0, 0]), pivot)
+        report = np.array(
+            [pivot, scale, self.extra_change(state, control, gain, M[-m:, -m:]), *direction], dtype=object
+        )
+        return routine.returns(gain=gain, form=form, report=report)
+
+    @cached_property
+    def routines(self) -> dict[str, Routine]:
+        backward = self._backward(False)
+        return {
+            "forward": self._forward(),
+            "final": self._final(),
+            "backward": backward,
+            "curved": self._backward(True) if self.curves else backward,
+        }
+
+    @cached_property
+    def operations(self) -> int:
+        """About how many one iteration makes at each step."""
+        return 2 * self.routines["forward"].operations() + self.routines["backward"].operations()
+
+    @cached_property
+    def compiled(self) -> Any:
+        return compiler.compiled(descent_loop.improve, SIZE=1 + self.n, CURVES=self.curves, **self.routines)
+
+    @cached_property
+    def interpreted(self) -> Any:
+        steps = {name: python_step(routine) for name, routine in self.routines.items()}
+        return compiler.interpreted(descent_loop.improve, SIZE=1 + self.n, CURVES=self.curves, **steps)
+
+
+def _limited_gain(M: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
+    """The step that is best within the limits, with no feedback on the controls that it holds at one.
+
+    Also returns the curvature among the others.
+    """
+    m = len(lower)
+    slope, curvature = M[-m:, 0], M[-m:, -m:]
+    if m == 1:
+        step = clipped(TRACE.where(less(0, curvature[0, 0]), -slope / curvature[0], 0.0), lower, upper)
+    else:
+        units = 1 / TRACE.sqrt(
+            np.array([call("fabs", entry) + 1e-300 for entry in np.diagonal(curvature)], dtype=object)
+        )
+        g, G = slope * units, curvature * units * units[:, None]
+        size = TRACE.largest(g) + 1e-150
+        g, units = g / size, units * size
+        low, high = lower / units, upper / units
+        found = descend(
+            lambda v: (v @ (g + G @ v / 2), g + G @ v, G),
+            TRACE.zeros(m),
+            1e12,
+            low,
+            high,
+            10 + 10 * m,
+            FLOAT.epsilon,
+            escapes=False,
+        )[0]
+        step = TRACE.where(
+            TRACE.less(low, found), TRACE.where(TRACE.less(found, high), found * units, upper), lower
+        )
+    free = np.array(
+        [negate(held) for held in held_by_limits(step, slope + curvature @ step, lower, upper)], dtype=object
+    )
+    inner = TRACE.where(free[:, None] & free, curvature, TRACE.eye(m))
+    return np.column_stack([-step, TRACE.solve(inner, TRACE.where(free[:, None], M[-m:, 1:-m], 0.0))]), inner

@@ -1,0 +1,74 @@
+"""What the trajectory planners take and return."""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..fields import FLOAT, Array
+from ..fields.choice import require_numbers
+from ..fields.reading import read_array, read_vector
+from ..models.criteria import FiniteHorizon
+from ..models.policies import GaussianPolicy
+from ..models.records import Record
+
+MOST_STEPS = 1_000_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trajectory(Record):
+    """``states`` (steps + 1, n), ``controls`` (steps, m), their ``cost``, and the feedback gains ``K`` about them."""
+
+    states: Array
+    controls: Array
+    cost: float
+    K: Array
+    iterations: int
+    limits: Array | None = dataclasses.field(repr=False)
+
+    @cached_property
+    def policy(self) -> GaussianPolicy:
+        """``policy(x, t) = controls[t] - K[t] (x - states[t])``, within the limits."""
+        k = -self.controls - (self.K @ self.states[:-1, :, None])[..., 0]
+        return GaussianPolicy.computed(np.zeros((k.shape[1],) * 2), self.K, k, self.limits)
+
+    def shifted(self, steps: int = 1) -> "Trajectory":
+        """A warm start for a later time: the first steps dropped, and the last one repeated. Pass it as ``controls``."""
+        later = np.minimum(np.arange(len(self.states)) + steps, len(self.controls) - 1)
+        return Trajectory(
+            self.states[later], self.controls[later[:-1]], np.nan, self.K[later[:-1]], 0, self.limits
+        )
+
+
+def read_horizon(criterion: Any) -> int:
+    if not isinstance(criterion, FiniteHorizon) or not 0 < criterion.steps <= MOST_STEPS:
+        raise InputError(
+            f"criterion must be FiniteHorizon(steps), with 1 to {MOST_STEPS:,} steps: a plan is a finite sequence."
+        )
+    if criterion.discount.dtype == object:
+        require_numbers("A planner", criterion.discount)
+    return criterion.steps
+
+
+def read_start(x0: Any, n: int | None) -> Array:
+    start = read_vector(x0, "x0", n)
+    require_numbers("x0", start)
+    return FLOAT.array(start)
+
+
+def read_guess(controls: Any, steps: int, m: int) -> Array:
+    """First controls (steps, m): zeros, one control for all steps, one for each, or an earlier result's."""
+    guess = np.zeros((steps, m))
+    if isinstance(controls, Trajectory):
+        controls = controls.controls[np.minimum(np.arange(steps), len(controls.controls) - 1)]
+    if controls is not None:
+        array = FLOAT.array(read_array(controls, "controls"))
+        if array.shape not in ((steps, m), (m,), ()) and not (m == 1 and array.shape == (steps,)):
+            raise InputError(
+                f"controls has shape {array.shape}; give ({steps}, {m}), or one control for all steps."
+            )
+        guess[:] = array.reshape(-1, m) if array.size > 1 else array.ravel()
+    return guess
