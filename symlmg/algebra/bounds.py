@@ -36,9 +36,8 @@ def heights(block: Block) -> tuple[Array, Array]:
     envelope = _envelope(block, np.linalg.norm(rest[..., 0], axis=1), norms(mixing))
     powers = np.arange(envelope.shape[1])
     # The largest value of r^j exp(-r^2 / 2) is (j / e)^(j / 2).
-    return envelope @ (powers / np.e) ** (powers / 2), norms(rest[..., 1:]) <= 1e-12 * norms(
-        block.features[..., 1:]
-    )
+    holds = norms(rest[..., 1:]) <= 1e-12 * norms(block.features[..., 1:])
+    return envelope @ (powers / np.e) ** (powers / 2) + ~holds * abs(block.coefficients).sum(axis=1), holds
 
 
 def _total(parts: list[Array]) -> Array:

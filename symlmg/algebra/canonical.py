@@ -214,12 +214,15 @@ def common_center(blocks: Sequence[Block], field: Field) -> Array:
     forms = forms * pulls[:, None]
     if not np.isfinite(forms).all():
         return center
-    fitted = field.array(np.linalg.lstsq(forms[:, 1:], -forms[:, 0], rcond=1e-8)[0])
-    return (
-        fitted
-        if first.rank or _magnitude(blocks, fitted, field) < _magnitude(blocks, center, field)
-        else center
-    )
+
+    def nearest(count: int) -> Array:
+        return field.array(np.linalg.lstsq(forms[:count, 1:], -forms[:count, 0], rcond=1e-8)[0])
+
+    if first.rank:
+        return nearest(len(forms))
+    # Over a recursion the joint fit alone can drift away without bound; the first term's own centre anchors it.
+    candidates = [center, nearest(first.basis.count), nearest(len(forms))]
+    return min(candidates, key=lambda point: _magnitude(blocks, point, field))
 
 
 def _curvatures(block: Block) -> Array:
@@ -233,11 +236,14 @@ def _curvatures(block: Block) -> Array:
 
 
 def _magnitude(blocks: Sequence[Block], point: Array, field: Field) -> float:
-    """The sum of the sizes of all monomials at a point, which is what rounding errors scale with."""
-    X = np.concatenate([field.ones(1), point])
-    return sum(
-        polynomials.evaluate(b.basis, abs(b.coefficients), abs(b.features @ X), field).sum() for b in blocks
-    )
+    """The sizes of the terms' values and slopes at a point, which is what rounding errors there scale with."""
+    X, total = np.concatenate([field.ones(1), point]), 0
+    for block in blocks:
+        z = block.features @ X
+        lower, slopes = polynomials.differentiate(block.basis, block.coefficients, field)
+        total += abs(polynomials.evaluate(block.basis, block.coefficients, z, field)).sum()
+        total += abs(polynomials.evaluate(lower, slopes, z[:, None], field)).sum()
+    return total
 
 
 def quadratic_form(blocks: Sequence[Block], center: Array, field: Field) -> Array | None:

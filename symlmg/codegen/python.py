@@ -165,7 +165,7 @@ def _batched(body, inputs, shapes, *indices):
 '''
 
 _STEP = """
-def _step(t, steps):
+def _checked_step(t, steps):
     if {concrete}not 0 <= t < steps:
         raise ValueError(f"t is {{t}}; give a step from 0 to {{steps - 1}}.")
     return {result}
@@ -210,7 +210,9 @@ def _wrapper(function: Function) -> str:
     routine = function.routine
     inputs = ", ".join(f"({port.name}, {port.shape})" for port in function.arguments if port.kind == "array")
     indices = "".join(
-        f", _step({port.name}, {function.steps})" for port in function.arguments if port.kind == "index"
+        f", _checked_step({port.name}, {function.steps})"
+        for port in function.arguments
+        if port.kind == "index"
     )
     return (
         f"def {routine.name}({', '.join(port.name for port in function.arguments)}):\n"

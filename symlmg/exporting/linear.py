@@ -71,7 +71,7 @@ def _riccati_at(emitter: Emitter, solution: LQSolution, t: Any, *, wants_gain: b
                     noisy_form(F, H, W, symmetrised(V) * discount, emitter), len(gain), emitter
                 ), False
 
-            state = emitter.zeros(solution.gains.shape[1:]), final
+            state = emitter.zeros((len(H) - len(final), len(final))), final
             return emitter.iterate(
                 "step", problem.steps, state, back, start=t, names=("gain", "form"), near=[t]
             )[not wants_gain]

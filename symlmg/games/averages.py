@@ -20,7 +20,7 @@ from .modes import CHUNK, find_modes
 #: Modes up to this far above the best one carry weight.
 MARGIN = 25.0
 FREEDOM = 5
-MOST_PANELS = {1: 4096, 2: 64}
+MOST_PANELS = {1: 4096, 2: 128}
 AGREEMENT = 1e-8
 #: The effective number of weighted points behind each sample, and behind each mean.
 SAMPLE_POINTS, MEAN_POINTS = 40, 20_000
@@ -182,7 +182,7 @@ class Proposal:
                     )
                     agree, widened = agree & ~spills, widened or spills.any()
                     logs[some[spills]] = np.nan
-                finished[some] = agree
+                finished[some] = agree | (panels == MOST_PANELS[m]) & ~np.isnan(logs[some])
             states, panels = states[~finished[states]], panels if widened else 2 * panels
         return states
 

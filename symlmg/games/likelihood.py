@@ -40,7 +40,7 @@ class Likelihood:
 
 
 def loss(parts: list[Likelihood], theta: Array, order: int = 0) -> list[Array]:
-    """Minus the mean log-likelihood relative to the passive policy, and with ``order=2`` its gradient and Hessian."""
+    """Minus the mean log-likelihood relative to the passive policy, and its derivatives up to ``order``."""
     size = len(theta)
     totals = [np.zeros(()), np.zeros(size), np.zeros((size, size))][: order + 1]
     for differences, log_weights in (choices for part in parts for choices in part):
@@ -55,7 +55,8 @@ def loss(parts: list[Likelihood], theta: Array, order: int = 0) -> list[Array]:
             weighted = flat.take(rows * scores.shape[1] + places, axis=1) * roots
             means = np.add.reduceat(weighted * roots, np.flatnonzero(np.diff(rows, prepend=-1)), axis=1)
             totals[1] -= means.sum(axis=1)
-            totals[2] += weighted @ weighted.T - means @ means.T
+            if order == 2:
+                totals[2] += weighted @ weighted.T - means @ means.T
     return [total / sum(part.count for part in parts) for total in totals]
 
 

@@ -100,7 +100,9 @@ def find_modes(land: Landscape, margin: float = 0.0) -> Modes:
     if plain and sum(t.height @ (t.slopes**2).sum(axis=(1, 2)) for t in terms) < least and converged.all():
         return Modes(point[:, None], value[:, None])  # J is convex.
 
-    ceiling = value + margin + sum(t.height[t.wells].sum() for t in terms)
+    # Where the smooth part may fall for ever, the first descent can have run far down it.
+    level = value if least > 0 else land.value(np.clip(center, land.lower, land.upper)[:, None])[:, 0]
+    ceiling = level + margin + sum(t.height[t.wells].sum() for t in terms)
     if least > 0:
         radius = np.sqrt(
             2 * np.maximum(ceiling - _smooth_part(land, smooth, center, 0)[0], 0 if plain else 18)

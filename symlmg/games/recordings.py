@@ -75,7 +75,7 @@ def _as_trials(value: Any, name: str, width: int) -> list[Array]:
             np.nanmean(np.diff(arrays[0], axis=axis) ** 2) if arrays[0].shape[axis] > 1 else np.nan
             for axis in (0, 1)
         ]
-        if name == "trajectories" and (along[0] > 4 * along[1] or len(arrays[0]) == 1):
+        if name == "trajectories" and (along[0] > 1.5 * along[1] or len(arrays[0]) == 1):
             raise InputError(
                 f"{name} has shape {arrays[0].shape} and is smoother along its second axis, but time is the first axis "
                 "here. Pass a list with one array for each trial."

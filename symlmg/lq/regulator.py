@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -20,6 +20,20 @@ from .recursion import Stages, backward, explained, noisy_form
 from .riccati import Unbounded, check_saddle, control_sizes, minimise_singular
 
 
+#: A symbolic solution with more steps is not derived just to be displayed.
+SHOWN_STEPS = 4
+
+
+class Solved(NamedTuple):
+    """Field elements in the problem's own variables, with a leading axis for time even when stationary."""
+
+    gains: Array
+    values: Array
+    positive: list[Any]
+    stationary: RiccatiSolution | None = None
+    average_cost: Any = None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class LQSolution(Record):
     """The control is ``u = -K x - k`` and the value's Hessian is ``S``.
@@ -29,31 +43,42 @@ class LQSolution(Record):
 
     problem: LQProblem
     choice: Any
-    #: Field elements, in the problem's own variables, with a leading axis for time even when stationary.
-    gains: Array
-    values: Array
-    positive: tuple[Any, ...] = ()
-    stationary: RiccatiSolution | None = None
-    #: The cost per step under ``AverageCost``.
-    average_cost: Any = None
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        if self.field.dtype is object:
-            return type(self).solve, (self.problem, self.choice)
-        return super().__reduce_ex__(protocol)
 
     @classmethod
     def solve(cls, problem: LQProblem, choice: FieldName = None) -> Self:
-        field = choose_field(problem, field=choice)
+        """Formulas swell with the horizon, so with symbols they are derived only when they are asked for."""
+        solution = cls(problem, choice)
+        if problem.steps is None or not problem.free_symbols:
+            solution._solved  # noqa: B018
+        return solution
+
+    @cached_property
+    def _solved(self) -> Solved:
+        problem, field = self.problem, self.field
         stages = problem.stages(field)
         if problem.steps is not None:
-            gains, values, positive = backward(stages, problem.final_form(field), problem.steps, field)
-            return cls(problem, choice, gains, values, tuple(positive))
-        average = isinstance(problem.criterion, AverageCost)
+            return Solved(*backward(stages, problem.final_form(field), problem.steps, field))
         try:
-            return cls(problem, choice, *_stationary(stages, average, field))
+            return _stationary(stages, isinstance(problem.criterion, AverageCost), field)
         except Unbounded as error:
             raise explained(error, "over an infinite horizon") from None
+
+    @property
+    def gains(self) -> Array:
+        return self._solved.gains
+
+    @property
+    def values(self) -> Array:
+        return self._solved.values
+
+    @property
+    def stationary(self) -> RiccatiSolution | None:
+        return self._solved.stationary if self.problem.steps is None else None
+
+    @property
+    def average_cost(self) -> Any:
+        """The cost per step under ``AverageCost``, and otherwise None."""
+        return self._solved.average_cost if self.problem.steps is None else None
 
     @cached_property
     def field(self) -> Field:
@@ -68,6 +93,8 @@ class LQSolution(Record):
         return self.problem.free_symbols
 
     def _shown(self) -> list[tuple[str, Any]]:
+        if self.free_symbols and (self.problem.steps or 0) > SHOWN_STEPS:
+            return [("steps", self.problem.steps)]
         if self.problem.steps is not None:
             first = [(f"{name}[0]", getattr(self, name)[0]) for name in "SK"[: 1 + bool(self.problem.steps)]]
             return [("steps", self.problem.steps), *first]
@@ -136,7 +163,7 @@ class LQSolution(Record):
     @cached_property
     def conditions(self) -> tuple[Any, ...]:
         """Inequalities on the parameters under which this is the optimum."""
-        return tuple(dict.fromkeys(self.field.result(quantity) > 0 for quantity in self.positive))
+        return tuple(dict.fromkeys(self.field.result(quantity) > 0 for quantity in self._solved.positive))
 
     def subs(self, values: Values) -> Self:
         """The solution with values for its parameters. The recursion runs again, on those numbers."""
@@ -165,7 +192,7 @@ def _result_at(field: Field, stack: Array, t: int) -> Any:
     return field.result(stack[t])
 
 
-def _stationary(stages: Stages, average: bool, field: Field) -> tuple[Any, ...]:
+def _stationary(stages: Stages, average: bool, field: Field) -> Solved:
     (F, H, W), discount = stages.at(0), stages.discount
     riccati = solve_stationary(F[1:, 1:].copy(), H[1:, 1:].copy(), field, discount)
     n, m = len(W), F.shape[1] - len(F)
@@ -185,7 +212,7 @@ def _stationary(stages: Stages, average: bool, field: Field) -> tuple[Any, ...]:
     gain[:, 1:] = K
     if not average:
         V[0, 0] = (value[0, :1] / (1 - discount))[0]
-    return gain[None], V[None], tuple(positive), riccati, field.result(value[0, 0] / 2) if average else None
+    return Solved(gain[None], V[None], positive, riccati, field.result(value[0, 0] / 2) if average else None)
 
 
 def lqr(

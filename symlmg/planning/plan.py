@@ -6,9 +6,11 @@ and the best results are bent again.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr
 
 from ..algebra.bounds import heights, whitened
 from ..algebra.gausspoly import GaussPoly
@@ -37,7 +39,7 @@ SMOOTHING = (0.7, 0.0)
 BENDS = (1.0, 8.0)
 ROUNDS, ELITE = 3, 4
 #: The weight of a control's excess over its limits, relative to its other curvature, in each final stage.
-PENALTIES = (30.0, 1e3)
+PENALTIES = (30.0, 1e3, 1e4)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +47,19 @@ class Plan(Trajectory):
     """``states`` and ``controls`` are means, ``covariances`` are the state's, and ``cost`` is the exact expectation."""
 
     covariances: Array
+
+    @cached_property
+    def saturation(self) -> float:
+        """The largest chance, over steps and controls, that the feedback passes a limit and is clipped."""
+        if self.limits is None:
+            return 0.0
+        deviations = np.sqrt(
+            np.maximum(np.diagonal(self.K @ self.covariances[:-1] @ self.K.mT, axis1=1, axis2=2), 0)
+        )
+        gaps = np.array([self.controls - self.limits[0], self.limits[1] - self.controls])
+        return float(
+            np.where(deviations > 1e-9, ndtr(-gaps / np.maximum(deviations, 1e-9)), 0).sum(axis=0).max()
+        )
 
     def exploring(self, cov: Any) -> GaussianPolicy:
         """The policy with Gaussian exploration added, which gives ``solve_lmg`` room to improve on it."""
@@ -71,6 +86,7 @@ class _Problem:
         cov: Array,
         R: Array,
         limits: Array | None,
+        headroom: bool,
     ) -> None:
         self.costs, self.x0, self.cov, self.limits, self.discount = (
             costs,
@@ -95,6 +111,7 @@ class _Problem:
         bounds = np.zeros(2 * m) if limits is None else limits.ravel()
         self.rows = np.hstack([np.tile(bounds, (steps + 1, 1)), rows[:, pattern.varying]])
         self.route, self.curvatures = self._direct_route()
+        self.stiffness = headroom * np.diagonal(self.curvatures, axis1=1, axis2=2).max(axis=0)
         self.bends = np.linalg.cholesky(np.linalg.inv(self.curvatures))
         self.spreads = self._spreads()
 
@@ -170,9 +187,7 @@ class _Problem:
     def descend(
         self, search: _Search, smoothing: float, penalty: float, iterations: int, tolerance: float
     ) -> None:
-        weights = penalty * np.tile(
-            np.diagonal(self.curvatures, axis1=1, axis2=2).max(axis=0), (self.steps + 1, 1)
-        )
+        weights = penalty * np.tile(self.stiffness, (self.steps + 1, 1))
         data = np.hstack([self.rows, weights, smoothing**2 * self.spreads.reshape(self.steps + 1, -1)])
         numbers, path = (data, self.tables, self.discount), (search.states, search.controls)
         search.status, progress = run(
@@ -204,6 +219,7 @@ def plan(
     cov: Any = None,
     controls: Any = None,
     starts: int = 48,
+    headroom: bool = True,
 ) -> Plan:
     """Minimise ``E sum(cost(x) + u'Ru/2) + E final(x)`` over affine feedback policies, with no sampling of the noise.
 
@@ -211,8 +227,10 @@ def plan(
     ----------
     system : a ``LinearSystem``
     cost : a ``GaussPoly`` of the state, or a list with one for each step
-    limits : ``(lower, upper)``. Mean controls obey them, and under noise the gains shrink where the feedback would
-        often pass them. The policy clips what is left; the cost is that of the unclipped one
+    limits : ``(lower, upper)``. Mean controls obey them, and the policy clips. The cost is that of the unclipped
+        policy, so it is exact to the extent that the result's ``saturation`` is small
+    headroom : under noise, hold back means and gains so that clipping is rare. Without it only the means are
+        limited, which often does better under heavy noise, but the cost is then too low
     rng : for the random starts. By default they are the same each time
     cov : the covariance of the first state
     controls : a guess to search from as well: an array or an earlier result
@@ -249,6 +267,7 @@ def plan(
         cov,
         R,
         None if limits is None else read_limits(limits, m),
+        headroom,
     )
     starts, generator = (
         read_count(starts, "starts", least=1, most=100_000),

@@ -22,7 +22,7 @@ from ..models.composition import Composable, require_same_dynamics
 from ..models.criteria import AverageCost, Criterion, FirstExit, at_step, read_step
 from ..models.records import Record
 from ..progress import progress
-from .graphs import require_exit, require_one_class, steps_to
+from .graphs import require_exit, require_one_class
 from .grid import Grid
 from .interpolation import GridFunction
 from .linear import solve_chain, solve_until_exit
@@ -216,33 +216,33 @@ def _newton(game: TabularGame, tilt: float) -> tuple[Array, float]:
         f"The value is not finite for alpha = {tilt + 1:g}: some states can be kept from the rest for ever, at a gain that "
         "outweighs the divergence. Use Discounted, move alpha towards 1, or scale the cost down."
     )
-    for count in progress(range(NEWTON_STEPS), "Newton steps"):
-        expected, reweighted = tilted(chain, discount * value, tilt)
+    # A reweighted chain can fall apart into classes. An average is therefore reached through a vanishing discount.
+    leak, size = 0.1 * average, abs(cost).max() + abs(FLOAT.array(getattr(criterion, "final", 0))).max()
+    for _ in progress(range(NEWTON_STEPS), "Newton steps"):
+        expected, reweighted = tilted(chain, (discount - leak) * value, tilt)
         residual = np.where(terminal, 0, cost + expected - value)
         offset = (residual.max() + residual.min()) / 2 * average
-        error, scale = abs(residual - offset).max(), abs(cost).max() + abs(value).max()
-        if error <= 1e-12 * abs(cost).max() + 2e-14 * scale:
-            if (
-                scale > 1e10 * (abs(cost).max() + abs(FLOAT.array(getattr(criterion, "final", 0))).max())
-                and discount == 1
-            ):
+        error, scale = abs(residual - offset).max(), abs(value).max()
+        solved = error <= 1e-12 * size + 2e-14 * scale
+        if leak and (solved or error <= leak * size):
+            leak, reweighted = leak / 100 * (leak > 1e-12), None
+            continue
+        if solved:
+            if scale > 1e10 * size and discount == 1:
                 raise infinite
-            return value - value.mean() * average, offset
+            return value, offset
         try:
             if terminal.any():
                 reweighted = reweighted.copy()
                 reweighted.eliminate_zeros()
-                if np.isinf(steps_to(reweighted, terminal)).any():
-                    raise infinite
+                require_exit(reweighted, terminal, "")
                 value = value + solve_until_exit(reweighted, residual, terminal, 0 * value)
             else:
-                # An early reweighted chain can fall apart into classes; a fading discount keeps its step finite.
-                fading = 1 - max(0.1 ** (1 + count), 1e-10) if average else discount
+                fading = 1 - max(leak, 1e-10) if average else discount
                 change = solve_chain(
                     reweighted, residual - offset, fading, tolerance=1e-4 * (1 if average else 1 - discount)
                 )[0]
-                del reweighted
-                value = value + change - change.mean() * average
+                value, reweighted = value + change - change.mean() * average, None
         except IllPosedError:
             raise infinite from None
     if abs(value).max() > 1e8 * abs(cost).max():

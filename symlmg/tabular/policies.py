@@ -173,18 +173,14 @@ class TiltedPolicy(ActionPolicy):
 
     def formula(self, t: int | None = None) -> Any:
         """The game's probabilities (states, actions) as an exact SymPy matrix."""
-        import sympy
-
         solution, t = self.solution, read_step(t, self.steps)
         field: Field = solution.game.field(exact_field())
         value = field.array(solution.values[0 if self.steps is None else t + 1]) * field.array(
             solution.criterion.discount
         )
         Q = self.system.action_values(value, field)
-        weights = field.restore(solution.game.probabilities(t, field)) * field.restore(
-            field.exp(Q[:, :1] - Q)
-        )
-        return sympy.ImmutableMatrix(weights / weights.sum(axis=1, keepdims=True))
+        weights = solution.game.probabilities(t, field) * field.exp(Q[:, :1] - Q)
+        return field.result(weights / weights.sum(axis=1, keepdims=True))
 
     def _divergence(self, x: Array, u: Array, t: int) -> Array:
         """``KL(passive || policy)`` in the game, and ``KL(policy || passive)`` for its relatives."""

@@ -7,14 +7,11 @@ import scipy.stats
 import sympy
 
 import symlmg as sl
-from symlmg.codegen import compiler
 
 from ..helpers import close, report
 
 
-@pytest.fixture(autouse=True, params=[0, np.inf], ids=["compiled", "numpy"])
-def both_paths(request, monkeypatch):
-    monkeypatch.setattr(compiler, "PATIENCE", request.param)
+pytestmark = pytest.mark.usefixtures("both_paths")
 
 
 def joint_posterior(system, y, mean, cov, controls):

@@ -10,7 +10,6 @@ import scipy.signal
 import sympy
 
 import symlmg as sl
-from symlmg.codegen import compiler
 
 from ..helpers import close, report
 
@@ -22,11 +21,6 @@ def stationary_point(cost, size):
     E, zero = np.eye(size), cost(np.zeros(size))
     H = np.array([[cost(a + b) - cost(a) - cost(b) + zero for a in E] for b in E])
     return np.linalg.solve(H, [(cost(-a) - cost(a)) / 2 for a in E])
-
-
-@pytest.fixture(params=[0, np.inf], ids=["compiled", "numpy"])
-def both_paths(request, monkeypatch):
-    monkeypatch.setattr(compiler, "PATIENCE", request.param)
 
 
 def test_everything_varying_in_time(both_paths):

@@ -1,0 +1,181 @@
+"""Decision processes, tree search, and ``plan``."""
+
+import itertools
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mctx
+import numpy as np
+from quantecon.markov import DiscreteDP
+from scipy import sparse
+
+import symlmg as sl
+
+from .harness import compare, measure, once, ours
+
+rng = np.random.default_rng(0)
+
+
+def processes(n: int, m: int, branching: int | None) -> None:
+    """Each method meets its namesake, and the default also meets QuantEcon's fastest."""
+    cost = rng.uniform(size=(n, m))
+    if branching is None:
+        P = rng.dirichlet(np.full(n, 0.05), (m, n))
+        system, peer = sl.FiniteSystem(P), DiscreteDP(-cost, np.ascontiguousarray(P.swapaxes(0, 1)), 0.99)
+    else:
+        entries = (
+            rng.dirichlet(np.ones(branching), n * m).ravel(),
+            (np.repeat(np.arange(n * m), branching), rng.integers(n, size=n * m * branching)),
+        )
+        rows = sparse.csr_matrix(entries, shape=(n * m, n))
+        system = sl.FiniteSystem([rows[a::m] for a in range(m)])
+        peer = DiscreteDP(-cost.ravel(), rows, 0.99, *np.divmod(np.arange(n * m), m))
+    label = f"{'dense' if branching is None else 'sparse'} MDP, {n} x {m}"
+    for method, rival in (
+        ("value_iteration",) * 2,
+        ("policy_iteration",) * 2,
+        ("policy_iteration", "modified_policy_iteration"),
+    ):
+        mine = ours(
+            lambda method=method: sl.solve_mdp(system, cost, sl.Discounted(0.99), method=method).value
+        )
+        name = "QuantEcon " + "".join(word[0] for word in rival.split("_")).upper()
+        compare(
+            f"{label}, {method}",
+            mine,
+            name,
+            lambda rival=rival: -peer.solve(rival, epsilon=2e-9, max_iter=10_000).v,
+            2,
+            1e-8,
+        )
+
+
+def tree_search() -> None:
+    """mctx needs a value estimate, so both sides get the same noisy one. It is timed on one root and on a batch."""
+    following, cost = rng.integers(500, size=(500, 4)), rng.uniform(size=(500, 4))
+    system, criterion = sl.FiniteSystem(np.eye(500)[following.T]), sl.Discounted(0.9)
+    exact = sl.solve_mdp(system, cost, criterion)
+    estimate = exact.value + rng.normal(0, 0.05, 500)
+    Q = np.sort(cost + 0.9 * exact.value[following])
+    roots = np.argsort(Q[:, 0] - Q[:, 1])[:32]
+    table, rewards, values = (
+        jnp.asarray(following),
+        jnp.asarray(-cost, jnp.float32),
+        jnp.asarray(-estimate, jnp.float32),
+    )
+
+    def step(_: Any, key: Any, action: Any, state: Any) -> Any:
+        after, ones = table[state, action], jnp.ones(len(state), jnp.float32)
+        return mctx.RecurrentFnOutput(
+            reward=rewards[state, action],
+            discount=0.9 * ones,
+            prior_logits=jnp.zeros((len(state), 4)),
+            value=values[after],
+        ), after
+
+    @jax.jit
+    def peer(states: Any) -> Any:
+        root = mctx.RootFnOutput(
+            prior_logits=jnp.zeros((len(states), 4)), value=values[states], embedding=states
+        )
+        found = mctx.muzero_policy(
+            (), jax.random.key(0), root, step, 1000, dirichlet_fraction=0, max_depth=66
+        )
+        return found.action_weights.argmax(axis=1)
+
+    for states in (roots[:1], roots):
+        mine = ours(
+            lambda states=states: [
+                1 + sl.mcts(system, cost, criterion, s, value=estimate, rng=0).action for s in states
+            ]
+        )
+        compare(
+            f"mcts, 1,000 simulations, {len(states)} roots",
+            mine,
+            "mctx",
+            lambda states=states: 1 + np.asarray(peer(states)),
+            2,
+        )
+
+
+def scene(seed: int, dim: int, count: int) -> tuple[Any, ...]:
+    rng = np.random.default_rng(seed)
+    centers = np.column_stack([rng.uniform(-5, -1, count), rng.uniform(-2, 2, (count, dim - 1))])
+    return centers, rng.uniform(0.25, 0.45, count), np.array([-6, *rng.uniform(-1, 1, dim - 1), *[0] * dim])
+
+
+def planned(centers: Any, widths: Any, x0: Any, **options: Any) -> float:
+    dim = centers.shape[1]
+    system = sl.LinearSystem.from_continuous(np.eye(2 * dim, k=dim), np.eye(2 * dim)[:, dim:], 0.1)
+    bumps = (
+        60 * sl.gaussian(center, cov=width**2, on=range(dim), dim=2 * dim)
+        for center, width in zip(centers, widths)
+    )
+    cost, horizon = (
+        sl.quadratic(0.05 * np.eye(2 * dim)) + sum(bumps),
+        sl.FiniteHorizon(40, final=50 * np.eye(2 * dim)),
+    )
+    return sl.plan(system, cost, horizon, x0, R=0.05 * np.eye(dim), **options).cost
+
+
+@partial(jax.jit, static_argnums=3)
+def mppi(centers: Any, widths: Any, x0: Any, samples: int, rounds: int, deviation: float, heat: float) -> Any:
+    """Annealed MPPI with time-correlated noise and a temperature set by the spread of costs. Returns the best cost seen."""
+    dim, lags = centers.shape[1], np.subtract.outer(np.arange(40), np.arange(40))
+    colour = jnp.asarray(np.linalg.cholesky(0.9 ** abs(lags)), jnp.float32)
+
+    def costs(controls: Any) -> Any:
+        def step(state: Any, u: Any) -> Any:
+            p, v = state
+            bumps = 60 * jnp.exp(
+                -((p - centers[..., None]) ** 2).sum(axis=1) / (2 * widths[:, None] ** 2)
+            ).sum(axis=0)
+            return (p + 0.1 * v + 0.005 * u, v + 0.1 * u), bumps + 0.025 * (p * p + v * v + u * u).sum(axis=0)
+
+        (p, v), paid = jax.lax.scan(step, tuple(jnp.tile(x0[:, None], samples).reshape(2, dim, -1)), controls)
+        return paid.sum(axis=0) + 25 * (p * p + v * v).sum(axis=0)
+
+    def one_round(i: Any, state: Any) -> Any:
+        mean, best = state
+        noise = (
+            jnp.tensordot(colour, jax.random.normal(jax.random.key(i), (40, dim, samples)), 1)
+            .at[..., 0]
+            .set(0)
+        )
+        tried = mean[..., None] + deviation * 0.02 ** (i / rounds) * noise
+        found = costs(tried)
+        return tried @ jax.nn.softmax(
+            (found.min() - found) / (heat * (jnp.median(found) - found.min()))
+        ), jnp.minimum(best, found.min())
+
+    return jax.lax.fori_loop(0, rounds, one_round, (jnp.zeros((40, dim)), jnp.inf))[1]
+
+
+def planning(dim: int, count: int) -> None:
+    """``plan`` was developed on seeds below 100. MPPI is tuned here on three scenes, and gets ten times the time."""
+    scenes = [scene(seed, dim, count) for seed in range(1000, 1020)]
+    planned(*scenes[0])
+    mine, seconds = zip(*(once(lambda s=s: planned(*s)) for s in scenes))
+    rounds = int(
+        10 * np.mean(seconds) / measure(lambda: float(mppi(*scenes[0], 512, 20, 2.0, 0.1))).warm * 20
+    )
+    settings = min(
+        itertools.product((1.0, 3.0, 8.0), (0.01, 0.05, 0.2)),
+        key=lambda s: sum(float(mppi(*scene(i, dim, count), 512, rounds, *s)) for i in range(3)),
+    )
+    theirs = np.array([float(mppi(*s, 512, rounds, *settings)) for s in scenes])
+    best = np.min([mine, theirs, [planned(*s, starts=600, rng=1) for s in scenes]], axis=0)
+    print(
+        f"plan, {dim}-D, {count} obstacles: {np.mean(seconds) * 1e3:.0f} ms a scene, mean cost {np.mean(mine):.2f}, within 5% of the best "
+        f"known in {np.mean(mine <= 1.05 * best):.0%}; MPPI in {rounds} rounds {theirs.mean():.2f}, and plan is lower in {np.mean(mine < theirs):.0%}"
+    )
+
+
+def run() -> None:
+    processes(500, 20, None)
+    processes(3000, 8, 10)
+    tree_search()
+    planning(2, 12)
+    planning(3, 40)

@@ -1,0 +1,193 @@
+"""The game and the LMDP on finite systems and grids."""
+
+import pickle
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import sympy
+from scipy import sparse
+from scipy.special import logsumexp
+
+import symlmg as sl
+
+from ..helpers import close, report
+
+rng = np.random.default_rng(0)
+P, PASSIVE, COST = rng.dirichlet(np.ones(5), (3, 5)), rng.dirichlet(np.ones(3), 5), rng.uniform(0, 2, 5)
+CHAIN = np.einsum("sa,asn->sn", PASSIVE, P)
+FINAL = np.arange(5.0)
+CRITERIA = [
+    sl.FiniteHorizon(4, final=FINAL, discount=0.9),
+    sl.FirstExit([3, 0], final=[3, 7]),
+    sl.Discounted(0.9),
+    sl.AverageCost(),
+]
+
+
+def by_iteration(criterion, alpha):
+    """Plain backups, many times over: the first value, and the last increment."""
+    value = FINAL if hasattr(criterion, "steps") else np.zeros(5)
+    for _ in range(getattr(criterion, "steps", 600)):
+        ahead, last = float(criterion.discount) * value, value
+        value = COST + (
+            CHAIN @ ahead if alpha == 1 else logsumexp((alpha - 1) * ahead, b=CHAIN, axis=1) / (alpha - 1)
+        )
+        if isinstance(criterion, sl.FirstExit):
+            value[[3, 0]] = 3, 7
+    return value, (value - last)[0]
+
+
+@pytest.mark.parametrize("criterion", CRITERIA, ids=lambda c: type(c).__name__)
+@pytest.mark.parametrize("alpha", [1, 0, -2, 0.9999, 1.1])
+@pytest.mark.parametrize(
+    "form", [np.array, lambda P: list(map(sparse.csr_matrix, P))], ids=["dense", "sparse"]
+)
+def test_four_formulations(criterion, alpha, form):
+    solution = sl.solve_lmdp(sl.FiniteSystem(form(P)), COST, criterion, passive=PASSIVE, alpha=alpha)
+    expected, increment = by_iteration(criterion, alpha)
+    if isinstance(criterion, sl.AverageCost):
+        close(solution.average_cost, increment, 1e-8)
+        expected -= expected.mean()
+    close(solution.values[0], expected, 1e-8)
+    assert sl.check(pickle.loads(pickle.dumps(solution))).ok
+    assert not sl.check(solution, value=1.01 * solution.values).ok
+
+
+@pytest.mark.parametrize("criterion", CRITERIA, ids=lambda c: type(c).__name__)
+def test_solutions_add_and_scale(criterion):
+    first, second = (
+        sl.solve_lmg(sl.FiniteSystem(P), cost, criterion, passive=PASSIVE) for cost in (COST, COST**2)
+    )
+    assert sl.check(total := 2 * first - second / 4).ok
+    close(total.game.cost, 2 * COST - COST**2 / 4)
+    with pytest.raises(sl.InputError, match="differ in their passive"):
+        first + sl.solve_lmg(sl.FiniteSystem(P), COST, criterion)
+
+
+def test_policies():
+    solution = sl.solve_lmg(sl.FiniteSystem(P), COST, sl.Discounted(0.9), passive=PASSIVE)
+    Q = 0.9 * (P @ solution.value).T
+    expected = PASSIVE * np.exp(-Q) / (PASSIVE * np.exp(-Q)).sum(axis=1, keepdims=True)
+    close(solution.policy.probabilities(), expected)
+    close(solution.adversary.log_factor(range(5)), Q)
+    close(solution.policy(range(5)), expected.argmax(axis=1))
+    close(np.bincount(solution.policy.sample(np.full(20_000, 2), rng=0)) / 20_000, expected[2], 0.015)
+    runs = sl.simulate(
+        solution.system, solution.policy, 1, 120, rollouts=3000, adversary=solution.adversary, rng=0
+    )
+    assert abs(runs.state_cost.mean() - solution.value[1]) < 4 * runs.state_cost.std() / 3000**0.5
+
+
+def test_the_converted_cost_reproduces_an_lmdp():
+    system = sl.FiniteSystem([np.roll(np.eye(5), shift, axis=1) for shift in (-1, 0, 1)])
+    for criterion in CRITERIA:
+        lmdp = sl.solve_lmdp(system, COST, criterion, passive=PASSIVE)
+        game = sl.solve_lmg(system, lmdp.equivalent_cost(), criterion, passive=PASSIVE)
+        close(game.policy.probabilities(t=0), lmdp.policy.probabilities(t=0))
+        close(game.transitions(0), lmdp.transitions(0).toarray())
+
+
+def test_symbols_and_rationals():
+    p, c = sympy.symbols("p c")
+    system = sl.FiniteSystem([[1 - p, p], [Fraction(1, 2), Fraction(1, 2)]])
+    assert sl.solve_lmg(system, [c, 0], sl.FirstExit([1])).value[0] == c / p
+    average = sl.solve_lmg(system, [c, 0], sl.AverageCost())
+    assert average.average_cost == c / (2 * p + 1) and average.subs({p: 1, c: 1}).average_cost == Fraction(
+        1, 3
+    )
+    moves = sl.solve_lmg(sl.FiniteSystem([[[1, 0], [0, 1]], [[0, 1], [0, 1]]]), [c, 0], sl.FirstExit([1]))
+    assert moves.policy.formula()[0, 0] == 1 / (sympy.exp(2 * c) + 1)
+
+
+@pytest.mark.parametrize(
+    "criterion",
+    [sl.Discounted(0.999), sl.AverageCost(), sl.FirstExit([0, 7])],
+    ids=lambda c: type(c).__name__,
+)
+@pytest.mark.parametrize("dense", [False, True])
+def test_iterative_solves_match_a_direct_one(criterion, dense, both_paths):
+    n = 600
+    links = (
+        sparse.random_array((n, n), density=0.01, rng=1)
+        + sparse.eye_array(n, k=1)
+        + sparse.eye_array(n, k=1 - n)
+    )
+    chain, cost = (links / links.sum(axis=1)[:, None]).toarray(), np.cos(np.arange(n))
+    solution = sl.solve_lmg(sl.FiniteSystem(chain if dense else sparse.csr_array(chain)), cost, criterion)
+    matrix = np.eye(n) - float(criterion.discount) * chain + isinstance(criterion, sl.AverageCost) / n
+    if isinstance(criterion, sl.FirstExit):
+        matrix[[0, 7]], cost[[0, 7]] = np.eye(n)[[0, 7]], 0
+    close(solution.value + (solution.average_cost or 0), np.linalg.solve(matrix, cost), 1e-8)
+
+
+@pytest.mark.parametrize(
+    "noise", [{"noise": 0.2}, {"noise": sl.GaussianMixture([0.5, 0.5], [-1, 0.5], [0.1, 0.2])}, {}]
+)
+def test_a_grid_agrees_with_the_closed_form(noise):
+    system, passive = sl.LinearSystem(0.7, 0.5, drift=0.2, **noise), sl.GaussianPolicy(1, K=0.2)
+    problem, x = (sl.gaussian(1, cov=0.5), sl.FiniteHorizon(4)), np.linspace(-2, 2, 9)
+    exact, grid = (
+        sl.solve_lmg(model, *problem, passive=passive) for model in (system, sl.Grid(system, [(-8, 8, 801)]))
+    )
+    close(grid.value[0](x), exact.value[0](x), 2e-3)
+    close(grid.policy.mean(x, 1), exact.policy.mean(x, 1), 2e-3)
+    assert grid.policy.mode(x, 1, limits=(1, 2)).min() >= 1
+
+
+def test_periodic_axes_and_first_exit():
+    angle, u = sympy.symbols("angle u")
+    for system in (sl.NonlinearSystem([angle + u], [angle], [u]), lambda x, u: x + u):
+        grid = sl.Grid(system, [(0, 10, 10)], [-1, 1], periodic=[0])
+        solution = sl.solve_lmg(grid, 1, sl.FirstExit(lambda x: x[:, 0] == 0))
+        close(solution.value([3, 13, -7, 9.5]), [21, 21, 21, 4.5])
+
+
+def test_large_costs_do_not_underflow():
+    line = sl.FiniteSystem([np.eye(40)[np.clip(np.arange(40) + step, 0, 39)] for step in (-1, 1)])
+    close(sl.solve_lmdp(line, 800, sl.FirstExit([0])).value, np.arange(40) * (800 + np.log(2)))
+    assert sl.check(sl.solve_lmdp(line, 800 * np.cos(np.arange(40)), sl.AverageCost())).ok
+
+
+STUCK = sl.FiniteSystem(np.eye(2))
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: sl.FiniteSystem([[0.5, 0.4], [0, 1]]), r"Row \[0\] of P sums to 0.9"),
+        (lambda: sl.FiniteSystem([sparse.csr_array([[1.5, -0.5], [0, 1]])]), "negative"),
+        (lambda: sl.solve_lmg(STUCK, 1, sl.FirstExit([1])), "reached from state 0"),
+        (lambda: sl.solve_lmg(STUCK, 1, sl.AverageCost()), "2 recurrent classes"),
+        (lambda: sl.solve_lmg(STUCK, [np.inf, 0], sl.Discounted(0.5)), "infinite"),
+        (lambda: sl.solve_lmg(STUCK, [1, 2, 3], sl.Discounted(0.5)), "cost has shape"),
+        (lambda: sl.solve_lmdp(sl.FiniteSystem([[0.5, 0.5], [0, 1]]), -1, sl.FirstExit([1])), "not finite"),
+        (
+            lambda: sl.solve_lmdp(sl.FiniteSystem([[0.5, 0.5], [0, 1]]), 1, sl.FirstExit([1]), alpha=2),
+            "not finite",
+        ),
+        (lambda: sl.solve_lmg(sl.LinearSystem(1, 1), 1, sl.FirstExit([0])), r"Grid\(system"),
+        (lambda: sl.Grid(lambda x, u: x, [(0, 1, 1000)] * 4), "memory"),
+        (lambda: sl.solve_lmg(sl.Grid(lambda x, u: x * np.nan, [(0, 1, 5)]), 1, sl.Discounted(0.5)), "NaN"),
+    ],
+)
+def test_bad_input(call, words):
+    with pytest.raises(sl.SymlmgError, match=words):
+        call()
+
+
+def test_reported_cases():
+    given, expected = report("mdp-lmdp-underflow")
+    problem = sl.FiniteSystem(given["P"]), given["cost"], sl.FirstExit(given["terminal"])
+    close(sl.solve_lmdp(*problem).value, expected["V_lmdp"], 1e-14)
+    close(sl.solve_lmg(*problem).value, expected["V_lmg"], 1e-14)
+    given, expected = report("mdp-periodic-average-cost")
+    for solve in (sl.solve_lmg, sl.solve_mdp):
+        solution = solve(sl.FiniteSystem(given["P"]), given["cost"], sl.AverageCost())
+        close([solution.average_cost, solution.value[0] - solution.value[1]], list(expected.values()))
+    for name in ("3.2", "4.1"):
+        given, expected = report(f"mdp-sutton-barto-{name}")
+        criterion = sl.FirstExit(given["terminal"]) if given["terminal"] else sl.Discounted(given["discount"])
+        close(
+            -sl.solve_lmg(sl.FiniteSystem(given["P"]), -np.ravel(given["R"]), criterion).value, expected["V"]
+        )

@@ -1,0 +1,128 @@
+"""Decision processes, against the best of all policies."""
+
+import itertools
+from fractions import Fraction
+
+import gymnasium
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+import symlmg as sl
+from symlmg.testing import finite_games, matrices
+
+from ..helpers import close, report
+
+pytestmark = pytest.mark.parametrize("method", ["policy_iteration", "value_iteration"])
+
+
+def all_policies(P, cost):
+    states = np.arange(len(cost))
+    for policy in itertools.product(range(len(P)), repeat=len(cost)):
+        yield P[policy, states], cost[states, policy]
+
+
+@given(data=st.data(), game=finite_games(connected=True))
+def test_no_policy_is_better(method, data, game):
+    system, n = game.system, game.system.size
+    cost = data.draw(matrices(n, system.actions))
+    best = np.min([np.linalg.solve(np.eye(n) - 0.9 * P, c) for P, c in all_policies(system.P, cost)], axis=0)
+    close(sl.solve_mdp(system, cost, sl.Discounted(0.9), method=method).value, best, 1e-9)
+    close(sl.solve_mdp(system, cost, sl.FiniteHorizon(300, discount=0.9)).value[0], best, 1e-9)
+
+    gains = [np.linalg.solve(np.eye(n) - (1 - 1e-8) * P, c) * 1e-8 for P, c in all_policies(system.P, cost)]
+    close(sl.solve_mdp(system, cost, sl.AverageCost(), method=method).average_cost, np.min(gains), 1e-5)
+
+    inside = np.diag(np.arange(n) > 0) * (1 - 1e-10)
+    until = [np.linalg.solve(np.eye(n) - inside @ P, inside @ c) for P, c in all_policies(system.P, cost + 3)]
+    close(sl.solve_mdp(system, cost + 3, sl.FirstExit([0]), method=method).value, np.min(until, axis=0), 1e-6)
+
+
+def test_the_error_bound_holds(method):
+    rng = np.random.default_rng(0)
+    problem = (
+        sl.FiniteSystem(rng.dirichlet(np.full(30, 0.03), (3, 30))),
+        rng.normal(size=(30, 3)),
+        sl.Discounted(0.99),
+    )
+    rough = sl.solve_mdp(*problem, method=method, tolerance=1e-2)
+    assert abs(rough.value - sl.solve_mdp(*problem).value).max() <= rough.error_bound + 1e-12
+
+
+def test_exact_values(method):
+    system = sl.FiniteSystem([[[Fraction(1, 2)] * 2, [0, 1]], [[0, 1], [0, 1]]])
+    solution = sl.solve_mdp(
+        system, [[-5, -10], [1, np.inf]], sl.Discounted(0.95), method=method, field="exact"
+    )
+    assert list(solution.value) == [Fraction(60, 7), 20]
+
+
+def test_a_grid_approaches_lqr(method):
+    system = sl.LinearSystem(0.9, 1, noise=0.1)
+    grid = sl.Grid(system, [(-4, 4, 161)], np.linspace(-3, 3, 121))
+    solution = sl.solve_mdp(grid, lambda x, u: (x**2 + u**2) / 2, sl.Discounted(0.8), method=method)
+    exact, x = sl.lqr(system, 1, 1, sl.Discounted(0.8)), [-1.03, 0.52]
+    close(solution.value(x), exact.value(x), 0.01)
+    close(solution.policy(x), exact.policy(x), 0.04)
+
+
+def test_frozen_lake(method):
+    env = gymnasium.make("FrozenLake-v1", max_episode_steps=10_000)
+    system, cost, terminal = sl.FiniteSystem.from_gymnasium(env)
+    solution = sl.solve_mdp(system, cost, sl.FirstExit(terminal), method=method)
+    close(-solution.value[0], 14 / 17)
+    wins = 0
+    for seed in range(200):
+        state, ended = env.reset(seed=seed)[0], False
+        while not ended:
+            state, reward, ended, _, _ = env.step(int(solution.actions[state]))
+        wins += reward
+    assert abs(wins / 200 - 14 / 17) < 0.1
+
+
+def test_refusals(method):
+    stay_or_leave = sl.FiniteSystem([np.eye(2), [[0, 1], [0, 1]]])
+    for cost, criterion, words in [
+        ([[-1, 0], [0, 0]], sl.FirstExit([1]), "unbounded"),
+        ([[0, np.inf], [0, 0]], sl.FirstExit([1]), "reached"),
+        ([[0, 0], [1, 1]], sl.AverageCost(), "recurrent classes"),
+        ([[np.inf, np.inf], [0, 0]], sl.Discounted(0.5), "forbids every action"),
+        ([[np.nan, 0], [0, 0]], sl.Discounted(0.5), "cost holds nan"),
+    ]:
+        with pytest.raises(sl.SymlmgError, match=words):
+            sl.solve_mdp(stay_or_leave, cost, criterion, method=method)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "stops-early",
+        "sparse",
+        "forest",
+        "puterman",
+        "inventory",
+        "sutton-barto-3.5",
+        "sutton-barto-4.1",
+        "frozenlake-0.99",
+        "frozenlake-1",
+    ],
+)
+def test_reported_cases(method, name):
+    given, expected = report(f"mdp-{name}")
+    cost = np.nan_to_num(-np.array(given["R"], dtype=float), nan=np.inf)
+    if "T" in given:
+        criterion = sl.FiniteHorizon(given["T"])
+    else:
+        criterion = (
+            sl.FirstExit(given["terminal"]) if given["discount"] == 1 else sl.Discounted(given["discount"])
+        )
+    for P in (given["P"], [sparse.csr_array(np.array(matrix)) for matrix in given["P"]]):
+        solution = sl.solve_mdp(sl.FiniteSystem(P), cost, criterion, method=method)
+        close(-solution.value, expected.get("V", expected.get("V_by_time")), 1e-9)
+        assert all(
+            action in best
+            for action, best in zip(solution.actions, expected.get("optimal_actions", []))
+            if best
+        )
