@@ -69,7 +69,7 @@ def run() -> None:
             symbols = sympy.symbols(f"x:{n}")
             value = runpy.run_path(str(sl.export(f, folder / "mine.py").files[0]))["value"]
             peer = sympy.lambdify(symbols, f.to_sympy(symbols), cse=True)
-            for count in (1000, 1_000_000):
+            for count in (1000, 200_000):
                 batch = rng.normal(size=(count, n))
                 columns = np.ascontiguousarray(batch.T)
                 mine = measure(lambda batch=batch, value=value: value(batch), memory=True)

@@ -37,15 +37,24 @@ def grids(deviation: float, actions: int) -> None:
             pyamg.relaxation.relaxation.gauss_seidel(matrix, x, residual, sweep="symmetric")
             return x
 
-        def peer(matrix: Any = matrix, average: bool = average, smoothed: Any = smoothed) -> Any:
-            operator = (
-                LinearOperator(matrix.shape, lambda v: matrix @ v + v.mean(), dtype=float)
-                if average
-                else matrix
-            )
-            value = bicgstab(
-                operator, cost, rtol=1e-10, M=LinearOperator(matrix.shape, smoothed, dtype=float)
-            )[0]
+        operator = (
+            LinearOperator(matrix.shape, lambda v, A=matrix: A @ v + v.mean(), dtype=float)
+            if average
+            else matrix
+        )
+
+        def solved(rtol: float, operator: Any = operator, smoothed: Any = smoothed) -> Any:
+            return bicgstab(operator, cost, rtol=rtol, M=LinearOperator(P.shape, smoothed, dtype=float))[0]
+
+        # Both sides bring the largest residual to 1e-10 of the largest cost; the peer gets the loosest setting that does.
+        rtol = next(
+            r
+            for r in 10 ** np.arange(-9, -14, -0.5)
+            if abs(operator @ solved(r) - cost).max() <= 1e-10 * cost.max()
+        )
+
+        def peer(solved: Any = solved, rtol: float = rtol, average: bool = average) -> Any:
+            value = solved(rtol)
             return value - value.mean() * average
 
         mine, label = (
@@ -53,14 +62,14 @@ def grids(deviation: float, actions: int) -> None:
             f"grid, {P.nnz // size} a row, discount {discount}",
         )
         compare(label, mine, "pyamg GS + BiCGSTAB", peer, 2, 1e-6)
-        if discount == 0.99:
+        if discount == 0.99 and actions < 10:  # On the denser grid it takes minutes.
             answer, seconds = once(lambda matrix=matrix: spsolve(matrix.tocsc(), cost))
             agree(mine.answer, answer, 1e-7)
             report(label, mine, "spsolve", seconds, 10)
 
 
 def modes() -> None:
-    """The peer gets the same compiled function with its gradient, and only one start, so it finds only a local mode."""
+    """The peer gets the same compiled function, with its gradient. From one start it finds only a local mode."""
     target = -75 * sl.gaussian([0, 0], cov=4)
     cost = 0.02 * target + 0.8 * sum(
         sl.gaussian(center, cov=0.16) for center in [(2, 0.6), (-1.2, 1.8), (-0.6, -2)]
@@ -69,22 +78,27 @@ def modes() -> None:
     policy = sl.solve_lmg(system, cost, sl.FiniteHorizon(100, final=target), passive=passive).policy
     Q, states = policy.action_value(0), np.random.default_rng(0).uniform(-4, 4, (300, 2))
 
-    def local(x: Any) -> Any:
+    def best(x: Any, starts: Any) -> Any:
         def objective(u: Any) -> Any:
             value, gradient = Q.derivatives(np.concatenate([x, u]))
             return value + u @ u / 0.8, gradient[2:] + u / 0.4
 
-        return scipy.optimize.minimize(objective, np.zeros(2), jac=True, method="BFGS", tol=1e-6).x
+        return min(
+            (scipy.optimize.minimize(objective, u, jac=True, method="BFGS", tol=1e-6) for u in starts),
+            key=lambda r: r.fun,
+        ).x
 
     for batch in (states, states[:1]):
-        compare(
-            f"policy mode, {len(batch)} states",
-            ours(lambda b=batch: policy(b, 0)),
-            "SciPy BFGS, one start",
-            lambda b=batch: [local(x) for x in b],
-            10,
-            1e-5,
-        )
+        mine = ours(lambda b=batch: policy(b, 0))
+        for starts in (np.zeros((1, 2)), 4.0 * np.indices((3, 3)).reshape(2, -1).T - 4):
+            compare(
+                f"policy mode, {len(batch)} states",
+                mine,
+                f"SciPy BFGS, {len(starts)} starts",
+                lambda b=batch, s=starts: [best(x, s) for x in b],
+                10,
+                1e-5,
+            )
 
 
 def fitting() -> None:
@@ -102,6 +116,8 @@ def fitting() -> None:
             runs.states[0]
         )
 
+    for _ in range(5):
+        fit()
     mine = ours(fit)
     for method in ("L-BFGS-B", "trust-exact"):
 

@@ -81,7 +81,7 @@ def tree_search() -> None:
             prior_logits=jnp.zeros((len(states), 4)), value=values[states], embedding=states
         )
         found = mctx.muzero_policy(
-            (), jax.random.key(0), root, step, 1000, dirichlet_fraction=0, max_depth=66
+            (), jax.random.key(0), root, step, 1000, dirichlet_fraction=0.0, max_depth=66
         )
         return found.action_weights.argmax(axis=1)
 

@@ -42,7 +42,7 @@ def against_crocoddyl() -> None:
     given, x0 = problem(unicycle, [100] * 3, [1, 1]), np.array([-1.0, -1, 1])
     model = crocoddyl.ActionModelUnicycle()
     solver = crocoddyl.SolverFDDP(crocoddyl.ShootingProblem(x0, [model] * 100, model))
-    controls = crocoddyl.StdVec_VectorX()
+    controls = crocoddyl.StdVec_VectorXs()
     controls.extend([np.zeros(2)] * 100)
     states = solver.problem.rollout(controls)
 

@@ -52,3 +52,5 @@ from .planning.ilqr import ddp as ddp, ilqr as ilqr
 from .planning.mcts import mcts as mcts
 from .planning.plan import plan as plan
 from .tabular.mdp import solve_mdp as solve_mdp
+from .algebra.typesetting import latex as latex
+from .lq.readings import resampled as resampled

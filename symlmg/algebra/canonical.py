@@ -222,7 +222,9 @@ def common_center(blocks: Sequence[Block], field: Field) -> Array:
         return nearest(len(forms))
     # Over a recursion the joint fit alone can drift away without bound; the first term's own centre anchors it.
     candidates = [center, nearest(first.basis.count), nearest(len(forms))]
-    return min(candidates, key=lambda point: _magnitude(blocks, point, field))
+    sizes = [_magnitude(blocks, point, field) for point in candidates]
+    # The earlier candidates read better, so they are taken unless they are clearly worse.
+    return next((point for point, size in zip(candidates, sizes) if size <= 2 * min(sizes)), center)
 
 
 def _curvatures(block: Block) -> Array:

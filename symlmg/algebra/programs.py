@@ -1,6 +1,7 @@
 """Tracing functions into programs, with their parameters as run-time arguments."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -16,6 +17,7 @@ from ..fields.trace import Traced
 from ..errors import InputError
 from ..fields.reading import read_values
 from .bounds import whitened
+from .expansion import Expansion, expansion
 from .recipes import Recipe, convert
 from .tables import Layout, flat_derivatives, traced_sum
 from .terms import Block
@@ -95,7 +97,47 @@ class Emitter(Traced):
 
     def derivatives(self, recipe: Recipe, point: Array, orders: tuple[int, ...]) -> Array:
         size = sum(len(point) ** order for order in orders)
-        return self.sum(recipe, lambda term: flat_derivatives(term, point, orders), size)
+
+        def evaluate(term: Block) -> Array:
+            return flat_derivatives(term, point, orders)
+
+        if orders != (0,) or recipe.free_symbols or not self.program.multiplies_out:
+            return self.sum(recipe, evaluate, size)
+        plans = [(block, expansion(block)) for block in recipe.blocks(FLOAT)]
+        return sum(
+            (
+                self._expanded_sum(plan, point) if plan else self.table_sum(block, evaluate)
+                for block, plan in plans
+            ),
+            self.zeros(1),
+        )
+
+    def _expanded_sum(self, plan: Expansion, point: Array) -> Array:
+        offsets, count = (
+            self.label(point[plan.axes] - plan.origin.astype(object), "offset"),
+            len(plan.factor[1]),
+        )
+
+        def body(index: Any) -> Array:
+            sums: list[Any] = []
+            for stem, (basis, coefficients) in (("EXPONENTS", plan.exponent), ("FACTORS", plan.factor)):
+                name = self.program.table(
+                    stem, coefficients, "For each term, its coefficients on the monomials of the offsets."
+                )
+                monomials = [
+                    self.label(math.prod(offsets[list(monomial)], start=1.0), "product")
+                    for monomial in basis.monomials
+                ]
+                plain = basis.monomials == ((),)
+                sums.append(
+                    self.routine.row(name, 1, index)[0]
+                    if plain
+                    else self.routine.dot(name, index, np.array(monomials, dtype=object))
+                )
+                sums[0] = self.decay(sums[0])[()] if len(sums) == 1 else sums[0]
+            return np.array([sums[0] * sums[1]])
+
+        return self.routine.graph.total("term", 0, count, count, body)
 
 
 def describe_parameters(parameters: Sequence[Any], taken: Sequence[str] = TAKEN) -> list[str]:
@@ -148,11 +190,15 @@ def typical_points(recipes: Sequence[Recipe], count: int) -> Array:
     return points
 
 
-def function_program(recipe: Recipe, parameters: Sequence[Any]) -> Program:
+def function_program(recipe: Recipe, parameters: Sequence[Any], *, multiplies_out: bool = False) -> Program:
     from .formulas import display
 
     heading = ["A sum of Gaussians times polynomials:", "", f"    f(x) = {display(recipe, latex=False)}", ""]
     samples = {"x": typical_points([recipe], 32), **parameter_samples(parameters, 32)}
-    program = Program([*heading, TERM_FORM, *describe_parameters(parameters)], samples=samples)
+    program = Program(
+        [*heading, TERM_FORM, *describe_parameters(parameters)],
+        samples=samples,
+        multiplies_out=multiplies_out,
+    )
     add_derivatives(program, recipe.dim, parameters, recipe.trace)
     return program

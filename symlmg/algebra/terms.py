@@ -133,7 +133,9 @@ def derivatives(block: Block, points: Array, order: int, field: Field, first: in
     pulls = residuals * block.weights[:, None]
     z = field.label(X @ block.features.mT, "feature")
     exponent = (X @ block.growth.mT).sum(axis=-1) + (pulls * residuals).sum(axis=-1) * (-field.one / 2)
-    bell = field.label(field.exp(field.label(exponent, "exponent")), "gaussian")
+    bell = field.label(
+        (field.exp if block.growth.shape[1] else field.decay)(field.label(exponent, "exponent")), "gaussian"
+    )
     coefficients = block.coefficients[:, None]
     value = bell * field.label(polynomials.evaluate(block.basis, coefficients, z, field), "polynomial")
     if order == 0:

@@ -1,32 +1,34 @@
 """Printing a program as C99 that needs no heap and only ``<math.h>``."""
 
-import math
 import textwrap
 
 import numpy as np
 
 from ..fields import Array
 from ..fields.trace import Loop, Node
-from .printing import CHOICE, Printer, comment_text
+from .printing import CHOICE, UNARY, Printer, comment_text
 from .program import Function, Program, Table
 from .python import wrapped
+from .c_numbers import TYPES, decay_function, literal
 
-TYPES = {"float64": "double", "float32": "float"}
+#: Long sums keep this many partial sums, which lets a compiler vectorise them without reordering anything.
+BLOCK = 8
 
 
-def literal(value: float, dtype: str) -> str:
-    """The shortest decimal that reads back as the same number."""
-    if math.isnan(value):
-        return f"({TYPES[dtype]})NAN"
-    if math.isinf(value):
-        return f"{'-' * (value < 0)}HUGE_VAL{'F' * (dtype == 'float32')}"
-    return repr(value) if dtype == "float64" else f"{np.float32(value)!s}f"
+def summed_tables(program: Program) -> set[str]:
+    """The tables that long sums run over. They are stored column by column, with room for a last block."""
+    loads = (node for f in program.functions for node in f.routine.nodes if node.op == "load")
+    return {node.data[0].name for node in loads if node.scope and _blocked(node.scope)}
+
+
+def _blocked(loop: Loop) -> bool:
+    return loop.adds and loop.most >= BLOCK
 
 
 class CPrinter(Printer):
-    def __init__(self, function: Function, dtype: str, taken: list[str]) -> None:
-        super().__init__(function.routine, taken)
-        self.dtype, self.real = dtype, TYPES[dtype]
+    def __init__(self, function: Function, dtype: str, program: Program) -> None:
+        super().__init__(function.routine, program.tables)
+        self.dtype, self.real, self.by_column = dtype, TYPES[dtype], summed_tables(program)
 
     def number(self, value: float) -> str:
         return literal(value, self.dtype)
@@ -36,6 +38,8 @@ class CPrinter(Printer):
 
     def fetch(self, node: Node) -> str:
         port, column = node.data
+        if port.name in self.by_column:
+            return f"{port.name}[{column}][{self.get(node.args[0])}]"
         if node.op in ("load", "lookup"):
             return f"{port.name}[{self.get(node.args[0])}]" + f"[{column}]" * (node.op == "load")
         return f"{port.name}[{column}]" if port.shape else port.name
@@ -50,9 +54,35 @@ class CPrinter(Printer):
         return f"{condition} ? {then} : {otherwise}", CHOICE
 
     def call(self, function: str, args: str) -> str:
-        return f"{function}{'f' * (self.dtype == 'float32')}({args})"
+        return f"{function}{'f' * (self.dtype == 'float32' and function != 'decay')}({args})"
+
+    def blocked_sum(self, loop: Loop) -> None:
+        counter, names = self.open_loop(loop)
+        first, lane, stop = self.fresh("first"), self.fresh("lane"), self.bound(loop.stop)
+        parts = [self.fresh(f"{name}_parts") for name in names]
+        for part in parts:
+            self.write(f"{self.real} {part}[{BLOCK}] = {{0}};")
+        self.write(f"for (int {first} = {self.bound(loop.start)}; {first} < {stop}; {first} += {BLOCK}) {{")
+        self.depth += 1
+        self.write(f"const int {(left := self.fresh('left'))} = {stop} - {first};")
+        self.write(
+            f"const {self.real} *{(counts := self.fresh('counts'))} = IN_RANGE + ({left} < {BLOCK} ? {BLOCK} - {left} : 0);"
+        )
+        self.write(f"for (int {lane} = 0; {lane} < {BLOCK}; ++{lane}) {{")
+        self.depth += 1
+        self.write(f"const int {counter} = {first} + {lane};")
+        self.emit(loop)
+        for part, result in zip(parts, loop.results):
+            self.write(f"{part}[{lane}] += {counts}[{lane}] * {self.get(result, UNARY)};")
+        for _ in range(2):
+            self.depth -= 1
+            self.write("}")
+        for name, part in zip(names, parts):
+            self.write(f"for (int {lane} = 0; {lane} < {BLOCK}; ++{lane}) {name} += {part}[{lane}];")
 
     def loop(self, loop: Loop) -> None:
+        if _blocked(loop):
+            return self.blocked_sum(loop)
         counter, names = self.open_loop(loop)
         self.write(
             f"for (int {counter} = {self.bound(loop.start)}; {counter} < {self.bound(loop.stop)}; ++{counter}) {{"
@@ -158,15 +188,27 @@ def header(program: Program, name: str, dtype: str) -> str:
 
 def source(program: Program, name: str, dtype: str, header_file: str) -> str:
     parts = [_comment(program.heading), f'#include "{header_file}"', "#include <math.h>"]
-    parts += [_table(label, table, dtype) for label, table in program.used_tables().items()]
-    return (
-        "\n\n".join([*parts, *(_definition(f, name, dtype, list(program.tables)) for f in program.functions)])
-        + "\n"
-    )
+    by_column = summed_tables(program)
+    for label, table in program.used_tables().items():
+        if label in by_column:
+            padded = np.pad(table.values, [(0, BLOCK - 1), (0, 0)], mode="edge")
+            table = Table(
+                padded.T,
+                table.summary.replace("row", "column") + " The last term is repeated, to fill a block.",
+            )
+        parts.append(_table(label, table, dtype))
+    if by_column:
+        mask = ", ".join(["1"] * BLOCK + ["0"] * BLOCK)
+        parts.append(
+            f"/* A window on this leaves out the terms past the end of a sum. */\nstatic const {TYPES[dtype]} IN_RANGE[] = {{{mask}}};"
+        )
+    if any(node.op == "decay" for function in program.functions for node in function.routine.nodes):
+        parts.append(decay_function(dtype))
+    return "\n\n".join([*parts, *(_definition(f, name, dtype, program) for f in program.functions)]) + "\n"
 
 
-def _definition(function: Function, name: str, dtype: str, taken: list[str]) -> str:
-    printer, result = CPrinter(function, dtype, taken), returned(function)
+def _definition(function: Function, name: str, dtype: str, program: Program) -> str:
+    printer, result = CPrinter(function, dtype, program), returned(function)
     used = {node.data[0].name for node in function.routine.nodes if node.op in ("input", "index")}
     for port in function.arguments:
         if port.name not in used:
@@ -191,7 +233,11 @@ def _definition(function: Function, name: str, dtype: str, taken: list[str]) -> 
 
 def _rows(values: Array, dtype: str) -> str:
     spell = repr if dtype == "float64" and np.isfinite(values).all() else lambda value: literal(value, dtype)
-    return "".join(f"    {{{', '.join(map(spell, row))}}},\n" for row in values.tolist())
+    return "".join(f"    {{{_folded(list(map(spell, row)))}}},\n" for row in values.tolist())
+
+
+def _folded(numbers: list[str]) -> str:
+    return ",\n     ".join(", ".join(numbers[at : at + 5]) for at in range(0, len(numbers), 5))
 
 
 def _table(name: str, table: Table, dtype: str) -> str:
@@ -207,61 +253,3 @@ def _table(name: str, table: Table, dtype: str) -> str:
     else:
         kind, rows = TYPES[dtype], _rows(table.values, dtype)
     return f"/* {comment_text(table.summary)} */\nstatic const {kind} {name}{sizes} = {{\n{rows}}};"
-
-
-_SELF_TEST = """\
-/* Compares {name} with reference values. Build it together with {name}'s source; it exits with 0 if all agree. */
-#include "{header}"
-
-#include <math.h>
-#include <stdio.h>
-
-static int failures = 0;
-
-static void compare(const char *what, const {real} *found, const double *expected, int count, double tolerance)
-{{
-    for (int i = 0; i < count; ++i) {{
-        if (!(fabs((double)found[i] - expected[i]) <= tolerance)) {{
-            printf("%s[%d] is %.17g, expected %.17g\\n", what, i, (double)found[i], expected[i]);
-            ++failures;
-        }}
-    }}
-}}
-
-int main(void)
-{{
-{cases}
-    printf("%d failures\\n", failures);
-    return failures != 0;
-}}
-"""
-
-#: A function, its arguments, its outputs, and the tolerance of each output.
-Case = tuple[Function, list[Array], list[Array], list[float]]
-
-
-def self_test(cases: list[Case], name: str, dtype: str, header_file: str) -> str:
-    real, lines = TYPES[dtype], []
-    for function, arguments, outputs, tolerances in cases:
-        passed, body, checks, target = [], [], [], ""
-        for i, (port, value) in enumerate(zip(function.arguments, arguments)):
-            listed = ", ".join(
-                str(v) if port.kind == "index" else literal(v, dtype) for v in value.ravel().tolist()
-            )
-            body += [f"const {real} in{i}[] = {{{listed}}};"] * bool(port.shape)
-            passed.append(f"in{i}" if port.shape else listed)
-        for i, (label, expected, tolerance) in enumerate(zip(function.routine.outputs, outputs, tolerances)):
-            body += [
-                f"{real} out{i}[{expected.size}];",
-                f"const double expected{i}[] = {{{', '.join(map(repr, expected.ravel().tolist()))}}};",
-            ]
-            checks.append(
-                f'compare("{function.routine.name} {label}", out{i}, expected{i}, {expected.size}, {tolerance:.1e});'
-            )
-            if label == returned(function):
-                target = f"out{i}[0] = ({real})"
-            else:
-                passed.append(f"out{i}")
-        call = f"{target}{name}_{function.routine.name}({', '.join(passed)});"
-        lines += ["    {", *(f"        {line}" for line in (*body, call, *checks)), "    }"]
-    return _SELF_TEST.format(name=name, header=header_file, real=real, cases="\n".join(lines))

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numpy.polynomial import Chebyshev, Polynomial
+
+from .series import circular_series, exp_series
 
 INTEGER = ir.IntType(64)
 #: Adding this rounds a number to an integer, and leaves that in the low bits.
@@ -19,16 +20,8 @@ def filled(kind: Any, value: float) -> Any:
     return kind([value] * kind.count) if isinstance(kind, ir.VectorType) else kind(value)
 
 
-def _economised(series: list[float], degree: int, domain: tuple[float, float]) -> list[float]:
-    """A Taylor series shortened through Chebyshev polynomials, with its two lowest terms kept as they are."""
-    short = Polynomial(series[2:]).convert(kind=Chebyshev, domain=domain).cutdeg(degree - 2)
-    return [*series[:2], *short.convert(kind=Polynomial).coef.tolist()]
-
-
-TWICE_EXP = _economised([2 / math.factorial(k) for k in range(17)], 11, (-math.log(2) / 2, math.log(2) / 2))
-SINE, COSINE = (
-    _economised([(-1) ** k / math.factorial(2 * k + odd) for k in range(12)], 7, (0, 0.62)) for odd in (1, 0)
-)
+TWICE_EXP = [2 * coefficient for coefficient in exp_series(11)]
+SINE, COSINE = circular_series(True), circular_series(False)
 
 
 def _fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
@@ -54,12 +47,14 @@ def _reduced(builder: Any, x: Any, period: tuple[float, ...], bias: int) -> tupl
     ), x
 
 
-def exp(builder: Any, x: Any) -> Any:
+def exp(builder: Any, x: Any, *, may_overflow: bool) -> Any:
     """``2^(n-1) * 2 exp(r)``, with no branch. NaN is passed on, and subnormal results become zero."""
     bits, r = _reduced(builder, x, LOG_TWO, 1022)
     scale = builder.bitcast(builder.shl(bits, filled(bits.type, 52)), x.type)
     result = builder.fmul(_polynomial(builder, TWICE_EXP, r), scale)
     result = builder.select(builder.fcmp_ordered("<", x, filled(x.type, -708.0)), filled(x.type, 0.0), result)
+    if not may_overflow:
+        return result
     return builder.select(
         builder.fcmp_ordered(">", x, filled(x.type, 709.79)), filled(x.type, math.inf), result
     )

@@ -88,7 +88,7 @@ class Tracer:
             )
         raise InputError(
             f"{self.name} contains {expr}, which cannot be turned into code. Rewrite it with arithmetic, Piecewise, "
-            f"Min, Max, Abs and these functions: {', '.join(sorted(set(FUNCTIONS) - {'fabs', 'pow', 'ceil'}))}."
+            f"Min, Max, Abs and these functions: {', '.join(sorted(set(FUNCTIONS) - {'fabs', 'pow', 'ceil', 'decay'}))}."
         )
 
     def _combine(self, expr: Any) -> Any:

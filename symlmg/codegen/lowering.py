@@ -18,7 +18,7 @@ from .routine import Routine
 DOUBLE, INDEX, LANE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
 ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 #: Functions that LLVM knows by itself. The others come from the C library.
-BUILT_IN = ("sqrt", "fabs", "floor", "ceil", "sin", "cos", "exp", "log", "pow")
+BUILT_IN = ("sqrt", "fabs", "floor", "ceil", "sin", "cos", "log", "pow")
 
 
 def lower(routine: Routine, lanes: int, wide: Collection[str]) -> Any:
@@ -130,8 +130,8 @@ class _Lowering:
             return builder.fneg(args[0])
         if op == "where":
             return builder.select(*args)
-        if op == "exp" and args[0].type != DOUBLE:
-            return exp(builder, args[0])
+        if op in ("exp", "decay"):
+            return exp(builder, args[0], may_overflow=op == "exp")
         if op in ("sin", "cos"):
             return sine(builder, args[0], op == "cos", lambda: self.function(op, args))
         return self.function(op, args)

@@ -120,7 +120,8 @@ class Printer(ABC):
                 self.text[node] = self.fetch(node), ATOM
             elif node.op not in ("counter", "carried"):
                 text, level = self.expression(node)
-                if self.uses[node] > 1 or node.label or len(text) > LONGEST_INLINE:
+                summed = node.op == "mul" and node.args[1].op == "dot"
+                if (self.uses[node] > 1 or node.label or len(text) > LONGEST_INLINE) and not summed:
                     name = self.fresh(node.label or "v")
                     self.assign(name, text, condition=node.op in CONDITIONS)
                     text, level = name, ATOM

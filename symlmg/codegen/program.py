@@ -37,6 +37,9 @@ class Program:
     #: The constants are the user's own, so none may be rounded to zero.
     exact_constants: bool = False
 
+    #: The target has fast matrix products, and the precision to multiply well-placed terms out.
+    multiplies_out: bool = False
+
     def table(self, stem: str, values: Array, summary: str) -> str:
         """Add a table unless an equal one is there, and return its name."""
         for name, table in self.tables.items():
@@ -49,6 +52,6 @@ class Program:
         return name
 
     def used_tables(self) -> dict[str, Table]:
-        fetched = (n for f in self.functions for n in f.routine.nodes if n.op in ("load", "lookup"))
+        fetched = (n for f in self.functions for n in f.routine.nodes if n.op in ("load", "lookup", "dot"))
         used = {node.data[0].name for node in fetched}
         return {name: table for name, table in self.tables.items() if name in used}

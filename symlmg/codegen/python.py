@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from ..fields.trace import Loop, Node
-from .printing import ATOM, Printer, comment_text
+from .printing import ATOM, PRODUCT, Printer, comment_text
 from .program import Function, Program, Table
 from .routine import Routine
 
 _RENAMED = {name: "arc" + name[1:] for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2")}
-_RENAMED |= {"pow": "power", "fabs": "abs"}
+_RENAMED |= {"decay": "exp", "pow": "power", "fabs": "abs"}
 
 
 class NumPyPrinter(Printer):
@@ -34,6 +34,19 @@ class NumPyPrinter(Printer):
         if node.op == "lookup":
             return f"{port.name}[{self.get(node.args[0])}]"
         return port.name + (str(list(map(int, np.unravel_index(column, port.shape)))) if port.shape else "")
+
+    def expression(self, node: Node) -> tuple[str, int]:
+        if node.op == "stack":
+            return f"np.stack(np.broadcast_arrays({', '.join(map(self.get, node.args))}))", ATOM
+        if node.op == "dot":
+            return f"{node.data[0].name}[{self.get(node.args[0])}] @ {self.get(node.args[1])}", PRODUCT
+        return super().expression(node)
+
+    def summed(self, node: Any) -> str:
+        """Over the rows; a product of two full arrays is never formed."""
+        if node.op == "mul" and all(getattr(arg, "op", None) in ("dot", "decay") for arg in node.args):
+            return f'np.einsum("jp,jp->p", {self.get(node.args[0])}, {self.get(node.args[1])})'
+        return f"{self.get(node, ATOM)}.sum(axis=0)"
 
     def assign(self, name: str, text: str, *, condition: bool = False, variable: bool = False) -> None:
         self.write(f"{name} = {text}")
@@ -60,7 +73,7 @@ class NumPyPrinter(Printer):
         self.emit(loop)
         if loop.adds:
             for name, result in zip(names, loop.results):
-                self.write(f"{name} = {name} + {self.get(result, ATOM)}.sum(axis=0)")
+                self.write(f"{name} = {name} + {self.summed(result)}")
         else:
             self.write(f"{_listed(names)} = {_listed(map(self.get, loop.results))}")
             if loop.until is not False:
@@ -138,10 +151,10 @@ def _batched(body, inputs, shapes, *indices):
     count = math.prod(batch)
     arrays = [np.broadcast_to(array, batch + shape).reshape(count, *shape) for array, shape in arrays]
     outputs = [np.empty((count, math.prod(shape)), DTYPE) for shape in shapes]
-    for piece in _slices(0, count, 4096):
+    for piece in _slices(0, count, 2048):
         columns = [np.ascontiguousarray(np.moveaxis(array[piece], 0, -1)) for array in arrays]
         with np.errstate(all="ignore"):
-            results = body(*columns, *indices, rows=12288 // (piece.stop - piece.start))
+            results = body(*columns, *indices, rows=16000 // (piece.stop - piece.start))
         for output, entries in zip(outputs, results):
             for i, entry in enumerate(entries):
                 output[piece, i] = entry

@@ -82,6 +82,13 @@ class Routine:
         port = self.ports.setdefault(name, Port(name, "table", (width,)))
         return np.array([self.graph.node("load", index, data=(port, i)) for i in range(width)], dtype=object)
 
+    def dot(self, name: str, index: Node, values: Array) -> Node:
+        """A table's row times a vector that is the same for all rows. Only NumPy prints this, as a matrix product."""
+        port = self.ports.setdefault(name, Port(name, "table", (len(values),)))
+        stacked = self.graph.node("stack", *values)
+        stacked.label = "monomials"
+        return self.graph.node("dot", index, stacked, data=(port, 0))
+
     def lookup(self, name: str, index: Node) -> Node:
         """One entry of the integer table ``name``."""
         port = self.ports.setdefault(name, Port(name, "indices"))
@@ -111,7 +118,7 @@ class Routine:
             if node.op == "loop":
                 loop = node.data
                 count += loop.most * (self.operations(loop) + loop.adds * len(loop.results))
-            count += node.op not in FREE
+            count += 2 * node.data[0].size if node.op == "dot" else node.op not in FREE
         return count
 
     @cached_property

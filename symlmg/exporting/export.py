@@ -12,7 +12,8 @@ from ..algebra.gausspoly import GaussPoly
 from ..algebra.lambdified import Lambdified, read_parameters
 from ..algebra.programs import function_program
 from ..algebra.pruning import prune
-from ..codegen import c
+from ..codegen import c, c_selftest
+from ..codegen.c_numbers import TYPES
 from ..codegen.printing import identifier
 from ..codegen.program import Program
 from ..codegen.python import python_module
@@ -34,7 +35,9 @@ from .expressions import NumericFunction
 from .options import Options
 
 PROGRAMS: dict[type, Any] = {
-    GaussPoly: lambda function, options: function_program(function.recipe, options.parameters),
+    GaussPoly: lambda function, options: function_program(
+        function.recipe, options.parameters, multiplies_out=options.plain_numpy
+    ),
     GameSolution: games.solution_program,
     GamePolicy: games.mode_program,
     LQSolution: linear.regulator_program,
@@ -108,7 +111,14 @@ def export(
         obj, bound = prune(obj, tolerance, bounds=bounds)
     starts = None if starts is None else read_count(starts, "starts", least=1, most=10_000)
     program = _program(
-        obj, parameters, dtype, limits, safe, read_count(iterations, "iterations", least=2), starts
+        obj,
+        parameters,
+        dtype,
+        limits,
+        safe,
+        read_count(iterations, "iterations", least=2),
+        starts,
+        path.suffix == ".py" and backend != "jax" and dtype == "float64",
     )
     if dtype == "float32":
         measurement.check_constants(program)
@@ -120,7 +130,7 @@ def export(
         header = path.with_suffix(".h")
         texts = {path: c.source(program, name, dtype, header.name), header: c.header(program, name, dtype)}
         if self_test:
-            texts[path.with_stem(path.stem + "_test")] = c.self_test(
+            texts[path.with_stem(path.stem + "_test")] = c_selftest.self_test(
                 measurement.test_cases(runs, dtype), name, dtype, header.name
             )
     _write_together(texts)
@@ -156,8 +166,8 @@ def _read_target(path: Any, backend: str | None, self_test: bool) -> Path:
 
 
 def _read_dtype(dtype: Any) -> str:
-    for name in c.TYPES:
-        if dtype in (name, getattr(np, name), c.TYPES[name].replace("float", "single")):
+    for name in TYPES:
+        if dtype in (name, getattr(np, name), TYPES[name].replace("float", "single")):
             return name
     raise InputError(f"dtype is {dtype!r}; give 'float64' or 'float32'.")
 

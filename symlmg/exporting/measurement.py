@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..codegen.c import Case
+from ..codegen.c_selftest import Case
 from ..codegen.program import Function, Program
 from ..codegen.python import numpy_functions
 from ..errors import InputError

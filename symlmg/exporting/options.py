@@ -22,6 +22,8 @@ class Options:
     safe: Any
     iterations: int
     starts: int | None
+    #: The target is NumPy in float64.
+    plain_numpy: bool
 
     def program(self, *heading: str, **samples: Array) -> Program:
         """An empty program, with typical values of its arguments."""

@@ -48,6 +48,10 @@ class Field(ABC):
     @abstractmethod
     def sqrt(self, values: Any) -> Array: ...
 
+    def decay(self, values: Any) -> Array:
+        """``exp`` of numbers that are never positive, for which generated code has a faster way."""
+        return self.exp(values)
+
     def array(self, values: Any) -> Array:
         """Convert an array of the user's numbers."""
         return elementwise(self.element, np.asarray(values, dtype=object))

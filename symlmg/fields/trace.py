@@ -20,6 +20,7 @@ MOST_NODES = 3_000_000
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in "exp log sqrt sin cos tan sinh cosh tanh floor ceil".split()},
     **{name: getattr(np, "arc" + name[1:]) for name in "asin acos atan asinh acosh atanh atan2".split()},
+    "decay": np.exp,
     "fabs": np.fabs,
     "pow": np.float_power,
     "erf": math.erf,
@@ -242,6 +243,9 @@ class Traced(Field):
 
     def exp(self, values: Any) -> Array:
         return elementwise(lambda value: call("exp", value), values)
+
+    def decay(self, values: Any) -> Array:
+        return elementwise(lambda value: call("decay", value), values)
 
     def log(self, values: Any) -> Array:
         return elementwise(lambda value: call("log", value), values)

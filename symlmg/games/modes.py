@@ -112,7 +112,7 @@ def find_modes(land: Landscape, margin: float = 0.0) -> Modes:
         reach = _reach(land, smooth, ceiling)[:, None] * np.ones(m)
         sharpness = np.maximum(sharpness, 32 / reach.max())
     low, high = (np.clip(center + side * reach, land.lower, land.upper) for side in (-1, 1))
-    needed = np.maximum(((high - low) * sharpness * 2).max(axis=0), 7).astype(int)
+    needed = np.maximum(((high - low) * sharpness * (3 if m == 1 else 1.4)).max(axis=0), 7).astype(int)
     unit, shape = _design(tuple(np.minimum(needed, LATTICE.get(m, 0))))
     resolved = bool((needed <= LATTICE.get(m, 0)).all())
 

@@ -49,11 +49,14 @@ def doubled_riccati(F: Array, H: Array, field: Field) -> Array:
         if field.name == "trace":
             G, X = symmetrised(G), symmetrised(X)
         both = field.solve(identity + mul(G, X), np.concatenate([A, G], axis=1))
-        ahead, change = mul(A, both), mul(A.T, mul(X, both[:, :n]))
+        change = mul(A.T, mul(X, both[:, :n]))
         # Convergence is quadratic, so the next change would be below rounding.
         done = field.less(
-            field.largest(np.diagonal(change) * field.reciprocal(np.diagonal(X + change))), 1e-9
+            field.largest(np.diagonal(change) * field.reciprocal(np.diagonal(X) + np.diagonal(change))), 1e-9
         )
+        if done is np.True_:
+            return (A, G, X + change), done
+        ahead = mul(A, both)
         return (ahead[:, :n], G + mul(ahead[:, n:], A.T), X + change), done
 
     X = field.iterate("doubling", passes(field), (A, G, H[:n, :n] - mul(H[:n, n:], solved[:, :n])), double)[2]

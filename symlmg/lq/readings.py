@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import InputError
-from ..fields import Array, Field
-from ..fields.reading import read_array
+from ..fields import FLOAT, Array, Field
+from ..fields.reading import read_array, read_count, read_float, read_vector
+from ..models.criteria import MOST_STEPS
 from ..models.linear import LinearSystem, read_linear
 
 
@@ -79,3 +80,32 @@ def read_controls(controls: Any, system: LinearSystem) -> Array | None:
     if controls is not None and not system.control_dim:
         raise InputError("controls is given, but system has no B.")
     return None if controls is None else read_series(controls, "controls", system.control_dim)
+
+
+def resampled(times: Any, values: Any, dt: float) -> Array:
+    """Time-stamped readings as one row for every ``dt`` from the first time on, with NaN where there is none.
+
+    Rows may come in any order, and times may jitter by up to a quarter of a step.
+
+    >>> import symlmg as sl
+    >>> sl.resampled([0.3, 0.0, 0.1], [7, 5, 6], 0.1)
+    array([ 5.,  6., nan,  7.])
+    """
+    times, dt = FLOAT.array(read_vector(times, "times")), read_float(dt, "dt", above=0)
+    values = FLOAT.array(read_array(values, "values", allow="nan"))
+    if values.shape[:1] != times.shape or not len(times):
+        raise InputError(f"values has shape {values.shape}; give one row for each of the {len(times)} times.")
+    steps = (times - times.min()) / dt
+    rows = np.rint(steps).astype(int)
+    if abs(steps - rows).max() > 0.25:
+        raise InputError(
+            f"times holds {times[abs(steps - rows).argmax()]}, which is no multiple of dt = {dt} from the first; correct dt."
+        )
+    read_count(rows.max(), "The number of steps", most=MOST_STEPS)
+    if (counts := np.bincount(rows)).max() > 1:
+        raise InputError(
+            f"times holds {times[rows == counts.argmax()][0]} more than once; resample each trial separately."
+        )
+    result = np.full((len(counts), *values.shape[1:]), np.nan)
+    result[rows] = values
+    return result

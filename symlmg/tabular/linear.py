@@ -96,7 +96,7 @@ class _Plain:
     """No preconditioner: dense chains mix fast."""
 
     def __init__(self, chain: Array, discount: float) -> None:
-        self.apply = lambda vector: vector - discount * (chain @ vector)
+        self.apply = lambda vector, ones: vector - discount * (chain @ vector) + ones * vector.sum()
         self.right_side = self.solution = lambda vector: vector
 
 
@@ -104,14 +104,13 @@ def _iterative(method: Any, size: int, leaky: bool, most: int) -> Corrector:
     """BiCGSTAB. Solving for a constant as well takes out the slowest mode, which no discount leaves singular."""
     ones = method.right_side(np.ones(size))
     weight = 0.0 if leaky else 1 / ones.sum()
-    operator = LinearOperator(
-        (size, size), lambda y: method.apply(y) + ones * (weight * y.sum()), dtype=float
-    )
+    shares = weight * ones
+    operator = LinearOperator((size, size), lambda y: method.apply(y, shares), dtype=float)
 
     def correct(residual: Array, share: float) -> tuple[Array, float]:
         right = method.right_side(residual)
         scale = abs(right).max()
-        y, unfinished = bicgstab(operator, right / scale, rtol=np.clip(share / 10, 1e-14, 0.01), maxiter=most)
+        y, unfinished = bicgstab(operator, right / scale, rtol=np.clip(share / 3, 1e-14, 0.01), maxiter=most)
         return method.solution(y) * scale if unfinished <= 0 else y * np.nan, weight * y.sum() * scale
 
     return correct

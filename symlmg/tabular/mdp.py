@@ -106,10 +106,30 @@ class _Process:
         self.terminal = getattr(criterion, "terminal", np.zeros(system.size, bool))
         self.final = FLOAT.array(getattr(criterion, "final", 0))
         self.allowed = np.isfinite(self.cost) | self.terminal[:, None]
+        self.last = np.zeros(system.size), self.cost
         self.size = float(abs(self.cost[np.isfinite(self.cost)]).max(initial=0))
 
     def backup(self, value: Array) -> Array:
-        return self.cost + self.system.action_values(self.discount * value) if value.any() else self.cost
+        """The action values. Those that provably are not a state's best may be mere lower bounds above the best."""
+        (old, Q), rows = self.last, getattr(self.system, "P", None)
+        change = self.discount * (value - old)
+        if not change.any():
+            return Q
+        # Dense rows are long, so it pays to pick out those that the change could have brought to the front.
+        close = (
+            Q <= Q.min(axis=1, keepdims=True) + np.ptp(change) + 1e-9 * abs(value).max()
+            if isinstance(rows, np.ndarray)
+            else None
+        )
+        if close is None or close.mean() > 0.4:
+            Q = self.cost + self.system.action_values(self.discount * value)
+        else:
+            Q, (states, actions) = Q + change.min(), np.nonzero(close)
+            for at in range(0, len(states), 128):
+                s, a = states[at : at + 128], actions[at : at + 128]
+                Q[s, a] = self.cost[s, a] + self.discount * (self.system.stacked[a * len(value) + s] @ value)
+        self.last = value, Q
+        return Q
 
     @cached_property
     def reach(self) -> Any:
@@ -182,11 +202,13 @@ def _iterate(
     average, verify = isinstance(process.criterion, AverageCost), 1
     for count in progress(range(1, limit + 1), "backups"):
         if not by_values or (count == verify and not discounted):
+            # A first, greedy policy is only a way to a better one, and needs no exact value.
+            rough = discounted and count == 1
             if average and by_values:
                 policy = process.with_one_class(policy, process.states == _cheapest(process, policy))
             (value, offset), exact, verify = (
-                process.evaluate(policy, value if count > 1 else None),
-                True,
+                process.evaluate(policy, value if count > 1 else None, 1e-4 if rough else 1e-13),
+                not rough,
                 4 * count + 4,
             )
         Q = process.backup(value)

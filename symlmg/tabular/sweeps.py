@@ -65,19 +65,35 @@ def _sweep(triangle: Triangle, values: Array, backwards: bool) -> None:
         values[i] = even + odd
 
 
+def _apply(
+    lower: Triangle, upper: Triangle, scales: Array, vector: Array, ones: Array, inner: Array
+) -> Array:
+    result, total = np.empty(len(vector)), 0.0
+    for i in range(len(vector)):
+        inner[i] = vector[i]
+        total += vector[i]
+    _sweep(upper, inner, True)
+    for i in range(len(vector)):
+        result[i] = vector[i] - scales[i] * inner[i]
+    _sweep(lower, result, False)
+    for i in range(len(vector)):
+        result[i] += inner[i] + total * ones[i]
+    return result
+
+
 @cache
-def _kernels() -> tuple[Any, Any]:
-    return compiled(_split), compiled(_sweep)
+def _kernels() -> tuple[Any, Any, Any]:
+    return compiled(_split), compiled(_sweep), compiled(_apply)
 
 
 class GaussSeidel:
     def __init__(self, chain: Any, discount: float) -> None:
-        split, self.sweep = _kernels()
+        split, self.sweep, self.product = _kernels()
         size = chain.shape[0]
         self.lower, self.upper = (
             (np.zeros(size + 1, np.uint64), np.empty(chain.nnz, np.uint32), np.empty(chain.nnz)) for _ in "LU"
         )
-        diagonal = np.empty(size)
+        diagonal, self.scratch = np.empty((2, size))
         split(chain.indptr, chain.indices, chain.data, discount, self.lower, self.upper, diagonal)
         absorbing = diagonal <= 0
         self.scale, self.twice_less_diagonal = np.where(absorbing, 1, diagonal), 1.0 + absorbing
@@ -92,9 +108,6 @@ class GaussSeidel:
         self.sweep(self.upper, result, True)
         return result
 
-    def apply(self, vector: Array) -> Array:
-        inner = self.solution(vector)
-        result = vector - self.twice_less_diagonal * inner
-        self.sweep(self.lower, result, False)
-        result += inner
-        return result
+    def apply(self, vector: Array, ones: Array) -> Array:
+        """The preconditioned matrix times ``vector``, plus ``ones`` times the vector's sum."""
+        return self.product(self.lower, self.upper, self.twice_less_diagonal, vector, ones, self.scratch)

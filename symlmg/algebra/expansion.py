@@ -1,0 +1,66 @@
+"""Terms multiplied out about one origin, so that NumPy evaluates them all with two matrix products.
+
+Multiplying out cancels digits far from the origin, so it is done only where a bound shows that few are lost.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..fields import FLOAT, Array
+from . import polynomials
+from .bounds import heights, norms, whitened
+from .canonical import coordinates_of, in_coordinates
+from .polynomials import Basis
+from .terms import Block
+
+#: The most by which rounding errors may grow.
+LARGEST_LOSS = 1e4
+MOST_MONOMIALS = 500
+
+
+class Expansion(NamedTuple):
+    """Each term's exponent and polynomial in the coordinates ``axes`` of ``x - origin``."""
+
+    origin: Array
+    axes: Array
+    exponent: tuple[Basis, Array]
+    factor: tuple[Basis, Array]
+
+
+def expansion(block: Block) -> Expansion | None:
+    """None unless every term is a bump in all the coordinates it sees, and all lie close together."""
+    rows, axes = whitened(block), coordinates_of(np.concatenate([block.rows, block.features], axis=1))
+    if (
+        len(block) < 4
+        or block.growth.shape[1]
+        or block.rank != len(axes)
+        or not 0 < len(axes) ** max(block.basis.degree, 2) <= MOST_MONOMIALS
+    ):
+        return None
+    slopes = rows[..., 1 + axes]
+    if not (np.linalg.cond(slopes) ** 2 < LARGEST_LOSS).all():
+        return None
+    centers = -np.linalg.solve(slopes, rows[..., :1])[..., 0]
+    origin = np.zeros(block.dim)
+    origin[axes] = centers.mean(axis=0)
+    squares = polynomials.basis_of(block.rank, [(i, i) for i in range(block.rank)])
+    exponents = Block(
+        block.rows,
+        block.weights,
+        block.growth,
+        rows,
+        np.full(block.weights.shape, -0.5),
+        block.radicand,
+        squares,
+    )
+    # Beyond this reach a term has faded, and what is lost there does not show.
+    reach, plain = abs(centers - origin[axes]) + 2 * norms(np.linalg.inv(slopes))[:, None], []
+    for part, size in ((exponents, 1), (block, heights(block)[0])):
+        plain.append(in_coordinates(part, np.tile(origin, (len(block), 1)), axes, FLOAT))
+        if (
+            polynomials.evaluate(plain[-1].basis, abs(plain[-1].coefficients), reach, FLOAT)
+            > LARGEST_LOSS * size
+        ).any():
+            return None
+    return Expansion(origin[axes], axes, *((part.basis, part.coefficients) for part in plain))

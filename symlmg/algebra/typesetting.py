@@ -1,0 +1,97 @@
+"""LaTeX that fits on a page."""
+
+import itertools
+import re
+from typing import Any
+
+import sympy
+from sympy.printing.latex import LatexPrinter
+
+from ..errors import InputError, LimitError
+from ..fields.reading import read_count
+from .gausspoly import GaussPoly
+
+MOST_TERMS = 200
+
+
+class _Printer(LatexPrinter):
+    def _print_ExpBase(self, expr: Any, exp: str | None = None) -> str:
+        """Exponents are too large here to be set small."""
+        return self._do_exponent(rf"\exp\left({self._print(expr.args[0])}\right)", exp)
+
+
+def _breadth(expr: Any) -> float:
+    """About how many characters wide an expression is set."""
+    if isinstance(expr, sympy.MatrixBase):
+        return sum(2 + max(map(_breadth, expr[:, j])) for j in range(expr.cols))
+    if expr.is_Atom:
+        return max(map(len, re.sub(r"[A-Za-z]+", "x", str(expr)).split("/")))
+    if expr.is_Add:
+        return sum(2 + _breadth(arg) for arg in expr.args) - 2
+    above, below = sympy.fraction(expr, exact=True) if not expr.has(sympy.exp) else (expr, 1)
+    if below != 1:
+        return max(_breadth(above), _breadth(below))
+    return 3 * (expr.is_Function or expr.is_Pow) / (1 + 2 * expr.is_Pow) + sum(
+        _breadth(arg) + 2 * arg.is_Add for arg in expr.args
+    )
+
+
+def latex(obj: Any, variables: Any = None, *, name: str = "f", width: int = 60) -> str:
+    """A ``GaussPoly``, an expression or a matrix as an ``aligned`` block about ``width`` characters wide.
+
+    Sums break across lines, and parts too wide for a line get names, which are defined below.
+
+    >>> import sympy, symlmg as sl
+    >>> print(sl.latex(sympy.Symbol("w") * sl.gaussian(1, cov=1), name="v(x)"))
+    \\begin{aligned}
+    v(x) &= w \\exp\\left(- \\frac{\\left(x - 1\\right)^{2}}{2}\\right)
+    \\end{aligned}
+    """
+    width = read_count(width, "width", least=20)
+    if isinstance(obj, GaussPoly):
+        if obj.term_count > MOST_TERMS:
+            raise LimitError(
+                f"obj has {obj.term_count:,} terms, past the limit of {MOST_TERMS} for print; show its recurrence instead."
+            )
+        obj = obj.to_sympy(variables)
+    if not isinstance(obj, sympy.Expr | sympy.MatrixBase):
+        raise InputError(
+            f"obj is a {type(obj).__name__}; give a GaussPoly, a SymPy expression or a SymPy matrix."
+        )
+    taken, named = set(map(str, obj.free_symbols)), {}
+    fresh = (symbol for i in itertools.count(1) if str(symbol := sympy.Symbol(f"c_{i}")) not in taken)
+
+    def narrowed(expr: Any, room: float) -> Any:
+        """Name the widest brackets until the rest fits."""
+        while _breadth(expr) > room:
+            inner = [
+                part
+                for part in sympy.preorder_traversal(expr)
+                if part is not expr and isinstance(part, sympy.Expr) and not part.is_Matrix
+            ]
+            parts = [part for part in inner if part.is_Add] or [
+                part for part in inner if not part.is_Atom and _breadth(part) > 4
+            ]
+            if not parts:
+                break
+            widest = max(parts, key=_breadth)
+            named[widest] = named.get(widest) or next(fresh)
+            expr = expr.xreplace({widest: named[widest]})
+        return expr
+
+    def equation(left: str, expr: Any) -> list[str]:
+        lines, used = [f"{left} &="], 0.0
+        for i, term in enumerate(expr.as_ordered_terms() if expr.is_Add else [expr]):
+            term = narrowed(term, width)
+            text = _Printer().doprint(term)
+            if i and used + _breadth(term) > width:
+                lines, used = [*lines, r"&\quad"], 0
+            lines[-1] += f" {'+ ' * (i > 0 and not text.startswith('-'))}{text}"
+            used += _breadth(term) + 2
+        return lines
+
+    lines, done = equation(name, sympy.ImmutableMatrix(obj) if obj.is_Matrix else obj), 0
+    while done < len(named):
+        part, symbol = list(named.items())[done]
+        lines, done = lines + equation(sympy.latex(symbol), part), done + 1
+    return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"

@@ -1,0 +1,187 @@
+"""Exact tests of equality.
+
+Exponentials of different quadratics are linearly independent over the polynomials. So a ``GaussPoly`` is zero
+exactly when, for each quadratic, every coefficient of its polynomial is, and those are free of the state.
+"""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy.core.evalf import PrecisionExhausted
+
+from ..algebra.canonical import in_coordinates
+from ..algebra.formulas import state_symbols
+from ..algebra.gausspoly import GaussPoly
+from ..algebra.programs import typical_points
+from ..errors import InputError, SymlmgError
+from ..fields.exact import EXACT
+from ..models.nonlinear import sorted_symbols
+from ..models.records import Record
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Record):
+    """True if the functions are the same. Otherwise they differ by ``difference`` at ``point``, for these ``values``."""
+
+    same: bool
+    point: tuple[Any, ...] | None = None
+    values: dict[Any, Any] | None = None
+    difference: Any = None
+
+    def __bool__(self) -> bool:
+        return self.same
+
+
+def _split_logarithm(argument: Any) -> Any:
+    constant, *powers = EXACT.factors(EXACT.element(argument))
+    primes = sum(power * sympy.log(prime) for prime, power in sympy.factorrat(abs(constant)).items())
+    return primes + sum(
+        power * sympy.log(abs(base)) for base, power in (factor.as_base_exp() for factor in powers)
+    )
+
+
+def _rational_root(value: Any) -> Any:
+    """The positive square root, as an element, if there is one without radicals."""
+    constant, *powers = EXACT.factors(value)
+    pairs = [factor.as_base_exp() for factor in powers]
+    if not sympy.sqrt(constant).is_Rational or any(power % 2 for _, power in pairs):
+        return None
+    return EXACT.element(
+        sympy.sqrt(constant) * sympy.Mul(*((abs(b) if p % 4 else b) ** (p // 2) for b, p in pairs))
+    )
+
+
+def is_zero(expr: Any) -> bool:
+    """Whether an expression or a matrix is provably zero, for real symbols, where its roots and logarithms are real.
+
+    It knows rational functions, square roots, exponentials and logarithms. True is a proof.
+    """
+    if np.ndim(expr) or isinstance(expr, sympy.MatrixBase):
+        return all(map(is_zero, np.array(expr, dtype=object).flat))
+    expr = sympy.sympify(expr, strict=True)
+    expr = expr.xreplace({s: sympy.Dummy(real=True) for s in expr.free_symbols if s.is_real is None})
+    if (element := EXACT.element(expr.replace(sympy.log, _split_logarithm))) == 0:
+        return True
+    classes: list[list[Any]] = []
+    for term in sympy.Add.make_args(
+        sympy.expand(sympy.numer(sympy.together(EXACT.to_sympy(element))), log=False)
+    ):
+        coefficient, radicand, exponent = EXACT.one, EXACT.one, EXACT.zero
+        for factor in sympy.Mul.make_args(term):
+            base, power = factor.as_base_exp()
+            if base is sympy.E:
+                exponent += EXACT.element(power)
+            elif power.is_Rational and power.q == 2:
+                coefficient *= EXACT.element(base ** (power - sympy.S.Half))
+                radicand *= EXACT.element(base)
+            else:
+                coefficient *= EXACT.element(factor)
+        for known in classes:
+            if known[0] == exponent and (ratio := _rational_root(radicand / known[1])) is not None:
+                known[2] += coefficient * ratio
+                break
+        else:
+            classes.append([exponent, radicand, coefficient])
+    return all(EXACT.sign(total) == 0 for _, _, total in classes) or bool(
+        expr.is_number and expr.is_algebraic and expr.equals(0)
+    )
+
+
+def _surviving_terms(function: GaussPoly, x: tuple[Any, ...]) -> list[Any]:
+    """The terms, multiplied out, that are not provably zero."""
+    n, X = function.dim, np.array([1, *x], dtype=object)
+    groups: list[tuple[Any, dict[Any, Any]]] = []
+    for block in function.blocks(EXACT):
+        plain = in_coordinates(block, EXACT.zeros((len(block), n)), np.arange(n), EXACT)
+        forms = (
+            EXACT.zeros((len(block), 1 + n, 1 + n))
+            - EXACT.matmul(block.rows.mT * block.weights[:, None], block.rows) / 2
+        )
+        forms[:, 0] += block.growth.sum(axis=1) / EXACT.array(2)
+        forms[:, :, 0] += block.growth.sum(axis=1) / EXACT.array(2)
+        for form, coefficients, radicand in zip(
+            forms, EXACT.restore(plain.coefficients), EXACT.restore(block.radicand)
+        ):
+            factor, form[0, 0] = sympy.sqrt(radicand) * sympy.exp(EXACT.to_sympy(form[0, 0])), EXACT.zero
+            sums = next(
+                (
+                    sums
+                    for other, sums in groups
+                    if all(gap == 0 or is_zero(EXACT.to_sympy(gap)) for gap in (form - other).flat)
+                ),
+                None,
+            )
+            if sums is None:
+                groups.append((form, sums := {}))
+            for monomial, coefficient in zip(plain.basis.monomials, coefficients):
+                sums[monomial] = sums.get(monomial, 0) + factor * coefficient
+    return [
+        total * sympy.Mul(*(x[i] for i in monomial)) * sympy.exp(X @ EXACT.restore(form) @ X, evaluate=False)
+        for form, sums in groups
+        for monomial, total in sums.items()
+        if not is_zero(total)
+    ]
+
+
+def _settings(function: GaussPoly) -> Iterator[tuple[dict[Any, Any], GaussPoly]]:
+    """Rational values of the parameters that meet their assumptions and the function's conditions."""
+    rng, symbols = np.random.default_rng(0), sorted_symbols(function.free_symbols)
+    for count in range(60 if symbols else 1):
+        values = {}
+        for symbol in symbols:
+            sign = (
+                -1
+                if symbol.is_nonpositive or (count % 2 and not symbol.is_nonnegative and rng.random() < 0.5)
+                else 1
+            )
+            values[symbol] = sign * sympy.Rational(
+                int(rng.integers(1, 5 + count)), 1 if symbol.is_integer else int(rng.integers(1, 4 + count))
+            )
+        with suppress(InputError):
+            yield values, function.subs(values)
+
+
+def same_function(first: Any, second: Any, variables: Any = None) -> Comparison:
+    """Whether two ``GaussPoly``s, or SymPy expressions in ``variables``, are equal everywhere. Floats count as their decimals.
+
+    >>> import sympy, symlmg as sl
+    >>> from symlmg.testing import same_function
+    >>> x = sympy.Symbol("x")
+    >>> same_function(sl.gaussian(1, cov=1), sympy.exp(x - x**2 / 2) / sympy.sqrt(sympy.E), [x]).same
+    True
+    >>> same_function(x**2, x**3, [x]).point
+    (-1,)
+    """
+    if variables is None and not (isinstance(first, GaussPoly) and isinstance(second, GaussPoly)):
+        raise InputError("variables is missing; list the symbols of the state, or give two GaussPolys.")
+    first, second = (
+        f if isinstance(f, GaussPoly) else GaussPoly.from_sympy(f, variables) for f in (first, second)
+    )
+    gap = first - second
+    x = state_symbols(gap.dim, gap.free_symbols)
+    if not (terms := _surviving_terms(gap, x)):
+        return Comparison(True)
+    simple = list(itertools.islice(itertools.product((0, 1, -1), repeat=gap.dim), 9))
+    for values, bound in _settings(gap):
+        near = [
+            [sympy.Rational(f"{v:.9g}" if abs(v) > 99 else f"{v:.3f}") for v in point]
+            for point in typical_points([bound.recipe], 8)
+        ]
+        found = []
+        for point in (*simple, *near):
+            with suppress(PrecisionExhausted):
+                exact = sympy.Add(*terms).xreplace({**values, **dict(zip(x, map(sympy.sympify, point)))})
+                if (difference := exact.evalf(15, strict=True, maxn=500)).is_real and difference != 0:
+                    found.append(Comparison(False, tuple(point), values or None, difference))
+        if found:
+            return next(
+                (c for c in found if abs(c.difference) > 1e-3), max(found, key=lambda c: abs(c.difference))
+            )
+    raise SymlmgError(
+        f"Undecided: no point differs, but {terms[0]} could not be proved zero. Declare the symbols positive, or simplify them."
+    )
