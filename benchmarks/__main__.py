@@ -29,9 +29,7 @@ def main() -> None:
         for suite in options.suites or SUITES:
             print(f"\n## {suite}, {cores} core{'s' * (cores > 1)}", flush=True)
             command = [sys.executable, "-m", "benchmarks", "--here", suite]
-            done = subprocess.run(
-                command, env=settings, preexec_fn=lambda cpus=allowed: os.sched_setaffinity(0, cpus)
-            )
+            done = subprocess.run(command, env=settings, preexec_fn=lambda cpus=allowed: os.sched_setaffinity(0, cpus))
             failed |= done.returncode != 0
     sys.exit(failed)
 

@@ -22,8 +22,7 @@ def dense(n: int, count: int, rng: np.random.Generator) -> tuple[sl.GaussPoly, t
     roots, Q = rng.normal(size=(2, count, n, n))
     covs, Q, x = roots @ roots.mT + np.eye(n), Q + Q.mT, sl.coordinates(n)
     f = sum(
-        sl.gaussian(m, cov=S)
-        * (sl.quadratic(H, center=m) + sum(g * (v - at) for g, v, at in zip(slope, x, m)) + k)
+        sl.gaussian(m, cov=S) * (sl.quadratic(H, center=m) + sum(g * (v - at) for g, v, at in zip(slope, x, m)) + k)
         for m, S, H, slope, k in zip(centers, covs, Q, q, c)
     )
     return f, (centers, np.linalg.inv(covs), Q, q, c)
@@ -52,11 +51,7 @@ def one_gemm(exponents: Any, factors: Any, points: Any) -> Callable[[], Any]:
     def values(x: Any) -> Any:
         X = jnp.concatenate([jnp.ones((len(x), 1)), x], axis=1)
         both = (X[:, i] * X[:, j]) @ table
-        return (
-            jnp.exp(both) @ factors
-            if factors.ndim == 1
-            else (jnp.exp(both[:, :count]) * both[:, count:]).sum(1)
-        )
+        return jnp.exp(both) @ factors if factors.ndim == 1 else (jnp.exp(both[:, :count]) * both[:, count:]).sum(1)
 
     x, calls = jnp.asarray(points), []
     for size in {size for size in (250, 1000, 10_000) if size <= len(points)}:
@@ -98,13 +93,7 @@ def against_lambdify(f: sl.GaussPoly, label: str, rng: np.random.Generator) -> N
             value, *gradient = both(*points.T)
             return value, np.transpose(gradient)
 
-        compare(
-            f"{label}, with gradient",
-            ours(lambda: f.derivatives(points)),
-            "sympy.lambdify",
-            peer_gradient,
-            10,
-        )
+        compare(f"{label}, with gradient", ours(lambda: f.derivatives(points)), "sympy.lambdify", peer_gradient, 10)
 
 
 def against_jax(f: sl.GaussPoly, data: tuple[Any, ...], label: str, points: Any) -> None:
@@ -134,9 +123,7 @@ def value_function(seen: int, rng: np.random.Generator) -> None:
             factors.append(np.sqrt(0.25**seen / np.linalg.det(S)))
         flow, spread = A @ flow, A @ spread @ A.T + B @ B.T
     tuned = one_gemm(np.array(exponents), np.array(factors), points)
-    compare(
-        f"value function, {seen} of 12 coordinates", ours(lambda: value(points)), "JAX, one GEMM", tuned, 2
-    )
+    compare(f"value function, {seen} of 12 coordinates", ours(lambda: value(points)), "JAX, one GEMM", tuned, 2)
 
 
 def run() -> None:

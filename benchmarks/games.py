@@ -38,19 +38,16 @@ def grids(deviation: float, actions: int) -> None:
             return x
 
         operator = (
-            LinearOperator(matrix.shape, lambda v, A=matrix: A @ v + v.mean(), dtype=float)
-            if average
-            else matrix
+            LinearOperator(matrix.shape, lambda v, A=matrix: A @ v + v.mean(), dtype=float) if average else matrix
         )
 
         def solved(rtol: float, operator: Any = operator, smoothed: Any = smoothed) -> Any:
             return bicgstab(operator, cost, rtol=rtol, M=LinearOperator(P.shape, smoothed, dtype=float))[0]
 
-        # Both sides bring the largest residual to 1e-10 of the largest cost; the peer gets the loosest setting that does.
+        # Both sides bring the largest residual to 1e-10 of the largest cost; the peer gets the loosest setting
+        # that does.
         rtol = next(
-            r
-            for r in 10 ** np.arange(-9, -14, -0.5)
-            if abs(operator @ solved(r) - cost).max() <= 1e-10 * cost.max()
+            r for r in 10 ** np.arange(-9, -14, -0.5) if abs(operator @ solved(r) - cost).max() <= 1e-10 * cost.max()
         )
 
         def peer(solved: Any = solved, rtol: float = rtol, average: bool = average) -> Any:
@@ -71,9 +68,7 @@ def grids(deviation: float, actions: int) -> None:
 def modes() -> None:
     """The peer gets the same compiled function, with its gradient. From one start it finds only a local mode."""
     target = -75 * sl.gaussian([0, 0], cov=4)
-    cost = 0.02 * target + 0.8 * sum(
-        sl.gaussian(center, cov=0.16) for center in [(2, 0.6), (-1.2, 1.8), (-0.6, -2)]
-    )
+    cost = 0.02 * target + 0.8 * sum(sl.gaussian(center, cov=0.16) for center in [(2, 0.6), (-1.2, 1.8), (-0.6, -2)])
     system, passive = sl.LinearSystem(np.eye(2), 0.1 * np.eye(2)), sl.GaussianPolicy(0.4 * np.eye(2))
     policy = sl.solve_lmg(system, cost, sl.FiniteHorizon(100, final=target), passive=passive).policy
     Q, states = policy.action_value(0), np.random.default_rng(0).uniform(-4, 4, (300, 2))
@@ -104,17 +99,11 @@ def modes() -> None:
 def fitting() -> None:
     """The peer is ``fit_cost`` itself with SciPy's optimisers in place of its Newton iteration."""
     system, passive = sl.LinearSystem([[0.9, 0.3], [0, 0.8]], [0, 1]), sl.GaussianPolicy(1)
-    truth = sl.solve_lmg(
-        system, sl.gaussian([0, 0.5], cov=0.5) + sl.quadratic(0.1 * np.eye(2)), sl.AverageCost()
-    )
-    runs = sl.simulate(
-        system, truth.policy, np.random.default_rng(0).normal(size=(30, 2)), 25, sample=True, rng=0
-    )
+    truth = sl.solve_lmg(system, sl.gaussian([0, 0.5], cov=0.5) + sl.quadratic(0.1 * np.eye(2)), sl.AverageCost())
+    runs = sl.simulate(system, truth.policy, np.random.default_rng(0).normal(size=(30, 2)), 25, sample=True, rng=0)
 
     def fit() -> Any:
-        return sl.fit_cost(system, runs, features=10, passive=passive, ridge=1e-6, held_out=0).value(
-            runs.states[0]
-        )
+        return sl.fit_cost(system, runs, features=10, passive=passive, ridge=1e-6, held_out=0).value(runs.states[0])
 
     for _ in range(5):
         fit()

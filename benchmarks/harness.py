@@ -36,9 +36,7 @@ def measure(call: Callable[[], Any], *, seconds: float = 0.3, memory: bool = Fal
         for _ in range(repeats):
             call()
 
-    timing = Timing(
-        answer, first, min([latest, *(once(batch)[1] / repeats for _ in range(5 if latest < 0.5 else 0))])
-    )
+    timing = Timing(answer, first, min([latest, *(once(batch)[1] / repeats for _ in range(5 if latest < 0.5 else 0))]))
     if memory:
         tracemalloc.start()
         call()

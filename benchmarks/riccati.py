@@ -74,9 +74,7 @@ def filtering(gaps: bool) -> None:
     A, C, y = 0.9 * random_plant(4, 1)[0], rng.normal(size=(2, 4)), rng.normal(size=(100_000, 2))
     y[rng.random(y.shape) < 0.05 * gaps] = np.nan
     system = sl.LinearSystem(A, noise=np.eye(4), C=C, sensor_noise=np.eye(2))
-    peer = KalmanFilter(
-        2, 4, design=C, transition=A, selection=np.eye(4), state_cov=np.eye(4), obs_cov=np.eye(2)
-    )
+    peer = KalmanFilter(2, 4, design=C, transition=A, selection=np.eye(4), state_cov=np.eye(4), obs_cov=np.eye(2))
     peer.bind(y)
     peer.initialize_known(np.zeros(4), np.eye(4))
 
@@ -111,13 +109,7 @@ def symbolic() -> None:
     numbers = {t: sympy.Rational(1, 3), q: 2, r: 5}
     agree(mine.answer.S[0].xreplace(numbers), expected.xreplace(numbers))
     report("symbolic Riccati, 10 steps", mine, "DomainMatrix", seconds, 100)
-    report(
-        "the same, with S[0] as SymPy",
-        measure(lambda: solve().S[0]),
-        "DomainMatrix",
-        seconds + conversion,
-        100,
-    )
+    report("the same, with S[0] as SymPy", measure(lambda: solve().S[0]), "DomainMatrix", seconds + conversion, 100)
 
 
 def run() -> None:

@@ -38,9 +38,7 @@ def processes(n: int, m: int, branching: int | None) -> None:
         ("policy_iteration",) * 2,
         ("policy_iteration", "modified_policy_iteration"),
     ):
-        mine = ours(
-            lambda method=method: sl.solve_mdp(system, cost, sl.Discounted(0.99), method=method).value
-        )
+        mine = ours(lambda method=method: sl.solve_mdp(system, cost, sl.Discounted(0.99), method=method).value)
         name = "QuantEcon " + "".join(word[0] for word in rival.split("_")).upper()
         compare(
             f"{label}, {method}",
@@ -77,12 +75,8 @@ def tree_search() -> None:
 
     @jax.jit
     def peer(states: Any) -> Any:
-        root = mctx.RootFnOutput(
-            prior_logits=jnp.zeros((len(states), 4)), value=values[states], embedding=states
-        )
-        found = mctx.muzero_policy(
-            (), jax.random.key(0), root, step, 1000, dirichlet_fraction=0.0, max_depth=66
-        )
+        root = mctx.RootFnOutput(prior_logits=jnp.zeros((len(states), 4)), value=values[states], embedding=states)
+        found = mctx.muzero_policy((), jax.random.key(0), root, step, 1000, dirichlet_fraction=0.0, max_depth=66)
         return found.action_weights.argmax(axis=1)
 
     for states in (roots[:1], roots):
@@ -110,8 +104,7 @@ def planned(centers: Any, widths: Any, x0: Any, **options: Any) -> float:
     dim = centers.shape[1]
     system = sl.LinearSystem.from_continuous(np.eye(2 * dim, k=dim), np.eye(2 * dim)[:, dim:], 0.1)
     bumps = (
-        60 * sl.gaussian(center, cov=width**2, on=range(dim), dim=2 * dim)
-        for center, width in zip(centers, widths)
+        60 * sl.gaussian(center, cov=width**2, on=range(dim), dim=2 * dim) for center, width in zip(centers, widths)
     )
     cost, horizon = (
         sl.quadratic(0.05 * np.eye(2 * dim)) + sum(bumps),
@@ -122,16 +115,16 @@ def planned(centers: Any, widths: Any, x0: Any, **options: Any) -> float:
 
 @partial(jax.jit, static_argnums=3)
 def mppi(centers: Any, widths: Any, x0: Any, samples: int, rounds: int, deviation: float, heat: float) -> Any:
-    """Annealed MPPI with time-correlated noise and a temperature set by the spread of costs. Returns the best cost seen."""
+    """Annealed MPPI with time-correlated noise and a temperature set by the spread of costs. Returns the best
+    cost seen.
+    """
     dim, lags = centers.shape[1], np.subtract.outer(np.arange(40), np.arange(40))
     colour = jnp.asarray(np.linalg.cholesky(0.9 ** abs(lags)), jnp.float32)
 
     def costs(controls: Any) -> Any:
         def step(state: Any, u: Any) -> Any:
             p, v = state
-            bumps = 60 * jnp.exp(
-                -((p - centers[..., None]) ** 2).sum(axis=1) / (2 * widths[:, None] ** 2)
-            ).sum(axis=0)
+            bumps = 60 * jnp.exp(-((p - centers[..., None]) ** 2).sum(axis=1) / (2 * widths[:, None] ** 2)).sum(axis=0)
             return (p + 0.1 * v + 0.005 * u, v + 0.1 * u), bumps + 0.025 * (p * p + v * v + u * u).sum(axis=0)
 
         (p, v), paid = jax.lax.scan(step, tuple(jnp.tile(x0[:, None], samples).reshape(2, dim, -1)), controls)
@@ -139,16 +132,12 @@ def mppi(centers: Any, widths: Any, x0: Any, samples: int, rounds: int, deviatio
 
     def one_round(i: Any, state: Any) -> Any:
         mean, best = state
-        noise = (
-            jnp.tensordot(colour, jax.random.normal(jax.random.key(i), (40, dim, samples)), 1)
-            .at[..., 0]
-            .set(0)
-        )
+        noise = jnp.tensordot(colour, jax.random.normal(jax.random.key(i), (40, dim, samples)), 1).at[..., 0].set(0)
         tried = mean[..., None] + deviation * 0.02 ** (i / rounds) * noise
         found = costs(tried)
-        return tried @ jax.nn.softmax(
-            (found.min() - found) / (heat * (jnp.median(found) - found.min()))
-        ), jnp.minimum(best, found.min())
+        return tried @ jax.nn.softmax((found.min() - found) / (heat * (jnp.median(found) - found.min()))), jnp.minimum(
+            best, found.min()
+        )
 
     return jax.lax.fori_loop(0, rounds, one_round, (jnp.zeros((40, dim)), jnp.inf))[1]
 
@@ -158,9 +147,7 @@ def planning(dim: int, count: int) -> None:
     scenes = [scene(seed, dim, count) for seed in range(1000, 1020)]
     planned(*scenes[0])
     mine, seconds = zip(*(once(lambda s=s: planned(*s)) for s in scenes))
-    rounds = int(
-        10 * np.mean(seconds) / measure(lambda: float(mppi(*scenes[0], 512, 20, 2.0, 0.1))).warm * 20
-    )
+    rounds = int(10 * np.mean(seconds) / measure(lambda: float(mppi(*scenes[0], 512, 20, 2.0, 0.1))).warm * 20)
     settings = min(
         itertools.product((1.0, 3.0, 8.0), (0.01, 0.05, 0.2)),
         key=lambda s: sum(float(mppi(*scene(i, dim, count), 512, rounds, *s)) for i in range(3)),
@@ -168,8 +155,9 @@ def planning(dim: int, count: int) -> None:
     theirs = np.array([float(mppi(*s, 512, rounds, *settings)) for s in scenes])
     best = np.min([mine, theirs, [planned(*s, starts=600, rng=1) for s in scenes]], axis=0)
     print(
-        f"plan, {dim}-D, {count} obstacles: {np.mean(seconds) * 1e3:.0f} ms a scene, mean cost {np.mean(mine):.2f}, within 5% of the best "
-        f"known in {np.mean(mine <= 1.05 * best):.0%}; MPPI in {rounds} rounds {theirs.mean():.2f}, and plan is lower in {np.mean(mine < theirs):.0%}"
+        f"plan, {dim}-D, {count} obstacles: {np.mean(seconds) * 1e3:.0f} ms a scene, mean cost {np.mean(mine):.2f}, "
+        f"within 5% of the best known in {np.mean(mine <= 1.05 * best):.0%}; MPPI in {rounds} rounds "
+        f"{theirs.mean():.2f}, and plan is lower in {np.mean(mine < theirs):.0%}"
     )
 
 

@@ -67,21 +67,13 @@ def against_fatrop() -> None:
         "fatrop": {"print_level": 0},
     }
     solver = casadi.nlpsol(
-        "solver",
-        "fatrop",
-        {"x": variables, "f": total, "g": casadi.vertcat(gaps[0], xs[0] - x0, *gaps[1:])},
-        options,
+        "solver", "fatrop", {"x": variables, "f": total, "g": casadi.vertcat(gaps[0], xs[0] - x0, *gaps[1:])}, options
     )
     guess = np.tile([*x0, 0], 101)[:-1]
     for solve in (sl.ilqr, sl.ddp):
         mine = ours(lambda solve=solve: solve(*given, x0).cost)
         compare(
-            f"{solve.__name__}, cart-pole",
-            mine,
-            "CasADi, fatrop",
-            lambda: solver(x0=guess, lbg=0, ubg=0)["f"],
-            5,
-            1e-7,
+            f"{solve.__name__}, cart-pole", mine, "CasADi, fatrop", lambda: solver(x0=guess, lbg=0, ubg=0)["f"], 5, 1e-7
         )
 
 
@@ -93,9 +85,7 @@ def jax_cem(key: Any, steps: int) -> Any:
         def step(x: Any, u: Any) -> Any:
             return jnp.stack(unicycle(x, u, jnp)), 50 * (x * x).sum(axis=0) + (u * u).sum(axis=0) / 2
 
-        last, paid = jax.lax.scan(
-            step, jnp.tile(jnp.array([[-1.0], [-1], [1]]), controls.shape[-1]), controls
-        )
+        last, paid = jax.lax.scan(step, jnp.tile(jnp.array([[-1.0], [-1], [1]]), controls.shape[-1]), controls)
         return paid.sum(axis=0) + 50 * (last * last).sum(axis=0)
 
     def one_round(state: Any, key: Any) -> Any:
@@ -105,9 +95,9 @@ def jax_cem(key: Any, steps: int) -> Any:
         gaps = tried[..., order] - mean
         return (mean + gaps.mean(-1, keepdims=True), jnp.sqrt((gaps**2).mean(-1, keepdims=True))), -least[0]
 
-    return jax.lax.scan(
-        one_round, (jnp.zeros((steps, 2, 1)), jnp.ones((steps, 2, 1))), jax.random.split(key, 100)
-    )[1].min()
+    return jax.lax.scan(one_round, (jnp.zeros((steps, 2, 1)), jnp.ones((steps, 2, 1))), jax.random.split(key, 100))[
+        1
+    ].min()
 
 
 def against_jax_cem() -> None:
@@ -130,15 +120,12 @@ def quadrotor(method: str) -> None:
     rate += [lift * (cr * sp * cy + sr * sy), lift * (cr * sp * sy - sr * cy), lift * cr * cp - 9.81]
     rate += [u[1] - 0.8 * q * r, u[2] + 0.8 * p * r, u[3]]
     system = sl.NonlinearSystem.from_continuous(rate, x, u, 0.05, method=method)
-    given = (
-        system,
-        squares(x, [1] * 12) + squares(u, [0.1] * 4),
-        sl.FiniteHorizon(100, final=squares(x, [100] * 12)),
-    )
+    given = (system, squares(x, [1] * 12) + squares(u, [0.1] * 4), sl.FiniteHorizon(100, final=squares(x, [100] * 12)))
     result, first = once(lambda: sl.ilqr(*given, [2, -1, 1] + [0] * 9))
     warm = measure(lambda: sl.ilqr(*given, [2, -1, 1] + [0] * 9)).warm
     print(
-        f"ilqr, 12-state quadrotor, {method}: first call {duration(first)}, then {duration(warm)} for {result.iterations} iterations"
+        f"ilqr, 12-state quadrotor, {method}: first call {duration(first)}, then {duration(warm)} for "
+        f"{result.iterations} iterations"
     )
 
 

@@ -14,9 +14,7 @@ system, T = sl.LinearSystem(a, 1, noise=w, C=1, sensor_noise=v), 3
 solution = sl.lqg(system, q, r, sl.FiniteHorizon(T, final=q), cov=p)
 
 filtered = [cov[0] for cov in sl.kalman_filter(system, [0] * (T + 1), mean=0, cov=p).cov]
-steps = [
-    q * filtered[t] + solution.S[t + 1][0] * (a**2 * filtered[t] + w - filtered[t + 1]) for t in range(T)
-]
+steps = [q * filtered[t] + solution.S[t + 1][0] * (a**2 * filtered[t] + w - filtered[t + 1]) for t in range(T)]
 assert is_zero(2 * solution.extensive_term[0] - sum(steps) - q * filtered[T])
 
 one = Integer(1)

@@ -22,12 +22,7 @@ def prove(A, B, mu, P, m, S, s):
     G, root = P.inv() * M.inv(), sqrt(W.det())
     center = A.inv() * (m + (G.inv() - eye(A.rows)) * (m - mu))
     claimed = term(
-        x,
-        A.inv() * mu,
-        A.T * M.inv() * A,
-        center,
-        A.T * G.T * S * G * A,
-        s + (W.inv() * B.T * S * B).trace() / 2,
+        x, A.inv() * mu, A.T * M.inv() * A, center, A.T * G.T * S * G * A, s + (W.inv() * B.T * S * B).trace() / 2
     )
     assert same_function(derived, claimed / root, x)
     return derived

@@ -30,16 +30,12 @@ assert is_zero(policy[1] / policy[0] - p[1] / p[0] * exp(Q[0] - Q[1]))
 
 # So log(policy) = log(p) - Q - log Z, and Z cancels between the two divergences.
 logs = [log(chance) for chance in p] - Q - symbols("log_Z")
-paid = (
-    cost[0] + p @ ([log(chance) for chance in p] - logs) - r @ ([log(chance) for chance in r] - logs) + r @ Q
-)
+paid = cost[0] + p @ ([log(chance) for chance in p] - logs) - r @ ([log(chance) for chance in r] - logs) + r @ Q
 assert is_zero(paid - (solution.value[0][0] - kl(r, p)))
 
 x, w = symbols("x w", positive=True)
 final = w * sl.quadratic(1)
 solution = sl.solve_lmg(sl.LinearSystem(1, 1), 0, sl.FiniteHorizon(1, final=final))
-saved = (
-    solution.value[0]([x]) - final.expect(x - solution.policy.K[0][0] * x, solution.policy.cov[0])
-).factor()
+saved = (solution.value[0]([x]) - final.expect(x - solution.policy.K[0][0] * x, solution.policy.cov[0])).factor()
 assert saved.is_positive
 print("with no adversary the policy saves", saved)

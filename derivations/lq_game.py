@@ -9,12 +9,7 @@ from sympy import Matrix, eye, symbols
 import symlmg as sl
 from symlmg.testing import is_zero
 
-A, B, D, gamma = (
-    Matrix(2, 2, symbols("a:4")),
-    Matrix(symbols("b:2")),
-    Matrix(symbols("d:2")),
-    symbols("gamma"),
-)
+A, B, D, gamma = (Matrix(2, 2, symbols("a:4")), Matrix(symbols("b:2")), Matrix(symbols("d:2")), symbols("gamma"))
 Q, V = (Matrix([[a, b], [b, c]]) for a, b, c in (symbols("q:3"), symbols("v:3")))
 system, step = sl.LinearSystem(A, B), sl.FiniteHorizon(1, final=V)
 
@@ -29,7 +24,5 @@ cancelled, markov = (
     sl.solve_lmg(system, sl.quadratic(Q), step),
 )
 assert is_zero(cancelled.S[0] - Matrix(markov.value[0].hessian(0 * B)))
-assert is_zero(cancelled.K[0] - B.T * V * A) and is_zero(
-    markov.policy.K[0] * (1 + (B.T * V * B)[0]) - B.T * V * A
-)
+assert is_zero(cancelled.K[0] - B.T * V * A) and is_zero(markov.policy.K[0] * (1 + (B.T * V * B)[0]) - B.T * V * A)
 print("with D = gamma B, the gain is", cancelled.K[0])

@@ -29,12 +29,9 @@ w = np.array(symbols("w:3", positive=True))
 costs = dict(zip(v, map(log, w)))
 policy = np.ravel(game.subs(costs).policy.formula(0)[0, :])
 assert is_zero(
-    -numerator.subs(alpha, 0).subs(costs)
-    - sum(q * log(q * weight / chance) for q, weight, chance in zip(policy, w, p))
+    -numerator.subs(alpha, 0).subs(costs) - sum(q * log(q * weight / chance) for q, weight, chance in zip(policy, w, p))
 )
 
 point = {alpha: -2, **dict(zip(weights, (1, 2, 5))), **dict(zip(v, (0, 3, 1)))}
-solved = sl.solve_lmdp(
-    jump, 0, sl.FiniteHorizon(1, final=[0, 3, 1]), passive=np.array([1, 2, 5]) / 8, alpha=-2
-)
+solved = sl.solve_lmdp(jump, 0, sl.FiniteHorizon(1, final=[0, 3, 1]), passive=np.array([1, 2, 5]) / 8, alpha=-2)
 assert abs(solved.value[0, 0] - (numerator / (alpha - 1)).subs(point)) < 1e-15

@@ -19,9 +19,7 @@ x1 = a * x0 + u0 + w0
 x2 = a * x1 + u1 + w1
 cost = (q * (x0**2 + x1**2 + x2**2) + r * (u0**2 + u1**2)).expect([0] * 5, diag(p, w, w, v, v)) / 2
 
-solution = sl.lqg(
-    sl.LinearSystem(a, 1, noise=w, C=1, sensor_noise=v), q, r, sl.FiniteHorizon(2, final=q), cov=p
-)
+solution = sl.lqg(sl.LinearSystem(a, 1, noise=w, C=1, sensor_noise=v), q, r, sl.FiniteHorizon(2, final=q), cov=p)
 (K0,), (K1,), (G0,), (G1,) = *solution.K, *solution.filter_gain
 best = {g0: -K0 * G0, g10: -K1 * ((1 - G1) * a * G0 - K0 * G0), g11: -K1 * G1}
 assert is_zero(Matrix([cost]).jacobian(gains).subs(best))

@@ -8,12 +8,7 @@ from sympy import Matrix, eye, symbols
 import symlmg as sl
 from symlmg.testing import is_zero, same_function
 
-A, B, C, x = (
-    Matrix(2, 2, symbols("a:4")),
-    Matrix(symbols("b:2")),
-    Matrix(symbols("c:2")),
-    Matrix(symbols("x:2")),
-)
+A, B, C, x = (Matrix(2, 2, symbols("a:4")), Matrix(symbols("b:2")), Matrix(symbols("c:2")), Matrix(symbols("x:2")))
 Q, V = (Matrix([[a, b], [b, c]]) for a, b, c in (symbols("q:3"), symbols("v:3")))
 
 solution = sl.solve_lmg(
@@ -21,8 +16,6 @@ solution = sl.solve_lmg(
 )
 print("constant:", solution.value[0](0 * x), "\ngain:", solution.policy.K[0])
 
-assert same_function(
-    solution.value[0], (x.T * (Q + A.T * V * A) * x)[0] / 2 + ((B * B.T + C * C.T) * V).trace() / 2, x
-)
+assert same_function(solution.value[0], (x.T * (Q + A.T * V * A) * x)[0] / 2 + ((B * B.T + C * C.T) * V).trace() / 2, x)
 assert is_zero(solution.policy.K[0] - (eye(1) + B.T * V * B).inv() * B.T * V * A)
 assert is_zero(solution.policy.cov[0] - (eye(1) + B.T * V * B).inv())

@@ -29,17 +29,14 @@ for (above, below), (name, solution) in zip(
 ):
     runs = sl.simulate(car, solution.policy, [0, 0], 600, rollouts=100, sample=True, cost=cost, rng=0)
     print(
-        f"{name}: average cost {solution.average_cost / h:.3f}, simulated state cost {runs.state_cost.mean() / 30:.2f} per unit time"
+        f"{name}: average cost {solution.average_cost / h:.3f}, simulated state cost "
+        f"{runs.state_cost.mean() / 30:.2f} per unit time"
     )
     sl.plot.value(solution, ax=above).set_title(name)
     sl.plot.policy(solution, statistic="mean", ax=below, cmap="coolwarm")
-    sl.plot.trajectories(runs.states[:, 0], ax=below, color="black", linewidth=0.5).set(
-        xlim=(-3, 3), ylim=(-8, 8)
-    )
+    sl.plot.trajectories(runs.states[:, 0], ax=below, color="black", linewidth=0.5).set(xlim=(-3, 3), ylim=(-8, 8))
 for panel in panels.flat:
     panel.set(xlabel="position", ylabel="speed")
 print(f"correlation of the two values: {np.corrcoef(np.ravel(game.value), np.ravel(lmdp.value))[0, 1]:.2f}")
-print(
-    f"converted game against LMDP, largest gap in value: {abs(converted.value.values - lmdp.value.values).max():.0e}"
-)
+print(f"converted game against LMDP, largest gap in value: {abs(converted.value.values - lmdp.value.values).max():.0e}")
 figure.savefig("car_on_a_hill.png", dpi=100)

@@ -25,13 +25,7 @@ print(
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(11, 3.8), layout="constrained")
 for t, (x, theta, _, _) in list(enumerate(result.states))[::2]:
-    left.plot(
-        [x, x + 0.5 * np.sin(theta)],
-        [0, 0.5 * np.cos(theta)],
-        "-o",
-        color=plt.cm.viridis(t / 100),
-        markersize=3,
-    )
+    left.plot([x, x + 0.5 * np.sin(theta)], [0, 0.5 * np.cos(theta)], "-o", color=plt.cm.viridis(t / 100), markersize=3)
 left.set(aspect="equal", xlabel="position", title="from dark to light")
 right.plot(result.controls, label="planned")
 right.plot(flown.controls, "--", label="heavier pole")

@@ -19,9 +19,7 @@ def smoothing_commutes_with_differentiation(f, cov):
 @generated
 def smoothing_commutes_with_squaring(f, cov):
     outcome = same_function(f.propagate(cov=cov) ** 2, (f**2).propagate(cov=cov))
-    assert outcome, (
-        f"f = {f} with variance {cov[0, 0]} differs by {outcome.difference:.3g} at x = {outcome.point[0]}"
-    )
+    assert outcome, f"f = {f} with variance {cov[0, 0]} differs by {outcome.difference:.3g} at x = {outcome.point[0]}"
 
 
 for conjecture in (smoothing_commutes_with_differentiation, smoothing_commutes_with_squaring):
@@ -31,8 +29,4 @@ for conjecture in (smoothing_commutes_with_differentiation, smoothing_commutes_w
     except AssertionError as error:
         print(conjecture.__name__, "is false:", error)
 
-print(
-    sl.testing.verify_game(
-        sl.solve_lmg(sl.LinearSystem(0.9, 0.5), sl.gaussian(1, cov=1), sl.FiniteHorizon(3))
-    )
-)
+print(sl.testing.verify_game(sl.solve_lmg(sl.LinearSystem(0.9, 0.5), sl.gaussian(1, cov=1), sl.FiniteHorizon(3))))

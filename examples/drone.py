@@ -7,9 +7,7 @@ import symlmg as sl
 
 
 def drone(wind):
-    return sl.LinearSystem.from_continuous(
-        np.eye(4, k=2), np.eye(4)[:, 2:], 0.1, noise=np.diag([0, 0, wind, wind])
-    )
+    return sl.LinearSystem.from_continuous(np.eye(4, k=2), np.eye(4)[:, 2:], 0.1, noise=np.diag([0, 0, wind, wind]))
 
 
 obstacle = 60 * sl.gaussian([-2.5, 0], cov=0.25, on=[0, 1], dim=4)
@@ -19,9 +17,7 @@ horizon, start, R = sl.FiniteHorizon(40, final=goal), [-5, 0.2, 0, 0], 0.05 * np
 calm = sl.plan(drone(0), obstacle, horizon, start, R=R)
 blind = sl.ilqr(drone(0), obstacle, horizon, start, R=R, controls=calm)
 aware = sl.plan(drone(0.5), obstacle, horizon, start, R=R)
-print(
-    f"calm air: ends {np.linalg.norm(calm.states[-1, :2]):.3f} from the goal; exact cost in wind {aware.cost:.2f}"
-)
+print(f"calm air: ends {np.linalg.norm(calm.states[-1, :2]):.3f} from the goal; exact cost in wind {aware.cost:.2f}")
 
 figure, panels = plt.subplots(1, 2, figsize=(12, 4), layout="constrained")
 for panel, (name, result) in zip(panels, {"noise-blind iLQR": blind, "plan": aware}.items()):

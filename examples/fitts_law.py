@@ -17,9 +17,7 @@ for distance, duration in zip(distances, 0.1 * difficulty):
     movements.append(np.column_stack([distance * (10 * r**3 - 15 * r**4 + 6 * r**5 - 1), speed]))
     controls.append(np.diff(speed) / h + rng.normal(0, 10, len(r) - 1))
 
-fit = sl.fit_cost(
-    system, movements, controls=controls, features=20, passive=sl.GaussianPolicy(300**2), rng=rng
-)
+fit = sl.fit_cost(system, movements, controls=controls, features=20, passive=sl.GaussianPolicy(300**2), rng=rng)
 print(f"held-out log-likelihood {fit.held_out_log_likelihood:.2f}, passive {fit.passive_log_likelihood:.2f}")
 
 starts = np.column_stack([-distances, np.zeros(15)])
@@ -28,9 +26,7 @@ arrived = (abs(paths[..., 0]) < 0.5) & (abs(paths[..., 1]) < 1)
 ended = arrived.any(axis=0)
 times, difficulties = h * arrived.argmax(axis=0)[ended], np.tile(difficulty, (4, 1))[ended]
 slope, intercept = np.polyfit(difficulties, times, 1)
-print(
-    f"{ended.sum()} of {ended.size} movements end; time = a + b log2(2 d) with a = {intercept:.3f}, b = {slope:.3f}"
-)
+print(f"{ended.sum()} of {ended.size} movements end; time = a + b log2(2 d) with a = {intercept:.3f}, b = {slope:.3f}")
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
 for movement in movements:

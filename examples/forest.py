@@ -20,9 +20,7 @@ result = sl.plan(system, cost, sl.FiniteHorizon(50, final=final), start, R=R)
 runs = sl.simulate(system, result.policy, start, 50, rollouts=4000, cost=cost, R=R, rng=0)
 simulated = runs.cost + final(runs.states[-1])
 nearest = np.linalg.norm(result.states[:, None, :3] - centers, axis=-1).min(axis=0)
-print(
-    f"exact expected cost {result.cost:.2f}, simulated {simulated.mean():.2f} +- {simulated.std() / 4000**0.5:.2f}"
-)
+print(f"exact expected cost {result.cost:.2f}, simulated {simulated.mean():.2f} +- {simulated.std() / 4000**0.5:.2f}")
 print(f"nearest obstacle {nearest.min():.2f}, final distance {np.linalg.norm(result.states[-1, :3]):.3f}")
 
 figure, panels = plt.subplots(1, 2, figsize=(12, 4), layout="constrained")

@@ -16,19 +16,19 @@ def generate(path):
     """Generated data, not measurements: noisy reaches to the origin, with a tenth of the rows lost."""
     rng = np.random.default_rng(0)
     starts = np.column_stack([rng.uniform(-1.5, 1.5, 50), np.zeros(50)])
-    runs = sl.simulate(plant, sl.GaussianPolicy(1, K=[30, 9]), starts, steps, sample=True, rng=rng)
+    runs = sl.simulate(plant, sl.GaussianPolicy(2.7**2, K=[30, 9]), starts, steps, sample=True, rng=rng)
     time, trial = np.indices((steps + 1, 50)).reshape(2, -1)
     position = runs.states[..., 0].ravel() + rng.normal(0, 2e-4, len(time))
-    pd.DataFrame({"trial": trial, "time": h * time, "position": position}).sample(
-        frac=0.9, random_state=0
-    ).to_csv(path, index=False)
+    pd.DataFrame({"trial": trial, "time": h * time, "position": position}).sample(frac=0.9, random_state=0).to_csv(
+        path, index=False
+    )
     return path
 
 
 recorded = pd.read_csv(sys.argv[1] if sys.argv[1:] else generate("generated_trials.csv"))
 
 # For smoothing, the unknown accelerations are noise that enters where the control does.
-observed = sl.LinearSystem(plant.A, noise=5**2 * plant.B @ plant.B.T, C=[1, 0], sensor_noise=2e-4**2)
+observed = sl.LinearSystem(plant.A, noise=10**2 * plant.B @ plant.B.T, C=[1, 0], sensor_noise=2e-4**2)
 trials = []
 for _, rows in recorded.groupby("trial"):
     positions = sl.resampled(rows["time"], rows["position"], h)
@@ -36,9 +36,7 @@ for _, rows in recorded.groupby("trial"):
 training, held_out = trials[:-10], trials[-10:]
 
 position, speed = sl.coordinates(2)
-fit = sl.fit_cost(
-    plant, training, features=[position**2, position * speed, speed**2], passive=sl.GaussianPolicy(20**2)
-)
+fit = sl.fit_cost(plant, training, features=[position * speed, speed**2], passive=sl.GaussianPolicy(3**2))
 print(fit, "\nfitted gain:", fit.policy.K)
 
 errors = {"fitted": [], "passive": []}

@@ -19,13 +19,9 @@ for panel, weight in zip(panels, (0.5, 8, 40)):
     paths = sl.simulate(system, solution.policy, starts, steps).states
     nearest = np.linalg.norm(paths[..., None, :] - centers, axis=-1).min(axis=(0, 2))
     miss = np.linalg.norm(paths[-1], axis=-1).max()
-    print(
-        f"weight {weight}: nearest approach {nearest.min():.2f} to {nearest.max():.2f}, final distance {miss:.3f}"
-    )
+    print(f"weight {weight}: nearest approach {nearest.min():.2f} to {nearest.max():.2f}, final distance {miss:.3f}")
     sl.plot.value(solution, [(-4.5, 4.5)] * 2, ax=panel)
-    sl.plot.trajectories(paths, ax=panel, color="white").set(
-        title=f"obstacle weight {weight}", aspect="equal"
-    )
+    sl.plot.trajectories(paths, ax=panel, color="white").set(title=f"obstacle weight {weight}", aspect="equal")
     for center in centers:
         panel.add_patch(plt.Circle(center, 0.4, fill=False, color="C3"))
 figure.savefig("obstacles.png", dpi=100)

@@ -44,17 +44,11 @@ subprocess.run(["cc", "-O2", "-shared", "-fPIC", "pilot.c", "-o", "pilot.so", "-
 pilot = ctypes.CDLL("./pilot.so")
 
 rng, flights = np.random.default_rng(1), np.zeros((steps + 1, 1000, 4))
-flights[0], predicted, u = (
-    start,
-    np.tile(start, (1000, 1)).astype(np.float32),
-    np.zeros((1000, 2), np.float32),
-)
+flights[0], predicted, u = (start, np.tile(start, (1000, 1)).astype(np.float32), np.zeros((1000, 2), np.float32))
 for t in range(steps):
     y = (flights[t, :, :2] + rng.normal(0, 0.03, (1000, 2))).astype(np.float32)
     for i in range(1000):
         pilot.pilot_step(predicted[i].ctypes, y[i].ctypes, t, u[i].ctypes, predicted[i].ctypes)
     flights[t + 1] = system.step(flights[t], u, rng=rng)
 miss = np.linalg.norm(flights[-1, :, :2], axis=1).mean()
-print(
-    f"in C, with fresh noise, {share_clear(flights):.0%} of flights keep clear, and end {miss:.2f} m from the goal"
-)
+print(f"in C, with fresh noise, {share_clear(flights):.0%} of flights keep clear, and end {miss:.2f} m from the goal")

@@ -35,9 +35,7 @@ def _draw(
     mesh = getattr(owner, "mesh", None) or getattr(getattr(owner, "system", None), "mesh", None)
     dim = len(mesh.axes) if mesh else getattr(owner, "dim", None)
     if bounds is None and mesh is None:
-        raise InputError(
-            "bounds is missing; give (low, high) for each of the one or two coordinates to draw."
-        )
+        raise InputError("bounds is missing; give (low, high) for each of the one or two coordinates to draw.")
     if bounds is None and mesh is not None:
         bounds = [mesh.axes[i][[0, -1]] for i in (on or range(min(2, len(mesh.axes))))]
     ends = FLOAT.array(read_matrix(bounds, "bounds", None, 2))
@@ -45,7 +43,7 @@ def _draw(
     if len(ends) > 2 or len(on) != len(ends):
         raise InputError("bounds and on must name the same one or two coordinates.")
     base = np.zeros(dim or len(ends)) if at is None else FLOAT.array(read_vector(at, "at", dim))
-    lines = [np.linspace(*pair, count * (3 if len(ends) == 1 else 1)) for pair in ends]
+    lines = [np.linspace(low, high, count * (3 if len(ends) == 1 else 1)) for low, high in ends]
     points = np.tile(base, (*map(len, lines), 1))
     points[..., on] = np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1)
     values, ax = function(points), _axes(ax)
@@ -60,14 +58,7 @@ def _draw(
 
 
 def value(
-    function: Any,
-    bounds: Bounds = None,
-    *,
-    t: int = 0,
-    on: Any = None,
-    at: Any = None,
-    ax: Any = None,
-    **style: Any,
+    function: Any, bounds: Bounds = None, *, t: int = 0, on: Any = None, at: Any = None, ax: Any = None, **style: Any
 ) -> Any:
     """A solution's value at step ``t``, or any function of the state: a curve in one coordinate, contours in two.
 
@@ -76,9 +67,7 @@ def value(
     label = "value" if hasattr(function, "value") else ""
     function = getattr(function, "value", function)
     function = (
-        function
-        if callable(function) or np.ndim(function) == 1 and isinstance(function, np.ndarray)
-        else function[t]
+        function if callable(function) or (np.ndim(function) == 1 and isinstance(function, np.ndarray)) else function[t]
     )
     if not callable(function):
         ax = _axes(ax)
@@ -106,19 +95,12 @@ def policy(
     policy = getattr(policy, "policy", policy)
     method = getattr(policy, statistic, policy)
     if hasattr(system := getattr(policy, "system", None), "P") and system is not None:
-        ax = value(method(np.arange(system.size), t), ax=ax, **({"linestyle": ""} | style))
+        style.setdefault("linestyle", "")
+        ax = value(method(np.arange(system.size), t), ax=ax, **style)
         ax.set(ylabel="action")
         return ax
     return _draw(
-        lambda points: method(points, t)[..., control],
-        policy,
-        bounds,
-        on,
-        at,
-        ax,
-        60,
-        f"$u_{{{control}}}$",
-        style,
+        lambda points: method(points, t)[..., control], policy, bounds, on, at, ax, 60, f"$u_{{{control}}}$", style
     )
 
 

@@ -40,9 +40,7 @@ def test_the_policy_uses_the_expected_value():
     weights = system.P[:, 0] @ np.exp(-np.arange(3))
     found = sl.solve_lmg(system, 0, sl.FiniteHorizon(1, final=[0, 1, 2])).policy.probabilities(0, 0)[1]
     best = least(
-        lambda logit: (
-            rel_entr(HALVES, pi := np.exp([0, logit] - logsumexp([0, logit]))).sum() + logsumexp([1, 1], b=pi)
-        )
+        lambda logit: rel_entr(HALVES, pi := np.exp([0, logit] - logsumexp([0, logit]))).sum() + logsumexp([1, 1], b=pi)
     )
     settled(weights[1] / weights.sum(), found, 1 / (1 + np.exp(-best.x)))
 
@@ -58,9 +56,7 @@ def test_the_transposes_in_the_lq_game():
         gamma=1,
     )
     settled(
-        x @ np.linalg.inv(np.eye(2) + B.T @ B) @ x / 2,
-        game.value[0](x),
-        least(lambda u: (u**2 + (1 + u) ** 2) / 2).fun,
+        x @ np.linalg.inv(np.eye(2) + B.T @ B) @ x / 2, game.value[0](x), least(lambda u: (u**2 + (1 + u) ** 2) / 2).fun
     )
 
 
@@ -72,13 +68,9 @@ def test_the_half_in_the_constant():
 def test_the_gaussian_times_quadratic_recursion():
     M = W = 2
     printed = ((1 - 1 / M) + 1) ** 2 / W / 2 + (1 / W) / W
-    found = sl.solve_lmg(
-        SCALAR, 0, sl.FiniteHorizon(1, final=sl.gaussian(0, cov=1) * (X - 1) ** 2 / 2)
-    ).value[0](0)
+    found = sl.solve_lmg(SCALAR, 0, sl.FiniteHorizon(1, final=sl.gaussian(0, cov=1) * (X - 1) ** 2 / 2)).value[0](0)
     assert printed == 0.8125
-    settled(
-        printed, found, gauss_hermite(lambda y: np.exp(-(y[:, 0] ** 2) / 2) * (y[:, 0] - 1) ** 2 / 2, [0], 1)
-    )
+    settled(printed, found, gauss_hermite(lambda y: np.exp(-(y[:, 0] ** 2) / 2) * (y[:, 0] - 1) ** 2 / 2, [0], 1))
 
 
 def test_the_half_in_the_mode():
@@ -112,17 +104,13 @@ def test_only_a_valley_gives_swings():
             slope = sign * x[:, 0] * np.exp(-(x[:, 0] ** 2) / 2)
             cosine = 1 / np.sqrt(1 + slope**2)
             speed = x[:, 1] + 0.05 * (-9.8 * slope * cosine - 0.5 * x[:, 1])
-            return np.clip(
-                np.column_stack([x[:, 0] + 0.05 * speed * cosine, speed + 0.05 * u[:, 0]]), [-3, -8], [3, 8]
-            )
+            return np.clip(np.column_stack([x[:, 0] + 0.05 * speed * cosine, speed + 0.05 * u[:, 0]]), [-3, -8], [3, 8])
 
         cost = 0.5 * (1 - sl.gaussian([-2, 1], cov=0.25) - sl.gaussian([1, -2], cov=0.25))
         solution = sl.solve_lmg(
             sl.Grid(car, [(-3, 3, 100), (-8, 8, 100)]), cost, sl.AverageCost(), passive=sl.GaussianPolicy(80)
         )
-        paths = sl.simulate(car, solution.policy, [-2, 1], 600, rollouts=20, sample=True, rng=0).states[
-            ..., 0
-        ]
+        paths = sl.simulate(car, solution.policy, [-2, 1], 600, rollouts=20, sample=True, rng=0).states[..., 0]
         return np.mean(
             [
                 (
@@ -136,9 +124,7 @@ def test_only_a_valley_gives_swings():
     assert swings(-1) < 0.5 and swings(1) > 2
 
 
-@pytest.mark.parametrize(
-    ("S", "printed"), [(2, 1 / (2 + 1)), (0, 1 / (0 + 1))], ids=["transpose", "pseudo-inverse"]
-)
+@pytest.mark.parametrize(("S", "printed"), [(2, 1 / (2 + 1)), (0, 1 / (0 + 1))], ids=["transpose", "pseudo-inverse"])
 def test_the_woodbury_form(S, printed):
     settled(
         printed,

@@ -48,9 +48,7 @@ def test_a_dask_cluster_with_a_dying_worker(tmp_path):
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         distributed.Client(cluster) as client,
     ):
-        found = sl.sweep(
-            partial(noisy_gain, tmp_path / "died"), range(1, 9), rng=1, executor=client.get_executor()
-        )
+        found = sl.sweep(partial(noisy_gain, tmp_path / "died"), range(1, 9), rng=1, executor=client.get_executor())
         np.testing.assert_array_equal(rollouts(client.get_executor()), rollouts())
     assert (tmp_path / "died").exists()
     close(found, sl.sweep(partial(noisy_gain, None), range(1, 9), rng=1), 1e-14)
@@ -91,10 +89,7 @@ def test_one_solution_shared_by_threads():
         for _ in range(2)
     )
     with ThreadPoolExecutor(8) as executor:
-        close(
-            list(executor.map(partial(values, fresh), [range(0, 40, 3)] * 8)),
-            [values(other, range(0, 40, 3))] * 8,
-        )
+        close(list(executor.map(partial(values, fresh), [range(0, 40, 3)] * 8)), [values(other, range(0, 40, 3))] * 8)
 
 
 def test_a_processor_without_vector_extensions(tmp_path):

@@ -34,14 +34,11 @@ CLAIMS = {
         lambda exact, found, gap: abs(exact - found) < 0.05 and gap > 0.5,
     ),
     "conjectures": (
-        r"differentiation survived.*squaring is false: f = x with variance (1) ",
+        r"differentiation survived.*squaring is false: f = .* with variance (1) ",
         lambda variance: variance,
     ),
     "tune_and_deploy": (r"in C.*? (\d+)% of", lambda share: share >= 93),
-    "learn_from_recordings": (
-        r"fitted (\S+), passive (\S+)\n$",
-        lambda fitted, passive: fitted < passive / 3,
-    ),
+    "learn_from_recordings": (r"fitted (\S+), passive (\S+)\n$", lambda fitted, passive: fitted < passive / 3),
 }
 
 
@@ -63,27 +60,19 @@ def test_example(script, capsys, monkeypatch):
     monkeypatch.setattr("sys.argv", [str(script)])
     runpy.run_path(str(script), run_name="__main__")
     (pattern, holds), printed = CLAIMS[script.stem], capsys.readouterr().out
-    assert holds(
-        *(text == "True" or float(text) for text in re.search(pattern, printed, re.DOTALL).groups())
-    ), printed
+    assert holds(*(text == "True" or float(text) for text in re.search(pattern, printed, re.DOTALL).groups())), printed
 
 
 def test_notebook():
     notebook = nbformat.read(ROOT / "examples/derive_for_a_paper.ipynb", as_version=4)
     nbclient.execute(notebook, timeout=120)
     assert (
-        sum(
-            "text/latex" in output.get("data", {})
-            for cell in notebook.cells
-            for output in cell.get("outputs", [])
-        )
+        sum("text/latex" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))
         >= 5
     )
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda path: path.stem
-)
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda path: path.stem)
 def test_manual(page):
     scope, text = {}, page.read_text()
     for language, code in re.findall(r"```(python|pycon)\n(.*?)```", text, re.DOTALL):

@@ -5,8 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 import sympy
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from sympy import E, exp, sqrt
 
 import symlmg as sl
@@ -28,9 +27,7 @@ CRITERIA = [
     st.sampled_from(CRITERIA),
 )
 def test_finite_games(game, criterion):
-    assert testing.verify_game(
-        sl.solve_lmg(game.system, game.cost, criterion, passive=game.passive), states=2
-    )
+    assert testing.verify_game(sl.solve_lmg(game.system, game.cost, criterion, passive=game.passive), states=2)
 
 
 @settings(max_examples=settings().max_examples // 3)

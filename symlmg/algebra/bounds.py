@@ -14,7 +14,9 @@ def norms(matrices: Array) -> Array:
 
 
 def _envelope(block: Block, offsets: Array, slopes: Array) -> Array:
-    """Coefficients in ``y`` of ``sum |c| (offset + slope y)^degree``, which bounds ``|p(z)|`` if ``|z| <= offset + slope y``."""
+    """Coefficients in ``y`` of ``sum |c| (offset + slope y)^degree``, which bounds ``|p(z)|`` if ``|z| <= offset
+    + slope y``.
+    """
     degrees = np.array(list(map(len, block.basis.monomials)))
     result = np.zeros((len(block), block.basis.degree + 1))
     for degree in np.unique(degrees):
@@ -55,9 +57,7 @@ def size_bound(blocks: Blocks, center: Array) -> Array:
         F = block.features
         parts.append(height[holds, None])
         parts.append(
-            _envelope(block, np.linalg.norm(F[..., 0] + F[..., 1:] @ center, axis=1), norms(F[..., 1:]))[
-                ~holds
-            ]
+            _envelope(block, np.linalg.norm(F[..., 0] + F[..., 1:] @ center, axis=1), norms(F[..., 1:]))[~holds]
         )
     return _total(parts)
 
@@ -67,11 +67,6 @@ def slope_bound(blocks: Blocks, center: Array) -> Array:
     parts = []
     for block in blocks:
         F = block.features
-        envelope = _envelope(
-            block, np.linalg.norm(F[..., 0] + F[..., 1:] @ center, axis=1), norms(F[..., 1:])
-        )
-        parts += [
-            math.exp(-0.5) * norms(whitened(block)[..., 1:])[:, None] * envelope,
-            P.polyder(envelope, axis=1),
-        ]
+        envelope = _envelope(block, np.linalg.norm(F[..., 0] + F[..., 1:] @ center, axis=1), norms(F[..., 1:]))
+        parts += [math.exp(-0.5) * norms(whitened(block)[..., 1:])[:, None] * envelope, P.polyder(envelope, axis=1)]
     return _total(parts)

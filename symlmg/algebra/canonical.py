@@ -36,10 +36,7 @@ def triangular(block: Block, field: Field) -> list[tuple[Array, Block]]:
             reduced = field.cancel(row, lead[:, None] * upper[:, j])
             share = np.where(moves, gain / total / np.where(moves, lead, field.one), field.zero)
             upper[:, j] = field.cancel(keep[:, None] * upper[:, j], -share[:, None] * row)
-            upper[:, j, j], reduced[:, j] = (
-                np.where(weights[:, j] + gain != 0, field.one, field.zero),
-                field.zero,
-            )
+            upper[:, j, j], reduced[:, j] = (np.where(weights[:, j] + gain != 0, field.one, field.zero), field.zero)
             weights[:, j] += gain
             row, weight = reduced, weight * keep
     rows = field.zeros((count, size - 1, 1 + dim))
@@ -103,9 +100,7 @@ def merge(blocks: Sequence[Block], field: Field) -> Blocks:
         for terms, form in triangular(block, field):
             growth = form.growth.sum(axis=1) + field.zeros((1, 1))
             keys = np.column_stack([form.rows.reshape(len(form), -1), form.weights, growth, form.radicand])
-            by_rank.setdefault(form.rank, []).append(
-                (block[terms] if form.rank == block.rank else form, keys)
-            )
+            by_rank.setdefault(form.rank, []).append((block[terms] if form.rank == block.rank else form, keys))
     merged = []
     for entries in by_rank.values():
         labels = field.group(np.concatenate([keys for _, keys in entries]))
@@ -147,9 +142,7 @@ def add_alike(blocks: Sequence[Block], field: Field) -> Block:
                 name = [next(renamed) for _ in range(block.basis.count)]
                 monomials += [tuple(sorted(name[v] for v in m)) for m in block.basis.monomials]
     basis = polynomials.basis_of(features.shape[1], monomials)
-    coefficients = basis.collect(monomials)(
-        np.concatenate([part.coefficients.ravel() for part in parts]), field
-    )
+    coefficients = basis.collect(monomials)(np.concatenate([part.coefficients.ravel() for part in parts]), field)
     return replace(first, features=features, coefficients=coefficients[None], basis=basis)
 
 
@@ -161,12 +154,8 @@ def _as_one_feature(term: Block, field: Field) -> Block:
     forms = np.concatenate([field.eye(1 + term.dim)[:1], term.features[0]])
     feature = coefficients @ forms[[1 + monomial[0] if monomial else 0 for monomial in basis.monomials]]
     if not (feature[:, 1:] != 0).any():
-        return replace(
-            term, features=term.features[:, :0], coefficients=feature[:, :1], basis=polynomials.CONSTANT
-        )
-    return replace(
-        term, features=feature[None], coefficients=field.ones((1, 1)), basis=polynomials.basis_of(1, [(0,)])
-    )
+        return replace(term, features=term.features[:, :0], coefficients=feature[:, :1], basis=polynomials.CONSTANT)
+    return replace(term, features=feature[None], coefficients=field.ones((1, 1)), basis=polynomials.basis_of(1, [(0,)]))
 
 
 def coordinates_of(forms: Array) -> Array:

@@ -89,9 +89,7 @@ class _Table:
                 return None
             routine = sum_routine(self.layout, orders)
             lanes = 32 if operations < 300 else 16 if operations < 1000 else 8
-            _kernels[key] = (
-                batches.over_rows(routine, TERM_LANES) if few else batches.over_points(routine, lanes)
-            )
+            _kernels[key] = batches.over_rows(routine, TERM_LANES) if few else batches.over_points(routine, lanes)
         return _kernels[key]
 
     def add(self, points: Array, orders: Orders, out: Array, eager: bool) -> None:
@@ -117,7 +115,7 @@ class _Table:
         def work(first: int, end: int) -> None:
             for start in range(first, end, CHUNK):
                 stop = min(start + CHUNK, end)
-                kernel(np.require(points[start:stop], float, "CAW"), out[start:stop], shared)
+                kernel(np.require(points[start:stop], float, ["C", "A", "W"]), out[start:stop], shared)
 
         seconds = len(points) * (2e-9 + 2e-11 * self.operations(orders) * len(self.block))
         threads.in_pieces(work, len(points), seconds, multiple=32)
@@ -145,11 +143,7 @@ class Evaluator:
     def single(self, points: Any) -> Array | None:
         """``points`` as a kernel takes it, if that is plainly one point."""
         if type(points) is not np.ndarray:
-            if (
-                type(points) not in (list, tuple)
-                or len(points) != self.dim
-                or set(map(type, points)) != {float}
-            ):
+            if type(points) not in (list, tuple) or len(points) != self.dim or set(map(type, points)) != {float}:
                 return np.array([points]) if isinstance(points, float) and self.dim == 1 else None
             return np.array(points)
         if points.shape == self.point_shape and points.dtype == _NOTHING.dtype:

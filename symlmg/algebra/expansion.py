@@ -46,21 +46,14 @@ def expansion(block: Block) -> Expansion | None:
     origin[axes] = centers.mean(axis=0)
     squares = polynomials.basis_of(block.rank, [(i, i) for i in range(block.rank)])
     exponents = Block(
-        block.rows,
-        block.weights,
-        block.growth,
-        rows,
-        np.full(block.weights.shape, -0.5),
-        block.radicand,
-        squares,
+        block.rows, block.weights, block.growth, rows, np.full(block.weights.shape, -0.5), block.radicand, squares
     )
     # Beyond this reach a term has faded, and what is lost there does not show.
     reach, plain = abs(centers - origin[axes]) + 2 * norms(np.linalg.inv(slopes))[:, None], []
     for part, size in ((exponents, 1), (block, heights(block)[0])):
         plain.append(in_coordinates(part, np.tile(origin, (len(block), 1)), axes, FLOAT))
         if (
-            polynomials.evaluate(plain[-1].basis, abs(plain[-1].coefficients), reach, FLOAT)
-            > LARGEST_LOSS * size
+            polynomials.evaluate(plain[-1].basis, abs(plain[-1].coefficients), reach, FLOAT) > LARGEST_LOSS * size
         ).any():
             return None
     return Expansion(origin[axes], axes, *((part.basis, part.coefficients) for part in plain))

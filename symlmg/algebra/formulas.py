@@ -63,14 +63,10 @@ class _FloatWriter:
     def factors(self, value: Any) -> list[Any]:
         if value in (1, -1):
             return [sympy.Integer(int(value))]
-        return [
-            sympy.Float(value, precision=self.field.context.prec if hasattr(self.field, "context") else 53)
-        ]
+        return [sympy.Float(value, precision=self.field.context.prec if hasattr(self.field, "context") else 53)]
 
     def spread(self, form: Array) -> Any:
-        return sympy.Add(
-            *(sympy.Mul(*self.factors(c), v) for c, v in zip(form, (1, *self.variables)) if c != 0)
-        )
+        return sympy.Add(*(sympy.Mul(*self.factors(c), v) for c, v in zip(form, (1, *self.variables)) if c != 0))
 
     def form(self, form: Array) -> Any:
         return self.spread(form)
@@ -89,9 +85,7 @@ class _ExactWriter(_FloatWriter):
 
     def is_plain(self, form: Array) -> bool:
         """Whether a form is like ``x - c`` or ``x + h*v``, which reads best as it stands."""
-        return any(c == 1 for c in form[1:]) and all(
-            c.bottom.is_constant() for c in form if hasattr(c, "bottom")
-        )
+        return any(c == 1 for c in form[1:]) and all(c.bottom.is_constant() for c in form if hasattr(c, "bottom"))
 
     def form(self, form: Array) -> Any:
         return self.spread(form) if self.is_plain(form) else sympy.Mul(*self.factors(form @ self.X))

@@ -48,9 +48,7 @@ class GaussPoly:
 
     def __init__(self, recipe: Recipe) -> None:
         if not isinstance(recipe, Recipe):
-            raise InputError(
-                "Make a GaussPoly with gaussian, quadratic, coordinates or GaussPoly.from_sympy."
-            )
+            raise InputError("Make a GaussPoly with gaussian, quadratic, coordinates or GaussPoly.from_sympy.")
         vars(self)["recipe"] = recipe
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -194,11 +192,7 @@ class GaussPoly:
         if type(points) is np.ndarray and points.dtype != object:
             return self._evaluator.derivatives(points, orders)
         points = read_array(points, "points", allow="nan inf", copy=False)
-        if (
-            kind_of(points) == Kind.INTEGER
-            or (field := choose_field(self, points)) is FLOAT
-            or points.dtype != object
-        ):
+        if kind_of(points) == Kind.INTEGER or (field := choose_field(self, points)) is FLOAT or points.dtype != object:
             return self._evaluator.derivatives(points, orders)
         rows, shape = read_points(points, self.dim)
         if field.exact:
@@ -273,11 +267,7 @@ class GaussPoly:
         return chosen.result(out.reshape(shape))
 
     def _smoothed(self, cov: Any) -> "GaussPoly":
-        data = (
-            np.eye(self.dim, dtype=int),
-            np.zeros(self.dim, dtype=int),
-            read_covariance(cov, "cov", self.dim),
-        )
+        data = (np.eye(self.dim, dtype=int), np.zeros(self.dim, dtype=int), read_covariance(cov, "cov", self.dim))
         return self._derived(operations.expectation, data=data)
 
     def integrate(self, *, field: FieldName = None) -> Any:
@@ -304,17 +294,13 @@ class GaussPoly:
         from .formulas import expression, state_symbols
         from .parsing import read_variables
 
-        variables = (
-            state_symbols(self.dim, self.free_symbols) if variables is None else read_variables(variables)
-        )
+        variables = state_symbols(self.dim, self.free_symbols) if variables is None else read_variables(variables)
         if len(variables) != self.dim:
             raise InputError(
                 f"variables has {len(variables)} symbols; give one for each of the {self.dim} coordinates."
             )
         if clash := self.free_symbols.intersection(variables):
-            raise InputError(
-                f"variables holds {next(iter(clash))}, which is a parameter here; use another symbol."
-            )
+            raise InputError(f"variables holds {next(iter(clash))}, which is a parameter here; use another symbol.")
         chosen = self._field(field)
         return expression(self.blocks(chosen), variables, chosen)
 
@@ -330,9 +316,7 @@ def _plain(points: Any) -> bool:
 def read_factor(value: Any) -> Array:
     factor = read_array(value, "The number combined with a GaussPoly")
     if factor.size != 1:
-        raise InputError(
-            f"A GaussPoly combines with one number at a time, not an array of shape {factor.shape}."
-        )
+        raise InputError(f"A GaussPoly combines with one number at a time, not an array of shape {factor.shape}.")
     return factor.reshape(())
 
 

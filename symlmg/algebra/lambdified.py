@@ -21,13 +21,9 @@ def read_parameters(parameters: Any, symbols: frozenset[Any]) -> tuple[Any, ...]
         from .parsing import read_variables
 
         named = {str(symbol): symbol for symbol in symbols}
-        listed = tuple(
-            p if p in symbols else named.get(str(p), p) for p in read_variables(parameters, "parameters")
-        )
+        listed = tuple(p if p in symbols else named.get(str(p), p) for p in read_variables(parameters, "parameters"))
     if missing := symbols.difference(listed):
-        raise InputError(
-            f"parameters leaves out {names_of(missing)}; list every free symbol, or use subs first."
-        )
+        raise InputError(f"parameters leaves out {names_of(missing)}; list every free symbol, or use subs first.")
     return listed
 
 
@@ -71,9 +67,7 @@ class Lambdified:
 
     def _evaluate(self, points: Any, values: tuple[Any, ...], orders: Orders) -> Any:
         if len(values) != len(self.parameters):
-            raise InputError(
-                f"{len(values)} values follow the points; give one for each of {list(self.parameters)}."
-            )
+            raise InputError(f"{len(values)} values follow the points; give one for each of {list(self.parameters)}.")
         arrays = [FLOAT.array(read_array(v, f"The value of {p}")) for p, v in zip(self.parameters, values)]
         if not any(array.ndim for array in arrays):
             return self._evaluator(tuple(map(float, arrays))).derivatives(points, orders)[0]
@@ -82,12 +76,8 @@ class Lambdified:
         try:
             which, *arrays = np.broadcast_arrays(np.arange(len(rows)).reshape(shape), *arrays)
         except ValueError:
-            raise InputError(
-                f"The values do not broadcast with the batch of points, whose shape is {shape}."
-            ) from None
-        settings, labels = np.unique(
-            np.stack([a.ravel() for a in arrays], axis=1), axis=0, return_inverse=True
-        )
+            raise InputError(f"The values do not broadcast with the batch of points, whose shape is {shape}.") from None
+        settings, labels = np.unique(np.stack([a.ravel() for a in arrays], axis=1), axis=0, return_inverse=True)
         out = np.empty((which.size, dim ** orders[0]))
         groups = np.split(np.argsort(labels.ravel(), kind="stable"), np.bincount(labels.ravel()).cumsum())
         for setting, group in zip(settings, groups):

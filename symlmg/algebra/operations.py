@@ -40,13 +40,9 @@ def _block_product(first: Block, second: Block, field: Field) -> list[Block]:
     # A feature that both factors have is kept once.
     same = (b.features[:, :, None] == a.features[:, None]).all(axis=(0, 3))
     new = ~same.any(axis=1)
-    names = [
-        a.basis.count + int(new[:i].sum()) if new[i] else int(row.argmax()) for i, row in enumerate(same)
-    ]
+    names = [a.basis.count + int(new[:i].sum()) if new[i] else int(row.argmax()) for i, row in enumerate(same)]
     with np.errstate(over="ignore", invalid="ignore"):
-        basis, coefficients = polynomials.multiply(
-            (a.basis, a.coefficients), (b.basis, b.coefficients), names, field
-        )
+        basis, coefficients = polynomials.multiply((a.basis, a.coefficients), (b.basis, b.coefficients), names, field)
     growth = np.concatenate([a.growth, b.growth], axis=1)
     squared = a.radicand == b.radicand
     block = Block(
@@ -96,9 +92,7 @@ def integral(blocks: Blocks, field: Field) -> Blocks:
                     "Multiply by a Gaussian in all coordinates, or use expect."
                 )
             identity = np.broadcast_to(field.eye(dim), (count, dim, dim))
-            solved = back_substitute(
-                form.rows[..., 1:], np.concatenate([-form.rows[..., :1], identity], axis=-1)
-            )
+            solved = back_substitute(form.rows[..., 1:], np.concatenate([-form.rows[..., :1], identity], axis=-1))
             mean = np.concatenate([field.ones((count, 1, 1)), solved[..., :1]], axis=1)
             law = Transition(mean, solved[..., 1:], identity / form.weights[:, None])
             radicand = form.radicand / form.weights.prod(axis=1)
@@ -146,24 +140,16 @@ def _chain_rule(blocks: Blocks, changes: list[Block], field: Field) -> Blocks:
                 same = np.flatnonzero((base.features == form[:, None]).all(axis=(0, 2)))
                 variable = polynomials.basis_of(1, [(0,)]), field.ones((len(base), 1))
                 name = int(same[0]) if len(same) else count
-                basis, coefficients = polynomials.multiply(
-                    (base.basis, base.coefficients), variable, [name], field
-                )
+                basis, coefficients = polynomials.multiply((base.basis, base.coefficients), variable, [name], field)
                 features = np.concatenate([base.features, form[:, None]], axis=1)[:, : basis.count]
                 base = replace(base, features=features, coefficients=coefficients, basis=basis)
             return base.scaled(factor)
 
         ones = field.ones(len(block))
-        parts += [
-            replace(block, coefficients=change.coefficients),
-            times(change.radicand / block.radicand / 2),
-        ]
+        parts += [replace(block, coefficients=change.coefficients), times(change.radicand / block.radicand / 2)]
         parts += [times(ones, form) for form in change.growth.swapaxes(0, 1)]
         for i, row in enumerate(block.rows.swapaxes(0, 1)):
-            parts += [
-                times(-block.weights[:, i], row, change.rows[:, i]),
-                times(-change.weights[:, i] / 2, row, row),
-            ]
+            parts += [times(-block.weights[:, i], row, change.rows[:, i]), times(-change.weights[:, i] / 2, row, row)]
         lower, slopes = polynomials.differentiate(block.basis, block.coefficients, field)
         for i, form in enumerate(change.features.swapaxes(0, 1)):
             parts.append(times(ones, form, base=replace(block, coefficients=slopes[:, i], basis=lower)))

@@ -31,9 +31,7 @@ def read_variables(variables: Any, name: str = "variables") -> tuple[Any, ...]:
         raise InputError(f"{name} is a set, which has no order; give a list.")
     for symbol in listed:
         if not getattr(symbol, "_diff_wrt", False) or isinstance(variables, str):
-            raise InputError(
-                f"{name} holds {symbol!r}, which is not a symbol; make symbols with sympy.symbols."
-            )
+            raise InputError(f"{name} holds {symbol!r}, which is not a symbol; make symbols with sympy.symbols.")
     if len(set(listed)) < len(listed):
         raise InputError(f"{name} is {listed}, with a symbol repeated; list each once.")
     return tuple(listed)
@@ -157,7 +155,8 @@ class _Reader:
         if expr.is_Add and (self.affine(expr) is None or not self.varies(expr)):
             return merge([block for arg in expr.args for block in self.read(arg)], EXACT)
         factor, rest = self.split(expr)
-        exponents, forms, monomial, others = [], [], [], []
+        exponents, monomial, others = [], [], []
+        forms: list[Array] = []
         for arg in rest:
             base, power = arg.as_base_exp()
             if (exponent := self.logarithm(arg)) is not None:

@@ -70,9 +70,7 @@ class Basis:
             parents = {m: i for i, m in enumerate(sorted({*own, *(node[:-1] for node in nodes)}))}
             targets = [parents[m] for m in own] + [parents[node[:-1]] for node in nodes]
             variables = np.array([node[-1] for node in nodes])
-            levels.append(
-                (variables, np.array([self.index[m] for m in own], int), Scatter(targets, len(parents)))
-            )
+            levels.append((variables, np.array([self.index[m] for m in own], int), Scatter(targets, len(parents))))
             nodes = list(parents)
         return levels
 
@@ -83,11 +81,7 @@ class Basis:
     @cached_property
     def derivative(self) -> tuple["Basis", Array, Array, Array, Array]:
         """The lower basis; then source, variable, target and multiplier of each term of the gradient."""
-        terms = [
-            (i, a, _without(m, a), power)
-            for i, m in enumerate(self.monomials)
-            for a, power in Counter(m).items()
-        ]
+        terms = [(i, a, _without(m, a), power) for i, m in enumerate(self.monomials) for a, power in Counter(m).items()]
         lower = basis_of(self.count, (term[2] for term in terms))
         table = np.array([(i, a, lower.index[m], power) for i, a, m, power in terms], int).reshape(-1, 4)
         return lower, table[:, 0], table[:, 1], table[:, 2], table[:, 3]
@@ -217,9 +211,7 @@ def compose(basis: Basis, coefficients: Array, affine: Array, field: Field) -> t
     current, value = constant, coefficients[:, basis.top, None]
     for variables, own, scatter in basis.horner:
         current, products = multiply((current, value), (linear, affine[:, variables]), range(count), field)
-        current, products = add(
-            [(current, products), (constant, field.zeros((*products.shape[:2], 1)))], field
-        )
+        current, products = add([(current, products), (constant, field.zeros((*products.shape[:2], 1)))], field)
         constants = field.zeros((len(value), len(own), len(current)))
         constants[..., 0] = coefficients[:, own]
         current, value = prune(current, scatter(np.concatenate([constants, products], axis=1).mT, field).mT)

@@ -1,7 +1,6 @@
 """Tracing functions into programs, with their parameters as run-time arguments."""
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -12,10 +11,10 @@ from ..codegen.printing import identifier
 from ..codegen.program import Function, Program
 from ..codegen.python import OWN_NAMES
 from ..codegen.routine import Routine
-from ..fields import FLOAT, Array, exact_field, symbols_in
-from ..fields.trace import Traced
 from ..errors import InputError
+from ..fields import FLOAT, Array, exact_field, symbols_in
 from ..fields.reading import read_values
+from ..fields.trace import Traced
 from .bounds import whitened
 from .expansion import Expansion, expansion
 from .recipes import Recipe, convert
@@ -105,18 +104,12 @@ class Emitter(Traced):
             return self.sum(recipe, evaluate, size)
         plans = [(block, expansion(block)) for block in recipe.blocks(FLOAT)]
         return sum(
-            (
-                self._expanded_sum(plan, point) if plan else self.table_sum(block, evaluate)
-                for block, plan in plans
-            ),
+            (self._expanded_sum(plan, point) if plan else self.table_sum(block, evaluate) for block, plan in plans),
             self.zeros(1),
         )
 
     def _expanded_sum(self, plan: Expansion, point: Array) -> Array:
-        offsets, count = (
-            self.label(point[plan.axes] - plan.origin.astype(object), "offset"),
-            len(plan.factor[1]),
-        )
+        offsets, count = (self.label(point[plan.axes] - plan.origin.astype(object), "offset"), len(plan.factor[1]))
 
         def body(index: Any) -> Array:
             sums: list[Any] = []
@@ -124,10 +117,7 @@ class Emitter(Traced):
                 name = self.program.table(
                     stem, coefficients, "For each term, its coefficients on the monomials of the offsets."
                 )
-                monomials = [
-                    self.label(math.prod(offsets[list(monomial)], start=1.0), "product")
-                    for monomial in basis.monomials
-                ]
+                monomials = [self.label(offsets[list(monomial)].prod(), "product") for monomial in basis.monomials]
                 plain = basis.monomials == ((),)
                 sums.append(
                     self.routine.row(name, 1, index)[0]
@@ -146,15 +136,10 @@ def describe_parameters(parameters: Sequence[Any], taken: Sequence[str] = TAKEN)
     return [f"Parameters, in order: {listed}."] if parameters else []
 
 
-def parameter_samples(
-    parameters: Sequence[Any], count: int, taken: Sequence[str] = TAKEN
-) -> dict[str, Array]:
+def parameter_samples(parameters: Sequence[Any], count: int, taken: Sequence[str] = TAKEN) -> dict[str, Array]:
     rng = np.random.default_rng(0)
     signs = [-1 if symbol.is_nonpositive else 1 for symbol in parameters]
-    return {
-        name: sign * rng.uniform(0.5, 0.9, count)
-        for name, sign in zip(parameter_names(parameters, taken), signs)
-    }
+    return {name: sign * rng.uniform(0.5, 0.9, count) for name, sign in zip(parameter_names(parameters, taken), signs)}
 
 
 def add_derivatives(
@@ -165,17 +150,14 @@ def add_derivatives(
         routine = Routine(name)
         x, time = routine.array("x", dim), [routine.index("t")] if steps else []
         result = trace(Emitter(program, routine, parameters), x, (order,), *time).reshape((dim,) * order)
-        summary = (
-            f"The {name} at x, which has {dim} coordinates"
-            + f", and step t from 0 to {steps - 1}" * bool(steps)
-        )
+        summary = f"The {name} at x, which has {dim} coordinates" + f", and step t from 0 to {steps - 1}" * bool(steps)
         program.functions.append(Function(routine.returns(out=result), summary + ".", steps))
 
 
 def typical_points(recipes: Sequence[Recipe], count: int) -> Array:
     """Points within about a width of the terms, with parameters at typical values."""
     rng, dim = np.random.default_rng(0), recipes[0].dim
-    blocks = []
+    blocks: list[Block] = []
     for recipe in recipes:
         guesses = {symbol: -0.7 if symbol.is_nonpositive else 0.7 for symbol in recipe.free_symbols}
         with suppress(InputError):
@@ -196,9 +178,7 @@ def function_program(recipe: Recipe, parameters: Sequence[Any], *, multiplies_ou
     heading = ["A sum of Gaussians times polynomials:", "", f"    f(x) = {display(recipe, latex=False)}", ""]
     samples = {"x": typical_points([recipe], 32), **parameter_samples(parameters, 32)}
     program = Program(
-        [*heading, TERM_FORM, *describe_parameters(parameters)],
-        samples=samples,
-        multiplies_out=multiplies_out,
+        [*heading, TERM_FORM, *describe_parameters(parameters)], samples=samples, multiplies_out=multiplies_out
     )
     add_derivatives(program, recipe.dim, parameters, recipe.trace)
     return program

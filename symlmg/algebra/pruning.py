@@ -34,9 +34,7 @@ def prune(function: GaussPoly, tolerance: float, *, bounds: Any = None) -> Prune
     True
     """
     if not isinstance(function, GaussPoly):
-        raise InputError(
-            f"Only a GaussPoly can be pruned, not a {type(function).__name__}; give solution.value[t]."
-        )
+        raise InputError(f"Only a GaussPoly can be pruned, not a {type(function).__name__}; give solution.value[t].")
     tolerance, box = read_float(tolerance, "tolerance", above=0), None
     if bounds is not None:
         low, high = FLOAT.array(read_matrix(bounds, "bounds", function.dim, 2)).T
@@ -117,6 +115,4 @@ def _merged(block: Block, box: Box, budget: float) -> tuple[Block, float]:
         if not (touched[i] or touched[j := second[i]]):
             touched[[i, j]], kept[j], spent = True, False, spent + float(costs[i])
             rows[i], totals[i] = mean[i], heights[i] + heights[j]
-    return replace(block, rows=rows, weights=np.ones(block.weights.shape), coefficients=totals[:, None])[
-        kept
-    ], spent
+    return replace(block, rows=rows, weights=np.ones(block.weights.shape), coefficients=totals[:, None])[kept], spent

@@ -151,9 +151,7 @@ class Stored:
                 f"The formula divides by zero at these values of {names_of(values)}; use nearby values."
             ) from None
         parts = [block.parts for block in blocks]
-        return Stored(
-            blocks, Kind.SYMBOLIC if symbols_in(parts) else max(Kind.EXACT, kind_of(*values.values()))
-        )
+        return Stored(blocks, Kind.SYMBOLIC if symbols_in(parts) else max(Kind.EXACT, kind_of(*values.values())))
 
 
 def stored(blocks: Blocks, field: Field, origin: Recipe) -> Recipe:

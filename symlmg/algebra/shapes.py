@@ -74,13 +74,7 @@ def _read_axes(on: Any, dim: int | None, size: int) -> tuple[tuple[int, ...], in
     dim = read_count(size if dim is None else dim, "dim", least=1, most=MOST_DIMENSIONS)
     if on is None and dim != size:
         raise InputError(f"dim is {dim} but there are {size} coordinates; say which they are with on=[...].")
-    axes = (
-        range(dim)
-        if on is None
-        else range(dim)[on]
-        if isinstance(on, slice)
-        else read_vector(on, "on").tolist()
-    )
+    axes = range(dim) if on is None else range(dim)[on] if isinstance(on, slice) else read_vector(on, "on").tolist()
     chosen = tuple(read_count(axis, "An entry of on") for axis in axes)
     if len(chosen) != size or len(set(chosen)) != size or max(chosen) >= dim:
         raise InputError(f"on is {list(chosen)}; give {size} different coordinates from 0 to {dim - 1}.")
@@ -112,9 +106,7 @@ def quadratic_terms(field: Field, features: Array, form: Array) -> Blocks:
     i, j = np.triu_indices(len(form))
     coefficients = np.where(i == j, form[i, j] / 2, form[i, j])
     basis = full_basis(len(features), 2)
-    return tuple(
-        tidy(term(features.shape[1] - 1, field, basis, features=features, coefficients=coefficients))
-    )
+    return tuple(tidy(term(features.shape[1] - 1, field, basis, features=features, coefficients=coefficients)))
 
 
 def quadratic_function(form: Array, center: Array) -> GaussPoly:

@@ -100,9 +100,7 @@ def step(block: Block, transition: Transition, field: Field) -> Block:
     forms = np.concatenate([block.rows, block.growth, block.features], axis=1)
     variances = 1 / block.weights
     noise = field.matmul(forms[..., 1:], transition.columns)
-    forms, widened, Z, _ = orthogonalise(
-        noise, forms @ transition.matrix, variances, transition.weights, field
-    )
+    forms, widened, Z, _ = orthogonalise(noise, forms @ transition.matrix, variances, transition.weights, field)
     rows, growth, features = forms[:, :rank], forms[:, rank : rank + grows], forms[:, rank + grows :]
     if grows:
         # E exp(g) p(z) = exp(E g + Var g / 2) E p(z + Cov(z, g))
@@ -114,9 +112,7 @@ def step(block: Block, transition: Transition, field: Field) -> Block:
     return Block(rows, weights, growth, features, coefficients * root[:, None], radicand, basis)
 
 
-def propagate(
-    block: Block, transitions: Sequence[Transition], field: Field, each: Array | None = None
-) -> Block:
+def propagate(block: Block, transitions: Sequence[Transition], field: Field, each: Array | None = None) -> Block:
     """Every term through the first transition, then every term through the second, and so on.
 
     With ``each``, term ``j`` goes through transition ``each[j]`` alone.
@@ -137,9 +133,7 @@ def propagate(
     for start in range(0, total, size):
         which, terms = np.divmod(np.arange(start, min(start + size, total)), count)
         which = which if each is None else each[terms]
-        piece = _checked_step(
-            block[terms], Transition(matrices[which], columns[which], weights[which]), field
-        )
+        piece = _checked_step(block[terms], Transition(matrices[which], columns[which], weights[which]), field)
         if size >= total:
             return piece
         result = result or piece.map(lambda part: np.empty((total, *part.shape[1:]), part.dtype))
@@ -157,9 +151,7 @@ def _checked_step(block: Block, transition: Transition, field: Field) -> Block:
 
 
 def check_finite(block: Block) -> None:
-    if block.rows.dtype != object and not (
-        all(np.isfinite(p).all() for p in block.parts) and block.weights.all()
-    ):
+    if block.rows.dtype != object and not (all(np.isfinite(p).all() for p in block.parts) and block.weights.all()):
         raise overflow()
 
 
@@ -172,6 +164,4 @@ def overflow() -> IllPosedError:
 
 def substituted(block: Block, matrix: Array) -> Block:
     """``term(y)`` where ``[1, y] = matrix [1, x]``."""
-    return replace(
-        block, rows=block.rows @ matrix, growth=block.growth @ matrix, features=block.features @ matrix
-    )
+    return replace(block, rows=block.rows @ matrix, growth=block.growth @ matrix, features=block.features @ matrix)

@@ -31,9 +31,7 @@ class Layout:
     @classmethod
     def of(cls, block: Block) -> "Layout":
         parts = [Pattern.of(part) for part in (block.rows, block.growth, block.features)]
-        forms = Pattern(
-            np.concatenate([p.constants for p in parts]), np.concatenate([p.varying for p in parts])
-        )
+        forms = Pattern(np.concatenate([p.constants for p in parts]), np.concatenate([p.varying for p in parts]))
         forms.varying[:, 0], forms.constants[:, 0] = True, 0
         return cls(forms, block.rank, block.growth.shape[1], block.basis)
 
@@ -59,13 +57,7 @@ class Layout:
         entries, weights, coefficients = np.split(row, [-self.rank - len(self.basis), -len(self.basis)])
         rows, growth, features = np.split(self.forms.fill(entries), [self.rank, self.rank + self.grows])
         return Block(
-            rows[None],
-            weights[None],
-            growth[None],
-            features[None],
-            coefficients[None],
-            TRACE.ones(1),
-            self.basis,
+            rows[None], weights[None], growth[None], features[None], coefficients[None], TRACE.ones(1), self.basis
         )
 
     def describe(self) -> str:
@@ -78,11 +70,7 @@ class Layout:
 
 
 def traced_sum(
-    routine: Routine,
-    table: str,
-    layout: Layout,
-    rows: tuple[Any, Any, int],
-    evaluate: Callable[[Block], Array],
+    routine: Routine, table: str, layout: Layout, rows: tuple[Any, Any, int], evaluate: Callable[[Block], Array]
 ) -> Array:
     """The sum of ``evaluate(term)`` over a table's ``rows``: the first, the end, and the most there can be."""
 
@@ -102,7 +90,5 @@ def sum_routine(layout: Layout, orders: tuple[int, ...]) -> Routine:
     """A routine of a point, a count of terms and their table."""
     routine = Routine("terms")
     point, count = routine.array("x", layout.forms.varying.shape[1] - 1), routine.index("count")
-    total = traced_sum(
-        routine, "terms", layout, (0, count, 1), lambda term: flat_derivatives(term, point, orders)
-    )
+    total = traced_sum(routine, "terms", layout, (0, count, 1), lambda term: flat_derivatives(term, point, orders))
     return routine.returns(total=total)

@@ -92,9 +92,7 @@ def stack(blocks: Sequence[Block]) -> Block:
     """Join blocks of one shape."""
     if len(blocks) == 1:
         return blocks[0]
-    rows, weights, growth, features, coefficients, radicand = map(
-        np.concatenate, zip(*(b.parts for b in blocks))
-    )
+    rows, weights, growth, features, coefficients, radicand = map(np.concatenate, zip(*(b.parts for b in blocks)))
     return Block(rows, weights, growth, features, coefficients, radicand, blocks[0].basis)
 
 

@@ -51,14 +51,14 @@ def latex(obj: Any, variables: Any = None, *, name: str = "f", width: int = 60) 
     if isinstance(obj, GaussPoly):
         if obj.term_count > MOST_TERMS:
             raise LimitError(
-                f"obj has {obj.term_count:,} terms, past the limit of {MOST_TERMS} for print; show its recurrence instead."
+                f"obj has {obj.term_count:,} terms, past the limit of {MOST_TERMS} for print; show its recurrence "
+                "instead."
             )
         obj = obj.to_sympy(variables)
     if not isinstance(obj, sympy.Expr | sympy.MatrixBase):
-        raise InputError(
-            f"obj is a {type(obj).__name__}; give a GaussPoly, a SymPy expression or a SymPy matrix."
-        )
-    taken, named = set(map(str, obj.free_symbols)), {}
+        raise InputError(f"obj is a {type(obj).__name__}; give a GaussPoly, a SymPy expression or a SymPy matrix.")
+    taken = set(map(str, obj.free_symbols))
+    named: dict[Any, Any] = {}
     fresh = (symbol for i in itertools.count(1) if str(symbol := sympy.Symbol(f"c_{i}")) not in taken)
 
     def narrowed(expr: Any, room: float) -> Any:

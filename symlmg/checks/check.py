@@ -15,6 +15,7 @@ from ..fields.choice import require_numbers
 from ..fields.reading import Values, read_float
 from ..games.problem import Game
 from ..games.solution import GameSolution
+from ..games.values import Solver
 from ..models.criteria import at_step
 from ..models.records import Record
 from ..tabular.games import TabularSolution
@@ -79,9 +80,7 @@ def check(
     if method not in (None, "grid", "quadrature"):
         raise InputError(f"method is {method!r}; give 'grid' or 'quadrature', or leave it out.")
     if not isinstance(solution, GameSolution | TabularSolution):
-        raise InputError(
-            f"solution is a {type(solution).__name__}; give what solve_lmg or solve_lmdp returned."
-        )
+        raise InputError(f"solution is a {type(solution).__name__}; give what solve_lmg or solve_lmdp returned.")
     solution = solution.subs(values or {}) if solution.free_symbols else solution
     require_numbers("check, without values={...},", solution)
     if isinstance(solution, TabularSolution):
@@ -93,9 +92,7 @@ def check(
         costs, times = [game.cost] * _mixing_steps(game) + [claim], [0]
         plant = Plant(game, costs, float(solution.average_cost or 0))
         # A series is cut where its tail is below the solver's own tolerance, which each backup may add again.
-        slack = len(costs) * float(
-            solution.error_bound(plant.probes(0, PROBES, np.random.default_rng(0))).max()
-        )
+        slack = len(costs) * float(solution.error_bound(plant.probes(0, PROBES, np.random.default_rng(0))).max())
         return _run(plant, lambda t: claim, times, tolerance, method, slack)
 
     def claimed(t: int) -> GaussPoly:
@@ -106,16 +103,19 @@ def check(
     kinds = {block.is_polynomial for cost in set(costs) for block in cost.blocks(FLOAT)}
     if len(kinds) < 2:
         return _run(Plant(game, costs), claimed, times, tolerance, method)
-    # Polynomials can dwarf the Gaussians, so each part is checked on its own scale.
-    reports = []
-    for part in (partial(_part, polynomial=False), partial(_part, polynomial=True)):
-        plant = Plant(game, list(map(cache(part), costs)))
-        reports.append(_run(plant, lambda t, part=part: part(claimed(t)), times, tolerance, method))
-    first, second = reports
-    worst = second if first.ok and not second.ok else first
-    error, resolution, scale = (
-        getattr(first, n) + getattr(second, n) for n in ("max_error", "resolution", "scale")
+    # Polynomials can dwarf the Gaussians, so their value is checked alone, and then what the claim has beyond it.
+    smooth = Solver(game.with_costs(cache(partial(_part, polynomial=True))))
+    second = _run(
+        Plant(game, list(map(smooth.game.cost_at, range(len(costs))))), smooth.value, times, tolerance, method
     )
+
+    def rest(t: int) -> GaussPoly:
+        return _part(claimed(t), polynomial=False) + (_part(claimed(t), polynomial=True) - smooth.value(t))
+
+    plant = Plant(game, list(map(cache(partial(_part, polynomial=False)), costs)))
+    first = _run(plant, rest, times, tolerance, method, 1e-14 * np.nan_to_num(second.scale))
+    worst = second if first.ok and not second.ok else first
+    error, resolution, scale = (getattr(first, n) + getattr(second, n) for n in ("max_error", "resolution", "scale"))
     return Check(worst.ok, error, resolution, scale, worst.method, worst.verdict)
 
 
@@ -125,9 +125,7 @@ Claim = Callable[..., GaussPoly]
 def _read_claims(value: Any, values: Values, steps: int) -> dict[int, GaussPoly]:
     given = {} if value is None else dict(value) if hasattr(value, "keys") else {0: value}
     if not all(isinstance(f, GaussPoly) for f in given.values()) or not set(given) <= set(range(steps + 1)):
-        raise InputError(
-            f"value must be a GaussPoly, or a dictionary of them with times from 0 to {steps} as keys."
-        )
+        raise InputError(f"value must be a GaussPoly, or a dictionary of them with times from 0 to {steps} as keys.")
     return {t: f.subs(values) for t, f in given.items()}
 
 
@@ -166,9 +164,7 @@ def _by_residual(solution: TabularSolution, value: Any) -> Check:
         )
     backups -= float(solution.average_cost or 0)
     if hasattr(criterion, "final"):
-        backups[-1] = np.where(
-            getattr(criterion, "terminal", True), FLOAT.array(game.criterion.final), backups[-1]
-        )
+        backups[-1] = np.where(getattr(criterion, "terminal", True), FLOAT.array(game.criterion.final), backups[-1])
     error, scale = float(abs(backups - values).max()), float(abs(values).max())
     resolution = 1e-9 * (scale + float(abs(FLOAT.array(game.cost)).max()))
     return Check(error <= resolution, error, resolution, scale, "residual", VERDICTS[error <= resolution])
@@ -179,12 +175,8 @@ def _on_grid(plant: Plant, claimed: Claim, times: list[int], tolerance: float, s
     probes = {t: plant.probes(t, PROBES, rng) for t in times}
     grid = GridCheck(plant, probes) if plant.dim <= 3 and plant.additive else None
     if grid is None or (density := grid.affordable_density()) is None:
-        return Check(
-            False, np.nan, np.inf, np.nan, "grid", "unresolved: no affordable grid fits this problem"
-        )
-    return _judge(
-        "grid", probes, claimed, grid.solve(density), grid.solve(density, COARSER), tolerance, slack
-    )
+        return Check(False, np.nan, np.inf, np.nan, "grid", "unresolved: no affordable grid fits this problem")
+    return _judge("grid", probes, claimed, grid.solve(density), grid.solve(density, COARSER), tolerance, slack)
 
 
 def _by_quadrature(plant: Plant, claimed: Claim, times: list[int], tolerance: float, slack: float) -> Check:
@@ -202,9 +194,7 @@ def _by_quadrature(plant: Plant, claimed: Claim, times: list[int], tolerance: fl
             {t: rule.backup(t, points, lambda s: claimed(s).blocks(FLOAT)) for t, points in probes.items()}
             for rule in rules
         )
-    return _judge(
-        "monte carlo" if rules[0].sampled else "quadrature", probes, claimed, first, second, tolerance, slack
-    )
+    return _judge("monte carlo" if rules[0].sampled else "quadrature", probes, claimed, first, second, tolerance, slack)
 
 
 def _judge(
@@ -223,17 +213,13 @@ def _judge(
         found, size = function(points), abs(best[t]).max()
         # Far from the origin, rounding the state itself moves the value.
         jitter = abs(function(points * (1 + 16 * FLOAT.epsilon)) - found).max()
-        rows.append(
-            (abs(found - best[t]).max(), abs(best[t] - other[t]).max() + jitter + slack + 1e-10 * size, size)
-        )
+        rows.append((abs(found - best[t]).max(), abs(best[t] - other[t]).max() + jitter + slack + 1e-10 * size, size))
     errors, resolutions, sizes = np.array(rows).T
     error, resolution, scale = float(errors.max()), float(resolutions.max()), float(sizes.max())
     resolved = resolution <= tolerance * scale
     agrees = bool((errors <= 3 * resolutions + 1e-12 * scale).all())
     if not resolved:
-        verdict = (
-            f"unresolved: the method's own error is above the tolerance of {tolerance:g} times the scale"
-        )
+        verdict = f"unresolved: the method's own error is above the tolerance of {tolerance:g} times the scale"
     else:
         verdict = VERDICTS[agrees]
     return Check(resolved and agrees, error, resolution, scale, method, verdict)

@@ -42,9 +42,7 @@ class GridCheck:
         self.plant, self.probes = plant, probes
         self.low, self.high = np.full((2, plant.steps + 1, plant.dim), [[[np.inf]], [[-np.inf]]])
         # A rare, wide component of a mixture reaches further than the overall variance shows.
-        reach = DEVIATIONS / math.sqrt(
-            min((law.probability or 1 for laws in plant.laws for law in laws), default=1)
-        )
+        reach = DEVIATIONS / math.sqrt(min((law.probability or 1 for laws in plant.laws for law in laws), default=1))
         for start, points in probes.items():
             for t, law in enumerate(plant.moments(start), start):
                 means, slack = points @ law.A.T + law.b, reach * np.sqrt(np.maximum(np.diagonal(law.W), 0))
@@ -67,9 +65,7 @@ class GridCheck:
         cells = np.ceil(self.cells(density))
         spacing = np.maximum(self.high - self.low, 1e-9 * (1e-30 + abs(self.high))) / cells
         return [
-            Box(
-                low - margin * h, h, tuple(fft.next_fast_len(int(count) + 2 * margin + 1) for count in counts)
-            )
+            Box(low - margin * h, h, tuple(fft.next_fast_len(int(count) + 2 * margin + 1) for count in counts))
             for low, h, counts in zip(self.low, spacing, cells)
         ]
 
@@ -89,10 +85,7 @@ class GridCheck:
                     positions = (points @ law.A.T + (law.b - box.low)) / box.spacing
                     total += plant.discount * law.probability * _interpolate(splines, positions)
                 total -= plant.offset
-            values, found[t] = (
-                total[: len(nodes)].reshape(boxes[t].shape if t else 0),
-                total[len(nodes) :].copy(),
-            )
+            values, found[t] = (total[: len(nodes)].reshape(boxes[t].shape if t else 0), total[len(nodes) :].copy())
         return {t: found[t] for t in self.probes}
 
 
@@ -128,14 +121,10 @@ def _sharpness(plant: Plant) -> Array:
     for t in reversed(range(plant.steps + 1)):
         parts = [precisions]
         if t < plant.steps:
-            parts = [
-                w.A.T @ np.linalg.solve(np.eye(n) + precisions @ w.W, precisions) @ w.A for w in plant.laws[t]
-            ]
+            parts = [w.A.T @ np.linalg.solve(np.eye(n) + precisions @ w.W, precisions) @ w.A for w in plant.laws[t]]
         for block in plant.terms(t):
             rows, growth = block.rows[..., 1:], block.growth[..., 1:]
-            parts.append(
-                (rows.mT * block.weights[:, None]) @ rows * (1 + block.basis.degree / 3) + growth.mT @ growth
-            )
+            parts.append((rows.mT * block.weights[:, None]) @ rows * (1 + block.basis.degree / 3) + growth.mT @ growth)
         precisions = np.concatenate(parts)
         diagonals = np.diagonal(precisions, axis1=1, axis2=2)
         result[t] = np.sqrt(np.maximum(diagonals.max(axis=0), 0))

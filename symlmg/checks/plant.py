@@ -32,9 +32,7 @@ class Plant:
         self.dim, self.discount = game.system.dim, float(game.criterion.discount)
         self.additive = game.system.scaled_noise is None
         degree = (
-            max(block.basis.degree for t in range(len(costs)) for block in self.terms(t))
-            if not self.additive
-            else 0
+            max(block.basis.degree for t in range(len(costs)) for block in self.terms(t)) if not self.additive else 0
         )
         distinct = [list(_laws(game, t, degree)) for t in range(max(1, self.steps * game.dynamics_vary))]
         self.laws = distinct if game.dynamics_vary else distinct * self.steps
@@ -47,7 +45,7 @@ class Plant:
         A, b, W = np.eye(self.dim), np.zeros(self.dim), np.zeros((self.dim, self.dim))
         yield Law(1.0, A, b, W)
         for laws in self.laws[start:]:
-            step, shift = (sum(law.probability * getattr(law, part) for law in laws) for part in "Ab")
+            step, shift = (np.sum([law.probability * getattr(law, part) for law in laws], axis=0) for part in "Ab")
             spread = sum(law.probability * (law.W + np.outer(law.b - shift, law.b - shift)) for law in laws)
             A, b, W = step @ A, step @ b + shift, step @ W @ step.T + spread
             yield Law(1.0, A, b, W)
@@ -60,7 +58,7 @@ class Plant:
         pairs = [pairs[i] for i in rng.permutation(len(pairs))[: 3 * count // 4]]
         for s in rng.integers(start, self.steps + 1, 4 * count):
             if len(pairs) < count and (size := len(places[self.costs[s]][0])):
-                pairs.append((s, rng.integers(size)))
+                pairs.append((s, int(rng.integers(size))))
         # Coordinates that a term ignores take the values at which other terms lie.
         centers, seen = (np.concatenate([place[part] for place in places.values()]) for part in (0, 2))
         home = np.linalg.lstsq(seen.sum(axis=0), np.einsum("jab,jb->a", seen, centers), rcond=1e-9)[0]

@@ -33,9 +33,7 @@ class QuadratureCheck:
         plant = self.plant
         if t == plant.steps:
             return plant.costs[t](probes)
-        expected = sum(
-            law.probability * self.expectation(following(t + 1), law, probes) for law in plant.laws[t]
-        )
+        expected = sum(law.probability * self.expectation(following(t + 1), law, probes) for law in plant.laws[t])
         return plant.costs[t](probes) - plant.offset + plant.discount * expected
 
     def expectation(self, blocks: Blocks, law: Law, probes: Array) -> Array:
@@ -72,12 +70,10 @@ class QuadratureCheck:
 def _integrate(block: Block, means: Array, root: Array, nodes: Array, weights: Array) -> Array:
     """The sum over terms of ``E term(mean + root e)``. Arrays have axes (terms, means, nodes, ...)."""
     k, g, dim = block.rank, block.growth.shape[1], nodes.shape[1]
-    forms = np.concatenate(
-        [block.rows * np.sqrt(block.weights)[..., None], block.growth, block.features], axis=1
-    )
+    forms = np.concatenate([block.rows * np.sqrt(block.weights)[..., None], block.growth, block.features], axis=1)
     at_mean = forms[:, None, :, 0] + means @ forms[..., 1:].mT
     # A term sees only `dim` combinations of the noise.
-    reach = np.linalg.qr((forms[..., 1:] @ root).mT, mode="r")[:, :dim]
+    reach = np.asarray(np.linalg.qr((forms[..., 1:] @ root).mT, mode="r"))[:, :dim]
     identity = np.broadcast_to(np.eye(dim), (len(block), dim, dim))
     narrowing = np.linalg.inv(np.linalg.qr(np.concatenate([reach[..., :k].mT, identity], axis=1), mode="r"))
     slope = reach[:, None, :, k : k + g].sum(axis=-1) - at_mean[..., :k] @ reach[..., :k].mT

@@ -16,10 +16,10 @@ from .routine import Routine
 from .threads import in_pieces
 
 # Bound for each kernel by `compiled`.
-body: Callable[..., None]
-LANES: int
-INPUTS: int
-OUTPUTS: int
+body: Any = None
+LANES: Any = None
+INPUTS: Any = None
+OUTPUTS: Any = None
 
 
 def _over_points(points: Array, out: Array, shared: tuple[Any, ...]) -> None:
@@ -88,17 +88,14 @@ class Runner:
         work, length = share * self.operations * len(rows), len(self.routine.nodes)
         if self.kernel is None:
             seconds = 1e-4 + 1e-6 * length * (1 + 8 * (len(self.routine.scopes) > 2)) + 1e-9 * work
-            if length > compiler.LONGEST_KERNEL or not (
-                eager or compiler.repays(self.routine.fingerprint, seconds)
-            ):
+            if length > compiler.LONGEST_KERNEL or not (eager or compiler.repays(self.routine.fingerprint, seconds)):
                 return self._numpy(rows, *shared).reshape(len(rows), *self.output.shape)
             self.kernel = over_points(self.routine, 16 if length < 400 else 8)
-        given = (np.require(item, float, "CAW") if isinstance(item, np.ndarray) else item for item in shared)
+        given = (np.require(item, float, ["C", "A", "W"]) if isinstance(item, np.ndarray) else item for item in shared)
         arguments = tuple(
-            self.tables[name].values if name in self.tables else next(given)
-            for name in list(self.routine.ports)[1:]
+            self.tables[name].values if name in self.tables else next(given) for name in list(self.routine.ports)[1:]
         )
-        rows, out = np.require(rows, float, "CAW"), np.zeros((len(rows), self.output.size))
+        rows, out = np.require(rows, float, ["C", "A", "W"]), np.zeros((len(rows), self.output.size))
 
         def work_on(start: int, stop: int) -> None:
             self.kernel(rows[start:stop], out[start:stop], arguments)

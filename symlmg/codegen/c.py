@@ -6,10 +6,10 @@ import numpy as np
 
 from ..fields import Array
 from ..fields.trace import Loop, Node
+from .c_numbers import TYPES, decay_function, literal
 from .printing import CHOICE, UNARY, Printer, comment_text
 from .program import Function, Program, Table
 from .python import wrapped
-from .c_numbers import TYPES, decay_function, literal
 
 #: Long sums keep this many partial sums, which lets a compiler vectorise them without reordering anything.
 BLOCK = 8
@@ -66,7 +66,8 @@ class CPrinter(Printer):
         self.depth += 1
         self.write(f"const int {(left := self.fresh('left'))} = {stop} - {first};")
         self.write(
-            f"const {self.real} *{(counts := self.fresh('counts'))} = IN_RANGE + ({left} < {BLOCK} ? {BLOCK} - {left} : 0);"
+            f"const {self.real} *{(counts := self.fresh('counts'))} = IN_RANGE + ({left} < {BLOCK} ? {BLOCK} - "
+            f"{left} : 0);"
         )
         self.write(f"for (int {lane} = 0; {lane} < {BLOCK}; ++{lane}) {{")
         self.depth += 1
@@ -93,41 +94,27 @@ class CPrinter(Printer):
             for name, result in zip(names, loop.results):
                 self.write(f"{name} += {self.get(result)};")
         else:
-            stop = (
-                None
-                if loop.until is False
-                else self.held(self.get(loop.until), "stop", names, condition=True)
-            )
+            stop = None if loop.until is False else self.held(self.get(loop.until), "stop", names, condition=True)
             self.store(names, list(map(self.get, loop.results)), names)
             if stop:
                 self.write(f"if ({stop}) break;")
         self.depth -= 1
         self.write("}")
         read = {
-            node.data[1]
-            for node in self.routine.nodes
-            if node.op in ("result", "carried") and node.data[0] is loop
+            node.data[1] for node in self.routine.nodes if node.op in ("result", "carried") and node.data[0] is loop
         }
         for i in sorted(set(range(len(names))) - read):
             self.write(f"(void){names[i]};")
 
     def held(self, text: str, stem: str, changing: list[str], *, condition: bool = False) -> str:
         """A name for a value as it is now, before anything in ``changing`` is overwritten."""
-        if (
-            (text.isidentifier() and text not in changing)
-            or text.lstrip("-")[:1].isdigit()
-            and " " not in text
-        ):
+        if (text.isidentifier() and text not in changing) or (text.lstrip("-")[:1].isdigit() and " " not in text):
             return text
         self.assign(name := self.fresh(stem), text, condition=condition)
         return name
 
     def store(self, targets: list[str], texts: list[str], changing: list[str]) -> None:
-        pairs = [
-            (target, self.held(text, "next", changing))
-            for target, text in zip(targets, texts)
-            if target != text
-        ]
+        pairs = [(target, self.held(text, "next", changing)) for target, text in zip(targets, texts) if target != text]
         for target, text in pairs:
             self.write(f"{target} = {text};")
 
@@ -166,9 +153,7 @@ def _comment(lines: list[str]) -> str:
 
 def header(program: Program, name: str, dtype: str) -> str:
     guard = f"SYMLMG_{name}_H"
-    conventions = (
-        "Matrices are stored row by row. An output may overwrite an input. No function keeps any state."
-    )
+    conventions = "Matrices are stored row by row. An output may overwrite an input. No function keeps any state."
     parts = [
         _comment([*program.heading, "", conventions]),
         f"#ifndef {guard}\n#define {guard}",
@@ -179,9 +164,9 @@ def header(program: Program, name: str, dtype: str) -> str:
             (n, out.shape) for n, out in function.routine.outputs.items()
         ]
         shapes = ", ".join(array + "".join(f"[{size}]" for size in shape) for array, shape in arrays if shape)
-        notes = [f"Shapes: {shapes}."] * bool(shapes) + [
-            "A step outside the range counts as the nearest one."
-        ] * bool(function.steps)
+        notes = [f"Shapes: {shapes}."] * bool(shapes) + ["A step outside the range counts as the nearest one."] * bool(
+            function.steps
+        )
         parts.append(f"{_comment([function.summary, *notes])}\n{_signature(function, name, dtype)};")
     return "\n\n".join([*parts, "#ifdef __cplusplus\n}\n#endif", "#endif"]) + "\n"
 
@@ -193,14 +178,14 @@ def source(program: Program, name: str, dtype: str, header_file: str) -> str:
         if label in by_column:
             padded = np.pad(table.values, [(0, BLOCK - 1), (0, 0)], mode="edge")
             table = Table(
-                padded.T,
-                table.summary.replace("row", "column") + " The last term is repeated, to fill a block.",
+                padded.T, table.summary.replace("row", "column") + " The last term is repeated, to fill a block."
             )
         parts.append(_table(label, table, dtype))
     if by_column:
         mask = ", ".join(["1"] * BLOCK + ["0"] * BLOCK)
         parts.append(
-            f"/* A window on this leaves out the terms past the end of a sum. */\nstatic const {TYPES[dtype]} IN_RANGE[] = {{{mask}}};"
+            f"/* A window on this leaves out the terms past the end of a sum. */\nstatic const {TYPES[dtype]} "
+            f"IN_RANGE[] = {{{mask}}};"
         )
     if any(node.op == "decay" for function in program.functions for node in function.routine.nodes):
         parts.append(decay_function(dtype))
@@ -215,7 +200,8 @@ def _definition(function: Function, name: str, dtype: str, program: Program) -> 
             printer.write(f"(void){port.name};")
         elif port.kind == "index":
             printer.write(
-                f"{port.name} = {port.name} < 0 ? 0 : {port.name} > {function.steps - 1} ? {function.steps - 1} : {port.name};"
+                f"{port.name} = {port.name} < 0 ? 0 : {port.name} > {function.steps - 1} ? {function.steps - 1} : "
+                f"{port.name};"
             )
     results = dict(printer.run().results)
     final = results.pop(result)[0] if result else None
@@ -245,9 +231,7 @@ def _table(name: str, table: Table, dtype: str) -> str:
     if table.values.dtype.kind == "i":
         kind, rows = (
             "int",
-            textwrap.fill(
-                repr(table.values.tolist())[1:-1], 100, initial_indent="    ", subsequent_indent="    "
-            )
+            textwrap.fill(repr(table.values.tolist())[1:-1], 100, initial_indent="    ", subsequent_indent="    ")
             + "\n",
         )
     else:

@@ -111,11 +111,7 @@ def interpreted(loop: Callable[..., Any], **parts: Any) -> Callable[..., Any]:
     """The same loop as ``compiled`` gives, as plain Python; ``parts`` are functions and constants."""
     scope = {**loop.__globals__, **parts}
     for name, value in loop.__globals__.items():
-        if (
-            name not in parts
-            and isinstance(value, types.FunctionType)
-            and value.__module__ == loop.__module__
-        ):
+        if name not in parts and isinstance(value, types.FunctionType) and value.__module__ == loop.__module__:
             scope[name] = types.FunctionType(value.__code__, scope, name)
     return scope[loop.__name__]
 

@@ -18,9 +18,7 @@ Objective = Callable[[Array], tuple[Any, Array, Array]]
 
 
 def clipped(point: Array, lower: Array, upper: Array) -> Array:
-    return np.array(
-        [minimum(maximum(x, low), high) for x, low, high in zip(point, lower, upper)], dtype=object
-    )
+    return np.array([minimum(maximum(x, low), high) for x, low, high in zip(point, lower, upper)], dtype=object)
 
 
 def held_by_limits(point: Array, gradient: Array, lower: Array, upper: Array) -> list[Any]:

@@ -49,9 +49,7 @@ _PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
 def jacobian(outputs: Any, inputs: Array) -> Array:
     """The derivatives of traced ``outputs`` in the vector of nodes ``inputs``, along a new last axis."""
     outputs = np.asarray(outputs, dtype=object)
-    tangents: dict[Any, dict[int, Any]] = {
-        node: {i: 1.0} for i, node in enumerate(inputs) if type(node) is Node
-    }
+    tangents: dict[Any, dict[int, Any]] = {node: {i: 1.0} for i, node in enumerate(inputs) if type(node) is Node}
     for node in needed(outputs.flat):
         own = [tangents.get(arg, {}) for arg in node.args]
         if node in tangents or node.op in CONDITIONS or not any(own):

@@ -55,9 +55,7 @@ def exp(builder: Any, x: Any, *, may_overflow: bool) -> Any:
     result = builder.select(builder.fcmp_ordered("<", x, filled(x.type, -708.0)), filled(x.type, 0.0), result)
     if not may_overflow:
         return result
-    return builder.select(
-        builder.fcmp_ordered(">", x, filled(x.type, 709.79)), filled(x.type, math.inf), result
-    )
+    return builder.select(builder.fcmp_ordered(">", x, filled(x.type, 709.79)), filled(x.type, math.inf), result)
 
 
 def sine(builder: Any, x: Any, cosine: bool, library: Callable[[], Any]) -> Any:

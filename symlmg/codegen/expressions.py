@@ -1,7 +1,7 @@
 """Tracing SymPy expressions, and differentiating traces."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -13,7 +13,7 @@ from ..fields import Array
 from ..fields.base import elementwise
 from ..fields.trace import FUNCTIONS, call, equal, less, maximum, minimum, negate, where
 
-_RULES: dict[str, Callable[..., Any]] = {
+_RULES: dict[str, Any] = {
     "Abs": lambda x: call("fabs", x),
     "ceiling": lambda x: call("ceil", x),
     "sign": lambda x: where(less(0, x), 1.0, where(less(x, 0), -1.0, x)),
@@ -83,12 +83,11 @@ class Tracer:
         if expr.is_number or expr in (sympy.true, sympy.false):
             return ()
         if expr.is_Symbol:
-            raise InputError(
-                f"{self.name} contains the unknown symbol {expr}; list it, or give it a value with subs."
-            )
+            raise InputError(f"{self.name} contains the unknown symbol {expr}; list it, or give it a value with subs.")
         raise InputError(
             f"{self.name} contains {expr}, which cannot be turned into code. Rewrite it with arithmetic, Piecewise, "
-            f"Min, Max, Abs and these functions: {', '.join(sorted(set(FUNCTIONS) - {'fabs', 'pow', 'ceil', 'decay'}))}."
+            "Min, Max, Abs and these functions: "
+            f"{', '.join(sorted(set(FUNCTIONS) - {'fabs', 'pow', 'ceil', 'decay'}))}."
         )
 
     def _combine(self, expr: Any) -> Any:

@@ -32,18 +32,14 @@ def lower(routine: Routine, lanes: int, wide: Collection[str]) -> Any:
     def call(typing_context: Any, *arguments: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
             values = [
-                context.make_array(kind)(context, builder, value).data
-                if isinstance(kind, types.Array)
-                else value
+                context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
                 for kind, value in zip(arguments, cgutils.unpack_tuple(builder, packed[0]))
             ]
             _Lowering(routine, builder, lanes, wide, values).run()
             return context.get_dummy_value()
 
         arrays = [kind for kind in arguments if isinstance(kind, types.Array)]
-        if len(arguments) == len(routine.ports) + len(routine.outputs) and all(
-            a.layout == "C" for a in arrays
-        ):
+        if len(arguments) == len(routine.ports) + len(routine.outputs) and all(a.layout == "C" for a in arrays):
             return types.void(types.StarArgTuple.from_types(arguments)), generate
         return None
 
@@ -51,9 +47,7 @@ def lower(routine: Routine, lanes: int, wide: Collection[str]) -> Any:
 
 
 class _Lowering:
-    def __init__(
-        self, routine: Routine, builder: Any, lanes: int, wide: Collection[str], given: list[Any]
-    ) -> None:
+    def __init__(self, routine: Routine, builder: Any, lanes: int, wide: Collection[str], given: list[Any]) -> None:
         self.routine, self.builder, self.lanes, self.wide = routine, builder, lanes, wide
         self.real = ir.VectorType(DOUBLE, lanes) if lanes > 1 else DOUBLE
         self.arguments = dict(zip(routine.ports, given))
@@ -62,9 +56,7 @@ class _Lowering:
 
     def run(self) -> None:
         self.emit(None)
-        results = [
-            [self.spread(self.get(v)) for v in output.flat] for output in self.routine.outputs.values()
-        ]
+        results = [[self.spread(self.get(v)) for v in output.flat] for output in self.routine.outputs.values()]
         for target, values in zip(self.targets, results):
             for i, value in enumerate(values):
                 self.builder.store(value, self.address(target, INDEX(i), self.real), align=8)
@@ -95,9 +87,7 @@ class _Lowering:
         index = INDEX(column)
         if node.op == "load":
             index = builder.add(index, builder.mul(self.get(node.args[0]), INDEX(port.size)))
-        return builder.load(
-            self.address(source, index, self.real if port.name in self.wide else DOUBLE), align=8
-        )
+        return builder.load(self.address(source, index, self.real if port.name in self.wide else DOUBLE), align=8)
 
     def spread(self, value: Any) -> Any:
         """The same value in every lane."""
@@ -160,9 +150,7 @@ class _Lowering:
             self.values.update((node, builder.load(slot)) for node, slot in zip(loop.carried, slots))
             self.emit(loop)
             for slot, value in zip(slots, [self.spread(self.get(result)) for result in loop.results]):
-                builder.store(
-                    builder.fadd(builder.load(slot), value, flags=["contract"]) if loop.adds else value, slot
-                )
+                builder.store(builder.fadd(builder.load(slot), value, flags=["contract"]) if loop.adds else value, slot)
             if loop.until is not False:
                 mask = builder.bitcast(self.spread(self.get(loop.until)), ir.IntType(self.lanes))
                 with builder.if_then(builder.icmp_signed("==", mask, mask.type(-1))):

@@ -24,14 +24,111 @@ OPERATORS = {
 }
 
 RESERVED = frozenset(
-    [*keyword.kwlist, "range", "slice", "float", "int", *FUNCTIONS, *(name + "f" for name in FUNCTIONS)]
-    + """auto bool case catch char const constexpr default delete do double enum explicit export extern false friend
-    goto inline long mutable namespace new noexcept nullptr operator private protected public register restrict
-    short signed sizeof static struct switch template this throw true typedef typeid typename typeof union unsigned
-    using virtual void volatile asm alignas alignof bitand bitor compl concept decltype requires xor and_eq or_eq
-    xor_eq not_eq wchar_t char8_t char16_t char32_t consteval constinit const_cast static_cast dynamic_cast
-    reinterpret_cast static_assert thread_local co_await co_return co_yield linux unix errno math_errhandling
-    np jnp jax lax math main isnan isinf isfinite signbit""".split()
+    [
+        *keyword.kwlist,
+        "range",
+        "slice",
+        "float",
+        "int",
+        *FUNCTIONS,
+        *(name + "f" for name in FUNCTIONS),
+        *[
+            "auto",
+            "bool",
+            "case",
+            "catch",
+            "char",
+            "const",
+            "constexpr",
+            "default",
+            "delete",
+            "do",
+            "double",
+            "enum",
+            "explicit",
+            "export",
+            "extern",
+            "false",
+            "friend",
+            "goto",
+            "inline",
+            "long",
+            "mutable",
+            "namespace",
+            "new",
+            "noexcept",
+            "nullptr",
+            "operator",
+            "private",
+            "protected",
+            "public",
+            "register",
+            "restrict",
+            "short",
+            "signed",
+            "sizeof",
+            "static",
+            "struct",
+            "switch",
+            "template",
+            "this",
+            "throw",
+            "true",
+            "typedef",
+            "typeid",
+            "typename",
+            "typeof",
+            "union",
+            "unsigned",
+            "using",
+            "virtual",
+            "void",
+            "volatile",
+            "asm",
+            "alignas",
+            "alignof",
+            "bitand",
+            "bitor",
+            "compl",
+            "concept",
+            "decltype",
+            "requires",
+            "xor",
+            "and_eq",
+            "or_eq",
+            "xor_eq",
+            "not_eq",
+            "wchar_t",
+            "char8_t",
+            "char16_t",
+            "char32_t",
+            "consteval",
+            "constinit",
+            "const_cast",
+            "static_cast",
+            "dynamic_cast",
+            "reinterpret_cast",
+            "static_assert",
+            "thread_local",
+            "co_await",
+            "co_return",
+            "co_yield",
+            "linux",
+            "unix",
+            "errno",
+            "math_errhandling",
+            "np",
+            "jnp",
+            "jax",
+            "lax",
+            "math",
+            "main",
+            "isnan",
+            "isinf",
+            "isfinite",
+            "signbit",
+        ],
+    ]
 )
 
 
@@ -79,7 +176,7 @@ class Printer(ABC):
 
     @staticmethod
     def closes(node: Node, arg: Node) -> bool:
-        return node.op == "loop" and arg.scope is node.data and node.data.adds
+        return node.op == "loop" and node.data.adds and arg.scope is node.data
 
     def run(self) -> "Printer":
         self.emit(None)

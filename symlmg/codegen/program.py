@@ -48,7 +48,7 @@ class Program:
                 return name
         count = sum(name.rstrip("0123456789") == stem for name in self.tables)
         name = f"{stem}{count + 1}" if count else stem
-        self.tables[name] = Table(np.require(values, requirements="CAW"), summary)
+        self.tables[name] = Table(np.require(values, requirements=["C", "A", "W"]), summary)
         return name
 
     def used_tables(self) -> dict[str, Table]:

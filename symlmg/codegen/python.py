@@ -66,8 +66,7 @@ class NumPyPrinter(Printer):
         counter, names = self.open_loop(loop)
         start, stop = self.bound(loop.start), self.bound(loop.stop)
         self.write(
-            f"for {counter} in "
-            + (f"_slices({start}, {stop}, rows):" if loop.adds else f"range({start}, {stop}):")
+            f"for {counter} in " + (f"_slices({start}, {stop}, rows):" if loop.adds else f"range({start}, {stop}):")
         )
         self.depth += 1
         self.emit(loop)
@@ -118,9 +117,7 @@ class JaxPrinter(NumPyPrinter):
             else f"return {updated}"
         )
         self.depth -= 1
-        self.write(
-            f"{_listed(names)} = jax.lax.fori_loop(0, {loop.most}, {body}, _stack([{', '.join(names)}]))"
-        )
+        self.write(f"{_listed(names)} = jax.lax.fori_loop(0, {loop.most}, {body}, _stack([{', '.join(names)}]))")
 
 
 def _listed(items: Any) -> str:
@@ -223,9 +220,7 @@ def _wrapper(function: Function) -> str:
     routine = function.routine
     inputs = ", ".join(f"({port.name}, {port.shape})" for port in function.arguments if port.kind == "array")
     indices = "".join(
-        f", _checked_step({port.name}, {function.steps})"
-        for port in function.arguments
-        if port.kind == "index"
+        f", _checked_step({port.name}, {function.steps})" for port in function.arguments if port.kind == "index"
     )
     return (
         f"def {routine.name}({', '.join(port.name for port in function.arguments)}):\n"
@@ -241,8 +236,7 @@ def _body(printer: NumPyPrinter, function: Function) -> str:
     closing = f"    return [{', '.join(results)}]"
     if len(closing) > 100:
         folded = (
-            textwrap.fill(result + ",", 100, initial_indent=" " * 8, subsequent_indent=" " * 9)
-            for result in results
+            textwrap.fill(result + ",", 100, initial_indent=" " * 8, subsequent_indent=" " * 9) for result in results
         )
         closing = "\n".join(["    return [", *folded, "    ]"])
     signature = ", ".join([*names, "rows"] if printer.module == "np" else names)
@@ -252,9 +246,7 @@ def _body(printer: NumPyPrinter, function: Function) -> str:
 def _table(name: str, table: Table, module: str) -> str:
     if table.values.dtype.kind == "i":
         rows, dtype = (
-            textwrap.fill(
-                repr(table.values.tolist())[1:-1], 100, initial_indent="    ", subsequent_indent="    "
-            ),
+            textwrap.fill(repr(table.values.tolist())[1:-1], 100, initial_indent="    ", subsequent_indent="    "),
             "int",
         )
     else:
@@ -299,9 +291,7 @@ class _ScalarPrinter(NumPyPrinter):
 def python_step(routine: Routine) -> Callable[..., None]:
     """The routine as plain Python, called as its compiled form is: with its inputs, then arrays for its outputs."""
     printer = _ScalarPrinter(routine, OWN_NAMES).run()
-    stores = [
-        f"    out{i}.flat = [{', '.join(entries)}]" for i, entries in enumerate(printer.results.values())
-    ]
+    stores = [f"    out{i}.flat = [{', '.join(entries)}]" for i, entries in enumerate(printer.results.values())]
     signature = ", ".join([*routine.ports, *(f"out{i}" for i in range(len(stores)))])
     scope: dict[str, Any] = {"np": np, "math": math, "DTYPE": float}
     exec(compile("\n".join([f"def step({signature}):", *printer.lines, *stores]), "<symlmg>", "exec"), scope)

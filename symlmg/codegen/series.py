@@ -2,20 +2,19 @@
 
 import math
 
+import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 
 def _economised(series: list[float], degree: int, domain: tuple[float, float]) -> list[float]:
     """A Taylor series shortened through Chebyshev polynomials, with its two lowest terms kept as they are."""
     short = Polynomial(series[2:]).convert(kind=Chebyshev, domain=domain).cutdeg(degree - 2)
-    return [*series[:2], *short.convert(kind=Polynomial).coef.tolist()]
+    return [*series[:2], *np.real(short.convert(kind=Polynomial).coef).tolist()]
 
 
 def exp_series(degree: int) -> list[float]:
     """For ``|r| <= log(2) / 2``."""
-    return _economised(
-        [1 / math.factorial(k) for k in range(17)], degree, (-math.log(2) / 2, math.log(2) / 2)
-    )
+    return _economised([1 / math.factorial(k) for k in range(17)], degree, (-math.log(2) / 2, math.log(2) / 2))
 
 
 def circular_series(odd: bool) -> list[float]:

@@ -103,9 +103,7 @@ def export(
     path, dtype = _read_target(path, backend, self_test), _read_dtype(dtype)
     name = identifier(path.stem) if name is None else name
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,59}", name):
-        raise InputError(
-            f"name is {name!r}; give a letter followed by ASCII letters, digits and underscores."
-        )
+        raise InputError(f"name is {name!r}; give a letter followed by ASCII letters, digits and underscores.")
     bound = None
     if tolerance is not None:
         obj, bound = prune(obj, tolerance, bounds=bounds)
@@ -139,11 +137,7 @@ def export(
         for t in program.used_tables().values()
     )
     return Export(
-        tuple(texts),
-        sum(sizes),
-        {f.routine.name: f.routine.operations() for f in program.functions},
-        error,
-        bound,
+        tuple(texts), sum(sizes), {f.routine.name: f.routine.operations() for f in program.functions}, error, bound
     )
 
 
@@ -157,9 +151,7 @@ def _read_target(path: Any, backend: str | None, self_test: bool) -> Path:
             f"path is {str(path)!r} and backend {backend!r}; give a .c file, or a .py file with 'numpy' or 'jax'."
         )
     if path.suffix == ".c" and not re.fullmatch(r"[\w .+-]+", path.name):
-        raise InputError(
-            f"path has the name {path.name!r}, which #include cannot spell; use letters and digits."
-        )
+        raise InputError(f"path has the name {path.name!r}, which #include cannot spell; use letters and digits.")
     if self_test and path.suffix != ".c":
         raise InputError("self_test is for C; give a path that ends in .c.")
     return path
@@ -177,16 +169,13 @@ def _program(obj: Any, parameters: Any, *settings: Any) -> Program:
         obj, parameters = GaussPoly(obj.recipe), obj.parameters if parameters is None else parameters
     if isinstance(obj, LQGSolution | Belief):
         obj = obj.controller if isinstance(obj, LQGSolution) else obj.system
-    if not isinstance(obj, tuple(PROGRAMS)) and isinstance(
-        getattr(obj, "policy", None), GaussianPolicy | GamePolicy
-    ):
+    if not isinstance(obj, tuple(PROGRAMS)) and isinstance(getattr(obj, "policy", None), GaussianPolicy | GamePolicy):
         obj = obj.policy
     for kind, build in PROGRAMS.items():
         if isinstance(obj, kind):
             symbols = symbols_in(obj)
             options = Options(
-                read_parameters(sorted_symbols(symbols) if parameters is None else parameters, symbols),
-                *settings,
+                read_parameters(sorted_symbols(symbols) if parameters is None else parameters, symbols), *settings
             )
             if options.limits is not None and kind in (GaussPoly, GameSolution, LinearSystem, RiccatiFormula):
                 raise InputError("limits apply to controllers; export the solution's policy.")

@@ -28,9 +28,7 @@ def _entries(expr: Any) -> Array:
         try:
             return sympy.sympify(item, strict=True)
         except sympy.SympifyError:
-            raise InputError(
-                f"expr holds {item!r}; give SymPy expressions in a rectangular array, not text."
-            ) from None
+            raise InputError(f"expr holds {item!r}; give SymPy expressions in a rectangular array, not text.") from None
 
     def explicit(item: Any) -> Any:
         if isinstance(item, list | tuple):
@@ -61,9 +59,7 @@ class NumericFunction:
         check_namesakes(symbols_in(self.entries), symbols)
         routine = Routine("value")
         self._runner = Runner(
-            routine.returns(
-                out=Tracer(dict(zip(symbols, routine.array("row", len(symbols) or 1)))).array(self.entries)
-            )
+            routine.returns(out=Tracer(dict(zip(symbols, routine.array("row", len(symbols) or 1)))).array(self.entries))
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -79,9 +75,7 @@ class NumericFunction:
         try:
             batch = np.broadcast_shapes(*(array.shape[:-1] for array in arrays))
         except ValueError:
-            raise InputError(
-                f"The values' batch shapes {[a.shape[:-1] for a in arrays]} do not broadcast."
-            ) from None
+            raise InputError(f"The values' batch shapes {[a.shape[:-1] for a in arrays]} do not broadcast.") from None
         rows, start = np.zeros((*batch, sum(group.size for group in self.groups) or 1)), 0
         for array in arrays:
             rows[..., start : start + array.shape[-1]], start = array, start + array.shape[-1]
@@ -90,16 +84,10 @@ class NumericFunction:
     @staticmethod
     def _read(value: Any, arg: Any, group: Array) -> Array:
         """Floats whose last axis runs over the argument's symbols."""
-        if (
-            group.ndim == 1
-            and isinstance(value, list | tuple)
-            and any(isinstance(part, np.ndarray) for part in value)
-        ):
+        if group.ndim == 1 and isinstance(value, list | tuple) and any(isinstance(part, np.ndarray) for part in value):
             value = np.stack(np.broadcast_arrays(*value), axis=-1)
         array = (
-            np.asarray(value)
-            if type(value) is float
-            else read_array(value, "An argument", allow="nan inf", copy=False)
+            np.asarray(value) if type(value) is float else read_array(value, "An argument", allow="nan inf", copy=False)
         )
         if array.dtype == object:
             require_numbers("A numeric function", array)
@@ -118,10 +106,10 @@ class NumericFunction:
                 for arg, group in zip(self.args, self.groups)
             ],
         )
-        known, rng = {}, np.random.default_rng(0)
+        known: dict[Any, Any] = {}
+        rng = np.random.default_rng(0)
         text = ", ".join(
-            str(entry) if sympy.count_ops(entry) < 200 else "(a long formula)"
-            for entry in self.entries.flat[:9]
+            str(entry) if sympy.count_ops(entry) < 200 else "(a long formula)" for entry in self.entries.flat[:9]
         )
         heading = [
             "A SymPy expression:",

@@ -68,28 +68,21 @@ def _offsets(policy: GamePolicy, count: int | None) -> Array:
     count = count or (1 if policy.is_gaussian else 1 + 8 * m)
     reach = 6.0
     if not policy.free_symbols:
-        depth = sum(
-            heights(block)[0].sum() for block in policy.solver.following(0).blocks(FLOAT) if block.rank
-        )
+        depth = sum(heights(block)[0].sum() for block in policy.solver.following(0).blocks(FLOAT) if block.rank)
         reach = float(np.clip(np.sqrt(depth), 2, 30))
     half = (
-        0.5
-        + np.outer(np.arange(1, count), np.sqrt([2, 3, 5, 7, 11, 13, 17, 19] * m)[:m] + np.arange(m) // 8 / 7)
+        0.5 + np.outer(np.arange(1, count), np.sqrt([2, 3, 5, 7, 11, 13, 17, 19] * m)[:m] + np.arange(m) // 8 / 7)
     ) % 1 * 2 - 1
     return np.vstack([np.zeros(m), reach * np.stack([half, -half], axis=1).reshape(-1, m)])[:count]
 
 
-def traced_mode(
-    emitter: Emitter, policy: GamePolicy, x: Array, t: Any, options: Options
-) -> tuple[Array, Any]:
+def traced_mode(emitter: Emitter, policy: GamePolicy, x: Array, t: Any, options: Options) -> tuple[Array, Any]:
     """The best of a fixed number of bounded searches, and its status."""
     solver, n, m = policy.solver, policy.dim, policy.control_dim
     require_traceable(solver)
     passive, limits = solver.game.passive, policy.bounds(options.limits)
     if not policy.free_symbols:
-        policy.mode(
-            typical_states(solver)[:4], 0, limits=options.limits
-        )  # An improper policy is refused here.
+        policy.mode(typical_states(solver)[:4], 0, limits=options.limits)  # An improper policy is refused here.
     segments = [] if policy.free_symbols else action_segments(solver, range(policy.steps or 1))
 
     def action(point: Array, orders: tuple[int, ...]) -> Array:
@@ -97,9 +90,7 @@ def traced_mode(
             return traced_recursion(emitter, solver.game, t, point, orders)
         if policy.free_symbols:
             return emitter.sum(
-                policy.action_value().recipe,
-                lambda term: flat_derivatives(term, point, orders, n),
-                1 + m + m * m,
+                policy.action_value().recipe, lambda term: flat_derivatives(term, point, orders, n), 1 + m + m * m
             )
         return traced_segments(emitter, segments, t, point, orders, n)
 
@@ -116,9 +107,7 @@ def traced_mode(
         scale, precision = at_time(emitter, "SCALES", parts if passive.cov.ndim == 3 else parts[0], 3, t)
     inverse = emitter.reciprocal(np.diagonal(scale))
     lower, upper = (
-        np.array(
-            [b if np.isinf(b) else (b - c) * i for b, c, i in zip(side.tolist(), mean, inverse)], dtype=object
-        )
+        np.array([b if np.isinf(b) else (b - c) * i for b, c, i in zip(side.tolist(), mean, inverse)], dtype=object)
         for side in limits
     )
     objective, offsets = scaled_objective(action, x, mean, scale, precision), _offsets(policy, options.starts)
@@ -146,9 +135,7 @@ def traced_mode(
     )
     u = clipped(mean + scale @ np.array(best, dtype=object), *limits.astype(object))
     finite = less(call("fabs", value + u.sum() + x.sum()), np.inf)
-    safe = np.clip(
-        np.zeros(m) if options.safe is None else FLOAT.array(read_vector(options.safe, "safe", m)), *limits
-    )
+    safe = np.clip(np.zeros(m) if options.safe is None else FLOAT.array(read_vector(options.safe, "safe", m)), *limits)
     return emitter.where(finite, u, safe.astype(object)), where(finite, 1 - done, 2.0)
 
 
@@ -159,7 +146,8 @@ def mode_program(policy: GamePolicy, options: Options) -> Program:
         "",
         "    u = argmin (u - passive mean)' cov^-1 (u - passive mean) / 2 + discount * E v_{t+1}(x+)",
         "",
-        f"It is sought between {lower} and {upper}, by Newton's method from several starts, with at most {options.iterations} iterations each.",
+        f"It is sought between {lower} and {upper}, by Newton's method from several starts, with at most "
+        f"{options.iterations} iterations each.",
         TERM_FORM.replace("affine in x", "affine in [x, u]"),
         x=typical_states(policy.solver),
     )
@@ -167,9 +155,7 @@ def mode_program(policy: GamePolicy, options: Options) -> Program:
     u, status = traced_mode(emitter, policy, x, t, options)
     program.functions.append(
         Function(
-            emitter.routine.returns(u=u, status=status),
-            f"The control u and a status. {STATUS}",
-            policy.steps or 0,
+            emitter.routine.returns(u=u, status=status), f"The control u and a status. {STATUS}", policy.steps or 0
         )
     )
     return program

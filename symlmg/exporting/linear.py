@@ -34,15 +34,9 @@ def _within(u: Array, limits: Any) -> Array:
 
 def _affine(emitter: Emitter, policy: GaussianPolicy, x: Array, t: Any, options: Options) -> Array:
     if policy.K is None:
-        raise InputError(
-            "The policy has no gain K, so its number of states is unknown; give it one, even of zeros."
-        )
+        raise InputError("The policy has no gain K, so its number of states is unknown; give it one, even of zeros.")
     u = -at_time(emitter, "GAINS", policy.K, 2, t) @ x
-    u = (
-        u
-        if policy.k is None or not (policy.k != 0).any()
-        else u - at_time(emitter, "OFFSETS", policy.k, 1, t)
-    )
+    u = u if policy.k is None or not (policy.k != 0).any() else u - at_time(emitter, "OFFSETS", policy.k, 1, t)
     return _within(u, policy.limits if options.limits is None else options.limits)
 
 
@@ -62,28 +56,26 @@ def _riccati_at(emitter: Emitter, solution: LQSolution, t: Any, *, wants_gain: b
         stages = problem.stages(exact := exact_field())
         if len(stages.F) == len(stages.H) == len(stages.W) == 1:
             F, H, W, discount, final = (
-                emitter.array(exact.restore(a))
-                for a in (*stages.at(0), stages.discount, problem.final_form(exact))
+                emitter.array(exact.restore(a)) for a in (*stages.at(0), stages.discount, problem.final_form(exact))
             )
 
             def back(gain: Array, V: Array) -> tuple[tuple[Array, Array], bool]:
-                return minimise(
-                    noisy_form(F, H, W, symmetrised(V) * discount, emitter), len(gain), emitter
-                ), False
+                return minimise(noisy_form(F, H, W, symmetrised(V) * discount, emitter), len(gain), emitter), False
 
             state = emitter.zeros((len(H) - len(final), len(final))), final
-            return emitter.iterate(
-                "step", problem.steps, state, back, start=t, names=("gain", "form"), near=[t]
-            )[not wants_gain]
+            return emitter.iterate("step", problem.steps, state, back, start=t, names=("gain", "form"), near=[t])[
+                not wants_gain
+            ]
     stack = field.restore(solution.gains if wants_gain else solution.values)
-    return at_time(
-        emitter, "GAINS" if wants_gain else "FORMS", stack if problem.steps is not None else stack[0], 2, t
-    )
+    return at_time(emitter, "GAINS" if wants_gain else "FORMS", stack if problem.steps is not None else stack[0], 2, t)
 
 
 def regulator_program(solution: LQSolution, options: Options) -> Program:
     problem, n, field = solution.problem, solution.system.dim, solution.field
-    heading = "A linear-quadratic regulator. With X = [1, x - reference], the control is reference - gain X and the value X' form X / 2."
+    heading = (
+        "A linear-quadratic regulator. With X = [1, x - reference], the control is reference - gain X and the value "
+        "X' form X / 2."
+    )
     program = options.program(heading, x=normal_samples(n))
     for name in ("control", "value", "gradient"):
         steps = 0 if problem.steps is None else problem.steps + (name != "control")
@@ -124,7 +116,10 @@ def feedback_program(controller: OutputFeedback, options: Options) -> Program:
     readings = normal_samples(p, seed=1) / 10 + (
         0 if system.free_symbols else states @ system.C.reshape(-1, p, n)[0].T.astype(float)
     )
-    heading = "A controller behind a Kalman estimator: estimate = predicted + filter_gain (y - C predicted). A NaN reading is skipped."
+    heading = (
+        "A controller behind a Kalman estimator: estimate = predicted + filter_gain (y - C predicted). A NaN "
+        "reading is skipped."
+    )
     program = options.program(heading, predicted=states, y=readings)
     emitter, t, (predicted, y) = options.begin(program, "step", steps, predicted=(n,), y=(p,))
     A, B, drift, C = _model_at(emitter, system, t, "A", "B", "drift", "C")
@@ -138,9 +133,7 @@ def feedback_program(controller: OutputFeedback, options: Options) -> Program:
         if game
         else (_affine(emitter, policy, estimate, t, options), None)
     )
-    emitter.routine.returns(
-        u=u, following=A @ estimate + B @ u + drift, **({"status": status} if game else {})
-    )
+    emitter.routine.returns(u=u, following=A @ estimate + B @ u + drift, **({"status": status} if game else {}))
     summary = (
         "The control u for the reading y, and the following prediction. Start from the prior mean."
         + f" {STATUS}" * game
@@ -159,8 +152,7 @@ def filter_program(system: LinearSystem, options: Options) -> Program:
         "u": normal_samples(m, seed=2),
     }
     program = options.program(
-        "A Kalman filter for x+ = A x + B u + drift + w and y = C x + v. Call update and predict in turn.",
-        **samples,
+        "A Kalman filter for x+ = A x + B u + drift + w and y = C x + v. Call update and predict in turn.", **samples
     )
     steps = min((len(part) for part in (system.C, system.sensor_noise) if np.ndim(part) == 3), default=0)
     emitter, t, (mean, cov, y) = options.begin(program, "update", steps, mean=(n,), cov=(n, n), y=(p,))
@@ -174,9 +166,7 @@ def filter_program(system: LinearSystem, options: Options) -> Program:
         new_mean=advance_mean(emitter, identity, emitter.zeros(n), C, y, seen, gains, mean)[0], new_cov=cov
     )
     program.functions.append(
-        Function(
-            emitter.routine, "The belief after the reading y, in which NaN marks a silent sensor.", steps
-        )
+        Function(emitter.routine, "The belief after the reading y, in which NaN marks a silent sensor.", steps)
     )
 
     steps = min(system.lengths.values(), default=0)
@@ -185,8 +175,7 @@ def filter_program(system: LinearSystem, options: Options) -> Program:
     )
     A, B, drift, W = _model_at(emitter, system, t, "A", "B", "drift", "noise")
     emitter.routine.returns(
-        new_mean=A @ mean + drift + (B @ u[0] if m else 0),
-        new_cov=stage_form(A.T, W, symmetrised(cov), emitter),
+        new_mean=A @ mean + drift + (B @ u[0] if m else 0), new_cov=stage_form(A.T, W, symmetrised(cov), emitter)
     )
     program.functions.append(Function(emitter.routine, "The belief one step later.", steps))
     return program
@@ -200,16 +189,11 @@ def riccati_program(formula: RiccatiFormula, options: Options) -> Program:
         {"N": (n, m)} if formula.N.is_symbol else {}
     )
     samples = {
-        name: normal_samples(*shape, seed=i) / 4 + np.eye(*shape)
-        for i, (name, shape) in enumerate(shapes.items())
+        name: normal_samples(*shape, seed=i) / 4 + np.eye(*shape) for i, (name, shape) in enumerate(shapes.items())
     }
     samples |= {name: samples[name] @ samples[name].mT for name in "QRS"}
     program = options.program(
-        "One Riccati update, for u = -K x:",
-        "",
-        f"    K = {formula.K}",
-        f"    previous = {formula.S}",
-        **samples,
+        "One Riccati update, for u = -K x:", "", f"    K = {formula.K}", f"    previous = {formula.S}", **samples
     )
     emitter, _, (A, B, Q, R, S, *N) = options.begin(program, "update", None, **shapes)
     H = joined_cost(Q, R, N[0] if N else None, emitter)

@@ -1,6 +1,6 @@
 """Running a program on its samples, for reference values and for the error of float32."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,9 +23,7 @@ class Run(NamedTuple):
 
 def check_constants(program: Program) -> None:
     """Refuse what float32 would turn into infinity, or in a user's own formula, into zero."""
-    constants = [
-        arg for f in program.functions for node in f.routine.nodes for arg in node.args if type(arg) is float
-    ]
+    constants = [arg for f in program.functions for node in f.routine.nodes for arg in node.args if type(arg) is float]
     constants += [
         value
         for f in program.functions
@@ -33,14 +31,9 @@ def check_constants(program: Program) -> None:
         for value in out.flat
         if type(value) is float
     ]
-    sizes = abs(
-        np.concatenate([constants, *(table.values.ravel() for table in program.used_tables().values())])
-    )
+    sizes = abs(np.concatenate([constants, *(table.values.ravel() for table in program.used_tables().values())]))
     limits = np.finfo(np.float32)
-    lost = (
-        np.isfinite(sizes) & (sizes > limits.max)
-        | (sizes > 0) & (sizes < limits.tiny) & program.exact_constants
-    )
+    lost = np.isfinite(sizes) & (sizes > limits.max) | (sizes > 0) & (sizes < limits.tiny) & program.exact_constants
     if lost.any():
         raise InputError(
             f"The constant {sizes[lost][0]:.3g} is outside the range of float32; rescale it, or use dtype='float64'."
@@ -53,25 +46,13 @@ def run_samples(program: Program, dtype: str) -> list[Run]:
     for function in program.functions:
         for t in sorted({0, function.steps // 2, max(function.steps - 1, 0)}):
             arguments = [
-                np.array(t)
-                if port.kind == "index"
-                else program.samples[port.name].astype(dtype).astype(float)
+                np.array(t) if port.kind == "index" else program.samples[port.name].astype(dtype).astype(float)
                 for port in function.arguments
             ]
             results = {
-                kind: module[function.routine.name](*(a[()] for a in arguments))
-                for kind, module in modules.items()
+                kind: module[function.routine.name](*(a[()] for a in arguments)) for kind, module in modules.items()
             }
-            expected, found = (
-                r if isinstance(r, tuple) else (r,) for r in (results["float64"], results[dtype])
-            )
-            expected, found = (
-                [
-                    np.reshape(part, (-1, out.size))
-                    for part, out in zip(parts, function.routine.outputs.values())
-                ]
-                for parts in (expected, found)
-            )
+            expected, found = (_as_rows(results[kind], function) for kind in ("float64", dtype))
             with np.errstate(invalid="ignore"):
                 errors = [
                     np.where(np.isfinite(a), np.nan_to_num(abs(a - b), nan=np.inf), 0).max(axis=1)
@@ -79,6 +60,12 @@ def run_samples(program: Program, dtype: str) -> list[Run]:
                 ]
             runs.append(Run(function, arguments, expected, errors))
     return runs
+
+
+def _as_rows(results: Any, function: Function) -> list[Array]:
+    """Each output with one row for each sample."""
+    parts = results if isinstance(results, tuple) else (results,)
+    return [np.reshape(part, (-1, out.size)) for part, out in zip(parts, function.routine.outputs.values())]
 
 
 def _scales(runs: list[Run], function: Function) -> Array:
@@ -102,8 +89,8 @@ def relative_error(program: Program, runs: list[Run]) -> float:
                 )
     if typical > WORST_ERROR and not program.exact_constants:
         raise InputError(
-            f"float32 cannot hold this function's constants: its results are off by {typical:.0%}. Move the origin close "
-            "to the features and rescale, or use dtype='float64'."
+            f"float32 cannot hold this function's constants: its results are off by {typical:.0%}. Move the origin "
+            "close to the features and rescale, or use dtype='float64'."
         )
     return worst
 
@@ -114,9 +101,7 @@ def test_cases(runs: list[Run], dtype: str) -> list[Case]:
         floors = _scales(runs, run.function) * (1e-7 if dtype == "float64" else 1e-3)
         usable = np.flatnonzero(np.all([np.isfinite(part).all(axis=1) for part in run.expected], axis=0))
         for i in usable[:3]:
-            arguments = [
-                a if port.kind == "index" else a[i] for a, port in zip(run.arguments, run.function.arguments)
-            ]
+            arguments = [a if port.kind == "index" else a[i] for a, port in zip(run.arguments, run.function.arguments)]
             cases.append(
                 (
                     run.function,
@@ -126,7 +111,5 @@ def test_cases(runs: list[Run], dtype: str) -> list[Case]:
                 )
             )
     if not cases:
-        raise InputError(
-            "The function is not finite at any sample point, so it can have no self-test; leave that out."
-        )
+        raise InputError("The function is not finite at any sample point, so it can have no self-test; leave that out.")
     return cases

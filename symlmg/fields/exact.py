@@ -110,9 +110,7 @@ class Exact(Field):
             signs = [{coefficient > 0 for coefficient in part.coeffs()} for part in (value.top, value.bottom)]
             if all(len(found) == 1 for found in signs):
                 return 1 if signs[0] == signs[1] else -1
-        if len(value.top) + len(value.bottom) > _LONGEST_SIGNED and any(
-            a.free_symbols for a in value.atoms()
-        ):
+        if len(value.top) + len(value.bottom) > _LONGEST_SIGNED and any(a.free_symbols for a in value.atoms()):
             return None
         expr = self.to_sympy(value)
         if expr.is_number and not expr.is_Rational and expr.equals(0):
@@ -126,9 +124,7 @@ class Exact(Field):
         rings = {value.ring for value in keys.flat if isinstance(value, Ratio)}
         ring = reduce(join, rings) if rings else None
         seen: dict[tuple[Any, ...], int] = {}
-        spelled = (
-            tuple(str(v.over(ring)) if isinstance(v, Ratio) and ring else v for v in row) for row in keys
-        )
+        spelled = (tuple(str(v.over(ring)) if isinstance(v, Ratio) and ring else v for v in row) for row in keys)
         return np.array([seen.setdefault(row, len(seen)) for row in spelled], dtype=int)
 
     def derivative(self, values: Array, symbol: Any) -> Array:
@@ -136,9 +132,7 @@ class Exact(Field):
 
         def one(value: Any) -> Any:
             atoms = value.atoms() if isinstance(value, Ratio) else []
-            return sum(
-                (value.partial(a) * self._read(a.diff(symbol)) for a in atoms if a.has(symbol)), self.zero
-            )
+            return sum((value.partial(a) * self._read(a.diff(symbol)) for a in atoms if a.has(symbol)), self.zero)
 
         return elementwise(one, values)
 

@@ -43,7 +43,7 @@ class Float64(Field):
         # Staying with square roots keeps a thin covariance thin, however large it is.
         root = columns @ square_root(weights)
         if root.shape[1] > root.shape[0]:
-            root = np.linalg.qr(root.T, mode="r").T
+            root = np.transpose(np.linalg.qr(root.T, mode="r"))
         return root, np.eye(root.shape[1])
 
 

@@ -67,7 +67,8 @@ def definiteness(matrix: Array, field: Field) -> tuple[int, list[Any]]:
 
     Pivots of unknown sign count as positive.
     """
-    work, result, unknown = matrix.copy(), 1, []
+    work, result = matrix.copy(), 1
+    unknown: list[Any] = []
     for i in range(len(work)):
         sign, row = field.sign(work[i, i]), work[i, i + 1 :]
         if sign == -1 or (sign == 0 and any(field.sign(entry) != 0 for entry in row)):

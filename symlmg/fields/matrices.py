@@ -87,9 +87,7 @@ def read_covariance(
     array = read_symmetric(value, name, size, varying=varying)
     if array.dtype == object and kind_of(array) != Kind.FLOAT:
         field = choose_field(array)
-        sign = min(
-            definiteness(matrix, field)[0] for matrix in field.array(array).reshape(-1, *array.shape[-2:])
-        )
+        sign = min(definiteness(matrix, field)[0] for matrix in field.array(array).reshape(-1, *array.shape[-2:]))
     else:
         sign = float_definiteness(FLOAT.array(array))
     if sign < 0:

@@ -22,15 +22,13 @@ Values = Mapping[Any, Any]
 def read_array(value: Any, name: str, *, allow: str = "", copy: bool = True) -> Array:
     """Check ``value``, and copy it. ``allow`` may contain "nan" and "inf"."""
     if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(float).filled(np.nan)
+        value = np.ma.filled(value.astype(float), np.nan)
     elif type(value) is not np.ndarray:
         value = _plain(value)
     try:
         array = np.array(value, order="C") if copy else np.asarray(value)
     except (TypeError, ValueError):
-        raise InputError(
-            f"{name} is not a rectangular array of numbers; give its rows equal lengths."
-        ) from None
+        raise InputError(f"{name} is not a rectangular array of numbers; give its rows equal lengths.") from None
     if array.dtype != np.float64:
         array = _convert(array, name, allow)
     if array.dtype == np.float64 and allow != "nan inf" and not np.isfinite(array).all():
@@ -111,9 +109,7 @@ def read_vector(value: Any, name: str, size: int | None = None, *, varying: bool
         return array.reshape(len(array), -1)
     if array.size != max(array.shape, default=1) or size not in (None, array.size):
         wanted = "a vector" if size is None else f"a vector of length {size}"
-        raise InputError(
-            f"{name} has shape {array.shape}; give {wanted}{', or one for each step' * varying}."
-        )
+        raise InputError(f"{name} has shape {array.shape}; give {wanted}{', or one for each step' * varying}.")
     return array.reshape(-1)
 
 
@@ -178,7 +174,5 @@ def substitute(value: Any, values: Values) -> Any:
         return value.subs(values) if hasattr(value, "subs") else value
     if value.dtype != object:
         return value
-    replaced = elementwise(
-        lambda entry: entry.xreplace(values) if hasattr(entry, "xreplace") else entry, value
-    )
+    replaced = elementwise(lambda entry: entry.xreplace(values) if hasattr(entry, "xreplace") else entry, value)
     return read_array(replaced, f"With these values of {names_of(values)}, the model")

@@ -18,8 +18,11 @@ MOST_NODES = 3_000_000
 
 #: Functions that a trace may call, with their values on constants.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in "exp log sqrt sin cos tan sinh cosh tanh floor ceil".split()},
-    **{name: getattr(np, "arc" + name[1:]) for name in "asin acos atan asinh acosh atanh atan2".split()},
+    **{
+        name: getattr(np, name)
+        for name in ["exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "floor", "ceil"]
+    },
+    **{name: getattr(np, "arc" + name[1:]) for name in ["asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2"]},
     "decay": np.exp,
     "fabs": np.fabs,
     "pow": np.float_power,
@@ -182,9 +185,7 @@ class Graph:
                 if type(arg) is Node and arg.scope and (scope is None or arg.scope.depth > scope.depth):
                     scope = arg.scope
             if len(self.nodes) >= MOST_NODES:
-                raise LimitError(
-                    f"The code would pass the limit of {MOST_NODES:,} operations; use a smaller model."
-                )
+                raise LimitError(f"The code would pass the limit of {MOST_NODES:,} operations; use a smaller model.")
             node = self.nodes[key] = Node(self, op, args, data, scope)
         return node
 
@@ -197,12 +198,7 @@ class Graph:
         return elementwise(lambda term: sums.get(term, 0.0), terms)
 
     def iterate(
-        self,
-        name: str,
-        count: int,
-        initial: Array,
-        body: Callable[[Node, Array], tuple[Array, Any]],
-        start: Any = 0,
+        self, name: str, count: int, initial: Array, body: Callable[[Node, Array], tuple[Array, Any]], start: Any = 0
     ) -> Array:
         """Apply ``state, done = body(counter, state)``, for each counter in ``range(start, count)``.
 
@@ -260,9 +256,7 @@ class Traced(Field):
         return elementwise(where, condition, then, otherwise)
 
     def reciprocal(self, values: Array) -> Array:
-        return elementwise(
-            lambda value: 0.0 if value == 0 else where(equal(value, 0), 0.0, 1 / value), values
-        )
+        return elementwise(lambda value: 0.0 if value == 0 else where(equal(value, 0), 0.0, 1 / value), values)
 
     def largest(self, values: Array) -> Any:
         sizes = [call("fabs", value) for value in dict.fromkeys(values.flat)]

@@ -49,31 +49,23 @@ class Proposal:
         wide = np.minimum(np.maximum(np.ptp(points, axis=1), 1), land.upper - land.lower)
         self.centers = np.concatenate([points, points.mean(axis=1, keepdims=True)], axis=1)
         self.roots = np.concatenate([roots, (wide[..., None] * np.eye(m))[:, None]], axis=1)
-        self.shares = np.column_stack(
-            [0.8 * shares / shares.sum(axis=1, keepdims=True), np.full(len(land), 0.2)]
-        )
+        self.shares = np.column_stack([0.8 * shares / shares.sum(axis=1, keepdims=True), np.full(len(land), 0.2)])
         self.inverses, self.volumes = np.linalg.inv(self.roots), abs(np.linalg.det(self.roots))
 
     def weighted(self, states: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Random points (states, count, m), and their density over the proposal's, relative to the best mode's."""
         land, m = self.land[states], len(self.land.scale)
-        which = (self.shares[states].cumsum(axis=1)[:, None, :-1] < rng.random((len(states), count, 1))).sum(
+        which = (self.shares[states].cumsum(axis=1)[:, None, :-1] < rng.random((len(states), count, 1))).sum(axis=-1)
+        noise = rng.standard_normal((*which.shape, m)) / np.sqrt(rng.chisquare(FREEDOM, (*which.shape, 1)) / FREEDOM)
+        points = self.centers[states[:, None], which] + (self.roots[states[:, None], which] * noise[..., None, :]).sum(
             axis=-1
         )
-        noise = rng.standard_normal((*which.shape, m)) / np.sqrt(
-            rng.chisquare(FREEDOM, (*which.shape, 1)) / FREEDOM
-        )
-        points = self.centers[states[:, None], which] + (
-            self.roots[states[:, None], which] * noise[..., None, :]
-        ).sum(axis=-1)
         density = np.zeros(which.shape)
         for j in np.flatnonzero(self.shares[states].any(axis=0)):
-            distance = (((points - self.centers[states, j, None]) @ self.inverses[states, j].mT) ** 2).sum(
-                axis=-1
+            distance = (((points - self.centers[states, j, None]) @ self.inverses[states, j].mT) ** 2).sum(axis=-1)
+            density += (self.shares[states, j] / self.volumes[states, j])[:, None] * (1 + distance / FREEDOM) ** (
+                -(FREEDOM + m) / 2
             )
-            density += (self.shares[states, j] / self.volumes[states, j])[:, None] * (
-                1 + distance / FREEDOM
-            ) ** (-(FREEDOM + m) / 2)
         density *= math.gamma((FREEDOM + m) / 2) / math.gamma(FREEDOM / 2) / (FREEDOM * math.pi) ** (m / 2)
         inside = ((land.lower[:, None] <= points) & (points <= land.upper[:, None])).all(axis=-1)
         return points, np.exp(
@@ -81,20 +73,14 @@ class Proposal:
         ) / density
 
     def _until_effective(
-        self,
-        states: Array,
-        wanted: int,
-        rng: np.random.Generator,
-        absorb: Callable[[Array, Array, Array], None],
+        self, states: Array, wanted: int, rng: np.random.Generator, absorb: Callable[[Array, Array, Array], None]
     ) -> Array:
         """Draw until each state's weights are worth ``wanted`` equal ones. Returns how many each took."""
         sums, squares, drawn = np.zeros((3, len(self.land)))
         count = 2 * wanted
         while len(states):
             if drawn.max() >= MOST_POINTS:
-                raise ConvergenceError(
-                    "The policy's density is too irregular to sample; use its mode, or a Grid."
-                )
+                raise ConvergenceError("The policy's density is too irregular to sample; use its mode, or a Grid.")
             for some in np.array_split(states, 1 + len(states) * count // CHUNK):
                 if len(some):
                     points, weights = self.weighted(some, count, rng)
@@ -155,9 +141,7 @@ class Proposal:
             ready = states[((high - low)[states] <= 8 * panels * self.finest[states]).all(axis=1)]
             finished, widened = np.zeros(len(land), bool), False
             for some in (
-                np.array_split(ready, min(len(ready), 1 + len(ready) * len(nodes) // CHUNK))
-                if len(ready)
-                else ()
+                np.array_split(ready, min(len(ready), 1 + len(ready) * len(nodes) // CHUNK)) if len(ready) else ()
             ):
                 size = high[some] - low[some]
                 points = low[some, None] + size[:, None] * nodes
@@ -166,9 +150,9 @@ class Proposal:
                 mean = ((np.exp(heights - total[:, None]) * weights)[:, None] @ points)[:, 0]
                 total += np.log(size).sum(axis=1) - self.best[some]
                 slack = AGREEMENT ** (1 / m) + 1e-14 * abs(total)
-                agree = (abs(total - logs[some]) <= slack) & (
-                    abs(mean - means[some]) <= slack[:, None] * size
-                ).all(axis=1)
+                agree = (abs(total - logs[some]) <= slack) & (abs(mean - means[some]) <= slack[:, None] * size).all(
+                    axis=1
+                )
                 logs[some], means[some] = total, mean
                 for axis, (ends, bounds, side) in itertools.product(
                     range(m), ((low, land.lower, -1), (high, land.upper, 1))
@@ -191,9 +175,6 @@ class Proposal:
 def _panels(count: int, dim: int) -> tuple[Array, Array]:
     """Nodes and weights on the unit cube."""
     nodes, weights = np.polynomial.legendre.leggauss(12)
-    line, weights = (
-        (np.arange(count)[:, None] + (nodes + 1) / 2).ravel() / count,
-        np.tile(weights, count) / 2 / count,
-    )
+    line, weights = ((np.arange(count)[:, None] + (nodes + 1) / 2).ravel() / count, np.tile(weights, count) / 2 / count)
     index = np.indices((len(line),) * dim).reshape(dim, -1).T
     return line[index], weights[index].prod(axis=1)

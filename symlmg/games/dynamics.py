@@ -80,9 +80,7 @@ class Dynamics:
             )
         copies = len(plants)
         return [
-            _with_scaled_noise(
-                smoothed, np.tile(block.features[..., 1:], (copies, 1, 1)), self.scaled, self.field
-            )
+            _with_scaled_noise(smoothed, np.tile(block.features[..., 1:], (copies, 1, 1)), self.scaled, self.field)
             for block, smoothed in zip(blocks, self.mixed(blocks, plants))
         ]
 
@@ -93,9 +91,7 @@ class Dynamics:
         return self.mixed(blocks, self.passive(t))
 
     def backup(self, cost: Blocks, following: Blocks, discount: Array, t: int) -> Blocks:
-        return merge(
-            [*cost, *(block.scaled(discount) for block in self.expected_terms(following, t))], self.field
-        )
+        return merge([*cost, *(block.scaled(discount) for block in self.expected_terms(following, t))], self.field)
 
 
 def _with_scaled_noise(block: Block, slopes: Array, forms: list[Array], field: Field) -> Block:
@@ -112,9 +108,7 @@ def _with_scaled_noise(block: Block, slopes: Array, forms: list[Array], field: F
         series, (basis, coefficients) = [polynomial], polynomial
         for order in range(1, degree + 1):
             lower, partials = polynomials.differentiate(basis, coefficients, field)
-            monomials = [
-                tuple(sorted((*m, (1 + i) * count + a))) for a in range(count) for m in lower.monomials
-            ]
+            monomials = [tuple(sorted((*m, (1 + i) * count + a))) for a in range(count) for m in lower.monomials]
             basis = polynomials.basis_of(total, monomials)
             coefficients = basis.collect(monomials)(partials[:, :count].reshape(len(block), -1), field)
             basis, coefficients = polynomials.prune(basis, coefficients / (1 if order % 2 else order))

@@ -48,15 +48,12 @@ class Horizon:
             count, running, final = self._powers(left)
             jumped = [block[: left * len(block) // count] for block in running if left]
             jumped += [
-                block[left * len(block) // (count + 1) : (left + 1) * len(block) // (count + 1)]
-                for block in final
+                block[left * len(block) // (count + 1) : (left + 1) * len(block) // (count + 1)] for block in final
             ]
         else:
             jumped = self._jumped(t)
         blocks = (*jumped, *self._recursion(t))
-        return (
-            merge(blocks, self.field) if self.field.exact or sum(map(len, blocks)) <= MERGED_TERMS else blocks
-        )
+        return merge(blocks, self.field) if self.field.exact or sum(map(len, blocks)) <= MERGED_TERMS else blocks
 
     def _recursion(self, t: int) -> Blocks:
         for s in range(self.steps - len(self._recursed), t - 1, -1):
@@ -90,11 +87,7 @@ class Horizon:
                     propagate(block, jumps[:times], self.field), np.repeat(np.arange(times), len(block))
                 )
 
-            self._shared = (
-                count,
-                tuple(spread(b, count) for b in running),
-                tuple(spread(b, count + 1) for b in final),
-            )
+            self._shared = (count, tuple(spread(b, count) for b in running), tuple(spread(b, count + 1) for b in final))
         return self._shared
 
     def _jumped(self, t: int) -> list[Block]:

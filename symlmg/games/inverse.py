@@ -1,6 +1,7 @@
 """``fit_cost``: the cost under which recorded behaviour is the controller's optimal policy."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,9 +80,7 @@ class _Continuous:
             else np.linalg.solve(root, (pairs.u - self.means).T).T
         )
         self.residual = float(np.sqrt(np.mean((pushed - self.v @ (dynamics.B @ root).T) ** 2)))
-        self.passive_logs = (
-            -(self.v**2).sum(axis=1) / 2 - np.log(np.diagonal(root) * np.sqrt(2 * np.pi)).sum()
-        )
+        self.passive_logs = -(self.v**2).sum(axis=1) / 2 - np.log(np.diagonal(root) * np.sqrt(2 * np.pi)).sum()
         if features is None or isinstance(features, int | np.integer):
             self.features = _placed(np.vstack([pairs.x, pairs.following]), len(pairs.x), features, rng)
         else:
@@ -97,9 +96,7 @@ class _Continuous:
         if m in LATTICE:
             low, high = np.minimum(self.v.min(axis=0) - 1, -4), np.maximum(self.v.max(axis=0) + 1, 4)
             spacing = (high - low) / LATTICE[m]
-            v = (low + (observed - low) % spacing)[:, None] + spacing * np.indices((LATTICE[m],) * m).reshape(
-                m, -1
-            ).T
+            v = (low + (observed - low) % spacing)[:, None] + spacing * np.indices((LATTICE[m],) * m).reshape(m, -1).T
             log_weights = -(v**2).sum(axis=-1) / 2
         else:
             v = np.random.default_rng([self.seed, pairs[0]]).standard_normal((len(pairs), SCATTERED, m))
@@ -128,9 +125,7 @@ def _placed(states: Array, pairs: int, count: Any, rng: np.random.Generator) -> 
     monomials, scale = full_basis(n, 2).monomials, states.std(axis=0)
     scale = np.where(scale > 0, scale, 1)
     count = (
-        int(np.clip(pairs // (5 * len(monomials)), 1, 20))
-        if count is None
-        else read_count(count, "features", least=1)
+        int(np.clip(pairs // (5 * len(monomials)), 1, 20)) if count is None else read_count(count, "features", least=1)
     )
     _require_enough(pairs, count * len(monomials))
     centers = kmeans(rng.permutation(states)[:20_000] / scale, count, iter=5, seed=rng)[0]
@@ -140,7 +135,7 @@ def _placed(states: Array, pairs: int, count: Any, rng: np.random.Generator) -> 
     for center, width in zip(centers * scale, widths):
         local = [(x - at) / size for x, at, size in zip(coordinates(n), center, width * scale)]
         bump = gaussian(center, cov=(width * scale) ** 2)
-        features += [np.prod([bump, *(local[i] for i in monomial)]) for monomial in monomials]
+        features += [math.prod((local[i] for i in monomial), start=bump) for monomial in monomials]
     return tuple(features)
 
 
@@ -148,9 +143,7 @@ class _Finite:
     def __init__(self, system: FiniteSystem, pairs: Pairs, features: Any, passive: Any) -> None:
         self.game = TabularGame(system, 0, AverageCost(), passive)
         read_count(system.size - 1 if features is None else 0, "The number of features", most=MOST_FEATURES)
-        table = (
-            np.eye(system.size)[:, 1:] if features is None else read_matrix(features, "features", system.size)
-        )
+        table = np.eye(system.size)[:, 1:] if features is None else read_matrix(features, "features", system.size)
         self.features, self.count, self.alternatives = FLOAT.array(table), table.shape[1], system.actions
         self.x, following = (
             read_indices(part[:, 0], "trajectories", system.size) for part in (pairs.x, pairs.following)
@@ -159,21 +152,15 @@ class _Finite:
         chances = self.game.probabilities(0)[self.x]
         rows = self.x[:, None] + system.size * np.arange(system.actions)
         possible = (
-            chances
-            * np.asarray(system.stacked[rows.ravel(), np.repeat(following, system.actions)]).reshape(
-                rows.shape
-            )
+            chances * np.asarray(system.stacked[rows.ravel(), np.repeat(following, system.actions)]).reshape(rows.shape)
             > 0
         )
-        self.u = (
-            possible.argmax(axis=1)
-            if pairs.u is None
-            else read_indices(pairs.u[:, 0], "controls", system.actions)
-        )
+        self.u = possible.argmax(axis=1) if pairs.u is None else read_indices(pairs.u[:, 0], "controls", system.actions)
         if not (explained := possible[np.arange(len(self.u)), self.u]).all():
             at = explained.argmin()
             raise InputError(
-                f"trajectories go from state {self.x[at]} to {following[at]}, which the system and the passive policy rule out."
+                f"trajectories go from state {self.x[at]} to {following[at]}, which the system and the passive "
+                "policy rule out."
             )
         for action in range(system.actions) if pairs.u is None else ():
             rivals = np.flatnonzero(possible[:, action] & (self.u != action))
@@ -192,11 +179,7 @@ class _Finite:
     def result(self, weights: Array) -> tuple[Any, Any, Any]:
         values = (self.features @ weights)[None]
         cost = cost_of_value(self.game, values)
-        return (
-            values[0],
-            cost,
-            TabularSolution(dataclasses.replace(self.game, cost=cost), FLOAT, values, 0.0).policy,
-        )
+        return (values[0], cost, TabularSolution(dataclasses.replace(self.game, cost=cost), FLOAT, values, 0.0).policy)
 
 
 def _require_enough(pairs: int, features: int) -> None:
@@ -243,24 +226,17 @@ def fit_cost(
         isinstance(system, FiniteSystem),
     )
     system = system if finite else read_linear(system)
-    pairs = read_recordings(trajectories, *((1, 1) if finite else (system.dim, system.control_dim)), columns)
+    n, m = (1, 1) if finite else (system.dim, system.control_dim)
+    pairs = read_recordings(trajectories, n, m, columns)
     _require_enough(len(pairs.x), 1)
     if not 0 <= (held_out := read_float(held_out, "held_out")) <= 0.5:
         raise InputError(f"held_out is {held_out}; give a share from 0 to 0.5.")
-    model = (
-        _Finite(system, pairs, features, passive)
-        if finite
-        else _Continuous(system, pairs, features, passive, rng)
-    )
+    model = _Finite(system, pairs, features, passive) if finite else _Continuous(system, pairs, features, passive, rng)
     _require_enough(len(pairs.x), model.count)
 
     trials, index = np.unique(pairs.trial), np.arange(len(pairs.x))
     count = round(held_out * len(trials))
-    aside = (
-        np.isin(pairs.trial, rng.permutation(trials)[:count])
-        if count
-        else index >= (1 - held_out) * len(index)
-    )
+    aside = np.isin(pairs.trial, rng.permutation(trials)[:count]) if count else index >= (1 - held_out) * len(index)
     parts = [
         Likelihood(model.choices, index[mask], model.count * model.alternatives)
         for mask in (~aside, aside)
@@ -283,9 +259,7 @@ def fit_cost(
         passive_score = float(model.passive_logs[aside].mean())
         for candidate in ridges:
             fitted = newton(parts[:1], weights, candidate * variances)[0]
-            if (found := passive_score - float(loss(parts[1:], fitted)[0])) < (
-                -np.inf if score is None else score
-            ):
+            if (found := passive_score - float(loss(parts[1:], fitted)[0])) < (-np.inf if score is None else score):
                 break
             weights, ridge, score = fitted, candidate, found
     weights, hessian = newton(parts, weights, ridge * variances)

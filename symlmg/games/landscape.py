@@ -13,6 +13,7 @@ import numpy as np
 from ..algebra.programs import Emitter
 from ..algebra.terms import Blocks
 from ..codegen.batches import Runner
+from ..codegen.descent import Objective, descend
 from ..codegen.program import Program
 from ..codegen.routine import Routine
 from ..errors import InputError
@@ -20,7 +21,6 @@ from ..fields import FLOAT, Array
 from ..fields.floats import square_root
 from ..fields.matrices import float_definiteness
 from ..fields.trace import Node
-from ..codegen.descent import Objective, descend
 from .horizon import Segment
 from .tracing import traced_segments
 
@@ -60,11 +60,7 @@ class Kernels:
     def _trace(self, extra: int) -> tuple[Routine, Any, list[Array], Array, Array]:
         n, m, routine = self.n, self.m, Routine("search")
         row = routine.array("row", n + 2 * m + extra)
-        scale, precision, t = (
-            routine.array("scale", m, m),
-            routine.array("precision", m, m),
-            routine.index("t"),
-        )
+        scale, precision, t = (routine.array("scale", m, m), routine.array("precision", m, m), routine.index("t"))
         emitter = Emitter(self.program, routine)
 
         def action(point: Array, orders: tuple[int, ...], t: Node = t) -> Array:
@@ -110,9 +106,7 @@ class Landscape:
         scale, precision = whitening(cov)
         deviations = np.diagonal(scale)
         if np.count_nonzero(scale) > np.count_nonzero(deviations) and np.isfinite(limits).any():
-            raise InputError(
-                "limits need a passive covariance that is definite or diagonal; change one or the other."
-            )
+            raise InputError("limits need a passive covariance that is definite or diagonal; change one or the other.")
         with np.errstate(divide="ignore", invalid="ignore"):
             lower, upper = ((bound - mean) / abs(deviations) for bound in limits)
         return cls(
@@ -139,9 +133,7 @@ class Landscape:
         """The terms of ``Q`` at this step."""
         t = self.step
         return tuple(
-            block[starts[t] : stops[t]]
-            for block, starts, stops in self.kernels.segments
-            if stops[t] > starts[t]
+            block[starts[t] : stops[t]] for block, starts, stops in self.kernels.segments if stops[t] > starts[t]
         )
 
     def controls(self, v: Array) -> Array:
@@ -149,10 +141,7 @@ class Landscape:
 
     def _run(self, runner: Runner, v: Array, *extra: Array, share: float = 1.0) -> Array:
         """For points ``v`` (states, count, m)."""
-        parts = [
-            np.broadcast_to(part[:, None], (*v.shape[:2], part.shape[1]))
-            for part in (self.x, self.mean, *extra)
-        ]
+        parts = [np.broadcast_to(part[:, None], (*v.shape[:2], part.shape[1])) for part in (self.x, self.mean, *extra)]
         rows = np.concatenate([*parts[:2], v, *parts[2:]], axis=-1)
         found = runner(rows.reshape(-1, rows.shape[-1]), self.scale, self.precision, self.step, share=share)
         return found.reshape(*v.shape[:2], *found.shape[1:])
@@ -167,7 +156,7 @@ class Landscape:
 
     def descend(self, start: Array, radius: Array) -> tuple[Array, Array, Array]:
         """From one start for each state: the local minimum, its value, and whether the search converged."""
-        found = self._run(
-            self.kernels.descent, start[:, None], self.lower, self.upper, radius[:, None], share=0.08
-        )[:, 0]
+        found = self._run(self.kernels.descent, start[:, None], self.lower, self.upper, radius[:, None], share=0.08)[
+            :, 0
+        ]
         return found[:, :-2], found[:, -2], found[:, -1] > 0

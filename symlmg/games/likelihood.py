@@ -21,7 +21,9 @@ NEWTON_STEPS = 200
 
 
 class Choices(NamedTuple):
-    """``psi`` of the alternatives minus that of the observed control (features, pairs, alternatives), and their log-weights."""
+    """``psi`` of the alternatives minus that of the observed control (features, pairs, alternatives), and their
+    log-weights.
+    """
 
     differences: Array
     log_weights: Array
@@ -80,6 +82,4 @@ def newton(parts: list[Likelihood], theta: Array, penalty: Array) -> tuple[Array
                 break
         else:
             break
-    raise ConvergenceError(
-        "fit_cost did not converge: the data fit the features almost perfectly. Raise ridge.", theta
-    )
+    raise ConvergenceError("fit_cost did not converge: the data fit the features almost perfectly. Raise ridge.", theta)

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..algebra.bounds import heights, whitened
 from ..algebra.terms import Block, Blocks, derivatives
 from ..errors import ConvergenceError, IllPosedError
 from ..fields import FLOAT, Array
-from ..algebra.bounds import heights, whitened
 from .landscape import Landscape
 
 STARTS = 8
@@ -63,11 +63,9 @@ def _gaussians(land: Landscape) -> list[_Terms]:
 def _smooth_part(land: Landscape, blocks: Blocks, v: Array, order: int) -> list[Array]:
     """The passive penalty and the terms with no Gaussian, at one point ``v`` for each state."""
     points, n = np.hstack([land.x, land.controls(v)]), land.x.shape[1]
-    parts = [
-        ((v @ land.precision) * v).sum(axis=1) / 2,
-        v @ land.precision,
-        land.precision + 0 * v[..., None],
-    ][: order + 1]
+    parts = [((v @ land.precision) * v).sum(axis=1) / 2, v @ land.precision, land.precision + 0 * v[..., None]][
+        : order + 1
+    ]
     for block in blocks:
         with np.errstate(all="ignore"):
             found = [part.sum(axis=0) for part in derivatives(block, points, order, FLOAT, n)]
@@ -86,11 +84,7 @@ def find_modes(land: Landscape, margin: float = 0.0) -> Modes:
     center = -np.linalg.solve(hessians[0], gradient.T).T if least > 0 else np.zeros((len(land), m))
     sharpness = np.sqrt(
         np.max(
-            [
-                np.zeros(m),
-                *((t.slopes**2).sum(axis=1).max(axis=0) * (1 + t.block.basis.degree) for t in terms),
-            ],
-            axis=0,
+            [np.zeros(m), *((t.slopes**2).sum(axis=1).max(axis=0) * (1 + t.block.basis.degree) for t in terms)], axis=0
         )
     )
     stride = np.full(len(land), 1 / max(sharpness.max(), 0.1))
@@ -104,9 +98,7 @@ def find_modes(land: Landscape, margin: float = 0.0) -> Modes:
     level = value if least > 0 else land.value(np.clip(center, land.lower, land.upper)[:, None])[:, 0]
     ceiling = level + margin + sum(t.height[t.wells].sum() for t in terms)
     if least > 0:
-        radius = np.sqrt(
-            2 * np.maximum(ceiling - _smooth_part(land, smooth, center, 0)[0], 0 if plain else 18)
-        )
+        radius = np.sqrt(2 * np.maximum(ceiling - _smooth_part(land, smooth, center, 0)[0], 0 if plain else 18))
         reach = radius[:, None] * np.sqrt(np.diagonal(np.linalg.inv(hessians[0])))
     else:
         reach = _reach(land, smooth, ceiling)[:, None] * np.ones(m)
@@ -119,10 +111,10 @@ def find_modes(land: Landscape, margin: float = 0.0) -> Modes:
     size, pieces = 1 + CHUNK // (len(unit) + (0 if resolved else sum(len(t.block) for t in terms))), []
     for at in range(0, len(land), size):
         some = slice(at, at + size)
-        starts = _lowest(land[some], low[some, None] + (high - low)[some, None] * unit, shape)
+        found = _lowest(land[some], low[some, None] + (high - low)[some, None] * unit, shape)
         if not resolved:
-            starts += _wells(land[some], terms, center[some], hessians[0] if least > 0 else land.precision)
-        pieces.append(Modes(*(np.concatenate(parts, axis=1) for parts in zip(*starts))))
+            found += _wells(land[some], terms, center[some], hessians[0] if least > 0 else land.precision)
+        pieces.append(Modes(*(np.concatenate(parts, axis=1) for parts in zip(*found))))
     starts, promise = (np.concatenate(parts) for parts in zip(*pieces))
     states, places = np.nonzero(promise < np.inf)
     values, settled = np.full(promise.shape, np.inf), np.zeros(promise.shape, bool)
@@ -134,23 +126,22 @@ def find_modes(land: Landscape, margin: float = 0.0) -> Modes:
     modes = Modes(np.take_along_axis(points, order[..., None], 1), np.take_along_axis(values, order, 1))
     if not np.take_along_axis(np.column_stack([converged, settled]), order[:, :1], 1).all():
         raise ConvergenceError(
-            "The search for the policy's mode did not converge; rescale the cost.",
-            land.controls(modes.points[:, 0]),
+            "The search for the policy's mode did not converge; rescale the cost.", land.controls(modes.points[:, 0])
         )
     return modes
 
 
 def _reach(land: Landscape, smooth: Blocks, ceiling: Array) -> Array:
-    """How far out the smooth part stays below the ceiling, found along rays. If it does for ever, there is no minimum."""
+    """How far out the smooth part stays below the ceiling, found along rays. If it does for ever, there is no
+    minimum.
+    """
     m = len(land.scale)
     rays = np.vstack([np.eye(m), np.random.default_rng(0).standard_normal((0 if m == 1 else 12 * m, m))])
     rays = np.vstack([rays, -rays]) / np.tile(abs(rays).max(axis=1), 2)[:, None]
     reach, repeated = np.ones(len(land)), land[np.repeat(np.arange(len(land)), len(rays))]
     for radius in [*2.0 ** np.arange(12), 2.0**16, 2.0**22, 2.0**30]:
         v = np.clip(np.tile(radius * rays, (len(land), 1)), repeated.lower, repeated.upper)
-        below = (_smooth_part(repeated, smooth, v, 0)[0] <= np.repeat(ceiling, len(rays))) * abs(v).max(
-            axis=1
-        )
+        below = (_smooth_part(repeated, smooth, v, 0)[0] <= np.repeat(ceiling, len(rays))) * abs(v).max(axis=1)
         reach = np.maximum(reach, 2 * below.reshape(len(land), -1).max(axis=1))
     if reach.max() > 2**30 or not np.isfinite(ceiling).all():
         raise improper()
@@ -188,10 +179,7 @@ def _wells(land: Landscape, terms: list[_Terms], center: Array, hessian: Array) 
         if not t.wells.any():
             continue
         rows, slopes, height = t.rows[t.wells], t.slopes[t.wells], t.height[t.wells]
-        residuals, spread = (
-            X @ rows.mT,
-            np.linalg.inv(slopes.mT @ slopes + hessian / (1 + height[:, None, None])),
-        )
+        residuals, spread = (X @ rows.mT, np.linalg.inv(slopes.mT @ slopes + hessian / (1 + height[:, None, None])))
         moves = -residuals @ slopes @ spread
         moves = np.clip(center + moves, land.lower, land.upper) - center
         misses = ((residuals + moves @ slopes.mT) ** 2).sum(axis=-1)
@@ -202,8 +190,6 @@ def _wells(land: Landscape, terms: list[_Terms], center: Array, hessian: Array) 
             # A polynomial moves a term's lowest point off its centre, by about its width.
             offsets = np.linalg.cholesky(spread).mT[order] * np.sqrt(t.block.basis.degree)
             points = points[:, :, None] + np.concatenate([0 * offsets[:, :, :1], offsets, -offsets], axis=2)
-            points = np.clip(
-                points.reshape(len(land), -1, len(hessian)), land.lower[:, None], land.upper[:, None]
-            )
+            points = np.clip(points.reshape(len(land), -1, len(hessian)), land.lower[:, None], land.upper[:, None])
         found.append(_best(points, land.value(points)))
     return found

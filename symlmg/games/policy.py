@@ -46,11 +46,7 @@ class _Player(Record):
     solver: Solver
 
     def _shown(self) -> list[tuple[str, Any]]:
-        return [
-            ("states", self.dim),
-            ("controls", self.control_dim),
-            *[("steps", self.steps)] * bool(self.steps),
-        ]
+        return [("states", self.dim), ("controls", self.control_dim), *[("steps", self.steps)] * bool(self.steps)]
 
     @property
     def steps(self) -> int | None:
@@ -71,9 +67,7 @@ class _Player(Record):
     def _action_value(self, t: int) -> GaussPoly:
         game = self.solver.game
         data = (game.system, game.passive, game.criterion.discount, t)
-        return GaussPoly(
-            Recipe(_action_terms, self.dim + self.control_dim, (self.solver.following(t).recipe,), data)
-        )
+        return GaussPoly(Recipe(_action_terms, self.dim + self.control_dim, (self.solver.following(t).recipe,), data))
 
     @cached_property
     def _action_values(self) -> Timeline[GaussPoly]:
@@ -117,34 +111,24 @@ class GamePolicy(_Player):
     def is_gaussian(self) -> bool:
         """Whether all costs are quadratic, so that ``gaussian``, ``K``, ``k`` and ``cov`` exist."""
         game = self.solver.game
-        functions = (
-            (*game.costs, game.final)
-            if self.steps is not None
-            else (getattr(self.solver, "known", game.cost),)
-        )
+        functions = (*game.costs, game.final) if self.steps is not None else (getattr(self.solver, "known", game.cost),)
         return all(block.is_polynomial and block.basis.degree <= 2 for f in functions for block in f.blocks())
 
     def _gaussian_at(self, t: int) -> tuple[Array, Array, Array]:
         """Completing the square, with no inverse of the passive covariance."""
         if not self.is_gaussian:
-            raise InputError(
-                "The cost is not quadratic, so the policy has no gain; use mode, mean or sample."
-            )
+            raise InputError("The cost is not quadratic, so the policy has no gain; use mode, mean or sample.")
         field, n, m = self.solver.field, self.dim, self.control_dim
         form = quadratic_form(self._action_value(t).blocks(field), field.zeros(n + m), field)
         assert form is not None
-        cov, K, k = (
-            at_step(a, t, axes) for a, axes in zip(self.solver.game.passive.matrices(field, n), (2, 2, 1))
-        )
+        cov, K, k = (at_step(a, t, axes) for a, axes in zip(self.solver.game.passive.matrices(field, n), (2, 2, 1)))
         stiffness = field.eye(m) + cov @ form[1 + n :, 1 + n :]
         if (
             not symbols_in(numbers := field.restore(stiffness))
             and np.linalg.eigvals(numbers.astype(float)).real.min() <= 0
         ):
             raise improper()
-        solved = field.solve(
-            stiffness, np.hstack([cov, np.column_stack([k, K]) + cov @ form[1 + n :, : 1 + n]])
-        )
+        solved = field.solve(stiffness, np.hstack([cov, np.column_stack([k, K]) + cov @ form[1 + n :, : 1 + n]]))
         return (solved[:, :m] + solved[:, :m].T) / 2, solved[:, m + 1 :], solved[:, m]
 
     def _part_at(self, index: int, t: int) -> Any:
@@ -161,9 +145,7 @@ class GamePolicy(_Player):
     def gaussian(self) -> GaussianPolicy:
         """For quadratic costs, the policy itself."""
         parts = zip(*map(self._gaussian_at, range(self.steps or 1)))
-        cov, K, k = (
-            self.solver.field.restore(part[0] if self.steps is None else np.stack(part)) for part in parts
-        )
+        cov, K, k = (self.solver.field.restore(part[0] if self.steps is None else np.stack(part)) for part in parts)
         return GaussianPolicy.computed(cov, K, k)
 
     @property
@@ -203,8 +185,7 @@ class GamePolicy(_Player):
     def _landscape(self, x: Array, t: int, limits: Any) -> Landscape:
         require_numbers("A policy", self)
         cov, K, k = (
-            at_step(a, t, axes)
-            for a, axes in zip(self.solver.game.passive.matrices(FLOAT, self.dim), (2, 2, 1))
+            at_step(a, t, axes) for a, axes in zip(self.solver.game.passive.matrices(FLOAT, self.dim), (2, 2, 1))
         )
         window, step = divmod(t, self._window)
         return Landscape.of(self._kernels[window], step, cov, x, -x @ K.T - k, self.bounds(limits))
@@ -256,41 +237,28 @@ class GamePolicy(_Player):
             drop = (gradient * np.linalg.solve(hessian, gradient[..., None])[..., 0]).sum(axis=1)
             logs = (drop - np.linalg.slogdet(hessian / (2 * np.pi))[1]) / 2 - land.value(origin)[:, 0]
         else:
-            logs = np.concatenate(
-                [Proposal(land[at : at + BATCH]).integrals()[0] for at in range(0, len(x), BATCH)]
-            )
-        return (logs + np.linalg.slogdet(land.precision / (2 * np.pi))[1] / 2)[repeats.ravel()].reshape(
-            shape
-        )[()]
+            logs = np.concatenate([Proposal(land[at : at + BATCH]).integrals()[0] for at in range(0, len(x), BATCH)])
+        return (logs + np.linalg.slogdet(land.precision / (2 * np.pi))[1] / 2)[repeats.ravel()].reshape(shape)[()]
 
     def _log_derivative(self, x: Any, u: Any, t: int | None, order: int) -> Array:
         x, u, shape = read_pairs(x, u, self.dim, self.control_dim)
         land = self._landscape(x, read_step(t, self.steps), None)
         if float_definiteness(land.scale @ land.scale.T) < 1:
-            raise InputError(
-                "The passive covariance is singular, so the policy has no density; use sample or mode."
-            )
+            raise InputError("The passive covariance is singular, so the policy has no density; use sample or mode.")
         deviations = np.diagonal(land.scale)
         v = ((u - land.mean) / deviations)[:, None]
         if order == 0:
             constant = np.linalg.slogdet(land.precision / (2 * np.pi))[1] / 2 - np.log(deviations).sum()
             return (constant - land.value(v)).reshape(shape)
-        found = land.curvature(v)[order - 1][:, 0] / (
-            deviations if order == 1 else np.outer(deviations, deviations)
-        )
+        found = land.curvature(v)[order - 1][:, 0] / (deviations if order == 1 else np.outer(deviations, deviations))
         return -found.reshape(shape + found.shape[1:])
 
-    def log_density(
-        self, x: Any, u: Any, t: int | None = None, *, limits: Any = None, normalise: bool = True
-    ) -> Array:
-        """The log-density of controls ``u``. Without ``normalise`` it lacks ``-log_normaliser(x)``, and is much cheaper."""
-        found = self._log_derivative(x, u, t, 0) - (
-            self.log_normaliser(x, t, limits=limits) if normalise else 0
-        )
-        (rows, shape), (lower, upper) = (
-            read_points(u, self.control_dim, "u"),
-            self.bounds(limits),
-        )
+    def log_density(self, x: Any, u: Any, t: int | None = None, *, limits: Any = None, normalise: bool = True) -> Array:
+        """The log-density of controls ``u``. Without ``normalise`` it lacks ``-log_normaliser(x)``, and is much
+        cheaper.
+        """
+        found = self._log_derivative(x, u, t, 0) - (self.log_normaliser(x, t, limits=limits) if normalise else 0)
+        (rows, shape), (lower, upper) = (read_points(u, self.control_dim, "u"), self.bounds(limits))
         return np.where(((lower <= rows) & (rows <= upper)).all(axis=1).reshape(shape), found, -np.inf)[()]
 
     def log_density_gradient(self, x: Any, u: Any, t: int | None = None) -> Array:
@@ -313,6 +281,4 @@ class GamePolicy(_Player):
     @property
     def costs(self) -> Costs:
         game = self.solver.game
-        return Costs(
-            partial(state_cost, game.cost), self._divergence, game.final, self.steps, game.criterion.discount
-        )
+        return Costs(partial(state_cost, game.cost), self._divergence, game.final, self.steps, game.criterion.discount)

@@ -66,15 +66,11 @@ class Game(Model):
 
     def __post_init__(self) -> None:
         n = self.system.dim
-        self._set(
-            cost=read_costs(self.cost, n), passive=read_passive(self.passive, n, self.system.control_dim)
-        )
+        self._set(cost=read_costs(self.cost, n), passive=read_passive(self.passive, n, self.system.control_dim))
         if isinstance(self.criterion, FiniteHorizon):
             self._set(criterion=replace(self.criterion, final=read_cost(self.criterion.final, n, "final")))
         lengths = self.system.lengths | {f"passive.{name}": n for name, n in self.passive.lengths.items()}
-        check_steps(
-            self.criterion, lengths | ({"cost": len(self.cost)} if isinstance(self.cost, tuple) else {})
-        )
+        check_steps(self.criterion, lengths | ({"cost": len(self.cost)} if isinstance(self.cost, tuple) else {}))
 
     @property
     def steps(self) -> int | None:
@@ -99,7 +95,7 @@ class Game(Model):
 
     @cached_property
     def conditions(self) -> tuple[Any, ...]:
-        parts = (self.system, self.passive, *self.costs, self.final)
+        parts: tuple[Any, ...] = (self.system, self.passive, *self.costs, self.final)
         return tuple(dict.fromkeys(condition for part in parts for condition in part.conditions))
 
     def with_costs(self, change: Any, *others: "Game") -> "Game":

@@ -45,9 +45,7 @@ def read_recordings(trajectories: Any, n: int, m: int, columns: Columns) -> Pair
         if len(given) != len(states) or any(
             u is not None and len(x) - len(u) not in (0, 1) for x, u in zip(states, given)
         ):
-            raise InputError(
-                "controls does not match trajectories; give one control for each step of each trial."
-            )
+            raise InputError("controls does not match trajectories; give one control for each step of each trial.")
         trials = [(x, u, np.ones(max(len(x) - 1, 0), bool)) for x, u in zip(states, given)]
     pieces = []
     for i, (x, u, adjacent) in enumerate(trials):
@@ -63,17 +61,12 @@ def read_recordings(trajectories: Any, n: int, m: int, columns: Columns) -> Pair
 def _as_trials(value: Any, name: str, width: int) -> list[Array]:
     """One array (steps, width), a list of them, or one array (steps, trials, width) as ``simulate`` gives."""
     listed = (
-        isinstance(value, list | tuple)
-        and len(value)
-        and np.ndim(value[0]) > (width > 1 or np.size(value[0]) == 1)
+        isinstance(value, list | tuple) and len(value) and np.ndim(value[0]) > (width > 1 or np.size(value[0]) == 1)
     )
     arrays = [FLOAT.array(read_array(item, name, allow="nan")) for item in (value if listed else [value])]
-    if not listed and (
-        arrays[0].ndim == 3 or (width == 1 and arrays[0].ndim == 2 and arrays[0].shape[1] > 1)
-    ):
+    if not listed and (arrays[0].ndim == 3 or (width == 1 and arrays[0].ndim == 2 and arrays[0].shape[1] > 1)):
         along = [
-            np.nanmean(np.diff(arrays[0], axis=axis) ** 2) if arrays[0].shape[axis] > 1 else np.nan
-            for axis in (0, 1)
+            np.nanmean(np.diff(arrays[0], axis=axis) ** 2) if arrays[0].shape[axis] > 1 else np.nan for axis in (0, 1)
         ]
         if name == "trajectories" and (along[0] > 1.5 * along[1] or len(arrays[0]) == 1):
             raise InputError(
@@ -83,9 +76,7 @@ def _as_trials(value: Any, name: str, width: int) -> list[Array]:
         arrays = list(arrays[0].swapaxes(0, 1))
     for array in arrays:
         if array.shape[1:] != (width,) and not (width == 1 and array.ndim == 1):
-            raise InputError(
-                f"{name} holds an array of shape {array.shape}; give one row of {width} for each step."
-            )
+            raise InputError(f"{name} holds an array of shape {array.shape}; give one row of {width} for each step.")
     return [array.reshape(-1, width) for array in arrays]
 
 
@@ -110,7 +101,8 @@ def _from_frame(frame: Any, n: int, m: int, columns: Columns) -> list[tuple[Arra
         raise InputError(f"trajectories has no column {missing[0]!r}; its columns are {list(frame.columns)}.")
     if len(states) != n or len(controls) not in (0, m):
         raise InputError(
-            f"The system has {n} states and {m} controls, but the columns are {states} and {controls}; name them with states= and controls=."
+            f"The system has {n} states and {m} controls, but the columns are {states} and {controls}; name them "
+            "with states= and controls=."
         )
     trials = []
     for _, rows in [(None, frame)] if trial is None else frame.groupby(trial, sort=False, observed=True):

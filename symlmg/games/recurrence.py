@@ -40,9 +40,7 @@ def recurrence(game: Game, rank: int, degree: int, t: int | None) -> Recurrence:
     n, taken = game.system.dim, set(map(str, game.free_symbols))
     rank, degree = read_count(rank, "rank", most=min(n, 2)), read_count(degree, "degree")
     basis = full_basis(n if degree else 0, degree)
-    read_count(
-        (rank + basis.count) * (n + 1) + len(basis), "The number of symbols in the term", most=MOST_SYMBOLS
-    )
+    read_count((rank + basis.count) * (n + 1) + len(basis), "The number of symbols in the term", most=MOST_SYMBOLS)
 
     def symbols(stem: str, *shape: int) -> Array:
         while any(name.startswith(stem + "_") for name in taken):

@@ -1,17 +1,20 @@
-"""Stationary values of Gaussian terms: the series ``sum_k discount^k E l(x_k)``, cut where its tail is provably small."""
+"""Stationary values of Gaussian terms: the series ``sum_k discount^k E l(x_k)``, cut where its tail is provably
+small.
+"""
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from ..algebra.bounds import heights, size_bound, slope_bound
 from ..algebra.step import Transition, propagate
 from ..algebra.terms import Blocks, derivatives, term
 from ..errors import IllPosedError, InputError, LimitError
 from ..fields import Array, Field
 from ..lq.lyapunov import stein
 from ..lq.modes import MARGINAL, worst_mode
-from ..algebra.bounds import heights, size_bound, slope_bound
 from .dynamics import Dynamics
 
 MOST_STEPS = 2**16
@@ -31,7 +34,7 @@ class MixingTail:
     decay: float  # discount^N |A^N| sum_j discount^j |A^j|
     reach: float  # |A^N| max_j |A^j|
 
-    def __call__(self, distance: Array) -> Array:
+    def __call__(self, distance: Any) -> Any:
         radii = (
             self.reach * distance + (1 + self.reach) * self.spread * math.sqrt(max(2 * j - 1, 0))
             for j in range(len(self.slope))
@@ -54,7 +57,7 @@ class DiscountTail:
     factor: float
     degree: int
 
-    def __call__(self, distance: Array) -> Array:
+    def __call__(self, distance: Any) -> Any:
         return self.factor * (1 + distance) ** self.degree
 
 
@@ -62,13 +65,7 @@ class Series:
     """``blocks`` hold the value, up to ``tail(|x - tail.center|)``; ``average`` is the stationary mean of the cost."""
 
     def __init__(
-        self,
-        cost: Blocks,
-        floats: Blocks,
-        dynamics: Dynamics,
-        rough: Dynamics,
-        discount: Array,
-        tolerance: float,
+        self, cost: Blocks, floats: Blocks, dynamics: Dynamics, rough: Dynamics, discount: Array, tolerance: float
     ) -> None:
         """``floats`` and ``rough`` are the cost and the dynamics in float64, in which the bound is worked out."""
         if len(dynamics.components) > 1 or dynamics.scaled or any(block.growth.shape[1] for block in floats):
@@ -80,9 +77,7 @@ class Series:
         steps, self.tail = _truncation(floats, rough, float(discount), tolerance)
         powers = np.cumprod(np.concatenate([field.ones(1), np.tile(discount, steps)]))
         jumps = dynamics.jumps(0, steps)
-        self.blocks = tuple(
-            propagate(block, jumps, field).scaled(np.repeat(powers[:-1], len(block))) for block in cost
-        )
+        self.blocks = tuple(propagate(block, jumps, field).scaled(np.repeat(powers[:-1], len(block))) for block in cost)
         self.average = field.zero
         if isinstance(self.tail, MixingTail):
             self.average = _stationary_mean(cost, dynamics, field)
@@ -96,12 +91,10 @@ def _stationary_law(dynamics: Dynamics) -> tuple[Array, Array]:
     return field.solve(field.eye(len(A)) - A, step.matrix[1:, 0]), stein(A.T, noise, field)
 
 
-def _stationary_mean(cost: Blocks, dynamics: Dynamics, field: Field) -> Array:
+def _stationary_mean(cost: Blocks, dynamics: Dynamics, field: Field) -> Any:
     (mean, cov), n = _stationary_law(dynamics), dynamics.n
     law = Transition.of(field.zeros((n, 0)), mean, field.eye(n), cov, field)
-    return sum(
-        derivatives(propagate(block, [law], field), field.zeros((1, 0)), 0, field)[0].sum() for block in cost
-    )
+    return sum(derivatives(propagate(block, [law], field), field.zeros((1, 0)), 0, field)[0].sum() for block in cost)
 
 
 def _truncation(
@@ -121,37 +114,32 @@ def _truncation(
     target, radius = tolerance * sum(heights(block)[0].sum() for block in cost), 3 * spread
     for block in cost:
         inverse = np.linalg.pinv(block.rows[..., 1:] * np.sqrt(block.weights)[..., None])
-        offsets = (
-            inverse @ ((block.rows[..., 0] + block.rows[..., 1:] @ mean) * np.sqrt(block.weights))[..., None]
-        )
-        radius = max(
-            radius, (np.linalg.norm(offsets, axis=(1, 2)) + 3 * np.linalg.norm(inverse, axis=(1, 2))).max()
-        )
+        offsets = inverse @ ((block.rows[..., 0] + block.rows[..., 1:] @ mean) * np.sqrt(block.weights))[..., None]
+        radius = max(radius, (np.linalg.norm(offsets, axis=(1, 2)) + 3 * np.linalg.norm(inverse, axis=(1, 2))).max())
 
     count = 16
     while count <= MOST_STEPS:
         jumps, powers = dynamics.jumps(0, count), discount ** np.arange(count)
         matrices = np.stack([jump.matrix[1:] for jump in jumps])
-        norms, tails = np.linalg.norm(matrices[..., 1:], 2, axis=(1, 2)), []
+        norms, candidates = (
+            np.linalg.norm(matrices[..., 1:], 2, axis=(1, 2)),
+            range(count // 2 if count > 16 else 1, count, 1 + count // 64),
+        )
+        tails: list[tuple[int, MixingTail | DiscountTail]] = []
         if stable and (halved := np.flatnonzero(norms <= 0.5)).size:
             M = halved[0]
             total = powers[:M] @ norms[:M] / (1 - powers[M] * norms[M])
-            tails.append(
-                lambda N, M=M, total=total, p=powers, a=norms: MixingTail(
-                    mean, spread, slope, p[N] * a[N] * total, a[N] * a[:M].max()
-                )
-            )
+            decays, reaches = powers * norms * total, norms * norms[:M].max()
+            tails += [(N, MixingTail(mean, spread, slope, decays[N], reaches[N])) for N in candidates]
         drifts = np.linalg.norm(matrices[..., 0] + matrices[..., 1:] @ mean - mean, axis=1)
         noises = np.array([np.linalg.norm(jump.columns) for jump in jumps]) * math.sqrt(max(degree - 1, 1))
         with np.errstate(over="ignore", invalid="ignore"):
             growth = powers * (np.maximum(norms, 1) + drifts + noises) ** degree
         if (halved := np.flatnonzero(growth <= 0.5)).size:
             total = size.sum() * growth[: halved[0]].sum() / (1 - growth[halved[0]])
-            tails.append(lambda N, total=total, growth=growth: DiscountTail(mean, total * growth[N], degree))
-        for N in range(max(1, count // 2), count, 1 + count // 64):
-            for tail in (make(N) for make in tails):
-                if tail(radius) <= target:
-                    return N, tail
+            tails += [(N, DiscountTail(mean, total * growth[N], degree)) for N in candidates]
+        if enough := [(N, tail) for N, tail in tails if tail(radius) <= target]:
+            return min(enough, key=lambda pair: pair[0])
         count *= 2
     raise LimitError(
         f"The series needs over {MOST_STEPS:,} steps, past the limit: the passive dynamics mix too slowly. "

@@ -36,11 +36,7 @@ class GameSolution(Record, Composable):
     def value(self) -> Any:
         """A ``GaussPoly``; for a finite horizon, one for each ``t`` from 0 to ``steps``."""
         steps = self.solver.game.steps
-        return (
-            self.solver.value(0)
-            if steps is None
-            else Timeline(self.solver.value, steps + 1, "value functions")
-        )
+        return self.solver.value(0) if steps is None else Timeline(self.solver.value, steps + 1, "value functions")
 
     @cached_property
     def average_cost(self) -> Any:
@@ -67,9 +63,7 @@ class GameSolution(Record, Composable):
     def _combined(self, weights: tuple[Any, ...], others: tuple[Any, ...]) -> "GameSolution":
         for other in others:
             require_same_dynamics(self.solver.game, other.solver.game)
-        return GameSolution(
-            WeightedSum(tuple(map(read_factor, weights)), tuple(s.solver for s in (self, *others)))
-        )
+        return GameSolution(WeightedSum(tuple(map(read_factor, weights)), tuple(s.solver for s in (self, *others))))
 
     @property
     def system(self) -> LinearSystem:

@@ -60,9 +60,7 @@ def solve_lmg(
     if hasattr(system, "next_state") or (callable(system) and not hasattr(system, "dt")):
         raise InputError("Nonlinear dynamics have no closed form. " + ON_A_GRID.format("criterion"))
     solver = Solver(
-        Game(read_linear(system), cost, criterion, passive),
-        field,
-        read_float(tolerance, "tolerance", above=0),
+        Game(read_linear(system), cost, criterion, passive), field, read_float(tolerance, "tolerance", above=0)
     )
     if solver.field is FLOAT or (solver.game.steps is None and not solver.free_symbols):
         solver.value(0).blocks()

@@ -58,9 +58,8 @@ class Stationary:
             return (), field.zero
         center = common_center(cost, field)
         if self.discount == 1:
-            mean = sum(
-                step.matrix * p for step, (p, _, _) in zip(self.dynamics.passive(0), self.dynamics.components)
-            )
+            steps = zip(self.dynamics.passive(0), self.dynamics.components)
+            mean = np.sum([step.matrix * chance for step, (chance, _, _) in steps], axis=0)
             try:
                 center = field.solve(field.eye(n) - mean[1:, 1:], mean[1:, 0])
             except np.linalg.LinAlgError:
@@ -74,13 +73,9 @@ class Stationary:
         """The quadratic part alone is a Lyapunov equation, and what it leaves is affine."""
         field, A = self.field, self.dynamics.passive(0)[0].matrix[1:, 1:]
         V = field.zeros(form.shape)
-        V[1:, 1:] = stein(
-            A * field.sqrt(self.discount), form[1:, 1:], field, "The discounted passive A - B K"
-        )
+        V[1:, 1:] = stein(A * field.sqrt(self.discount), form[1:, 1:], field, "The discounted passive A - B K")
         quadratic = quadratic_terms(field, centred(center, field), V)
-        rest = form + self.discount * quadratic_form(
-            self.dynamics.expected_terms(quadratic, 0), center, field
-        )
+        rest = form + self.discount * quadratic_form(self.dynamics.expected_terms(quadratic, 0), center, field)
         rest[1:, 1:] = field.zero
         blocks, average = self._by_monomials(quadratic_terms(field, centred(center, field), rest), center)
         return merge(quadratic + blocks, field), average
@@ -127,7 +122,8 @@ class Stationary:
             block = self.field.restore(step[np.ix_(degrees == degree, degrees == degree)])
             if not symbols_in(block) and (growth := spectral_radius(block)) >= MARGINAL:
                 raise IllPosedError(
-                    f"The value is infinite: under the passive policy, the discounted cost's terms of degree {degree} grow by "
-                    f"a factor of {growth:.6g} a step. Put a stabilising gain K in the passive policy, or discount more."
+                    "The value is infinite: under the passive policy, the discounted cost's terms of degree "
+                    f"{degree} grow by a factor of {growth:.6g} a step. Put a stabilising gain K in the passive "
+                    "policy, or discount more."
                 )
         return self.field.solve(self.field.eye(len(step)) - step, right) if len(step) else right

@@ -35,7 +35,7 @@ def action_segments(solver: Solver, times: range) -> list[Segment]:
     if solver.shares_terms:
         segments = solver.engine(FLOAT).segments(1)
         return [
-            (dynamics.action_terms((block,), 0)[0].scaled(discount), *ranges) for block, *ranges in segments
+            (dynamics.action_terms((block,), 0)[0].scaled(discount), starts, stops) for block, starts, stops in segments
         ]
     functions = (dynamics.action_terms(solver.following(t).blocks(FLOAT), t) for t in times)
     return concatenated([tuple(block.scaled(discount) for block in blocks) for blocks in functions])
@@ -46,7 +46,7 @@ def traced_segments(
 ) -> Array:
     total = emitter.zeros(sum((len(point) - first) ** order for order in orders))
     for block, starts, stops in segments:
-        bounds = []
+        bounds: list[Any] = []
         for name, ends in (("FIRST_TERM", starts), ("END_TERM", stops)):
             if t is None or (name == "FIRST_TERM" and not ends.any() and len(ends) > 1):
                 bounds.append(int(ends[0]))
@@ -75,9 +75,7 @@ def traced_recursion(emitter: Emitter, game: Game, t: Any, point: Array, orders:
     size = sum((len(point) - n * acting) ** order for order in orders)
 
     def expected(s: int, matrix: Array, cov: Array) -> Array:
-        law = Transition(
-            np.vstack([emitter.eye(matrix.shape[1])[:1], matrix]), emitter.eye(n), symmetrised(cov)
-        )
+        law = Transition(np.vstack([emitter.eye(matrix.shape[1])[:1], matrix]), emitter.eye(n), symmetrised(cov))
 
         def evaluate(term: Block) -> Array:
             return flat_derivatives(step(term, law, emitter), inputs, orders)
@@ -105,11 +103,7 @@ def traced_recursion(emitter: Emitter, game: Game, t: Any, point: Array, orders:
     if not game.dynamics_vary and not isinstance(game.cost, tuple):
 
         def advance(matrix: Array, cov: Array, weight: Array, total: Array) -> tuple[tuple[Array, ...], bool]:
-            return (
-                *moved(0, matrix, cov),
-                weight * discount,
-                total + weight * expected(0, matrix, cov),
-            ), False
+            return (*moved(0, matrix, cov), weight * discount, total + weight * expected(0, matrix, cov)), False
 
         state = (*begun(0), weight, total)
         if steps > acting:
@@ -125,8 +119,7 @@ def traced_recursion(emitter: Emitter, game: Game, t: Any, point: Array, orders:
         # Until its step comes, the law is held at its start.
         waiting = less(s - acting - 0.5, now)
         matrix, cov = (
-            emitter.where(waiting, new, old)
-            for new, old in zip(begun(s - acting if acting else 0), (matrix, cov))
+            emitter.where(waiting, new, old) for new, old in zip(begun(s - acting if acting else 0), (matrix, cov))
         )
         if (counts := less(now, s - acting + 0.5)) is not False:
             total = total + emitter.where(counts, weight * expected(s, matrix, cov), 0.0)
@@ -137,11 +130,7 @@ def traced_recursion(emitter: Emitter, game: Game, t: Any, point: Array, orders:
 
 
 def require_traceable(solver: Solver) -> None:
-    if (
-        solver.free_symbols
-        and not has_recursion(solver)
-        and (solver.game.steps is not None or solver.is_series)
-    ):
+    if solver.free_symbols and not has_recursion(solver) and (solver.game.steps is not None or solver.is_series):
         raise InputError(
             "With this noise or criterion, parameters cannot stay free in code; give them values with subs."
         )

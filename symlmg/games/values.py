@@ -51,9 +51,7 @@ class Solver:
     def engine(self, field: Field) -> Any:
         if field not in self._engines:
             finite = self.game.steps is not None
-            self._engines[field] = (
-                Horizon(self.game, field) if finite else Stationary(self.game, field, self.tolerance)
-            )
+            self._engines[field] = Horizon(self.game, field) if finite else Stationary(self.game, field, self.tolerance)
         return self._engines[field]
 
     def value(self, t: int) -> GaussPoly:
@@ -83,9 +81,7 @@ class WeightedSum(Solver):
 
     def __init__(self, weights: tuple[Array, ...], parts: tuple[Solver, ...]) -> None:
         self.weights, self.parts = weights, parts
-        super().__init__(
-            parts[0].game.with_costs(self._sum, *(part.game for part in parts[1:])), parts[0].choice
-        )
+        super().__init__(parts[0].game.with_costs(self._sum, *(part.game for part in parts[1:])), parts[0].choice)
 
     def _sum(self, *items: Any) -> Any:
         return sum(item * weight[()] for item, weight in zip(items, self.weights))

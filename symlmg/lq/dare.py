@@ -58,14 +58,10 @@ class RiccatiSolution(Record):
         closed = F[:, : len(F)] - F[:, len(F) :] @ np.asarray(self.K)
         return closed[0] if self.field.exact else np.linalg.eigvals(closed.astype(float))
 
-    def derivative(
-        self, *, A: Any = None, B: Any = None, Q: Any = None, R: Any = None, N: Any = None
-    ) -> Derivative:
+    def derivative(self, *, A: Any = None, B: Any = None, Q: Any = None, R: Any = None, N: Any = None) -> Derivative:
         """The change of ``S`` and ``K`` per unit move of the model along these directions."""
         shapes, given = self._shapes(), {"A": A, "B": B, "Q": Q, "R": R, "N": N}
-        moves = {
-            name: read_matrix(move, name, *shapes[name]) for name, move in given.items() if move is not None
-        }
+        moves = {name: read_matrix(move, name, *shapes[name]) for name, move in given.items() if move is not None}
         return Derivative(*map(self.field.result, self._changes(moves, ())))
 
     def jacobian(self, name: str) -> Derivative:
@@ -77,13 +73,9 @@ class RiccatiSolution(Record):
             raise InputError(f"name is {name!r}; give one of {', '.join(shapes)}.")
         shape = shapes[name]
         if shape[0] * shape[1] * len(self.problem[1]) ** 2 > MOST_JACOBIAN_NUMBERS:
-            raise LimitError(
-                f"This Jacobian passes the limit of {MOST_JACOBIAN_NUMBERS:,} numbers; use derivative."
-            )
+            raise LimitError(f"This Jacobian passes the limit of {MOST_JACOBIAN_NUMBERS:,} numbers; use derivative.")
         units = np.eye(shape[0] * shape[1], dtype=int).reshape(*shape, *shape)
-        return Derivative(
-            *(self.field.restore(d.transpose(2, 3, 0, 1)) for d in self._changes({name: units}, shape))
-        )
+        return Derivative(*(self.field.restore(d.transpose(2, 3, 0, 1)) for d in self._changes({name: units}, shape)))
 
     def _shapes(self) -> dict[str, tuple[int, int]]:
         m, n = self.K.shape
@@ -125,9 +117,7 @@ def dare(A: Any, B: Any, Q: Any, R: Any, *, N: Any = None, field: FieldName = No
     Q, R = read_symmetric(Q, "Q", n), read_symmetric(R, "R", m)
     N = None if N is None else read_matrix(N, "N", n, m)
     chosen = choose_field(A, B, Q, R, N, field=field)
-    return solve_stationary(
-        np.hstack([chosen.array(A), chosen.array(B)]), joined_cost(Q, R, N, chosen), chosen
-    )
+    return solve_stationary(np.hstack([chosen.array(A), chosen.array(B)]), joined_cost(Q, R, N, chosen), chosen)
 
 
 def _plain_floats(A: Any, B: Any, Q: Any, R: Any) -> tuple[Array, Array] | None:
@@ -135,11 +125,7 @@ def _plain_floats(A: Any, B: Any, Q: Any, R: Any) -> tuple[Array, Array] | None:
     if not (type(A) is type(B) is type(Q) is type(R) is np.ndarray and B.ndim == 2 and 0 < B.size <= 400):
         return None
     n, m = B.shape
-    if (
-        A.shape == Q.shape == (n, n)
-        and R.shape == (m, m)
-        and A.dtype == B.dtype == Q.dtype == R.dtype == float
-    ):
+    if A.shape == Q.shape == (n, n) and R.shape == (m, m) and A.dtype == B.dtype == Q.dtype == R.dtype == float:
         both = np.zeros((2 * n + m, n + m))
         F, H = both[:n], both[n:]
         F[:, :n], F[:, n:], H[:n, :n], H[n:, n:] = A, B, Q, R

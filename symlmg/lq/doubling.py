@@ -11,11 +11,7 @@ from .riccati import minimise, stage_form
 
 def passes(field: Field) -> int:
     """Enough passes for any mode that the field can tell from the unit circle."""
-    return (
-        52
-        if field.dtype is not object or field.name == "trace"
-        else int(-1.2 * float(field.log(field.epsilon)))
-    )
+    return 52 if field.dtype is not object or field.name == "trace" else int(-1.2 * float(field.log(field.epsilon)))
 
 
 def lyapunov_sum(A: Array, Q: Array, field: Field) -> Array | None:

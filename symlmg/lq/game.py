@@ -119,15 +119,7 @@ def _threshold(problem: LQProblem) -> float:
 
 
 def lq_game(
-    system: Any,
-    Q: Any,
-    R: Any,
-    criterion: Criterion,
-    *,
-    D: Any,
-    gamma: Any,
-    field: FieldName = None,
-    **terms: Any,
+    system: Any, Q: Any, R: Any, criterion: Criterion, *, D: Any, gamma: Any, field: FieldName = None, **terms: Any
 ) -> LQGameSolution:
     """The saddle point of the game, in which the adversary sees the control before it moves.
 

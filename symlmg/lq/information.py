@@ -41,19 +41,11 @@ class InformationEstimates(Record):
 
     @cached_property
     def mean(self) -> Array:
-        return (self.cov @ np.array(self.information_vector, dtype=float).reshape(len(self.cov), -1, 1))[
-            ..., 0
-        ]
+        return (self.cov @ np.array(self.information_vector, dtype=float).reshape(len(self.cov), -1, 1))[..., 0]
 
 
 def information_filter(
-    system: Any,
-    y: Any,
-    *,
-    information: Any = None,
-    mean: Any = None,
-    controls: Any = None,
-    field: FieldName = None,
+    system: Any, y: Any, *, information: Any = None, mean: Any = None, controls: Any = None, field: FieldName = None
 ) -> InformationEstimates:
     """Filter in terms of inverse covariances. The prior's ``information`` may be singular, and is zero by default."""
     system = read_observed(system)
@@ -65,22 +57,17 @@ def information_filter(
         definite=True,
     )
     y, controls = read_series(y, "y", p, allow="nan"), read_controls(controls, system)
-    information = read_covariance(
-        np.zeros((n, n), int) if information is None else information, "information", n
-    )
+    information = read_covariance(np.zeros((n, n), int) if information is None else information, "information", n)
     mean = read_vector(np.zeros(n, int) if mean is None else mean, "mean", n)
-    chosen = choose_field(
-        system, y if y.dtype != object else y[y == y], information, mean, controls, field=field
-    )
+    chosen = choose_field(system, y if y.dtype != object else y[y == y], information, mean, controls, field=field)
     steps, stacks = len(y), model_stacks(system, len(y), controls, chosen)
     misfits = _misfits(stacks.C, stacks.V, y, chosen)
     offsets = np.hstack([-chosen.array(mean)[:, None], chosen.eye(n)])
     first = misfits[0] + offsets.T @ chosen.array(information) @ offsets
 
     count = 1 if len(stacks.A) == len(stacks.W) == 1 else steps - 1
-    parts = [
-        _explanations(*(s[min(t, len(s) - 1)] for s in stacks[:2]), chosen) for t in range(max(count, 1))
-    ]
+    A, W = (stack[np.minimum(np.arange(max(count, 1)), len(stack) - 1)] for stack in (stacks.A, stacks.W))
+    parts = [_explanations(dynamics, noise, chosen) for dynamics, noise in zip(A, W)]
     previous, effort = (np.stack(stack) for stack in zip(*parts))
     moved = chosen.zeros((max(steps - 1, 1), 2 * n, 1 + 2 * n))
     moved[:, :n, 0], moved[:, :, 1:] = -stacks.shift[: len(moved)], chosen.eye(2 * n)
@@ -91,8 +78,7 @@ def information_filter(
     forms = backward(stages, first, steps - 1, chosen)[1][::-1]
     vectors = -forms[:, 1:, 0]
     return InformationEstimates(
-        chosen.result(forms[:, 1:, 1:]),
-        tuple(map(chosen.result, vectors)) if chosen.exact else chosen.result(vectors),
+        chosen.result(forms[:, 1:, 1:]), tuple(map(chosen.result, vectors)) if chosen.exact else chosen.result(vectors)
     )
 
 
@@ -102,9 +88,7 @@ def _misfits(C: Array, V: Array, y: Array, field: Field) -> Array:
     rows = np.concatenate([-values[..., None], np.broadcast_to(C, (len(y), *C.shape[1:]))], axis=-1)
     rows = np.where(present[..., None], rows, field.zero)
     V = np.where(present[:, None] & present[..., None], V, field.eye(V.shape[1]))
-    return rows.mT @ (
-        np.linalg.solve(V, rows) if field is FLOAT else np.stack(list(map(field.solve, V, rows)))
-    )
+    return rows.mT @ (np.linalg.solve(V, rows) if field is FLOAT else np.stack(list(map(field.solve, V, rows))))
 
 
 def _explanations(A: Array, W: Array, field: Field) -> tuple[Array, Array]:
@@ -113,9 +97,7 @@ def _explanations(A: Array, W: Array, field: Field) -> tuple[Array, Array]:
     Returns the matrix that gives ``x``, and the form of the noise's cost ``z' W z``. ``A`` may be singular.
     """
     n = len(A)
-    sizes = (
-        field.ones(n) if field.exact else field.array(np.maximum(abs(W).max(axis=0).astype(float), 1e-300))
-    )
+    sizes = field.ones(n) if field.exact else field.array(np.maximum(abs(W).max(axis=0).astype(float), 1e-300))
     both = np.hstack([A, W / sizes])
     bound = independent_columns(A, field)
     bound = bound if len(bound) == n else independent_columns(both, field)

@@ -43,9 +43,7 @@ class Pass(NamedTuple):
     def log_likelihood(self, field: Field) -> Any:
         """A reading with no variance, missing or perfectly predicted, adds nothing."""
         used = self.variances > 0 if field is FLOAT else self.variances != 0
-        variances, errors = (
-            part.ravel() if used.all() else part[used] for part in (self.variances, self.whitened)
-        )
+        variances, errors = (part.ravel() if used.all() else part[used] for part in (self.variances, self.whitened))
         if field.exact:
             import sympy
 
@@ -76,9 +74,7 @@ def run_filter(stacks: Stacks, y: Array, start: tuple[Array, ...], field: Field,
     found = Pass(*results)
     found.factors[-1:] = start[-1]
     if field is FLOAT and not (np.isfinite(found.covs[-1:]).all() and np.isfinite(found.means[-1:]).all()):
-        raise IllPosedError(
-            "The estimate overflows float64: an unstable mode goes unseen for too long. Add a sensor."
-        )
+        raise IllPosedError("The estimate overflows float64: an unstable mode goes unseen for too long. Add a sensor.")
     return found
 
 
@@ -88,9 +84,7 @@ def prior(mean: Array, cov: Array, field: Field) -> tuple[Array, ...]:
     return field.eye(n), field.array(cov), field.zeros(n), field.array(mean), field.zeros((n, n))
 
 
-def _estimate(
-    system: Any, y: Any, mean: Any, cov: Any, controls: Any, choice: FieldName, smooth: bool
-) -> Estimates:
+def _estimate(system: Any, y: Any, mean: Any, cov: Any, controls: Any, choice: FieldName, smooth: bool) -> Estimates:
     system = read_observed(system)
     y, controls = read_series(y, "y", system.C.shape[-2], allow="nan"), read_controls(controls, system)
     mean, cov = read_vector(mean, "mean", system.dim), read_covariance(cov, "cov", system.dim)
@@ -157,9 +151,7 @@ class Belief(Record):
 
     def _now(self, name: str, array: Array, axes: int = 2) -> Array:
         if array.ndim > axes and self.t >= len(array):
-            raise InputError(
-                f"{name} has {len(array)} time steps, and the filter is at step {self.t}; extend it."
-            )
+            raise InputError(f"{name} has {len(array)} time steps, and the filter is at step {self.t}; extend it.")
         return at_step(self.field.array(array), self.t, axes)
 
     def _advance(self, A: Array, W: Array, shift: Array, y: Array | None, steps: int) -> "Belief":
@@ -209,9 +201,7 @@ def kalman_belief(system: Any, *, mean: Any, cov: Any, field: FieldName = None) 
     mean, cov = read_vector(mean, "mean", system.dim), read_covariance(cov, "cov", system.dim)
     chosen = choose_field(system, mean, cov, field=field)
     A, W, shift, center, factor = prior(mean, cov, chosen)
-    return Belief(system, chosen, chosen.restore(center), chosen.restore(factor))._advance(
-        A, W, shift, None, 0
-    )
+    return Belief(system, chosen, chosen.restore(center), chosen.restore(factor))._advance(A, W, shift, None, 0)
 
 
 def kalman_dual(system: Any) -> tuple[LinearSystem, Array, Array]:
@@ -256,11 +246,7 @@ def steady_kalman(system: Any, *, field: FieldName = None) -> SteadyFilter:
         ) from None
     chosen, (n, p) = riccati.field, dual.B.shape
     A, C = chosen.array(dual.A.T), chosen.array(dual.B.T)
-    stacks = Stacks(
-        *(np.array(part[None], order="C") for part in (A, A, chosen.zeros(n), C, chosen.array(V)))
-    )
-    found = run_filter(
-        stacks, np.zeros((1, p), int), prior(np.zeros(n, int), np.asarray(riccati.S), chosen), chosen
-    )
+    stacks = Stacks(*(np.array(part[None], order="C") for part in (A, A, chosen.zeros(n), C, chosen.array(V))))
+    found = run_filter(stacks, np.zeros((1, p), int), prior(np.zeros(n, int), np.asarray(riccati.S), chosen), chosen)
     gain = found.gains[0, :n]
     return SteadyFilter(chosen.result(gain), chosen.result(A @ gain), chosen.result(found.covs[0]), riccati.S)

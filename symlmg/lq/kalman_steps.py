@@ -17,9 +17,9 @@ from ..fields import FLOAT, Array, Field
 from ..fields.linalg import back_substitute, symmetrised
 
 # Bound for each kernel by `compiled` or `interpreted`.
-covariance_step: Callable[..., None]
-mean_step: Callable[..., None]
-smoothing_step: Callable[..., None]
+covariance_step: Any = None
+mean_step: Any = None
+smoothing_step: Any = None
 
 
 def _joint_factor(noise: Array, weights: Array, field: Field) -> Array:
@@ -61,12 +61,7 @@ def advance_covariance(
     joint = _joint_factor(np.vstack([readings, state]), weights, field)
     whiten = _forward_substitute(joint[:p, :p], field.eye(p))
     factor = field.label(joint[p:, p:], "factor")
-    return (
-        factor,
-        covariance_of(factor, field),
-        np.vstack([joint[p:, :p] @ whiten, whiten]),
-        np.diagonal(joint)[:p],
-    )
+    return (factor, covariance_of(factor, field), np.vstack([joint[p:, :p] @ whiten, whiten]), np.diagonal(joint)[:p])
 
 
 def advance_mean(
@@ -79,14 +74,7 @@ def advance_mean(
 
 
 def smooth(
-    field: Field,
-    A: Array,
-    W: Array,
-    shift: Array,
-    mean: Array,
-    factor: Array,
-    later_mean: Array,
-    later_cov: Array,
+    field: Field, A: Array, W: Array, shift: Array, mean: Array, factor: Array, later_mean: Array, later_cov: Array
 ) -> tuple[Array, ...]:
     """Condition a filtered belief on the next state, and average over that state's smoothed law."""
     n = len(mean)
@@ -127,16 +115,7 @@ def _filter(model: Any, data: Any, start: Any, results: Any, may_settle: bool) -
         else:
             _copy(factor, previous)
             covariance_step(
-                now_A,
-                now_W,
-                _at(C, t),
-                _at(V, t),
-                seen[t],
-                previous,
-                factor,
-                covs[t],
-                _at(gains, t),
-                variances[t],
+                now_A, now_W, _at(C, t), _at(V, t), seen[t], previous, factor, covs[t], _at(gains, t), variances[t]
             )
             computed, settled = t, may_settle and t > 0 and _unchanged(factor, previous)
         if len(factors) > 1:
@@ -155,15 +134,7 @@ def _smoother(model: Any, factors: Array, means: Array, covs: Array) -> None:
     A, W, shift = model
     for t in range(len(means) - 2, -1, -1):
         smoothing_step(
-            _at(A, t),
-            _at(W, t),
-            _at(shift, t),
-            means[t],
-            factors[t],
-            means[t + 1],
-            covs[t + 1],
-            means[t],
-            covs[t],
+            _at(A, t), _at(W, t), _at(shift, t), means[t], factors[t], means[t + 1], covs[t + 1], means[t], covs[t]
         )
 
 

@@ -29,7 +29,9 @@ from .regulator import LQSolution
 
 @dataclass(frozen=True, eq=False, repr=False)
 class OutputFeedback(Model):
-    """A policy behind an estimator with fixed gains, by default the steady Kalman filter. ``simulate`` runs it on noisy readings."""
+    """A policy behind an estimator with fixed gains, by default the steady Kalman filter. ``simulate`` runs it on
+    noisy readings.
+    """
 
     system: LinearSystem
     policy: Any
@@ -39,8 +41,7 @@ class OutputFeedback(Model):
         system = read_observed(self.system)
         gain = steady_kalman(system).filter_gain if self.filter_gain is None else self.filter_gain
         self._set(
-            system=system,
-            filter_gain=read_matrix(gain, "filter_gain", system.dim, system.C.shape[-2], varying=True),
+            system=system, filter_gain=read_matrix(gain, "filter_gain", system.dim, system.C.shape[-2], varying=True)
         )
 
     @property
@@ -133,9 +134,7 @@ class LQGSolution(Record):
     def controller(self) -> OutputFeedback:
         """The estimator and the policy together, from readings to controls."""
         gains = self.field.restore(self._filter[1])
-        return OutputFeedback(
-            self.system, self.policy, gains[0] if self.regulator.problem.steps is None else gains
-        )
+        return OutputFeedback(self.system, self.policy, gains[0] if self.regulator.problem.steps is None else gains)
 
     @cached_property
     def _error_weights(self) -> Array:
@@ -204,9 +203,7 @@ class LQGSolution(Record):
         regret = self._regrets[0]
         if regulator.problem.steps is None and self.prior_cov is not None:
             # The steady gains meet another prior, whose surplus dies out through the filter's own dynamics.
-            A, C, discount = map(
-                field.array, (self.system.A, self.system.C, regulator.problem.criterion.discount)
-            )
+            A, C, discount = map(field.array, (self.system.A, self.system.C, regulator.problem.criterion.discount))
             keep = field.eye(len(A)) - gains[0] @ C
             surplus = first - field.array(steady_kalman(self.system, field=field).predicted_cov)
             weight = stein(A @ keep * field.sqrt(discount), keep.T @ self._error_weights[0] @ keep, field)
@@ -235,14 +232,7 @@ def _solve(problem: LQProblem, cov: Any, choice: FieldName) -> LQGSolution:
 
 
 def lqg(
-    system: Any,
-    Q: Any,
-    R: Any,
-    criterion: Criterion,
-    *,
-    cov: Any = None,
-    field: FieldName = None,
-    **terms: Any,
+    system: Any, Q: Any, R: Any, criterion: Criterion, *, cov: Any = None, field: FieldName = None, **terms: Any
 ) -> LQGSolution:
     """Control from noisy readings. Each control sees the reading of its own step.
 

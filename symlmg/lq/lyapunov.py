@@ -40,10 +40,11 @@ def stein(A: Array, Q: Array, field: Field, name: str = "A") -> Array:
     """``X = A' X A + Q``. Leading axes of ``Q`` are batched."""
     seen = _seen(A, Q)
     if not seen.all():
-        X, part = field.zeros(Q.shape), (..., *np.ix_(seen, seen))
-        if seen.any():
-            X[part] = stein(A[part], Q[part], field, name)
-        return X
+        whole = field.zeros(Q.shape)
+        if len(index := np.flatnonzero(seen)):
+            rows = index[:, None]
+            whole[..., rows, index] = stein(A[rows, index], Q[..., rows, index], field, name)
+        return whole
     X = None if field.exact else lyapunov_sum(A, Q, field)
     if field is FLOAT and X is not None and _accurate(A, Q, X):
         return X
@@ -97,9 +98,7 @@ def _exactly(A: Array, Q: Array, field: Field) -> Array:
     n = len(A)
     most = MOST_SYMBOLIC_STATES if symbols_in(field.restore(A)) else MOST_EXACT_STATES
     if n > most:
-        raise LimitError(
-            f"A is {n} x {n}, past the limit of {most} for this exact solve; pass field='multiprecision'."
-        )
+        raise LimitError(f"A is {n} x {n}, past the limit of {most} for this exact solve; pass field='multiprecision'.")
     i, j = np.triu_indices(n)
     # The entry (i, j) of A' X A, in the unknowns X[k, l] with k <= l.
     operator = A[i][:, i] * A[j][:, j] + np.where((i != j)[:, None], A[j][:, i] * A[i][:, j], field.zero)

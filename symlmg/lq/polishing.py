@@ -41,9 +41,7 @@ def polished(F: Array, H: Array, S: Array) -> tuple[Array, Array, float] | None:
         loop, value = (np.vstack([np.eye(n), -gain]), np.zeros((F.shape[1], n))), (S, 0 * S)
         closed = _product((F, 0 * F), loop)
         future = _product((closed[0].T, closed[1].T), _product(value, closed))
-        residual = _sum(
-            _sum(future, _product((loop[0].T, loop[1].T), _product((H, 0 * H), loop))), (-S, 0 * S)
-        )
+        residual = _sum(_sum(future, _product((loop[0].T, loop[1].T), _product((H, 0 * H), loop))), (-S, 0 * S))
         correction = lyapunov_sum(closed[0] + closed[1], residual[0] + residual[1], FLOAT)
         if correction is None or not size:
             break

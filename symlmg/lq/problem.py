@@ -17,15 +17,7 @@ from ..fields import FLOAT, Array, Field
 from ..fields.matrices import read_matrix, read_symmetric
 from ..fields.reading import read_scalar, read_vector
 from ..models.costs import Costs, effort
-from ..models.criteria import (
-    at_step,
-    Criterion,
-    FiniteHorizon,
-    FirstExit,
-    check_steps,
-    read_criterion,
-    varying,
-)
+from ..models.criteria import Criterion, FiniteHorizon, FirstExit, at_step, check_steps, read_criterion, varying
 from ..models.linear import LinearSystem, read_linear
 from ..models.records import Model
 from .dare import joined_cost
@@ -53,13 +45,9 @@ class LQProblem(Model):
         if not m:
             raise InputError("system has no B; a controller needs controls.")
         if system.scaled_noise:
-            raise InputError(
-                "system has scaled_noise, which the Riccati equation here leaves out; use solve_lmg."
-            )
+            raise InputError("system has scaled_noise, which the Riccati equation here leaves out; use solve_lmg.")
         if isinstance(criterion, FirstExit):
-            raise InputError(
-                "FirstExit has no quadratic value; use FiniteHorizon, Discounted or AverageCost."
-            )
+            raise InputError("FirstExit has no quadratic value; use FiniteHorizon, Discounted or AverageCost.")
         self._set(
             system=system,
             Q=read_symmetric(self.Q, "Q", n, varying=True),
@@ -74,9 +62,7 @@ class LQProblem(Model):
                 self._set(**{name: read_vector(vector, name, size, varying=True)})
         if self.gamma is not None:
             self._set(gamma=read_scalar(self.gamma, "gamma"))
-        lengths = varying(
-            **{name: (getattr(self, name), 1 if name in vectors else 2) for name in (*"QRND", *vectors)}
-        )
+        lengths = varying(**{name: (getattr(self, name), 1 if name in vectors else 2) for name in (*"QRND", *vectors)})
         if "reference" in lengths and self.steps is not None and lengths.pop("reference") != self.steps + 1:
             raise InputError(
                 f"reference has {len(self.reference)} rows; give {self.steps + 1}: one more than the steps."
@@ -114,17 +100,9 @@ class LQProblem(Model):
             constant = (q * now).sum(axis=1) + (r * controls).sum(axis=1)
         D = field.zeros((n, 0)) if self.D is None else field.array(self.D)
         F = field.zeros((_length(A, B, D, drift[..., None]), 1 + n, 1 + n + d + m))
-        F[:, 0, 0], F[:, 1:, 0], F[:, 1:, 1 : 1 + n], F[:, 1:, 1 + n : -m], F[:, 1:, -m:] = (
-            field.one,
-            drift,
-            A,
-            D,
-            B,
-        )
+        F[:, 0, 0], F[:, 1:, 0], F[:, 1:, 1 : 1 + n], F[:, 1:, 1 + n : -m], F[:, 1:, -m:] = (field.one, drift, A, D, B)
         quadratic = joined_cost(self.Q, self.R, self.N, field)
-        H = field.zeros(
-            (_length(quadratic, q[..., None], r[..., None], constant[:, None, None]), *F.shape[2:] * 2)
-        )
+        H = field.zeros((_length(quadratic, q[..., None], r[..., None], constant[:, None, None]), *F.shape[2:] * 2))
         own = np.r_[1 : 1 + n, 1 + n + d : 1 + n + d + m]
         H[:, own[:, None], own], H[:, 0, 0], H[:, 0, 1 : 1 + n], H[:, 0, -m:] = quadratic, 2 * constant, q, r
         H[:, 1:, 0] = H[:, 0, 1:]
@@ -140,20 +118,14 @@ class LQProblem(Model):
     def _control_cost(self, x: Array, u: Array, t: int) -> Array:
         e, v = (point - ref[min(t, len(ref) - 1)] for point, ref in zip((x, u), self.references(FLOAT)))
         cross = 0 if self.N is None else ((e @ FLOAT.array(at_step(self.N, t))) * v).sum(axis=-1)
-        return (
-            effort(self.R, x, v, t)
-            + cross
-            + (0 if self.r is None else u @ FLOAT.array(at_step(self.r, t, 1)))
-        )
+        return effort(self.R, x, v, t) + cross + (0 if self.r is None else u @ FLOAT.array(at_step(self.r, t, 1)))
 
     def _final_cost(self, x: Array) -> Array:
         return quadratic_function(self.final_form(FLOAT), self.references(FLOAT)[0][-1])(x)
 
     @property
     def costs(self) -> Costs:
-        return Costs(
-            self._state_cost, self._control_cost, self._final_cost, self.steps, self.criterion.discount
-        )
+        return Costs(self._state_cost, self._control_cost, self._final_cost, self.steps, self.criterion.discount)
 
     def final_form(self, field: Field) -> Array:
         final, n = getattr(self.criterion, "final", None), self.system.dim
@@ -161,15 +133,9 @@ class LQProblem(Model):
             return field.zeros((1 + n, 1 + n))
         if not isinstance(final, GaussPoly):
             return block_diagonal(field.zeros((1, 1)), field.array(read_symmetric(final, "final", n)), field)
-        form = (
-            quadratic_form(final.blocks(field), self.references(field)[0][-1], field)
-            if final.dim == n
-            else None
-        )
+        form = quadratic_form(final.blocks(field), self.references(field)[0][-1], field) if final.dim == n else None
         if form is None:
-            raise InputError(
-                f"final must be a matrix, or a quadratic in {n} coordinates; for Gaussian costs use plan."
-            )
+            raise InputError(f"final must be a matrix, or a quadratic in {n} coordinates; for Gaussian costs use plan.")
         return form
 
 

@@ -30,9 +30,7 @@ def scalar_solution(F: Array, H: Array) -> tuple[Array, Array]:
     try:
         gap = (S - minimise(M, len(M) - 1, EXACT)[1]) * eliminate(M[1:, 1:], M[1:, :0])[0].prod()
     except (np.linalg.LinAlgError, ZeroDivisionError):
-        raise IllPosedError(
-            "R + B' S B is singular for every S; remove the controls that are redundant."
-        ) from None
+        raise IllPosedError("R + B' S B is singular for every S; remove the controls that are redundant.") from None
     slope = EXACT.derivative(gap, unknown)
     curvature = EXACT.derivative(slope, unknown)
     parts = curvature / 2, slope - curvature * S, gap - slope * S + curvature * S * S / 2
@@ -43,9 +41,7 @@ def scalar_solution(F: Array, H: Array) -> tuple[Array, Array]:
     else:
         discriminant = EXACT.result(b[0, 0]) ** 2 - 4 * EXACT.result((a * c)[0, 0])
         if discriminant.is_negative:
-            raise IllPosedError(
-                "The Riccati equation has no real solution: the cost is unbounded. Check Q and R."
-            )
+            raise IllPosedError("The Riccati equation has no real solution: the cost is unbounded. Check Q and R.")
         roots = [(sign * EXACT.array([[sympy.sqrt(discriminant)]]) - b) / (2 * a) for sign in (1, -1)]
     for root in roots:
         gain = riccati_step(F, H, root, EXACT)[0]
@@ -82,8 +78,7 @@ def riccati_formula(n: Any = None, m: Any = None, *, cross_term: bool = False) -
     (R + B.T*S*B)**(-1)*B.T*S*A
     """
     n, m = (
-        sympy.Symbol(name, integer=True, positive=True) if size is None else size
-        for name, size in zip("nm", (n, m))
+        sympy.Symbol(name, integer=True, positive=True) if size is None else size for name, size in zip("nm", (n, m))
     )
     A, Q, S = (sympy.MatrixSymbol(name, n, n) for name in "AQS")
     B, R = sympy.MatrixSymbol("B", n, m), sympy.MatrixSymbol("R", m, m)

@@ -26,9 +26,7 @@ def read_observed(system: Any) -> LinearSystem:
     if system.C is None:
         raise InputError("system has no C; give LinearSystem(..., C=..., sensor_noise=...).")
     if not system.is_gaussian:
-        raise InputError(
-            "A Kalman filter needs one additive Gaussian noise; give system a covariance as its noise."
-        )
+        raise InputError("A Kalman filter needs one additive Gaussian noise; give system a covariance as its noise.")
     return system
 
 
@@ -53,15 +51,11 @@ def model_stacks(system: LinearSystem, steps: int, controls: Array | None, field
     n, p = system.dim, system.C.shape[-2]
     for name, length in (system.lengths | ({} if controls is None else {"controls": len(controls)})).items():
         if length not in (steps - 1, steps):
-            raise InputError(
-                f"{name} has {length} time steps for {steps} readings; give {steps - 1} or {steps}."
-            )
+            raise InputError(f"{name} has {length} time steps for {steps} readings; give {steps - 1} or {steps}.")
     V = field.zeros((p, p)) if system.sensor_noise is None else system.sensor_noise
     for name, matrix in (("C", system.C), ("sensor_noise", V)):
         if matrix.ndim == 3 and len(matrix) != steps:
-            raise InputError(
-                f"{name} has {len(matrix)} time steps; give one for each of the {steps} readings."
-            )
+            raise InputError(f"{name} has {len(matrix)} time steps; give one for each of the {steps} readings.")
     A, B, shift = system.matrices(field)
     used = slice(max(steps - 1, 1))
     A, W, B, shift = (
@@ -99,7 +93,8 @@ def resampled(times: Any, values: Any, dt: float) -> Array:
     rows = np.rint(steps).astype(int)
     if abs(steps - rows).max() > 0.25:
         raise InputError(
-            f"times holds {times[abs(steps - rows).argmax()]}, which is no multiple of dt = {dt} from the first; correct dt."
+            f"times holds {times[abs(steps - rows).argmax()]}, which is no multiple of dt = {dt} from the first; "
+            "correct dt."
         )
     read_count(rows.max(), "The number of steps", most=MOST_STEPS)
     if (counts := np.bincount(rows)).max() > 1:

@@ -1,6 +1,5 @@
 """The Riccati recursion over a finite horizon, in the variables ``[1, x, u]``."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -11,21 +10,13 @@ from ..codegen import compiler
 from ..errors import IllPosedError, LimitError
 from ..fields import FLOAT, Array, Field
 from ..fields.linalg import eliminate, symmetrised
-from .riccati import (
-    Unbounded,
-    check_saddle,
-    control_sizes,
-    minimise,
-    minimise_singular,
-    stage_columns,
-    stage_form,
-)
+from .riccati import Unbounded, check_saddle, control_sizes, minimise, minimise_singular, stage_columns, stage_form
 
 MOST_NUMBERS = 1_000_000_000
 
 # Bound for each kernel by `compiled`.
-columns: Callable[..., None]
-step: Callable[..., None]
+columns: Any = None
+step: Any = None
 
 
 @dataclass(frozen=True)
@@ -72,10 +63,7 @@ def backward(stages: Stages, final: Array, steps: int, field: Field) -> tuple[Ar
     t = steps - 1
     with np.errstate(all="ignore"):
         while t >= 0:
-            if (
-                kernel
-                and (t := kernel(stages.F, stages.H, stages.W, float(stages.discount), t, gains, values)) < 0
-            ):
+            if kernel and (t := kernel(stages.F, stages.H, stages.W, float(stages.discount), t, gains, values)) < 0:
                 break
             F, H, W = stages.at(t)
             V = values[t + 1] * stages.discount
@@ -100,9 +88,7 @@ def explained(error: Unbounded, when: str) -> Unbounded:
             f"The game breaks down {when}: {error}, so the adversary's gain is unbounded. "
             "Raise gamma; smallest_gamma gives the threshold."
         )
-    return type(error)(
-        f"The cost is unbounded below {when}: {error}. Make [[Q, N], [N', R]] positive semidefinite."
-    )
+    return type(error)(f"The cost is unbounded below {when}: {error}. Make [[Q, N], [N', R]] positive semidefinite.")
 
 
 def _compiles(size: int, width: int, steps: int) -> bool:

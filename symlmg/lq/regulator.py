@@ -19,7 +19,6 @@ from .problem import LQProblem
 from .recursion import Stages, backward, explained, noisy_form
 from .riccati import Unbounded, check_saddle, control_sizes, minimise_singular
 
-
 #: A symbolic solution with more steps is not derived just to be displayed.
 SHOWN_STEPS = 4
 
@@ -98,11 +97,7 @@ class LQSolution(Record):
         if self.problem.steps is not None:
             first = [(f"{name}[0]", getattr(self, name)[0]) for name in "SK"[: 1 + bool(self.problem.steps)]]
             return [("steps", self.problem.steps), *first]
-        return [
-            ("S", self.S),
-            ("K", self.K),
-            *[("average_cost", self.average_cost)] * (self.average_cost is not None),
-        ]
+        return [("S", self.S), ("K", self.K), *[("average_cost", self.average_cost)] * (self.average_cost is not None)]
 
     def over_time(self, stack: Array) -> Any:
         """A stack of elements as users index it. Formulas are written out only when they are asked for."""
@@ -123,9 +118,7 @@ class LQSolution(Record):
 
     def _policy(self, K: Array, k: Array) -> GaussianPolicy:
         K, k = (self.field.restore(part[0] if self.problem.steps is None else part) for part in (K, k))
-        return GaussianPolicy.computed(
-            np.zeros((K.shape[-2],) * 2, dtype=int), K, k, None, self.problem.costs
-        )
+        return GaussianPolicy.computed(np.zeros((K.shape[-2],) * 2, dtype=int), K, k, None, self.problem.costs)
 
     @cached_property
     def S(self) -> Any:

@@ -45,9 +45,7 @@ def minimise(M: Array, m: int, field: Field) -> tuple[Array, Array]:
 
 def riccati_step(F: Array, H: Array, V: Array, field: Field) -> tuple[Array, Array]:
     """The gain and the value. Controls that change nothing, alone or together, stay at zero."""
-    return minimise_singular(
-        stage_form(F, H, V, field), F.shape[1] - len(V), control_sizes(F, H, V, field), field
-    )
+    return minimise_singular(stage_form(F, H, V, field), F.shape[1] - len(V), control_sizes(F, H, V, field), field)
 
 
 def control_sizes(F: Array, H: Array, V: Array, field: Field) -> Array:
@@ -73,11 +71,7 @@ def minimise_singular(M: Array, m: int, sizes: Array, field: Field) -> tuple[Arr
     gain[used], value = minimise(M[np.ix_(kept, kept)], len(used), field)
     if len(used) < m:
         pull = (M[n:, :n] - M[n:, n:] @ gain) / sizes[:n] / sizes[n:, None]
-        if (
-            any(field.sign(p) != 0 for p in pull.flat)
-            if field.exact
-            else field.largest(pull) > field.epsilon**0.4
-        ):
+        if any(field.sign(p) != 0 for p in pull.flat) if field.exact else field.largest(pull) > field.epsilon**0.4:
             raise Unbounded("a free control lowers the cost at a constant rate")
     return gain, value
 

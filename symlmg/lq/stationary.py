@@ -1,10 +1,11 @@
 """The stabilising solution of the algebraic Riccati equation, to full accuracy.
 
 Doubling in float64 serves most problems. When its estimated error is too large, Newton's method refines it,
-or the best other stabilising guess, with residuals in extended precision or multiprecision, which removes the effect of ill-conditioning.
+or the best other stabilising guess, with residuals in extended precision or multiprecision, which removes the
+effect of ill-conditioning.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ ACCEPTED_ERROR = 8e-13
 LARGEST_COMPILED = 10
 
 # Bound for each kernel by `compiled`.
-attempt: Callable[..., None]
+attempt: Any = None
 
 
 class Stationary(NamedTuple):
@@ -51,10 +52,7 @@ def stabilising_solution(F: Array, H: Array, field: Field) -> Stationary:
         with suppress(Unbounded, np.linalg.LinAlgError):
             S, gain, error = _newton(fine.array(F), fine.array(H), fine.array(guess), field.epsilon, fine)
             last = Stationary(field.array(S), field.array(gain), float(max(error, field.epsilon)))
-            if (
-                error < 1e-7
-                and spectral_radius(fine.array(F) @ np.vstack([fine.eye(len(S)), -gain])) < 1 + 1e-7
-            ):
+            if error < 1e-7 and spectral_radius(fine.array(F) @ np.vstack([fine.eye(len(S)), -gain])) < 1 + 1e-7:
                 return last
     raise NoSolution(
         "The Riccati equation has no stabilising solution that Newton's method could reach. This happens when the "
@@ -86,9 +84,7 @@ def _kernel(n: int, width: int) -> Any:
 def _quickly(F: Array, H: Array) -> Stationary:
     n, width = F.shape
     S, gain = np.empty((n, n)), np.empty((width - n, n))
-    small = (
-        n <= LARGEST_COMPILED and width <= 2 * LARGEST_COMPILED and compiler.repays(("dare", n, width), 5e-4)
-    )
+    small = n <= LARGEST_COMPILED and width <= 2 * LARGEST_COMPILED and compiler.repays(("dare", n, width), 5e-4)
     if small and (error := _kernel(n, width)(F, H, S, gain)) <= ACCEPTED_ERROR:
         return Stationary(S, gain, error)
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
@@ -100,11 +96,7 @@ def _quickly(F: Array, H: Array) -> Stationary:
 def _in_floats(F: Array, H: Array, guess: Array) -> Stationary | None:
     """A guess from QZ, as for a singular ``R``, often needs no multiprecision."""
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-        if (
-            guess.dtype == float
-            and appraise(F, H, guess, FLOAT)[1] < 1e-8
-            and (better := polished(F, H, guess))
-        ):
+        if guess.dtype == float and appraise(F, H, guess, FLOAT)[1] < 1e-8 and (better := polished(F, H, guess)):
             return Stationary(*better)
     return None
 

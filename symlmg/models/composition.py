@@ -23,9 +23,7 @@ class Composable(ABC):
         if type(other) is int and other == 0:
             return self
         if type(other) is not type(self):
-            raise InputError(
-                f"A solution adds only to a solution on the same system, not to a {type(other).__name__}."
-            )
+            raise InputError(f"A solution adds only to a solution on the same system, not to a {type(other).__name__}.")
         return self._combined((1, sign), (other,))
 
     def __add__(self, other: Any) -> Self:

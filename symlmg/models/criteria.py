@@ -101,7 +101,8 @@ Criterion = FiniteHorizon | Discounted | AverageCost | FirstExit
 def read_criterion(criterion: Any) -> Criterion:
     if not isinstance(criterion, Criterion):
         raise InputError(
-            f"criterion is {criterion!r}; give FiniteHorizon(steps), Discounted(gamma), AverageCost() or FirstExit(terminal)."
+            f"criterion is {criterion!r}; give FiniteHorizon(steps), Discounted(gamma), AverageCost() or "
+            "FirstExit(terminal)."
         )
     return criterion
 

@@ -31,7 +31,9 @@ class Tabular(Model, ABC):
     def actions(self) -> int: ...
 
     def remembered(self, name: str, key: Any, make: Callable[[], Any]) -> Any:
-        """The last result under this name, if its key is the same. Solves with one passive policy then share a chain."""
+        """The last result under this name, if its key is the same. Solves with one passive policy then share a
+        chain.
+        """
         last = vars(self).get("_last_" + name)
         if last is None or not same(last[0], key):
             last = vars(self)["_last_" + name] = key, make()
@@ -68,9 +70,7 @@ def read_distributions(value: Any, name: str) -> Array:
     array = read_array(value, name)
     if not array.ndim or not array.size:
         raise InputError(f"{name} has shape {array.shape}; give rows of probabilities.")
-    numbers = (
-        array if array.dtype != object else [p for p in array.flat if not getattr(p, "free_symbols", None)]
-    )
+    numbers = array if array.dtype != object else [p for p in array.flat if not getattr(p, "free_symbols", None)]
     sums = np.asarray(array.sum(axis=-1))
     check_distributions(sums, np.min(numbers, initial=0), name)
     if array.dtype == float and (abs(sums - 1).max() > 1e-14 or array.min() < 0):
@@ -100,9 +100,7 @@ class FiniteSystem(Tabular):
             P = P[None] if P.ndim == 2 else P
             shapes = {P.shape[1:]}
         if len(shapes) > 1 or len(shape := next(iter(shapes))) != 2 or shape[0] != shape[1]:
-            raise InputError(
-                f"P holds matrices of shape {sorted(shapes)}; give a square P[action][state, next]."
-            )
+            raise InputError(f"P holds matrices of shape {sorted(shapes)}; give a square P[action][state, next].")
         self._set(P=P)
         super().__post_init__()
 
@@ -130,9 +128,7 @@ class FiniteSystem(Tabular):
         return FLOAT.array(self.P).reshape(-1, self.size)
 
     def _elements(self, field: Field) -> Array:
-        return in_field(
-            np.array([p.toarray() for p in self.P]) if isinstance(self.P, tuple) else self.P, field
-        )
+        return in_field(np.array([p.toarray() for p in self.P]) if isinstance(self.P, tuple) else self.P, field)
 
     def action_values(self, value: Array, field: Field = FLOAT) -> Array:
         flat = self.stacked @ value if field is FLOAT else self._elements(field) @ value
@@ -156,20 +152,14 @@ class FiniteSystem(Tabular):
     def sampler(self) -> tuple[Array, Array, Array]:
         """Row starts, next states and running sums of probability, over the rows of ``stacked``."""
         rows = sparse.csr_array(self.stacked)
-        return (
-            rows.indptr.astype(np.int64),
-            rows.indices.astype(np.int64),
-            np.concatenate([[0], rows.data.cumsum()]),
-        )
+        return (rows.indptr.astype(np.int64), rows.indices.astype(np.int64), np.concatenate([[0], rows.data.cumsum()]))
 
     def step(self, x: Any, u: Any, t: int | None = None, *, rng: Any = None) -> Array:
         """Random next states for states ``x`` and actions ``u``."""
         row = read_indices(u, "u", self.actions) * self.size + read_indices(x, "x", self.size)
         starts, targets, running = self.sampler
         low, high = running[starts[row]], running[starts[row + 1]]
-        found = np.searchsorted(
-            running, low + (high - low) * np.random.default_rng(rng).random(row.shape), "right"
-        )
+        found = np.searchsorted(running, low + (high - low) * np.random.default_rng(rng).random(row.shape), "right")
         return targets[np.minimum(found, starts[row + 1]) - 1]
 
     @classmethod
@@ -192,12 +182,7 @@ class FiniteSystem(Tabular):
         stay = sparse.coo_array((np.ones(len(terminal)), (terminal, terminal)), shape=(size, size))
         picks = [live & (action == a) for a in range(cost.shape[1])]
         return (
-            cls(
-                [
-                    sparse.coo_array((chance[i], (state[i], following[i])), shape=(size, size)) + stay
-                    for i in picks
-                ]
-            ),
+            cls([sparse.coo_array((chance[i], (state[i], following[i])), shape=(size, size)) + stay for i in picks]),
             cost,
             terminal,
         )
@@ -215,10 +200,6 @@ def _read_sparse(matrix: Any, name: str) -> Any:
 
 def read_indices(value: Any, name: str, count: int) -> Array:
     array = read_array(value, name, copy=False)
-    if (
-        array.dtype == object
-        or (array.dtype == float and (array % 1).any())
-        or ((array < 0) | (array >= count)).any()
-    ):
+    if array.dtype == object or (array.dtype == float and (array % 1).any()) or ((array < 0) | (array >= count)).any():
         raise InputError(f"{name} must hold whole numbers from 0 to {count - 1}.")
     return array.astype(np.int64, copy=False)

@@ -58,23 +58,15 @@ class LinearSystem(Model):
             self._set(drift=read_vector(self.drift, "drift", n, varying=True))
         if self.C is not None:
             C = read_array(self.C, "C")
-            self._set(
-                C=read_matrix(C.reshape(-1, 1) if n == 1 and C.ndim < 2 else C, "C", None, n, varying=True)
-            )
+            self._set(C=read_matrix(C.reshape(-1, 1) if n == 1 and C.ndim < 2 else C, "C", None, n, varying=True))
         if self.sensor_noise is not None:
             if self.C is None:
                 raise InputError("sensor_noise is given without C; say what the sensors measure.")
-            self._set(
-                sensor_noise=read_covariance(
-                    self.sensor_noise, "sensor_noise", self.C.shape[-2], varying=True
-                )
-            )
+            self._set(sensor_noise=read_covariance(self.sensor_noise, "sensor_noise", self.C.shape[-2], varying=True))
         if self.scaled_noise is not None:
             parts = self.scaled_noise if isinstance(self.scaled_noise, list | tuple) else [self.scaled_noise]
             if not all(isinstance(part, ScaledNoise) for part in parts):
-                raise InputError(
-                    "scaled_noise must be ScaledNoise(state=..., control=...) or a list of them."
-                )
+                raise InputError("scaled_noise must be ScaledNoise(state=..., control=...) or a list of them.")
             self._set(scaled_noise=tuple(part.sized(n, self.control_dim) for part in parts) or None)
 
     @property
@@ -111,17 +103,9 @@ class LinearSystem(Model):
         """The probability, mean and covariance of each Gaussian in the additive noise."""
         if isinstance(self.noise, GaussianMixture):
             weights = field.array(self.noise.weights)
-            return list(
-                zip(weights / weights.sum(), field.array(self.noise.means), field.array(self.noise.covs))
-            )
+            return list(zip(weights / weights.sum(), field.array(self.noise.means), field.array(self.noise.covs)))
         n = self.dim
-        return [
-            (
-                field.one,
-                field.zeros(n),
-                field.zeros((n, n)) if self.noise is None else field.array(self.noise),
-            )
-        ]
+        return [(field.one, field.zeros(n), field.zeros((n, n)) if self.noise is None else field.array(self.noise))]
 
     def noise_moments(self, field: Field) -> tuple[Array, Array]:
         """The mean and the covariance of the additive noise."""
@@ -151,9 +135,7 @@ class LinearSystem(Model):
         if rng is None:
             return (following + sum(weight * mean for weight, mean, _ in components)).reshape(*shape, -1)
         rng = np.random.default_rng(rng)
-        which = (
-            rng.choice(len(components), len(x), p=[c[0] for c in components]) if len(components) > 1 else 0
-        )
+        which = rng.choice(len(components), len(x), p=[c[0] for c in components]) if len(components) > 1 else 0
         for j, (_, mean, cov) in enumerate(components):
             following += np.reshape(which == j, (-1, 1)) * (mean + draw(at_step(cov, t), len(x), rng))
         for form in scaled:
@@ -162,15 +144,7 @@ class LinearSystem(Model):
 
     @classmethod
     def from_continuous(
-        cls,
-        A: Any,
-        B: Any,
-        dt: Any,
-        *,
-        noise: Any = None,
-        drift: Any = None,
-        C: Any = None,
-        sensor_noise: Any = None,
+        cls, A: Any, B: Any, dt: Any, *, noise: Any = None, drift: Any = None, C: Any = None, sensor_noise: Any = None
     ) -> "LinearSystem":
         """Sample ``dx = (A x + B u + drift) dt + dw`` exactly, holding ``u`` over each step.
 
@@ -211,9 +185,7 @@ def read_pairs(x: Any, u: Any, n: int, m: int) -> tuple[Array, Array, tuple[int,
         try:
             both = np.broadcast_shapes(shape, other)
         except ValueError:
-            raise InputError(
-                f"x is a batch of shape {shape} and u one of {other}; make them match."
-            ) from None
+            raise InputError(f"x is a batch of shape {shape} and u one of {other}; make them match.") from None
         count = int(np.prod(both))
         x = np.broadcast_to(x.reshape(*shape, n), (*both, n)).reshape(count, n)
         u, shape = np.broadcast_to(u.reshape(*other, m), (*both, m)).reshape(count, m), both

@@ -28,9 +28,7 @@ class GaussianMixture(Model):
             covs = covs.reshape(-1, 1, 1)
         covs = read_covariance(covs, "covs", means.shape[1], varying=True)
         if covs.ndim == 3 and len(covs) != len(weights):
-            raise InputError(
-                f"covs has {len(covs)} matrices; give one for each of the {len(weights)} weights."
-            )
+            raise InputError(f"covs has {len(covs)} matrices; give one for each of the {len(weights)} weights.")
         if kind_of(weights) == Kind.SYMBOLIC:
             valid = exact_field().array(weights).sum() == 1
         else:
@@ -53,9 +51,7 @@ class ScaledNoise(Model):
         """A checked copy with zeros for the parts left out."""
         return ScaledNoise(
             state=read_square(np.zeros((n, n), int) if self.state is None else self.state, "state", n),
-            control=read_matrix(
-                np.zeros((n, m), int) if self.control is None else self.control, "control", n, m
-            ),
+            control=read_matrix(np.zeros((n, m), int) if self.control is None else self.control, "control", n, m),
             offset=read_vector(np.zeros(n, int) if self.offset is None else self.offset, "offset", n),
         )
 

@@ -53,9 +53,7 @@ class NonlinearSystem(Model):
             self._set(noise=read_covariance(self.noise, "noise", len(x)))
 
     @classmethod
-    def from_continuous(
-        cls, rate: Any, x: Any, u: Any, dt: Any, *, method: str = "rk4", noise: Any = None
-    ) -> Self:
+    def from_continuous(cls, rate: Any, x: Any, u: Any, dt: Any, *, method: str = "rk4", noise: Any = None) -> Self:
         """Follow ``dx/dt = rate`` for ``dt`` by "rk4" or "euler". ``noise`` is a covariance per unit time."""
         model = cls(rate, x, u, noise=noise, method=method or "none", dt=dt)
         return model if noise is None else replace(model, noise=model.noise * model.dt)
@@ -84,30 +82,19 @@ class NonlinearSystem(Model):
         others = {symbol: value for symbol, value in matched.items() if symbol not in numbers}
         changed = {name: substitute(getattr(self, name), others) for name in ("next_state", "dt") if others}
         return replace(
-            self,
-            noise=substitute(self.noise, matched),
-            values=(*(self.values or ()), *numbers.items()),
-            **changed,
+            self, noise=substitute(self.noise, matched), values=(*(self.values or ()), *numbers.items()), **changed
         )
 
     @cached_property
     def formulas(self) -> tuple[Any, ...]:
         """What identifies the compiled code."""
-        return (
-            tuple(self.next_state),
-            self.x,
-            self.u,
-            self.method,
-            None if self.dt is None else self.dt.item(),
-        )
+        return (tuple(self.next_state), self.x, self.u, self.method, None if self.dt is None else self.dt.item())
 
     def traced(self, x: Array, u: Array, known: dict[Any, Any]) -> Array:
         """The next state without noise, on traced numbers; ``known`` holds those of the parameters."""
 
         def rate(at: Array) -> Array:
-            return Tracer({**known, **dict(zip(self.x + self.u, [*at, *u]))}, "next_state").array(
-                self.next_state
-            )
+            return Tracer({**known, **dict(zip(self.x + self.u, [*at, *u]))}, "next_state").array(self.next_state)
 
         if self.method is None:
             return rate(x)
@@ -142,9 +129,7 @@ class NonlinearSystem(Model):
 def other_symbols(expressions: list[Any], variables: tuple[Any, ...]) -> frozenset[Any]:
     """The free symbols besides the variables, which may be such things as ``x[0]`` or ``x(t)``."""
     compound = {variable: sympy.Dummy() for variable in variables if not variable.is_Symbol}
-    found = symbols_in(
-        [e.xreplace(compound) if compound and hasattr(e, "xreplace") else e for e in expressions]
-    )
+    found = symbols_in([e.xreplace(compound) if compound and hasattr(e, "xreplace") else e for e in expressions])
     return found.difference(variables, compound.values())
 
 

@@ -102,9 +102,7 @@ class GaussianPolicy(Model):
         x = read_array(x, "x", allow="nan inf", copy=False)
         x, shape = read_points(x, (x.shape or (1,))[-1] if self.K is None else self.K.shape[-1], "x")
         field = (
-            FLOAT
-            if kind_of(x) in (Kind.INTEGER, Kind.FLOAT) and self.kind != Kind.SYMBOLIC
-            else choose_field(self, x)
+            FLOAT if kind_of(x) in (Kind.INTEGER, Kind.FLOAT) and self.kind != Kind.SYMBOLIC else choose_field(self, x)
         )
         u = field.zeros((len(x), self.control_dim))
         if self.K is not None:
@@ -117,9 +115,7 @@ class GaussianPolicy(Model):
         if limits is None and self.limits is None:
             return u
         require_numbers("Clipping to limits", u)
-        return np.clip(
-            FLOAT.array(u), *(self.limits if limits is None else read_limits(limits, self.control_dim))
-        )
+        return np.clip(FLOAT.array(u), *(self.limits if limits is None else read_limits(limits, self.control_dim)))
 
     def mode(self, x: Any, t: int | None = None, *, limits: Any = None) -> Array:
         """The controls ``(..., m)`` for states ``(..., n)``, with no exploration."""
@@ -136,9 +132,7 @@ class GaussianPolicy(Model):
 
         deviation = np.sqrt(np.diagonal(FLOAT.array(at_step(self.cov, read_step(t, self.steps)))))
         mean = self._clipped(center, limits)
-        for bound, side in zip(
-            self.limits if limits is None else read_limits(limits, self.control_dim), (1, -1)
-        ):
+        for bound, side in zip(self.limits if limits is None else read_limits(limits, self.control_dim), (1, -1)):
             with np.errstate(all="ignore"):
                 z = abs(bound - center) / deviation
                 excess = deviation * (np.exp(-z * z / 2) / np.sqrt(2 * np.pi) - z * ndtr(-z))
@@ -148,9 +142,6 @@ class GaussianPolicy(Model):
     def sample(self, x: Any, t: int | None = None, rng: Any = None, *, limits: Any = None) -> Array:
         """One random control for each state."""
         require_numbers("Sampling", self)
-        center, cov = (
-            FLOAT.array(self._center(x, t)),
-            FLOAT.array(at_step(self.cov, read_step(t, self.steps))),
-        )
+        center, cov = (FLOAT.array(self._center(x, t)), FLOAT.array(at_step(self.cov, read_step(t, self.steps))))
         noise = draw(cov, center.size // self.control_dim, np.random.default_rng(rng))
         return self._clipped(center + noise.reshape(center.shape), limits)

@@ -43,9 +43,7 @@ class Record:
         entries = [f"{name}={_text(value)}" for name, value in self._shown()]
         if len(line := f"{type(self).__name__}({', '.join(entries)})") <= 100 and "\n" not in line:
             return line
-        body = "".join(
-            "    " + entry.replace("\n", "\n" + " " * (5 + entry.index("="))) + ",\n" for entry in entries
-        )
+        body = "".join("    " + entry.replace("\n", "\n" + " " * (5 + entry.index("="))) + ",\n" for entry in entries)
         return f"{type(self).__name__}(\n{body})"
 
     def _repr_latex_(self) -> str:
@@ -70,9 +68,7 @@ class Model(Record):
         matched = read_values(values, self.free_symbols)
         if not matched:
             return self
-        return dataclasses.replace(
-            self, **{name: substitute(value, matched) for name, value in self._items()}
-        )
+        return dataclasses.replace(self, **{name: substitute(value, matched) for name, value in self._items()})
 
 
 def _holds_numbers(value: Any) -> bool:
@@ -107,9 +103,7 @@ def _latex(value: Any) -> str:
     if summary := _summary(value):
         return rf"\text{{{summary}}}"
     if isinstance(value, np.ndarray | float) and np.size(value):
-        value = (
-            sympy.Matrix(value) if np.ndim(value) else sympy.sympify(np.asarray(value).item(), strict=True)
-        )
+        value = sympy.Matrix(value) if np.ndim(value) else sympy.sympify(np.asarray(value).item(), strict=True)
         value = value.xreplace({number: sympy.Float(number, 6) for number in value.atoms(sympy.Float)})
     if isinstance(value, sympy.Basic | sympy.MatrixBase):
         return sympy.latex(value)

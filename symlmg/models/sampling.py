@@ -15,9 +15,7 @@ from .linear import LinearSystem
 def discretise(model: LinearSystem, dt: Any) -> LinearSystem:
     """``model`` holds the matrices of the differential equation."""
     if model.lengths or not model.is_gaussian:
-        raise InputError(
-            "from_continuous takes constant matrices and Gaussian noise; sample each step separately."
-        )
+        raise InputError("from_continuous takes constant matrices and Gaussian noise; sample each step separately.")
     dt = read_scalar(dt, "dt")
     if not getattr(dt.item(), "free_symbols", None):
         read_float(dt, "dt", above=0)
@@ -114,9 +112,7 @@ def convert(system: Any, dt: Any, **noises: Any) -> LinearSystem:
         C = None
     if continuous or (system.dt is None and dt is not None):
         if dt is None:
-            raise InputError(
-                "system is in continuous time; sample it with LinearSystem.from_system(system, dt)."
-            )
+            raise InputError("system is in continuous time; sample it with LinearSystem.from_system(system, dt).")
         return LinearSystem.from_continuous(system.A, B, dt, C=C, **noises)
     if dt is not None and system.dt is not True and dt != system.dt:
         raise InputError(f"dt is {dt}, but system is already discrete with step {system.dt}; leave dt out.")

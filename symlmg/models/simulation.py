@@ -47,9 +47,7 @@ class Rollouts(Record):
         """Whether each rollout has not yet ended at each time."""
         states, terminal = self._flat(self.states), self.costs.terminal
         return (
-            np.logical_and.accumulate([~terminal(x) for x in states])
-            if terminal
-            else np.ones(states.shape[:2], bool)
+            np.logical_and.accumulate([~terminal(x) for x in states]) if terminal else np.ones(states.shape[:2], bool)
         )
 
     def _total(self, stage: Callable[[int], Array]) -> Array:
@@ -111,9 +109,7 @@ class _Loop:
             u = self.shaped(u, x, "policy")
             if self.adversary is not None:
                 u = self.shaped(
-                    self.adversary.sample(x, t, rng)
-                    if hasattr(self.adversary, "sample")
-                    else self.adversary(x, u, t),
+                    self.adversary.sample(x, t, rng) if hasattr(self.adversary, "sample") else self.adversary(x, u, t),
                     x,
                     "adversary",
                 )
@@ -134,9 +130,7 @@ class _Loop:
                 )
             states.append(x)
             controls.append(u)
-        return np.stack(states), np.stack(controls) if controls else np.empty(
-            (0, *self.shaped(None, x, "").shape)
-        )
+        return np.stack(states), np.stack(controls) if controls else np.empty((0, *self.shaped(None, x, "").shape))
 
     def control(self, x: Array, t: int, rng: np.random.Generator) -> Any:
         options = {"limits": self.limits} if self.limits is not None and hasattr(self.policy, "mode") else {}
@@ -146,9 +140,7 @@ class _Loop:
         sensors = self.system if getattr(self.system, "C", None) is not None else self.policy.system
         y = x @ FLOAT.array(at_step(sensors.C, t)).T
         return (
-            y
-            if sensors.sensor_noise is None
-            else y + draw(FLOAT.array(at_step(sensors.sensor_noise, t)), len(x), rng)
+            y if sensors.sensor_noise is None else y + draw(FLOAT.array(at_step(sensors.sensor_noise, t)), len(x), rng)
         )
 
     def shaped(self, u: Any, x: Array, source: str) -> Array:
@@ -157,12 +149,10 @@ class _Loop:
         if x.ndim == 1:
             return np.broadcast_to(u, x.shape)
         m = getattr(self.system, "control_dim", None) or (
-            u.shape[-1] if u.ndim == 2 or u.size != len(x) and u.ndim else 1
+            u.shape[-1] if u.ndim == 2 or (u.size != len(x) and u.ndim) else 1
         )
         if u.size not in (1, m, m * len(x)):
-            raise InputError(
-                f"{source} returned shape {u.shape} for {len(x)} states; return ({len(x)}, {m})."
-            )
+            raise InputError(f"{source} returned shape {u.shape} for {len(x)} states; return ({len(x)}, {m}).")
         return np.broadcast_to(FLOAT.array(u).reshape(-1, min(m, u.size)), (len(x), m))
 
 
@@ -201,9 +191,7 @@ def simulate(
     if hasattr(policy, "controller") or (hasattr(policy, "policy") and not hasattr(policy, "filter_gain")):
         policy = getattr(policy, "controller", None) or policy.policy
     if not (callable(policy) or hasattr(policy, "filter_gain")) or (sample and not hasattr(policy, "sample")):
-        raise InputError(
-            "policy must be a solution's policy, or a function (x, t); sample=True needs the former."
-        )
+        raise InputError("policy must be a solution's policy, or a function (x, t); sample=True needs the former.")
     if not (hasattr(system, "step") or callable(system)):
         raise InputError(
             f"system is a {type(system).__name__}; give a system or a function f(x, u). For a Grid, give its .system."
@@ -215,18 +203,14 @@ def simulate(
         x, batch = read_points(FLOAT.array(x0), getattr(system, "dim", (x0.shape or (1,))[-1]), "x0")
     repeats = 1 if rollouts is None else read_count(rollouts, "rollouts", least=1)
     if (steps + 1) * x.size * repeats > MOST_NUMBERS:
-        raise LimitError(
-            f"The states would pass the limit of {MOST_NUMBERS:,} numbers; use fewer rollouts or steps."
-        )
+        raise LimitError(f"The states would pass the limit of {MOST_NUMBERS:,} numbers; use fewer rollouts or steps.")
     if not len(x):
         raise InputError("x0 is empty; give at least one first state.")
     if rollouts is not None:
         x, batch = x[None].repeat(repeats, axis=0).reshape(-1, *x.shape[1:]), (repeats, *batch)
     cov = None if cov is None else FLOAT.array(read_covariance(cov, "cov", x.shape[-1]))
     loop = _Loop(system, policy, steps, sample, adversary, disturbance, limits, cov)
-    groups = sweep(
-        loop, np.split(x, range(GROUP, len(x), GROUP)), executor=executor, rng=np.random.default_rng(rng)
-    )
+    groups = sweep(loop, np.split(x, range(GROUP, len(x), GROUP)), executor=executor, rng=np.random.default_rng(rng))
     states, controls = (np.concatenate(parts, axis=1) for parts in zip(*groups))
     costs = getattr(policy.policy if hasattr(policy, "filter_gain") else policy, "costs", None) or Costs()
     if cost is not None:
@@ -238,6 +222,5 @@ def simulate(
         costs = dataclasses.replace(
             costs, control=partial(effort, read_symmetric(R, "R", controls.shape[-1], varying=True))
         )
-    return Rollouts(
-        *(part.reshape(len(part), *batch, *part.shape[2:]) for part in (states, controls)), batch, costs
-    )
+    states, controls = (part.reshape(len(part), *batch, *part.shape[2:]) for part in (states, controls))
+    return Rollouts(states, controls, batch, costs)

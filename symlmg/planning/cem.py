@@ -14,8 +14,8 @@ from ..codegen.routine import Routine
 from ..codegen.threads import in_pieces
 from ..errors import IllPosedError, InputError
 from ..fields import FLOAT, Array
-from ..fields.reading import read_array, read_count, read_float
 from ..fields.matrices import read_symmetric
+from ..fields.reading import read_array, read_count, read_float
 from ..models.costs import effort
 from ..models.criteria import FiniteHorizon
 from ..models.policies import read_limits
@@ -31,7 +31,7 @@ POOL = 16_384
 MOST_NUMBERS = 200_000_000
 
 # Bound for each model by `compiled` or `interpreted`.
-stage: Callable[..., None]
+stage: Any = None
 
 #: Takes controls (steps, m, samples), and gives each sample's cost, and on request its states.
 Scorer = Callable[[Array, bool], tuple[Array, Array]]
@@ -72,9 +72,7 @@ def _kernel(model: Differentiable) -> tuple[Any, int]:
     x, u = routine.array("x", model.n), routine.array("u", model.m)
     following, running, final = model.costs(Stage(routine, model), x, u)
     routine.returns(following=following, costs=[running, final])
-    return compiler.compiled(
-        _rollouts, stage=compiler.Lanes(routine, LANES, ["x", "u"])
-    ), routine.operations()
+    return compiler.compiled(_rollouts, stage=compiler.Lanes(routine, LANES, ["x", "u"])), routine.operations()
 
 
 def _compiled_scorer(model: Differentiable, numbers: Any, x0: Array) -> Scorer:
@@ -103,11 +101,9 @@ def _batch_scorer(
     if (
         not simulator
         and not all(
-            callable(c) and not hasattr(c, "is_Add")
-            for c in (cost if isinstance(cost, list | tuple) else [cost])
+            callable(c) and not hasattr(c, "is_Add") for c in (cost if isinstance(cost, list | tuple) else [cost])
         )
-        or (final is None and criterion.final is not None)
-    ):
+    ) or (final is None and criterion.final is not None):
         raise InputError(
             "With a plain function as the system or a cost, cost and final must be functions of batches or GaussPolys."
         )
@@ -132,26 +128,22 @@ def _batch_scorer(
                 else:
                     following, costs = (
                         np.reshape(
-                            system.step(x, u, t)
-                            if hasattr(system, "dim")
-                            else getattr(system, "step", system)(x, u),
+                            system.step(x, u, t) if hasattr(system, "dim") else getattr(system, "step", system)(x, u),
                             x.shape,
                         ),
                         paid(x, u, t),
                     )
                     if (
-                        broken := (np.isnan(following).any(axis=1) | np.isnan(costs))
-                        & (abs(x) < 1e100).all(axis=1)
+                        broken := (np.isnan(following).any(axis=1) | np.isnan(costs)) & (abs(x) < 1e100).all(axis=1)
                     ).any():
                         raise InputError(
-                            f"The simulator or the cost returned NaN at step {t}, for the state {x[broken.argmax()]} and the control {u[broken.argmax()]}; correct it, or give limits."
+                            f"The simulator or the cost returned NaN at step {t}, for the state {x[broken.argmax()]} "
+                            f"and the control {u[broken.argmax()]}; correct it, or give limits."
                         )
                 totals += float(criterion.discount) ** t * (costs + (0 if R is None else effort(R, x, u, t)))
                 x = following
                 states.append(x[0])
-            totals += float(criterion.discount) ** len(controls) * (
-                0 if final is None else np.ravel(final(x))
-            )
+            totals += float(criterion.discount) ** len(controls) * (0 if final is None else np.ravel(final(x)))
         return totals, np.array(states)
 
     return score
@@ -178,7 +170,8 @@ def cem(
     """The best control sequence found by sampling. It needs no derivatives, and its policy has no feedback.
 
     The first arguments are those of ``ilqr``. The system may also be a function ``f(x, u)`` of batches, with costs
-    ``cost(x, u)`` and ``final(x)``; or a Gymnasium environment, with ``cost=None`` and ``x0=None`` for its current state.
+    ``cost(x, u)`` and ``final(x)``; or a Gymnasium environment, with ``cost=None`` and ``x0=None`` for its
+    current state.
 
     Parameters
     ----------
@@ -193,12 +186,8 @@ def cem(
         if limits is None:
             raise InputError("The environment has discrete actions; use mcts.")
     start = read_start(x0, getattr(system, "dim", None))
-    functions = [
-        c for c in (*(cost if isinstance(cost, list | tuple) else [cost]), criterion.final) if callable(c)
-    ]
-    if hasattr(system, "control_dim") and all(
-        isinstance(c, GaussPoly) or hasattr(c, "is_Add") for c in functions
-    ):
+    functions = [c for c in (*(cost if isinstance(cost, list | tuple) else [cost]), criterion.final) if callable(c)]
+    if hasattr(system, "control_dim") and all(isinstance(c, GaussPoly) or hasattr(c, "is_Add") for c in functions):
         model, data, tables, _ = bind(system, cost, criterion, None, parameters, R, x, u)
         m, score = model.m, _compiled_scorer(model, (data, tables, float(criterion.discount)), start.copy())
     else:
@@ -209,12 +198,7 @@ def cem(
             else max(np.size(side) for side in (*(limits if limits is not None else ()), deviation))
         )
         score = _batch_scorer(
-            system,
-            cost,
-            criterion,
-            start,
-            None if R is None else read_symmetric(R, "R", m, varying=True),
-            generator,
+            system, cost, criterion, start, None if R is None else read_symmetric(R, "R", m, varying=True), generator
         )
     bounds, mean = read_limits(limits, m), read_guess(controls, steps, m)
     samples = -(-read_count(samples, "samples", least=4) // LANES) * LANES
@@ -243,15 +227,13 @@ def cem(
         order = np.argsort(costs)[:kept]
         if not np.isfinite(costs[order[0]]) or costs[order[0]] < -1e100:
             raise IllPosedError(
-                "No rollout has a finite cost: the plant overflows, the model gives NaN, or the cost is unbounded. Give limits or controls=."
+                "No rollout has a finite cost: the plant overflows, the model gives NaN, or the cost is unbounded. "
+                "Give limits or controls=."
             )
         elites = tried[..., order[np.isfinite(costs[order])]]
         # Measuring the spread from the old mean keeps it from collapsing while the mean is still moving.
         gaps, best = elites - mean[..., None], elites[..., 0]
-        mean, spread = (
-            mean + gaps.mean(axis=-1),
-            np.sqrt(np.einsum("tis,tis->ti", gaps, gaps) / gaps.shape[-1]),
-        )
+        mean, spread = (mean + gaps.mean(axis=-1), np.sqrt(np.einsum("tis,tis->ti", gaps, gaps) / gaps.shape[-1]))
     totals, states = score(np.repeat(best[..., None], LANES, axis=-1), True)
     return Trajectory(
         states,

@@ -11,7 +11,6 @@ Each returns its results in its last arguments, and takes a row of ``data`` and 
 Damping is a proximal term on the controls, as in Levenberg-Marquardt.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,12 +18,12 @@ import numpy as np
 from ..fields import Array
 
 # Bound for each model by `compiled` or `interpreted`.
-forward: Callable[..., None]
-final: Callable[..., None]
-backward: Callable[..., None]
-curved: Callable[..., None]
-SIZE: int
-CURVES: bool
+forward: Any = None
+final: Any = None
+backward: Any = None
+curved: Any = None
+SIZE: Any = None
+CURVES: Any = None
 
 RUNNING, CONVERGED, STALLED, UNBOUNDED, BAD_START, BAD_DERIVATIVES = range(6)
 
@@ -39,7 +38,7 @@ def _rollout(model: Any, old: Any, gains: Array, length: float, blend: float, ne
         states[0, i] = old_states[0, i]
     for t in range(steps):
         given = (states[t], old_states[t], old_controls[t], gains[t], moves, data[min(t, len(data) - 1)], t)
-        forward(*(given + tables + (controls[t], states[t + 1], cost)))  # noqa: RUF005
+        forward(*(given + tables + (controls[t], states[t + 1], cost)))
         total, weight = total + weight * cost[0], weight * discount
         if not total < np.inf:
             return np.inf
@@ -49,7 +48,9 @@ def _rollout(model: Any, old: Any, gains: Array, length: float, blend: float, ne
 
 
 def _sweep(model: Any, path: Any, damping: float, second_order: bool, gains: Array, report: Array) -> int:
-    """Fill in the gains. Returns the step whose model has no minimum, or -1; then ``report[2]`` is the expected change."""
+    """Fill in the gains. Returns the step whose model has no minimum, or -1; then ``report[2]`` is the expected
+    change.
+    """
     data, tables, discount = model
     states, controls = path
     steps, extra = len(controls), 0.0
@@ -58,10 +59,17 @@ def _sweep(model: Any, path: Any, damping: float, second_order: bool, gains: Arr
     form[0, 0] = 0.0
     for t in range(steps - 1, -1, -1):
         given = (
-            (states[t], controls[t], form, settings, data[min(t, len(data) - 1)], t)
-            + tables
-            + (gains[t], form, report)
-        )  # noqa: RUF005
+            states[t],
+            controls[t],
+            form,
+            settings,
+            data[min(t, len(data) - 1)],
+            t,
+            *tables,
+            gains[t],
+            form,
+            report,
+        )
         if CURVES and second_order:
             curved(*given)
         else:
@@ -104,13 +112,7 @@ def _accept(trial: Any, path: Any) -> None:
 
 
 def improve(
-    model: Any,
-    path: Any,
-    gains: Array,
-    progress: Array,
-    iterations: int,
-    tolerance: float,
-    second_order: bool,
+    model: Any, path: Any, gains: Array, progress: Array, iterations: int, tolerance: float, second_order: bool
 ) -> int:
     """Improve ``path`` in place, for at most this many iterations, and return a status.
 

@@ -86,11 +86,7 @@ class Differentiable(Model):
         cost = tracer.number(structure.running[0])
         for i, form in enumerate(structure.running[1:], 1):
             cost = where(equal(which[0], i), tracer.number(form), cost)
-        return (
-            following,
-            cost + (u @ R.reshape(self.m, -1) @ u / 2 if len(R) else 0),
-            tracer.number(structure.final),
-        )
+        return (following, cost + (u @ R.reshape(self.m, -1) @ u / 2 if len(R) else 0), tracer.number(structure.final))
 
     def _terms(self, stage: Stage, point: Array, orders: tuple[int, ...]) -> Array:
         return stage.sum(
@@ -109,16 +105,12 @@ class Differentiable(Model):
 
     def _form(self, stage: Stage, point: Array, cost: Any, curving: Any = 0.0) -> Array:
         size, terms, slope = len(point), self._terms(stage, point, (0, 1, 2)), gradient(cost, point)
-        hessian = symmetrised(jacobian(slope + gradient(curving, point), point)) + terms[1 + size :].reshape(
-            size, size
-        )
+        hessian = symmetrised(jacobian(slope + gradient(curving, point), point)) + terms[1 + size :].reshape(size, size)
         return with_constant(cost + terms[0], slope + terms[1 : 1 + size], hessian)
 
     def expand(self, stage: Stage, state: Array, control: Array, slope: Array | None) -> tuple[Array, Array]:
         point, (following, cost, _) = np.concatenate([state, control]), self._parts(stage, state, control)
-        return jacobian(following, point), self._form(
-            stage, point, cost, 0.0 if slope is None else slope @ following
-        )
+        return jacobian(following, point), self._form(stage, point, cost, 0.0 if slope is None else slope @ following)
 
     def expand_final(self, stage: Stage, state: Array) -> Array:
         u = TRACE.zeros(self.m)
@@ -139,7 +131,8 @@ def _placeholder(index: int) -> Any:
 def _templates(costs: tuple[Any, ...]) -> tuple[tuple[Any, ...], Array, Array]:
     """The distinct forms of a list of expressions, each step's numbers, and each step's form."""
     forms: dict[Any, int] = {}
-    rows, which = [], []
+    rows: list[list[float]] = []
+    which = []
 
     def blank(expr: Any, numbers: list[float]) -> Any:
         if expr.is_Number:
@@ -151,9 +144,7 @@ def _templates(costs: tuple[Any, ...]) -> tuple[tuple[Any, ...], Array, Array]:
             return expr.func(
                 *(
                     blank(arg, numbers)
-                    for arg in sorted(
-                        expr.args, key=lambda arg: (names_of(arg.free_symbols), type(arg).__name__)
-                    )
+                    for arg in sorted(expr.args, key=lambda arg: (names_of(arg.free_symbols), type(arg).__name__))
                 )
             )
         return expr
@@ -163,7 +154,8 @@ def _templates(costs: tuple[Any, ...]) -> tuple[tuple[Any, ...], Array, Array]:
         which.append(forms.setdefault(blank(cost, rows[-1]), len(forms)))
     if len(forms) > MOST_FORMS:
         raise InputError(
-            f"cost has {len(forms)} different forms; write it once, with symbols for what changes, and pass parameters=."
+            f"cost has {len(forms)} different forms; write it once, with symbols for what changes, and pass "
+            "parameters=."
         )
     width = max(map(len, rows))
     return (
@@ -188,7 +180,8 @@ def _split(cost: Any, n: int, m: int, parameters: dict[Any, Any], name: str) -> 
         ), None
     if cost.dim not in (n, n + m * (name != "final")):
         raise InputError(
-            f"{name} has {cost.dim} coordinates; give it the {n} of the state, or for a running cost also the control's {m}."
+            f"{name} has {cost.dim} coordinates; give it the {n} of the state, or for a running cost also the "
+            f"control's {m}."
         )
     return sympy.S.Zero, _widened(cost.subs(parameters) if cost.free_symbols else cost, n + m)
 
@@ -207,8 +200,8 @@ def _column(symbol: Any, values: dict[Any, Any], steps: int) -> Array:
     given = values.get(symbol, next((v for key, v in values.items() if str(key) == str(symbol)), None))
     if given is None:
         raise InputError(
-            f"The symbol {symbol} is unknown: it is not in the state or the control. Give it a value with parameters={{{symbol}: ...}}, "
-            "or for a LinearSystem name the symbols with x= and u=."
+            f"The symbol {symbol} is unknown: it is not in the state or the control. Give it a value with "
+            f"parameters={{{symbol}: ...}}, or for a LinearSystem name the symbols with x= and u=."
         )
     column = FLOAT.array(read_array(given, f"The value of {symbol}")).reshape(-1, 1)
     if len(column) not in (1, steps, steps + 1):
@@ -222,9 +215,7 @@ def joined_rows(columns: list[Array], steps: int) -> Array:
     """Side by side, with one row if none varies, and otherwise one for each time; the last row fills in."""
     if all(len(column) == 1 for column in columns):
         return np.concatenate(columns, axis=1)
-    return np.concatenate(
-        [column[np.minimum(np.arange(steps + 1), len(column) - 1)] for column in columns], axis=1
-    )
+    return np.concatenate([column[np.minimum(np.arange(steps + 1), len(column) - 1)] for column in columns], axis=1)
 
 
 def linear_rows(system: LinearSystem, criterion: FiniteHorizon) -> Array:
@@ -260,16 +251,15 @@ def bind(
         u = _stand_ins("u", system.control_dim) if u is None else read_variables(u, "u")
         if (len(x), len(u)) != (system.dim, system.control_dim):
             raise InputError(
-                f"x and u have {len(x)} and {len(u)} symbols; the system has {system.dim} states and {system.control_dim} controls."
+                f"x and u have {len(x)} and {len(u)} symbols; the system has {system.dim} states and "
+                f"{system.control_dim} controls."
             )
     n, m, listed = len(x), len(u), isinstance(cost, list | tuple)
     if listed:
         check_steps(criterion, {"cost": len(cost)})
     running, functions = zip(*(_split(item, n, m, values, "cost") for item in (cost if listed else [cost])))
     final, last = _split(criterion.final, n, m, values, "final")
-    layouts, tables = (
-        term_tables([*functions * (1 if listed else steps), last]) if last or any(functions) else ((), ())
-    )
+    layouts, tables = term_tables([*functions * (1 if listed else steps), last]) if last or any(functions) else ((), ())
     placeholders = 0
     if len(set(running)) > 1:
         running, numbers, which = _templates(running)

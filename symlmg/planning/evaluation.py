@@ -20,13 +20,16 @@ from ..tabular.problem import tabulated
 from .mcts import exits, horizon_of
 from .simulators import Simulator
 
-#: The default length of a run under ``AverageCost``, whose first half is discarded, and the longest under ``FirstExit``.
+#: The default length of a run under ``AverageCost``, whose first half is discarded, and the longest under
+#: ``FirstExit``.
 AVERAGE_STEPS, EXIT_STEPS = 2000, 100_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation(Record):
-    """The mean cost ``value`` and its ``standard_error``; and on a finite system the same by first action, NaN if untried."""
+    """The mean cost ``value`` and its ``standard_error``; and on a finite system the same by first action, NaN if
+    untried.
+    """
 
     value: float
     standard_error: float
@@ -35,11 +38,7 @@ class Evaluation(Record):
 
 
 def _mean_and_error(costs: Array) -> tuple[float, float]:
-    return (
-        (float(costs.mean()), float(costs.std(ddof=1) / np.sqrt(len(costs))))
-        if len(costs) > 1
-        else (np.nan, np.nan)
-    )
+    return (float(costs.mean()), float(costs.std(ddof=1) / np.sqrt(len(costs)))) if len(costs) > 1 else (np.nan, np.nan)
 
 
 def _as_function(policy: Any, rng: np.random.Generator, sample: bool) -> Callable[[Any, int], Any]:
@@ -74,16 +73,14 @@ def evaluate_policy(
     Parameters
     ----------
     system, cost, actions : as for ``mcts``. The library's continuous systems are simulators with a ``cost(x, u)``
-    policy : a solution or its policy, a function ``(x, t)``, one action for each state, or probabilities (states, actions)
+    policy : a solution or its policy, a function ``(x, t)``, one action for each state, or probabilities (states,
+        actions)
     epsilon : the chance of a uniformly random action in place of the policy's, which makes it near-greedy
     sample : whether a random policy is sampled, or its mode is taken
     steps : where to cut runs; by default the horizon, or where the discount reaches 1e-6
     """
     criterion, generator = read_criterion(criterion), np.random.default_rng(rng)
-    episodes, average = (
-        read_count(episodes, "episodes", least=2, most=10**8),
-        isinstance(criterion, AverageCost),
-    )
+    episodes, average = (read_count(episodes, "episodes", least=2, most=10**8), isinstance(criterion, AverageCost))
     if not 0 <= (epsilon := read_float(epsilon, "epsilon")) <= 1:
         raise InputError(f"epsilon is {epsilon}; give a probability.")
     steps = horizon_of(
@@ -111,16 +108,12 @@ def evaluate_policy(
             break
         x, explores = states[live], generator.random(len(live)) < epsilon
         if finite:
-            chosen = np.array(
-                np.broadcast_to(read_indices(act(x, t), "What policy returned", system.actions), x.shape)
-            )
+            chosen = np.array(np.broadcast_to(read_indices(act(x, t), "What policy returned", system.actions), x.shape))
             chosen[explores] = draw_actions(np.isfinite(at_step(table, t)[x[explores]]), generator)
             paid, states[live] = at_step(table, t)[x, chosen], system.step(x, chosen, rng=generator)
             ended[live], first[live] = terminal[states[live]], first[live] if t else chosen
             if np.isinf(paid).any():
-                raise InputError(
-                    f"policy takes a forbidden action in state {x[np.isinf(paid).argmax()]}; correct it."
-                )
+                raise InputError(f"policy takes a forbidden action in state {x[np.isinf(paid).argmax()]}; correct it.")
         else:
             paid = np.empty(len(live))
             for i, (episode, state) in enumerate(zip(live, x)):
@@ -139,8 +132,6 @@ def evaluate_policy(
     if hasattr(criterion, "final") and steps == getattr(criterion, "steps", steps):
         totals += weights * (FLOAT.array(finals)[states] if finite else np.array(list(map(final, states))))
     by_action = (
-        np.array([_mean_and_error(totals[first == a]) for a in range(system.actions)]).T
-        if finite
-        else (None, None)
+        np.array([_mean_and_error(totals[first == a]) for a in range(system.actions)]).T if finite else (None, None)
     )
     return Evaluation(*_mean_and_error(totals), *by_action)

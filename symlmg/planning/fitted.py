@@ -13,15 +13,7 @@ from ..errors import ConvergenceError, InputError
 from ..fields import FLOAT, Array
 from ..fields.matrices import read_matrix
 from ..fields.reading import read_array, read_count, read_float
-from ..models.criteria import (
-    AverageCost,
-    Criterion,
-    FiniteHorizon,
-    FirstExit,
-    at_step,
-    read_criterion,
-    read_step,
-)
+from ..models.criteria import AverageCost, Criterion, FiniteHorizon, FirstExit, at_step, read_criterion, read_step
 from ..models.finite import Tabular, read_indices
 from ..models.linear import LinearSystem
 from ..models.records import Record
@@ -35,20 +27,14 @@ DRAWS = 32
 
 def _matrix(features: Any, x: Array) -> Array:
     """(states, features), from one function or a list of them."""
-    columns = (
-        features(x)
-        if callable(features)
-        else np.column_stack([np.broadcast_to(f(x), len(x)) for f in features])
-    )
+    columns = features(x) if callable(features) else np.column_stack([np.broadcast_to(f(x), len(x)) for f in features])
     return FLOAT.array(read_array(columns, "What features returned")).reshape(len(x), -1)
 
 
 class _OnTable:
     def __init__(self, system: Any, cost: Any, features: Any) -> None:
         self.everywhere = getattr(system, "points", np.arange(system.size))
-        functions = callable(features) or (
-            isinstance(features, list | tuple) and all(map(callable, features))
-        )
+        functions = callable(features) or (isinstance(features, list | tuple) and all(map(callable, features)))
         self.table = (
             _matrix(features, self.everywhere)
             if functions
@@ -104,20 +90,20 @@ class _OnSamples:
     def stage(self, x: Array) -> tuple[Array, Array]:
         pairs = np.repeat(x, len(self.controls), axis=0), np.tile(self.controls, (len(x), 1))
         step, rng = getattr(self.system, "step", self.system), np.random.default_rng(0)
-        if (
-            self.smoothed
-            or getattr(self.system, "noise", None) is None
-            and getattr(self.system, "scaled_noise", None) is None
+        if self.smoothed or (
+            getattr(self.system, "noise", None) is None and getattr(self.system, "scaled_noise", None) is None
         ):
             expected = _matrix(self.smoothed or self.basis, np.reshape(step(*pairs), pairs[0].shape))
         else:
-            expected = sum(self.features(step(*pairs, rng=rng)) for _ in range(DRAWS)) / DRAWS
+            expected = np.asarray(sum(self.features(step(*pairs, rng=rng)) for _ in range(DRAWS))) / DRAWS
         return pair_costs(self.cost, x, self.controls), expected.reshape(len(x), len(self.controls), -1)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FittedValue(Record):
-    """``weights`` of the features, one row for each time if the horizon is finite, and the fit's largest ``residual``."""
+    """``weights`` of the features, one row for each time if the horizon is finite, and the fit's largest
+    ``residual``.
+    """
 
     model: Any = dataclasses.field(repr=False)
     criterion: Criterion = dataclasses.field(repr=False)
@@ -142,9 +128,9 @@ class FittedValue(Record):
         """The greedy action or control."""
         t, (rows, shape) = read_step(t, getattr(self.criterion, "steps", None)), self.model.read(x, "x")
         costs, expected = self.model.stage(rows)
-        best = (
-            at_step(costs, t) + float(self.criterion.discount) * expected @ at_step(self.weights, t + 1, 1)
-        ).argmin(axis=1)
+        best = (at_step(costs, t) + float(self.criterion.discount) * expected @ at_step(self.weights, t + 1, 1)).argmin(
+            axis=1
+        )
         return self.model.controls[best].reshape(shape + self.model.controls.shape[1:])[()]
 
 
@@ -163,7 +149,8 @@ def fitted_value_iteration(
 
     Parameters
     ----------
-    system, cost : a ``FiniteSystem`` or ``Grid`` with ``cost[state, action]``, or a continuous system with ``cost(x, u)``
+    system, cost : a ``FiniteSystem`` or ``Grid`` with ``cost[state, action]``, or a continuous system with
+        ``cost(x, u)``
     features : a matrix (states, features), a function that returns one, or a list of functions such as ``GaussPoly``s
     states : where to fit; by default every state of a finite system
     controls : for a continuous system, those to choose among
@@ -194,15 +181,14 @@ def fitted_value_iteration(
         float(criterion.discount),
         at_states(getattr(criterion, "final", None)),
     )
-    terminal = (
-        at_states(criterion.terminal) != 0 if isinstance(criterion, FirstExit) else np.zeros(len(x), bool)
-    )
+    terminal = at_states(criterion.terminal) != 0 if isinstance(criterion, FirstExit) else np.zeros(len(x), bool)
     finite, average = isinstance(criterion, FiniteHorizon), isinstance(criterion, AverageCost)
     limit, tolerance = (
         getattr(criterion, "steps", read_count(max_iterations, "max_iterations", least=1)),
         read_float(tolerance, "tolerance", above=0),
     )
-    history, residual, changes = [fit @ final], 0.0, []
+    history, residual = [fit @ final], 0.0
+    changes: list[float] = []
     ceiling = (
         1e6
         * (abs(costs[np.isfinite(costs)]).max() + abs(final).max())
@@ -222,19 +208,18 @@ def fitted_value_iteration(
         residual = max(residual * finite, float(abs(new - target).max()))
         if not abs(new).max() <= ceiling:
             raise ConvergenceError(
-                f"Fitted value iteration diverges: after {count} iterations its values exceed any that the costs allow. The fit "
-                "amplifies errors; use local features, or fit at the states that the policy visits.",
+                f"Fitted value iteration diverges: after {count} iterations its values exceed any that the costs "
+                "allow. The fit amplifies errors; use local features, or fit at the states that the policy visits.",
                 history[-1],
             )
         changes = [*changes[-10:], abs(new - old).max()]
-        rate = max(
-            (changes[-1] / changes[0]) ** (1 / len(changes)) if changes[0] else 0, discount * (discount < 1)
-        )
+        rate = max((changes[-1] / changes[0]) ** (1 / len(changes)) if changes[0] else 0, discount * (discount < 1))
         if not finite and changes[-1] <= (tolerance * (1 - rate) + 8 * FLOAT.epsilon) * abs(new).max():
             return FittedValue(model, criterion, history[-1], residual, count, offset if average else None)
     if finite:
         return FittedValue(model, criterion, np.array(history[::-1]), residual, limit)
     raise ConvergenceError(
-        f"Fitted value iteration neither settled nor blew up in {limit} iterations; it may diverge slowly or oscillate. Change the features.",
+        f"Fitted value iteration neither settled nor blew up in {limit} iterations; it may diverge slowly or "
+        "oscillate. Change the features.",
         history[-1],
     )

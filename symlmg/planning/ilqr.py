@@ -36,17 +36,15 @@ def run(
             )
         else:
             with np.errstate(all="ignore"):
-                status = model.interpreted(
-                    numbers, path, gains, progress, min(left, 3), tolerance, second_order
-                )
+                status = model.interpreted(numbers, path, gains, progress, min(left, 3), tolerance, second_order)
     return status, progress
 
 
 def refusal(status: int, best: Any, iterations: int) -> Exception:
     if status == loop.BAD_START:
         return IllPosedError(
-            "The first rollout is not finite: its cost overflows or is NaN. Pass controls= that keep the plant in bounds, "
-            "such as an earlier result or a stabilising policy, or shorten the horizon."
+            "The first rollout is not finite: its cost overflows or is NaN. Pass controls= that keep the plant in "
+            "bounds, such as an earlier result or a stabilising policy, or shorten the horizon."
         )
     if status == loop.UNBOUNDED:
         return IllPosedError(
@@ -88,10 +86,7 @@ def _solve(
         gains[:, :, 1:], controls = K[times] if K.ndim == 3 else K, -(k[times] if k.ndim == 2 else k)
     guess, states[0] = read_guess(controls, steps, m), read_start(x0, n)
     guess[0] -= gains[0, :, 1:] @ states[0]
-    settings = (
-        read_count(max_iterations, "max_iterations", least=1),
-        read_float(tolerance, "tolerance", above=0),
-    )
+    settings = (read_count(max_iterations, "max_iterations", least=1), read_float(tolerance, "tolerance", above=0))
     status, progress = run(
         model, (data, tables, float(criterion.discount)), (states, guess), gains, *settings, second_order
     )
@@ -141,9 +136,7 @@ def ilqr(
     >>> round(sl.ilqr(sl.NonlinearSystem([x + u], [x], [u]), u**2 / 2, bump, [0]).cost, 6)
     2.386294
     """
-    return _solve(
-        False, system, cost, criterion, x0, controls, limits, parameters, R, x, u, tolerance, max_iterations
-    )
+    return _solve(False, system, cost, criterion, x0, controls, limits, parameters, R, x, u, tolerance, max_iterations)
 
 
 def ddp(
@@ -162,6 +155,4 @@ def ddp(
     max_iterations: int = 1000,
 ) -> Trajectory:
     """``ilqr`` with the dynamics expanded to second order: fewer iterations near the optimum, each of them dearer."""
-    return _solve(
-        True, system, cost, criterion, x0, controls, limits, parameters, R, x, u, tolerance, max_iterations
-    )
+    return _solve(True, system, cost, criterion, x0, controls, limits, parameters, R, x, u, tolerance, max_iterations)

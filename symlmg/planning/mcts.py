@@ -30,7 +30,9 @@ DEPTH = 200
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SearchResult(Record):
-    """The most visited ``action``, its mean ``cost`` to go, and the ``visits`` and mean ``costs`` of all first actions."""
+    """The most visited ``action``, its mean ``cost`` to go, and the ``visits`` and mean ``costs`` of all first
+    actions.
+    """
 
     action: Any
     cost: float
@@ -63,7 +65,9 @@ def _same(first: Any, second: Any) -> bool:
 
 
 def _search(model: Any, tree: Any, scale: Array, settings: Any, simulations: int, rng: Any) -> None:
-    """``scale`` holds the number of nodes, and the least and the greatest mean cost seen, which set the bonus's size."""
+    """``scale`` holds the number of nodes, and the least and the greatest mean cost seen, which set the bonus's
+    size.
+    """
     states, visits, means, children, siblings = tree
     depth, discount, exploration, rolls_out, ends_at_depth = settings
     nodes, picks, paid = np.empty(depth, np.int64), np.empty(depth, np.int64), np.empty(depth)
@@ -91,12 +95,7 @@ def _search(model: Any, tree: Any, scale: Array, settings: Any, simulations: int
                 child = siblings[child]
             if not child:
                 new = int(scale[0])
-                states[new], siblings[new], children[node, pick], scale[0] = (
-                    state,
-                    children[node, pick],
-                    new,
-                    new + 1,
-                )
+                states[new], siblings[new], children[node, pick], scale[0] = (state, children[node, pick], new, new + 1)
             node = child if child else -1
         tail, weight, reached = 0.0, 1.0, length
         while rolls_out and reached < depth and not ended:
@@ -127,9 +126,7 @@ def horizon_of(criterion: Criterion, depth: int | None, negligible: float) -> in
     if isinstance(criterion, FiniteHorizon):
         return criterion.steps
     discount = float(criterion.discount)
-    return (
-        DEPTH if discount == 1 else max(1, math.ceil(math.log(negligible) / math.log(max(discount, 1e-300))))
-    )
+    return DEPTH if discount == 1 else max(1, math.ceil(math.log(negligible) / math.log(max(discount, 1e-300))))
 
 
 def exits(criterion: Criterion) -> tuple[Callable[[Any], bool], Callable[[Any], float]]:
@@ -170,9 +167,7 @@ def mcts(
     depth : the most steps to look ahead; by default the horizon, or until the discount reaches 0.001, or 200
     """
     if isinstance(read_criterion(criterion), AverageCost):
-        raise InputError(
-            "A tree has no long run; give mcts a FiniteHorizon, Discounted or FirstExit criterion."
-        )
+        raise InputError("A tree has no long run; give mcts a FiniteHorizon, Discounted or FirstExit criterion.")
     simulations, depth = read_count(simulations, "simulations", least=1), horizon_of(criterion, depth, 1e-3)
     generator, estimated = np.random.default_rng(rng), value is not None
     if isinstance(system, FiniteSystem):
@@ -189,24 +184,12 @@ def mcts(
             )
         closings = (
             np.array(part, dtype=float)
-            for part in (
-                getattr(criterion, "final", np.zeros(system.size)),
-                read_table(system, value, "value"),
-            )
+            for part in (getattr(criterion, "final", np.zeros(system.size)), read_table(system, value, "value"))
         )
-        model: Any = (
-            *system.sampler,
-            np.array(table, order="C"),
-            counts,
-            allowed,
-            np.array(terminal),
-            *closings,
-        )
+        model: Any = (*system.sampler, np.array(table, order="C"), counts, allowed, np.array(terminal), *closings)
         first, width, over = allowed[state, : counts[state]].tolist(), system.actions, terminal[state]
         search = (
-            _compiled()
-            if compiler.repays("mcts", 3e-6 * simulations * (20 + depth * (not estimated)))
-            else _search
+            _compiled() if compiler.repays("mcts", 3e-6 * simulations * (20 + depth * (not estimated))) else _search
         )
     else:
         model, (is_terminal, final) = Simulator(system, cost, actions, generator), exits(criterion)
@@ -252,10 +235,7 @@ def mcts(
     )
     for done in progress(range(0, simulations, piece), "simulations", -(-simulations // piece)):
         search(model, tree, scale, settings, min(piece, simulations - done), generator)
-    visits, costs = (
-        tree[1][0, : len(first)].astype(int),
-        np.where(tree[1][0] > 0, tree[2][0], np.inf)[: len(first)],
-    )
+    visits, costs = (tree[1][0, : len(first)].astype(int), np.where(tree[1][0] > 0, tree[2][0], np.inf)[: len(first)])
     best = np.lexsort((costs, -visits))[0]
     action, least = first[best], float(costs[best])
     if isinstance(system, FiniteSystem):

@@ -29,14 +29,7 @@ class Moments(Model):
     def __init__(
         self, n: int, m: int, pattern: Pattern, layouts: tuple[Layout, ...], limited: bool, noisy: bool
     ) -> None:
-        self.n, self.m, self.pattern, self.layouts, self.limited, self.noisy = (
-            n,
-            m,
-            pattern,
-            layouts,
-            limited,
-            noisy,
-        )
+        self.n, self.m, self.pattern, self.layouts, self.limited, self.noisy = (n, m, pattern, layouts, limited, noisy)
         self.state_size, self.control_size = n + n * n * noisy, m + m * n * noisy
         self.width = 3 * m + int(pattern.varying.sum()) + n * n
 
@@ -44,45 +37,32 @@ class Moments(Model):
         n, m = self.n, self.m
         varying, penalty, smoothing = np.split(stage.data, [-m - n * n, -n * n])
         matrix, W, R = np.split(self.pattern.fill(varying), np.cumsum([n * (1 + n + m), n * n]))
-        return (
-            matrix.reshape(n, -1),
-            W.reshape(n, n),
-            symmetrised(R.reshape(m, m)),
-            penalty,
-            smoothing.reshape(n, n),
-        )
+        return (matrix.reshape(n, -1), W.reshape(n, n), symmetrised(R.reshape(m, m)), penalty, smoothing.reshape(n, n))
 
     def _cov(self, state: Array) -> Array:
-        return (
-            symmetrised(state[self.n :].reshape(self.n, self.n))
-            if self.noisy
-            else TRACE.zeros((self.n, self.n))
-        )
+        return symmetrised(state[self.n :].reshape(self.n, self.n)) if self.noisy else TRACE.zeros((self.n, self.n))
 
     def _gain(self, control: Array) -> Array:
         return control[self.m :].reshape(self.m, self.n) if self.noisy else TRACE.zeros((self.m, self.n))
 
     def _expected(self, stage: Stage, state: Array, orders: tuple[int, ...]) -> Array:
         n, cov = self.n, symmetrised(self._cov(state) + self._numbers(stage)[-1])
-        law = Transition(
-            np.block([[TRACE.eye(1 + n)[:1]], [state[:n, None], TRACE.eye(n)]]), TRACE.eye(n), cov
-        )
+        law = Transition(np.block([[TRACE.eye(1 + n)[:1]], [state[:n, None], TRACE.eye(n)]]), TRACE.eye(n), cov)
         return stage.sum(
             lambda term: flat_derivatives(step(term, law, TRACE), TRACE.zeros(n), orders),
             sum(n**order for order in orders),
         )
 
     def _excess(self, stage: Stage, u: Array, variances: Array) -> tuple[Any, Array, Array]:
-        """The expected penalty ``weight * excess^2 / 2`` past the limits, with its slope and curvature in each control."""
+        """The expected penalty ``weight * excess^2 / 2`` past the limits, with its slope and curvature in each
+        control.
+        """
         cost, slopes, curvatures = 0.0, TRACE.zeros(self.m), TRACE.zeros(self.m)
         for i, weight in enumerate(self._numbers(stage)[3] if self.limited and self.noisy else ()):
             deviation = call("sqrt", maximum(variances[i], 1e-200))
             for side, bound in ((-1, stage.lower[i]), (1, stage.upper[i])):
                 z = maximum(side * (u[i] - bound) / deviation, -30.0)
-                tail, density = (
-                    call("erfc", -z / math.sqrt(2)) / 2,
-                    call("exp", -z * z / 2) / math.sqrt(2 * math.pi),
-                )
+                tail, density = (call("erfc", -z / math.sqrt(2)) / 2, call("exp", -z * z / 2) / math.sqrt(2 * math.pi))
                 cost = cost + weight * deviation * deviation * ((z * z + 1) * tail + z * density) / 2
                 slopes[i] += side * weight * deviation * (z * tail + density)
                 curvatures[i] += where(less(1e-99, deviation), weight * tail, 0.0)
@@ -108,10 +88,7 @@ class Moments(Model):
         (matrix, _, R, _, _), n, u, K = self._numbers(stage), self.n, control[: self.m], self._gain(control)
         _, slopes, curvatures = self._excess(stage, u, np.diagonal(K @ self._cov(state) @ K.T))
         H = TRACE.zeros((1 + n + self.m,) * 2)
-        H[: 1 + n, : 1 + n], H[1 + n :, 1 + n :] = (
-            self.expand_final(stage, state),
-            R + TRACE.eye(self.m) * curvatures,
-        )
+        H[: 1 + n, : 1 + n], H[1 + n :, 1 + n :] = (self.expand_final(stage, state), R + TRACE.eye(self.m) * curvatures)
         H[0, 1 + n :] = H[1 + n :, 0] = R @ u + slopes
         return matrix[:, 1:], H
 

@@ -53,13 +53,9 @@ class Plan(Trajectory):
         """The largest chance, over steps and controls, that the feedback passes a limit and is clipped."""
         if self.limits is None:
             return 0.0
-        deviations = np.sqrt(
-            np.maximum(np.diagonal(self.K @ self.covariances[:-1] @ self.K.mT, axis1=1, axis2=2), 0)
-        )
+        deviations = np.sqrt(np.maximum(np.diagonal(self.K @ self.covariances[:-1] @ self.K.mT, axis1=1, axis2=2), 0))
         gaps = np.array([self.controls - self.limits[0], self.limits[1] - self.controls])
-        return float(
-            np.where(deviations > 1e-9, ndtr(-gaps / np.maximum(deviations, 1e-9)), 0).sum(axis=0).max()
-        )
+        return float(np.where(deviations > 1e-9, ndtr(-gaps / np.maximum(deviations, 1e-9)), 0).sum(axis=0).max())
 
     def exploring(self, cov: Any) -> GaussianPolicy:
         """The policy with Gaussian exploration added, which gives ``solve_lmg`` room to improve on it."""
@@ -88,18 +84,10 @@ class _Problem:
         limits: Array | None,
         headroom: bool,
     ) -> None:
-        self.costs, self.x0, self.cov, self.limits, self.discount = (
-            costs,
-            x0,
-            cov,
-            limits,
-            float(criterion.discount),
-        )
+        self.costs, self.x0, self.cov, self.limits, self.discount = (costs, x0, cov, limits, float(criterion.discount))
         self.n, self.m, self.steps = n, m, steps = system.dim, system.control_dim, criterion.steps
         W = system.noise_moments(FLOAT)[1]
-        rows = joined_rows(
-            [linear_rows(system, criterion), W.reshape(-1, n * n), R.reshape(-1, m * m)], steps
-        )
+        rows = joined_rows([linear_rows(system, criterion), W.reshape(-1, n * n), R.reshape(-1, m * m)], steps)
         rows = np.broadcast_to(rows, (steps + 1, rows.shape[1]))
         self.matrices, self.R = (
             rows[:steps, : n * (1 + n + m)].reshape(steps, n, -1),
@@ -125,9 +113,7 @@ class _Problem:
                 depths = np.where(block.basis.degree == 0, np.maximum(-block.coefficients[:, 0], 0), 0)
                 form += np.einsum("j,jab,jac->bc", depths, rows, rows)
             else:
-                _, gradient, hessian = (
-                    part.sum(axis=(0, 1)) for part in derivatives(block, self.x0[None], 2, FLOAT)
-                )
+                _, gradient, hessian = (part.sum(axis=(0, 1)) for part in derivatives(block, self.x0[None], 2, FLOAT))
                 curvatures, axes = np.linalg.eigh(hessian)
                 form[1:, 1:] += (axes * np.maximum(curvatures, 0)) @ axes.T
                 form[0, 1:] += gradient
@@ -148,7 +134,9 @@ class _Problem:
         return gains, self.R + self.discount * F[:, :, 1 + n :].mT @ values[1:] @ F[:, :, 1 + n :]
 
     def _spreads(self) -> Array:
-        """The covariances of random bends, scaled, with the bends, so that they reach one typical width of the terms."""
+        """The covariances of random bends, scaled, with the bends, so that they reach one typical width of the
+        terms.
+        """
         n, covs = self.n, np.zeros((self.steps + 1, self.n, self.n))
         closed, kicks = (
             self.matrices[:, :, 1 : 1 + n] - self.matrices[:, :, 1 + n :] @ self.route[:, :, 1:],
@@ -157,9 +145,7 @@ class _Problem:
         for t in range(self.steps):
             covs[t + 1] = closed[t] @ covs[t] @ closed[t].T + kicks[t] @ kicks[t].T
         reaches = [np.ones(0)]
-        for block in (
-            block for cost in dict.fromkeys(self.costs) for block in cost.blocks(FLOAT) if block.rank
-        ):
+        for block in (block for cost in dict.fromkeys(self.costs) for block in cost.blocks(FLOAT) if block.rank):
             slopes = whitened(block)[heights(block)[0] > 0, :, 1:]
             reaches.append(np.tensordot(slopes.mT @ slopes, covs, ([1, 2], [1, 2])).max(axis=1) / block.rank)
         reach = np.concatenate(reaches)
@@ -170,38 +156,27 @@ class _Problem:
     def start(self, kicks: Array, parent: _Search | None = None) -> _Search:
         """The direct route or an earlier result, to be bent by kicks to the controls under the stand-in's feedback."""
         n, m, model = self.n, self.m, self.model
-        states, controls = (
-            np.zeros((self.steps + 1, model.state_size)),
-            np.zeros((self.steps, model.control_size)),
-        )
+        states, controls = (np.zeros((self.steps + 1, model.state_size)), np.zeros((self.steps, model.control_size)))
         states[:, :n], controls[:, :m] = (
-            (self.x0, -self.route[:, :, 0])
-            if parent is None
-            else (parent.states[:, :n], parent.controls[:, :m])
+            (self.x0, -self.route[:, :, 0]) if parent is None else (parent.states[:, :n], parent.controls[:, :m])
         )
         controls[:, :m] += kicks
         if model.noisy:
             states[0, n:], controls[:, m:] = self.cov.ravel(), self.route[:, :, 1:].reshape(self.steps, -1)
         return _Search(states, controls, self.route.copy())
 
-    def descend(
-        self, search: _Search, smoothing: float, penalty: float, iterations: int, tolerance: float
-    ) -> None:
+    def descend(self, search: _Search, smoothing: float, penalty: float, iterations: int, tolerance: float) -> None:
         weights = penalty * np.tile(self.stiffness, (self.steps + 1, 1))
         data = np.hstack([self.rows, weights, smoothing**2 * self.spreads.reshape(self.steps + 1, -1)])
         numbers, path = (data, self.tables, self.discount), (search.states, search.controls)
-        search.status, progress = run(
-            self.model, numbers, path, search.gains, iterations, tolerance, False, eager=True
-        )
+        search.status, progress = run(self.model, numbers, path, search.gains, iterations, tolerance, False, eager=True)
         search.cost, search.iterations = float(progress[0]), search.iterations + int(progress[3])
 
     def explore(self, searches: list[_Search], stages: list[tuple[float, ...]]) -> None:
         def work(first: int, end: int) -> None:
             for search, smoothings in zip(searches[first:end], stages[first:end]):
                 for smoothing in smoothings:
-                    self.descend(
-                        search, smoothing, PENALTIES[0], 25 if smoothing else 60, 1e-3 if smoothing else 1e-4
-                    )
+                    self.descend(search, smoothing, PENALTIES[0], 25 if smoothing else 60, 1e-3 if smoothing else 1e-4)
 
         self.model.compiled  # noqa: B018 (made once, before the threads start)
         in_pieces(work, len(searches), 2e-8 * len(searches) * self.steps * self.model.operations)
@@ -254,10 +229,7 @@ def plan(
         raise IllPosedError(
             "R is not positive definite, so the cost may be unbounded; give every control a positive cost."
         )
-    costs = [
-        *(running if isinstance(running, tuple) else [running] * steps),
-        read_cost(criterion.final, n, "final"),
-    ]
+    costs = [*(running if isinstance(running, tuple) else [running] * steps), read_cost(criterion.final, n, "final")]
     cov = np.zeros((n, n)) if cov is None else FLOAT.array(read_covariance(cov, "cov", n))
     problem = _Problem(
         system,
@@ -278,14 +250,9 @@ def plan(
     for numbers in np.array_split(
         np.arange(starts), [starts // 2 + starts * k // (2 * ROUNDS - 2) for k in range(ROUNDS - 1)]
     ):
-        sizes = np.exp(generator.uniform(*np.log(BENDS), len(numbers))) * (numbers > 0)
-        kicks = (
-            sizes[:, None, None]
-            * (problem.bends @ generator.standard_normal((len(numbers), steps, m, 1)))[..., 0]
-        )
-        parents = [s for i, s in enumerate(done) if not i or s.cost > done[i - 1].cost + 1e-3 * abs(s.cost)][
-            :ELITE
-        ]
+        sizes = BENDS[0] * (BENDS[1] / BENDS[0]) ** generator.random(len(numbers)) * (numbers > 0)
+        kicks = sizes[:, None, None] * (problem.bends @ generator.standard_normal((len(numbers), steps, m, 1)))[..., 0]
+        parents = [s for i, s in enumerate(done) if not i or s.cost > done[i - 1].cost + 1e-3 * abs(s.cost)][:ELITE]
         searches = [
             problem.start(kick / 2, parents[i % len(parents)]) if parents else problem.start(kick)
             for i, kick in enumerate(kicks)
@@ -309,9 +276,7 @@ def _finished(problem: _Problem, best: _Search) -> Plan:
         problem.descend(best, 0, 0, 0, 1)
     K = best.controls[:, m:].reshape(-1, m, n) if model.noisy else best.gains[:, :, 1:]
     covariances = best.states[:, n:].reshape(-1, n, n) if model.noisy else np.zeros((problem.steps + 1, n, n))
-    result = Plan(
-        best.states[:, :n], best.controls[:, :m], best.cost, K, best.iterations, problem.limits, covariances
-    )
+    result = Plan(best.states[:, :n], best.controls[:, :m], best.cost, K, best.iterations, problem.limits, covariances)
     if status not in (loop.CONVERGED, loop.STALLED):
         raise refusal(status, result, 3000)
     return result

@@ -16,12 +16,11 @@ class Gymnasium:
     def __init__(self, env: Any) -> None:
         self.env = copy.deepcopy(env.unwrapped)
         self.env.render_mode = None
-        self.attribute = next(
-            (name for name in ("state", "s") if getattr(self.env, name, None) is not None), None
-        )
+        self.attribute = next((name for name in ("state", "s") if getattr(self.env, name, None) is not None), None)
         if self.attribute is None:
             raise InputError(
-                "The environment has no state or s attribute to set; call its reset() first, or wrap it in an object with step(state, action)."
+                "The environment has no state or s attribute to set; call its reset() first, or wrap it in an "
+                "object with step(state, action)."
             )
         self.state, space = copy.copy(getattr(self.env, self.attribute)), self.env.action_space
         self.actions = int(space.n) if hasattr(space, "n") else None
@@ -40,7 +39,8 @@ class Simulator:
     """``step(state, action)`` gives the next state, the cost and whether the episode has ended.
 
     The user's object has ``step(state, action)``, with an ``rng`` argument if it is random. That returns
-    ``(next, cost)`` or ``(next, cost, done)``; or only the next state, when a function ``cost(state, action)`` is given.
+    ``(next, cost)`` or ``(next, cost, done)``; or only the next state, when a function ``cost(state, action)`` is
+    given.
     """
 
     def __init__(self, system: Any, cost: Any, actions: Any, rng: np.random.Generator) -> None:
@@ -74,13 +74,10 @@ class Simulator:
         elif isinstance(result, tuple) and len(result) in (2, 3):
             following, cost, ended = (*result, False)[:3]
         else:
+            raise InputError("With no cost given, step must return (next state, cost) or (next state, cost, done).")
+        if not np.isfinite(cost) or (isinstance(following, np.ndarray | float) and np.any(following != following)):
             raise InputError(
-                "With no cost given, step must return (next state, cost) or (next state, cost, done)."
-            )
-        if not np.isfinite(cost) or (
-            isinstance(following, np.ndarray | float) and np.any(following != following)
-        ):
-            raise InputError(
-                f"The simulator returned NaN or an infinite cost for the state {state} and the action {action}; correct it."
+                f"The simulator returned NaN or an infinite cost for the state {state} and the action {action}; "
+                "correct it."
             )
         return following, float(np.reshape(cost, ())), bool(ended)

@@ -78,7 +78,9 @@ class Model(ABC):
 
     @abstractmethod
     def expand(self, stage: Stage, state: Array, control: Array, slope: Array | None) -> tuple[Array, Array]:
-        """The Jacobian of the dynamics, and the cost's form. With the next value's ``slope``, the dynamics' curvature is in it."""
+        """The Jacobian of the dynamics, and the cost's form. With the next value's ``slope``, the dynamics'
+        curvature is in it.
+        """
 
     @abstractmethod
     def expand_final(self, stage: Stage, state: Array) -> Array: ...
@@ -93,10 +95,7 @@ class Model(ABC):
 
     def _forward(self) -> Routine:
         routine, n, m = Routine("forward"), self.n, self.m
-        state, old_state = (
-            routine.array("state", self.state_size),
-            routine.array("old_state", self.state_size),
-        )
+        state, old_state = (routine.array("state", self.state_size), routine.array("old_state", self.state_size))
         old_control, gain, (length, blend) = (
             routine.array("old_control", self.control_size),
             routine.array("gain", m, 1 + n),
@@ -105,12 +104,7 @@ class Model(ABC):
         stage = Stage(routine, self)
         u = old_control[:m] - gain @ np.concatenate([[length], state[:n] - old_state[:n]])
         control, following, cost = self.advance(
-            stage,
-            state,
-            clipped(u, stage.lower, stage.upper) if self.limited else u,
-            old_control,
-            gain,
-            blend,
+            stage, state, clipped(u, stage.lower, stage.upper) if self.limited else u, old_control, gain, blend
         )
         return routine.returns(control=control, following=following, cost=cost)
 
@@ -122,10 +116,7 @@ class Model(ABC):
     def _backward(self, second_order: bool) -> Routine:
         routine, n, m = Routine("backward"), self.n, self.m
         state, control = routine.array("state", self.state_size), routine.array("control", self.control_size)
-        V, (damping, discount) = (
-            symmetrised(routine.array("next_form", 1 + n, 1 + n)),
-            routine.array("settings", 2),
-        )
+        V, (damping, discount) = (symmetrised(routine.array("next_form", 1 + n, 1 + n)), routine.array("settings", 2))
         stage, V = Stage(routine, self), V * discount
         jacobian, H = self.expand(stage, state, control, V[0, 1:] if second_order else None)
         H[0, 0] = 0.0
@@ -143,10 +134,7 @@ class Model(ABC):
         pivot, direction = pivots[-1], back_substitute(upper, TRACE.eye(m)[:, -1:])[:, 0]
         for i in reversed(range(m - 1)):
             leading = np.concatenate(
-                [
-                    back_substitute(upper[: i + 1, : i + 1], TRACE.eye(i + 1)[:, -1:])[:, 0],
-                    TRACE.zeros(m - 1 - i),
-                ]
+                [back_substitute(upper[: i + 1, : i + 1], TRACE.eye(i + 1)[:, -1:])[:, 0], TRACE.zeros(m - 1 - i)]
             )
             pivot, direction = (
                 where(less(0, pivots[i]), pivot, pivots[i]),
@@ -210,9 +198,7 @@ def _limited_gain(M: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
             FLOAT.epsilon,
             escapes=False,
         )[0]
-        step = TRACE.where(
-            TRACE.less(low, found), TRACE.where(TRACE.less(found, high), found * units, upper), lower
-        )
+        step = TRACE.where(TRACE.less(low, found), TRACE.where(TRACE.less(found, high), found * units, upper), lower)
     free = np.array(
         [negate(held) for held in held_by_limits(step, slope + curvature @ step, lower, upper)], dtype=object
     )

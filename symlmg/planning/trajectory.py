@@ -36,11 +36,11 @@ class Trajectory(Record):
         return GaussianPolicy.computed(np.zeros((k.shape[1],) * 2), self.K, k, self.limits)
 
     def shifted(self, steps: int = 1) -> "Trajectory":
-        """A warm start for a later time: the first steps dropped, and the last one repeated. Pass it as ``controls``."""
+        """A warm start for a later time: the first steps dropped, and the last one repeated. Pass it as
+        ``controls``.
+        """
         later = np.minimum(np.arange(len(self.states)) + steps, len(self.controls) - 1)
-        return Trajectory(
-            self.states[later], self.controls[later[:-1]], np.nan, self.K[later[:-1]], 0, self.limits
-        )
+        return Trajectory(self.states[later], self.controls[later[:-1]], np.nan, self.K[later[:-1]], 0, self.limits)
 
 
 def read_horizon(criterion: Any) -> int:
@@ -67,8 +67,6 @@ def read_guess(controls: Any, steps: int, m: int) -> Array:
     if controls is not None:
         array = FLOAT.array(read_array(controls, "controls"))
         if array.shape not in ((steps, m), (m,), ()) and not (m == 1 and array.shape == (steps,)):
-            raise InputError(
-                f"controls has shape {array.shape}; give ({steps}, {m}), or one control for all steps."
-            )
+            raise InputError(f"controls has shape {array.shape}; give ({steps}, {m}), or one control for all steps.")
         guess[:] = array.reshape(-1, m) if array.size > 1 else array.ravel()
     return guess

@@ -113,9 +113,7 @@ class TabularSolution(Record, Composable):
 
     def _require_linear(self, what: str) -> None:
         if self.alpha != 1:
-            raise InputError(
-                f"Only the game (alpha = 1) has {what}; solve it on this solution's equivalent_cost()."
-            )
+            raise InputError(f"Only the game (alpha = 1) has {what}; solve it on this solution's equivalent_cost().")
 
     def _combined(self, weights: tuple[Any, ...], others: tuple[Any, ...]) -> "TabularSolution":
         parts = (self, *others)
@@ -132,11 +130,7 @@ class TabularSolution(Record, Composable):
         game = self.game.with_costs(combine, *(part.game for part in others))
         average = None if self.average_cost is None else combine(*([part.average_cost] for part in parts))[0]
         return replace(
-            self,
-            game=game,
-            field=field,
-            values=combine(*(part.values for part in parts)),
-            average_cost=average,
+            self, game=game, field=field, values=combine(*(part.values for part in parts)), average_cost=average
         )
 
 
@@ -152,9 +146,7 @@ def _backward(game: TabularGame, tilt: float, field: Field) -> Array:
     values = field.zeros((steps + 1, game.system.size))
     values[steps] = field.array(game.criterion.final)
     for t in progress(reversed(range(steps)), "backups", steps):
-        values[t] = at_step(cost, t, 1) + soft_expectation(
-            game.chain(t, field), values[t + 1] * discount, tilt
-        )
+        values[t] = at_step(cost, t, 1) + soft_expectation(game.chain(t, field), values[t + 1] * discount, tilt)
     return values
 
 
@@ -184,8 +176,8 @@ def solve_lmdp(
 ) -> TabularSolution:
     """The linearly solvable MDP (``alpha = 0``) or another member of its Renyi family, on a finite system or a grid.
 
-    The controller reweights the passive *transitions*, by ``exp(-v(next))`` for every ``alpha``; see ``.transitions()``.
-    Work is in logarithms, so large costs do not underflow.
+    The controller reweights the passive *transitions*, by ``exp(-v(next))`` for every ``alpha``; see
+    ``.transitions()``. Work is in logarithms, so large costs do not underflow.
 
     >>> import symlmg as sl
     >>> chain = sl.FiniteSystem([[0.5, 0.5], [0, 1]])
@@ -200,21 +192,17 @@ def solve_lmdp(
         return TabularSolution(game, FLOAT, _backward(game, alpha - 1, FLOAT), alpha=alpha)
     _require_well_posed(game, game.chain())
     value, offset = _newton(game, alpha - 1)
-    return TabularSolution(
-        game, FLOAT, value[None], offset if isinstance(game.criterion, AverageCost) else None, alpha
-    )
+    return TabularSolution(game, FLOAT, value[None], offset if isinstance(game.criterion, AverageCost) else None, alpha)
 
 
 def _newton(game: TabularGame, tilt: float) -> tuple[Array, float]:
     criterion, chain, cost = game.criterion, game.chain(), FLOAT.array(game.cost)
     discount, average = float(criterion.discount), isinstance(criterion, AverageCost)
     terminal = getattr(criterion, "terminal", np.zeros(len(cost), bool))
-    value = (
-        solve_until_exit(chain, cost, terminal, FLOAT.array(criterion.final)) if terminal.any() else 0 * cost
-    )
+    value = solve_until_exit(chain, cost, terminal, FLOAT.array(criterion.final)) if terminal.any() else 0 * cost
     infinite = IllPosedError(
-        f"The value is not finite for alpha = {tilt + 1:g}: some states can be kept from the rest for ever, at a gain that "
-        "outweighs the divergence. Use Discounted, move alpha towards 1, or scale the cost down."
+        f"The value is not finite for alpha = {tilt + 1:g}: some states can be kept from the rest for ever, at a "
+        "gain that outweighs the divergence. Use Discounted, move alpha towards 1, or scale the cost down."
     )
     # A reweighted chain can fall apart into classes. An average is therefore reached through a vanishing discount.
     leak, size = 0.1 * average, abs(cost).max() + abs(FLOAT.array(getattr(criterion, "final", 0))).max()

@@ -29,9 +29,7 @@ def recurrent_classes(chain: Any) -> tuple[Array, Array]:
     if count == 1:
         return labels, np.zeros(1, int)
     reached, starts = labels[graph.indices], graph.indptr[:-1]
-    leaves = (np.minimum.reduceat(reached, starts) != labels) | (
-        np.maximum.reduceat(reached, starts) != labels
-    )
+    leaves = (np.minimum.reduceat(reached, starts) != labels) | (np.maximum.reduceat(reached, starts) != labels)
     return labels, np.flatnonzero(np.bincount(labels[leaves], minlength=count) == 0)
 
 
@@ -41,8 +39,8 @@ def require_one_class(chain: Any, whose: str) -> Array:
     if len(closed) > 1:
         first, second = (int(np.argmax(labels == label)) for label in closed[:2])
         raise IllPosedError(
-            f"There are {len(closed)} recurrent classes {whose}: states {first} and {second} never reach each other, so "
-            "the average cost depends on the start. Use Discounted, or connect them."
+            f"There are {len(closed)} recurrent classes {whose}: states {first} and {second} never reach each other, "
+            "so the average cost depends on the start. Use Discounted, or connect them."
         )
     return labels == closed[0]
 

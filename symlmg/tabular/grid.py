@@ -52,9 +52,7 @@ class Grid(Tabular):
         mesh = self.axes if isinstance(self.axes, Mesh) else Mesh.read(self.axes, self.periodic)
         n, system = len(mesh.axes), self.system
         if not (callable(system) or hasattr(system, "control_dim")) or getattr(system, "dim", n) != n:
-            raise InputError(
-                f"system must be a continuous system or a function f(x, u), with the grid's {n} states."
-            )
+            raise InputError(f"system must be a continuous system or a function f(x, u), with the grid's {n} states.")
         if getattr(system, "lengths", None):
             raise InputError("system varies in time; a Grid needs constant dynamics.")
         require_numbers("A Grid", system)
@@ -126,14 +124,10 @@ class Grid(Tabular):
         x, u = np.repeat(x, self.actions, axis=0), np.tile(self.controls, (len(x), 1))
         following = FLOAT.array(self.system.step(x, u) if hasattr(self.system, "step") else self.system(x, u))
         if following.shape != x.shape and not (x.shape[1] == 1 and following.shape == (len(x),)):
-            raise InputError(
-                f"system returned shape {following.shape} for states of shape {x.shape}; return the same."
-            )
+            raise InputError(f"system returned shape {following.shape} for states of shape {x.shape}; return the same.")
         if np.isnan(following).any():
             at = np.isnan(following.reshape(x.shape)).any(axis=1).argmax()
-            raise InputError(
-                f"system returned NaN for the state {x[at]} and the control {u[at]}; correct it."
-            )
+            raise InputError(f"system returned NaN for the state {x[at]} and the control {u[at]}; correct it.")
         following, chances = following.reshape(shape), np.ones(1)
         for form in self.system.scaled_forms(FLOAT) if isinstance(self.system, LinearSystem) else ():
             nodes, weights = _normal_nodes(5)
@@ -155,7 +149,11 @@ class Grid(Tabular):
         else:
             own = getattr(self.system, "noise", None)
             components = [
-                (1.0, 0.0, FLOAT.array(own) if own is not None else np.zeros((len(self.shape),) * 2))
+                (
+                    1.0,
+                    np.zeros(len(self.shape)),
+                    FLOAT.array(own) if own is not None else np.zeros((len(self.shape),) * 2),
+                )
             ]
         extra = 0 if self.noise is None else FLOAT.array(self.noise)
         if len(components) == 1 and not (components[0][2] + extra).any():
@@ -166,9 +164,7 @@ class Grid(Tabular):
             for direction in square_root(cov + extra).T:
                 nodes, weights = _normal_nodes(int(min(3 + 8 * abs(direction / cell).max(), 81)))
                 _check_entries(self.size * len(nodes) * 2 ** len(cell))
-                matrix = _product(
-                    matrix, self.mesh.matrix(self.points[:, None] + nodes[:, None] * direction, weights)
-                )
+                matrix = _product(matrix, self.mesh.matrix(self.points[:, None] + nodes[:, None] * direction, weights))
             total = total + matrix
         return total
 

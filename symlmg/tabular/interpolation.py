@@ -33,9 +33,7 @@ class Mesh(Record):
         if not set(wraps.tolist()) <= set(range(len(axes))):
             raise InputError(f"periodic is {periodic}; list axes from 0 to {len(axes) - 1}.")
         ranges = [
-            isinstance(axis, tuple | list)
-            and len(axis) == 3
-            and (isinstance(axis, tuple) or type(axis[2]) is int)
+            isinstance(axis, tuple | list) and len(axis) == 3 and (isinstance(axis, tuple) or type(axis[2]) is int)
             for axis in axes
         ]
         counts = [
@@ -43,9 +41,7 @@ class Mesh(Record):
             for i, a in enumerate(axes)
         ]
         if (states := np.prod(counts, dtype=float)) > MOST_STATES:
-            raise LimitError(
-                f"The grid has {states:,.0f} states, too many for memory; the limit is {MOST_STATES:,}."
-            )
+            raise LimitError(f"The grid has {states:,.0f} states, too many for memory; the limit is {MOST_STATES:,}.")
         nodes, periods = [], np.zeros(len(axes))
         for i, axis in enumerate(axes):
             if ranges[i]:

@@ -46,9 +46,7 @@ def solve_chain(
         value, offset, previous = np.zeros(len(cost)) if start is None else start.copy(), 0.0, np.inf
         with np.errstate(all="ignore"):
             for count in range(8):
-                residual = (
-                    cost - offset - value + discount * (chain @ value) if count or start is not None else cost
-                )
+                residual = cost - offset - value + discount * (chain @ value) if count or start is not None else cost
                 error = abs(residual).max()
                 if (
                     error <= 64 * FLOAT.epsilon * abs(value).max() + tolerance * abs(cost).max() * bool(count)
@@ -65,9 +63,7 @@ def solve_chain(
         raise IllPosedError(
             "The value is too large for float64: the chain almost never mixes or exits. Use Discounted."
         )
-    raise ConvergenceError(
-        f"The linear Bellman solve stopped at a residual of {error:.1e}; use more discount.", value
-    )
+    raise ConvergenceError(f"The linear Bellman solve stopped at a residual of {error:.1e}; use more discount.", value)
 
 
 def _correctors(chain: Any, discount: float, leaky: bool) -> Iterator[Corrector]:
@@ -76,10 +72,7 @@ def _correctors(chain: Any, discount: float, leaky: bool) -> Iterator[Corrector]
     if is_sparse and size > SMALL:
         # A band fills in only within its width.
         first, last = (
-            (
-                chain.indices[np.clip(ends, 0, chain.nnz - 1)]
-                for ends in (chain.indptr[:-1], chain.indptr[1:] - 1)
-            )
+            (chain.indices[np.clip(ends, 0, chain.nnz - 1)] for ends in (chain.indptr[:-1], chain.indptr[1:] - 1))
             if chain.nnz
             else (np.arange(size),) * 2
         )

@@ -34,20 +34,17 @@ def pair_costs(cost: Any, x: Array, controls: Array) -> Array:
         found = cost(np.repeat(x, len(controls), axis=0), np.concatenate([controls] * len(x)))
     found = FLOAT.array(read_array(found, "What cost returned", allow="inf"))
     if found.size != len(x) * len(controls):
-        raise InputError(
-            f"cost returned shape {found.shape}; return one number for each row of its arguments."
-        )
+        raise InputError(f"cost returned shape {found.shape}; return one number for each row of its arguments.")
     return found.reshape(len(x), -1)
 
 
 def read_action_costs(system: Tabular, cost: Any) -> Array:
     """``cost[state, action]``, perhaps with a leading axis for time."""
     if callable(cost):
-        grid = isinstance(system, Grid)
-        cost = pair_costs(
-            cost,
-            *((system.points, system.controls) if grid else map(np.arange, (system.size, system.actions))),
-        )
+        if isinstance(system, Grid):
+            cost = pair_costs(cost, system.points, system.controls)
+        else:
+            cost = pair_costs(cost, np.arange(system.size), np.arange(system.actions))
     cost = read_array(cost, "cost", allow="inf")
     if cost.shape[-2:] != (system.size, system.actions) or cost.ndim > 3:
         if cost.ndim > 1 and cost.size != system.size:
@@ -57,15 +54,15 @@ def read_action_costs(system: Tabular, cost: Any) -> Array:
         cost = np.repeat(read_table(system, cost, "cost", allow="inf")[:, None], system.actions, axis=1)
     require_numbers("solve_mdp, which compares costs,", cost)
     if (cost == -np.inf).any():
-        raise InputError(
-            "cost holds -inf. Costs are minimised, so forbid an action by +inf, and negate rewards."
-        )
+        raise InputError("cost holds -inf. Costs are minimised, so forbid an action by +inf, and negate rewards.")
     return cost
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MDPSolution(Record):
-    """``value`` and the best ``actions``, both indexed by ``t`` for a finite horizon. No value is off by more than ``error_bound``."""
+    """``value`` and the best ``actions``, both indexed by ``t`` for a finite horizon. No value is off by more
+    than ``error_bound``.
+    """
 
     system: Tabular = dataclasses.field(repr=False)
     cost: Any = dataclasses.field(repr=False)
@@ -92,15 +89,13 @@ class MDPSolution(Record):
         if callable(self.cost):
             return pair_costs(self.cost, x, self.system.controls)
         indices, weights = self.system.mesh.stencil(x)
-        return (np.where(weights[..., None] > 0, at_step(self.cost, t)[indices], 0) * weights[..., None]).sum(
-            axis=1
-        )
+        return (np.where(weights[..., None] > 0, at_step(self.cost, t)[indices], 0) * weights[..., None]).sum(axis=1)
 
 
 class _Process:
     """A stationary problem in floats. Policies are vectors of actions."""
 
-    def __init__(self, system: Tabular, cost: Array, criterion: Criterion) -> None:
+    def __init__(self, system: Any, cost: Array, criterion: Criterion) -> None:
         self.system, self.cost, self.criterion = system, FLOAT.array(cost), criterion
         self.discount, self.states = float(criterion.discount), np.arange(system.size)
         self.terminal = getattr(criterion, "terminal", np.zeros(system.size, bool))
@@ -117,7 +112,7 @@ class _Process:
             return Q
         # Dense rows are long, so it pays to pick out those that the change could have brought to the front.
         close = (
-            Q <= Q.min(axis=1, keepdims=True) + np.ptp(change) + 1e-9 * abs(value).max()
+            Q.min(axis=1, keepdims=True) + np.ptp(change) + 1e-9 * abs(value).max() >= Q
             if isinstance(rows, np.ndarray)
             else None
         )
@@ -141,9 +136,7 @@ class _Process:
         for action in range(self.system.actions):
             rows = links(self.system.chosen(np.full(len(steps), action)))
             closer[:, action] = np.minimum.reduceat(steps[rows.indices], rows.indptr[:-1]) < steps
-        return np.where(closer & self.allowed, self.cost, np.where(self.allowed, 1e308, np.inf)).argmin(
-            axis=1
-        )
+        return np.where(closer & self.allowed, self.cost, np.where(self.allowed, 1e308, np.inf)).argmin(axis=1)
 
     def first_policy(self) -> Array:
         if isinstance(self.criterion, FirstExit):
@@ -161,14 +154,12 @@ class _Process:
         kept = labels == next(iter(np.intersect1d(closed, labels[preferred])), closed[0])
         if np.isinf(steps := steps_to(self.reach, kept)).any():
             raise IllPosedError(
-                f"The best policy has several recurrent classes: state {int(np.isinf(steps).argmax())} cannot reach the cheaper "
-                f"state {int(kept.argmax())}, so the average cost depends on the start. Use Discounted."
+                f"The best policy has several recurrent classes: state {int(np.isinf(steps).argmax())} cannot reach "
+                f"the cheaper state {int(kept.argmax())}, so the average cost depends on the start. Use Discounted."
             )
         return np.where(kept, policy, self.towards(steps))
 
-    def evaluate(
-        self, policy: Array, start: Array | None = None, tolerance: float = 1e-13
-    ) -> tuple[Array, float]:
+    def evaluate(self, policy: Array, start: Array | None = None, tolerance: float = 1e-13) -> tuple[Array, float]:
         chain, cost = self.system.chosen(policy), self.cost[self.states, policy]
         if not isinstance(self.criterion, FirstExit):
             return solve_chain(chain, cost, self.discount, start=start, tolerance=tolerance)
@@ -227,16 +218,13 @@ def _iterate(
             # Half steps keep a periodic chain from oscillating.
             backed, exact = (
                 np.where(
-                    process.terminal,
-                    process.final,
-                    Q[process.states, policy] if not discounted else Q.min(axis=1),
+                    process.terminal, process.final, Q[process.states, policy] if not discounted else Q.min(axis=1)
                 ),
                 False,
             )
             value = (value + backed) / 2 - (value[0] + backed[0]) / 2 if average else backed
     raise ConvergenceError(
-        f"solve_mdp did not converge in {limit} iterations; raise max_iterations, or use policy iteration.",
-        value,
+        f"solve_mdp did not converge in {limit} iterations; raise max_iterations, or use policy iteration.", value
     )
 
 
@@ -261,22 +249,15 @@ def _exact_best(system: Tabular, cost: Array, value: Array, field: Field) -> tup
 
 
 def _backward(system: Tabular, cost: Array, criterion: Any, field: Field) -> tuple[Array, Array]:
-    values, actions = (
-        field.zeros((criterion.steps + 1, system.size)),
-        np.empty((criterion.steps, system.size), int),
-    )
+    values, actions = (field.zeros((criterion.steps + 1, system.size)), np.empty((criterion.steps, system.size), int))
     values[-1] = field.array(criterion.final)
     for t in progress(reversed(range(criterion.steps)), "backups", criterion.steps):
-        Q, actions[t] = _exact_best(
-            system, at_step(cost, t), values[t + 1] * field.array(criterion.discount), field
-        )
+        Q, actions[t] = _exact_best(system, at_step(cost, t), values[t + 1] * field.array(criterion.discount), field)
         values[t] = Q[np.arange(system.size), actions[t]]
     return values, actions
 
 
-def _polished(
-    system: Tabular, cost: Array, criterion: Any, policy: Array, field: Field
-) -> tuple[Array, Array, Any]:
+def _polished(system: Tabular, cost: Array, criterion: Any, policy: Array, field: Field) -> tuple[Array, Array, Any]:
     """Policy iteration in an exact or multiprecision field, from the float optimum."""
     states, discount, terminal = (
         np.arange(system.size),
@@ -289,14 +270,9 @@ def _polished(
         if terminal is None:
             value, offset = solve_chain(chain, paid, discount, field)
         else:
-            value, offset = (
-                solve_until_exit(chain, paid, terminal, field.array(criterion.final), field),
-                field.zero,
-            )
+            value, offset = (solve_until_exit(chain, paid, terminal, field.array(criterion.final), field), field.zero)
         Q, best = _exact_best(system, cost, value * discount, field)
-        changed = np.array(
-            [field.sign(gain) == 1 for gain in field.cancel(Q[states, policy], Q[states, best])]
-        )
+        changed = np.array([field.sign(gain) == 1 for gain in field.cancel(Q[states, policy], Q[states, best])])
         if not (changed := changed & (True if terminal is None else ~terminal)).any():
             return value, policy, offset
         policy = np.where(changed, best, policy)
@@ -341,9 +317,7 @@ def solve_mdp(
         raise IllPosedError(
             f"cost forbids every action in state {int(np.argwhere(stuck)[0, -1])}, so its value is infinite; allow one."
         )
-    chosen = choose_field(
-        system, criterion, table if table.dtype != object else table[table != np.inf], field=field
-    )
+    chosen = choose_field(system, criterion, table if table.dtype != object else table[table != np.inf], field=field)
     if chosen is not FLOAT:
         read_count(system.size, "The number of states of an exact solve", most=MOST_EXACT_STATES)
     given = system, cost if callable(cost) and isinstance(system, Grid) else table, criterion, chosen

@@ -48,9 +48,7 @@ class ActionPolicy(Record, ABC):
         """The discounted next value after each action."""
         system, solution = self.system, self.solution
         require_numbers("A policy", solution.values)
-        value = float(solution.criterion.discount) * FLOAT.array(
-            solution.values[0 if self.steps is None else t + 1]
-        )
+        value = float(solution.criterion.discount) * FLOAT.array(solution.values[0 if self.steps is None else t + 1])
         if not isinstance(system, Grid):
             if len(x) > system.size:
                 return self.lookahead(np.arange(system.size), t, tilt)[x]
@@ -65,7 +63,7 @@ class ActionPolicy(Record, ABC):
         return soft_expectation(rows, value, tilt).reshape(len(x), -1)
 
     def _each(self, x: Any, t: int | None, limits: Any, reduce: Callable[[Array], Array]) -> Array:
-        t, system, barred = read_step(t, self.steps), self.system, 0.0
+        t, system, barred = read_step(t, self.steps), self.system, np.zeros(1)
         if isinstance(system, Grid):
             rows, shape = read_points(x, len(system.shape), "x")
             rows, pieces = FLOAT.array(rows), system.pieces(len(rows))
@@ -124,9 +122,7 @@ class ActionPolicy(Record, ABC):
             None if (t := getattr(criterion, n, None)) is None else function(t) for n in ("final", "terminal")
         )
         state = partial(state_cost, tuple(map(function, running)) if running.ndim > 1 else function(running))
-        return Costs(
-            state, control, final, self.steps, criterion.discount, terminal and partial(_mostly, terminal)
-        )
+        return Costs(state, control, final, self.steps, criterion.discount, terminal and partial(_mostly, terminal))
 
 
 def _mostly(share: Callable[[Array], Array], x: Array) -> Array:
@@ -189,9 +185,7 @@ class TiltedPolicy(ActionPolicy):
             s - logsumexp(s, axis=1, keepdims=True) for s in logs[:: 1 if self.solution.alpha == 1 else -1]
         )
         allowed = first > -np.inf
-        return (np.exp(first) * np.subtract(first, second, where=allowed, out=np.zeros(first.shape))).sum(
-            axis=1
-        )
+        return (np.exp(first) * np.subtract(first, second, where=allowed, out=np.zeros(first.shape))).sum(axis=1)
 
     @property
     def costs(self) -> Costs:

@@ -11,15 +11,7 @@ from ..fields import FLOAT, Array, Field, choose_field
 from ..fields.choice import require_numbers
 from ..fields.matrices import read_covariance
 from ..fields.reading import read_array
-from ..models.criteria import (
-    Criterion,
-    FiniteHorizon,
-    FirstExit,
-    at_step,
-    check_steps,
-    read_criterion,
-    varying,
-)
+from ..models.criteria import Criterion, FiniteHorizon, FirstExit, at_step, check_steps, read_criterion, varying
 from ..models.finite import Tabular, in_field, read_distributions, read_indices
 from ..models.policies import GaussianPolicy
 from ..models.records import Model
@@ -50,9 +42,7 @@ def read_table(system: Tabular, value: Any, name: str, *, varying: bool = False,
         return np.broadcast_to(array.ravel(), system.size)
     if varying and array.shape[1:] in (shape, (system.size,)):
         return array.reshape(len(array), -1)
-    raise InputError(
-        f"{name} has shape {array.shape}; give one number for each of the {system.size:,} states."
-    )
+    raise InputError(f"{name} has shape {array.shape}; give one number for each of the {system.size:,} states.")
 
 
 def tabulated(system: Tabular, criterion: Any) -> Criterion:
@@ -60,9 +50,7 @@ def tabulated(system: Tabular, criterion: Any) -> Criterion:
     criterion = read_criterion(criterion)
     if isinstance(criterion, FiniteHorizon):
         if criterion.steps * system.size > MOST_VALUES:
-            raise LimitError(
-                f"The values would pass the limit of {MOST_VALUES:,} numbers; use Discounted instead."
-            )
+            raise LimitError(f"The values would pass the limit of {MOST_VALUES:,} numbers; use Discounted instead.")
         return replace(criterion, final=read_table(system, criterion.final, "final"))
     if not isinstance(criterion, FirstExit):
         return criterion
@@ -88,11 +76,7 @@ def tabulated(system: Tabular, criterion: Any) -> Criterion:
 def read_passive(system: Tabular, passive: Any) -> tuple[Tabular, Any]:
     """The system, with controls if a grid had none, and the passive policy: Gaussian on a grid, or a table."""
     if isinstance(system, Grid) and (passive is None or isinstance(passive, GaussianPolicy)):
-        m = (
-            getattr(system.system, "control_dim", None)
-            if system.controls is None
-            else system.controls.shape[1]
-        )
+        m = getattr(system.system, "control_dim", None) if system.controls is None else system.controls.shape[1]
         passive = passive or GaussianPolicy(np.eye(m or 1))
         require_numbers("A Grid", passive)
         if passive.lengths or passive.limits is not None or passive.control_dim != (m or passive.control_dim):
@@ -159,9 +143,7 @@ class TabularGame(Model):
             table = softmax(gaussian_log_weights(passive, system.controls, x), axis=1)
         else:
             table = (
-                field.ones(system.actions) / system.actions
-                if passive is None
-                else in_field(at_step(passive, t), field)
+                field.ones(system.actions) / system.actions if passive is None else in_field(at_step(passive, t), field)
             )
         return np.broadcast_to(table, (system.size, system.actions))
 
@@ -169,9 +151,7 @@ class TabularGame(Model):
         """The passive transition matrix."""
         varies = isinstance(self.passive, np.ndarray) and self.passive.ndim == 3
         key = (self.passive, t * varies, field)
-        return self.system.remembered(
-            "chain", key, lambda: self.system.chain(self.probabilities(t, field), field)
-        )
+        return self.system.remembered("chain", key, lambda: self.system.chain(self.probabilities(t, field), field))
 
     def with_costs(self, change: Any, *others: "TabularGame") -> "TabularGame":
         """The game whose every cost is ``change`` of the matching costs of this game and the others."""

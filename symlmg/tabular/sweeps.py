@@ -16,13 +16,7 @@ Triangle = tuple[Array, Array, Array]
 
 
 def _split(
-    starts: Array,
-    columns: Array,
-    chances: Array,
-    discount: float,
-    lower: Triangle,
-    upper: Triangle,
-    diagonal: Array,
+    starts: Array, columns: Array, chances: Array, discount: float, lower: Triangle, upper: Triangle, diagonal: Array
 ) -> None:
     """``upper`` is stored last row first, so that both sweeps read memory forwards."""
     size, filled = len(diagonal), 0
@@ -65,9 +59,7 @@ def _sweep(triangle: Triangle, values: Array, backwards: bool) -> None:
         values[i] = even + odd
 
 
-def _apply(
-    lower: Triangle, upper: Triangle, scales: Array, vector: Array, ones: Array, inner: Array
-) -> Array:
+def _apply(lower: Triangle, upper: Triangle, scales: Array, vector: Array, ones: Array, inner: Array) -> Array:
     result, total = np.empty(len(vector)), 0.0
     for i in range(len(vector)):
         inner[i] = vector[i]

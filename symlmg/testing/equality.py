@@ -26,7 +26,9 @@ from ..models.records import Record
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Record):
-    """True if the functions are the same. Otherwise they differ by ``difference`` at ``point``, for these ``values``."""
+    """True if the functions are the same. Otherwise they differ by ``difference`` at ``point``, for these
+    ``values``.
+    """
 
     same: bool
     point: tuple[Any, ...] | None = None
@@ -40,9 +42,7 @@ class Comparison(Record):
 def _split_logarithm(argument: Any) -> Any:
     constant, *powers = EXACT.factors(EXACT.element(argument))
     primes = sum(power * sympy.log(prime) for prime, power in sympy.factorrat(abs(constant)).items())
-    return primes + sum(
-        power * sympy.log(abs(base)) for base, power in (factor.as_base_exp() for factor in powers)
-    )
+    return primes + sum(power * sympy.log(abs(base)) for base, power in (factor.as_base_exp() for factor in powers))
 
 
 def _rational_root(value: Any) -> Any:
@@ -51,9 +51,7 @@ def _rational_root(value: Any) -> Any:
     pairs = [factor.as_base_exp() for factor in powers]
     if not sympy.sqrt(constant).is_Rational or any(power % 2 for _, power in pairs):
         return None
-    return EXACT.element(
-        sympy.sqrt(constant) * sympy.Mul(*((abs(b) if p % 4 else b) ** (p // 2) for b, p in pairs))
-    )
+    return EXACT.element(sympy.sqrt(constant) * sympy.Mul(*((abs(b) if p % 4 else b) ** (p // 2) for b, p in pairs)))
 
 
 def is_zero(expr: Any) -> bool:
@@ -68,9 +66,7 @@ def is_zero(expr: Any) -> bool:
     if (element := EXACT.element(expr.replace(sympy.log, _split_logarithm))) == 0:
         return True
     classes: list[list[Any]] = []
-    for term in sympy.Add.make_args(
-        sympy.expand(sympy.numer(sympy.together(EXACT.to_sympy(element))), log=False)
-    ):
+    for term in sympy.Add.make_args(sympy.expand(sympy.numer(sympy.together(EXACT.to_sympy(element))), log=False)):
         coefficient, radicand, exponent = EXACT.one, EXACT.one, EXACT.zero
         for factor in sympy.Mul.make_args(term):
             base, power = factor.as_base_exp()
@@ -135,9 +131,7 @@ def _settings(function: GaussPoly) -> Iterator[tuple[dict[Any, Any], GaussPoly]]
         values = {}
         for symbol in symbols:
             sign = (
-                -1
-                if symbol.is_nonpositive or (count % 2 and not symbol.is_nonnegative and rng.random() < 0.5)
-                else 1
+                -1 if symbol.is_nonpositive or (count % 2 and not symbol.is_nonnegative and rng.random() < 0.5) else 1
             )
             values[symbol] = sign * sympy.Rational(
                 int(rng.integers(1, 5 + count)), 1 if symbol.is_integer else int(rng.integers(1, 4 + count))
@@ -147,7 +141,8 @@ def _settings(function: GaussPoly) -> Iterator[tuple[dict[Any, Any], GaussPoly]]
 
 
 def same_function(first: Any, second: Any, variables: Any = None) -> Comparison:
-    """Whether two ``GaussPoly``s, or SymPy expressions in ``variables``, are equal everywhere. Floats count as their decimals.
+    """Whether two ``GaussPoly``s, or SymPy expressions in ``variables``, are equal everywhere. Floats count as
+    their decimals.
 
     >>> import sympy, symlmg as sl
     >>> from symlmg.testing import same_function
@@ -159,9 +154,7 @@ def same_function(first: Any, second: Any, variables: Any = None) -> Comparison:
     """
     if variables is None and not (isinstance(first, GaussPoly) and isinstance(second, GaussPoly)):
         raise InputError("variables is missing; list the symbols of the state, or give two GaussPolys.")
-    first, second = (
-        f if isinstance(f, GaussPoly) else GaussPoly.from_sympy(f, variables) for f in (first, second)
-    )
+    first, second = (f if isinstance(f, GaussPoly) else GaussPoly.from_sympy(f, variables) for f in (first, second))
     gap = first - second
     x = state_symbols(gap.dim, gap.free_symbols)
     if not (terms := _surviving_terms(gap, x)):
@@ -179,9 +172,8 @@ def same_function(first: Any, second: Any, variables: Any = None) -> Comparison:
                 if (difference := exact.evalf(15, strict=True, maxn=500)).is_real and difference != 0:
                     found.append(Comparison(False, tuple(point), values or None, difference))
         if found:
-            return next(
-                (c for c in found if abs(c.difference) > 1e-3), max(found, key=lambda c: abs(c.difference))
-            )
+            return next((c for c in found if abs(c.difference) > 1e-3), max(found, key=lambda c: abs(c.difference)))
     raise SymlmgError(
-        f"Undecided: no point differs, but {terms[0]} could not be proved zero. Declare the symbols positive, or simplify them."
+        f"Undecided: no point differs, but {terms[0]} could not be proved zero. Declare the symbols positive, or "
+        "simplify them."
     )

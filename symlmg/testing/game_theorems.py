@@ -32,11 +32,7 @@ def verify_game(solution: Any, *, states: int = 4, rng: Any = 0) -> Report:
     >>> sl.testing.verify_game(sl.solve_lmg(system, [0, 1], sl.Discounted(0.5))).ok
     True
     """
-    finite = (
-        isinstance(solution, TabularSolution)
-        and isinstance(solution.system, FiniteSystem)
-        and solution.alpha == 1
-    )
+    finite = isinstance(solution, TabularSolution) and isinstance(solution.system, FiniteSystem) and solution.alpha == 1
     if not (finite or isinstance(solution, GameSolution)) or getattr(solution.criterion, "steps", 1) == 0:
         raise InputError(
             "solution must come from solve_lmg, on a FiniteSystem or a LinearSystem, with at least one step."
@@ -57,12 +53,8 @@ def _stage_theorems(
 ) -> Iterator[Finding]:
     """One row for each state. ``ahead`` is the claimed value less the state's cost."""
     scale = 1 + scale + abs(Q).max()
-    yield agreement(
-        "theorem 1: brute-force min-max", list(map(upper_value, passive, Q)), ahead, 1e-5 + slack, scale
-    )
-    yield agreement(
-        "saddle point: max-min", list(map(lower_value, passive, Q, log_factor)), ahead, 1e-5 + slack, scale
-    )
+    yield agreement("theorem 1: brute-force min-max", list(map(upper_value, passive, Q)), ahead, 1e-5 + slack, scale)
+    yield agreement("saddle point: max-min", list(map(lower_value, passive, Q, log_factor)), ahead, 1e-5 + slack, scale)
     sides = []
     for p, q, policy, claimed in zip(passive, Q, log_policy, ahead):
         p, q, policy = p[p > 0], q[p > 0], log_softmax(policy[p > 0])
@@ -70,13 +62,9 @@ def _stage_theorems(
         soft, tilted = logsumexp(other + q), log_softmax(other + q)
         first = np.exp(rival) @ (q - rival + other), soft - np.exp(rival) @ (rival - tilted)
         second = p @ (np.log(p) - other) + soft, p @ q + p @ (np.log(p) - tilted)
-        sides.append(
-            [first, second, (stage_cost(p, q, policy, rival), claimed - np.exp(rival) @ (rival - np.log(p)))]
-        )
-    for name, pairs in zip(
-        ("lemma 1", "lemma 2", "guarantee against any adversary"), np.swapaxes(sides, 0, 1)
-    ):
-        yield agreement(name, *pairs.T, 1e-8 + slack, scale)
+        sides.append([first, second, (stage_cost(p, q, policy, rival), claimed - np.exp(rival) @ (rival - np.log(p)))])
+    for name, pairs in zip(("lemma 1", "lemma 2", "guarantee against any adversary"), np.swapaxes(sides, 0, 1)):
+        yield agreement(name, pairs[:, 0], pairs[:, 1], 1e-8 + slack, scale)
 
 
 def _finite(solution: TabularSolution, count: int, rng: np.random.Generator) -> Iterator[Finding]:
@@ -87,10 +75,7 @@ def _finite(solution: TabularSolution, count: int, rng: np.random.Generator) -> 
         float(criterion.discount) * values[min(1, len(values) - 1)],
         float(abs(values).max() + abs(cost).max()),
     )
-    Q, passive = (
-        np.array([matrix.astype(float) @ following for matrix in system.P]).T[x],
-        game.probabilities(0)[x],
-    )
+    Q, passive = (np.array([matrix.astype(float) @ following for matrix in system.P]).T[x], game.probabilities(0)[x])
     if len(x):
         ahead = values[0, x] + float(solution.average_cost or 0) - at_step(cost, 0, 1)[x]
         yield from _stage_theorems(
@@ -121,9 +106,7 @@ def _finite(solution: TabularSolution, count: int, rng: np.random.Generator) -> 
 
     shuffled = rng.permuted(Q, axis=1)
     yield Finding(
-        "convexity of inverse control",
-        float((loss(0.5) - (loss(0) + loss(1)) / 2).max(initial=0) / (1 + scale)),
-        1e-12,
+        "convexity of inverse control", float((loss(0.5) - (loss(0) + loss(1)) / 2).max(initial=0) / (1 + scale)), 1e-12
     )
 
 
@@ -131,9 +114,7 @@ def _linear(solution: GameSolution, count: int, rng: np.random.Generator) -> Ite
     game, n, m = solution.solver.game, solution.system.dim, solution.system.control_dim
     outcome = check(solution)
     yield Finding(
-        "theorem 1: numerical Bellman solve",
-        outcome.max_error / (outcome.scale or 1) if outcome.ok else np.inf,
-        1e-3,
+        "theorem 1: numerical Bellman solve", outcome.max_error / (outcome.scale or 1) if outcome.ok else np.inf, 1e-3
     )
 
     x, value, cost = (
@@ -147,10 +128,7 @@ def _linear(solution: GameSolution, count: int, rng: np.random.Generator) -> Ite
     def stage(order: int) -> tuple[Array, Array]:
         nodes, weights = np.polynomial.hermite_e.hermegauss(order)
         index = np.indices((order,) * root.shape[1]).reshape(root.shape[1], order ** root.shape[1]).T
-        u, passive = (
-            (-x @ K.T - k)[:, None] + nodes[index] @ root.T,
-            (weights / weights.sum())[index].prod(axis=1),
-        )
+        u, passive = ((-x @ K.T - k)[:, None] + nodes[index] @ root.T, (weights / weights.sum())[index].prod(axis=1))
         return np.tile(passive, (count, 1)), solution.adversary.log_factor(x[:, None], u, 0)
 
     if m <= 4:
@@ -178,6 +156,4 @@ def _linear(solution: GameSolution, count: int, rng: np.random.Generator) -> Ite
         A, B, _ = (at_step(matrix, 0) for matrix in game.system.matrices(FLOAT))
         closed, V = A - B @ K, solution.solver.following(0).hessian(x[0])
         expected = cost.hessian(x[0]) + float(game.criterion.discount) * closed.T @ V @ closed
-        yield agreement(
-            "theorem 2: quadratic value", value.hessian(x[0]), expected, scale=float(abs(V).max())
-        )
+        yield agreement("theorem 2: quadratic value", value.hessian(x[0]), expected, scale=float(abs(V).max()))

@@ -36,12 +36,7 @@ def verify_lq(system: Any, Q: Any, R: Any, *, steps: int = 5, rng: Any = 0) -> R
     if system.lengths or problem.Q.ndim > 2 or problem.R.ndim > 2:
         raise InputError("verify_lq takes constant matrices.")
     plain, generator = replace(system, A=FLOAT.array(system.A), drift=None), np.random.default_rng(rng)
-    given = (
-        plain,
-        FLOAT.array(problem.Q),
-        FLOAT.array(problem.R),
-        FiniteHorizon(steps, final=FLOAT.array(problem.Q)),
-    )
+    given = (plain, FLOAT.array(problem.Q), FLOAT.array(problem.R), FiniteHorizon(steps, final=FLOAT.array(problem.Q)))
     return Report((*_control(*given), *(() if system.C is None else _estimation(*given, generator))))
 
 
@@ -70,14 +65,7 @@ def _control(system: LinearSystem, Q: Array, R: Array, horizon: FiniteHorizon) -
     yield agreement("LQ game", game.S[0], woodbury(game.S[1], spread * (1 - gamma**-2)), scale=scale)
     # With D = gamma B the players cancel, as in the Markov game, if the cost is small enough for the game to exist.
     small = Q / (
-        2
-        * (
-            1
-            + np.trace(spread)
-            * max(np.linalg.norm(path[:, :n], 2) for path in paths) ** 2
-            * (T + 1)
-            * np.trace(Q)
-        )
+        2 * (1 + np.trace(spread) * max(np.linalg.norm(path[:, :n], 2) for path in paths) ** 2 * (T + 1) * np.trace(Q))
     )
     cancelled = lq_game(system, small, R, FiniteHorizon(T, final=small), D=3 * D, gamma=3)
     markov = solve_lmg(system, quadratic(small), FiniteHorizon(T, final=small))
@@ -126,6 +114,4 @@ def _estimation(
         cost(*(part + size * rng.standard_normal(part.shape) for part in (solution.K, solution.filter_gain)))
         for size in (1e-3, 1e-2, 0.1) * 3
     ]
-    yield Finding(
-        "separation", max(0.0, best - min(nudged)) / (abs(best) + 1e-9 * abs(Q).max() + 1e-300), 1e-6
-    )
+    yield Finding("separation", max(0.0, best - min(nudged)) / (abs(best) + 1e-9 * abs(Q).max() + 1e-300), 1e-6)

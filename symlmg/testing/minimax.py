@@ -8,15 +8,12 @@ from scipy.special import log_softmax
 
 from ..fields import Array
 
-
 ROUNDS, RATE = 60, 0.7
 
 
 def stage_cost(passive: Array, Q: Array, log_policy: Array, log_applied: Array) -> float:
     """``KL(passive || policy) - KL(applied || policy) + E_applied Q``."""
-    return float(
-        passive @ (np.log(passive) - log_policy) + np.exp(log_applied) @ (Q - log_applied + log_policy)
-    )
+    return float(passive @ (np.log(passive) - log_policy) + np.exp(log_applied) @ (Q - log_applied + log_policy))
 
 
 def _supported(passive: Any, *others: Any) -> list[Array]:

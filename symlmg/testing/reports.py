@@ -42,6 +42,4 @@ class Report:
         return {finding.name: finding for finding in self.findings}[name]
 
     def __repr__(self) -> str:
-        return "\n".join(
-            f"{'holds' if f.ok else 'FAILS'}  {f.name:<34} error {f.error:.0e}" for f in self.findings
-        )
+        return "\n".join(f"{'holds' if f.ok else 'FAILS'}  {f.name:<34} error {f.error:.0e}" for f in self.findings)

@@ -31,8 +31,7 @@ def _as(array: Array, exact: bool) -> Array:
 def numbers(*, exact: bool = False) -> Any:
     """Multiples of a half or a third from -2 to 2."""
     ordered = sorted(
-        {Fraction(k, d) for d in (2, 3) for k in range(-2 * d, 2 * d + 1)},
-        key=lambda f: (f.denominator, abs(f), f < 0),
+        {Fraction(k, d) for d in (2, 3) for k in range(-2 * d, 2 * d + 1)}, key=lambda f: (f.denominator, abs(f), f < 0)
     )
     return st.sampled_from(ordered if exact else [float(number) for number in ordered])
 
@@ -48,9 +47,7 @@ def _scales(decades: int) -> Any:
 
 
 @st.composite
-def covariances(
-    draw: Any, dim: int, *, exact: bool = False, definite: bool = False, decades: int = 0
-) -> Array:
+def covariances(draw: Any, dim: int, *, exact: bool = False, definite: bool = False, decades: int = 0) -> Array:
     """Positive semidefinite matrices of every rank."""
     root = draw(matrices(dim, draw(st.integers(0, dim)), exact=True))
     floor = np.eye(dim, dtype=int) * draw(st.sampled_from([Fraction(1), Fraction(1, 4)])) if definite else 0
@@ -116,9 +113,7 @@ def linear_systems(
         noise=draw(covariances(n, exact=exact, decades=decades)),
         drift=draw(matrices(n, exact=exact)),
         C=draw(matrices(sensors, n, exact=exact)) if sensors else None,
-        sensor_noise=draw(covariances(sensors, exact=exact, definite=True, decades=decades))
-        if sensors
-        else None,
+        sensor_noise=draw(covariances(sensors, exact=exact, definite=True, decades=decades)) if sensors else None,
     )
 
 
@@ -162,9 +157,7 @@ def finite_games(
     def target(action: int, state: int) -> int:
         return (state + 1) % n if connected and action == 0 else draw(st.integers(0, n - 1))
 
-    P = np.array(
-        [[distribution(n, target(a, s), 0 if deterministic else 2) for s in range(n)] for a in range(m)]
-    )
+    P = np.array([[distribution(n, target(a, s), 0 if deterministic else 2) for s in range(n)] for a in range(m)])
     passive = np.array([distribution(m, 0, 2) for _ in range(n)])
     cost = draw(matrices(n, exact=True)) * draw(_scales(decades))
     return FiniteGame(FiniteSystem(_as(P, exact)), _as(cost, exact), _as(passive, exact))

@@ -32,9 +32,7 @@ def test_the_compiled_exponential():
     g = sl.GaussPoly.from_sympy(sympy.exp(x), x).lambdify()
     points = np.linspace(-707, 709.7, 200_001)
     np.testing.assert_allclose(g(points), np.exp(points), rtol=5e-16)
-    np.testing.assert_array_equal(
-        g([-750, -1e300, -np.inf, 710, 1e300, np.nan]), [0, 0, 0, np.inf, np.inf, np.nan]
-    )
+    np.testing.assert_array_equal(g([-750, -1e300, -np.inf, 710, 1e300, np.nan]), [0, 0, 0, np.inf, np.inf, np.nan])
 
 
 @pytest.mark.parametrize("compiled", [False, True])

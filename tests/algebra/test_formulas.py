@@ -47,11 +47,7 @@ def test_other_expressions_are_refused_by_name(part):
 
 
 def test_text_is_never_evaluated():
-    for call in (
-        lambda: read("x", [x]),
-        lambda: read(x, ["x"]),
-        lambda: (a * sl.quadratic(1)).subs({a: "1+1"}),
-    ):
+    for call in (lambda: read("x", [x]), lambda: read(x, ["x"]), lambda: (a * sl.quadratic(1)).subs({a: "1+1"})):
         with pytest.raises(sl.InputError):
             call()
 
@@ -170,15 +166,7 @@ NAMES = {name: sympy.Symbol(name) for name in ("x", "x0", "x1", "mu", "sigma")} 
 
 @pytest.mark.parametrize(
     "name",
-    [
-        "negative-coefficient",
-        "shifted",
-        "lognormal",
-        "piecewise",
-        "singular-covariance",
-        "core-2d",
-        "far-narrow",
-    ],
+    ["negative-coefficient", "shifted", "lognormal", "piecewise", "singular-covariance", "core-2d", "far-narrow"],
 )
 def test_reported_expectations(name):
     given, expected = report(f"expect-{name}")
@@ -187,9 +175,7 @@ def test_reported_expectations(name):
     if given["mean"] is None:
         found = f.integrate()
     else:
-        found = f.expect(
-            *(np.array(sympy.sympify(given[key], NAMES, rational=True)) for key in ("mean", "cov"))
-        )
+        found = f.expect(*(np.array(sympy.sympify(given[key], NAMES, rational=True)) for key in ("mean", "cov")))
     close(
         sympy.sympify(found).subs({NAMES[key]: value for key, value in given.get("at", {}).items()}),
         expected["value"],

@@ -4,8 +4,7 @@ import pickle
 
 import numpy as np
 import sympy
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import symlmg as sl
 from symlmg.testing import covariances, gauss_polys, matrices
@@ -56,9 +55,7 @@ def test_the_step_matches_quadrature(f, A, b, cov):
     close(in_own_field(f.propagate(A, b, cov)), expected, 1e-8)
 
 
-@given(
-    gauss_polys(2, exact=True, degree=3, growth=True), covariances(2, exact=True), covariances(2, exact=True)
-)
+@given(gauss_polys(2, exact=True, degree=3, growth=True), covariances(2, exact=True), covariances(2, exact=True))
 def test_smoothing_twice_adds_the_covariances(f, first, second):
     once = f.expect([1, 0], first + second, field=60)
     assert abs(f.propagate(cov=first).expect([1, 0], second, field=60) - once) <= 1e-45 * (1 + abs(once))

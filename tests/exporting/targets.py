@@ -22,18 +22,14 @@ def build(obj, folder, target, **options):
 
         def call(name, *arguments):
             results = module[name](*arguments)
-            return np.hstack(
-                [np.ravel(part) for part in (results if isinstance(results, tuple) else [results])]
-            )
+            return np.hstack([np.ravel(part) for part in (results if isinstance(results, tuple) else [results])])
 
         return call
 
     folder = folder / str(len(list(folder.iterdir())))
     real, dtype = (ctypes.c_float, "float32") if target == "c32" else (ctypes.c_double, "float64")
     source, header, test = sl.export(obj, folder / "made.c", dtype=dtype, self_test=True, **options).files
-    subprocess.run(
-        ["gcc", *STRICT, "-O1", "-fPIC", "-shared", source, "-o", folder / "made.so", "-lm"], check=True
-    )
+    subprocess.run(["gcc", *STRICT, "-O1", "-fPIC", "-shared", source, "-o", folder / "made.so", "-lm"], check=True)
     subprocess.run(["gcc", *STRICT, test, folder / "made.so", "-o", folder / "test", "-lm"], check=True)
     subprocess.run([folder / "test"], check=True)
     library = ctypes.CDLL(str(folder / "made.so"))
@@ -46,13 +42,8 @@ def build(obj, folder, target, **options):
             np.full(500, 1e30, dtype) for _ in declared[len(arguments) :]
         ]
         result = function(
-            *(
-                a.ctypes if "*" in d else int(a) if d.startswith("int") else real(a)
-                for a, d in zip(arrays, declared)
-            )
+            *(a.ctypes if "*" in d else int(a) if d.startswith("int") else real(a) for a, d in zip(arrays, declared))
         )
-        return np.hstack(
-            [*(out[out != out[-1]] for out in arrays[len(arguments) :]), [] if result is None else result]
-        )
+        return np.hstack([*(out[out != out[-1]] for out in arrays[len(arguments) :]), [] if result is None else result])
 
     return call_c

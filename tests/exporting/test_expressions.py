@@ -71,10 +71,7 @@ def test_every_function_in_process(both_paths):
     close(sl.lambdify([x, y], ALL)([0.3, 0.6], 0.7)[0], ALL.subs({x: 0.3, y: 0.7}).evalf(30), 1e-14)
     angles = np.concatenate([np.linspace(-1000, 1000, 100_001), [1e5, 1e9, -1e22, np.nan]])
     np.testing.assert_allclose(
-        sl.lambdify(x, [sympy.sin(x), sympy.cos(x)])(angles).T,
-        [np.sin(angles), np.cos(angles)],
-        rtol=1e-15,
-        atol=1e-22,
+        sl.lambdify(x, [sympy.sin(x), sympy.cos(x)])(angles).T, [np.sin(angles), np.cos(angles)], rtol=1e-15, atol=1e-22
     )
 
 
@@ -83,23 +80,20 @@ def test_traced_derivatives_match_sympy():
     point = routine.array("point", 2)
     traced = Tracer({x: point[0], y: point[1]}).array(SMOOTH)
     with np.errstate(invalid="ignore"):
-        python_step(
-            routine.returns(out=[jacobian(traced, point), [gradient(entry, point) for entry in traced]])
-        )(np.array([0.3, 0.7]), out)
+        python_step(routine.returns(out=[jacobian(traced, point), [gradient(entry, point) for entry in traced]]))(
+            np.array([0.3, 0.7]), out
+        )
     close(out, [sympy.Matrix(SMOOTH).jacobian([x, y]).subs({x: 0.3, y: 0.7}).evalf()] * 2, 1e-13)
 
 
 def test_shapes_broadcast():
     assert sl.lambdify(x, 2)([0, 1, 2]).tolist() == [2, 2, 2]
     assert (
-        sl.lambdify([x, y], sympy.Matrix([[x, y], [x + y, y**2]]))([1] * 5, 10).tolist()
-        == [[[1, 10], [11, 100]]] * 5
+        sl.lambdify([x, y], sympy.Matrix([[x, y], [x + y, y**2]]))([1] * 5, 10).tolist() == [[[1, 10], [11, 100]]] * 5
     )
     M = sympy.MatrixSymbol("M", 2, 2)
     close(
-        sl.lambdify([M, [x, y]], M * sympy.Matrix([x, y]))([[1, 2], [3, 4]], [[1, 1], [0, 1], [1, 0]])[
-            ..., 0
-        ],
+        sl.lambdify([M, [x, y]], M * sympy.Matrix([x, y]))([[1, 2], [3, 4]], [[1, 1], [0, 1], [1, 0]])[..., 0],
         [[3, 7], [2, 4], [1, 3]],
     )
 
@@ -162,10 +156,7 @@ def test_any_name_is_safe(target, tmp_path):
     expected = [np.dot(range(1, len(names) + 1), values) + np.e + np.pi]
     close(sl.lambdify(symbols, expr)(*values), expected[0])
     close(build(sl.lambdify(symbols, expr), tmp_path, target)("value", *values), expected)
-    close(
-        build(expr * sl.gaussian(0, cov=1), tmp_path, target, parameters=symbols)("value", [0.0], *values),
-        expected,
-    )
+    close(build(expr * sl.gaussian(0, cov=1), tmp_path, target, parameters=symbols)("value", [0.0], *values), expected)
 
 
 def test_refusals():

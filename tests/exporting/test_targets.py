@@ -35,14 +35,9 @@ def test_generated_functions(target, tmp_path_factory, f):
 
 
 def game(kind):
-    bump = sl.gaussian([a if "symbolic" in kind else 0.7], cov=0.3, on=[0], dim=2) * (
-        w if "symbolic" in kind else 2
-    )
+    bump = sl.gaussian([a if "symbolic" in kind else 0.7], cov=0.3, on=[0], dim=2) * (w if "symbolic" in kind else 2)
     system = sl.LinearSystem(A + np.linspace(0, 0.1, 4)[:, None, None], B) if "varying" in kind else SYSTEM
-    cost, passive = (
-        bump + sl.gaussian([0, 1], cov=1) + sl.quadratic(np.eye(2)),
-        sl.GaussianPolicy(2, K=[0.1, 0.2]),
-    )
+    cost, passive = (bump + sl.gaussian([0, 1], cov=1) + sl.quadratic(np.eye(2)), sl.GaussianPolicy(2, K=[0.1, 0.2]))
     return sl.solve_lmg(system, cost, sl.FiniteHorizon(4, final=3 * cost, discount=0.9), passive=passive)
 
 
@@ -57,19 +52,13 @@ def test_a_game_over_all_steps(target, kind, tmp_path):
     close(value("gradient", POINT, 1, *values), numbers.value[1].gradient(POINT), TOLERANCE[target])
     mode = build(solution.policy, tmp_path, target, limits=(-0.3, 5), safe=[0.25])
     for x, t in ((POINT, 0), (-POINT, 3), (POINT + 2, 1)):
-        close(
-            mode("mode", x, t, *values),
-            [*numbers.policy(x, t, limits=(-0.3, 5)), 0],
-            max(1e-7, TOLERANCE[target]),
-        )
+        close(mode("mode", x, t, *values), [*numbers.policy(x, t, limits=(-0.3, 5)), 0], max(1e-7, TOLERANCE[target]))
     close(mode("mode", [np.nan, 0], 0, *values), [0.25, 2])
 
 
 @each_target
 def test_the_exported_mode_leaves_a_maximum(target, tmp_path):
-    policy = sl.solve_lmg(
-        sl.LinearSystem(1, 1), 0, sl.FiniteHorizon(1, final=4 * sl.gaussian(0, cov=1))
-    ).policy
+    policy = sl.solve_lmg(sl.LinearSystem(1, 1), 0, sl.FiniteHorizon(1, final=4 * sl.gaussian(0, cov=1))).policy
     close(abs(build(policy, tmp_path, target, starts=1)("mode", [0.0], 0)), [np.sqrt(2 * np.log(4)), 0], 1e-4)
     assert build(policy, tmp_path, target, starts=1, iterations=2)("mode", [0.0], 0)[1] == 1
 
@@ -89,17 +78,9 @@ def test_linear_controllers_and_filters(target, tmp_path):
         )
         call = build(solution, tmp_path, target)
         close(call("control", POINT, *extra), numbers.policy(POINT, 2), tolerance)
-        close(
-            call("value", POINT, *extra),
-            [numbers.value_at(2 * hasattr(criterion, "steps"))(POINT)],
-            tolerance,
-        )
+        close(call("value", POINT, *extra), [numbers.value_at(2 * hasattr(criterion, "steps"))(POINT)], tolerance)
     lqg = sl.lqg(SYSTEM, np.eye(2), 1, sl.FiniteHorizon(5), cov=np.eye(2))
-    close(
-        build(lqg, tmp_path, target)("step", POINT, y, 1),
-        np.hstack(lqg.controller.step(POINT, y, 1)),
-        tolerance,
-    )
+    close(build(lqg, tmp_path, target)("step", POINT, y, 1), np.hstack(lqg.controller.step(POINT, y, 1)), tolerance)
     call, belief = build(SYSTEM, tmp_path, target), sl.kalman_belief(SYSTEM, mean=POINT, cov=np.eye(2))
     for found, expected in (
         (call("update", POINT, np.eye(2), y), belief.update(y)),
@@ -107,9 +88,7 @@ def test_linear_controllers_and_filters(target, tmp_path):
     ):
         close(found, [*expected.mean, *expected.cov.ravel()], tolerance)
     step = sl.lqr(sl.LinearSystem(A, B), np.eye(2), 2, sl.FiniteHorizon(1, final=3 * np.eye(2)))
-    found = build(sl.riccati_formula(2, 1), tmp_path, target)(
-        "update", A, B[:, None], np.eye(2), [[2]], 3 * np.eye(2)
-    )
+    found = build(sl.riccati_formula(2, 1), tmp_path, target)("update", A, B[:, None], np.eye(2), [[2]], 3 * np.eye(2))
     close(found, [*step.K[0].ravel(), *step.S[0].ravel()], tolerance)
 
 
@@ -143,10 +122,7 @@ def test_the_header_works_from_cpp_and_bytes_repeat(tmp_path):
         '#include "made.h"\nint main() { double x[2] = {0, 0}, u[1]; return made_mode(x, 0, u); }\n'
     )
     subprocess.run(
-        "gcc -c made.c && g++ -Wall -Werror use.cpp made.o && ./a.out",
-        shell=True,
-        cwd=tmp_path / "a",
-        check=True,
+        "gcc -c made.c && g++ -Wall -Werror use.cpp made.o && ./a.out", shell=True, cwd=tmp_path / "a", check=True
     )
 
 
@@ -169,14 +145,13 @@ def test_pruning_keeps_its_bound(bounds, tolerance):
         - sl.gaussian([-1, 0], cov=1) * (1 + sl.coordinates(2)[0])
         + sl.gaussian([9, 0], cov=1)
     )
-    value = sl.solve_lmg(
-        sl.LinearSystem(np.eye(2), 0.1 * np.eye(2)), cost, sl.FiniteHorizon(300, discount=0.95)
-    ).value[0]
+    value = sl.solve_lmg(sl.LinearSystem(np.eye(2), 0.1 * np.eye(2)), cost, sl.FiniteHorizon(300, discount=0.95)).value[
+        0
+    ]
     smaller, bound = sl.prune(value, tolerance, bounds=bounds)
     points = np.random.default_rng(0).uniform(*np.transpose(bounds or [(-12, 12)] * 2), (20_000, 2))
     assert (
-        abs(smaller(points) - value(points)).max() <= bound <= tolerance
-        and smaller.term_count < 0.8 * value.term_count
+        abs(smaller(points) - value(points)).max() <= bound <= tolerance and smaller.term_count < 0.8 * value.term_count
     )
 
 

@@ -42,9 +42,7 @@ def test_what_no_grid_resolves_is_not_ok_on_a_grid():
 
 def test_random_nodes_say_so():
     x = sl.coordinates(10)
-    solution = sl.solve_lmg(
-        sl.LinearSystem(np.eye(10), np.eye(10)), sum(v**4 for v in x), sl.FiniteHorizon(2)
-    )
+    solution = sl.solve_lmg(sl.LinearSystem(np.eye(10), np.eye(10)), sum(v**4 for v in x), sl.FiniteHorizon(2))
     assert sl.check(solution).method == "monte carlo" and not sl.check(solution).ok
     assert sl.check(solution, tolerance=0.2).ok
 
@@ -55,3 +53,7 @@ def test_parameters_take_values():
     assert sl.check(solution, {a: 0.8}).ok
     with pytest.raises(sl.InputError, match="values="):
         sl.check(solution)
+
+
+def test_singular_dynamics_that_turn_a_gaussian_into_a_constant():
+    assert sl.check(sl.solve_lmg(sl.LinearSystem(0, 0), sl.gaussian(0, cov=1) + 1, sl.FiniteHorizon(2))).ok

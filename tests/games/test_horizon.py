@@ -5,8 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import sympy
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import symlmg as sl
 from symlmg.testing import gauss_polys, linear_systems, passive_policies
@@ -23,9 +22,7 @@ def test_a_formula_derived_by_hand():
     solution = sl.solve_lmg(
         sl.LinearSystem(a, 1), sl.quadratic(1), sl.FiniteHorizon(1, final=w * sl.gaussian(1, cov=1))
     )
-    assert (
-        solution.value[0].to_sympy(x) == x**2 / 2 + sympy.sqrt(2) * w * sympy.exp(-((a * x - 1) ** 2) / 4) / 2
-    )
+    assert solution.value[0].to_sympy(x) == x**2 / 2 + sympy.sqrt(2) * w * sympy.exp(-((a * x - 1) ** 2) / 4) / 2
 
 
 @pytest.mark.parametrize("varying", ["nothing", "cost", "dynamics", "passive"])
@@ -51,18 +48,14 @@ def test_every_step_obeys_the_bellman_equation(varying):
     for t in range(4):
         At, Bt, root_t, Kt, cov_t = (M[t] if M.ndim == 3 else M for M in (A, B, root, K, cov))
         bt, kt = (v[t] if v.ndim == 2 else v for v in (drift, k))
-        expected = gauss_hermite(
-            value[t + 1], At @ x + Bt @ (-Kt @ x - kt) + bt, root_t @ root_t.T + Bt @ cov_t @ Bt.T
-        )
+        expected = gauss_hermite(value[t + 1], At @ x + Bt @ (-Kt @ x - kt) + bt, root_t @ root_t.T + Bt @ cov_t @ Bt.T)
         close(value[t](x), (costs[t] if varying == "cost" else costs)(x) + 0.9 * expected)
 
 
 @given(st.data(), linear_systems(2, decades=1), gauss_polys(2, decades=1))
 def test_generated_problems_pass_the_check(data, system, cost):
     passive = data.draw(passive_policies(system, definite=False))
-    assert sl.check(
-        sl.solve_lmg(system, cost, sl.FiniteHorizon(2, final=cost), passive=passive), method="quadrature"
-    )
+    assert sl.check(sl.solve_lmg(system, cost, sl.FiniteHorizon(2, final=cost), passive=passive), method="quadrature")
 
 
 @pytest.mark.parametrize("field", ["exact", "multiprecision"])
@@ -89,16 +82,13 @@ def test_a_symbolic_weight_in_a_long_float_problem():
     close(pickle.loads(pickle.dumps(solution)).subs({w: 2}).value[0]([0.5, 0.5]), expected)
     close(solution.value[0].lambdify([w])([0.5, 0.5], 2), expected)
     close(
-        solution.value[0].diff(w)([0.5, 0.5]),
-        sl.solve_lmg(system, bump, sl.FiniteHorizon(1000)).value[0]([0.5, 0.5]),
+        solution.value[0].diff(w)([0.5, 0.5]), sl.solve_lmg(system, bump, sl.FiniteHorizon(1000)).value[0]([0.5, 0.5])
     )
 
 
 def test_the_recurrence_is_one_step():
     a = sympy.Symbol("a")
-    step = sl.solve_lmg(sl.LinearSystem(a, 1, drift=1), 0, sl.FiniteHorizon(1, discount=0.5)).recurrence(
-        degree=2
-    )
+    step = sl.solve_lmg(sl.LinearSystem(a, 1, drift=1), 0, sl.FiniteHorizon(1, discount=0.5)).recurrence(degree=2)
     numbers = {symbol: 0.3 + 0.1 * i for i, symbol in enumerate(step.update)} | {a: 0.7}
     term = sympy.lambdify(step.variables, step.term.subs(numbers))
     after = step.term.subs(step.update, simultaneous=True).subs(numbers).subs(step.variables[0], 2)
@@ -127,20 +117,11 @@ def test_models_copy_their_input_and_are_frozen():
         (lambda: sl.FiniteHorizon(10**9), "limit"),
         (lambda: sl.Discounted(1), "AverageCost"),
         (lambda: sl.solve_lmg(sl.LinearSystem(1, 1), COST, sl.FiniteHorizon(2)), "cost has 2 coordinates"),
-        (
-            lambda: sl.solve_lmg(sl.LinearSystem(1, 1), sympy.Symbol("x") ** 2, sl.FiniteHorizon(2)),
-            "from_sympy",
-        ),
-        (
-            lambda: sl.solve_lmg(sl.LinearSystem(np.ones((3, 1, 1)), 1), 0, sl.FiniteHorizon(2)),
-            "A has 3 time steps",
-        ),
+        (lambda: sl.solve_lmg(sl.LinearSystem(1, 1), sympy.Symbol("x") ** 2, sl.FiniteHorizon(2)), "from_sympy"),
+        (lambda: sl.solve_lmg(sl.LinearSystem(np.ones((3, 1, 1)), 1), 0, sl.FiniteHorizon(2)), "A has 3 time steps"),
         (lambda: sl.solve_lmg(sl.LinearSystem(1, 1), 0, 5), "FiniteHorizon"),
         (lambda: sl.solve_lmg(sl.LinearSystem(3, 1), sl.quadratic(1), sl.FiniteHorizon(1000)), "unstable"),
-        (
-            lambda: sl.solve_lmg(sl.LinearSystem(3, 1), sl.gaussian(0, cov=1), sl.FiniteHorizon(1000)),
-            "unstable",
-        ),
+        (lambda: sl.solve_lmg(sl.LinearSystem(3, 1), sl.gaussian(0, cov=1), sl.FiniteHorizon(1000)), "unstable"),
         (
             lambda: sl.solve_lmg(
                 sl.LinearSystem(1, 1), sum(sl.gaussian(i, cov=1) for i in range(50)), sl.FiniteHorizon(10**7)

@@ -65,13 +65,7 @@ def test_every_form_of_data_gives_the_same_fit(trials):
 def test_three_controls():
     system, feature = sl.LinearSystem(np.eye(3), np.eye(3)), sl.quadratic(np.eye(3))
     runs = sl.simulate(
-        system,
-        sl.GaussianPolicy(np.eye(3) / 3, K=np.eye(3) * 2 / 3),
-        np.ones(3),
-        20,
-        rollouts=40,
-        sample=True,
-        rng=0,
+        system, sl.GaussianPolicy(np.eye(3) / 3, K=np.eye(3) * 2 / 3), np.ones(3), 20, rollouts=40, sample=True, rng=0
     )
     fit = sl.fit_cost(system, runs, features=[feature])
     assert abs(fit.weights[0] - 2) < 3 * fit.standard_errors[0] < 0.6

@@ -24,8 +24,7 @@ def one_step(final, dim=1, passive=None):
 def wells(seed, dim):
     rng = np.random.default_rng(seed)
     return sum(
-        rng.uniform(-9, 6) * sl.gaussian(rng.uniform(-4, 4, dim), cov=rng.uniform(0.05, 0.8) ** 2)
-        for _ in range(8)
+        rng.uniform(-9, 6) * sl.gaussian(rng.uniform(-4, 4, dim), cov=rng.uniform(0.05, 0.8) ** 2) for _ in range(8)
     )
 
 
@@ -42,16 +41,9 @@ def test_one_control(final, limits, both_paths):
     density = np.exp(logs) / np.trapezoid(np.exp(logs), u)
     close(policy.mode(x, 0, limits=limits), [u[logs.argmax()]], 1e-4)
     close(policy.mean(x, 0, limits=limits), [np.trapezoid(u * density, u)], 1e-6)
-    close(
-        policy.log_density(x, u[40_000:60_000:5000], 0, limits=limits),
-        np.log(density[40_000:60_000:5000]),
-        1e-6,
-    )
+    close(policy.log_density(x, u[40_000:60_000:5000], 0, limits=limits), np.log(density[40_000:60_000:5000]), 1e-6)
     samples = policy.sample(np.full(4000, x), 0, rng=0, limits=limits)[:, 0]
-    assert (
-        scipy.stats.kstest(samples, lambda at: np.interp(at, u, density.cumsum() / density.sum())).pvalue
-        > 1e-3
-    )
+    assert scipy.stats.kstest(samples, lambda at: np.interp(at, u, density.cumsum() / density.sum())).pvalue > 1e-3
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -104,9 +96,7 @@ def test_steps_noise_and_discount_reach_the_policy():
     drifts, cost = np.array([0.1, -0.3, 0.2]), wells(3, 1)
     for drift in (drifts, 0.1):
         solution = sl.solve_lmg(
-            sl.LinearSystem(0.9, 0.5, noise=0.3, drift=drift),
-            cost,
-            sl.FiniteHorizon(3, final=cost, discount=0.8),
+            sl.LinearSystem(0.9, 0.5, noise=0.3, drift=drift), cost, sl.FiniteHorizon(3, final=cost, discount=0.8)
         )
         for t in range(3):
             Q = 0.8 * solution.value[t + 1].expect(0.9 + 0.5 * LINE + np.broadcast_to(drift, 3)[t], 0.3)
@@ -117,11 +107,7 @@ def test_steps_noise_and_discount_reach_the_policy():
 def test_a_singular_passive_covariance_keeps_controls_in_its_range():
     for final in (wells(0, 2), sl.quadratic(np.eye(2), center=[1, 3])):
         policy = one_step(final, 2, sl.GaussianPolicy(np.ones((2, 2))))
-        close(
-            policy([0, 0], 0),
-            np.full(2, LINE[(LINE**2 / 2 + final(np.column_stack([LINE, LINE]))).argmin()]),
-            1e-4,
-        )
+        close(policy([0, 0], 0), np.full(2, LINE[(LINE**2 / 2 + final(np.column_stack([LINE, LINE]))).argmin()]), 1e-4)
         close(np.diff(policy.sample(np.zeros((5, 2)), 0, rng=0)), np.zeros((5, 1)))
 
 
@@ -153,14 +139,7 @@ def test_simulation_reports_costs():
     close(pushed.states.ravel(), [1, 1.5, 1.75])
     close(pushed.control_cost, [0.25 + 0.5625])
     regulator = sl.lqr(
-        sl.LinearSystem(0.9, 1, drift=1),
-        1,
-        2,
-        sl.FiniteHorizon(5, final=3, discount=0.9),
-        N=0.1,
-        q=1,
-        r=1,
-        reference=2,
+        sl.LinearSystem(0.9, 1, drift=1), 1, 2, sl.FiniteHorizon(5, final=3, discount=0.9), N=0.1, q=1, r=1, reference=2
     )
     close(sl.simulate(regulator.system, regulator, 4, 5).cost, regulator.value[0](4))
     with pytest.raises(sl.IllPosedError, match="unstable"):

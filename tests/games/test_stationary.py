@@ -43,9 +43,7 @@ def test_scaled_noise_matches_quadrature():
 
     def following(e):
         u = e[:, :1]
-        return cost(
-            x @ system.A.T + u * [0, 0.5] + e[:, 1:2] * u * [0, 0.3] + e[:, 2:] * (0.1 * x + [0.1, 0])
-        )
+        return cost(x @ system.A.T + u * [0, 0.5] + e[:, 1:2] * u * [0, 0.3] + e[:, 2:] * (0.1 * x + [0.1, 0]))
 
     close(
         sl.solve_lmg(system, 0, sl.FiniteHorizon(1, final=cost)).value[0](x),
@@ -81,9 +79,7 @@ def test_symbols_and_unseen_modes():
     S = 1 / (1 - g * a**2)
     assert sympy.cancel(solution.value.to_sympy(x) - S * (x**2 + g / (1 - g)) / 2) == 0
     assert sympy.cancel(solution.policy.K[0] - g * S * a / (1 + g * S)) == 0
-    close(
-        sl.solve_lmg(sl.LinearSystem([[1, 1], [0, 0.5]], [0, 1]), V**2, sl.AverageCost()).average_cost, 4 / 3
-    )
+    close(sl.solve_lmg(sl.LinearSystem([[1, 1], [0, 0.5]], [0, 1]), V**2, sl.AverageCost()).average_cost, 4 / 3)
     series = sl.solve_lmg(SYSTEM, a * BUMP, sl.AverageCost())
     assert "series" in repr(series)
     close(series.subs({a: 2}).average_cost, 2 * sl.solve_lmg(SYSTEM, BUMP, sl.AverageCost()).average_cost)
@@ -91,9 +87,7 @@ def test_symbols_and_unseen_modes():
 
 @pytest.mark.parametrize("criterion", [sl.FiniteHorizon(5), sl.Discounted(0.9), sl.AverageCost()])
 def test_solutions_add_with_no_new_solve(criterion, monkeypatch):
-    first, second, both = (
-        sl.solve_lmg(SYSTEM, cost, criterion) for cost in (BUMP, X**2, 3 * BUMP - X**2 / 20)
-    )
+    first, second, both = (sl.solve_lmg(SYSTEM, cost, criterion) for cost in (BUMP, X**2, 3 * BUMP - X**2 / 20))
     monkeypatch.setattr("symlmg.games.values.Horizon", None)
     monkeypatch.setattr("symlmg.games.values.Stationary", None)
     total = 3 * first - second / 20

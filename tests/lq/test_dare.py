@@ -37,32 +37,20 @@ def test_a_pole_near_the_unit_circle_has_a_known_solution(r):
 def test_random_problems_match_scipy(n, m, patience, monkeypatch):
     monkeypatch.setattr(compiler, "PATIENCE", patience)
     rng = np.random.default_rng(n)
-    A, B, root = (
-        rng.normal(size=(n, n)) / np.sqrt(n),
-        rng.normal(size=(n, m)),
-        rng.normal(size=(n + m, n + m)),
-    )
+    A, B, root = (rng.normal(size=(n, n)) / np.sqrt(n), rng.normal(size=(n, m)), rng.normal(size=(n + m, n + m)))
     H = root @ root.T
     solution = sl.dare(A, B, H[:n, :n], H[n:, n:], N=H[:n, n:])
-    assert (
-        relative(solution.S, scipy.linalg.solve_discrete_are(A, B, H[:n, :n], H[n:, n:], s=H[:n, n:])) < 1e-10
-    )
+    assert relative(solution.S, scipy.linalg.solve_discrete_are(A, B, H[:n, :n], H[n:, n:], s=H[:n, n:])) < 1e-10
     assert abs(solution.poles).max() < 1 and solution.error_estimate < 1e-12
     assert (
-        relative(
-            sl.dare(A, B, np.eye(n), np.eye(m)).S, scipy.linalg.solve_discrete_are(A, B, np.eye(n), np.eye(m))
-        )
+        relative(sl.dare(A, B, np.eye(n), np.eye(m)).S, scipy.linalg.solve_discrete_are(A, B, np.eye(n), np.eye(m)))
         < 1e-10
     )
 
 
 def test_the_stabilising_branch_and_the_boundary():
     close(sl.dare(2, 1, 0, 1).S, [[3]], 1e-14)
-    close(
-        sl.dare([[1, 0.1], [0, 1]], [0, 0.1], np.diag([0, 1]), 1).S,
-        np.diag([0, (1 + np.sqrt(401)) / 2]),
-        1e-13,
-    )
+    close(sl.dare([[1, 0.1], [0, 1]], [0, 0.1], np.diag([0, 1]), 1).S, np.diag([0, (1 + np.sqrt(401)) / 2]), 1e-13)
     close(sl.dare([[2, -1], [1, 0]], [1, 0], np.diag([0, 1]), 0).S, np.eye(2), 1e-14)
     close(sl.dare(2, [1, 1], 1, np.zeros((2, 2))).S, [[1]], 1e-14)
 
@@ -118,10 +106,7 @@ def test_dlyap():
         (lambda: sl.dare(np.diag([2, 0.5]), [0, 1], np.eye(2), 1), "not stabilisable.*eigenvalue 2"),
         (lambda: sl.dare([[1.25, 0.75], [0.75, 1.25]], [1, -1], np.eye(2), 1), "eigenvalue 2"),
         (lambda: sl.dare(np.diag([1, 0.5]), [0, 1], np.eye(2), 1), "eigenvalue 1"),
-        (
-            lambda: sl.dare(np.eye(2), np.eye(2), np.array([[1.0, 1], [0, 1]]), np.eye(2)),
-            "Q is not symmetric",
-        ),
+        (lambda: sl.dare(np.eye(2), np.eye(2), np.array([[1.0, 1], [0, 1]]), np.eye(2)), "Q is not symmetric"),
         (lambda: sl.dare(np.full((1, 1), np.nan), *np.ones((3, 1, 1))), "A holds nan"),
         (lambda: sl.dare(0.5, 1, -1, 1), "no stabilising solution"),
         (lambda: sl.dlyap(2, 1), "diverges.*eigenvalue 2"),

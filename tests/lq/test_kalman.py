@@ -10,7 +10,6 @@ import symlmg as sl
 
 from ..helpers import close, report
 
-
 pytestmark = pytest.mark.usefixtures("both_paths")
 
 
@@ -26,10 +25,7 @@ def joint_posterior(system, y, mean, cov, controls):
         np.vstack(paths) @ scipy.linalg.block_diag(cov, *[system.noise] * (T - 1)) @ np.vstack(paths).T,
     )
     seen = ~np.isnan(y.ravel())
-    C, V = (
-        scipy.linalg.block_diag(*system.C)[seen],
-        np.kron(np.eye(T), system.sensor_noise)[np.ix_(seen, seen)],
-    )
+    C, V = (scipy.linalg.block_diag(*system.C)[seen], np.kron(np.eye(T), system.sensor_noise)[np.ix_(seen, seen)])
     gain = P @ C.T @ np.linalg.inv(C @ P @ C.T + V)
     covs = (P - gain @ C @ P).reshape(T, n, T, n)[range(T), :, range(T)]
     likelihood = scipy.stats.multivariate_normal(C @ m, C @ P @ C.T + V).logpdf(y.ravel()[seen])
@@ -41,12 +37,7 @@ def test_everything_at_once():
     A = rng.normal(size=(T - 1, 2, 2))
     A[2] = [[1, 1], [0, 0]]
     system = sl.LinearSystem(
-        A,
-        [1, 2],
-        noise=np.ones((2, 2)),
-        drift=[1, 0],
-        C=rng.normal(size=(T, 2, 2)),
-        sensor_noise=[[1, 0.5], [0.5, 2]],
+        A, [1, 2], noise=np.ones((2, 2)), drift=[1, 0], C=rng.normal(size=(T, 2, 2)), sensor_noise=[[1, 0.5], [0.5, 2]]
     )
     y, prior = (
         rng.normal(size=(T, 2)),
@@ -63,9 +54,7 @@ def test_everything_at_once():
     )
     belief = sl.kalman_belief(system, mean=prior["mean"], cov=prior["cov"])
     for t in range(T):
-        means, covs, likelihood = joint_posterior(
-            system, np.where(np.arange(T)[:, None] <= t, y, np.nan), **prior
-        )
+        means, covs, likelihood = joint_posterior(system, np.where(np.arange(T)[:, None] <= t, y, np.nan), **prior)
         belief = (belief.predict(prior["controls"][t - 1]) if t else belief).update(y[t])
         for found in (filtered.mean[t], information.mean[t], belief.mean):
             close(found, means[t])
@@ -93,9 +82,7 @@ def test_a_settled_filter_still_notices_gaps():
     y = np.random.default_rng(0).normal(size=700)
     y[[500, 501, 650]] = np.nan
     varying = sl.LinearSystem(np.tile(TRACK.A, (700, 1, 1)), noise=TRACK.noise, C=TRACK.C, sensor_noise=0.5)
-    found, expected = (
-        sl.kalman_smoother(system, y, mean=[0, 0], cov=np.eye(2)) for system in (TRACK, varying)
-    )
+    found, expected = (sl.kalman_smoother(system, y, mean=[0, 0], cov=np.eye(2)) for system in (TRACK, varying))
     close(found.mean, expected.mean, 1e-12)
     close(found.cov, expected.cov, 1e-12)
     close(found.log_likelihood, expected.log_likelihood, 1e-12)
@@ -120,11 +107,7 @@ def test_symbols_and_exact_sensors():
 
 def test_lqg_cost_by_propagating_the_joint_covariance():
     A, B, C, W, V = TRACK.A, np.array([[0], [0.1]]), TRACK.C, TRACK.noise, 0.5
-    system, P0, mean = (
-        sl.LinearSystem(A, B, noise=W, C=C, sensor_noise=V),
-        np.diag([2.0, 1]),
-        np.array([1.0, -1]),
-    )
+    system, P0, mean = (sl.LinearSystem(A, B, noise=W, C=C, sensor_noise=V), np.diag([2.0, 1]), np.array([1.0, -1]))
 
     def costs(K, gains):
         """The second moment of the state and its prediction gives each step's expected cost."""
@@ -140,9 +123,7 @@ def test_lqg_cost_by_propagating_the_joint_covariance():
     finite = sl.lqg(system, np.eye(2), 2, sl.FiniteHorizon(15, discount=0.9), cov=P0)
     close(finite.expected_cost(mean), np.dot(list(costs(finite.K, finite.filter_gain)), 0.9 ** np.arange(15)))
     close(finite.expected_cost(), finite.extensive_term[0] + np.trace(finite.S[0] @ (P0 - finite.cov[0])) / 2)
-    discounted, average = (
-        sl.lqg(system, np.eye(2), 2, c, cov=P0) for c in (sl.Discounted(0.9), sl.AverageCost())
-    )
+    discounted, average = (sl.lqg(system, np.eye(2), 2, c, cov=P0) for c in (sl.Discounted(0.9), sl.AverageCost()))
     close(
         discounted.expected_cost(mean),
         np.dot(list(costs([discounted.K] * 400, [discounted.filter_gain] * 400)), 0.9 ** np.arange(400)),

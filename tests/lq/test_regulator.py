@@ -41,11 +41,7 @@ def test_everything_varying_in_time(both_paths):
     best = stationary_point(cost, 2 * T)
     for final in (3 * np.eye(2), sl.quadratic(3 * np.eye(2), center=reference[T])):
         solution = sl.lqr(
-            sl.LinearSystem(As, Bs, drift=drift),
-            Q,
-            R,
-            sl.FiniteHorizon(T, final=final, discount=0.9),
-            **terms,
+            sl.LinearSystem(As, Bs, drift=drift), Q, R, sl.FiniteHorizon(T, final=final, discount=0.9), **terms
         )
         close(solution.policy(x0, 0), best[:2])
         close(solution.value[0](x0), cost(best))
@@ -80,8 +76,7 @@ def test_conventions_are_python_controls():
 
 def test_a_far_reference_keeps_its_digits():
     near, far = (
-        sl.lqr(sl.LinearSystem(A, B), np.eye(2), 1, sl.FiniteHorizon(30), reference=[at, 0])
-        for at in (0, 5e6)
+        sl.lqr(sl.LinearSystem(A, B), np.eye(2), 1, sl.FiniteHorizon(30), reference=[at, 0]) for at in (0, 5e6)
     )
     close(far.value[0]([5e6 + 0.125, 0]), near.value[0]([0.125, 0]), 1e-13)
 
@@ -109,9 +104,7 @@ def test_the_game_is_a_saddle_point(both_paths):
             x = A @ x + B[:, 0] * u + D * w
         return total + x @ x / 2
 
-    game = sl.lq_game(
-        sl.LinearSystem(A, B), np.eye(2), 1, sl.FiniteHorizon(3, final=np.eye(2)), D=D, gamma=0.5
-    )
+    game = sl.lq_game(sl.LinearSystem(A, B), np.eye(2), 1, sl.FiniteHorizon(3, final=np.eye(2)), D=D, gamma=0.5)
     saddle = stationary_point(cost, 6)
     close([game.policy(x0, 0)[0], game.adversary(x0, 0)[0], game.value[0](x0)], [*saddle[:2], cost(saddle)])
 
@@ -147,13 +140,8 @@ def test_continuous_time():
         with pytest.raises(sl.InputError, match="continuous time"):
             sl.lqr(other, np.eye(2), 1, sl.AverageCost())
     h, a = sympy.symbols("h a", positive=True)
-    assert (
-        sl.LinearSystem.from_continuous([[0, 1], [0, 0]], [0, 1], h, noise=[[0, 0], [0, 1]]).noise[0, 0]
-        == h**3 / 3
-    )
-    close(
-        sl.LinearSystem.from_continuous(-a, 1, h, noise=1).subs({a: 2, h: 1}).noise, [[(1 - np.exp(-4)) / 4]]
-    )
+    assert sl.LinearSystem.from_continuous([[0, 1], [0, 0]], [0, 1], h, noise=[[0, 0], [0, 1]]).noise[0, 0] == h**3 / 3
+    close(sl.LinearSystem.from_continuous(-a, 1, h, noise=1).subs({a: 2, h: 1}).noise, [[(1 - np.exp(-4)) / 4]])
 
 
 @pytest.mark.parametrize(
@@ -165,10 +153,7 @@ def test_continuous_time():
         (lambda: sl.lqr(sl.LinearSystem(3, 0), 1, 1, sl.FiniteHorizon(1000)), "overflows"),
         (lambda: sl.lqr(sl.LinearSystem(2, 0), 1, 1, sl.Discounted(0.5)), "stabilisable"),
         (lambda: sl.lqr(sl.LinearSystem(1, 1), 1, 1, sl.FiniteHorizon(2), reference=[1, 2]), "one more"),
-        (
-            lambda: sl.lqr(sl.LinearSystem(1, 1), 1, 1, sl.FiniteHorizon(2, final=sl.gaussian(0, cov=1))),
-            "quadratic",
-        ),
+        (lambda: sl.lqr(sl.LinearSystem(1, 1), 1, 1, sl.FiniteHorizon(2, final=sl.gaussian(0, cov=1))), "quadratic"),
         (lambda: sl.lqr(sl.LinearSystem(1, 1), 1, 1, sl.FiniteHorizon(2)).policy(1), "t is missing"),
     ],
 )
@@ -191,12 +176,7 @@ def test_reported_problems():
         expected["average_cost_per_step"],
     )
     given, expected = report("lqr-robust-monopolist")
-    problem = (
-        sl.LinearSystem(given["A"], given["B"]),
-        given["Q"],
-        given["R"],
-        sl.Discounted(given["discount"]),
-    )
+    problem = (sl.LinearSystem(given["A"], given["B"]), given["Q"], given["R"], sl.Discounted(given["discount"]))
     game = sl.lq_game(*problem, D=given["C"], gamma=np.sqrt(given["discount"] * given["theta"]))
     for found, key in ((game.S, "P"), (game.K, "K (u = -Kx)"), (-game.adversary_K, "W (w = Wx)")):
         close(found, expected[key])

@@ -10,9 +10,7 @@ from ..helpers import close
 
 
 def drone(noise=0.0):
-    system = sl.LinearSystem.from_continuous(
-        np.eye(4, k=2), np.eye(4)[:, 2:], 0.1, noise=np.diag([0, 0, noise, noise])
-    )
+    system = sl.LinearSystem.from_continuous(np.eye(4, k=2), np.eye(4)[:, 2:], 0.1, noise=np.diag([0, 0, noise, noise]))
     cost = 60 * sl.gaussian([-2.5, 0], cov=0.25, on=[0, 1], dim=4)
     return (
         system,
@@ -69,9 +67,7 @@ def test_gains_and_offsets_match_a_general_optimiser():
             mean, variance = mean + u, (1 - K) ** 2 * variance + 0.1
         return total + cost.expect(mean, variance)
 
-    result = sl.plan(
-        sl.LinearSystem(1, 1, noise=0.1), cost, sl.FiniteHorizon(3, final=cost), 1, R=0.5, cov=0.2
-    )
+    result = sl.plan(sl.LinearSystem(1, 1, noise=0.1), cost, sl.FiniteHorizon(3, final=cost), 1, R=0.5, cov=0.2)
     best = min(scipy.optimize.minimize(expected, np.array([u, 0.5, 0, 0.5, 0, 0.5])).fun for u in (-1.5, 0.5))
     close([result.cost, expected(np.column_stack([result.controls, result.K[:, 0]]))], [best, best], 1e-7)
 

@@ -42,19 +42,11 @@ def test_any_object_with_a_step():
     assert sl.mcts(Corridor(), None, sl.FiniteHorizon(3), 0, rng=0).action == -1
     assert (
         sl.mcts(
-            sl.LinearSystem(1, 1),
-            lambda x, u: x**2,
-            sl.FiniteHorizon(3),
-            np.ones(1),
-            actions=[-1, 0, 1],
-            rng=0,
+            sl.LinearSystem(1, 1), lambda x, u: x**2, sl.FiniteHorizon(3), np.ones(1), actions=[-1, 0, 1], rng=0
         ).action
         == -1
     )
-    close(
-        sl.evaluate_policy(Corridor(), None, sl.Discounted(0.5), lambda x: 1, 0, episodes=2).value,
-        0.175 - 1.25,
-    )
+    close(sl.evaluate_policy(Corridor(), None, sl.Discounted(0.5), lambda x: 1, 0, episodes=2).value, 0.175 - 1.25)
     with pytest.raises(sl.InputError, match="NaN"):
         sl.mcts(lambda x, u: (x, np.nan), None, sl.FiniteHorizon(3), 0, actions=2)
 
@@ -92,12 +84,12 @@ def test_near_greedy_exploration_tries_every_allowed_action():
     value = sl.solve_lmg(
         SYSTEM, (mixed * np.where(allowed, COST, 0)).sum(axis=1), sl.Discounted(0.6), passive=mixed
     ).value
-    found = sl.evaluate_policy(
-        SYSTEM, COST, sl.Discounted(0.6), exact.actions, 0, epsilon=0.3, episodes=4000, rng=0
-    )
-    assert (
-        abs(found.action_values - (COST[0] + 0.6 * SYSTEM.P[:, 0] @ value)) < 4 * found.action_errors
-    ).tolist() == [True, False, True]
+    found = sl.evaluate_policy(SYSTEM, COST, sl.Discounted(0.6), exact.actions, 0, epsilon=0.3, episodes=4000, rng=0)
+    assert (abs(found.action_values - (COST[0] + 0.6 * SYSTEM.P[:, 0] @ value)) < 4 * found.action_errors).tolist() == [
+        True,
+        False,
+        True,
+    ]
 
 
 def test_fitted_value_iteration_on_a_continuous_system():

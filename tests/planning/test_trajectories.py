@@ -29,10 +29,7 @@ def test_the_optimum_of_a_general_optimiser(solve, limits, both_paths):
             paid, state = paid + 0.9**t * stage(*state, *control), step(*state, *control)
         return paid + 0.9**5 * last(*state, 0, 0)
 
-    system, horizon = (
-        sl.NonlinearSystem(dynamics, [x, v], [u, w]),
-        sl.FiniteHorizon(5, final=final, discount=0.9),
-    )
+    system, horizon = (sl.NonlinearSystem(dynamics, [x, v], [u, w]), sl.FiniteHorizon(5, final=final, discount=0.9))
     result = solve(system, cost, horizon, [1, -0.5], limits=limits, tolerance=1e-13)
     best = scipy.optimize.minimize(total, np.zeros(10), bounds=limits and list(zip(*limits)) * 5, tol=1e-14)
     close([result.cost, total(result.controls)], [best.fun] * 2, 1e-9)
@@ -60,30 +57,18 @@ def test_tracking_in_every_form_with_no_recompiling(solve):
     final = sl.FiniteHorizon(3, final=(x - 3) ** 2)
     close(solve(INTEGRATOR, [(x - k) ** 2 + u**2 for k in range(3)], final, 0).controls, expected)
     close(
-        solve(
-            sl.LinearSystem(1, 1), [sl.quadratic(2, center=k) for k in range(3)], final, 0, R=2, x=x, u=u
-        ).controls,
+        solve(sl.LinearSystem(1, 1), [sl.quadratic(2, center=k) for k in range(3)], final, 0, R=2, x=x, u=u).controls,
         expected,
     )
     system = sl.NonlinearSystem([x + w * u], [x], [u])
     close(
         solve(
-            system,
-            (x - r) ** 2 + u**2,
-            sl.FiniteHorizon(3, final=(x - r) ** 2),
-            0,
-            parameters={r: reference, w: 1},
+            system, (x - r) ** 2 + u**2, sl.FiniteHorizon(3, final=(x - r) ** 2), 0, parameters={r: reference, w: 1}
         ).controls,
         expected,
     )
     misses = model_of.cache_info().misses
-    solve(
-        system.subs({w: 2}),
-        (x - r) ** 2 + u**2,
-        sl.FiniteHorizon(9, final=(x - r) ** 2),
-        0,
-        parameters={r: 5},
-    )
+    solve(system.subs({w: 2}), (x - r) ** 2 + u**2, sl.FiniteHorizon(9, final=(x - r) ** 2), 0, parameters={r: 5})
     assert model_of.cache_info().misses == misses
 
 
@@ -93,10 +78,7 @@ def test_runge_kutta_and_receding_horizon():
         lambda t, s: [s[1], 0.3 + np.sin(s[0])], (0, 0.1), [1, 2], rtol=1e-12, atol=1e-12
     ).y[:, -1]
     close(pendulum.step([1, 2], 0.3), exact, 1e-6)
-    close(
-        sl.NonlinearSystem.from_continuous([v, u], [x, v], [u], 0.1, method="euler").step([1, 2], 3),
-        [1.2, 2.3],
-    )
+    close(sl.NonlinearSystem.from_continuous([v, u], [x, v], [u], 0.1, method="euler").step([1, 2], 3), [1.2, 2.3])
     problem = pendulum, x**2 + v**2 + u**2, sl.FiniteHorizon(60)
     first = sl.ilqr(*problem, [3, 0])
     assert sl.ilqr(*problem, first.states[1], controls=first.shifted()).iterations < first.iterations / 2
@@ -125,18 +107,14 @@ def test_failures_name_their_cause(solve, both_paths):
 def test_reported_cases(solve):
     given, expected = report("ilqr-box-limits")
     final = sl.FiniteHorizon(2, final=10 * (x - 2.8) ** 2)
-    result = solve(
-        sl.NonlinearSystem([2 * x + u], [x], [u]), u**2, final, 0, limits=(given["u_min"], given["u_max"])
-    )
+    result = solve(sl.NonlinearSystem([2 * x + u], [x], [u]), u**2, final, 0, limits=(given["u_min"], given["u_max"]))
     close([*result.controls.ravel(), result.cost], [*expected["u"], expected["cost"]])
     close(
         solve(INTEGRATOR, u**2 / 2, sl.FiniteHorizon(1, final=4 * sympy.exp(-(x**2) / 2)), 0).cost,
         report("ilqr-head-on-obstacle")[1]["cost"],
     )
     close(
-        solve(
-            INTEGRATOR, [(x - k) ** 2 + u**2 for k in range(3)], sl.FiniteHorizon(3, final=(x - 3) ** 2), 0
-        ).cost,
+        solve(INTEGRATOR, [(x - k) ** 2 + u**2 for k in range(3)], sl.FiniteHorizon(3, final=(x - 3) ** 2), 0).cost,
         report("ilqr-tracking")[1]["cost"],
     )
 
@@ -167,14 +145,7 @@ def test_cem_holds_the_real_pendulum_up():
     result = None
     for _ in range(12):
         result = sl.cem(
-            env,
-            None,
-            sl.FiniteHorizon(8),
-            None,
-            controls=result and result.shifted(),
-            samples=32,
-            iterations=4,
-            rng=0,
+            env, None, sl.FiniteHorizon(8), None, controls=result and result.shifted(), samples=32, iterations=4, rng=0
         )
         env.step(result.controls[0])
         close(env.unwrapped.state, result.states[1])

@@ -30,9 +30,7 @@ def by_iteration(criterion, alpha):
     value = FINAL if hasattr(criterion, "steps") else np.zeros(5)
     for _ in range(getattr(criterion, "steps", 600)):
         ahead, last = float(criterion.discount) * value, value
-        value = COST + (
-            CHAIN @ ahead if alpha == 1 else logsumexp((alpha - 1) * ahead, b=CHAIN, axis=1) / (alpha - 1)
-        )
+        value = COST + (CHAIN @ ahead if alpha == 1 else logsumexp((alpha - 1) * ahead, b=CHAIN, axis=1) / (alpha - 1))
         if isinstance(criterion, sl.FirstExit):
             value[[3, 0]] = 3, 7
     return value, (value - last)[0]
@@ -40,9 +38,7 @@ def by_iteration(criterion, alpha):
 
 @pytest.mark.parametrize("criterion", CRITERIA, ids=lambda c: type(c).__name__)
 @pytest.mark.parametrize("alpha", [1, 0, -2, 0.9999, 1.1])
-@pytest.mark.parametrize(
-    "form", [np.array, lambda P: list(map(sparse.csr_matrix, P))], ids=["dense", "sparse"]
-)
+@pytest.mark.parametrize("form", [np.array, lambda P: list(map(sparse.csr_matrix, P))], ids=["dense", "sparse"])
 def test_four_formulations(criterion, alpha, form):
     solution = sl.solve_lmdp(sl.FiniteSystem(form(P)), COST, criterion, passive=PASSIVE, alpha=alpha)
     expected, increment = by_iteration(criterion, alpha)
@@ -56,10 +52,9 @@ def test_four_formulations(criterion, alpha, form):
 
 @pytest.mark.parametrize("criterion", CRITERIA, ids=lambda c: type(c).__name__)
 def test_solutions_add_and_scale(criterion):
-    first, second = (
-        sl.solve_lmg(sl.FiniteSystem(P), cost, criterion, passive=PASSIVE) for cost in (COST, COST**2)
-    )
-    assert sl.check(total := 2 * first - second / 4).ok
+    first, second = (sl.solve_lmg(sl.FiniteSystem(P), cost, criterion, passive=PASSIVE) for cost in (COST, COST**2))
+    total = 2 * first - second / 4
+    assert sl.check(total).ok
     close(total.game.cost, 2 * COST - COST**2 / 4)
     with pytest.raises(sl.InputError, match="differ in their passive"):
         first + sl.solve_lmg(sl.FiniteSystem(P), COST, criterion)
@@ -73,9 +68,7 @@ def test_policies():
     close(solution.adversary.log_factor(range(5)), Q)
     close(solution.policy(range(5)), expected.argmax(axis=1))
     close(np.bincount(solution.policy.sample(np.full(20_000, 2), rng=0)) / 20_000, expected[2], 0.015)
-    runs = sl.simulate(
-        solution.system, solution.policy, 1, 120, rollouts=3000, adversary=solution.adversary, rng=0
-    )
+    runs = sl.simulate(solution.system, solution.policy, 1, 120, rollouts=3000, adversary=solution.adversary, rng=0)
     assert abs(runs.state_cost.mean() - solution.value[1]) < 4 * runs.state_cost.std() / 3000**0.5
 
 
@@ -93,26 +86,18 @@ def test_symbols_and_rationals():
     system = sl.FiniteSystem([[1 - p, p], [Fraction(1, 2), Fraction(1, 2)]])
     assert sl.solve_lmg(system, [c, 0], sl.FirstExit([1])).value[0] == c / p
     average = sl.solve_lmg(system, [c, 0], sl.AverageCost())
-    assert average.average_cost == c / (2 * p + 1) and average.subs({p: 1, c: 1}).average_cost == Fraction(
-        1, 3
-    )
+    assert average.average_cost == c / (2 * p + 1) and average.subs({p: 1, c: 1}).average_cost == Fraction(1, 3)
     moves = sl.solve_lmg(sl.FiniteSystem([[[1, 0], [0, 1]], [[0, 1], [0, 1]]]), [c, 0], sl.FirstExit([1]))
     assert moves.policy.formula()[0, 0] == 1 / (sympy.exp(2 * c) + 1)
 
 
 @pytest.mark.parametrize(
-    "criterion",
-    [sl.Discounted(0.999), sl.AverageCost(), sl.FirstExit([0, 7])],
-    ids=lambda c: type(c).__name__,
+    "criterion", [sl.Discounted(0.999), sl.AverageCost(), sl.FirstExit([0, 7])], ids=lambda c: type(c).__name__
 )
 @pytest.mark.parametrize("dense", [False, True])
 def test_iterative_solves_match_a_direct_one(criterion, dense, both_paths):
     n = 600
-    links = (
-        sparse.random_array((n, n), density=0.01, rng=1)
-        + sparse.eye_array(n, k=1)
-        + sparse.eye_array(n, k=1 - n)
-    )
+    links = sparse.random_array((n, n), density=0.01, rng=1) + sparse.eye_array(n, k=1) + sparse.eye_array(n, k=1 - n)
     chain, cost = (links / links.sum(axis=1)[:, None]).toarray(), np.cos(np.arange(n))
     solution = sl.solve_lmg(sl.FiniteSystem(chain if dense else sparse.csr_array(chain)), cost, criterion)
     matrix = np.eye(n) - float(criterion.discount) * chain + isinstance(criterion, sl.AverageCost) / n
@@ -162,10 +147,7 @@ STUCK = sl.FiniteSystem(np.eye(2))
         (lambda: sl.solve_lmg(STUCK, [np.inf, 0], sl.Discounted(0.5)), "infinite"),
         (lambda: sl.solve_lmg(STUCK, [1, 2, 3], sl.Discounted(0.5)), "cost has shape"),
         (lambda: sl.solve_lmdp(sl.FiniteSystem([[0.5, 0.5], [0, 1]]), -1, sl.FirstExit([1])), "not finite"),
-        (
-            lambda: sl.solve_lmdp(sl.FiniteSystem([[0.5, 0.5], [0, 1]]), 1, sl.FirstExit([1]), alpha=2),
-            "not finite",
-        ),
+        (lambda: sl.solve_lmdp(sl.FiniteSystem([[0.5, 0.5], [0, 1]]), 1, sl.FirstExit([1]), alpha=2), "not finite"),
         (lambda: sl.solve_lmg(sl.LinearSystem(1, 1), 1, sl.FirstExit([0])), r"Grid\(system"),
         (lambda: sl.Grid(lambda x, u: x, [(0, 1, 1000)] * 4), "memory"),
         (lambda: sl.solve_lmg(sl.Grid(lambda x, u: x * np.nan, [(0, 1, 5)]), 1, sl.Discounted(0.5)), "NaN"),
@@ -188,6 +170,4 @@ def test_reported_cases():
     for name in ("3.2", "4.1"):
         given, expected = report(f"mdp-sutton-barto-{name}")
         criterion = sl.FirstExit(given["terminal"]) if given["terminal"] else sl.Discounted(given["discount"])
-        close(
-            -sl.solve_lmg(sl.FiniteSystem(given["P"]), -np.ravel(given["R"]), criterion).value, expected["V"]
-        )
+        close(-sl.solve_lmg(sl.FiniteSystem(given["P"]), -np.ravel(given["R"]), criterion).value, expected["V"])

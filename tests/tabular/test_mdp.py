@@ -6,8 +6,7 @@ from fractions import Fraction
 import gymnasium
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import sparse
 
 import symlmg as sl
@@ -53,9 +52,7 @@ def test_the_error_bound_holds(method):
 
 def test_exact_values(method):
     system = sl.FiniteSystem([[[Fraction(1, 2)] * 2, [0, 1]], [[0, 1], [0, 1]]])
-    solution = sl.solve_mdp(
-        system, [[-5, -10], [1, np.inf]], sl.Discounted(0.95), method=method, field="exact"
-    )
+    solution = sl.solve_mdp(system, [[-5, -10], [1, np.inf]], sl.Discounted(0.95), method=method, field="exact")
     assert list(solution.value) == [Fraction(60, 7), 20]
 
 
@@ -115,14 +112,10 @@ def test_reported_cases(method, name):
     if "T" in given:
         criterion = sl.FiniteHorizon(given["T"])
     else:
-        criterion = (
-            sl.FirstExit(given["terminal"]) if given["discount"] == 1 else sl.Discounted(given["discount"])
-        )
+        criterion = sl.FirstExit(given["terminal"]) if given["discount"] == 1 else sl.Discounted(given["discount"])
     for P in (given["P"], [sparse.csr_array(np.array(matrix)) for matrix in given["P"]]):
         solution = sl.solve_mdp(sl.FiniteSystem(P), cost, criterion, method=method)
         close(-solution.value, expected.get("V", expected.get("V_by_time")), 1e-9)
         assert all(
-            action in best
-            for action, best in zip(solution.actions, expected.get("optimal_actions", []))
-            if best
+            action in best for action, best in zip(solution.actions, expected.get("optimal_actions", [])) if best
         )
