@@ -18,7 +18,9 @@ from .harness import Timing, compare, measure, once, report
 
 FLAGS = ("-O2",), ("-O3", "-march=native")
 MINE = """#include "mine.h"
-void run(const double *x, double *out, int count, int n) { for (int i = 0; i < count; ++i) out[i] = mine_value(x + i * n); }"""
+void run(const double *x, double *out, int count, int n) {
+    for (int i = 0; i < count; ++i) out[i] = mine_value(x + i * n);
+}"""
 THEIRS = """int theirs(const double **, double **, long long *, double *, int);
 void run(const double *x, double *out, int count, int n) {
     for (int i = 0; i < count; ++i) { const double *in = x + i * n; double *to = out + i; theirs(&in, &to, 0, 0, 0); }

@@ -100,7 +100,8 @@ def test_a_processor_without_vector_extensions(tmp_path):
 
 INTERRUPTED = """
 import numpy as np, symlmg as sl
-value = sl.solve_lmg(sl.LinearSystem(1, 1), sum(sl.gaussian(i, cov=1) for i in range(200)), sl.FiniteHorizon(5000)).value[0]
+cost = sum(sl.gaussian(i, cov=1) for i in range(200))
+value = sl.solve_lmg(sl.LinearSystem(1, 1), cost, sl.FiniteHorizon(5000)).value[0]
 before = value(np.ones(100))
 try:
     print("started", flush=True)
@@ -168,10 +169,25 @@ def test_results_pickle_and_print():
     chain, horizon, bump = sl.FiniteSystem([[0.5, 0.5], [0, 1]]), sl.FiniteHorizon(3), sl.gaussian(0, cov=1)
     game, grid = sl.solve_lmg(observed, bump, horizon), sl.Grid(observed, [(-1, 1, 5)], [0, 1])
     for result in [
-        observed, chain, grid, horizon, game, game.policy, game.value, sl.check(game), sl.dare(1, 1, 1, 1), sl.steady_kalman(observed),
-        sl.lqr(observed, 1, 1, horizon, field="exact"), sl.lqg(observed, 1, 1, sl.AverageCost()), sl.kalman_belief(observed, mean=0, cov=1, field=30),
-        sl.lq_game(observed, 1, 1, horizon, D=1, gamma=9), sl.solve_lmg(grid, bump, horizon), sl.solve_mdp(chain, [1, 0], horizon),
-        sl.simulate(observed, game.policy, 0, 3), sl.ilqr(observed, bump, horizon, 1, R=1), sl.mcts(chain, 1, horizon, 0),
-    ]:  # fmt: skip
+        observed,
+        chain,
+        grid,
+        horizon,
+        game,
+        game.policy,
+        game.value,
+        sl.check(game),
+        sl.dare(1, 1, 1, 1),
+        sl.steady_kalman(observed),
+        sl.lqr(observed, 1, 1, horizon, field="exact"),
+        sl.lqg(observed, 1, 1, sl.AverageCost()),
+        sl.kalman_belief(observed, mean=0, cov=1, field=30),
+        sl.lq_game(observed, 1, 1, horizon, D=1, gamma=9),
+        sl.solve_lmg(grid, bump, horizon),
+        sl.solve_mdp(chain, [1, 0], horizon),
+        sl.simulate(observed, game.policy, 0, 3),
+        sl.ilqr(observed, bump, horizon, 1, R=1),
+        sl.mcts(chain, 1, horizon, 0),
+    ]:
         assert repr(pickle.loads(pickle.dumps(result))) == repr(result) and len(repr(result)) < 1000
         assert result._repr_latex_().count("{") == result._repr_latex_().count("}")

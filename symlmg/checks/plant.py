@@ -30,6 +30,8 @@ class Plant:
     def __init__(self, game: Game, costs: list[GaussPoly], offset: float = 0.0) -> None:
         self.costs, self.offset, self.steps = costs, offset, len(costs) - 1
         self.dim, self.discount = game.system.dim, float(game.criterion.discount)
+        # A stationary problem ends with the claimed series, whose late terms can be as wide as they are faint.
+        self.last_probed = self.steps - (game.steps is None)
         self.additive = game.system.scaled_noise is None
         degree = (
             max(block.basis.degree for t in range(len(costs)) for block in self.terms(t)) if not self.additive else 0
@@ -52,11 +54,11 @@ class Plant:
 
     def probes(self, start: int, count: int, rng: np.random.Generator) -> Array:
         """States at time ``start`` that lie near the cost terms, or whose mean path leads there."""
-        moments = list(self.moments(start))
-        places = {cost: _places(cost.blocks(FLOAT), self.dim) for cost in self.costs[start:]}
-        pairs = [(s, i) for s in (start, self.steps) for i in range(len(places[self.costs[s]][0]))]
+        moments, last = list(self.moments(start)), self.last_probed
+        places = {cost: _places(cost.blocks(FLOAT), self.dim) for cost in self.costs[start : last + 1]}
+        pairs = [(s, i) for s in (start, last) for i in range(len(places[self.costs[s]][0]))]
         pairs = [pairs[i] for i in rng.permutation(len(pairs))[: 3 * count // 4]]
-        for s in rng.integers(start, self.steps + 1, 4 * count):
+        for s in rng.integers(start, last + 1, 4 * count):
             if len(pairs) < count and (size := len(places[self.costs[s]][0])):
                 pairs.append((s, int(rng.integers(size))))
         # Coordinates that a term ignores take the values at which other terms lie.

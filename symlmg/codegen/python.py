@@ -169,7 +169,8 @@ def _batched(body, inputs, shapes, *indices):
     arrays = [(_argument(value, shape), shape) for value, shape in inputs]
     batch = jnp.broadcast_shapes(*(array.shape[: array.ndim - len(shape)] for array, shape in arrays))
     arrays = [jnp.broadcast_to(array, batch + shape).reshape(-1, *shape) for array, shape in arrays]
-    results = jax.vmap(lambda *one: [_stack(entries) for entries in body(*one, *indices)], axis_size=math.prod(batch))(*arrays)
+    each = jax.vmap(lambda *one: [_stack(entries) for entries in body(*one, *indices)], axis_size=math.prod(batch))
+    results = each(*arrays)
     outputs = [result.reshape(batch + shape) for result, shape in zip(results, shapes)]
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 '''

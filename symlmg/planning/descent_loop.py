@@ -116,8 +116,8 @@ def improve(
 ) -> int:
     """Improve ``path`` in place, for at most this many iterations, and return a status.
 
-    ``progress`` holds the cost (NaN at first), the damping, the first cost, the count of iterations, and whether the
-    last line search failed.
+    ``progress`` holds the cost (NaN at first), the damping, the first cost, the count of iterations, and how many
+    line searches in a row have failed.
     """
     candidate, report = (np.empty(path[0].shape), np.empty(path[1].shape)), np.empty(3 + gains.shape[1])
     if progress[0] != progress[0]:
@@ -143,6 +143,12 @@ def improve(
                 if found <= cost + 1e-3 * expected * length * (2 - length):
                     break
                 found, length = np.inf, length * (0.5 if found < np.inf else 0.1)
+            if found == np.inf:
+                # A limit zeroes its row of the gain however strong the damping, so try the step with the old gains.
+                found = _rollout(model, path, gains, 1.0, 0.0, candidate)
+                found = found if found < cost - floor else np.inf
+                if found == np.inf and progress[4] >= 24:
+                    return STALLED
         elif damping == 0 or failures:
             stationary, found = True, _escape(model, path, cost, gains.shape, candidate)
             if not found < cost - floor:
@@ -161,7 +167,7 @@ def improve(
             damping = damping if damping > 1e-7 * report[1] else 0.0
         else:
             damping = max(10 * damping, 1e-3 * report[1], 1e-9) if -expected > floor else 0.0
-        progress[1], progress[4] = damping, found == np.inf and -expected > floor
+        progress[1], progress[4] = damping, progress[4] + 1 if found == np.inf and -expected > floor else 0
         if found < -1e18 * (1 + abs(progress[2])):
             return UNBOUNDED
     return RUNNING

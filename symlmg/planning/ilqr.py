@@ -52,8 +52,12 @@ def refusal(status: int, best: Any, iterations: int) -> Exception:
         )
     cause = {
         loop.RUNNING: f"it reached max_iterations = {iterations}. Raise that, or continue with controls=error.last",
-        loop.STALLED: "no step lowers the cost, though the slope is not zero. Smooth any kink in the model, or raise tolerance",
-        loop.BAD_DERIVATIVES: "the derivatives are not finite along the trajectory. Smooth the model there, or pass other controls=",
+        loop.STALLED: (
+            "no step lowers the cost, though the slope is not zero. Smooth any kink in the model, or raise tolerance"
+        ),
+        loop.BAD_DERIVATIVES: (
+            "the derivatives are not finite along the trajectory. Smooth the model there, or pass other controls="
+        ),
     }[status]
     return ConvergenceError(f"The solver stopped short: {cause}. Its best trajectory is error.last.", best)
 

@@ -50,11 +50,12 @@ class Plan(Trajectory):
 
     @cached_property
     def saturation(self) -> float:
-        """The largest chance, over steps and controls, that the feedback passes a limit and is clipped."""
+        """The largest chance, over steps and controls, that feedback passes a limit by 1% of the largest control."""
         if self.limits is None:
             return 0.0
         deviations = np.sqrt(np.maximum(np.diagonal(self.K @ self.covariances[:-1] @ self.K.mT, axis1=1, axis2=2), 0))
         gaps = np.array([self.controls - self.limits[0], self.limits[1] - self.controls])
+        gaps += 0.01 * abs(self.controls).max(axis=0)
         return float(np.where(deviations > 1e-9, ndtr(-gaps / np.maximum(deviations, 1e-9)), 0).sum(axis=0).max())
 
     def exploring(self, cov: Any) -> GaussianPolicy:
@@ -165,16 +166,24 @@ class _Problem:
             states[0, n:], controls[:, m:] = self.cov.ravel(), self.route[:, :, 1:].reshape(self.steps, -1)
         return _Search(states, controls, self.route.copy())
 
-    def descend(self, search: _Search, smoothing: float, penalty: float, iterations: int, tolerance: float) -> None:
+    def descend(
+        self, search: _Search, smoothing: float, penalty: float, iterations: int, tolerance: float, free: bool = False
+    ) -> None:
         weights = penalty * np.tile(self.stiffness, (self.steps + 1, 1))
         data = np.hstack([self.rows, weights, smoothing**2 * self.spreads.reshape(self.steps + 1, -1)])
+        if free:
+            data[:, : 2 * self.m] = np.repeat([-np.inf, np.inf], self.m)
         numbers, path = (data, self.tables, self.discount), (search.states, search.controls)
         search.status, progress = run(self.model, numbers, path, search.gains, iterations, tolerance, False, eager=True)
-        search.cost, search.iterations = float(progress[0]), search.iterations + int(progress[3])
+        search.cost = np.inf if np.isnan(progress[0]) else float(progress[0])
+        search.iterations += int(progress[3])
 
     def explore(self, searches: list[_Search], stages: list[tuple[float, ...]]) -> None:
         def work(first: int, end: int) -> None:
-            for search, smoothings in zip(searches[first:end], stages[first:end]):
+            for i, search, smoothings in zip(range(first, end), searches[first:end], stages[first:end]):
+                if self.limits is not None and i % 4 < 2:
+                    # Tight limits can clip a start until it never feels the wells, so half set out without them.
+                    self.descend(search, smoothings[0], 0, 25, 1e-3, free=True)
                 for smoothing in smoothings:
                     self.descend(search, smoothing, PENALTIES[0], 25 if smoothing else 60, 1e-3 if smoothing else 1e-4)
 
@@ -214,7 +223,8 @@ def plan(
     Examples
     --------
     >>> import symlmg as sl
-    >>> result = sl.plan(sl.LinearSystem(1, 1, noise=1), sl.quadratic(1), sl.FiniteHorizon(2, final=sl.quadratic(1)), 1, R=1)
+    >>> cost = sl.quadratic(1)
+    >>> result = sl.plan(sl.LinearSystem(1, 1, noise=1), cost, sl.FiniteHorizon(2, final=cost), 1, R=1)
     >>> round(result.cost, 6), result.K.ravel().round(6)
     (2.05, array([0.6, 0.5]))
     """

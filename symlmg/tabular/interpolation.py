@@ -73,10 +73,7 @@ class Mesh(Record):
         indices, weights = np.zeros((1, len(points)), np.int32), np.ones((1, len(points)))
         for nodes, period, x in zip(self.axes, self.periods, points.T):
             count = len(nodes)
-            if period:
-                position = (x - nodes[0]) % period * (count / period)
-            else:
-                position = np.interp(x, nodes, np.arange(count))
+            position = (x - nodes[0]) % period * (count / period) if period else np.interp(x, nodes, np.arange(count))
             low = np.minimum(np.nan_to_num(position).astype(np.int32), count - 1 if period else count - 2)
             share, high = position - low, np.where(low + 1 < count, low + 1, 0)
             indices = np.concatenate([indices * count + low, indices * count + high])

@@ -114,7 +114,9 @@ def _linear(solution: GameSolution, count: int, rng: np.random.Generator) -> Ite
     game, n, m = solution.solver.game, solution.system.dim, solution.system.control_dim
     outcome = check(solution)
     yield Finding(
-        "theorem 1: numerical Bellman solve", outcome.max_error / (outcome.scale or 1) if outcome.ok else np.inf, 1e-3
+        "theorem 1: numerical Bellman solve" + " (unresolved)" * outcome.verdict.startswith("unresolved"),
+        outcome.max_error / (outcome.scale or 1) if outcome.ok else np.inf,
+        1e-3,
     )
 
     x, value, cost = (

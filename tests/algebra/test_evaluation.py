@@ -105,7 +105,8 @@ print([name for name in ("sympy", "scipy", "numba") if name in sys.modules])"""
 COMPILE = """
 import symlmg as sl
 from symlmg.codegen import compiler
-print(sl.gaussian(0, cov=1).lambdify()(0.0), sum(sum(k.stats.cache_hits.values()) for k in compiler._kernels.values()))"""
+value = sl.gaussian(0, cov=1).lambdify()(0.0)
+print(value, sum(sum(k.stats.cache_hits.values()) for k in compiler._kernels.values()))"""
 
 
 def test_the_cache_cold_warm_damaged_and_unwritable(tmp_path):

@@ -57,3 +57,8 @@ def test_parameters_take_values():
 
 def test_singular_dynamics_that_turn_a_gaussian_into_a_constant():
     assert sl.check(sl.solve_lmg(sl.LinearSystem(0, 0), sl.gaussian(0, cov=1) + 1, sl.FiniteHorizon(2))).ok
+
+
+def test_a_series_without_noise_is_probed_near_its_cost():
+    system, still = sl.LinearSystem(0.5, 0), sl.GaussianPolicy(0)
+    assert sl.check(sl.solve_lmg(system, sl.gaussian(0, cov=1), sl.Discounted(0.9), passive=still)).ok

@@ -57,6 +57,13 @@ def test_limits_under_noise():
     assert result.saturation < 0.05 < bold.saturation and bold.cost < result.cost < -20
 
 
+@pytest.mark.parametrize("limit", [0.8, 1, 1.5])
+@pytest.mark.parametrize(("noise", "headroom"), [(0, True), (0.03, True), (0.03, False)])
+def test_tight_limits_do_not_hide_the_goal(limit, noise, headroom):
+    result = sl.plan(*drone(noise), R=R, limits=(-limit, limit), headroom=headroom)
+    assert np.linalg.norm(result.states[-1, :2]) < 1 and result.cost < -20
+
+
 def test_gains_and_offsets_match_a_general_optimiser():
     cost = 2 * sl.gaussian(0.5, cov=0.3) + sl.quadratic(1)
 
