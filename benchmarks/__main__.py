@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 
-SUITES = ("expectation", "evaluation", "riccati", "games", "export", "trajectories", "search", "memory")
+SUITES = ("expectation", "evaluation", "riccati", "games", "export", "trajectories", "search", "memory", "interfaces")
 THREAD_SETTINGS = ("NUMBA_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS")
 
 

@@ -104,12 +104,12 @@ def symbolic() -> None:
             S = Q + A.transpose() * S * (A - B * K)
         return S
 
-    mine, (S, seconds) = measure(solve, memory=True), once(theirs)
+    # A symbolic solution computes nothing until it is read, so both sides are timed up to a SymPy matrix.
+    mine, (S, seconds) = measure(lambda: solve().S[0], memory=True), once(theirs)
     expected, conversion = once(S.to_Matrix)
     numbers = {t: sympy.Rational(1, 3), q: 2, r: 5}
-    agree(mine.answer.S[0].xreplace(numbers), expected.xreplace(numbers))
-    report("symbolic Riccati, 10 steps", mine, "DomainMatrix", seconds, 100)
-    report("the same, with S[0] as SymPy", measure(lambda: solve().S[0]), "DomainMatrix", seconds + conversion, 100)
+    agree(mine.answer.xreplace(numbers), expected.xreplace(numbers))
+    report("symbolic Riccati, 10 steps", mine, "DomainMatrix", seconds + conversion, 100)
 
 
 def run() -> None:

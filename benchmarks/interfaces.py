@@ -1,0 +1,185 @@
+"""Each public call at a small, a usual and a ten times larger size: first call, warm call and peak memory.
+
+Each runs in a fresh process with an empty kernel cache, so the first small call includes imports, and the first
+large one any compiling. Names on the command line select calls.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import symlmg as sl
+
+from .harness import duration, once
+
+Call = Callable[[], Any]
+RNG = np.random.default_rng(7)
+I2, I4, START = np.eye(2), np.eye(4), [-3, 0.3, 0, 0]
+
+
+def drone() -> Any:
+    noise = np.diag([0, 0, 0.05, 0.05])
+    return sl.LinearSystem.from_continuous(np.eye(4, k=2), I4[:, 2:], 0.1, noise=noise, C=I4[:2], sensor_noise=I2)
+
+
+def bumps(count: int, dim: int = 4) -> Any:
+    return sum(sl.gaussian(RNG.uniform(-3, 3, 2), cov=0.3, on=[0, 1], dim=dim) for _ in range(count))
+
+
+def game(steps: int = 30) -> Any:
+    return sl.solve_lmg(drone(), bumps(5), sl.FiniteHorizon(steps, final=sl.quadratic(I4)))
+
+
+def plane(size: int) -> Any:
+    side = int(size**0.5)
+    return sl.Grid(sl.LinearSystem(0.9 * I2, [0, 0.3], noise=0.02 * I2), [(-3, 3, side)] * 2, [-1, 0, 1])
+
+
+def process(size: int) -> tuple[Any, Any]:
+    from scipy import sparse
+
+    moves = [
+        sparse.csr_array(
+            (np.full(4 * size, 0.25), RNG.integers(size, size=4 * size), np.arange(0, 4 * size + 1, 4)), (size, size)
+        )
+        for _ in range(3)
+    ]
+    return sl.FiniteSystem(moves), RNG.random((size, 3))
+
+
+def swing(planner: str, steps: int) -> Call:
+    import sympy
+
+    angle, rate, u = sympy.symbols("angle rate u")
+    system = sl.NonlinearSystem.from_continuous([rate, sympy.sin(angle) + u], [angle, rate], [u], 3 / steps)
+    return partial(
+        getattr(sl, planner), system, u**2 / steps, sl.FiniteHorizon(steps, final=angle**2 + rate**2), [2, 0]
+    )
+
+
+def fit(trials: int) -> Call:
+    system = sl.LinearSystem(0.9, 0.5)
+    policy = sl.solve_lmg(system, sl.quadratic(1), sl.Discounted(0.9)).policy
+    return partial(sl.fit_cost, system, sl.simulate(system, policy, 2, 20, rollouts=trials, sample=True, rng=0).states)
+
+
+def function(points: int) -> Call:
+    import sympy
+
+    x, y = sympy.symbols("x y")
+    return partial(sl.lambdify([x, y], sympy.sin(x) * sympy.exp(-(y**2)) + x**3), *RNG.random((2, points)))
+
+
+def estimate(name: str, steps: int) -> Call:
+    prior = {} if name == "information_filter" else {"mean": START, "cov": I4}
+    return partial(getattr(sl, name), drone(), RNG.normal(size=(steps, 2)), **prior)
+
+
+def stable(n: int) -> Any:
+    return RNG.normal(size=(n, n)) / (2 * n**0.5)
+
+
+def states(count: int) -> Any:
+    return RNG.uniform(-3, 3, (count, 4))
+
+
+#: For each call: what its size counts, the small and the usual size, and how to prepare it.
+CALLS: dict[str, tuple[str, int, int, Callable[[int], Call]]] = {
+    "gaussian, +": ("terms", 2, 100, lambda n: lambda: bumps(n).term_count),
+    "expect": ("terms", 2, 100, lambda n: partial(bumps(n).expect, START, I4)),
+    "solve_lmg": ("steps", 5, 200, lambda n: partial(game, n)),
+    "solve_lmg, discounted": ("terms", 1, 10, lambda n: partial(sl.solve_lmg, drone(), bumps(n), sl.Discounted(0.9))),
+    "value": ("points", 1, 50_000, lambda n: partial(game().value[0], states(n))),
+    "hessian": ("points", 1, 10_000, lambda n: partial(game().value[0].hessian, states(n))),
+    "policy": ("states", 1, 300, lambda n: partial(game().policy, states(n), 0)),
+    "policy.mean": ("states", 1, 10, lambda n: partial(game().policy.mean, states(n), 0)),
+    "policy.sample": ("states", 1, 300, lambda n: partial(game().policy.sample, states(n), 0, rng=0)),
+    "check": ("steps", 2, 10, lambda n: partial(sl.check, game(n))),
+    "simulate": ("rollouts", 1, 10, lambda n: partial(sl.simulate, drone(), game().policy, START, 30, rollouts=n)),
+    "prune": ("steps", 5, 100, lambda n: partial(sl.prune, game(n).value[0], 0.01)),
+    "export": ("steps", 5, 100, lambda n: partial(sl.export, game(n).policy, "steer.c")),
+    "latex": ("terms", 1, 10, lambda n: partial(sl.latex, bumps(n))),
+    "lambdify": ("points", 1, 100_000, function),
+    "fit_cost": ("trials", 10, 50, fit),
+    "dare": ("states", 2, 20, lambda n: partial(sl.dare, stable(n), np.eye(n), np.eye(n), np.eye(n))),
+    "dlyap": ("states", 2, 20, lambda n: partial(sl.dlyap, stable(n), np.eye(n))),
+    "lqr": ("steps", 5, 1000, lambda n: partial(sl.lqr, drone(), I4, I2, sl.FiniteHorizon(n))),
+    "lq_game": ("steps", 5, 1000, lambda n: partial(sl.lq_game, drone(), I4, I2, sl.FiniteHorizon(n), D=I4, gamma=99)),
+    "smallest_gamma": (
+        "steps",
+        5,
+        100,
+        lambda n: partial(sl.smallest_gamma, drone(), I4, I2, sl.FiniteHorizon(n), D=I4),
+    ),
+    "lqg": (
+        "steps",
+        5,
+        1000,
+        lambda n: lambda: sl.lqg(drone(), I4, I2, sl.FiniteHorizon(n), cov=I4).expected_cost(START),
+    ),
+    "kalman_filter": ("steps", 5, 10_000, partial(estimate, "kalman_filter")),
+    "kalman_smoother": ("steps", 5, 10_000, partial(estimate, "kalman_smoother")),
+    "information_filter": ("steps", 5, 1000, partial(estimate, "information_filter")),
+    "solve_lmg, grid": ("nodes", 100, 4000, lambda n: lambda: sl.solve_lmg(plane(n), bumps(3, 2), sl.Discounted(0.95))),
+    "solve_lmdp": ("nodes", 100, 1000, lambda n: lambda: sl.solve_lmdp(plane(n), bumps(3, 2), sl.Discounted(0.95))),
+    "solve_mdp": ("states", 10, 10_000, lambda n: partial(sl.solve_mdp, *process(n), sl.Discounted(0.95))),
+    "fitted_value_iteration": (
+        "states",
+        10,
+        1000,
+        lambda n: partial(sl.fitted_value_iteration, *process(n), sl.Discounted(0.9), np.eye(5)[np.arange(n) % 5]),
+    ),
+    "mcts": ("simulations", 10, 1000, lambda n: partial(sl.mcts, *process(100), sl.Discounted(0.9), 0, simulations=n)),
+    "evaluate_policy": (
+        "episodes",
+        10,
+        1000,
+        lambda n: partial(sl.evaluate_policy, *process(100), sl.Discounted(0.9), [0] * 100, 0, episodes=n),
+    ),
+    "ilqr": ("steps", 10, 100, partial(swing, "ilqr")),
+    "ddp": ("steps", 10, 100, partial(swing, "ddp")),
+    "cem": ("steps", 5, 20, partial(swing, "cem")),
+    "plan": (
+        "obstacles",
+        1,
+        10,
+        lambda n: partial(sl.plan, drone(), bumps(n), sl.FiniteHorizon(30, final=I4), START, R=I2),
+    ),
+}
+
+
+def time_one(name: str) -> None:
+    unit, small, usual, prepare = CALLS[name]
+    cells = []
+    for size in (small, usual, 10 * usual):
+        call = prepare(size)
+        first = warm = once(call)[1]
+        deadline = time.perf_counter() + 0.1 * (size != small)
+        while True:
+            warm = min(warm, once(call)[1])
+            if time.perf_counter() > deadline:
+                break
+        cells.append(f"{size:,}: {duration(first)}, {duration(warm)}")
+    tracemalloc.start()
+    call()
+    print(f"| `{name}` | {unit} | {' | '.join(cells)} | {tracemalloc.get_traced_memory()[1] / 1e6:.1f} |", flush=True)
+
+
+def run() -> None:
+    for name in CALLS:
+        with tempfile.TemporaryDirectory() as folder:
+            settings = os.environ | {"SYMLMG_CACHE": folder, "PYTHONPATH": os.getcwd()}
+            subprocess.run([sys.executable, "-m", __name__, name], env=settings, cwd=folder, check=True)
+
+
+if __name__ == "__main__":
+    for chosen in sys.argv[1:]:
+        time_one(chosen)
