@@ -108,7 +108,7 @@ CALLS: dict[str, tuple[str, int, int, Callable[[int], Call]]] = {
     "export": ("steps", 5, 100, lambda n: partial(sl.export, game(n).policy, "steer.c")),
     "latex": ("terms", 1, 10, lambda n: partial(sl.latex, bumps(n))),
     "lambdify": ("points", 1, 100_000, function),
-    "fit_cost": ("trials", 10, 50, fit),
+    "fit_cost": ("trials", 10, 20, fit),
     "dare": ("states", 2, 20, lambda n: partial(sl.dare, stable(n), np.eye(n), np.eye(n), np.eye(n))),
     "dlyap": ("states", 2, 20, lambda n: partial(sl.dlyap, stable(n), np.eye(n))),
     "lqr": ("steps", 5, 1000, lambda n: partial(sl.lqr, drone(), I4, I2, sl.FiniteHorizon(n))),

@@ -23,7 +23,7 @@ def read_matrix(
 
     A scalar is 1 x 1. A flat array is a column or a row, whichever fits.
     """
-    if max(getattr(value, "shape", ())[-2:], default=0) > MOST_ROWS:
+    if any(size > MOST_ROWS and size not in (rows, columns) for size in getattr(value, "shape", ())[-2:]):
         raise LimitError(f"{name} has shape {value.shape}, past the limit of {MOST_ROWS:,} rows or columns.")
     array = read_array(value, name)
     given = array.shape

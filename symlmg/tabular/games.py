@@ -22,7 +22,8 @@ from ..models.composition import Composable, require_same_dynamics
 from ..models.criteria import AverageCost, Criterion, FirstExit, at_step, read_step
 from ..models.records import Record
 from ..progress import progress
-from .graphs import require_exit, require_one_class
+from .factored import Factored, multiplied
+from .graphs import recurrent_classes, require_exit, require_one_class
 from .grid import Grid
 from .interpolation import GridFunction
 from .linear import solve_chain, solve_until_exit
@@ -146,22 +147,26 @@ def _backward(game: TabularGame, tilt: float, field: Field) -> Array:
     values = field.zeros((steps + 1, game.system.size))
     values[steps] = field.array(game.criterion.final)
     for t in progress(reversed(range(steps)), "backups", steps):
-        values[t] = at_step(cost, t, 1) + soft_expectation(game.chain(t, field), values[t + 1] * discount, tilt)
+        chain = game.chain(t, field) if tilt else game.operator(t, field)
+        values[t] = at_step(cost, t, 1) + soft_expectation(chain, values[t + 1] * discount, tilt)
     return values
 
 
 def _require_well_posed(game: TabularGame, chain: Any) -> None:
     if isinstance(game.criterion, FirstExit):
         require_exit(chain, game.criterion.terminal, "under the passive policy")
-    elif isinstance(game.criterion, AverageCost):
-        require_one_class(chain, "under the passive policy")
+    elif isinstance(game.criterion, AverageCost) and not (
+        isinstance(chain, Factored) and len(recurrent_classes(chain.cycle())[1]) == 1
+    ):
+        require_one_class(multiplied(chain), "under the passive policy")
 
 
 def solve_game(game: TabularGame, choice: Any = None) -> TabularSolution:
     field, criterion = game.field(choice), game.criterion
     if game.steps is not None:
         return TabularSolution(game, field, field.restore(_backward(game, 0.0, field)))
-    chain, cost, average = game.chain(0, field), field.array(game.cost), None
+    chain = game.chain(0, field) if isinstance(criterion, FirstExit) else game.operator(0, field)
+    cost, average = field.array(game.cost), None
     _require_well_posed(game, chain)
     if isinstance(criterion, FirstExit):
         value = solve_until_exit(chain, cost, criterion.terminal, field.array(criterion.final), field)

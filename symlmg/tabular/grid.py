@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..errors import InputError, LimitError
+from ..errors import InputError
 from ..fields import FLOAT, Array, Field, Kind
 from ..fields.choice import require_numbers
 from ..fields.floats import square_root
@@ -19,9 +19,9 @@ from ..models.finite import Tabular
 from ..models.linear import LinearSystem
 from ..models.policies import GaussianPolicy
 from ..progress import progress
+from .factored import Factored, check_entries, multiplied
 from .interpolation import Mesh
 
-MOST_ENTRIES = 400_000_000
 #: Entries made at a time.
 CHUNK = 1_000_000
 #: Default controls on each axis, for one, two and three controls.
@@ -67,7 +67,7 @@ class Grid(Tabular):
             ):
                 raise InputError(f"controls has shape {controls.shape}; give one row for each action.")
             self._set(controls=controls)
-            _check_entries(self.size * self.actions * 2**n // 4)
+            check_entries(self.size * self.actions * 2**n // 4)
 
     def _shown(self) -> list[tuple[str, Any]]:
         return [("shape", self.shape), *([] if self.controls is None else [("actions", self.actions)])]
@@ -141,7 +141,7 @@ class Grid(Tabular):
         return progress((slice(at, at + size) for at in range(0, count, size)), "grid", -(-count // size))
 
     @cached_property
-    def blur(self) -> Any:
+    def blur(self) -> Factored | None:
         """Additive noise as a matrix on the nodes, or None."""
         if isinstance(self.system, LinearSystem):
             center = self.system.noise_moments(FLOAT)[0]
@@ -158,35 +158,39 @@ class Grid(Tabular):
         extra = 0 if self.noise is None else FLOAT.array(self.noise)
         if len(components) == 1 and not (components[0][2] + extra).any():
             return None
-        cell, total = np.array([np.diff(nodes).min() for nodes in self.mesh.axes]), 0
+        cell, parts = np.array([np.diff(nodes).min() for nodes in self.mesh.axes]), []
         for chance, shift, cov in components:
-            matrix = self.mesh.matrix((self.points + shift)[:, None], np.array([chance]))
+            factors = [self.mesh.matrix((self.points + shift)[:, None], np.array([chance]))]
             for direction in square_root(cov + extra).T:
                 nodes, weights = _normal_nodes(int(min(3 + 8 * abs(direction / cell).max(), 81)))
-                _check_entries(self.size * len(nodes) * 2 ** len(cell))
-                matrix = _product(matrix, self.mesh.matrix(self.points[:, None] + nodes[:, None] * direction, weights))
-            total = total + matrix
-        return total
+                check_entries(self.size * len(nodes) * 2 ** len(cell))
+                factors.append(self.mesh.matrix(self.points[:, None] + nodes[:, None] * direction, weights))
+            parts.append(Factored(tuple(factors)))
+        return parts[0] if len(parts) == 1 else Factored((sum(part.matrix for part in parts),))
 
     def blurred(self, value: Array) -> Array:
         return value if self.blur is None else self.blur @ value
 
     def _with_noise(self, matrix: Any) -> Any:
-        return matrix if self.blur is None else _product(matrix, self.blur)
+        return matrix if self.blur is None else Factored((matrix, *self.blur.factors))
 
     def chain(self, policy: Array, field: Field = FLOAT) -> Any:
+        return multiplied(self.operator(policy))
+
+    def operator(self, policy: Array) -> Any:
+        """The chain, with any additive noise left as separate factors."""
         rows = []
         for piece in self.pieces(self.size):
             following, chances = self.outcomes(self.points[piece])
             shares = (policy[piece, :, None] * chances).reshape(len(following), -1)
             rows.append(self.mesh.matrix(following.reshape(*shares.shape, -1), shares))
-            _check_entries(sum(part.nnz for part in rows))
+            check_entries(sum(part.nnz for part in rows))
         return self._with_noise(sparse.vstack(rows, format="csr"))
 
     @cached_property
     def moves(self) -> Any:
         """The transitions before additive noise, with a row for each state and then each action."""
-        _check_entries(self.size * self.actions * 2 ** len(self.shape))
+        check_entries(self.size * self.actions * 2 ** len(self.shape))
         pieces = (self.outcomes(self.points[piece]) for piece in self.pieces(self.size))
         return sparse.vstack(
             [self.mesh.matrix(x.reshape(-1, *x.shape[2:]), chances) for x, chances in pieces], format="csr"
@@ -196,7 +200,7 @@ class Grid(Tabular):
         return (self.moves @ self.blurred(value)).reshape(self.size, self.actions)
 
     def chosen(self, actions: Array) -> Any:
-        return self._with_noise(self.moves[np.arange(self.size) * self.actions + actions])
+        return multiplied(self._with_noise(self.moves[np.arange(self.size) * self.actions + actions]))
 
 
 def _normal_nodes(count: int) -> tuple[Array, Array]:
@@ -207,18 +211,3 @@ def _normal_nodes(count: int) -> tuple[Array, Array]:
         nodes = np.linspace(-5, 5, count)
         weights = np.exp(-(nodes**2) / 2)
     return nodes, weights / weights.sum()
-
-
-def _product(left: Any, right: Any) -> Any:
-    """A sparse product, whose size is first judged from a sample of its rows."""
-    stride = 1 + left.shape[0] // 200
-    _check_entries((left[::stride] @ right).nnz * stride)
-    return left @ right
-
-
-def _check_entries(count: int) -> None:
-    if count > MOST_ENTRIES:
-        raise LimitError(
-            f"The grid's transitions need about {count:,} entries, too many for memory; the limit is {MOST_ENTRIES:,}. "
-            "Use fewer nodes or controls."
-        )

@@ -11,6 +11,7 @@ from scipy.sparse.linalg import LinearOperator, bicgstab, splu
 from ..codegen.compiler import repays
 from ..errors import ConvergenceError, IllPosedError
 from ..fields import FLOAT, Array, Field
+from .factored import Factored
 from .sweeps import GaussSeidel
 
 TOLERANCE = 1e-10
@@ -68,6 +69,10 @@ def solve_chain(
 
 def _correctors(chain: Any, discount: float, leaky: bool) -> Iterator[Corrector]:
     """The methods to try, the one likely to be fastest first."""
+    if isinstance(chain, Factored):
+        if chain.shape[0] > SMALL:
+            yield _iterative(_Plain(chain, discount), chain.shape[0], leaky, 300)
+        chain = chain.matrix
     size, is_sparse = chain.shape[0], sparse.issparse(chain)
     if is_sparse and size > SMALL:
         # A band fills in only within its width.
@@ -86,9 +91,9 @@ def _correctors(chain: Any, discount: float, leaky: bool) -> Iterator[Corrector]
 
 
 class _Plain:
-    """No preconditioner: dense chains mix fast."""
+    """No preconditioner: dense or noisy chains mix fast."""
 
-    def __init__(self, chain: Array, discount: float) -> None:
+    def __init__(self, chain: Any, discount: float) -> None:
         self.apply = lambda vector, ones: vector - discount * (chain @ vector) + ones * vector.sum()
         self.right_side = self.solution = lambda vector: vector
 

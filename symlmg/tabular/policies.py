@@ -59,7 +59,7 @@ class ActionPolicy(Record, ABC):
             if system.blur is not None:
                 # Only the nodes that these states reach need the noise applied.
                 reached = np.unique(rows.indices)
-                value[reached] = soft_expectation(system.blur[reached], value, tilt)
+                value[reached] = soft_expectation(system.blur.rows(reached), value, tilt)
         return soft_expectation(rows, value, tilt).reshape(len(x), -1)
 
     def _each(self, x: Any, t: int | None, limits: Any, reduce: Callable[[Array], Array]) -> Array:

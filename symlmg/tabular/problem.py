@@ -1,6 +1,7 @@
 """A problem on a finite system or a grid, with its costs and its passive policy as tables."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from ..models.criteria import Criterion, FiniteHorizon, FirstExit, at_step, chec
 from ..models.finite import Tabular, in_field, read_distributions, read_indices
 from ..models.policies import GaussianPolicy
 from ..models.records import Model
+from .factored import multiplied
 from .grid import Grid
 
 MOST_EXACT_STATES = 200
@@ -149,9 +151,14 @@ class TabularGame(Model):
 
     def chain(self, t: int = 0, field: Field = FLOAT) -> Any:
         """The passive transition matrix."""
+        return multiplied(self.operator(t, field))
+
+    def operator(self, t: int = 0, field: Field = FLOAT) -> Any:
+        """The same for products with vectors, which on a noisy grid are much cheaper factor by factor."""
         varies = isinstance(self.passive, np.ndarray) and self.passive.ndim == 3
         key = (self.passive, t * varies, field)
-        return self.system.remembered("chain", key, lambda: self.system.chain(self.probabilities(t, field), field))
+        make = self.system.operator if isinstance(self.system, Grid) else partial(self.system.chain, field=field)
+        return self.system.remembered("chain", key, lambda: make(self.probabilities(t, field)))
 
     def with_costs(self, change: Any, *others: "TabularGame") -> "TabularGame":
         """The game whose every cost is ``change`` of the matching costs of this game and the others."""

@@ -3,6 +3,7 @@
 import gymnasium
 import numpy as np
 import pytest
+from scipy import sparse
 
 import symlmg as sl
 
@@ -110,3 +111,8 @@ def test_fitted_value_iteration_on_a_continuous_system():
 def test_divergence_is_detected():
     with pytest.raises(sl.ConvergenceError, match="diverges"):
         sl.fitted_value_iteration(sl.FiniteSystem([[0, 1], [0, 1]]), [1, 1], sl.Discounted(0.9), [1, 2])
+
+
+def test_features_for_many_states():
+    system = sl.FiniteSystem([sparse.eye_array(6000)])
+    close(sl.fitted_value_iteration(system, 1, sl.Discounted(0.5), np.ones((6000, 1))).weights, [2], 1e-8)

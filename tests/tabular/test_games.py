@@ -171,3 +171,19 @@ def test_reported_cases():
         given, expected = report(f"mdp-sutton-barto-{name}")
         criterion = sl.FirstExit(given["terminal"]) if given["terminal"] else sl.Discounted(given["discount"])
         close(-sl.solve_lmg(sl.FiniteSystem(given["P"]), -np.ravel(given["R"]), criterion).value, expected["V"])
+
+
+@pytest.mark.parametrize("criterion", [sl.FiniteHorizon(3), sl.Discounted(0.95), sl.AverageCost()])
+def test_a_noisy_grid_solves_without_multiplying_its_noise_out(criterion, monkeypatch):
+    system = sl.LinearSystem(0.8 * np.eye(2), [0, 0.3], noise=[[0.1, 0.03], [0.03, 0.1]])
+    grid, cost = sl.Grid(system, [(-3, 3, 25)] * 2, [-1, 0, 1]), sl.gaussian([1, 0], cov=1)
+    with monkeypatch.context() as patch:
+        patch.setattr("symlmg.tabular.factored._product", None)
+        solution = sl.solve_lmg(grid, cost, criterion)
+    assert sl.check(solution).ok
+
+
+def test_noise_along_one_axis_leaves_the_other_in_classes():
+    system = sl.LinearSystem(np.eye(2), [0, 1], noise=np.diag([0, 1]))
+    with pytest.raises(sl.IllPosedError, match="5 recurrent classes"):
+        sl.solve_lmg(sl.Grid(system, [(-2, 2, 5)] * 2, [-1, 1]), 1, sl.AverageCost())
