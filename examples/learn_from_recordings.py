@@ -46,7 +46,8 @@ for trial in held_out:
         errors[name].extend(replay[:, 0] - trial[:, 0])
     sl.plot.trajectories(trial, on=[0], color="0.6")
     sl.plot.trajectories(sl.simulate(plant, fit.policy, trial[0], len(trial) - 1), on=[0], linestyle="--")
-plt.gca().set(title="held-out trials, and the fitted controller (dashed)", ylabel="position")
+source = "recorded" if sys.argv[1:] else "generated"
+plt.gca().set(title=f"held-out {source} trials, and the fitted controller (dashed)", ylabel="position")
 plt.savefig("learn_from_recordings.png", dpi=100)
 print(
     "position error on held-out trials: "

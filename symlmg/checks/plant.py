@@ -54,7 +54,7 @@ class Plant:
 
     def probes(self, start: int, count: int, rng: np.random.Generator) -> Array:
         """States at time ``start`` that lie near the cost terms, or whose mean path leads there."""
-        moments, last = list(self.moments(start)), self.last_probed
+        moments, last = list(self.moments(start)), max(self.last_probed, start)
         places = {cost: _places(cost.blocks(FLOAT), self.dim) for cost in self.costs[start : last + 1]}
         pairs = [(s, i) for s in (start, last) for i in range(len(places[self.costs[s]][0]))]
         pairs = [pairs[i] for i in rng.permutation(len(pairs))[: 3 * count // 4]]

@@ -5,6 +5,7 @@ what the user typed, so that any field can convert it later without loss.
 """
 
 import operator
+import re
 from collections.abc import Mapping
 from decimal import Decimal
 from fractions import Fraction
@@ -17,6 +18,8 @@ from .base import Array, elementwise
 from .choice import names_of
 
 Values = Mapping[Any, Any]
+
+NUMERAL = r"\s*[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?\s*"
 
 
 def read_array(value: Any, name: str, *, allow: str = "", copy: bool = True) -> Array:
@@ -63,6 +66,9 @@ def _convert(array: Array, name: str, allow: str) -> Array:
     if kind not in "Ou":
         found = {"c": "complex numbers", "U": "text", "S": "text"}.get(kind, f"values of type {array.dtype}")
         raise InputError(f"{name} holds {found}; give real numbers or SymPy expressions.")
+    # One stray cell makes pandas read a whole column as text, and that cell is the one to name.
+    if stray := next((e for e in array.flat if isinstance(e, str) and not re.fullmatch(NUMERAL, e)), None):
+        raise InputError(f"{name} holds the text {stray!r}; give real numbers or SymPy expressions.")
     array = elementwise(lambda entry: _entry(entry, name, allow), array.astype(object))
     if all(isinstance(entry, float) or (type(entry) is int and abs(entry) < 2**53) for entry in array.flat):
         return np.array(array.tolist()).reshape(array.shape)

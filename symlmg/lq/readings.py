@@ -89,6 +89,8 @@ def resampled(times: Any, values: Any, dt: float) -> Array:
     values = FLOAT.array(read_array(values, "values", allow="nan"))
     if values.shape[:1] != times.shape or not len(times):
         raise InputError(f"values has shape {values.shape}; give one row for each of the {len(times)} times.")
+    if np.isnan(values).all():
+        raise InputError("values holds no readings, only NaN; check the column, or leave this trial out.")
     steps = (times - times.min()) / dt
     rows = np.rint(steps).astype(int)
     if abs(steps - rows).max() > 0.25:

@@ -169,3 +169,10 @@ def test_reported_cases():
     found = sl.kalman_filter(system, given["y"], mean=given["prior_mean"], cov=given["prior_cov"])
     close(found.mean.ravel(), expected["filtered_mean"], 1e-13)
     close(found.log_likelihood, expected["loglik"], 1e-13)
+
+
+def test_resampling_names_what_is_wrong_with_a_column():
+    with pytest.raises(sl.InputError, match="times holds the text '#N/A'"):
+        sl.resampled(np.array(["0.1", "#N/A"], object), [1, 2], 0.1)
+    with pytest.raises(sl.InputError, match="no readings"):
+        sl.resampled([0, 0.1], [np.nan, np.nan], 0.1)
