@@ -54,10 +54,8 @@ def grids(deviation: float, actions: int) -> None:
             value = solved(rtol)
             return value - value.mean() * average
 
-        mine, label = (
-            ours(lambda c=criterion: sl.solve_lmg(system, cost, c).value),
-            f"grid, {P.nnz // size} a row, discount {discount}",
-        )
+        mine = ours(lambda c=criterion: sl.solve_lmg(system, cost, c).value)
+        label = f"grid, {P.nnz // size} a row, discount {discount}"
         compare(label, mine, "pyamg GS + BiCGSTAB", peer, 2, 1e-6)
         if discount == 0.99 and actions < 10:  # On the denser grid it takes minutes.
             answer, seconds = once(lambda matrix=matrix: spsolve(matrix.tocsc(), cost))
@@ -69,7 +67,8 @@ def modes() -> None:
     """The peer gets the same compiled function, with its gradient. From one start it finds only a local mode."""
     target = -75 * sl.gaussian([0, 0], cov=4)
     cost = 0.02 * target + 0.8 * sum(sl.gaussian(center, cov=0.16) for center in [(2, 0.6), (-1.2, 1.8), (-0.6, -2)])
-    system, passive = sl.LinearSystem(np.eye(2), 0.1 * np.eye(2)), sl.GaussianPolicy(0.4 * np.eye(2))
+    system = sl.LinearSystem(np.eye(2), 0.1 * np.eye(2))
+    passive = sl.GaussianPolicy(0.4 * np.eye(2))
     policy = sl.solve_lmg(system, cost, sl.FiniteHorizon(100, final=target), passive=passive).policy
     Q, states = policy.action_value(0), np.random.default_rng(0).uniform(-4, 4, (300, 2))
 

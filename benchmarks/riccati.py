@@ -60,7 +60,8 @@ def finite(varying: bool) -> None:
         solution = sl.lqr(system, Q, R, sl.FiniteHorizon(1000, final=Q))
         return solution.S[:-1], solution.K
 
-    system, given = sl.LinearSystem(As if varying else A, B), jax.tree.map(jnp.asarray, (A, As, B, Q, R))
+    system = sl.LinearSystem(As if varying else A, B)
+    given = jax.tree.map(jnp.asarray, (A, As, B, Q, R))
     compare(
         "lqr, n=12, m=4, T=1000" + ", varying" * varying,
         ours(solve),

@@ -23,7 +23,8 @@ def processes(n: int, m: int, branching: int | None) -> None:
     cost = rng.uniform(size=(n, m))
     if branching is None:
         P = rng.dirichlet(np.full(n, 0.05), (m, n))
-        system, peer = sl.FiniteSystem(P), DiscreteDP(-cost, np.ascontiguousarray(P.swapaxes(0, 1)), 0.99)
+        system = sl.FiniteSystem(P)
+        peer = DiscreteDP(-cost, np.ascontiguousarray(P.swapaxes(0, 1)), 0.99)
     else:
         entries = (
             rng.dirichlet(np.ones(branching), n * m).ravel(),
@@ -58,11 +59,9 @@ def tree_search() -> None:
     estimate = exact.value + rng.normal(0, 0.05, 500)
     Q = np.sort(cost + 0.9 * exact.value[following])
     roots = np.argsort(Q[:, 0] - Q[:, 1])[:32]
-    table, rewards, values = (
-        jnp.asarray(following),
-        jnp.asarray(-cost, jnp.float32),
-        jnp.asarray(-estimate, jnp.float32),
-    )
+    table = jnp.asarray(following)
+    rewards = jnp.asarray(-cost, jnp.float32)
+    values = jnp.asarray(-estimate, jnp.float32)
 
     def step(_: Any, key: Any, action: Any, state: Any) -> Any:
         after, ones = table[state, action], jnp.ones(len(state), jnp.float32)
@@ -106,10 +105,8 @@ def planned(centers: Any, widths: Any, x0: Any, **options: Any) -> float:
     bumps = (
         60 * sl.gaussian(center, cov=width**2, on=range(dim), dim=2 * dim) for center, width in zip(centers, widths)
     )
-    cost, horizon = (
-        sl.quadratic(0.05 * np.eye(2 * dim)) + sum(bumps),
-        sl.FiniteHorizon(40, final=50 * np.eye(2 * dim)),
-    )
+    cost = sl.quadratic(0.05 * np.eye(2 * dim)) + sum(bumps)
+    horizon = sl.FiniteHorizon(40, final=50 * np.eye(2 * dim))
     return sl.plan(system, cost, horizon, x0, R=0.05 * np.eye(dim), **options).cost
 
 

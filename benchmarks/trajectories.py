@@ -56,7 +56,8 @@ def against_crocoddyl() -> None:
 def against_fatrop() -> None:
     Q, R, x0 = [0.03, 0.03, 0.003, 0.003], [0.003], np.array([0, np.pi, 0, 0])
     given = problem(cart_pole, Q, R)
-    xs, us = [casadi.SX.sym(f"x{t}", 4) for t in range(101)], [casadi.SX.sym(f"u{t}") for t in range(100)]
+    xs = [casadi.SX.sym(f"x{t}", 4) for t in range(101)]
+    us = [casadi.SX.sym(f"u{t}") for t in range(100)]
     gaps = [xs[t + 1] - casadi.vertcat(*cart_pole(xs[t], us[t], casadi)) for t in range(100)]
     total = sum(squares(x, Q) + squares(u, R) for x, u in zip(xs, us)) + squares(xs[-1], [100] * 4)
     variables = casadi.vertcat(*(part for pair in zip(xs, us) for part in pair), xs[-1])

@@ -10,7 +10,9 @@ from sympy import log, symbols
 import symlmg as sl
 from symlmg.testing import is_zero
 
-c, z, p = (symbols("c"), np.array(symbols("z:2", positive=True)), np.reshape(symbols("p:4", positive=True), (2, 2)))
+c = symbols("c")
+z = np.array(symbols("z:2", positive=True))
+p = np.reshape(symbols("p:4", positive=True), (2, 2))
 p, v = p / p.sum(axis=1, keepdims=True), np.array([-log(entry) for entry in z])
 lmdp_cost, lmdp_policy = c + v + [log(entry) for entry in p @ z], p * z / (p @ z)[:, None]
 converted = lmdp_cost - [sum(a * log(a / b) for a, b in zip(*rows)) for rows in zip(p, lmdp_policy)]

@@ -10,11 +10,9 @@ from sympy import exp, log, symbols
 import symlmg as sl
 from symlmg.testing import is_zero
 
-stay, cost, final = (
-    np.reshape(symbols("a:4", real=True), (2, 2)),
-    np.array(symbols("l:2")),
-    np.array(symbols("f:2", real=True)),
-)
+stay = np.reshape(symbols("a:4", real=True), (2, 2))
+cost = np.array(symbols("l:2"))
+final = np.array(symbols("f:2", real=True))
 P = np.stack([stay, 1 - stay], axis=-1)
 p, r = (np.array(symbols(f"{name}:2", positive=True)) for name in "pr")
 p, r = p / p.sum(), r / r.sum()

@@ -22,7 +22,10 @@ assert is_zero(joint.integrate() - exp(found.log_likelihood))
 assert same_function(joint, joint.integrate() * density(found.mean[0], found.cov[0][0]))
 print("mean:", found.mean[0][0], "\nvariance:", found.cov[0][0])
 
-A, B, C, mean = (Matrix(2, 2, symbols("a:4")), Matrix(symbols("b:2")), Matrix([symbols("c:2")]), Matrix(symbols("m:2")))
+A = Matrix(2, 2, symbols("a:4"))
+B = Matrix(symbols("b:2"))
+C = Matrix([symbols("c:2")])
+mean = Matrix(symbols("m:2"))
 P, W = p * eye(2), Matrix.diag(*symbols("w:2", positive=True))
 belief = sl.kalman_belief(sl.LinearSystem(A, B, noise=W, C=C, sensor_noise=r), mean=mean, cov=P).predict(u).update(y)
 predicted, spread = A * mean + B * u, A * P * A.T + W

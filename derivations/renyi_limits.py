@@ -9,11 +9,9 @@ from sympy import exp, log, symbols
 import symlmg as sl
 from symlmg.testing import is_zero
 
-alpha, p, v = (
-    symbols("alpha", real=True),
-    np.array(symbols("p:3", positive=True)),
-    np.array(symbols("v:3", real=True)),
-)
+alpha = symbols("alpha", real=True)
+p = np.array(symbols("p:3", positive=True))
+v = np.array(symbols("v:3", real=True))
 weights, p = p, p / p.sum()
 numerator = log(sum(chance * exp((alpha - 1) * value) for chance, value in zip(p, v)))
 

@@ -8,7 +8,10 @@ from sympy import Matrix, symbols
 import symlmg as sl
 from symlmg.testing import is_zero
 
-A, B, N, x = (Matrix(2, 2, symbols("a:4")), Matrix(symbols("b:2")), Matrix(symbols("n:2")), Matrix(symbols("x:2")))
+A = Matrix(2, 2, symbols("a:4"))
+B = Matrix(symbols("b:2"))
+N = Matrix(symbols("n:2"))
+x = Matrix(symbols("x:2"))
 Q, V = (Matrix([[a, b], [b, c]]) for a, b, c in (symbols("q:3"), symbols("v:3")))
 R, u = Matrix([symbols("r")]), Matrix([symbols("u")])
 

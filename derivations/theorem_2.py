@@ -8,7 +8,10 @@ from sympy import Matrix, eye, symbols
 import symlmg as sl
 from symlmg.testing import is_zero, same_function
 
-A, B, C, x = (Matrix(2, 2, symbols("a:4")), Matrix(symbols("b:2")), Matrix(symbols("c:2")), Matrix(symbols("x:2")))
+A = Matrix(2, 2, symbols("a:4"))
+B = Matrix(symbols("b:2"))
+C = Matrix(symbols("c:2"))
+x = Matrix(symbols("x:2"))
 Q, V = (Matrix([[a, b], [b, c]]) for a, b, c in (symbols("q:3"), symbols("v:3")))
 
 solution = sl.solve_lmg(

@@ -9,7 +9,8 @@ h, steps = 0.1, 100
 system, passive = sl.LinearSystem(np.eye(2), h * np.eye(2)), sl.GaussianPolicy(0.4 * np.eye(2))
 centers = np.array([(2, 0.6), (-1.2, 1.8), (-0.6, -2)])
 starts = [(4, 1), (3.8, 1.5), (-2.2, 3.6), (-2.7, 3.3), (-1.4, -3.8), (-0.8, -4)]
-target, obstacles = -75 * sl.gaussian([0, 0], cov=4), sum(sl.gaussian(center, cov=0.16) for center in centers)
+target = -75 * sl.gaussian([0, 0], cov=4)
+obstacles = sum(sl.gaussian(center, cov=0.16) for center in centers)
 reach = sl.solve_lmg(system, 0.2 * h * target, sl.FiniteHorizon(steps, final=target), passive=passive)
 avoid = sl.solve_lmg(system, h * obstacles, sl.FiniteHorizon(steps), passive=passive)
 

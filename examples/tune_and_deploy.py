@@ -17,7 +17,10 @@ system = sl.LinearSystem.from_continuous(
     C=np.eye(2, 4),
     sensor_noise=0.03**2 * np.eye(2),
 )
-center, start, steps, thrust = np.array([-2.5, 0]), np.array([-5, 0.1, 0, 0]), 40, ([-5, 0], [5, 15])
+center = np.array([-2.5, 0])
+start = np.array([-5, 0.1, 0, 0])
+steps = 40
+thrust = ([-5, 0], [5, 15])
 obstacle = sl.gaussian(center, cov=0.3**2, on=[0, 1], dim=4)
 
 

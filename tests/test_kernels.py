@@ -96,7 +96,9 @@ def test_values_past_the_limits_are_refused():
 def test_the_riccati_step_in_any_units():
     for state, first, second in itertools.product([1e-9, 1.0, 1e9], repeat=3):
         # Both controls move the one state, and only a difference in their linear costs is unbounded.
-        F, H, V = np.array([[2 * state, first, second]]), np.diag([state**2, 0, 0]), np.array([[5.0]])
+        F = np.array([[2 * state, first, second]])
+        H = np.diag([state**2, 0, 0])
+        V = np.array([[5.0]])
         gain, value = riccati_step(F, H, V, FLOAT)
         close([value[0, 0] / state**2, (F[0, 1:] @ gain)[0] / state], [1, 2])
         H[0, 1:] = H[1:, 0] = state * np.array([first, second * (1 + 1e-12)])
@@ -109,7 +111,10 @@ def test_the_riccati_step_in_any_units():
 
 
 def test_the_riccati_step():
-    Q, R, N, S = np.diag([1.0, 2]), np.array([[2, 0.3], [0.3, 1]]), np.array([[0.1, 0.2], [0, -0.3]]), 10 * NOISE
+    Q = np.diag([1.0, 2])
+    R = np.array([[2, 0.3], [0.3, 1]])
+    N = np.array([[0.1, 0.2], [0, -0.3]])
+    S = 10 * NOISE
     gain = np.linalg.solve(R + B.T @ S @ B, B.T @ S @ A + N.T)
     for field in ("float64", "exact", 30):
         found = sl.lqr(sl.LinearSystem(A, B), Q, R, sl.FiniteHorizon(1, final=S), N=N, field=field)

@@ -18,10 +18,8 @@ import symlmg as sl
 from .helpers import close, run_python
 
 SYSTEM = sl.LinearSystem([[1, 0.1], [0, 0.9]], [0, 1], noise=0.01 * np.eye(2))
-COST, POINTS = (
-    sum(sl.gaussian([i / 3, 0], cov=0.5) for i in range(9)),
-    np.random.default_rng(0).normal(size=(50_000, 2)),
-)
+COST = sum(sl.gaussian([i / 3, 0], cov=0.5) for i in range(9))
+POINTS = np.random.default_rng(0).normal(size=(50_000, 2))
 
 
 def rollouts(executor=None):
@@ -166,7 +164,9 @@ def test_refusals_past_the_limits_fit_in_little_memory_and_time():
 
 def test_results_pickle_and_print():
     observed = sl.LinearSystem(0.9, 1, noise=1, C=1, sensor_noise=1)
-    chain, horizon, bump = sl.FiniteSystem([[0.5, 0.5], [0, 1]]), sl.FiniteHorizon(3), sl.gaussian(0, cov=1)
+    chain = sl.FiniteSystem([[0.5, 0.5], [0, 1]])
+    horizon = sl.FiniteHorizon(3)
+    bump = sl.gaussian(0, cov=1)
     game, grid = sl.solve_lmg(observed, bump, horizon), sl.Grid(observed, [(-1, 1, 5)], [0, 1])
     for result in [
         observed,

@@ -30,7 +30,8 @@ class Expansion(NamedTuple):
 
 def expansion(block: Block) -> Expansion | None:
     """None unless every term is a bump in all the coordinates it sees, and all lie close together."""
-    rows, axes = whitened(block), coordinates_of(np.concatenate([block.rows, block.features], axis=1))
+    rows = whitened(block)
+    axes = coordinates_of(np.concatenate([block.rows, block.features], axis=1))
     if (
         len(block) < 4
         or block.growth.shape[1]

@@ -109,7 +109,8 @@ class Emitter(Traced):
         )
 
     def _expanded_sum(self, plan: Expansion, point: Array) -> Array:
-        offsets, count = (self.label(point[plan.axes] - plan.origin.astype(object), "offset"), len(plan.factor[1]))
+        offsets = self.label(point[plan.axes] - plan.origin.astype(object), "offset")
+        count = len(plan.factor[1])
 
         def body(index: Any) -> Array:
             sums: list[Any] = []

@@ -108,7 +108,10 @@ def _merged(block: Block, box: Box, budget: float) -> tuple[Block, float]:
     costs = np.where(
         heights * heights[second] > 0, a * _gaps(rows, mean, box) + b * _gaps(rows[second], mean, box), np.inf
     )
-    touched, kept, spent, totals = np.zeros(len(rows), bool), np.ones(len(rows), bool), 0.0, heights.copy()
+    touched = np.zeros(len(rows), bool)
+    kept = np.ones(len(rows), bool)
+    spent = 0.0
+    totals = heights.copy()
     for i in np.argsort(costs, kind="stable"):
         if spent + costs[i] > budget:
             break

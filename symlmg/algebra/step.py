@@ -101,7 +101,9 @@ def step(block: Block, transition: Transition, field: Field) -> Block:
     variances = 1 / block.weights
     noise = field.matmul(forms[..., 1:], transition.columns)
     forms, widened, Z, _ = orthogonalise(noise, forms @ transition.matrix, variances, transition.weights, field)
-    rows, growth, features = forms[:, :rank], forms[:, rank : rank + grows], forms[:, rank + grows :]
+    rows = forms[:, :rank]
+    growth = forms[:, rank : rank + grows]
+    features = forms[:, rank + grows :]
     if grows:
         # E exp(g) p(z) = exp(E g + Var g / 2) E p(z + Cov(z, g))
         growth[:, 0, 0] += Z[:, 0, 0] / 2
@@ -123,7 +125,8 @@ def propagate(block: Block, transitions: Sequence[Transition], field: Field, eac
         return _checked_step(block, transitions[0], field)
     q = max(transition.columns.shape[1] for transition in transitions)
     matrices = np.stack([transition.matrix for transition in transitions])
-    columns, weights = field.zeros((len(transitions), block.dim, q)), field.zeros((len(transitions), q, q))
+    columns = field.zeros((len(transitions), block.dim, q))
+    weights = field.zeros((len(transitions), q, q))
     for i, transition in enumerate(transitions):
         used = transition.columns.shape[1]
         columns[i, :, :used], weights[i, :used, :used] = transition.columns, transition.weights

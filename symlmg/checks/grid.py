@@ -45,7 +45,8 @@ class GridCheck:
         reach = DEVIATIONS / math.sqrt(min((law.probability or 1 for laws in plant.laws for law in laws), default=1))
         for start, points in probes.items():
             for t, law in enumerate(plant.moments(start), start):
-                means, slack = points @ law.A.T + law.b, reach * np.sqrt(np.maximum(np.diagonal(law.W), 0))
+                means = points @ law.A.T + law.b
+                slack = reach * np.sqrt(np.maximum(np.diagonal(law.W), 0))
                 self.low[t] = np.minimum(self.low[t], means.min(axis=0) - slack)
                 self.high[t] = np.maximum(self.high[t], means.max(axis=0) + slack)
         self.sharpness = _sharpness(plant)
@@ -85,7 +86,8 @@ class GridCheck:
                     positions = (points @ law.A.T + (law.b - box.low)) / box.spacing
                     total += plant.discount * law.probability * _interpolate(splines, positions)
                 total -= plant.offset
-            values, found[t] = (total[: len(nodes)].reshape(boxes[t].shape if t else 0), total[len(nodes) :].copy())
+            values = total[: len(nodes)].reshape(boxes[t].shape if t else 0)
+            found[t] = total[len(nodes) :].copy()
         return {t: found[t] for t in self.probes}
 
 

@@ -54,7 +54,8 @@ class QuadratureCheck:
             if not dim:
                 nodes, weights = np.zeros((1, 0)), np.ones(1)
             elif degree <= 3:
-                nodes, weights = np.sqrt(dim) * np.vstack([np.eye(dim), -np.eye(dim)]), np.ones(2 * dim)
+                nodes = np.sqrt(dim) * np.vstack([np.eye(dim), -np.eye(dim)])
+                weights = np.ones(2 * dim)
             elif (degree // 2 + 1) ** dim <= MOST_NODES:
                 line = np.column_stack(np.polynomial.hermite_e.hermegauss(degree // 2 + 1))
                 product = np.array(list(itertools.product(line, repeat=dim)))

@@ -229,10 +229,10 @@ def _folded(numbers: list[str]) -> str:
 def _table(name: str, table: Table, dtype: str) -> str:
     sizes = "".join(f"[{size}]" for size in table.values.shape)
     if table.values.dtype.kind == "i":
-        kind, rows = (
-            "int",
+        kind = "int"
+        rows = (
             textwrap.fill(repr(table.values.tolist())[1:-1], 100, initial_indent="    ", subsequent_indent="    ")
-            + "\n",
+            + "\n"
         )
     else:
         kind, rows = TYPES[dtype], _rows(table.values, dtype)

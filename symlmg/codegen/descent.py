@@ -31,11 +31,9 @@ def held_by_limits(point: Array, gradient: Array, lower: Array, upper: Array) ->
 
 def _direction(gradient: Array, hessian: Array, free: list[Any], radius: Any, escapes: bool) -> Array:
     size = len(gradient)
-    work, slopes, moves = (
-        hessian.copy(),
-        np.array([where(f, g, 0.0) for f, g in zip(free, gradient)], dtype=object),
-        TRACE.zeros(size),
-    )
+    work = hessian.copy()
+    slopes = np.array([where(f, g, 0.0) for f, g in zip(free, gradient)], dtype=object)
+    moves = TRACE.zeros(size)
     for i, j in np.ndindex(size, size):
         work[i, j] = where(free[i] & free[j], hessian[i, j], float(i == j))
     for i in range(size):

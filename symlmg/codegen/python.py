@@ -246,10 +246,8 @@ def _body(printer: NumPyPrinter, function: Function) -> str:
 
 def _table(name: str, table: Table, module: str) -> str:
     if table.values.dtype.kind == "i":
-        rows, dtype = (
-            textwrap.fill(repr(table.values.tolist())[1:-1], 100, initial_indent="    ", subsequent_indent="    "),
-            "int",
-        )
+        rows = textwrap.fill(repr(table.values.tolist())[1:-1], 100, initial_indent="    ", subsequent_indent="    ")
+        dtype = "int"
     else:
         rows, dtype = "\n".join(f"    {row!r}," for row in table.values.tolist()), "DTYPE"
         rows = rows.replace("inf", "math.inf")

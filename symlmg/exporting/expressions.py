@@ -99,13 +99,11 @@ class NumericFunction:
         return rows.reshape(*shape, -1)
 
     def program(self) -> Program:
-        routine, labels = (
-            Routine("value"),
-            [
-                arg if np.ndim(group) == 0 or isinstance(arg, sympy.MatrixSymbol) else "x"
-                for arg, group in zip(self.args, self.groups)
-            ],
-        )
+        routine = Routine("value")
+        labels = [
+            arg if np.ndim(group) == 0 or isinstance(arg, sympy.MatrixSymbol) else "x"
+            for arg, group in zip(self.args, self.groups)
+        ]
         known: dict[Any, Any] = {}
         rng = np.random.default_rng(0)
         text = ", ".join(

@@ -110,7 +110,8 @@ def traced_mode(emitter: Emitter, policy: GamePolicy, x: Array, t: Any, options:
         np.array([b if np.isinf(b) else (b - c) * i for b, c, i in zip(side.tolist(), mean, inverse)], dtype=object)
         for side in limits
     )
-    objective, offsets = scaled_objective(action, x, mean, scale, precision), _offsets(policy, options.starts)
+    objective = scaled_objective(action, x, mean, scale, precision)
+    offsets = _offsets(policy, options.starts)
     table = emitter.program.table(
         "STARTS", offsets, "Where each search starts, in passive deviations from the best control so far."
     )

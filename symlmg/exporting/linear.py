@@ -144,7 +144,9 @@ def feedback_program(controller: OutputFeedback, options: Options) -> Program:
 
 def filter_program(system: LinearSystem, options: Options) -> Program:
     system = read_observed(system)
-    (p, n), m, roots = system.C.shape[-2:], system.control_dim, normal_samples(system.dim, system.dim)
+    p, n = system.C.shape[-2:]
+    m = system.control_dim
+    roots = normal_samples(system.dim, system.dim)
     samples = {
         "mean": normal_samples(n),
         "cov": roots @ roots.mT + np.eye(n),
@@ -156,11 +158,9 @@ def filter_program(system: LinearSystem, options: Options) -> Program:
     )
     steps = min((len(part) for part in (system.C, system.sensor_noise) if np.ndim(part) == 3), default=0)
     emitter, t, (mean, cov, y) = options.begin(program, "update", steps, mean=(n,), cov=(n, n), y=(p,))
-    (C, V), (y, seen), identity = (
-        _model_at(emitter, system, t, "C", "sensor_noise"),
-        _present(emitter, y),
-        emitter.eye(n),
-    )
+    C, V = _model_at(emitter, system, t, "C", "sensor_noise")
+    y, seen = _present(emitter, y)
+    identity = emitter.eye(n)
     _, cov, gains, _ = advance_covariance(emitter, identity, cov, C, V, seen, 0 * identity)
     emitter.routine.returns(
         new_mean=advance_mean(emitter, identity, emitter.zeros(n), C, y, seen, gains, mean)[0], new_cov=cov

@@ -83,10 +83,8 @@ def relative_error(program: Program, runs: list[Run]) -> float:
     for run in runs:
         for name, errors, scale in zip(run.function.routine.outputs, run.errors, _scales(runs, run.function)):
             if name != "status":
-                worst, typical = (
-                    max(worst, float(errors.max() / scale)),
-                    max(typical, float(np.quantile(np.minimum(errors / scale, 1), 0.8))),
-                )
+                worst = max(worst, float(errors.max() / scale))
+                typical = max(typical, float(np.quantile(np.minimum(errors / scale, 1), 0.8)))
     if typical > WORST_ERROR and not program.exact_constants:
         raise InputError(
             f"float32 cannot hold this function's constants: its results are off by {typical:.0%}. Move the origin "

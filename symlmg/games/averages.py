@@ -42,7 +42,8 @@ class Proposal:
         curvatures, axes = np.linalg.eigh(hessian + extra[..., None] * np.eye(m))
         roots = axes / np.sqrt(np.maximum(curvatures, 0.1))[..., None, :]
         widths = np.linalg.norm(roots, axis=-1)
-        self.low, self.high = (points - 7 * widths).min(axis=1), (points + 7 * widths).max(axis=1)
+        self.low = (points - 7 * widths).min(axis=1)
+        self.high = (points + 7 * widths).max(axis=1)
         self.finest = widths.min(axis=1)
         masses = np.where(self.counts, np.log(abs(np.linalg.det(roots))) - values + values[:, :1], -np.inf)
         shares = np.exp((masses - masses.max(axis=1, keepdims=True)) / 2)
@@ -88,12 +89,15 @@ class Proposal:
                     sums[some] += weights.sum(axis=1)
                     squares[some] += (weights**2).sum(axis=1)
             drawn[states] += count
-            states, count = states[sums[states] ** 2 <= wanted * squares[states]], min(2 * count, CHUNK)
+            states = states[sums[states] ** 2 <= wanted * squares[states]]
+            count = min(2 * count, CHUNK)
         return drawn
 
     def sample(self, rng: np.random.Generator) -> Array:
         """Resample by weight, and then once more with the winner among fresh points, which squares the small bias."""
-        chosen, held, totals = self.centers[:, 0].copy(), np.zeros(len(self.land)), np.zeros(len(self.land))
+        chosen = self.centers[:, 0].copy()
+        held = np.zeros(len(self.land))
+        totals = np.zeros(len(self.land))
 
         def absorb(states: Array, points: Array, weights: Array) -> None:
             running = totals[states, None] + weights.cumsum(axis=1)
@@ -175,6 +179,7 @@ class Proposal:
 def _panels(count: int, dim: int) -> tuple[Array, Array]:
     """Nodes and weights on the unit cube."""
     nodes, weights = np.polynomial.legendre.leggauss(12)
-    line, weights = ((np.arange(count)[:, None] + (nodes + 1) / 2).ravel() / count, np.tile(weights, count) / 2 / count)
+    line = (np.arange(count)[:, None] + (nodes + 1) / 2).ravel() / count
+    weights = np.tile(weights, count) / 2 / count
     index = np.indices((len(line),) * dim).reshape(dim, -1).T
     return line[index], weights[index].prod(axis=1)

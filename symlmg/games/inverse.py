@@ -94,7 +94,8 @@ class _Continuous:
     def choices(self, pairs: Array) -> Choices:
         observed, m = self.v[pairs], self.v.shape[1]
         if m in LATTICE:
-            low, high = np.minimum(self.v.min(axis=0) - 1, -4), np.maximum(self.v.max(axis=0) + 1, 4)
+            low = np.minimum(self.v.min(axis=0) - 1, -4)
+            high = np.maximum(self.v.max(axis=0) + 1, 4)
             spacing = (high - low) / LATTICE[m]
             v = (low + (observed - low) % spacing)[:, None] + spacing * np.indices((LATTICE[m],) * m).reshape(m, -1).T
             log_weights = -(v**2).sum(axis=-1) / 2
@@ -144,7 +145,9 @@ class _Finite:
         self.game = TabularGame(system, 0, AverageCost(), passive)
         read_count(system.size - 1 if features is None else 0, "The number of features", most=MOST_FEATURES)
         table = np.eye(system.size)[:, 1:] if features is None else read_matrix(features, "features", system.size)
-        self.features, self.count, self.alternatives = FLOAT.array(table), table.shape[1], system.actions
+        self.features = FLOAT.array(table)
+        self.count = table.shape[1]
+        self.alternatives = system.actions
         self.x, following = (
             read_indices(part[:, 0], "trajectories", system.size) for part in (pairs.x, pairs.following)
         )
@@ -220,11 +223,9 @@ def fit_cost(
         your own features, and chosen on the held-out data for placed ones
     held_out : the share of trials, or of a lone trial's end, on which the fit is scored
     """
-    rng, columns, finite = (
-        np.random.default_rng(rng),
-        Columns(states, controls, trial, time),
-        isinstance(system, FiniteSystem),
-    )
+    rng = np.random.default_rng(rng)
+    columns = Columns(states, controls, trial, time)
+    finite = isinstance(system, FiniteSystem)
     system = system if finite else read_linear(system)
     n, m = (1, 1) if finite else (system.dim, system.control_dim)
     pairs = read_recordings(trajectories, n, m, columns)

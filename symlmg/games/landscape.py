@@ -60,7 +60,9 @@ class Kernels:
     def _trace(self, extra: int) -> tuple[Routine, Any, list[Array], Array, Array]:
         n, m, routine = self.n, self.m, Routine("search")
         row = routine.array("row", n + 2 * m + extra)
-        scale, precision, t = (routine.array("scale", m, m), routine.array("precision", m, m), routine.index("t"))
+        scale = routine.array("scale", m, m)
+        precision = routine.array("precision", m, m)
+        t = routine.index("t")
         emitter = Emitter(self.program, routine)
 
         def action(point: Array, orders: tuple[int, ...], t: Node = t) -> Array:

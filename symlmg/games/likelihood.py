@@ -66,11 +66,9 @@ def newton(parts: list[Likelihood], theta: Array, penalty: Array) -> tuple[Array
     """Minimise the loss plus ``penalty @ theta**2 / 2``. Returns the weights and the Hessian there."""
     for _ in progress(range(NEWTON_STEPS), "Newton steps"):
         value, gradient, hessian = loss(parts, theta, 2)
-        value, gradient, hessian = (
-            value + penalty @ theta**2 / 2,
-            gradient + penalty * theta,
-            hessian + np.diag(penalty),
-        )
+        value = value + penalty @ theta**2 / 2
+        gradient = gradient + penalty * theta
+        hessian = hessian + np.diag(penalty)
         scale = np.sqrt(np.diagonal(hessian))
         step = -np.linalg.solve(hessian / scale / scale[:, None], gradient / scale) / scale
         if (gain := -gradient @ step) < 1e-9:

@@ -108,7 +108,8 @@ def find_modes(land: Landscape, margin: float = 0.0) -> Modes:
     unit, shape = _design(tuple(np.minimum(needed, LATTICE.get(m, 0))))
     resolved = bool((needed <= LATTICE.get(m, 0)).all())
 
-    size, pieces = 1 + CHUNK // (len(unit) + (0 if resolved else sum(len(t.block) for t in terms))), []
+    size = 1 + CHUNK // (len(unit) + (0 if resolved else sum(len(t.block) for t in terms)))
+    pieces = []
     for at in range(0, len(land), size):
         some = slice(at, at + size)
         found = _lowest(land[some], low[some, None] + (high - low)[some, None] * unit, shape)
@@ -121,7 +122,8 @@ def find_modes(land: Landscape, margin: float = 0.0) -> Modes:
     starts[states, places], values[states, places], settled[states, places] = land[states].descend(
         starts[states, places], stride[states]
     )
-    points, values = np.concatenate([point[:, None], starts], axis=1), np.column_stack([value, values])
+    points = np.concatenate([point[:, None], starts], axis=1)
+    values = np.column_stack([value, values])
     order = np.argsort(np.where(np.isnan(values), np.inf, values), axis=1, kind="stable")[:, :STARTS]
     modes = Modes(np.take_along_axis(points, order[..., None], 1), np.take_along_axis(values, order, 1))
     if not np.take_along_axis(np.column_stack([converged, settled]), order[:, :1], 1).all():
@@ -179,7 +181,8 @@ def _wells(land: Landscape, terms: list[_Terms], center: Array, hessian: Array) 
         if not t.wells.any():
             continue
         rows, slopes, height = t.rows[t.wells], t.slopes[t.wells], t.height[t.wells]
-        residuals, spread = (X @ rows.mT, np.linalg.inv(slopes.mT @ slopes + hessian / (1 + height[:, None, None])))
+        residuals = X @ rows.mT
+        spread = np.linalg.inv(slopes.mT @ slopes + hessian / (1 + height[:, None, None]))
         moves = -residuals @ slopes @ spread
         moves = np.clip(center + moves, land.lower, land.upper) - center
         misses = ((residuals + moves @ slopes.mT) ** 2).sum(axis=-1)

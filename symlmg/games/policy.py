@@ -191,7 +191,8 @@ class GamePolicy(_Player):
         return Landscape.of(self._kernels[window], step, cov, x, -x @ K.T - k, self.bounds(limits))
 
     def _controls(self, x: Any, t: int | None, limits: Any, choose: Callable[[Landscape], Array]) -> Array:
-        t, (x, shape) = read_step(t, self.steps), read_points(read_array(x, "x", copy=False), self.dim, "x")
+        t = read_step(t, self.steps)
+        x, shape = read_points(read_array(x, "x", copy=False), self.dim, "x")
         u = np.empty((len(x), self.control_dim))
         for start in range(0, len(x), BATCH):
             land = self._landscape(FLOAT.array(x[start : start + BATCH]), t, limits)
@@ -227,7 +228,8 @@ class GamePolicy(_Player):
         """``log Z(x) = log E exp(-Q(x, u))`` under the passive policy, over the controls within the limits."""
         from .averages import Proposal
 
-        t, (x, shape) = read_step(t, self.steps), read_points(read_array(x, "x", copy=False), self.dim, "x")
+        t = read_step(t, self.steps)
+        x, shape = read_points(read_array(x, "x", copy=False), self.dim, "x")
         x, repeats = np.unique(FLOAT.array(x), axis=0, return_inverse=True)
         land = self._landscape(x, t, limits)
         if self._has_formula(limits):
@@ -258,7 +260,8 @@ class GamePolicy(_Player):
         cheaper.
         """
         found = self._log_derivative(x, u, t, 0) - (self.log_normaliser(x, t, limits=limits) if normalise else 0)
-        (rows, shape), (lower, upper) = (read_points(u, self.control_dim, "u"), self.bounds(limits))
+        rows, shape = read_points(u, self.control_dim, "u")
+        lower, upper = self.bounds(limits)
         return np.where(((lower <= rows) & (rows <= upper)).all(axis=1).reshape(shape), found, -np.inf)[()]
 
     def log_density_gradient(self, x: Any, u: Any, t: int | None = None) -> Array:

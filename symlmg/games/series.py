@@ -87,7 +87,8 @@ class Series:
 
 def _stationary_law(dynamics: Dynamics) -> tuple[Array, Array]:
     field, (step,) = dynamics.field, dynamics.passive(0)
-    A, noise = step.matrix[1:, 1:], field.matmul(field.matmul(step.columns, step.weights), step.columns.T)
+    A = step.matrix[1:, 1:]
+    noise = field.matmul(field.matmul(step.columns, step.weights), step.columns.T)
     return field.solve(field.eye(len(A)) - A, step.matrix[1:, 0]), stein(A.T, noise, field)
 
 
@@ -104,7 +105,9 @@ def _truncation(
     modulus, eigenvalue = worst_mode(dynamics.passive(0)[0].matrix[1:, 1:])
     stable = modulus < MARGINAL
     mean, cov = _stationary_law(dynamics) if stable else (np.zeros(dynamics.n), np.zeros((1, 1)))
-    size, slope, spread = size_bound(cost, mean), slope_bound(cost, mean), math.sqrt(max(np.trace(cov), 0))
+    size = size_bound(cost, mean)
+    slope = slope_bound(cost, mean)
+    spread = math.sqrt(max(np.trace(cov), 0))
     degree = len(size) - 1
     if not stable and discount * max(modulus, 1) ** degree >= 1:
         raise IllPosedError(
@@ -121,10 +124,8 @@ def _truncation(
     while count <= MOST_STEPS:
         jumps, powers = dynamics.jumps(0, count), discount ** np.arange(count)
         matrices = np.stack([jump.matrix[1:] for jump in jumps])
-        norms, candidates = (
-            np.linalg.norm(matrices[..., 1:], 2, axis=(1, 2)),
-            range(count // 2 if count > 16 else 1, count, 1 + count // 64),
-        )
+        norms = np.linalg.norm(matrices[..., 1:], 2, axis=(1, 2))
+        candidates = range(count // 2 if count > 16 else 1, count, 1 + count // 64)
         tails: list[tuple[int, MixingTail | DiscountTail]] = []
         if stable and (halved := np.flatnonzero(norms <= 0.5)).size:
             M = halved[0]

@@ -86,7 +86,8 @@ def prior(mean: Array, cov: Array, field: Field) -> tuple[Array, ...]:
 
 def _estimate(system: Any, y: Any, mean: Any, cov: Any, controls: Any, choice: FieldName, smooth: bool) -> Estimates:
     system = read_observed(system)
-    y, controls = read_series(y, "y", system.C.shape[-2], allow="nan"), read_controls(controls, system)
+    y = read_series(y, "y", system.C.shape[-2], allow="nan")
+    controls = read_controls(controls, system)
     mean, cov = read_vector(mean, "mean", system.dim), read_covariance(cov, "cov", system.dim)
     # NaN marks a gap, and does not make the work inexact.
     field = choose_field(system, y if y.dtype != object else y[y == y], mean, cov, controls, field=choice)
@@ -159,10 +160,8 @@ class Belief(Record):
         p, n = system.C.shape[-2:]
         C, V = field.zeros((p, n)), field.zeros((p, p))
         if y is not None:
-            C, V = (
-                self._now("C", system.C),
-                V if system.sensor_noise is None else self._now("sensor_noise", system.sensor_noise),
-            )
+            C = self._now("C", system.C)
+            V = V if system.sensor_noise is None else self._now("sensor_noise", system.sensor_noise)
         stacks = Stacks(*(np.array(part[None], order="C") for part in (A, W, shift, C, V)))
         start = A, W, shift, field.array(self.center), field.array(self.factor)
         found = run_filter(stacks, np.full((1, p), np.nan) if y is None else y, start, field)

@@ -108,7 +108,10 @@ def _filter(model: Any, data: Any, start: Any, results: Any, may_settle: bool) -
     computed, settled = 0, False
     for t in range(len(y)):
         if t:
-            now_A, now_W, now_shift, mean = _at(A, t - 1), _at(W, t - 1), _at(shift, t - 1), means[t - 1]
+            now_A = _at(A, t - 1)
+            now_W = _at(W, t - 1)
+            now_shift = _at(shift, t - 1)
+            mean = means[t - 1]
         if settled and repeats[t]:
             _copy(covs[computed], covs[t])
             _copy(variances[computed], variances[t])

@@ -147,10 +147,8 @@ class LQGSolution(Record):
     def _regrets(self) -> Array:
         """What the estimate's errors cost from each step on; under ``AverageCost``, per step."""
         field, problem = self.field, self.regulator.problem
-        regrets, discount = (
-            (self._error_weights * self._filter[2]).sum(axis=(1, 2)),
-            field.array(problem.criterion.discount),
-        )
+        regrets = (self._error_weights * self._filter[2]).sum(axis=(1, 2))
+        discount = field.array(problem.criterion.discount)
         if problem.steps is None:
             return regrets if isinstance(problem.criterion, AverageCost) else regrets / (1 - discount)
         regrets, discount = np.concatenate([regrets, field.zeros(1)]), discount[()]

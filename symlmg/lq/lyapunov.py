@@ -70,7 +70,8 @@ def diverges(name: str, eigenvalue: str) -> IllPosedError:
 
 def _seen(A: Array, Q: Array) -> Array:
     """The states that can ever reach the cost, by the zeros of the matrices."""
-    seen, links = (Q != 0).reshape(-1, len(A)).any(axis=0), A != 0
+    seen = (Q != 0).reshape(-1, len(A)).any(axis=0)
+    links = A != 0
     while ((grown := seen | links[seen].any(axis=0)) != seen).any():
         seen = grown
     return seen

@@ -38,7 +38,8 @@ def polished(F: Array, H: Array, S: Array) -> tuple[Array, Array, float] | None:
     n, size = len(S), abs(S).max()
     for _ in range(4):
         gain = minimise(stage_form(F, H, S, FLOAT), F.shape[1] - n, FLOAT)[0]
-        loop, value = (np.vstack([np.eye(n), -gain]), np.zeros((F.shape[1], n))), (S, 0 * S)
+        loop = (np.vstack([np.eye(n), -gain]), np.zeros((F.shape[1], n)))
+        value = (S, 0 * S)
         closed = _product((F, 0 * F), loop)
         future = _product((closed[0].T, closed[1].T), _product(value, closed))
         residual = _sum(_sum(future, _product((loop[0].T, loop[1].T), _product((H, 0 * H), loop))), (-S, 0 * S))

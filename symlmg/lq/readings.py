@@ -58,12 +58,10 @@ def model_stacks(system: LinearSystem, steps: int, controls: Array | None, field
             raise InputError(f"{name} has {len(matrix)} time steps; give one for each of the {steps} readings.")
     A, B, shift = system.matrices(field)
     used = slice(max(steps - 1, 1))
-    A, W, B, shift = (
-        A.reshape(-1, n, n),
-        system.noise_moments(field)[1].reshape(-1, n, n),
-        B[None] if B.ndim == 2 else B,
-        shift.reshape(-1, n),
-    )
+    A = A.reshape(-1, n, n)
+    W = system.noise_moments(field)[1].reshape(-1, n, n)
+    B = B[None] if B.ndim == 2 else B
+    shift = shift.reshape(-1, n)
     if controls is not None and len(controls):
         shift = shift[used] + (B[used] @ field.array(controls[used])[..., None])[..., 0]
     stacks = A, W, shift, field.array(system.C).reshape(-1, p, n), field.array(V).reshape(-1, p, p)

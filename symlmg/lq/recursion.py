@@ -53,7 +53,8 @@ def backward(stages: Stages, final: Array, steps: int, field: Field) -> tuple[Ar
             f"{steps:,} steps of {size - 1} states pass the limit of {MOST_NUMBERS:,} numbers in the result; "
             "use Discounted or AverageCost for a long horizon."
         )
-    gains, values = np.empty((steps, m, size), field.dtype), np.empty((steps + 1, size, size), field.dtype)
+    gains = np.empty((steps, m, size), field.dtype)
+    values = np.empty((steps + 1, size, size), field.dtype)
     values[steps], unknown = final, []
     kernel = (
         _kernel(size, size + m, stages.adversaries, bool(stages.W.any()))

@@ -109,10 +109,8 @@ class NonlinearSystem(Model):
     def _stepper(self) -> tuple[Runner, Array]:
         require_numbers("Stepping a system", self)
         routine, given = Routine("step"), dict(self.values or ())
-        point, parameters = (
-            routine.array("point", self.dim + self.control_dim),
-            routine.array("p", len(self.parameters)),
-        )
+        point = routine.array("point", self.dim + self.control_dim)
+        parameters = routine.array("p", len(self.parameters))
         following = self.traced(point[: self.dim], point[self.dim :], dict(zip(self.parameters, parameters)))
         return Runner(routine.returns(out=following)), np.array([float(given[p]) for p in self.parameters])
 

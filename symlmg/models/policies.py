@@ -142,6 +142,7 @@ class GaussianPolicy(Model):
     def sample(self, x: Any, t: int | None = None, rng: Any = None, *, limits: Any = None) -> Array:
         """One random control for each state."""
         require_numbers("Sampling", self)
-        center, cov = (FLOAT.array(self._center(x, t)), FLOAT.array(at_step(self.cov, read_step(t, self.steps))))
+        center = FLOAT.array(self._center(x, t))
+        cov = FLOAT.array(at_step(self.cov, read_step(t, self.steps)))
         noise = draw(cov, center.size // self.control_dim, np.random.default_rng(rng))
         return self._clipped(center + noise.reshape(center.shape), limits)

@@ -43,12 +43,10 @@ def _rollouts(
     """``states`` receives the first lane's, if it has room."""
     data, tables, discount = numbers
     steps, m, _ = controls.shape
-    x, u, following, costs = (
-        np.empty((len(x0), lanes)),
-        np.zeros((m, lanes)),
-        np.empty((len(x0), lanes)),
-        np.empty((2, lanes)),
-    )
+    x = np.empty((len(x0), lanes))
+    u = np.zeros((m, lanes))
+    following = np.empty((len(x0), lanes))
+    costs = np.empty((2, lanes))
     for block in range(first, end, lanes):
         for i in range(len(x0)):
             for lane in range(lanes):
@@ -126,13 +124,11 @@ def _batch_scorer(
                         following[i], costs[i], ended = simulator.step(x[i], u[i])
                         going[i] = not ended
                 else:
-                    following, costs = (
-                        np.reshape(
-                            system.step(x, u, t) if hasattr(system, "dim") else getattr(system, "step", system)(x, u),
-                            x.shape,
-                        ),
-                        paid(x, u, t),
+                    following = np.reshape(
+                        system.step(x, u, t) if hasattr(system, "dim") else getattr(system, "step", system)(x, u),
+                        x.shape,
                     )
+                    costs = paid(x, u, t)
                     if (
                         broken := (np.isnan(following).any(axis=1) | np.isnan(costs)) & (abs(x) < 1e100).all(axis=1)
                     ).any():
@@ -189,7 +185,8 @@ def cem(
     functions = [c for c in (*(cost if isinstance(cost, list | tuple) else [cost]), criterion.final) if callable(c)]
     if hasattr(system, "control_dim") and all(isinstance(c, GaussPoly) or hasattr(c, "is_Add") for c in functions):
         model, data, tables, _ = bind(system, cost, criterion, None, parameters, R, x, u)
-        m, score = model.m, _compiled_scorer(model, (data, tables, float(criterion.discount)), start.copy())
+        m = model.m
+        score = _compiled_scorer(model, (data, tables, float(criterion.discount)), start.copy())
     else:
         given = getattr(controls, "controls", controls)
         m = getattr(system, "control_dim", None) or (
@@ -203,10 +200,8 @@ def cem(
     bounds, mean = read_limits(limits, m), read_guess(controls, steps, m)
     samples = -(-read_count(samples, "samples", least=4) // LANES) * LANES
     read_count(samples * steps * m, "samples times steps times controls", most=MOST_NUMBERS)
-    kept, rounds = (
-        int(np.clip(read_float(elite, "elite", above=0) * samples, 2, samples - 1)),
-        read_count(iterations, "iterations", least=1),
-    )
+    kept = int(np.clip(read_float(elite, "elite", above=0) * samples, 2, samples - 1))
+    rounds = read_count(iterations, "iterations", least=1)
     width = bounds[1] - bounds[0]
     spread = (
         np.where(np.isfinite(width), width / 4, 1)
@@ -233,7 +228,8 @@ def cem(
         elites = tried[..., order[np.isfinite(costs[order])]]
         # Measuring the spread from the old mean keeps it from collapsing while the mean is still moving.
         gaps, best = elites - mean[..., None], elites[..., 0]
-        mean, spread = (mean + gaps.mean(axis=-1), np.sqrt(np.einsum("tis,tis->ti", gaps, gaps) / gaps.shape[-1]))
+        mean = mean + gaps.mean(axis=-1)
+        spread = np.sqrt(np.einsum("tis,tis->ti", gaps, gaps) / gaps.shape[-1])
     totals, states = score(np.repeat(best[..., None], LANES, axis=-1), True)
     return Trajectory(
         states,

@@ -119,7 +119,8 @@ def improve(
     ``progress`` holds the cost (NaN at first), the damping, the first cost, the count of iterations, and how many
     line searches in a row have failed.
     """
-    candidate, report = (np.empty(path[0].shape), np.empty(path[1].shape)), np.empty(3 + gains.shape[1])
+    candidate = (np.empty(path[0].shape), np.empty(path[1].shape))
+    report = np.empty(3 + gains.shape[1])
     if progress[0] != progress[0]:
         progress[0] = progress[2] = _rollout(model, path, gains, 0.0, 0.0, candidate)
         if not abs(progress[0]) < np.inf:

@@ -109,7 +109,8 @@ class Differentiable(Model):
         return with_constant(cost + terms[0], slope + terms[1 : 1 + size], hessian)
 
     def expand(self, stage: Stage, state: Array, control: Array, slope: Array | None) -> tuple[Array, Array]:
-        point, (following, cost, _) = np.concatenate([state, control]), self._parts(stage, state, control)
+        point = np.concatenate([state, control])
+        following, cost, _ = self._parts(stage, state, control)
         return jacobian(following, point), self._form(stage, point, cost, 0.0 if slope is None else slope @ following)
 
     def expand_final(self, stage: Stage, state: Array) -> Array:
@@ -243,7 +244,10 @@ def bind(
 ) -> Bound:
     steps, values, columns = criterion.steps, dict(parameters or {}), []
     if isinstance(system, NonlinearSystem):
-        x, u, formulas, values = system.x, system.u, system.formulas, dict(system.values or ()) | values
+        x = system.x
+        u = system.u
+        formulas = system.formulas
+        values = dict(system.values or ()) | values
     else:
         system, formulas = read_linear(system).subs(values), None
         columns.append(linear_rows(system, criterion))

@@ -80,7 +80,8 @@ def evaluate_policy(
     steps : where to cut runs; by default the horizon, or where the discount reaches 1e-6
     """
     criterion, generator = read_criterion(criterion), np.random.default_rng(rng)
-    episodes, average = (read_count(episodes, "episodes", least=2, most=10**8), isinstance(criterion, AverageCost))
+    episodes = read_count(episodes, "episodes", least=2, most=10**8)
+    average = isinstance(criterion, AverageCost)
     if not 0 <= (epsilon := read_float(epsilon, "epsilon")) <= 1:
         raise InputError(f"epsilon is {epsilon}; give a probability.")
     steps = horizon_of(
@@ -90,15 +91,15 @@ def evaluate_policy(
     )
     act, finite = _as_function(policy, generator, sample), isinstance(system, FiniteSystem)
     if finite:
-        table, criterion = FLOAT.array(read_action_costs(system, cost)), tabulated(system, criterion)
-        terminal, finals = (
-            getattr(criterion, "terminal", np.zeros(system.size, bool)),
-            getattr(criterion, "final", np.zeros(system.size)),
-        )
+        table = FLOAT.array(read_action_costs(system, cost))
+        criterion = tabulated(system, criterion)
+        terminal = getattr(criterion, "terminal", np.zeros(system.size, bool))
+        finals = getattr(criterion, "final", np.zeros(system.size))
         states = np.full(episodes, read_indices(x0, "x0", system.size))
         ended = terminal[states]
     else:
-        simulator, (is_terminal, final) = Simulator(system, cost, actions, generator), exits(criterion)
+        simulator = Simulator(system, cost, actions, generator)
+        is_terminal, final = exits(criterion)
         states = np.empty(episodes, object)
         states.fill(simulator.start(x0))
         ended = np.full(episodes, is_terminal(states[0]))

@@ -64,13 +64,11 @@ class _OnSamples:
                 "A continuous system needs states= to fit at, controls= to choose among, and a function cost(x, u)."
             )
         controls = FLOAT.array(read_array(controls, "controls"))
-        self.system, self.cost, self.basis, self.controls, self.dim = (
-            system,
-            cost,
-            features,
-            controls.reshape(len(controls), -1),
-            dim,
-        )
+        self.system = system
+        self.cost = cost
+        self.basis = features
+        self.controls = controls.reshape(len(controls), -1)
+        self.dim = dim
         self.smoothed = None
         if (
             isinstance(system, LinearSystem)
@@ -126,7 +124,8 @@ class FittedValue(Record):
 
     def policy(self, x: Any, t: int | None = None) -> Array:
         """The greedy action or control."""
-        t, (rows, shape) = read_step(t, getattr(self.criterion, "steps", None)), self.model.read(x, "x")
+        t = read_step(t, getattr(self.criterion, "steps", None))
+        rows, shape = self.model.read(x, "x")
         costs, expected = self.model.stage(rows)
         best = (at_step(costs, t) + float(self.criterion.discount) * expected @ at_step(self.weights, t + 1, 1)).argmin(
             axis=1
@@ -176,17 +175,13 @@ def fitted_value_iteration(
         ) + np.zeros(len(x))
 
     basis, (costs, expected) = model.features(x), model.stage(x)
-    fit, discount, final = (
-        np.linalg.pinv(basis),
-        float(criterion.discount),
-        at_states(getattr(criterion, "final", None)),
-    )
+    fit = np.linalg.pinv(basis)
+    discount = float(criterion.discount)
+    final = at_states(getattr(criterion, "final", None))
     terminal = at_states(criterion.terminal) != 0 if isinstance(criterion, FirstExit) else np.zeros(len(x), bool)
     finite, average = isinstance(criterion, FiniteHorizon), isinstance(criterion, AverageCost)
-    limit, tolerance = (
-        getattr(criterion, "steps", read_count(max_iterations, "max_iterations", least=1)),
-        read_float(tolerance, "tolerance", above=0),
-    )
+    limit = getattr(criterion, "steps", read_count(max_iterations, "max_iterations", least=1))
+    tolerance = read_float(tolerance, "tolerance", above=0)
     history, residual = [fit @ final], 0.0
     changes: list[float] = []
     ceiling = (

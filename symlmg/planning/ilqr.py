@@ -28,7 +28,9 @@ def run(
     eager: bool = False,
 ) -> tuple[int, Array]:
     """Improve ``path`` in place, a little at a time so that Ctrl-C is heard and long work gets compiled."""
-    progress, status, work = np.array([np.nan, 0, 0, 0, 0]), loop.RUNNING, len(gains) * model.operations
+    progress = np.array([np.nan, 0, 0, 0, 0])
+    status = loop.RUNNING
+    work = len(gains) * model.operations
     while status == loop.RUNNING and ((left := iterations - int(progress[3])) > 0 or np.isnan(progress[0])):
         if eager or "compiled" in vars(model) or repays(model, 1e-7 * work * min(left, 3)):
             status = model.compiled(

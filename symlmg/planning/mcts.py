@@ -77,10 +77,8 @@ def _search(model: Any, tree: Any, scale: Array, settings: Any, simulations: int
             count, total, pick, best = _choices(model, state), 0.0, 0, np.inf
             for choice in range(count):
                 total += visits[node, choice]
-            bonus, first = (
-                exploration * max(scale[2] - scale[1], 1e-300) * math.sqrt(math.log(total + 1)),
-                int(rng.random() * count),
-            )
+            bonus = exploration * max(scale[2] - scale[1], 1e-300) * math.sqrt(math.log(total + 1))
+            first = int(rng.random() * count)
             for offset in range(count):
                 choice = (first + offset) % count
                 tried = visits[node, choice]
@@ -100,12 +98,10 @@ def _search(model: Any, tree: Any, scale: Array, settings: Any, simulations: int
         tail, weight, reached = 0.0, 1.0, length
         while rolls_out and reached < depth and not ended:
             state, cost, ended = _move(model, state, int(rng.random() * _choices(model, state)), rng)
-            tail, weight, reached, ended = (
-                tail + weight * cost,
-                weight * discount,
-                reached + 1,
-                ended or not _choices(model, state),
-            )
+            tail = tail + weight * cost
+            weight = weight * discount
+            reached = reached + 1
+            ended = ended or not _choices(model, state)
         tail += weight * _closing(model, state, ended or (ends_at_depth and reached == depth))
         for i in range(length - 1, -1, -1):
             node, pick, tail = nodes[i], picks[i], paid[i] + discount * tail
@@ -168,16 +164,17 @@ def mcts(
     """
     if isinstance(read_criterion(criterion), AverageCost):
         raise InputError("A tree has no long run; give mcts a FiniteHorizon, Discounted or FirstExit criterion.")
-    simulations, depth = read_count(simulations, "simulations", least=1), horizon_of(criterion, depth, 1e-3)
+    simulations = read_count(simulations, "simulations", least=1)
+    depth = horizon_of(criterion, depth, 1e-3)
     generator, estimated = np.random.default_rng(rng), value is not None
     if isinstance(system, FiniteSystem):
-        table, criterion = FLOAT.array(read_action_costs(system, cost)), tabulated(system, criterion)
+        table = FLOAT.array(read_action_costs(system, cost))
+        criterion = tabulated(system, criterion)
         check_steps(AverageCost(), varying(cost=(table, 2)))
-        allowed, terminal = (
-            np.argsort(np.isinf(table), axis=1, kind="stable"),
-            getattr(criterion, "terminal", np.zeros(system.size, bool)),
-        )
-        counts, state = np.isfinite(table).sum(axis=1), int(read_indices(state, "state", system.size))
+        allowed = np.argsort(np.isinf(table), axis=1, kind="stable")
+        terminal = getattr(criterion, "terminal", np.zeros(system.size, bool))
+        counts = np.isfinite(table).sum(axis=1)
+        state = int(read_indices(state, "state", system.size))
         if (stuck := (counts == 0) & ~terminal).any():
             raise InputError(
                 f"cost forbids every action in state {stuck.argmax()}; allow one, or make the state terminal."
@@ -187,7 +184,9 @@ def mcts(
             for part in (getattr(criterion, "final", np.zeros(system.size)), read_table(system, value, "value"))
         )
         model: Any = (*system.sampler, np.array(table, order="C"), counts, allowed, np.array(terminal), *closings)
-        first, width, over = allowed[state, : counts[state]].tolist(), system.actions, terminal[state]
+        first = allowed[state, : counts[state]].tolist()
+        width = system.actions
+        over = terminal[state]
         search = (
             _compiled() if compiler.repays("mcts", 3e-6 * simulations * (20 + depth * (not estimated))) else _search
         )
@@ -229,19 +228,16 @@ def mcts(
         not estimated,
         depth == getattr(criterion, "steps", None),
     )
-    scale, piece = (
-        np.array([1, np.inf, -np.inf]),
-        1 + (2_000_000 if isinstance(system, FiniteSystem) else 10_000) // depth,
-    )
+    scale = np.array([1, np.inf, -np.inf])
+    piece = 1 + (2_000_000 if isinstance(system, FiniteSystem) else 10_000) // depth
     for done in progress(range(0, simulations, piece), "simulations", -(-simulations // piece)):
         search(model, tree, scale, settings, min(piece, simulations - done), generator)
-    visits, costs = (tree[1][0, : len(first)].astype(int), np.where(tree[1][0] > 0, tree[2][0], np.inf)[: len(first)])
+    visits = tree[1][0, : len(first)].astype(int)
+    costs = np.where(tree[1][0] > 0, tree[2][0], np.inf)[: len(first)]
     best = np.lexsort((costs, -visits))[0]
     action, least = first[best], float(costs[best])
     if isinstance(system, FiniteSystem):
         places = np.argsort(allowed[state])
-        visits, costs = (
-            np.pad(visits, (0, width - len(first)))[places],
-            np.pad(costs, (0, width - len(first)), constant_values=np.inf)[places],
-        )
+        visits = np.pad(visits, (0, width - len(first)))[places]
+        costs = np.pad(costs, (0, width - len(first)), constant_values=np.inf)[places]
     return SearchResult(action, least, visits, costs)

@@ -29,7 +29,7 @@ class Moments(Model):
     def __init__(
         self, n: int, m: int, pattern: Pattern, layouts: tuple[Layout, ...], limited: bool, noisy: bool
     ) -> None:
-        self.n, self.m, self.pattern, self.layouts, self.limited, self.noisy = (n, m, pattern, layouts, limited, noisy)
+        self.n, self.m, self.pattern, self.layouts, self.limited, self.noisy = n, m, pattern, layouts, limited, noisy
         self.state_size, self.control_size = n + n * n * noisy, m + m * n * noisy
         self.width = 3 * m + int(pattern.varying.sum()) + n * n
 
@@ -62,7 +62,8 @@ class Moments(Model):
             deviation = call("sqrt", maximum(variances[i], 1e-200))
             for side, bound in ((-1, stage.lower[i]), (1, stage.upper[i])):
                 z = maximum(side * (u[i] - bound) / deviation, -30.0)
-                tail, density = (call("erfc", -z / math.sqrt(2)) / 2, call("exp", -z * z / 2) / math.sqrt(2 * math.pi))
+                tail = call("erfc", -z / math.sqrt(2)) / 2
+                density = call("exp", -z * z / 2) / math.sqrt(2 * math.pi)
                 cost = cost + weight * deviation * deviation * ((z * z + 1) * tail + z * density) / 2
                 slopes[i] += side * weight * deviation * (z * tail + density)
                 curvatures[i] += where(less(1e-99, deviation), weight * tail, 0.0)
@@ -72,10 +73,8 @@ class Moments(Model):
         self, stage: Stage, state: Array, u: Array, old_control: Array, gain: Array, blend: Any
     ) -> tuple[Array, Array, Any]:
         (matrix, W, R, _, _), n, cov = self._numbers(stage), self.n, self._cov(state)
-        mean, cost = (
-            matrix @ np.concatenate([[1.0], state[:n], u]),
-            self._expected(stage, state, (0,))[0] + u @ R @ u / 2,
-        )
+        mean = matrix @ np.concatenate([[1.0], state[:n], u])
+        cost = self._expected(stage, state, (0,))[0] + u @ R @ u / 2
         if not self.noisy:
             return u, mean, cost
         K = self._gain(old_control) + blend * (gain[:, 1:] - self._gain(old_control))
@@ -85,7 +84,10 @@ class Moments(Model):
         return np.concatenate([u, K.ravel()]), np.concatenate([mean, following.ravel()]), cost
 
     def expand(self, stage: Stage, state: Array, control: Array, slope: Array | None) -> tuple[Array, Array]:
-        (matrix, _, R, _, _), n, u, K = self._numbers(stage), self.n, control[: self.m], self._gain(control)
+        matrix, _, R, _, _ = self._numbers(stage)
+        n = self.n
+        u = control[: self.m]
+        K = self._gain(control)
         _, slopes, curvatures = self._excess(stage, u, np.diagonal(K @ self._cov(state) @ K.T))
         H = TRACE.zeros((1 + n + self.m,) * 2)
         H[: 1 + n, : 1 + n], H[1 + n :, 1 + n :] = (self.expand_final(stage, state), R + TRACE.eye(self.m) * curvatures)

@@ -85,15 +85,17 @@ class _Problem:
         limits: Array | None,
         headroom: bool,
     ) -> None:
-        self.costs, self.x0, self.cov, self.limits, self.discount = (costs, x0, cov, limits, float(criterion.discount))
+        self.costs = costs
+        self.x0 = x0
+        self.cov = cov
+        self.limits = limits
+        self.discount = float(criterion.discount)
         self.n, self.m, self.steps = n, m, steps = system.dim, system.control_dim, criterion.steps
         W = system.noise_moments(FLOAT)[1]
         rows = joined_rows([linear_rows(system, criterion), W.reshape(-1, n * n), R.reshape(-1, m * m)], steps)
         rows = np.broadcast_to(rows, (steps + 1, rows.shape[1]))
-        self.matrices, self.R = (
-            rows[:steps, : n * (1 + n + m)].reshape(steps, n, -1),
-            rows[:steps, -m * m :].reshape(steps, m, m),
-        )
+        self.matrices = rows[:steps, : n * (1 + n + m)].reshape(steps, n, -1)
+        self.R = rows[:steps, -m * m :].reshape(steps, m, m)
         pattern = Pattern(np.zeros(rows.shape[1]), (rows != 0).any(axis=0))
         layouts, self.tables = term_tables(costs)
         self.model = moments_of(n, m, pattern, layouts, limits is not None, bool(W.any() or cov.any()))
@@ -139,10 +141,8 @@ class _Problem:
         terms.
         """
         n, covs = self.n, np.zeros((self.steps + 1, self.n, self.n))
-        closed, kicks = (
-            self.matrices[:, :, 1 : 1 + n] - self.matrices[:, :, 1 + n :] @ self.route[:, :, 1:],
-            self.matrices[:, :, 1 + n :] @ self.bends,
-        )
+        closed = self.matrices[:, :, 1 : 1 + n] - self.matrices[:, :, 1 + n :] @ self.route[:, :, 1:]
+        kicks = self.matrices[:, :, 1 + n :] @ self.bends
         for t in range(self.steps):
             covs[t + 1] = closed[t] @ covs[t] @ closed[t].T + kicks[t] @ kicks[t].T
         reaches = [np.ones(0)]
@@ -157,7 +157,8 @@ class _Problem:
     def start(self, kicks: Array, parent: _Search | None = None) -> _Search:
         """The direct route or an earlier result, to be bent by kicks to the controls under the stand-in's feedback."""
         n, m, model = self.n, self.m, self.model
-        states, controls = (np.zeros((self.steps + 1, model.state_size)), np.zeros((self.steps, model.control_size)))
+        states = np.zeros((self.steps + 1, model.state_size))
+        controls = np.zeros((self.steps, model.control_size))
         states[:, :n], controls[:, :m] = (
             (self.x0, -self.route[:, :, 0]) if parent is None else (parent.states[:, :n], parent.controls[:, :m])
         )
@@ -173,7 +174,8 @@ class _Problem:
         data = np.hstack([self.rows, weights, smoothing**2 * self.spreads.reshape(self.steps + 1, -1)])
         if free:
             data[:, : 2 * self.m] = np.repeat([-np.inf, np.inf], self.m)
-        numbers, path = (data, self.tables, self.discount), (search.states, search.controls)
+        numbers = (data, self.tables, self.discount)
+        path = (search.states, search.controls)
         search.status, progress = run(self.model, numbers, path, search.gains, iterations, tolerance, False, eager=True)
         search.cost = np.inf if np.isnan(progress[0]) else float(progress[0])
         search.iterations += int(progress[3])
@@ -251,10 +253,8 @@ def plan(
         None if limits is None else read_limits(limits, m),
         headroom,
     )
-    starts, generator = (
-        read_count(starts, "starts", least=1, most=100_000),
-        np.random.default_rng(0 if rng is None else rng),
-    )
+    starts = read_count(starts, "starts", least=1, most=100_000)
+    generator = np.random.default_rng(0 if rng is None else rng)
 
     done: list[_Search] = []
     for numbers in np.array_split(

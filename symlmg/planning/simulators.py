@@ -52,7 +52,8 @@ class Simulator:
             )
         self.method: Callable[..., Any] = method
         self.extra = {"rng": rng} if "rng" in inspect.signature(method).parameters else {}
-        self.cost, self.listed = cost, getattr(self.system, "actions", None) if actions is None else actions
+        self.cost = cost
+        self.listed = getattr(self.system, "actions", None) if actions is None else actions
 
     def start(self, state: Any) -> Any:
         if state is None and not hasattr(self.system, "state"):

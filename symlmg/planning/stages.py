@@ -95,12 +95,11 @@ class Model(ABC):
 
     def _forward(self) -> Routine:
         routine, n, m = Routine("forward"), self.n, self.m
-        state, old_state = (routine.array("state", self.state_size), routine.array("old_state", self.state_size))
-        old_control, gain, (length, blend) = (
-            routine.array("old_control", self.control_size),
-            routine.array("gain", m, 1 + n),
-            routine.array("moves", 2),
-        )
+        state = routine.array("state", self.state_size)
+        old_state = routine.array("old_state", self.state_size)
+        old_control = routine.array("old_control", self.control_size)
+        gain = routine.array("gain", m, 1 + n)
+        length, blend = routine.array("moves", 2)
         stage = Stage(routine, self)
         u = old_control[:m] - gain @ np.concatenate([[length], state[:n] - old_state[:n]])
         control, following, cost = self.advance(
@@ -115,8 +114,10 @@ class Model(ABC):
 
     def _backward(self, second_order: bool) -> Routine:
         routine, n, m = Routine("backward"), self.n, self.m
-        state, control = routine.array("state", self.state_size), routine.array("control", self.control_size)
-        V, (damping, discount) = (symmetrised(routine.array("next_form", 1 + n, 1 + n)), routine.array("settings", 2))
+        state = routine.array("state", self.state_size)
+        control = routine.array("control", self.control_size)
+        V = symmetrised(routine.array("next_form", 1 + n, 1 + n))
+        damping, discount = routine.array("settings", 2)
         stage, V = Stage(routine, self), V * discount
         jacobian, H = self.expand(stage, state, control, V[0, 1:] if second_order else None)
         H[0, 0] = 0.0
@@ -136,10 +137,8 @@ class Model(ABC):
             leading = np.concatenate(
                 [back_substitute(upper[: i + 1, : i + 1], TRACE.eye(i + 1)[:, -1:])[:, 0], TRACE.zeros(m - 1 - i)]
             )
-            pivot, direction = (
-                where(less(0, pivots[i]), pivot, pivots[i]),
-                TRACE.where(less(0, pivots[i]), direction, leading),
-            )
+            pivot = where(less(0, pivots[i]), pivot, pivots[i])
+            direction = TRACE.where(less(0, pivots[i]), direction, leading)
         pivot = where(less(0, pivot), pivot + (form[0, 0] - form[0, 0]), pivot)
         report = np.array(
             [pivot, scale, self.extra_change(state, control, gain, M[-m:, -m:]), *direction], dtype=object

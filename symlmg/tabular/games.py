@@ -143,7 +143,9 @@ def cost_of_value(game: TabularGame, values: Array, average: float = 0.0) -> Arr
 
 
 def _backward(game: TabularGame, tilt: float, field: Field) -> Array:
-    steps, cost, discount = game.criterion.steps, field.array(game.cost), field.array(game.criterion.discount)
+    steps = game.criterion.steps
+    cost = field.array(game.cost)
+    discount = field.array(game.criterion.discount)
     values = field.zeros((steps + 1, game.system.size))
     values[steps] = field.array(game.criterion.final)
     for t in progress(reversed(range(steps)), "backups", steps):
@@ -210,7 +212,8 @@ def _newton(game: TabularGame, tilt: float) -> tuple[Array, float]:
         "gain that outweighs the divergence. Use Discounted, move alpha towards 1, or scale the cost down."
     )
     # A reweighted chain can fall apart into classes. An average is therefore reached through a vanishing discount.
-    leak, size = 0.1 * average, abs(cost).max() + abs(FLOAT.array(getattr(criterion, "final", 0))).max()
+    leak = 0.1 * average
+    size = abs(cost).max() + abs(FLOAT.array(getattr(criterion, "final", 0))).max()
     for _ in progress(range(NEWTON_STEPS), "Newton steps"):
         expected, reweighted = tilted(chain, (discount - leak) * value, tilt)
         residual = np.where(terminal, 0, cost + expected - value)

@@ -44,7 +44,9 @@ def solve_chain(
         return value - mean, mean[0]
     discount, value = float(discount), np.zeros(len(cost))
     for correct in _correctors(chain, discount, leaky):
-        value, offset, previous = np.zeros(len(cost)) if start is None else start.copy(), 0.0, np.inf
+        value = np.zeros(len(cost)) if start is None else start.copy()
+        offset = 0.0
+        previous = np.inf
         with np.errstate(all="ignore"):
             for count in range(8):
                 residual = cost - offset - value + discount * (chain @ value) if count or start is not None else cost

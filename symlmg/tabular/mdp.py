@@ -197,11 +197,9 @@ def _iterate(
             rough = discounted and count == 1
             if average and by_values:
                 policy = process.with_one_class(policy, process.states == _cheapest(process, policy))
-            (value, offset), exact, verify = (
-                process.evaluate(policy, value if count > 1 else None, 1e-4 if rough else 1e-13),
-                not rough,
-                4 * count + 4,
-            )
+            value, offset = process.evaluate(policy, value if count > 1 else None, 1e-4 if rough else 1e-13)
+            exact = not rough
+            verify = 4 * count + 4
         Q = process.backup(value)
         policy, changed = process.improved(policy, Q, value)
         if discounted:
@@ -216,12 +214,10 @@ def _iterate(
             policy = process.with_one_class(policy, changed)
         if by_values:
             # Half steps keep a periodic chain from oscillating.
-            backed, exact = (
-                np.where(
-                    process.terminal, process.final, Q[process.states, policy] if not discounted else Q.min(axis=1)
-                ),
-                False,
+            backed = np.where(
+                process.terminal, process.final, Q[process.states, policy] if not discounted else Q.min(axis=1)
             )
+            exact = False
             value = (value + backed) / 2 - (value[0] + backed[0]) / 2 if average else backed
     raise ConvergenceError(
         f"solve_mdp did not converge in {limit} iterations; raise max_iterations, or use policy iteration.", value
@@ -249,7 +245,8 @@ def _exact_best(system: Tabular, cost: Array, value: Array, field: Field) -> tup
 
 
 def _backward(system: Tabular, cost: Array, criterion: Any, field: Field) -> tuple[Array, Array]:
-    values, actions = (field.zeros((criterion.steps + 1, system.size)), np.empty((criterion.steps, system.size), int))
+    values = field.zeros((criterion.steps + 1, system.size))
+    actions = np.empty((criterion.steps, system.size), int)
     values[-1] = field.array(criterion.final)
     for t in progress(reversed(range(criterion.steps)), "backups", criterion.steps):
         Q, actions[t] = _exact_best(system, at_step(cost, t), values[t + 1] * field.array(criterion.discount), field)
@@ -259,18 +256,17 @@ def _backward(system: Tabular, cost: Array, criterion: Any, field: Field) -> tup
 
 def _polished(system: Tabular, cost: Array, criterion: Any, policy: Array, field: Field) -> tuple[Array, Array, Any]:
     """Policy iteration in an exact or multiprecision field, from the float optimum."""
-    states, discount, terminal = (
-        np.arange(system.size),
-        field.array(criterion.discount),
-        getattr(criterion, "terminal", None),
-    )
+    states = np.arange(system.size)
+    discount = field.array(criterion.discount)
+    terminal = getattr(criterion, "terminal", None)
     while True:
         chain = system.chain(field.eye(system.actions)[policy], field)
         paid = field.array(np.where(False if terminal is None else terminal, 0, cost[states, policy]))
         if terminal is None:
             value, offset = solve_chain(chain, paid, discount, field)
         else:
-            value, offset = (solve_until_exit(chain, paid, terminal, field.array(criterion.final), field), field.zero)
+            value = solve_until_exit(chain, paid, terminal, field.array(criterion.final), field)
+            offset = field.zero
         Q, best = _exact_best(system, cost, value * discount, field)
         changed = np.array([field.sign(gain) == 1 for gain in field.cancel(Q[states, policy], Q[states, best])])
         if not (changed := changed & (True if terminal is None else ~terminal)).any():

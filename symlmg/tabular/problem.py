@@ -162,7 +162,8 @@ class TabularGame(Model):
 
     def with_costs(self, change: Any, *others: "TabularGame") -> "TabularGame":
         """The game whose every cost is ``change`` of the matching costs of this game and the others."""
-        games, criterion = (self, *others), self.criterion
+        games = (self, *others)
+        criterion = self.criterion
         if hasattr(criterion, "final"):
             criterion = replace(criterion, final=change(*(game.criterion.final for game in games)))
         return TabularGame(self.system, change(*(game.cost for game in games)), criterion, self.passive)

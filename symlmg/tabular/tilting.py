@@ -19,7 +19,9 @@ def soft_expectation(rows: Any, value: Array, tilt: float) -> Array:
 def tilted(rows: Any, value: Array, tilt: float) -> tuple[Array, Any]:
     """That expectation, and the rows reweighted by ``exp(tilt * value)``."""
     rows, scaled = sparse.csr_array(rows), tilt * value
-    logs, weights, size = (np.empty(rows.shape[0]), np.empty(rows.nnz), 1 + CHUNK * rows.shape[0] // (1 + rows.nnz))
+    logs = np.empty(rows.shape[0])
+    weights = np.empty(rows.nnz)
+    size = 1 + CHUNK * rows.shape[0] // (1 + rows.nnz)
     for first in range(0, len(logs), size):
         ends = rows.indptr[first : first + size + 1]
         entries, starts, counts = slice(ends[0], ends[-1]), ends[:-1] - ends[0], np.diff(ends)

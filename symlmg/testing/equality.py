@@ -103,7 +103,8 @@ def _surviving_terms(function: GaussPoly, x: tuple[Any, ...]) -> list[Any]:
         for form, coefficients, radicand in zip(
             forms, EXACT.restore(plain.coefficients), EXACT.restore(block.radicand)
         ):
-            factor, form[0, 0] = sympy.sqrt(radicand) * sympy.exp(EXACT.to_sympy(form[0, 0])), EXACT.zero
+            factor = sympy.sqrt(radicand) * sympy.exp(EXACT.to_sympy(form[0, 0]))
+            form[0, 0] = EXACT.zero
             sums = next(
                 (
                     sums

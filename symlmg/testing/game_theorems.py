@@ -71,11 +71,10 @@ def _finite(solution: TabularSolution, count: int, rng: np.random.Generator) -> 
     game, system, criterion = solution.game, solution.system, solution.criterion
     values, cost = FLOAT.array(solution.values), FLOAT.array(game.cost)
     x = rng.permutation(np.flatnonzero(~getattr(criterion, "terminal", np.zeros(system.size, bool))))[:count]
-    following, scale = (
-        float(criterion.discount) * values[min(1, len(values) - 1)],
-        float(abs(values).max() + abs(cost).max()),
-    )
-    Q, passive = (np.array([matrix.astype(float) @ following for matrix in system.P]).T[x], game.probabilities(0)[x])
+    following = float(criterion.discount) * values[min(1, len(values) - 1)]
+    scale = float(abs(values).max() + abs(cost).max())
+    Q = np.array([matrix.astype(float) @ following for matrix in system.P]).T[x]
+    passive = game.probabilities(0)[x]
     if len(x):
         ahead = values[0, x] + float(solution.average_cost or 0) - at_step(cost, 0, 1)[x]
         yield from _stage_theorems(
@@ -119,22 +118,22 @@ def _linear(solution: GameSolution, count: int, rng: np.random.Generator) -> Ite
         1e-3,
     )
 
-    x, value, cost = (
-        typical_points([game.cost_at(0).recipe, game.final.recipe], count),
-        solution.solver.value(0),
-        game.cost_at(0),
-    )
+    x = typical_points([game.cost_at(0).recipe, game.final.recipe], count)
+    value = solution.solver.value(0)
+    cost = game.cost_at(0)
     cov, K, k = (at_step(a, 0, axes) for a, axes in zip(game.passive.matrices(FLOAT, n), (2, 2, 1)))
     root = square_root(cov)
 
     def stage(order: int) -> tuple[Array, Array]:
         nodes, weights = np.polynomial.hermite_e.hermegauss(order)
         index = np.indices((order,) * root.shape[1]).reshape(root.shape[1], order ** root.shape[1]).T
-        u, passive = ((-x @ K.T - k)[:, None] + nodes[index] @ root.T, (weights / weights.sum())[index].prod(axis=1))
+        u = (-x @ K.T - k)[:, None] + nodes[index] @ root.T
+        passive = (weights / weights.sum())[index].prod(axis=1)
         return np.tile(passive, (count, 1)), solution.adversary.log_factor(x[:, None], u, 0)
 
     if m <= 4:
-        order, scale = (24, 8, 4, 3)[m - 1], float(abs(value(x)).max())
+        order = (24, 8, 4, 3)[m - 1]
+        scale = float(abs(value(x)).max())
         (passive, Q), ahead = stage(order), value(x) + float(solution.average_cost or 0) - cost(x)
         # A rule too coarse for some narrow term defines another game, which says nothing about this one.
         means = [np.prod(stage(size), axis=0).sum(axis=1) for size in (order, 3 * order + 1, 4 * order)]

@@ -35,7 +35,8 @@ def verify_lq(system: Any, Q: Any, R: Any, *, steps: int = 5, rng: Any = 0) -> R
     require_numbers("verify_lq", problem)
     if system.lengths or problem.Q.ndim > 2 or problem.R.ndim > 2:
         raise InputError("verify_lq takes constant matrices.")
-    plain, generator = replace(system, A=FLOAT.array(system.A), drift=None), np.random.default_rng(rng)
+    plain = replace(system, A=FLOAT.array(system.A), drift=None)
+    generator = np.random.default_rng(rng)
     given = (plain, FLOAT.array(problem.Q), FLOAT.array(problem.R), FiniteHorizon(steps, final=FLOAT.array(problem.Q)))
     return Report((*_control(*given), *(() if system.C is None else _estimation(*given, generator))))
 
@@ -97,11 +98,9 @@ def _estimation(
         """From the second moments of the state, its prediction and the sensor noise."""
         moment, total = block_diag(np.eye(n), np.zeros((n, n))), 0.0
         for Kt, G in zip(K, gains):
-            moment, x, estimate = (
-                block_diag(moment, V),
-                np.eye(n, 2 * n + len(C)),
-                np.hstack([G @ C, np.eye(n) - G @ C, G]),
-            )
+            moment = block_diag(moment, V)
+            x = np.eye(n, 2 * n + len(C))
+            estimate = np.hstack([G @ C, np.eye(n) - G @ C, G])
             total += np.trace((x.T @ Q @ x + estimate.T @ Kt.T @ R @ Kt @ estimate) @ moment) / 2
             step = np.vstack([A @ x, A @ estimate]) - np.vstack([B @ Kt @ estimate] * 2)
             moment = step @ moment @ step.T + block_diag(W, 0 * W)

@@ -72,10 +72,8 @@ def gauss_polys(
         weight = draw(numbers(exact=True).filter(bool)) * draw(_scales(decades))
         term = GaussPoly.constant(weight if exact else float(weight), n)
         if rank := draw(st.integers(0, n)):
-            center, cov = (
-                draw(matrices(rank, exact=exact)),
-                draw(covariances(rank, exact=exact, definite=True, decades=decades)),
-            )
+            center = draw(matrices(rank, exact=exact))
+            cov = draw(covariances(rank, exact=exact, definite=True, decades=decades))
             if draw(st.booleans()):
                 term *= gaussian(center, cov=cov).affine(draw(matrices(rank, n, exact=exact)))
             else:

@@ -36,7 +36,8 @@ def build(obj, folder, target, **options):
 
     def call_c(name, *arguments):
         kind, listed = re.search(rf"(\w+) made_{name}\((.*)\);", header.read_text()).groups()
-        declared, function = [item for item in listed.split(", ") if item != "void"], library[f"made_{name}"]
+        declared = [item for item in listed.split(", ") if item != "void"]
+        function = library[f"made_{name}"]
         function.restype = {"void": None, "int": ctypes.c_int}.get(kind, real)
         arrays = [np.array(value, dtype) for value in arguments] + [
             np.full(500, 1e30, dtype) for _ in declared[len(arguments) :]

@@ -37,7 +37,8 @@ def test_generated_functions(target, tmp_path_factory, f):
 def game(kind):
     bump = sl.gaussian([a if "symbolic" in kind else 0.7], cov=0.3, on=[0], dim=2) * (w if "symbolic" in kind else 2)
     system = sl.LinearSystem(A + np.linspace(0, 0.1, 4)[:, None, None], B) if "varying" in kind else SYSTEM
-    cost, passive = (bump + sl.gaussian([0, 1], cov=1) + sl.quadratic(np.eye(2)), sl.GaussianPolicy(2, K=[0.1, 0.2]))
+    cost = bump + sl.gaussian([0, 1], cov=1) + sl.quadratic(np.eye(2))
+    passive = sl.GaussianPolicy(2, K=[0.1, 0.2])
     return sl.solve_lmg(system, cost, sl.FiniteHorizon(4, final=3 * cost, discount=0.9), passive=passive)
 
 
@@ -72,16 +73,15 @@ def test_linear_controllers_and_filters(target, tmp_path):
         ([[w, 0], [0, 1]], sl.FiniteHorizon(60, final=np.eye(2))),
     ):
         solution = sl.lqr(SYSTEM, Q, 1, criterion, reference=[1, 0])
-        numbers, extra = (
-            solution.subs({w: 2.0}),
-            (*[2][: hasattr(criterion, "steps")], *[2.0] * len(solution.free_symbols)),
-        )
+        numbers = solution.subs({w: 2.0})
+        extra = (*[2][: hasattr(criterion, "steps")], *[2.0] * len(solution.free_symbols))
         call = build(solution, tmp_path, target)
         close(call("control", POINT, *extra), numbers.policy(POINT, 2), tolerance)
         close(call("value", POINT, *extra), [numbers.value_at(2 * hasattr(criterion, "steps"))(POINT)], tolerance)
     lqg = sl.lqg(SYSTEM, np.eye(2), 1, sl.FiniteHorizon(5), cov=np.eye(2))
     close(build(lqg, tmp_path, target)("step", POINT, y, 1), np.hstack(lqg.controller.step(POINT, y, 1)), tolerance)
-    call, belief = build(SYSTEM, tmp_path, target), sl.kalman_belief(SYSTEM, mean=POINT, cov=np.eye(2))
+    call = build(SYSTEM, tmp_path, target)
+    belief = sl.kalman_belief(SYSTEM, mean=POINT, cov=np.eye(2))
     for found, expected in (
         (call("update", POINT, np.eye(2), y), belief.update(y)),
         (call("predict", POINT, np.eye(2), [2]), belief.predict(2)),
@@ -95,7 +95,8 @@ def test_linear_controllers_and_filters(target, tmp_path):
 def test_jax_transformations(tmp_path):
     for solution, values in ((game("constant"), ()), (game("symbolic"), (0.7, 2.0))):
         sl.export(solution, tmp_path / "made.py", backend="jax")
-        value, points = runpy.run_path(str(tmp_path / "made.py"))["value"], np.array([POINT, 2 * POINT])
+        value = runpy.run_path(str(tmp_path / "made.py"))["value"]
+        points = np.array([POINT, 2 * POINT])
         slopes = jax.jit(jax.vmap(jax.grad(lambda x, t, value=value, values=values: value(x, t, *values))))(
             points, np.array([0, 2])
         )

@@ -30,18 +30,14 @@ def test_every_step_obeys_the_bellman_equation(varying):
     def sized(name, *shape):
         return rng.uniform(-0.5, 0.5, (4, *shape) if varying == name else shape)
 
-    A, B, drift, root = (
-        sized("dynamics", 2, 2),
-        sized("dynamics", 2, 1),
-        sized("dynamics", 2),
-        sized("dynamics", 2, 1),
-    )
+    A = sized("dynamics", 2, 2)
+    B = sized("dynamics", 2, 1)
+    drift = sized("dynamics", 2)
+    root = sized("dynamics", 2, 1)
     K, k, cov = sized("passive", 1, 2), sized("passive", 1), 1 + sized("passive", 1, 1)
     costs = [COST * (t + 1) + sl.gaussian([t, 0], cov=1) for t in range(4)] if varying == "cost" else COST
-    system, criterion = (
-        sl.LinearSystem(A, B, noise=root @ root.mT, drift=drift),
-        sl.FiniteHorizon(4, final=COST**2, discount=0.9),
-    )
+    system = sl.LinearSystem(A, B, noise=root @ root.mT, drift=drift)
+    criterion = sl.FiniteHorizon(4, final=COST**2, discount=0.9)
     value = sl.solve_lmg(system, costs, criterion, passive=sl.GaussianPolicy(cov, K=K, k=k)).value
     x = np.array([0.3, -0.4])
     close(value[4](x), COST(x) ** 2)

@@ -49,10 +49,8 @@ def test_one_control(final, limits, both_paths):
 @pytest.mark.parametrize("seed", range(6))
 def test_the_mode_is_global_with_two_controls(seed):
     final, cov = wells(seed, 2), np.array([[2, 0.8], [0.8, 1]])
-    policy, u = (
-        one_step(final, 2, sl.GaussianPolicy(cov)),
-        np.stack(np.meshgrid(*[LINE[::300]] * 2), axis=-1).reshape(-1, 2),
-    )
+    policy = one_step(final, 2, sl.GaussianPolicy(cov))
+    u = np.stack(np.meshgrid(*[LINE[::300]] * 2), axis=-1).reshape(-1, 2)
     states = np.random.default_rng(seed).normal(size=(4, 2))
 
     def objective(x, u):
@@ -75,11 +73,9 @@ def test_dead_ahead_of_an_obstacle_and_a_far_needle(dim):
 
 
 def test_derivatives_of_the_log_density():
-    policy, x, u = (
-        one_step(wells(2, 2), 2, sl.GaussianPolicy([[2, 0.8], [0.8, 1]], k=[1, 0])),
-        [0.1, 0.2],
-        np.array([0.5, -1]),
-    )
+    policy = one_step(wells(2, 2), 2, sl.GaussianPolicy([[2, 0.8], [0.8, 1]], k=[1, 0]))
+    x = [0.1, 0.2]
+    u = np.array([0.5, -1])
     close(
         policy.log_density_gradient(x, u, 0),
         scipy.optimize.approx_fprime(u, lambda v: policy.log_density(x, v, 0)),

@@ -37,7 +37,9 @@ def test_a_pole_near_the_unit_circle_has_a_known_solution(r):
 def test_random_problems_match_scipy(n, m, patience, monkeypatch):
     monkeypatch.setattr(compiler, "PATIENCE", patience)
     rng = np.random.default_rng(n)
-    A, B, root = (rng.normal(size=(n, n)) / np.sqrt(n), rng.normal(size=(n, m)), rng.normal(size=(n + m, n + m)))
+    A = rng.normal(size=(n, n)) / np.sqrt(n)
+    B = rng.normal(size=(n, m))
+    root = rng.normal(size=(n + m, n + m))
     H = root @ root.T
     solution = sl.dare(A, B, H[:n, :n], H[n:, n:], N=H[:n, n:])
     assert relative(solution.S, scipy.linalg.solve_discrete_are(A, B, H[:n, :n], H[n:, n:], s=H[:n, n:])) < 1e-10

@@ -20,12 +20,11 @@ def joint_posterior(system, y, mean, cov, controls):
     for t in range(T - 1):
         means.append(system.A[t] @ means[-1] + system.B @ controls[t] + system.drift)
         paths.append(system.A[t] @ paths[-1] + np.eye(n, n * T, n * (t + 1)))
-    m, P = (
-        np.concatenate(means),
-        np.vstack(paths) @ scipy.linalg.block_diag(cov, *[system.noise] * (T - 1)) @ np.vstack(paths).T,
-    )
+    m = np.concatenate(means)
+    P = np.vstack(paths) @ scipy.linalg.block_diag(cov, *[system.noise] * (T - 1)) @ np.vstack(paths).T
     seen = ~np.isnan(y.ravel())
-    C, V = (scipy.linalg.block_diag(*system.C)[seen], np.kron(np.eye(T), system.sensor_noise)[np.ix_(seen, seen)])
+    C = scipy.linalg.block_diag(*system.C)[seen]
+    V = np.kron(np.eye(T), system.sensor_noise)[np.ix_(seen, seen)]
     gain = P @ C.T @ np.linalg.inv(C @ P @ C.T + V)
     covs = (P - gain @ C @ P).reshape(T, n, T, n)[range(T), :, range(T)]
     likelihood = scipy.stats.multivariate_normal(C @ m, C @ P @ C.T + V).logpdf(y.ravel()[seen])
@@ -39,12 +38,11 @@ def test_everything_at_once():
     system = sl.LinearSystem(
         A, [1, 2], noise=np.ones((2, 2)), drift=[1, 0], C=rng.normal(size=(T, 2, 2)), sensor_noise=[[1, 0.5], [0.5, 2]]
     )
-    y, prior = (
-        rng.normal(size=(T, 2)),
-        {"mean": np.ones(2), "cov": np.diag([2.0, 3]), "controls": rng.normal(size=(T - 1, 1))},
-    )
+    y = rng.normal(size=(T, 2))
+    prior = {"mean": np.ones(2), "cov": np.diag([2.0, 3]), "controls": rng.normal(size=(T - 1, 1))}
     y[1, 0] = y[3] = y[4, 1] = np.nan
-    filtered, smoothed = sl.kalman_filter(system, y, **prior), sl.kalman_smoother(system, y, **prior)
+    filtered = sl.kalman_filter(system, y, **prior)
+    smoothed = sl.kalman_smoother(system, y, **prior)
     for found, expected in zip(
         (smoothed.mean, smoothed.cov, smoothed.log_likelihood), joint_posterior(system, y, **prior)
     ):
@@ -107,7 +105,9 @@ def test_symbols_and_exact_sensors():
 
 def test_lqg_cost_by_propagating_the_joint_covariance():
     A, B, C, W, V = TRACK.A, np.array([[0], [0.1]]), TRACK.C, TRACK.noise, 0.5
-    system, P0, mean = (sl.LinearSystem(A, B, noise=W, C=C, sensor_noise=V), np.diag([2.0, 1]), np.array([1.0, -1]))
+    system = sl.LinearSystem(A, B, noise=W, C=C, sensor_noise=V)
+    P0 = np.diag([2.0, 1])
+    mean = np.array([1.0, -1])
 
     def costs(K, gains):
         """The second moment of the state and its prediction gives each step's expected cost."""

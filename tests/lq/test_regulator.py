@@ -27,7 +27,9 @@ def test_everything_varying_in_time(both_paths):
     rng, T, x0 = np.random.default_rng(0), 4, np.array([1.0, -2])
     As, Bs, N = rng.normal(size=(3, T, 2, 2)) * [[[[1]]], [[[1]]], [[[0.1]]]]
     drift, q, r, u_ref = rng.normal(size=(4, T, 2))
-    reference, Q, R = rng.normal(size=(T + 1, 2)), np.eye(2) * rng.uniform(1, 2, (T, 1, 1)), np.diag([1, 2])
+    reference = rng.normal(size=(T + 1, 2))
+    Q = np.eye(2) * rng.uniform(1, 2, (T, 1, 1))
+    R = np.diag([1, 2])
 
     def cost(controls):
         x, total = x0, 0

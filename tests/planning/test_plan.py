@@ -81,10 +81,8 @@ def test_gains_and_offsets_match_a_general_optimiser():
 
 def test_quadratic_costs_give_lqr():
     system, criterion = drone(0.3)[0], sl.FiniteHorizon(20, final=np.eye(4), discount=0.95)
-    result, regulator = (
-        sl.plan(system, sl.quadratic(np.eye(4)), criterion, np.ones(4), R=R),
-        sl.lqr(system, np.eye(4), R, criterion),
-    )
+    result = sl.plan(system, sl.quadratic(np.eye(4)), criterion, np.ones(4), R=R)
+    regulator = sl.lqr(system, np.eye(4), R, criterion)
     close(result.cost, regulator.value[0](np.ones(4)))
     close(result.K, regulator.K, 1e-7)
 

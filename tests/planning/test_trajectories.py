@@ -29,7 +29,8 @@ def test_the_optimum_of_a_general_optimiser(solve, limits, both_paths):
             paid, state = paid + 0.9**t * stage(*state, *control), step(*state, *control)
         return paid + 0.9**5 * last(*state, 0, 0)
 
-    system, horizon = (sl.NonlinearSystem(dynamics, [x, v], [u, w]), sl.FiniteHorizon(5, final=final, discount=0.9))
+    system = sl.NonlinearSystem(dynamics, [x, v], [u, w])
+    horizon = sl.FiniteHorizon(5, final=final, discount=0.9)
     result = solve(system, cost, horizon, [1, -0.5], limits=limits, tolerance=1e-13)
     best = scipy.optimize.minimize(total, np.zeros(10), bounds=limits and list(zip(*limits)) * 5, tol=1e-14)
     close([result.cost, total(result.controls)], [best.fun] * 2, 1e-9)

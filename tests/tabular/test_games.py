@@ -14,7 +14,9 @@ import symlmg as sl
 from ..helpers import close, report
 
 rng = np.random.default_rng(0)
-P, PASSIVE, COST = rng.dirichlet(np.ones(5), (3, 5)), rng.dirichlet(np.ones(3), 5), rng.uniform(0, 2, 5)
+P = rng.dirichlet(np.ones(5), (3, 5))
+PASSIVE = rng.dirichlet(np.ones(3), 5)
+COST = rng.uniform(0, 2, 5)
 CHAIN = np.einsum("sa,asn->sn", PASSIVE, P)
 FINAL = np.arange(5.0)
 CRITERIA = [
@@ -98,7 +100,8 @@ def test_symbols_and_rationals():
 def test_iterative_solves_match_a_direct_one(criterion, dense, both_paths):
     n = 600
     links = sparse.random_array((n, n), density=0.01, rng=1) + sparse.eye_array(n, k=1) + sparse.eye_array(n, k=1 - n)
-    chain, cost = (links / links.sum(axis=1)[:, None]).toarray(), np.cos(np.arange(n))
+    chain = (links / links.sum(axis=1)[:, None]).toarray()
+    cost = np.cos(np.arange(n))
     solution = sl.solve_lmg(sl.FiniteSystem(chain if dense else sparse.csr_array(chain)), cost, criterion)
     matrix = np.eye(n) - float(criterion.discount) * chain + isinstance(criterion, sl.AverageCost) / n
     if isinstance(criterion, sl.FirstExit):
@@ -111,7 +114,8 @@ def test_iterative_solves_match_a_direct_one(criterion, dense, both_paths):
 )
 def test_a_grid_agrees_with_the_closed_form(noise):
     system, passive = sl.LinearSystem(0.7, 0.5, drift=0.2, **noise), sl.GaussianPolicy(1, K=0.2)
-    problem, x = (sl.gaussian(1, cov=0.5), sl.FiniteHorizon(4)), np.linspace(-2, 2, 9)
+    problem = (sl.gaussian(1, cov=0.5), sl.FiniteHorizon(4))
+    x = np.linspace(-2, 2, 9)
     exact, grid = (
         sl.solve_lmg(model, *problem, passive=passive) for model in (system, sl.Grid(system, [(-8, 8, 801)]))
     )
