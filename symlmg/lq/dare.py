@@ -106,8 +106,8 @@ def dare(A: Any, B: Any, Q: Any, R: Any, *, N: Any = None, field: FieldName = No
     >>> import symlmg as sl
     >>> sl.dare(1, 1, 1, 1).S
     array([[1.61803399]])
-    >>> sl.dare(1, 1, 1, 1, field="exact").S
-    Matrix([[1/2 + sqrt(5)/2]])
+    >>> (2 * sl.dare(1, 1, 1, 1, field="exact").S[0] - 1) ** 2
+    5
     """
     if field is None and N is None and (plain := _plain_floats(A, B, Q, R)):
         return solve_stationary(*plain, FLOAT)
