@@ -11,7 +11,7 @@ New variances are at least the old ones, so no pivot is zero, and ``A``, ``L`` a
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -163,8 +163,3 @@ def overflow() -> IllPosedError:
         "The result overflows float64, as it does when an unstable plant runs for long. Stabilise the plant with "
         "a gain K in the passive policy, shorten the horizon, rescale the cost, or pass field='multiprecision'."
     )
-
-
-def substituted(block: Block, matrix: Array) -> Block:
-    """``term(y)`` where ``[1, y] = matrix [1, x]``."""
-    return replace(block, rows=block.rows @ matrix, growth=block.growth @ matrix, features=block.features @ matrix)

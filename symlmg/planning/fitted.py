@@ -1,6 +1,7 @@
 """Fitted value iteration: back up at some states, and fit the result by least squares on a basis of features."""
 
 import dataclasses
+from collections import deque
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -182,8 +183,8 @@ def fitted_value_iteration(
     finite, average = isinstance(criterion, FiniteHorizon), isinstance(criterion, AverageCost)
     limit = getattr(criterion, "steps", read_count(max_iterations, "max_iterations", least=1))
     tolerance = read_float(tolerance, "tolerance", above=0)
-    history, residual = [fit @ final], 0.0
-    changes: list[float] = []
+    history, residual = deque([fit @ final], maxlen=None if finite else 1), 0.0
+    changes: deque[float] = deque(maxlen=11)
     ceiling = (
         1e6
         * (abs(costs[np.isfinite(costs)]).max() + abs(final).max())
@@ -198,7 +199,7 @@ def fitted_value_iteration(
         )
         offset = float((target - old).mean()) * average
         target = (old + target - offset) / 2 if average else target
-        history = [*history[: len(history) * finite], fit @ target]
+        history.append(fit @ target)
         new = basis @ history[-1]
         residual = max(residual * finite, float(abs(new - target).max()))
         if not abs(new).max() <= ceiling:
@@ -207,12 +208,12 @@ def fitted_value_iteration(
                 "allow. The fit amplifies errors; use local features, or fit at the states that the policy visits.",
                 history[-1],
             )
-        changes = [*changes[-10:], abs(new - old).max()]
+        changes.append(abs(new - old).max())
         rate = max((changes[-1] / changes[0]) ** (1 / len(changes)) if changes[0] else 0, discount * (discount < 1))
         if not finite and changes[-1] <= (tolerance * (1 - rate) + 8 * FLOAT.epsilon) * abs(new).max():
             return FittedValue(model, criterion, history[-1], residual, count, offset if average else None)
     if finite:
-        return FittedValue(model, criterion, np.array(history[::-1]), residual, limit)
+        return FittedValue(model, criterion, np.array(list(reversed(history))), residual, limit)
     raise ConvergenceError(
         f"Fitted value iteration neither settled nor blew up in {limit} iterations; it may diverge slowly or "
         "oscillate. Change the features.",

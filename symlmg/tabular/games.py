@@ -138,8 +138,8 @@ class TabularSolution(Record, Composable):
 def cost_of_value(game: TabularGame, values: Array, average: float = 0.0) -> Array:
     discount = float(game.criterion.discount)
     if game.steps is None:
-        return values[0] + average - discount * (game.chain() @ values[0])
-    return np.array([values[t] - discount * (game.chain(t) @ values[t + 1]) for t in range(game.steps)])
+        return values[0] + average - discount * (game.operator() @ values[0])
+    return np.array([values[t] - discount * (game.operator(t) @ values[t + 1]) for t in range(game.steps)])
 
 
 def _backward(game: TabularGame, tilt: float, field: Field) -> Array:

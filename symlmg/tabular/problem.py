@@ -86,9 +86,9 @@ def read_passive(system: Tabular, passive: Any) -> tuple[Tabular, Any]:
                 f"passive must be constant, have {m} controls and no limits; the Grid's controls limit it."
             )
         read_covariance(passive.cov, "passive.cov", definite=True)
-        return system.remembered(
-            "spanning", passive, lambda: system.spanning(passive)
-        ) if system.controls is None else system, passive
+        if system.controls is None:
+            return system.remembered("spanning", passive, lambda: system.spanning(passive)), passive
+        return system, passive
     if passive is None:
         return system, None
     passive = read_distributions(passive, "passive")
