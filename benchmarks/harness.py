@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+WARM_UP = 2.0
+
 
 @dataclass
 class Timing:
@@ -48,8 +50,8 @@ def measure(call: Callable[[], Any], *, seconds: float = 0.3, memory: bool = Fal
 def ours(call: Callable[[], Any]) -> Timing:
     """Time a call into symlmg, warming up for long enough that it has chosen to compile."""
     first = once(call)[1]
-    deadline = time.perf_counter() + 0.7
-    while time.perf_counter() < deadline and first < 0.7:
+    deadline = time.perf_counter() + WARM_UP - first
+    while time.perf_counter() < deadline:
         call()
     timing = measure(call, memory=True)
     timing.first = first

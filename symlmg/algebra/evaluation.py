@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..codegen import batches, compiler, threads
+from ..codegen import compiler, threads
 from ..errors import InputError
 from ..fields import FLOAT, Array, Field
 from ..fields.reading import read_array
@@ -85,11 +85,13 @@ class _Table:
         if key not in _kernels:
             operations = self.operations(orders)
             seconds = 1e-4 + 1.5e-9 * operations * len(self.block) * (points + 1)
-            if 2 * operations > compiler.LONGEST_KERNEL or not (eager or compiler.repays(key, seconds)):
+            if not compiler.repays(key, np.inf if eager else seconds, 2 * operations):
                 return None
+            from ..codegen import kernels
+
             routine = sum_routine(self.layout, orders)
             lanes = 32 if operations < 300 else 16 if operations < 1000 else 8
-            _kernels[key] = batches.over_rows(routine, TERM_LANES) if few else batches.over_points(routine, lanes)
+            _kernels[key] = kernels.over_rows(routine, TERM_LANES) if few else kernels.over_points(routine, lanes)
         return _kernels[key]
 
     def add(self, points: Array, orders: Orders, out: Array, eager: bool) -> None:
@@ -110,12 +112,12 @@ class _Table:
             for point, row in zip(np.array(points, float, order="C"), out):
                 kernel(point, row, self.tiles)
             return
-        shared = (len(self.block), self.rows)
+        rows = self.rows
 
         def work(first: int, end: int) -> None:
             for start in range(first, end, CHUNK):
                 stop = min(start + CHUNK, end)
-                kernel(np.require(points[start:stop], float, ["C", "A", "W"]), out[start:stop], shared)
+                kernel(np.ascontiguousarray(points[start:stop], float), out[start:stop], len(rows), rows)
 
         seconds = len(points) * (2e-9 + 2e-11 * self.operations(orders) * len(self.block))
         threads.in_pieces(work, len(points), seconds, multiple=32)

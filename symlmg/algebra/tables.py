@@ -80,6 +80,11 @@ def traced_sum(
     return routine.graph.total("term", *rows, body)
 
 
+def flat_size(dim: int, orders: tuple[int, ...]) -> int:
+    """How many numbers the derivatives of these orders hold."""
+    return sum([dim**order for order in orders])
+
+
 def flat_derivatives(block: Block, point: Array, orders: tuple[int, ...], first: int = 0) -> Array:
     """The traced derivatives of these orders of all terms together, laid end to end."""
     found = derivatives(block, point[None], max(orders), TRACE, first)

@@ -159,9 +159,8 @@ def _by_residual(solution: TabularSolution, value: Any) -> Check:
     backups = values.copy()
     for t in range(1 if game.steps is None else game.steps):
         following = float(criterion.discount) * values[0 if game.steps is None else t + 1]
-        backups[t] = FLOAT.array(at_step(game.cost, t, 1)) + soft_expectation(
-            game.chain(t), following, solution.alpha - 1
-        )
+        expected = soft_expectation(game.chain(t), following, solution.alpha - 1)
+        backups[t] = FLOAT.array(at_step(game.cost, t, 1)) + expected
     backups -= float(solution.average_cost or 0)
     if hasattr(criterion, "final"):
         backups[-1] = np.where(getattr(criterion, "terminal", True), FLOAT.array(game.criterion.final), backups[-1])

@@ -1,93 +1,102 @@
-"""Compiling loops around traced routines, and deciding when that is worth the wait."""
+"""Deciding when compiling is worth the wait.
 
-import hashlib
-import inspect
+Work starts in NumPy. Its traced routines are the first to become machine code, which is quick. A loop around them
+stays plain Python for longer, because Numba takes seconds. Each stage begins once the work so far has cost about as
+much as compiling would, which bounds the loss on either side.
+"""
+
 import types
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
-from ..fields import Field
+import numpy as np
+
+from ..fields import Array, Field
 from ..fields.trace import TRACE
 from .routine import Routine
 
-#: Estimated seconds of uncompiled work, over all calls, after which a kernel is compiled.
-PATIENCE = 0.3
+#: About the seconds that compiling a short routine takes.
+PATIENCE = 0.1
+#: The same for this many more operations.
+OPERATIONS_PER_PATIENCE = 2000
+#: A loop takes Numba this many times as long.
+LOOP_EFFORT = 12
 #: Longer straight-line code compiles too slowly to be of use, and stays with NumPy.
 LONGEST_KERNEL = 40_000
 
 _spent: defaultdict[Hashable, float] = defaultdict(float)
 
 
-def repays(key: Hashable, seconds: float) -> bool:
-    """Record work that takes about ``seconds`` uncompiled, and say whether its kernel is now worth compiling.
-
-    Waiting until the work has cost about as much as compiling bounds the loss on either side.
-    """
+def _spend(key: Hashable, seconds: float, effort: float) -> bool:
     _spent[key] += seconds
-    return _spent[key] >= PATIENCE
+    return _spent[key] >= PATIENCE * effort
 
 
-@dataclass(frozen=True)
-class Lanes:
-    """A routine run on several lanes at once. The inputs named in ``wide`` differ between lanes."""
-
-    routine: Routine
-    count: int
-    wide: Collection[str]
+def repays(key: Hashable, seconds: float, operations: int) -> bool:
+    """Record work that takes about ``seconds`` in NumPy, and say whether a routine this long should now do it."""
+    return operations <= LONGEST_KERNEL and _spend(key, seconds, 1 + operations / OPERATIONS_PER_PATIENCE)
 
 
-def compiled(loop: Callable[..., Any], **parts: Any) -> Any:
-    """Compile the plain function ``loop`` with Numba, through the disk cache.
-
-    ``parts`` replace the globals of those names, here and in the functions of its package that it calls:
-    each is a ``Routine``, ``Lanes``, a plain function or a constant.
-    """
-    spelled = {name: _spell(part) for name, part in parts.items()}
-    identity = (loop.__module__, loop.__qualname__, _sources(Path(inspect.getfile(loop)).parent), spelled)
-    key = hashlib.sha256(repr(identity).encode()).hexdigest()
-    if key not in _kernels:
-        from .cache import KernelCache
-
-        kernel = _jit(loop, {name: _part(part) for name, part in parts.items()}, key, {})
-        kernel._cache = KernelCache(key)
-        _kernels[key] = kernel
-    return _kernels[key]
+def repays_loop(key: Hashable, seconds: float) -> bool:
+    """The same for a loop, and Numba."""
+    return _spend(key, seconds, LOOP_EFFORT)
 
 
-_kernels: dict[str, Any] = {}
+def step(routine: Routine, lanes: int = 1, wide: Collection[str] = ()) -> Any:
+    """A ``kernels.Step``. Asking for one loads LLVM."""
+    from .kernels import Step
+
+    return Step(routine, lanes, wide)
 
 
-def _spell(part: Any) -> Any:
-    if isinstance(part, Lanes):
-        return part.routine.fingerprint, part.count, sorted(part.wide)
-    return part.fingerprint if isinstance(part, Routine) else getattr(part, "__qualname__", part)
+class Loop:
+    """A plain function whose globals named in ``parts`` are steps and constants. Its arrays must be contiguous."""
+
+    def __init__(self, function: Callable[..., Any], **parts: Any) -> None:
+        self.function, self.parts = function, parts
+
+    @cached_property
+    def _plain(self) -> Callable[..., Any]:
+        return interpreted(self.function, **{name: getattr(part, "call", part) for name, part in self.parts.items()})
+
+    def _checked(self, *arguments: Any) -> Any:
+        _require_contiguous(arguments)
+        with np.errstate(all="ignore"):
+            return self._plain(*arguments)
+
+    @cached_property
+    def compiled(self) -> Callable[..., Any]:
+        from .numba_loops import compiled
+
+        return compiled(self.function, **self.parts)
+
+    @property
+    def is_compiled(self) -> bool:
+        return "compiled" in vars(self)
+
+    def suited_to(self, seconds: float) -> Callable[..., Any]:
+        """The loop for a job on which plain Python would spend about ``seconds``."""
+        return self.compiled if self.is_compiled or repays_loop(self, seconds) else self._checked
 
 
-def _part(part: Any) -> Any:
-    from .lowering import lower
-
-    if isinstance(part, Lanes):
-        return lower(part.routine, part.count, part.wide)
-    return lower(part, 1, ()) if isinstance(part, Routine) else part
+def copy(source: Array, target: Array) -> None:
+    """For loops: Numba is slow to compile an assignment to a slice, and slow to run it on small arrays."""
+    for i in range(source.size):
+        target.flat[i] = source.flat[i]
 
 
-def _jit(function: Any, parts: dict[str, Any], key: str, done: dict[Any, Any]) -> Any:
-    import numba
+def _assign(source: Array, target: Array) -> None:
+    target[...] = source
 
-    if function not in done:
-        scope = {**function.__globals__, **parts}
-        for name in function.__code__.co_names:
-            if isinstance(scope.get(name), types.FunctionType):
-                scope[name] = _jit(scope[name], parts, key, done)
-        copy = types.FunctionType(function.__code__, scope, function.__name__)
-        # Machine code is linked by name, so each variant needs its own.
-        copy.__qualname__ = f"{function.__name__}_{key[:16]}"
-        done[function] = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"})(copy)
-    return done[function]
+
+def _require_contiguous(value: Any) -> None:
+    if isinstance(value, tuple):
+        for item in value:
+            _require_contiguous(item)
+    elif isinstance(value, np.ndarray) and not (value.flags.c_contiguous and value.dtype in (float, np.int64, bool)):
+        raise TypeError(f"Machine code cannot take a {value.dtype} array with the strides {value.strides}.")
 
 
 def traced(kernel: Callable[..., tuple[Any, ...]], shapes: Sequence[tuple[int, ...]]) -> Routine:
@@ -98,7 +107,7 @@ def traced(kernel: Callable[..., tuple[Any, ...]], shapes: Sequence[tuple[int, .
 
 
 def in_place(kernel: Callable[..., tuple[Any, ...]], field: Field, inputs: int) -> Callable[..., None]:
-    """``kernel`` in a field, called as a compiled routine is: with its inputs, then arrays for its outputs."""
+    """``kernel`` in a field, called as a step is: with its inputs, then arrays for its outputs."""
 
     def call(*arrays: Any) -> None:
         for target, result in zip(arrays[inputs:], kernel(field, *arrays[:inputs])):
@@ -108,16 +117,9 @@ def in_place(kernel: Callable[..., tuple[Any, ...]], field: Field, inputs: int) 
 
 
 def interpreted(loop: Callable[..., Any], **parts: Any) -> Callable[..., Any]:
-    """The same loop as ``compiled`` gives, as plain Python; ``parts`` are functions and constants."""
-    scope = {**loop.__globals__, **parts}
+    """``loop`` with functions and constants in place of the globals of those names."""
+    scope = {**loop.__globals__, "copy": _assign, **parts}
     for name, value in loop.__globals__.items():
         if name not in parts and isinstance(value, types.FunctionType) and value.__module__ == loop.__module__:
             scope[name] = types.FunctionType(value.__code__, scope, name)
     return scope[loop.__name__]
-
-
-@cache
-def _sources(package: Path) -> str:
-    """A digest of the code that a kernel is made from, so that no stale kernel is ever loaded."""
-    files = sorted({*package.glob("*.py"), *Path(__file__).parent.glob("*.py")})
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -1,15 +1,14 @@
-"""Printing a routine as LLVM instructions, for Numba functions to call.
+"""Printing a routine as LLVM instructions.
 
-Going straight to instructions skips Numba's type inference, which is slow on long straight-line code,
-and lets each number be a vector of several lanes, so vectorisation never depends on the optimiser.
+Each number may be a vector of several lanes, so vectorisation never depends on an optimiser, and none is run: the
+trace has already folded constants, shared repeated operations and moved invariant ones out of loops.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 from ..fields.trace import Loop, Node
 from .elementary import exp, filled, sine
@@ -21,49 +20,73 @@ ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 BUILT_IN = ("sqrt", "fabs", "floor", "ceil", "sin", "cos", "log", "pow")
 
 
-def lower(routine: Routine, lanes: int, wide: Collection[str]) -> Any:
-    """A function of the routine's inputs and then its outputs, callable from compiled code.
+class _Repeat:
+    """A loop in the making: ``values`` change from pass to pass, and the first of them counts up to ``stop``."""
 
-    Arrays must be contiguous. The inputs named in ``wide``, and all outputs, have a last axis of ``lanes``.
-    Outputs are written last, so they may share memory with inputs.
-    """
+    def __init__(self, builder: Any, initial: Sequence[Any], stop: Any) -> None:
+        self.builder, self.initial, self.stop, self.before = builder, initial, stop, builder.block
+        self.body, self.after = builder.append_basic_block(), builder.append_basic_block()
+        builder.cbranch(builder.icmp_signed("<", initial[0], stop), self.body, self.after)
+        builder.position_at_end(self.body)
+        self.values = [builder.phi(value.type) for value in initial]
 
-    @intrinsic
-    def call(typing_context: Any, *arguments: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
-            values = [
-                context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
-                for kind, value in zip(arguments, cgutils.unpack_tuple(builder, packed[0]))
-            ]
-            _Lowering(routine, builder, lanes, wide, values).run()
-            return context.get_dummy_value()
-
-        arrays = [kind for kind in arguments if isinstance(kind, types.Array)]
-        if len(arguments) == len(routine.ports) + len(routine.outputs) and all(a.layout == "C" for a in arrays):
-            return types.void(types.StarArgTuple.from_types(arguments)), generate
-        return None
-
-    return call
+    def close(self, stride: int, carried: Sequence[Any] = (), unless: Any = None) -> list[Any]:
+        """End the pass with these new values, and return the final ones."""
+        builder, last = self.builder, self.builder.block
+        updated = [builder.add(self.values[0], INDEX(stride)), *carried]
+        again = builder.icmp_signed("<", updated[0], self.stop)
+        builder.cbranch(again if unless is None else builder.and_(again, builder.not_(unless)), self.body, self.after)
+        builder.position_at_end(self.after)
+        final = [builder.phi(value.type) for value in updated]
+        for phis in (self.values, final):
+            for phi, first, later in zip(phis, self.initial, updated):
+                phi.add_incoming(first, self.before)
+                phi.add_incoming(later, last)
+        return final[1:]
 
 
-class _Lowering:
-    def __init__(self, routine: Routine, builder: Any, lanes: int, wide: Collection[str], given: list[Any]) -> None:
+@contextmanager
+def counting(builder: Any, start: Any, stop: Any, stride: int = 1) -> Iterator[Any]:
+    """``for index in range(start, stop, stride)``."""
+    repeat = _Repeat(builder, [start], stop)
+    yield repeat.values[0]
+    repeat.close(stride)
+
+
+class Lowering:
+    """The inputs named in ``wide`` have a last axis of ``lanes``; the others are the same in every lane."""
+
+    def __init__(
+        self, routine: Routine, builder: Any, lanes: int, wide: Collection[str], inputs: Sequence[Any]
+    ) -> None:
         self.routine, self.builder, self.lanes, self.wide = routine, builder, lanes, wide
         self.real = ir.VectorType(DOUBLE, lanes) if lanes > 1 else DOUBLE
-        self.arguments = dict(zip(routine.ports, given))
-        self.targets = given[len(routine.ports) :]
+        self.arguments = dict(zip(routine.ports, inputs))
         self.values: dict[Any, Any] = {}
 
-    def run(self) -> None:
+    def run(self) -> list[list[Any]]:
+        """The entries of each output."""
         self.emit(None)
-        results = [[self.spread(self.get(v)) for v in output.flat] for output in self.routine.outputs.values()]
-        for target, values in zip(self.targets, results):
-            for i, value in enumerate(values):
-                self.builder.store(value, self.address(target, INDEX(i), self.real), align=8)
+        return [[self.spread(self.get(entry)) for entry in output.flat] for output in self.routine.outputs.values()]
+
+    def store(self, target: Any, values: list[Any]) -> None:
+        for i, value in enumerate(values):
+            self.builder.store(value, self.address(target, INDEX(i), self.real), align=8)
+
+    def across_lanes(self, value: Any) -> Any:
+        """The sum of the lanes."""
+        reduce = self.declared(f"llvm.vector.reduce.fadd.v{self.lanes}f64", DOUBLE, [DOUBLE, self.real])
+        return self.builder.call(reduce, [DOUBLE(0.0), value], fastmath=["reassoc"])
+
+    def declared(self, name: str, result: Any, arguments: list[Any]) -> Any:
+        module = self.builder.module
+        return module.globals.get(name) or ir.Function(module, ir.FunctionType(result, arguments), name)
 
     def address(self, array: Any, index: Any, kind: Any) -> Any:
         """Counted in doubles, as LLVM would pad vectors whose length is no power of two."""
-        offset = self.builder.mul(index, INDEX(getattr(kind, "count", 1)))
+        if kind == DOUBLE:
+            return self.builder.gep(array, [index])
+        offset = self.builder.mul(index, INDEX(kind.count))
         return self.builder.bitcast(self.builder.gep(array, [offset]), kind.as_pointer())
 
     def emit(self, scope: Loop | None) -> None:
@@ -76,7 +99,7 @@ class _Lowering:
     def get(self, value: Any) -> Any:
         if type(value) is not Node:
             return ir.IntType(1)(value) if isinstance(value, bool) else DOUBLE(float(value))
-        # Loading at each use keeps few values alive; the optimiser merges loads where that pays.
+        # Loading at each use keeps few values alive; LLVM merges loads where that pays.
         return self.load(value) if value.op in ("input", "load") else self.values[value]
 
     def load(self, node: Node) -> Any:
@@ -105,7 +128,8 @@ class _Lowering:
             return self.values[node.data]
         args = [self.get(arg) for arg in node.args]
         if op == "lookup":
-            return builder.load(builder.gep(self.arguments[node.data[0].name], args))
+            table = builder.bitcast(self.arguments[node.data[0].name], INDEX.as_pointer())
+            return builder.load(builder.gep(table, args))
         if any(isinstance(arg.type, ir.VectorType) for arg in args):
             args = [self.spread(arg) for arg in args]
         if op in ARITHMETIC:
@@ -136,23 +160,21 @@ class _Lowering:
                 value = self.function(name, [builder.extract_element(arg, lane) for arg in args])
                 result = builder.insert_element(result, value, lane)
             return result
-        signature = ir.FunctionType(kind, [kind] * len(args))
-        return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+        return builder.call(self.declared(name, kind, [kind] * len(args)), args)
 
     def loop(self, loop: Loop) -> None:
         builder = self.builder
-        start, stop = (self.get(b) if type(b) is Node else INDEX(b) for b in (loop.start, loop.stop))
-        slots = [cgutils.alloca_once(builder, self.real) for _ in loop.results]
-        for slot, value in zip(slots, [0.0] * len(slots) if loop.adds else loop.initial):
-            builder.store(self.spread(self.get(value)), slot)
-        with cgutils.for_range(builder, stop, start=start, intp=INDEX) as running:
-            self.values[loop.counter] = running.index
-            self.values.update((node, builder.load(slot)) for node, slot in zip(loop.carried, slots))
-            self.emit(loop)
-            for slot, value in zip(slots, [self.spread(self.get(result)) for result in loop.results]):
-                builder.store(builder.fadd(builder.load(slot), value, flags=["contract"]) if loop.adds else value, slot)
-            if loop.until is not False:
-                mask = builder.bitcast(self.spread(self.get(loop.until)), ir.IntType(self.lanes))
-                with builder.if_then(builder.icmp_signed("==", mask, mask.type(-1))):
-                    running.do_break()
-        self.values.update(((loop, i), builder.load(slot)) for i, slot in enumerate(slots))
+        start, stop = (self.get(end) if type(end) is Node else INDEX(end) for end in (loop.start, loop.stop))
+        initial = [0.0] * len(loop.results) if loop.adds else loop.initial
+        repeat = _Repeat(builder, [start, *(self.spread(self.get(value)) for value in initial)], stop)
+        self.values[loop.counter], *running = repeat.values
+        self.values.update(zip(loop.carried, running))
+        self.emit(loop)
+        results = [self.spread(self.get(result)) for result in loop.results]
+        if loop.adds:
+            results = [builder.fadd(total, term, flags=["contract"]) for total, term in zip(running, results)]
+        done = None
+        if loop.until is not False:
+            mask = builder.bitcast(self.spread(self.get(loop.until)), ir.IntType(self.lanes))
+            done = builder.icmp_signed("==", mask, mask.type(-1))
+        self.values.update(((loop, i), value) for i, value in enumerate(repeat.close(1, results, done)))

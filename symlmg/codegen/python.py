@@ -10,7 +10,6 @@ import numpy as np
 from ..fields.trace import Loop, Node
 from .printing import ATOM, PRODUCT, Printer, comment_text
 from .program import Function, Program, Table
-from .routine import Routine
 
 _RENAMED = {name: "arc" + name[1:] for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2")}
 _RENAMED |= {"decay": "exp", "pow": "power", "fabs": "abs"}
@@ -263,35 +262,3 @@ def numpy_functions(program: Program, dtype: str = "float64") -> dict[str, Calla
     }
     exec(compile(python_module(bare, dtype=dtype), "<symlmg>", "exec"), scope)
     return scope
-
-
-class _ScalarPrinter(NumPyPrinter):
-    def fetch(self, node: Node) -> str:
-        port, column = node.data
-        if node.op == "load":
-            return f"{port.name}[{self.get(node.args[0])}, {column}]"
-        return super().fetch(node)
-
-    def choice(self, condition: str, then: str, otherwise: str) -> tuple[str, int]:
-        return f"({then} if {condition} else {otherwise})", ATOM
-
-    def loop(self, loop: Loop) -> None:
-        if not loop.adds:
-            return super().loop(loop)
-        counter, names = self.open_loop(loop)
-        self.write(f"for {counter} in range({self.bound(loop.start)}, {self.bound(loop.stop)}):")
-        self.depth += 1
-        self.emit(loop)
-        for name, result in zip(names, loop.results):
-            self.write(f"{name} += {self.get(result)}")
-        self.depth -= 1
-
-
-def python_step(routine: Routine) -> Callable[..., None]:
-    """The routine as plain Python, called as its compiled form is: with its inputs, then arrays for its outputs."""
-    printer = _ScalarPrinter(routine, OWN_NAMES).run()
-    stores = [f"    out{i}.flat = [{', '.join(entries)}]" for i, entries in enumerate(printer.results.values())]
-    signature = ", ".join([*routine.ports, *(f"out{i}" for i in range(len(stores)))])
-    scope: dict[str, Any] = {"np": np, "math": math, "DTYPE": float}
-    exec(compile("\n".join([f"def step({signature}):", *printer.lines, *stores]), "<symlmg>", "exec"), scope)
-    return scope["step"]

@@ -13,9 +13,9 @@ SHORTEST_PIECE = 4e-5
 
 @cache
 def thread_count() -> int:
-    import numba
-
-    return int(numba.config.NUMBA_NUM_THREADS)
+    """Numba's setting, or else the cores that this process may use."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return int(os.environ.get("NUMBA_NUM_THREADS") or cores or 1)
 
 
 @cache
@@ -27,9 +27,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def in_pieces(work: Callable[[int, int], None], count: int, seconds: float, multiple: int = 1) -> None:
+def in_pieces(
+    work: Callable[[int, int], None], count: int, seconds: float, *, multiple: int = 1, threaded: bool = True
+) -> None:
     """Call ``work(start, stop)`` on ranges that cover ``range(count)``, which takes about ``seconds`` in all."""
-    threads = min(thread_count(), int(seconds / SHORTEST_PIECE) or 1)
+    threads = min(thread_count(), int(seconds / SHORTEST_PIECE) or 1) if threaded else 1
     pieces = threads * (1 + int(seconds / threads / LONGEST_PIECE))
     if pieces == 1:
         return work(0, count)

@@ -99,6 +99,11 @@ def _entry(entry: Any, name: str, allow: str) -> Any:
     return Fraction(entry) if isinstance(entry, Decimal) else entry
 
 
+def is_function(value: Any) -> bool:
+    """Whether ``value`` is to be called. Some SymPy expressions are callable, but they stand for numbers."""
+    return callable(value) and not hasattr(value, "is_Add")
+
+
 def read_scalar(value: Any, name: str) -> Array:
     array = read_array(value, name)
     if array.size != 1:

@@ -5,7 +5,7 @@ printed. Constants stay plain floats and fold as they meet; a repeated operation
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -135,6 +135,10 @@ def _apply(op: str, fold: Callable[..., Any], *args: Any) -> Any:
             return arg.graph.node(op, *(a if type(a) is Node else float(a) for a in args))
     with np.errstate(all="ignore"):
         return np.asarray(fold(*args)).item()
+
+
+def vector(values: Iterable[Any]) -> Array:
+    return np.array(list(values), dtype=object)
 
 
 def call(name: str, *args: Any) -> Any:

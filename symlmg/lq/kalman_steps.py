@@ -13,10 +13,11 @@ import numpy as np
 
 from ..algebra.step import block_diagonal, orthogonalise
 from ..codegen import compiler
+from ..codegen.compiler import copy
 from ..fields import FLOAT, Array, Field
 from ..fields.linalg import back_substitute, symmetrised
 
-# Bound for each kernel by `compiled` or `interpreted`.
+# Bound for each size by `compiler.Loop`, or for each field by `compiler.interpreted`.
 covariance_step: Any = None
 mean_step: Any = None
 smoothing_step: Any = None
@@ -108,29 +109,21 @@ def _filter(model: Any, data: Any, start: Any, results: Any, may_settle: bool) -
     computed, settled = 0, False
     for t in range(len(y)):
         if t:
-            now_A = _at(A, t - 1)
-            now_W = _at(W, t - 1)
-            now_shift = _at(shift, t - 1)
-            mean = means[t - 1]
+            now_A, now_W, now_shift, mean = _at(A, t - 1), _at(W, t - 1), _at(shift, t - 1), means[t - 1]
         if settled and repeats[t]:
-            _copy(covs[computed], covs[t])
-            _copy(variances[computed], variances[t])
+            copy(covs[computed], covs[t])
+            copy(variances[computed], variances[t])
         else:
-            _copy(factor, previous)
+            copy(factor, previous)
             covariance_step(
                 now_A, now_W, _at(C, t), _at(V, t), seen[t], previous, factor, covs[t], _at(gains, t), variances[t]
             )
             computed, settled = t, may_settle and t > 0 and _unchanged(factor, previous)
         if len(factors) > 1:
-            _copy(factor, factors[t])
+            copy(factor, factors[t])
         if len(gains) > 1 and computed != t:
-            _copy(gains[computed], gains[t])
+            copy(gains[computed], gains[t])
         mean_step(now_A, now_shift, _at(C, t), y[t], seen[t], _at(gains, t), mean, means[t], whitened[t])
-
-
-def _copy(source: Array, target: Array) -> None:
-    for i in range(source.size):
-        target.flat[i] = source.flat[i]
 
 
 def _smoother(model: Any, factors: Array, means: Array, covs: Array) -> None:
@@ -142,37 +135,34 @@ def _smoother(model: Any, factors: Array, means: Array, covs: Array) -> None:
 
 
 def _compiles(name: str, n: int, p: int, steps: int, field: Field) -> bool:
-    small = 4 * (n + p) ** 2 * (2 * n + p) < compiler.LONGEST_KERNEL
-    return field is FLOAT and small and compiler.repays((name, n, p), steps * 3e-5 * (2 + n + p))
+    seconds, operations = steps * 3e-5 * (2 + n + p), 4 * (n + p) ** 2 * (2 * n + p)
+    return field is FLOAT and compiler.repays((name, n, p), seconds, operations)
 
 
 def filter_loop(n: int, p: int, steps: int, field: Field) -> Callable[..., None]:
     if _compiles("filter", n, p, steps, field):
-        return _compiled_filter(n, p)
+        return _compiled_filter(n, p).suited_to(steps * 6e-6)
     return compiler.interpreted(
         _filter,
         covariance_step=compiler.in_place(advance_covariance, field, 6),
         mean_step=compiler.in_place(advance_mean, field, 7),
-        _copy=lambda source, target: np.copyto(target, source),
     )
 
 
 @cache
-def _compiled_filter(n: int, p: int) -> Any:
-    return compiler.compiled(
-        _filter,
-        covariance_step=compiler.traced(advance_covariance, [(n, n), (n, n), (p, n), (p, p), (p,), (n, n)]),
-        mean_step=compiler.traced(advance_mean, [(n, n), (n,), (p, n), (p,), (p,), (n + p, p), (n,)]),
-    )
+def _compiled_filter(n: int, p: int) -> compiler.Loop:
+    covariance = compiler.traced(advance_covariance, [(n, n), (n, n), (p, n), (p, p), (p,), (n, n)])
+    mean = compiler.traced(advance_mean, [(n, n), (n,), (p, n), (p,), (p,), (n + p, p), (n,)])
+    return compiler.Loop(_filter, covariance_step=compiler.step(covariance), mean_step=compiler.step(mean))
 
 
 def smoother_loop(n: int, steps: int, field: Field) -> Callable[..., None]:
     if _compiles("smoother", n, n, steps, field):
-        return _compiled_smoother(n)
+        return _compiled_smoother(n).suited_to(3e-6 * steps)
     return compiler.interpreted(_smoother, smoothing_step=compiler.in_place(smooth, field, 7))
 
 
 @cache
-def _compiled_smoother(n: int) -> Any:
+def _compiled_smoother(n: int) -> compiler.Loop:
     shapes = [(n, n), (n, n), (n,), (n,), (n, n), (n,), (n, n)]
-    return compiler.compiled(_smoother, smoothing_step=compiler.traced(smooth, shapes))
+    return compiler.Loop(_smoother, smoothing_step=compiler.step(compiler.traced(smooth, shapes)))

@@ -1,5 +1,6 @@
 """The Riccati recursion over a finite horizon, in the variables ``[1, x, u]``."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -14,7 +15,7 @@ from .riccati import Unbounded, check_saddle, control_sizes, minimise, minimise_
 
 MOST_NUMBERS = 1_000_000_000
 
-# Bound for each kernel by `compiled`.
+# Bound for each size by `compiler.Loop`.
 columns: Any = None
 step: Any = None
 
@@ -56,11 +57,7 @@ def backward(stages: Stages, final: Array, steps: int, field: Field) -> tuple[Ar
     gains = np.empty((steps, m, size), field.dtype)
     values = np.empty((steps + 1, size, size), field.dtype)
     values[steps], unknown = final, []
-    kernel = (
-        _kernel(size, size + m, stages.adversaries, bool(stages.W.any()))
-        if field is FLOAT and _compiles(size, size + m, steps)
-        else None
-    )
+    kernel = _compiled_sweep(stages, size, steps) if field is FLOAT else None
     t = steps - 1
     with np.errstate(all="ignore"):
         while t >= 0:
@@ -92,18 +89,21 @@ def explained(error: Unbounded, when: str) -> Unbounded:
     return type(error)(f"The cost is unbounded below {when}: {error}. Make [[Q, N], [N', R]] positive semidefinite.")
 
 
-def _compiles(size: int, width: int, steps: int) -> bool:
-    small = 0 < 2 * width**2 * (width - size) < compiler.LONGEST_KERNEL and width <= 48
-    return small and compiler.repays(("riccati", size, width), 8e-5 * steps)
+def _compiled_sweep(stages: Stages, size: int, steps: int) -> Callable[..., int] | None:
+    width = stages.F.shape[2]
+    operations = 2 * width**2 * (width - size)
+    if not (size < width <= 48 and compiler.repays(("riccati", size, width), 5e-5 * steps, operations)):
+        return None
+    return _loop(size, width, stages.adversaries, bool(stages.W.any())).suited_to(3e-6 * steps)
 
 
 @cache
-def _kernel(size: int, width: int, adversaries: int, noisy: bool) -> Any:
+def _loop(size: int, width: int, adversaries: int, noisy: bool) -> compiler.Loop:
     """The products, which are most of the work, take all columns of ``M`` at once, one in each vector lane."""
     column = compiler.traced(_column, [(size, width), (size,), (width,), (size, size), ()])
     shapes = [(width, width), (width, width), (size - 1, size - 1), (size, size), ()]
     step = compiler.traced(partial(_regular_step, adversaries=adversaries, noisy=noisy), shapes)
-    return compiler.compiled(_sweep, columns=compiler.Lanes(column, width, ["in1", "in2"]), step=step)
+    return compiler.Loop(_sweep, columns=compiler.step(column, width, ["in1", "in2"]), step=compiler.step(step))
 
 
 def _column(field: Field, F: Array, f: Array, h: Array, V: Array, discount: Array) -> tuple[Array]:

@@ -23,9 +23,6 @@ from .riccati import Unbounded, riccati_step
 ACCEPTED_ERROR = 8e-13
 LARGEST_COMPILED = 10
 
-# Bound for each kernel by `compiled`.
-attempt: Any = None
-
 
 class Stationary(NamedTuple):
     S: Array
@@ -70,23 +67,19 @@ def _attempt(field: Field, F: Array, H: Array) -> tuple[Any, ...]:
     return S, *appraise(F, H, S, field)
 
 
-def _call(F: Array, H: Array, S: Array, gain: Array) -> float:
-    error = np.empty(1)
-    attempt(F, H, S, gain, error)
-    return error[0]
-
-
 @cache
 def _kernel(n: int, width: int) -> Any:
-    return compiler.compiled(_call, attempt=compiler.traced(_attempt, [(n, width), (width, width)]))
+    return compiler.step(compiler.traced(_attempt, [(n, width), (width, width)])).call
 
 
 def _quickly(F: Array, H: Array) -> Stationary:
     n, width = F.shape
-    S, gain = np.empty((n, n)), np.empty((width - n, n))
-    small = n <= LARGEST_COMPILED and width <= 2 * LARGEST_COMPILED and compiler.repays(("dare", n, width), 5e-4)
-    if small and (error := _kernel(n, width)(F, H, S, gain)) <= ACCEPTED_ERROR:
-        return Stationary(S, gain, error)
+    S, gain, estimate = np.empty((n, n)), np.empty((width - n, n)), np.empty(1)
+    small = n <= LARGEST_COMPILED and width <= 2 * LARGEST_COMPILED
+    if small and compiler.repays(("dare", n, width), 3e-4, 12 * n * n * width):
+        _kernel(n, width)(np.ascontiguousarray(F), np.ascontiguousarray(H), S, gain, estimate)
+        if (error := estimate.item()) <= ACCEPTED_ERROR:
+            return Stationary(S, gain, error)
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
         S, gain, error = _attempt(FLOAT, F, H)
         return Stationary(S, gain, float(error))

@@ -7,14 +7,14 @@ import numpy as np
 
 from ..errors import InputError
 from ..fields import Array
-from ..fields.reading import read_array, read_count, read_scalar
+from ..fields.reading import is_function, read_array, read_count, read_scalar
 from .records import Model
 
 MOST_STEPS = 10_000_000
 
 
 def _read_final(final: Any) -> Any:
-    if final is None or (callable(final) and not hasattr(final, "is_Add")):
+    if final is None or is_function(final):
         return final
     return read_array(final, "final", allow="inf")
 

@@ -31,9 +31,7 @@ class Tabular(Model, ABC):
     def actions(self) -> int: ...
 
     def remembered(self, name: str, key: Any, make: Callable[[], Any]) -> Any:
-        """The last result under this name, if its key is the same. Solves with one passive policy then share a
-        chain.
-        """
+        """The last result under this name, if its key is the same, so that solves can share a passive chain."""
         last = vars(self).get("_last_" + name)
         if last is None or not same(last[0], key):
             last = vars(self)["_last_" + name] = key, make()
@@ -47,9 +45,13 @@ class Tabular(Model, ABC):
     def chain(self, policy: Array, field: Field = FLOAT) -> Any:
         """The transition matrix under action probabilities (states, actions)."""
 
+    def operator(self, policy: Array, field: Field = FLOAT) -> Any:
+        """The chain, perhaps left as a product of sparse factors."""
+        return self.chain(policy, field)
+
     @abstractmethod
     def chosen(self, actions: Array) -> Any:
-        """The float transition matrix under one action for each state."""
+        """The float operator under one action for each state."""
 
 
 def check_distributions(sums: Array, least: Any, name: str) -> None:
@@ -181,11 +183,8 @@ class FiniteSystem(Tabular):
         np.add.at(cost, (state[live], action[live]), -(chance * reward)[live])
         stay = sparse.coo_array((np.ones(len(terminal)), (terminal, terminal)), shape=(size, size))
         picks = [live & (action == a) for a in range(cost.shape[1])]
-        return (
-            cls([sparse.coo_array((chance[i], (state[i], following[i])), shape=(size, size)) + stay for i in picks]),
-            cost,
-            terminal,
-        )
+        P = [sparse.coo_array((chance[i], (state[i], following[i])), shape=(size, size)) + stay for i in picks]
+        return cls(P), cost, terminal
 
 
 def _read_sparse(matrix: Any, name: str) -> Any:

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Record:
-    """Subclasses are frozen dataclasses; fields with ``repr=False`` are not shown."""
+    """Subclasses are frozen dataclasses; fields that are None or have ``repr=False`` are not shown."""
 
     def __post_init__(self) -> None:
         for _, value in self._items():
@@ -29,8 +29,10 @@ class Record:
         return [(field.name, getattr(self, field.name)) for field in dataclasses.fields(self)]
 
     def _shown(self) -> list[tuple[str, Any]]:
-        names = [field.name for field in dataclasses.fields(self) if field.repr]
-        return [(name, getattr(self, name)) for name in names if getattr(self, name) is not None]
+        return [(field.name, getattr(self, field.name)) for field in dataclasses.fields(self) if field.repr]
+
+    def _entries(self) -> list[tuple[str, Any]]:
+        return [(name, value) for name, value in self._shown() if value is not None]
 
     def __getstate__(self) -> dict[str, Any]:
         return dict(self._items())
@@ -40,14 +42,14 @@ class Record:
         Record.__post_init__(self)
 
     def __repr__(self) -> str:
-        entries = [f"{name}={_text(value)}" for name, value in self._shown()]
+        entries = [f"{name}={_text(value)}" for name, value in self._entries()]
         if len(line := f"{type(self).__name__}({', '.join(entries)})") <= 100 and "\n" not in line:
             return line
         body = "".join("    " + entry.replace("\n", "\n" + " " * (5 + entry.index("="))) + ",\n" for entry in entries)
         return f"{type(self).__name__}(\n{body})"
 
     def _repr_latex_(self) -> str:
-        rows = (rf"\text{{{name.replace('_', ' ')}}} &= {_latex(value)}" for name, value in self._shown())
+        rows = (rf"\text{{{name.replace('_', ' ')}}} &= {_latex(value)}" for name, value in self._entries())
         body = r" \\ ".join([rf"& \textbf{{{type(self).__name__}}}", *rows])
         return rf"$\displaystyle \begin{{aligned}} {body} \end{{aligned}}$"
 

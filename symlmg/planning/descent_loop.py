@@ -5,7 +5,7 @@ Each returns its results in its last arguments, and takes a row of ``data`` and 
 
     forward(state, old state, old control, gain, [length, blend], ...) -> control, next state, cost
     final(state, ...) -> the form of the final cost about the state, with twice the cost in its corner
-    backward(state, control, next form, [damping, discount], ...) -> gain, form, [pivot, scale, extra, direction...]
+    backward(state, control, next form, [damping, discount], ...) -> gain, form, report
     curved: the same with the dynamics' curvature, which is what tells a minimum from a saddle
 
 Damping is a proximal term on the controls, as in Levenberg-Marquardt.
@@ -15,16 +15,21 @@ from typing import Any
 
 import numpy as np
 
+from ..codegen.compiler import copy
 from ..fields import Array
 
-# Bound for each model by `compiled` or `interpreted`.
+# Bound for each model by `compiler.Loop`.
 forward: Any = None
 final: Any = None
 backward: Any = None
 curved: Any = None
 SIZE: Any = None
-CURVES: Any = None
 
+#: Entries of a sweep's report: the first pivot that is not positive, the size of the controls' curvature, the expected
+#: change of the cost, and the start of the direction that has that pivot.
+PIVOT, SCALE, CHANGE, DIRECTION = range(4)
+#: Entries of what a search carries from one call to the next. The last counts line searches that failed in a row.
+COST, DAMPING, FIRST_COST, ITERATIONS, FAILURES = range(5)
 RUNNING, CONVERGED, STALLED, UNBOUNDED, BAD_START, BAD_DERIVATIVES = range(6)
 
 
@@ -44,13 +49,11 @@ def _rollout(model: Any, old: Any, gains: Array, length: float, blend: float, ne
             return np.inf
     final(*((states[steps], data[min(steps, len(data) - 1)], steps) + tables + (form,)))  # noqa: RUF005
     total += weight * form[0, 0] / 2
-    return total if total == total else np.inf
+    return np.inf if np.isnan(total) else total
 
 
 def _sweep(model: Any, path: Any, damping: float, second_order: bool, gains: Array, report: Array) -> int:
-    """Fill in the gains. Returns the step whose model has no minimum, or -1; then ``report[2]`` is the expected
-    change.
-    """
+    """Fill in the gains and the expected change. Returns the step whose model has no minimum, or -1."""
     data, tables, discount = model
     states, controls = path
     steps, extra = len(controls), 0.0
@@ -58,117 +61,119 @@ def _sweep(model: Any, path: Any, damping: float, second_order: bool, gains: Arr
     final(*((states[steps], data[min(steps, len(data) - 1)], steps) + tables + (form,)))  # noqa: RUF005
     form[0, 0] = 0.0
     for t in range(steps - 1, -1, -1):
-        given = (
-            states[t],
-            controls[t],
-            form,
-            settings,
-            data[min(t, len(data) - 1)],
-            t,
-            *tables,
-            gains[t],
-            form,
-            report,
-        )
-        if CURVES and second_order:
-            curved(*given)
+        given = (states[t], controls[t], form, settings, data[min(t, len(data) - 1)], t)
+        arguments = given + tables + (gains[t], form, report)
+        if second_order:
+            curved(*arguments)
         else:
-            backward(*given)
-        if not report[0] > 0:
+            backward(*arguments)
+        if not report[PIVOT] > 0:
             return t
-        extra = report[2] + discount * extra
-    report[2] = form[0, 0] / 2 + extra
+        extra = report[CHANGE] + discount * extra
+    report[CHANGE] = form[0, 0] / 2 + extra
     return -1
 
 
 def _escape(model: Any, path: Any, cost: float, shape: Any, trial: Any) -> float:
     """From a stationary point, the cost of a lower trajectory along negative curvature; infinity if it is a minimum."""
-    gains, report, damping = np.zeros(shape), np.empty(3 + shape[1]), 0.0
+    gains, report, damping = np.zeros(shape), np.empty(DIRECTION + shape[1]), 0.0
     for _ in range(8):
         failed = _sweep(model, path, damping, True, gains, report)
-        if failed < 0 or report[0] != report[0]:
+        if failed < 0 or np.isnan(report[PIVOT]):
             break
         for t in range(len(gains)):
             for i in range(gains.shape[1]):
-                gains[t, i, 0] = report[3 + i] if t == failed else 0.0
+                gains[t, i, 0] = report[DIRECTION + i] if t == failed else 0.0
                 for j in range(1, SIZE if t <= failed else 1):
                     gains[t, i, j] = 0.0
-        length = np.sqrt((abs(cost) + 1e-12) / -report[0]) if report[0] < -1e-20 else 1.0
+        length = np.sqrt((abs(cost) + 1e-12) / -report[PIVOT]) if report[PIVOT] < -1e-20 else 1.0
         for count in range(48):
             side = length * 0.5 ** (count // 2) * (1 - 2 * (count % 2))
             found = _rollout(model, path, gains, side, 0.0, trial)
             if found < cost - 1e-12 * abs(cost):
                 return found
         # That direction is flat. Damping it lets the sweep look at the earlier steps.
-        damping = max(100 * damping, 1e-9 * report[1], -2 * report[0], 1e-30)
+        damping = max(100 * damping, 1e-9 * report[SCALE], -2 * report[PIVOT], 1e-30)
     return np.inf
 
 
 def _accept(trial: Any, path: Any) -> None:
-    for part in range(2):
-        for t in range(len(path[part])):
-            for i in range(path[part].shape[1]):
-                path[part][t, i] = trial[part][t, i]
+    copy(trial[0], path[0])
+    copy(trial[1], path[1])
+
+
+def _damped_sweep(model: Any, path: Any, damping: float, second_order: bool, gains: Array, report: Array) -> float:
+    """Sweep with the least damping, from this one up, under which every step has a minimum. Returns it, or NaN."""
+    for _ in range(100):
+        if _sweep(model, path, damping, second_order, gains, report) < 0:
+            return damping
+        # A pivot shows the damping that its own step needs; earlier steps usually need much less.
+        needed = min(-1.5 * report[PIVOT], 0.1 * report[SCALE])
+        damping = max(3 * damping, 1e-6 * report[SCALE], 1e-12, needed)
+    return np.nan
+
+
+def _line_search(
+    model: Any, path: Any, gains: Array, cost: float, expected: float, floor: float, trial: Any
+) -> tuple[float, float]:
+    """The cost of a lower trajectory, or infinity; and the length of the step."""
+    length = 1.0
+    for _ in range(10):
+        found = _rollout(model, path, gains, length, length, trial)
+        if found <= cost + 1e-3 * expected * length * (2 - length):
+            return found, length
+        length *= 0.5 if found < np.inf else 0.1
+    # A limit zeroes its row of the gain however strong the damping, so try the step with the old gains.
+    found = _rollout(model, path, gains, 1.0, 0.0, trial)
+    return found if found < cost - floor else np.inf, length
 
 
 def improve(
-    model: Any, path: Any, gains: Array, progress: Array, iterations: int, tolerance: float, second_order: bool
+    model: Any, path: Any, gains: Array, carried: Array, iterations: int, tolerance: float, second_order: bool
 ) -> int:
-    """Improve ``path`` in place, for at most this many iterations, and return a status.
-
-    ``progress`` holds the cost (NaN at first), the damping, the first cost, the count of iterations, and how many
-    line searches in a row have failed.
-    """
-    candidate = (np.empty(path[0].shape), np.empty(path[1].shape))
-    report = np.empty(3 + gains.shape[1])
-    if progress[0] != progress[0]:
-        progress[0] = progress[2] = _rollout(model, path, gains, 0.0, 0.0, candidate)
-        if not abs(progress[0]) < np.inf:
+    """Improve ``path`` in place, for at most this many iterations, and return a status. The first cost is NaN."""
+    trial = (np.empty(path[0].shape), np.empty(path[1].shape))
+    report = np.empty(DIRECTION + gains.shape[1])
+    if np.isnan(carried[COST]):
+        carried[COST] = carried[FIRST_COST] = _rollout(model, path, gains, 0.0, 0.0, trial)
+        if not abs(carried[COST]) < np.inf:
             return BAD_START
-        _accept(candidate, path)
+        _accept(trial, path)
     for _ in range(iterations):
-        cost, damping, found, length, stationary = progress[0], progress[1], np.inf, 1.0, False
-        progress[3] += 1
-        failures = 0
-        while _sweep(model, path, damping, second_order, gains, report) >= 0:
-            failures += 1
-            if failures > 100:
-                return BAD_DERIVATIVES
-            # A pivot shows the damping that its own step needs; earlier steps usually need much less.
-            needed = min(-1.5 * report[0], 0.1 * report[1])
-            damping = max(3 * damping, 1e-6 * report[1], 1e-12, needed)
-        expected, floor = report[2], tolerance * max(abs(cost), 1e-12 * abs(progress[2]), 1e-300)
-        if -expected > floor:
-            for _ in range(10):
-                found = _rollout(model, path, gains, length, length, candidate)
-                if found <= cost + 1e-3 * expected * length * (2 - length):
-                    break
-                found, length = np.inf, length * (0.5 if found < np.inf else 0.1)
-            if found == np.inf:
-                # A limit zeroes its row of the gain however strong the damping, so try the step with the old gains.
-                found = _rollout(model, path, gains, 1.0, 0.0, candidate)
-                found = found if found < cost - floor else np.inf
-                if found == np.inf and progress[4] >= 24:
-                    return STALLED
-        elif damping == 0 or failures:
-            stationary, found = True, _escape(model, path, cost, gains.shape, candidate)
+        carried[ITERATIONS] += 1
+        cost, found, length = carried[COST], np.inf, 0.0
+        damping = _damped_sweep(model, path, carried[DAMPING], second_order, gains, report)
+        if np.isnan(damping):
+            return BAD_DERIVATIVES
+        floor = tolerance * max(abs(cost), 1e-12 * abs(carried[FIRST_COST]), 1e-300)
+        promising = -report[CHANGE] > floor
+        if promising:
+            found, length = _line_search(model, path, gains, cost, report[CHANGE], floor, trial)
+            if found == np.inf and carried[FAILURES] >= 24:
+                return STALLED
+        elif damping == 0 or damping > carried[DAMPING]:
+            # The damping is no more than the curvature needs, so it is not what keeps the step small.
+            found = _escape(model, path, cost, gains.shape, trial)
             if not found < cost - floor:
                 # The last step is too small to matter to the cost, but not to the controls.
-                found = _rollout(model, path, gains, 1.0, 1.0, candidate)
+                found = _rollout(model, path, gains, 1.0, 1.0, trial)
                 if found <= cost + 1e-14 * abs(cost):
-                    progress[0] = found
-                    _accept(candidate, path)
+                    carried[COST] = found
+                    _accept(trial, path)
                 return CONVERGED
-        elif progress[4]:
+        elif carried[FAILURES]:
             return STALLED
+
         if found < np.inf:
-            _accept(candidate, path)
-            progress[0] = found
-            damping = damping / 3 if length == 1 and not stationary else damping
-            damping = damping if damping > 1e-7 * report[1] else 0.0
+            _accept(trial, path)
+            damping = damping / 3 if length == 1 else damping
+            carried[COST], carried[FAILURES] = found, 0
+            carried[DAMPING] = damping if damping > 1e-7 * report[SCALE] else 0.0
+        elif promising:
+            carried[DAMPING] = max(10 * damping, 1e-3 * report[SCALE], 1e-9)
+            carried[FAILURES] += 1
         else:
-            damping = max(10 * damping, 1e-3 * report[1], 1e-9) if -expected > floor else 0.0
-        progress[1], progress[4] = damping, progress[4] + 1 if found == np.inf and -expected > floor else 0
-        if found < -1e18 * (1 + abs(progress[2])):
+            carried[DAMPING] = 0.0
+        if found < -1e18 * (1 + abs(carried[FIRST_COST])):
             return UNBOUNDED
     return RUNNING

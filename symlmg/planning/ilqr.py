@@ -4,101 +4,43 @@ from typing import Any
 
 import numpy as np
 
-from ..codegen.compiler import repays
-from ..errors import ConvergenceError, IllPosedError
 from ..fields import FLOAT, Array
 from ..fields.reading import read_count, read_float
 from ..games.problem import read_passive
 from ..models.criteria import FiniteHorizon
 from ..models.policies import GaussianPolicy
-from . import descent_loop as loop
-from .differentiable import bind
-from .stages import Model
-from .trajectory import Trajectory, read_guess, read_horizon, read_start
+from .binding import Bound, bind
+from .search import Search
+from .trajectory import Trajectory, read_guess, read_start
 
 
-def run(
-    model: Model,
-    numbers: Any,
-    path: Any,
-    gains: Array,
-    iterations: int,
-    tolerance: float,
-    second_order: bool,
-    eager: bool = False,
-) -> tuple[int, Array]:
-    """Improve ``path`` in place, a little at a time so that Ctrl-C is heard and long work gets compiled."""
-    progress = np.array([np.nan, 0, 0, 0, 0])
-    status = loop.RUNNING
-    work = len(gains) * model.operations
-    while status == loop.RUNNING and ((left := iterations - int(progress[3])) > 0 or np.isnan(progress[0])):
-        if eager or "compiled" in vars(model) or repays(model, 1e-7 * work * min(left, 3)):
-            status = model.compiled(
-                numbers, path, gains, progress, min(left, 1 + 200_000_000 // work), tolerance, second_order
-            )
-        else:
-            with np.errstate(all="ignore"):
-                status = model.interpreted(numbers, path, gains, progress, min(left, 3), tolerance, second_order)
-    return status, progress
-
-
-def refusal(status: int, best: Any, iterations: int) -> Exception:
-    if status == loop.BAD_START:
-        return IllPosedError(
-            "The first rollout is not finite: its cost overflows or is NaN. Pass controls= that keep the plant in "
-            "bounds, such as an earlier result or a stabilising policy, or shorten the horizon."
-        )
-    if status == loop.UNBOUNDED:
-        return IllPosedError(
-            "The cost is unbounded below. Add a control cost that outgrows the negative terms, or give limits."
-        )
-    cause = {
-        loop.RUNNING: f"it reached max_iterations = {iterations}. Raise that, or continue with controls=error.last",
-        loop.STALLED: (
-            "no step lowers the cost, though the slope is not zero. Smooth any kink in the model, or raise tolerance"
-        ),
-        loop.BAD_DERIVATIVES: (
-            "the derivatives are not finite along the trajectory. Smooth the model there, or pass other controls="
-        ),
-    }[status]
-    return ConvergenceError(f"The solver stopped short: {cause}. Its best trajectory is error.last.", best)
-
-
-def _solve(
-    second_order: bool,
-    system: Any,
-    cost: Any,
-    criterion: FiniteHorizon,
-    x0: Any,
-    controls: Any,
-    limits: Any,
-    parameters: Any,
-    R: Any,
-    x: Any,
-    u: Any,
-    tolerance: float,
-    max_iterations: int,
-) -> Trajectory:
-    steps = read_horizon(criterion)
-    model, data, tables, bounds = bind(system, cost, criterion, limits, parameters, R, x, u)
-    n, m = model.n, model.m
+def _first_search(controls: Any, x0: Array, steps: int, m: int) -> Search:
+    n = len(x0)
     states, gains = np.zeros((steps + 1, n)), np.zeros((steps, m, 1 + n))
-    if hasattr(controls, "policy"):
-        controls = controls.policy
+    controls = getattr(controls, "policy", controls)
     if isinstance(controls, GaussianPolicy):
         # A first rollout under feedback stays bounded where one of fixed controls would not.
         times = np.minimum(np.arange(steps), (controls.steps or 1) - 1)
         _, K, k = read_passive(controls, n, m).matrices(FLOAT, n)
-        gains[:, :, 1:], controls = K[times] if K.ndim == 3 else K, -(k[times] if k.ndim == 2 else k)
-    guess, states[0] = read_guess(controls, steps, m), read_start(x0, n)
-    guess[0] -= gains[0, :, 1:] @ states[0]
-    settings = (read_count(max_iterations, "max_iterations", least=1), read_float(tolerance, "tolerance", above=0))
-    status, progress = run(
-        model, (data, tables, float(criterion.discount)), (states, guess), gains, *settings, second_order
-    )
-    result = Trajectory(states, guess, float(progress[0]), gains[:, :, 1:], int(progress[3]), bounds)
-    if status != loop.CONVERGED:
-        raise refusal(status, result, settings[0])
+        gains[:, :, 1:] = K[times] if K.ndim == 3 else K
+        controls = -(k[times] if k.ndim == 2 else k)
+    guess, states[0] = read_guess(controls, steps, m), x0
+    guess[0] -= gains[0, :, 1:] @ x0
+    return Search(states, guess, gains)
+
+
+def _solve(
+    problem: Bound, x0: Any, controls: Any, tolerance: float, max_iterations: int, *, second_order: bool
+) -> Trajectory:
+    model = problem.model
+    search = _first_search(controls, read_start(x0, model.n), problem.steps, model.m)
+    max_iterations = read_count(max_iterations, "max_iterations", least=1)
+    tolerance = read_float(tolerance, "tolerance", above=0)
+    search.improve(model, problem.numbers, max_iterations, tolerance, second_order=second_order)
+    K = search.gains[:, :, 1:]
+    result = Trajectory(search.states, search.controls, search.cost, K, search.iterations, problem.limits)
+    if not search.converged:
+        raise search.refusal(result, max_iterations)
     return result
 
 
@@ -142,7 +84,8 @@ def ilqr(
     >>> round(sl.ilqr(sl.NonlinearSystem([x + u], [x], [u]), u**2 / 2, bump, [0]).cost, 6)
     2.386294
     """
-    return _solve(False, system, cost, criterion, x0, controls, limits, parameters, R, x, u, tolerance, max_iterations)
+    problem = bind(system, cost, criterion, limits=limits, parameters=parameters, R=R, x=x, u=u)
+    return _solve(problem, x0, controls, tolerance, max_iterations, second_order=False)
 
 
 def ddp(
@@ -161,4 +104,5 @@ def ddp(
     max_iterations: int = 1000,
 ) -> Trajectory:
     """``ilqr`` with the dynamics expanded to second order: fewer iterations near the optimum, each of them dearer."""
-    return _solve(True, system, cost, criterion, x0, controls, limits, parameters, R, x, u, tolerance, max_iterations)
+    problem = bind(system, cost, criterion, limits=limits, parameters=parameters, R=R, x=x, u=u)
+    return _solve(problem, x0, controls, tolerance, max_iterations, second_order=True)

@@ -112,7 +112,7 @@ def _search(model: Any, tree: Any, scale: Array, settings: Any, simulations: int
 
 @cache
 def _compiled() -> Any:
-    return compiler.compiled(_search)
+    return compiler.Loop(_search).compiled
 
 
 def horizon_of(criterion: Criterion, depth: int | None, negligible: float) -> int:
@@ -188,7 +188,9 @@ def mcts(
         width = system.actions
         over = terminal[state]
         search = (
-            _compiled() if compiler.repays("mcts", 3e-6 * simulations * (20 + depth * (not estimated))) else _search
+            _compiled()
+            if compiler.repays_loop("mcts", 3e-6 * simulations * (20 + depth * (not estimated)))
+            else _search
         )
     else:
         model, (is_terminal, final) = Simulator(system, cost, actions, generator), exits(criterion)

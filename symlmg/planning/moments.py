@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 
 from ..algebra.step import Transition, step
-from ..algebra.tables import Layout, flat_derivatives
+from ..algebra.tables import Layout, flat_derivatives, flat_size
 from ..codegen.routine import Pattern
 from ..fields import Array
 from ..fields.linalg import symmetrised
 from ..fields.trace import TRACE, call, less, maximum, where
-from .stages import Model, Stage, with_constant
+from .stages import Stage, StageModel, with_constant
 
 
-class Moments(Model):
+class Moments(StageModel):
     """A data row holds the limits, the varying entries of ``[drift, A, B]``, ``W`` and ``R``, the weights of the
     penalty on controls past their limits, and the extra covariance that smooths the cost."""
 
@@ -30,7 +30,7 @@ class Moments(Model):
         self, n: int, m: int, pattern: Pattern, layouts: tuple[Layout, ...], limited: bool, noisy: bool
     ) -> None:
         self.n, self.m, self.pattern, self.layouts, self.limited, self.noisy = n, m, pattern, layouts, limited, noisy
-        self.state_size, self.control_size = n + n * n * noisy, m + m * n * noisy
+        self.state_size, self.control_size = (n + n * n, m + m * n) if noisy else (n, m)
         self.width = 3 * m + int(pattern.varying.sum()) + n * n
 
     def _numbers(self, stage: Stage) -> tuple[Array, ...]:
@@ -50,13 +50,11 @@ class Moments(Model):
         law = Transition(np.block([[TRACE.eye(1 + n)[:1]], [state[:n, None], TRACE.eye(n)]]), TRACE.eye(n), cov)
         return stage.sum(
             lambda term: flat_derivatives(step(term, law, TRACE), TRACE.zeros(n), orders),
-            sum(n**order for order in orders),
+            flat_size(n, orders),
         )
 
     def _excess(self, stage: Stage, u: Array, variances: Array) -> tuple[Any, Array, Array]:
-        """The expected penalty ``weight * excess^2 / 2`` past the limits, with its slope and curvature in each
-        control.
-        """
+        """The expected penalty ``weight * excess^2 / 2`` past the limits, with its slopes and curvatures."""
         cost, slopes, curvatures = 0.0, TRACE.zeros(self.m), TRACE.zeros(self.m)
         for i, weight in enumerate(self._numbers(stage)[3] if self.limited and self.noisy else ()):
             deviation = call("sqrt", maximum(variances[i], 1e-200))
@@ -85,12 +83,11 @@ class Moments(Model):
 
     def expand(self, stage: Stage, state: Array, control: Array, slope: Array | None) -> tuple[Array, Array]:
         matrix, _, R, _, _ = self._numbers(stage)
-        n = self.n
-        u = control[: self.m]
-        K = self._gain(control)
+        n, u, K = self.n, control[: self.m], self._gain(control)
         _, slopes, curvatures = self._excess(stage, u, np.diagonal(K @ self._cov(state) @ K.T))
         H = TRACE.zeros((1 + n + self.m,) * 2)
-        H[: 1 + n, : 1 + n], H[1 + n :, 1 + n :] = (self.expand_final(stage, state), R + TRACE.eye(self.m) * curvatures)
+        H[: 1 + n, : 1 + n] = self.expand_final(stage, state)
+        H[1 + n :, 1 + n :] = R + TRACE.eye(self.m) * curvatures
         H[0, 1 + n :] = H[1 + n :, 0] = R @ u + slopes
         return matrix[:, 1:], H
 

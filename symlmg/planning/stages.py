@@ -2,21 +2,28 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..algebra.tables import Layout, traced_sum
 from ..codegen import compiler
 from ..codegen.descent import clipped, descend, held_by_limits
-from ..codegen.python import python_step
 from ..codegen.routine import Routine
 from ..fields import FLOAT, Array
 from ..fields.linalg import back_substitute, eliminate, symmetrised
-from ..fields.trace import TRACE, call, less, negate, where
+from ..fields.trace import TRACE, call, less, negate, vector, where
 from ..games.horizon import concatenated
 from ..lq.riccati import minimise, stage_form
 from . import descent_loop
+
+
+class Numbers(NamedTuple):
+    """What a compiled model runs on: one row of ``data`` for all times or one for each, and its tables of terms."""
+
+    data: Array
+    tables: tuple[Array, ...]
+    discount: float
 
 
 def term_tables(functions: list[Any]) -> tuple[tuple[Layout, ...], tuple[Array, ...]]:
@@ -40,7 +47,7 @@ def with_constant(value: Any, gradient: Array, hessian: Array) -> Array:
 class Stage:
     """One routine in the making: its data row, whose first entries are the limits, and its tables of terms."""
 
-    def __init__(self, routine: Routine, model: "Model") -> None:
+    def __init__(self, routine: Routine, model: "StageModel") -> None:
         self.routine, self.layouts, m = routine, model.layouts, model.m
         row, self.t = routine.array("data", model.width), routine.index("t")
         self.lower, self.upper, self.data = row[:m], row[m : 2 * m], row[2 * m :]
@@ -58,7 +65,7 @@ class Stage:
         return sum(sums, TRACE.zeros(size))
 
 
-class Model(ABC):
+class StageModel(ABC):
     """A problem's structure, without its numbers. The first ``n`` and ``m`` entries of a state and a control move."""
 
     n: int
@@ -78,9 +85,7 @@ class Model(ABC):
 
     @abstractmethod
     def expand(self, stage: Stage, state: Array, control: Array, slope: Array | None) -> tuple[Array, Array]:
-        """The Jacobian of the dynamics, and the cost's form. With the next value's ``slope``, the dynamics'
-        curvature is in it.
-        """
+        """The dynamics' Jacobian and the cost's form. The next value's ``slope`` adds the dynamics' curvature."""
 
     @abstractmethod
     def expand_final(self, stage: Stage, state: Array) -> Array: ...
@@ -102,9 +107,9 @@ class Model(ABC):
         length, blend = routine.array("moves", 2)
         stage = Stage(routine, self)
         u = old_control[:m] - gain @ np.concatenate([[length], state[:n] - old_state[:n]])
-        control, following, cost = self.advance(
-            stage, state, clipped(u, stage.lower, stage.upper) if self.limited else u, old_control, gain, blend
-        )
+        if self.limited:
+            u = clipped(u, stage.lower, stage.upper)
+        control, following, cost = self.advance(stage, state, u, old_control, gain, blend)
         return routine.returns(control=control, following=following, cost=cost)
 
     def _final(self) -> Routine:
@@ -130,19 +135,10 @@ class Model(ABC):
             form = symmetrised(loop.T @ (M @ loop))
         else:
             (gain, form), inner = minimise(M, m, TRACE), M[-m:, -m:]
-        pivots, upper, _ = eliminate(inner, inner[:, :0])
-        # The first pivot that is not positive, and the direction that has that curvature.
-        pivot, direction = pivots[-1], back_substitute(upper, TRACE.eye(m)[:, -1:])[:, 0]
-        for i in reversed(range(m - 1)):
-            leading = np.concatenate(
-                [back_substitute(upper[: i + 1, : i + 1], TRACE.eye(i + 1)[:, -1:])[:, 0], TRACE.zeros(m - 1 - i)]
-            )
-            pivot = where(less(0, pivots[i]), pivot, pivots[i])
-            direction = TRACE.where(less(0, pivots[i]), direction, leading)
+        pivot, direction = _first_bad_pivot(inner)
+        # Adding a number less itself turns the pivot into NaN if that number is not finite.
         pivot = where(less(0, pivot), pivot + (form[0, 0] - form[0, 0]), pivot)
-        report = np.array(
-            [pivot, scale, self.extra_change(state, control, gain, M[-m:, -m:]), *direction], dtype=object
-        )
+        report = [pivot, scale, self.extra_change(state, control, gain, M[-m:, -m:]), *direction]
         return routine.returns(gain=gain, form=form, report=report)
 
     @cached_property
@@ -161,45 +157,47 @@ class Model(ABC):
         return 2 * self.routines["forward"].operations() + self.routines["backward"].operations()
 
     @cached_property
-    def compiled(self) -> Any:
-        return compiler.compiled(descent_loop.improve, SIZE=1 + self.n, CURVES=self.curves, **self.routines)
+    def loop(self) -> compiler.Loop:
+        steps = {name: compiler.step(routine) for name, routine in self.routines.items()}
+        return compiler.Loop(descent_loop.improve, SIZE=1 + self.n, **steps)
 
-    @cached_property
-    def interpreted(self) -> Any:
-        steps = {name: python_step(routine) for name, routine in self.routines.items()}
-        return compiler.interpreted(descent_loop.improve, SIZE=1 + self.n, CURVES=self.curves, **steps)
+
+def _first_bad_pivot(curvature: Array) -> tuple[Any, Array]:
+    """The first pivot that is not positive, or else the last, and the direction that has that curvature."""
+    pivots, upper, _ = eliminate(curvature, curvature[:, :0])
+    directions = back_substitute(upper, TRACE.eye(len(pivots))).T
+    pivot, direction = pivots[-1], directions[-1]
+    for earlier, its_direction in zip(pivots[-2::-1], directions[-2::-1]):
+        positive = less(0, earlier)
+        pivot, direction = where(positive, pivot, earlier), TRACE.where(positive, direction, its_direction)
+    return pivot, direction
+
+
+def _limited_step(slope: Array, curvature: Array, lower: Array, upper: Array) -> Array:
+    """The minimum of a quadratic in a box."""
+    m = len(lower)
+    if m == 1:
+        return clipped(TRACE.where(less(0, curvature[0, 0]), -slope / curvature[0], 0.0), lower, upper)
+    units = 1 / TRACE.sqrt(vector(call("fabs", entry) + 1e-300 for entry in np.diagonal(curvature)))
+    g, G = slope * units, curvature * units * units[:, None]
+    size = TRACE.largest(g) + 1e-150
+    g, units = g / size, units * size
+    low, high = lower / units, upper / units
+
+    def objective(v: Array) -> tuple[Any, Array, Array]:
+        return v @ (g + G @ v / 2), g + G @ v, G
+
+    found = descend(objective, TRACE.zeros(m), 1e12, low, high, 10 + 10 * m, FLOAT.epsilon, escapes=False)[0]
+    # Scaling back must not move a control off its limit.
+    return TRACE.where(TRACE.less(low, found), TRACE.where(TRACE.less(found, high), found * units, upper), lower)
 
 
 def _limited_gain(M: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
-    """The step that is best within the limits, with no feedback on the controls that it holds at one.
-
-    Also returns the curvature among the others.
-    """
+    """The best gain within the limits, and the curvature among the free controls. The others get no feedback."""
     m = len(lower)
     slope, curvature = M[-m:, 0], M[-m:, -m:]
-    if m == 1:
-        step = clipped(TRACE.where(less(0, curvature[0, 0]), -slope / curvature[0], 0.0), lower, upper)
-    else:
-        units = 1 / TRACE.sqrt(
-            np.array([call("fabs", entry) + 1e-300 for entry in np.diagonal(curvature)], dtype=object)
-        )
-        g, G = slope * units, curvature * units * units[:, None]
-        size = TRACE.largest(g) + 1e-150
-        g, units = g / size, units * size
-        low, high = lower / units, upper / units
-        found = descend(
-            lambda v: (v @ (g + G @ v / 2), g + G @ v, G),
-            TRACE.zeros(m),
-            1e12,
-            low,
-            high,
-            10 + 10 * m,
-            FLOAT.epsilon,
-            escapes=False,
-        )[0]
-        step = TRACE.where(TRACE.less(low, found), TRACE.where(TRACE.less(found, high), found * units, upper), lower)
-    free = np.array(
-        [negate(held) for held in held_by_limits(step, slope + curvature @ step, lower, upper)], dtype=object
-    )
+    step = _limited_step(slope, curvature, lower, upper)
+    free = vector(map(negate, held_by_limits(step, slope + curvature @ step, lower, upper)))
     inner = TRACE.where(free[:, None] & free, curvature, TRACE.eye(m))
-    return np.column_stack([-step, TRACE.solve(inner, TRACE.where(free[:, None], M[-m:, 1:-m], 0.0))]), inner
+    feedback = TRACE.solve(inner, TRACE.where(free[:, None], M[-m:, 1:-m], 0.0))
+    return np.column_stack([-step, feedback]), inner

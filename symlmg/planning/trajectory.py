@@ -36,9 +36,7 @@ class Trajectory(Record):
         return GaussianPolicy.computed(np.zeros((k.shape[1],) * 2), self.K, k, self.limits)
 
     def shifted(self, steps: int = 1) -> "Trajectory":
-        """A warm start for a later time: the first steps dropped, and the last one repeated. Pass it as
-        ``controls``.
-        """
+        """A warm start for later, to pass as ``controls``: the first steps are dropped, and the last is repeated."""
         later = np.minimum(np.arange(len(self.states)) + steps, len(self.controls) - 1)
         return Trajectory(self.states[later], self.controls[later[:-1]], np.nan, self.K[later[:-1]], 0, self.limits)
 

@@ -3,6 +3,9 @@
 Noise that spans k cells along each of d axes fills k**d entries of a row, but only k in each of its d factors.
 """
 
+import itertools
+import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
@@ -17,6 +20,8 @@ MOST_ENTRIES = 400_000_000
 
 @dataclass(frozen=True, eq=False)
 class Factored:
+    """Each factor's rows are probabilities, so the factors are steps of a chain of their own."""
+
     factors: tuple[Any, ...]
 
     @property
@@ -26,29 +31,57 @@ class Factored:
     def __matmul__(self, value: Array) -> Array:
         return reduce(lambda vector, factor: factor @ vector, reversed(self.factors), value)
 
-    def rows(self, which: Any) -> Any:
-        return reduce(_product, self.factors[1:], self.factors[0][which])
+    @cached_property
+    def product_entries(self) -> int:
+        """About how many entries the product has, from a sample of its rows."""
+        stride = 1 + self.shape[0] // 30
+        return stride * reduce(operator.matmul, self.factors[1:], self.factors[0][::stride]).nnz
+
+    @property
+    def saves_work(self) -> bool:
+        return self.product_entries > 2 * sum(factor.nnz for factor in self.factors)
 
     @cached_property
     def matrix(self) -> Any:
-        return reduce(_product, self.factors)
+        check_entries(self.product_entries)
+        return reduce(operator.matmul, self.factors)
 
     def cycle(self) -> Any:
-        """A chain that takes the factors one at a time. It has as many recurrent classes as their product."""
+        """The chain that takes the factors one at a time. Its first states are those of the product."""
         count = len(self.factors)
         blocks = [[self.factors[i] if j == (i + 1) % count else None for j in range(count)] for i in range(count)]
         return sparse.block_array(blocks, format="csr")
+
+
+def factors_of(chain: Any) -> tuple[Any, ...]:
+    return chain.factors if isinstance(chain, Factored) else (chain,)
+
+
+def product_of(factors: Sequence[Any]) -> Any:
+    return Factored(tuple(factors)) if len(factors) > 1 else factors[0]
 
 
 def multiplied(chain: Any) -> Any:
     return chain.matrix if isinstance(chain, Factored) else chain
 
 
-def _product(left: Any, right: Any) -> Any:
-    """A sparse product, whose size is first judged from a sample of its rows."""
-    stride = 1 + left.shape[0] // 200
-    check_entries((left[::stride] @ right).nnz * stride)
-    return left @ right
+def restricted(chain: Any, states: Array) -> Any:
+    """The transitions among these states."""
+    factors = list(factors_of(chain))
+    factors[0] = factors[0][states]
+    factors[-1] = factors[-1][:, states]
+    return product_of(factors)
+
+
+def mixture(chances: Sequence[float], chains: Sequence[Sequence[Any]], size: int) -> list[Any]:
+    """The factors of a random choice among products of square factors: choose, follow that product, and forget."""
+    identity = sparse.eye_array(size, format="csr")
+    layers = itertools.zip_longest(*chains, fillvalue=identity)
+    return [
+        sparse.hstack([chance * identity for chance in chances], format="csr"),
+        *(sparse.csr_array(sparse.block_diag(layer, format="csr")) for layer in layers),
+        sparse.vstack([identity] * len(chains), format="csr"),
+    ]
 
 
 def check_entries(count: int) -> None:

@@ -4,8 +4,7 @@ For the Renyi parameter ``alpha``, with ``tilt = alpha - 1``::
 
     v + c = cost + log(E exp(tilt * discount * v(next))) / tilt
 
-The game is the linear limit ``alpha = 1``, and the LMDP is ``alpha = 0``. Newton's method solves the others in the
-log domain: each of its steps is the game's linear solve, on the reweighted chain.
+The game is the linear limit ``alpha = 1``, and the LMDP is ``alpha = 0``.
 """
 
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ConvergenceError, IllPosedError, InputError
+from ..errors import InputError
 from ..fields import FLOAT, Array, Field, Kind, choose_field, kind_of
 from ..fields.choice import require_numbers
 from ..fields.reading import Values, read_float, read_scalar
@@ -22,16 +21,15 @@ from ..models.composition import Composable, require_same_dynamics
 from ..models.criteria import AverageCost, Criterion, FirstExit, at_step, read_step
 from ..models.records import Record
 from ..progress import progress
-from .factored import Factored, multiplied
-from .graphs import recurrent_classes, require_exit, require_one_class
+from .factored import multiplied
+from .graphs import require_exit, require_one_class
 from .grid import Grid
 from .interpolation import GridFunction
 from .linear import solve_chain, solve_until_exit
-from .policies import PassivePolicy, TiltedPolicy
+from .newton import solve_tilted
+from .policies import PassivePolicy, TiltedPolicy, following_value
 from .problem import TabularGame
 from .tilting import soft_expectation, tilted
-
-NEWTON_STEPS = 200
 
 
 def presented(system: Any, values: Array, finite: bool, field: Field) -> Any:
@@ -61,7 +59,7 @@ class TabularSolution(Record, Composable):
 
     def _shown(self) -> list[tuple[str, Any]]:
         first = ("value", self.value) if self.game.steps is None else ("value[0]", self.value[0])
-        return [first, *[("average_cost", self.average_cost)] * (self.average_cost is not None)]
+        return [first, ("average_cost", self.average_cost)]
 
     @property
     def system(self) -> Any:
@@ -100,9 +98,8 @@ class TabularSolution(Record, Composable):
         """The controlled chain, as a matrix (state, next)."""
         t = read_step(t, self.game.steps)
         if self.alpha == 1:
-            return self.system.chain(self.policy.probabilities(t=t))
-        following = self.values[0 if self.game.steps is None else t + 1]
-        return tilted(self.game.chain(t), float(self.criterion.discount) * following, -1.0)[1]
+            return self.system.chain(self.policy.probabilities(t=t)).copy()
+        return multiplied(tilted(self.game.chain(t), following_value(self, t), -1.0)[1])
 
     def equivalent_cost(self) -> Array:
         """The state cost under which the game has this value and this average cost, and so this policy.
@@ -138,8 +135,8 @@ class TabularSolution(Record, Composable):
 def cost_of_value(game: TabularGame, values: Array, average: float = 0.0) -> Array:
     discount = float(game.criterion.discount)
     if game.steps is None:
-        return values[0] + average - discount * (game.operator() @ values[0])
-    return np.array([values[t] - discount * (game.operator(t) @ values[t + 1]) for t in range(game.steps)])
+        return values[0] + average - discount * (game.chain() @ values[0])
+    return np.array([values[t] - discount * (game.chain(t) @ values[t + 1]) for t in range(game.steps)])
 
 
 def _backward(game: TabularGame, tilt: float, field: Field) -> Array:
@@ -149,26 +146,22 @@ def _backward(game: TabularGame, tilt: float, field: Field) -> Array:
     values = field.zeros((steps + 1, game.system.size))
     values[steps] = field.array(game.criterion.final)
     for t in progress(reversed(range(steps)), "backups", steps):
-        chain = game.chain(t, field) if tilt else game.operator(t, field)
-        values[t] = at_step(cost, t, 1) + soft_expectation(chain, values[t + 1] * discount, tilt)
+        values[t] = at_step(cost, t, 1) + soft_expectation(game.chain(t, field), values[t + 1] * discount, tilt)
     return values
 
 
 def _require_well_posed(game: TabularGame, chain: Any) -> None:
     if isinstance(game.criterion, FirstExit):
         require_exit(chain, game.criterion.terminal, "under the passive policy")
-    elif isinstance(game.criterion, AverageCost) and not (
-        isinstance(chain, Factored) and len(recurrent_classes(chain.cycle())[1]) == 1
-    ):
-        require_one_class(multiplied(chain), "under the passive policy")
+    elif isinstance(game.criterion, AverageCost):
+        require_one_class(chain, "under the passive policy")
 
 
 def solve_game(game: TabularGame, choice: Any = None) -> TabularSolution:
     field, criterion = game.field(choice), game.criterion
     if game.steps is not None:
         return TabularSolution(game, field, field.restore(_backward(game, 0.0, field)))
-    chain = game.chain(0, field) if isinstance(criterion, FirstExit) else game.operator(0, field)
-    cost, average = field.array(game.cost), None
+    chain, cost, average = game.chain(0, field), field.array(game.cost), None
     _require_well_posed(game, chain)
     if isinstance(criterion, FirstExit):
         value = solve_until_exit(chain, cost, criterion.terminal, field.array(criterion.final), field)
@@ -198,51 +191,5 @@ def solve_lmdp(
     if game.steps is not None:
         return TabularSolution(game, FLOAT, _backward(game, alpha - 1, FLOAT), alpha=alpha)
     _require_well_posed(game, game.chain())
-    value, offset = _newton(game, alpha - 1)
+    value, offset = solve_tilted(game, alpha - 1)
     return TabularSolution(game, FLOAT, value[None], offset if isinstance(game.criterion, AverageCost) else None, alpha)
-
-
-def _newton(game: TabularGame, tilt: float) -> tuple[Array, float]:
-    criterion, chain, cost = game.criterion, game.chain(), FLOAT.array(game.cost)
-    discount, average = float(criterion.discount), isinstance(criterion, AverageCost)
-    terminal = getattr(criterion, "terminal", np.zeros(len(cost), bool))
-    value = solve_until_exit(chain, cost, terminal, FLOAT.array(criterion.final)) if terminal.any() else 0 * cost
-    infinite = IllPosedError(
-        f"The value is not finite for alpha = {tilt + 1:g}: some states can be kept from the rest for ever, at a "
-        "gain that outweighs the divergence. Use Discounted, move alpha towards 1, or scale the cost down."
-    )
-    # A reweighted chain can fall apart into classes. An average is therefore reached through a vanishing discount.
-    leak = 0.1 * average
-    size = abs(cost).max() + abs(FLOAT.array(getattr(criterion, "final", 0))).max()
-    for _ in progress(range(NEWTON_STEPS), "Newton steps"):
-        expected, reweighted = tilted(chain, (discount - leak) * value, tilt)
-        residual = np.where(terminal, 0, cost + expected - value)
-        offset = (residual.max() + residual.min()) / 2 * average
-        error, scale = abs(residual - offset).max(), abs(value).max()
-        solved = error <= 1e-12 * size + 2e-14 * scale
-        if leak and (solved or error <= leak * size):
-            leak, reweighted = leak / 100 * (leak > 1e-12), None
-            continue
-        if solved:
-            if scale > 1e10 * size and discount == 1:
-                raise infinite
-            return value, offset
-        try:
-            if terminal.any():
-                reweighted = reweighted.copy()
-                reweighted.eliminate_zeros()
-                require_exit(reweighted, terminal, "")
-                value = value + solve_until_exit(reweighted, residual, terminal, 0 * value)
-            else:
-                fading = 1 - max(leak, 1e-10) if average else discount
-                change = solve_chain(
-                    reweighted, residual - offset, fading, tolerance=1e-4 * (1 if average else 1 - discount)
-                )[0]
-                value, reweighted = value + change - change.mean() * average, None
-        except IllPosedError:
-            raise infinite from None
-    if abs(value).max() > 1e8 * abs(cost).max():
-        raise infinite
-    raise ConvergenceError(
-        f"solve_lmdp stopped at a residual of {error:.1e}; use Discounted, or a smaller cost.", value
-    )

@@ -8,29 +8,40 @@ from scipy.sparse import csgraph
 
 from ..errors import IllPosedError
 from ..fields import Array
+from .factored import Factored, factors_of
 
 
-def links(chain: Any) -> Any:
-    """A sparse matrix with an entry for each possible transition."""
+def _links(chain: Any) -> Any:
+    """A sparse matrix with an entry for each possible move. A factored chain has further states, after its own."""
+    if isinstance(chain, Factored):
+        return chain.cycle()
     return chain if sparse.issparse(chain) else sparse.csr_array((chain != 0).astype(float))
 
 
 def steps_to(chain: Any, targets: Array) -> Array:
-    """The fewest steps from each state to the mask ``targets``; infinite where there is no way."""
-    return csgraph.dijkstra(links(chain).T, indices=np.flatnonzero(targets), min_only=True, unweighted=True)
+    """The fewest moves from each state to the mask ``targets``; infinite where there is no way."""
+    moves = csgraph.dijkstra(_links(chain).T, indices=np.flatnonzero(targets), min_only=True, unweighted=True)
+    return moves[: len(targets)]
+
+
+def least_next(chain: Any, value: Array) -> Array:
+    """For each state, the least value among the states that can follow it."""
+    for rows in map(_links, reversed(factors_of(chain))):
+        value = np.minimum.reduceat(value[rows.indices], rows.indptr[:-1])
+    return value
 
 
 def recurrent_classes(chain: Any) -> tuple[Array, Array]:
     """Each state's class, and the classes that are never left."""
-    if not sparse.issparse(chain) and (everywhere := (chain != 0).all(axis=0)).all():
-        return np.zeros(len(everywhere), int), np.zeros(1, int)
-    graph = links(chain)
+    size = chain.shape[0]
+    if isinstance(chain, np.ndarray) and (chain != 0).all():
+        return np.zeros(size, int), np.zeros(1, int)
+    graph = _links(chain)
     count, labels = csgraph.connected_components(graph, connection="strong")
     if count == 1:
-        return labels, np.zeros(1, int)
-    reached, starts = labels[graph.indices], graph.indptr[:-1]
-    leaves = (np.minimum.reduceat(reached, starts) != labels) | (np.maximum.reduceat(reached, starts) != labels)
-    return labels, np.flatnonzero(np.bincount(labels[leaves], minlength=count) == 0)
+        return labels[:size], np.zeros(1, int)
+    leaves = (least_next(graph, labels) != labels) | (least_next(graph, -labels) != -labels)
+    return labels[:size], np.flatnonzero(np.bincount(labels[leaves], minlength=count) == 0)
 
 
 def require_one_class(chain: Any, whose: str) -> Array:
@@ -46,7 +57,7 @@ def require_one_class(chain: Any, whose: str) -> Array:
 
 
 def require_exit(chain: Any, terminal: Array, whose: str) -> Array:
-    """The fewest steps from each state to a terminal one."""
+    """The fewest moves from each state to a terminal one."""
     steps = steps_to(chain, terminal)
     if np.isinf(steps).any():
         raise IllPosedError(

@@ -19,8 +19,9 @@ from ..models.finite import Tabular
 from ..models.linear import LinearSystem
 from ..models.policies import GaussianPolicy
 from ..progress import progress
-from .factored import Factored, check_entries, multiplied
+from .factored import check_entries, mixture, multiplied, product_of
 from .interpolation import Mesh
+from .tilting import soft_expectation
 
 #: Entries made at a time.
 CHUNK = 1_000_000
@@ -60,17 +61,14 @@ class Grid(Tabular):
         if self.controls is not None:
             controls = FLOAT.array(read_array(self.controls, "controls"))
             controls = controls.reshape(-1, 1) if controls.ndim < 2 else controls
-            if (
-                controls.ndim > 2
-                or not controls.size
-                or controls.shape[1] != getattr(system, "control_dim", controls.shape[1])
-            ):
+            m = getattr(system, "control_dim", controls.shape[1])
+            if controls.shape[1:] != (m,) or not controls.size:
                 raise InputError(f"controls has shape {controls.shape}; give one row for each action.")
             self._set(controls=controls)
             check_entries(self.size * self.actions * 2**n // 4)
 
     def _shown(self) -> list[tuple[str, Any]]:
-        return [("shape", self.shape), *([] if self.controls is None else [("actions", self.actions)])]
+        return [("shape", self.shape), ("actions", None if self.controls is None else self.actions)]
 
     @cached_property
     def kind(self) -> Kind:
@@ -140,67 +138,63 @@ class Grid(Tabular):
         size = 1 + CHUNK // (self.actions * 2 ** len(self.shape))
         return progress((slice(at, at + size) for at in range(0, count, size)), "grid", -(-count // size))
 
-    @cached_property
-    def blur(self) -> Factored | None:
-        """Additive noise as a matrix on the nodes, or None."""
+    def _noise_components(self) -> list[tuple[float, Array, Array]]:
+        """The chance, shift and covariance of each Gaussian. The system's own step has added their common mean."""
+        n = len(self.shape)
+        extra = np.zeros((n, n)) if self.noise is None else FLOAT.array(self.noise)
         if isinstance(self.system, LinearSystem):
             center = self.system.noise_moments(FLOAT)[0]
-            components = [(p, mean - center, cov) for p, mean, cov in self.system.noise_components(FLOAT)]
-        else:
-            own = getattr(self.system, "noise", None)
-            components = [
-                (
-                    1.0,
-                    np.zeros(len(self.shape)),
-                    FLOAT.array(own) if own is not None else np.zeros((len(self.shape),) * 2),
-                )
-            ]
-        extra = 0 if self.noise is None else FLOAT.array(self.noise)
-        if len(components) == 1 and not (components[0][2] + extra).any():
-            return None
-        cell, parts = np.array([np.diff(nodes).min() for nodes in self.mesh.axes]), []
-        for chance, shift, cov in components:
-            factors = [self.mesh.matrix((self.points + shift)[:, None], np.array([chance]))]
-            for direction in square_root(cov + extra).T:
-                nodes, weights = _normal_nodes(int(min(3 + 8 * abs(direction / cell).max(), 81)))
-                check_entries(self.size * len(nodes) * 2 ** len(cell))
-                factors.append(self.mesh.matrix(self.points[:, None] + nodes[:, None] * direction, weights))
-            parts.append(Factored(tuple(factors)))
-        return parts[0] if len(parts) == 1 else Factored((sum(part.matrix for part in parts),))
+            return [(p, mean - center, cov + extra) for p, mean, cov in self.system.noise_components(FLOAT) if p]
+        own = getattr(self.system, "noise", None)
+        return [(1.0, np.zeros(n), extra if own is None else extra + FLOAT.array(own))]
 
-    def blurred(self, value: Array) -> Array:
-        return value if self.blur is None else self.blur @ value
+    def _gaussian_factors(self, shift: Array, cov: Array) -> list[Any]:
+        cell = np.array([np.diff(nodes).min() for nodes in self.mesh.axes])
+        factors = [self.mesh.shifts(shift[None], np.ones(1))] if shift.any() else []
+        for direction in square_root(cov).T:
+            nodes, weights = _normal_nodes(int(min(3 + 8 * abs(direction / cell).max(), 81)))
+            factors.append(self.mesh.shifts(nodes[:, None] * direction, weights))
+        return factors
 
-    def _with_noise(self, matrix: Any) -> Any:
-        return matrix if self.blur is None else Factored((matrix, *self.blur.factors))
+    @cached_property
+    def blur(self) -> tuple[Any, ...]:
+        """Additive noise, as the factors of a matrix on the nodes."""
+        chances, shifts, covs = zip(*self._noise_components())
+        chains = list(map(self._gaussian_factors, shifts, covs))
+        return tuple(chains[0] if len(chains) == 1 else mixture(chances, chains, self.size))
+
+    def blurred(self, value: Array, tilt: float = 0.0) -> Array:
+        """The value before additive noise, in the sense of ``soft_expectation``."""
+        return soft_expectation(product_of(self.blur), value, tilt) if self.blur else value
 
     def chain(self, policy: Array, field: Field = FLOAT) -> Any:
         return multiplied(self.operator(policy))
 
-    def operator(self, policy: Array) -> Any:
-        """The chain, with any additive noise left as separate factors."""
+    def operator(self, policy: Array, field: Field = FLOAT) -> Any:
         rows = []
         for piece in self.pieces(self.size):
             following, chances = self.outcomes(self.points[piece])
             shares = (policy[piece, :, None] * chances).reshape(len(following), -1)
             rows.append(self.mesh.matrix(following.reshape(*shares.shape, -1), shares))
             check_entries(sum(part.nnz for part in rows))
-        return self._with_noise(sparse.vstack(rows, format="csr"))
+        return product_of([sparse.vstack(rows, format="csr"), *self.blur])
 
     @cached_property
     def moves(self) -> Any:
         """The transitions before additive noise, with a row for each state and then each action."""
         check_entries(self.size * self.actions * 2 ** len(self.shape))
-        pieces = (self.outcomes(self.points[piece]) for piece in self.pieces(self.size))
-        return sparse.vstack(
-            [self.mesh.matrix(x.reshape(-1, *x.shape[2:]), chances) for x, chances in pieces], format="csr"
-        )
+        return sparse.vstack([self.moves_from(self.points[piece]) for piece in self.pieces(self.size)], format="csr")
+
+    def moves_from(self, x: Array) -> Any:
+        """The same from any states."""
+        following, chances = self.outcomes(x)
+        return self.mesh.matrix(following.reshape(-1, *following.shape[2:]), chances)
 
     def action_values(self, value: Array, field: Field = FLOAT) -> Array:
         return (self.moves @ self.blurred(value)).reshape(self.size, self.actions)
 
     def chosen(self, actions: Array) -> Any:
-        return multiplied(self._with_noise(self.moves[np.arange(self.size) * self.actions + actions]))
+        return product_of([self.moves[np.arange(self.size) * self.actions + actions], *self.blur])
 
 
 def _normal_nodes(count: int) -> tuple[Array, Array]:

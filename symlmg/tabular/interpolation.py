@@ -1,5 +1,6 @@
 """Rectangular meshes, and multilinear interpolation on them."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,8 +13,34 @@ from ..errors import InputError, LimitError
 from ..fields import FLOAT, Array
 from ..fields.reading import read_count, read_float, read_vector
 from ..models.records import Record
+from .factored import check_entries
 
 MOST_STATES = 20_000_000
+#: Corners of cells handled at a time.
+CHUNK = 400_000
+
+
+def _is_range(axis: Any) -> bool:
+    """Whether this is ``(low, high, count)``. A list of three numbers is one only if it ends in an integer."""
+    return isinstance(axis, tuple | list) and len(axis) == 3 and (isinstance(axis, tuple) or type(axis[2]) is int)
+
+
+def _count(axis: Any, name: str) -> int:
+    return read_count(axis[2], f"The count of {name}", least=2) if _is_range(axis) else np.size(axis)
+
+
+def _read_axis(axis: Any, name: str, *, wraps: bool) -> tuple[Array, float]:
+    """The nodes and the period."""
+    if _is_range(axis):
+        low, high = (read_float(end, f"An end of {name}") for end in axis[:2])
+        nodes, period = np.linspace(low, high, _count(axis, name), endpoint=not wraps), high - low if wraps else 0.0
+    elif wraps:
+        raise InputError(f"{name} is periodic; give it as (low, high, count), where high is the same as low.")
+    else:
+        nodes, period = FLOAT.array(read_vector(axis, name)), 0.0
+    if len(nodes) < 2 or (np.diff(nodes) <= 0).any():
+        raise InputError(f"{name} must rise through at least two nodes.")
+    return nodes, period
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,31 +59,11 @@ class Mesh(Record):
         wraps = np.flatnonzero(np.broadcast_to(wraps, len(axes))) if wraps.dtype == bool else wraps
         if not set(wraps.tolist()) <= set(range(len(axes))):
             raise InputError(f"periodic is {periodic}; list axes from 0 to {len(axes) - 1}.")
-        ranges = [
-            isinstance(axis, tuple | list) and len(axis) == 3 and (isinstance(axis, tuple) or type(axis[2]) is int)
-            for axis in axes
-        ]
-        counts = [
-            read_count(a[2], f"The count of axes[{i}]", least=2) if ranges[i] else np.size(a)
-            for i, a in enumerate(axes)
-        ]
+        counts = [_count(axis, f"axes[{i}]") for i, axis in enumerate(axes)]
         if (states := np.prod(counts, dtype=float)) > MOST_STATES:
             raise LimitError(f"The grid has {states:,.0f} states, too many for memory; the limit is {MOST_STATES:,}.")
-        nodes, periods = [], np.zeros(len(axes))
-        for i, axis in enumerate(axes):
-            if ranges[i]:
-                low, high = (read_float(end, f"An end of axes[{i}]") for end in axis[:2])
-                periods[i] = (high - low) * (i in wraps)
-                nodes.append(np.linspace(low, high, counts[i], endpoint=i not in wraps))
-            elif i in wraps:
-                raise InputError(
-                    f"axes[{i}] is periodic; give it as (low, high, count), where high is the same as low."
-                )
-            else:
-                nodes.append(FLOAT.array(read_vector(axis, f"axes[{i}]")))
-            if counts[i] < 2 or (np.diff(nodes[i]) <= 0).any():
-                raise InputError(f"axes[{i}] must rise through at least two nodes.")
-        return cls(tuple(nodes), periods)
+        nodes, periods = zip(*(_read_axis(axis, f"axes[{i}]", wraps=i in wraps) for i, axis in enumerate(axes)))
+        return cls(nodes, np.array(periods))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -80,6 +87,12 @@ class Mesh(Record):
             weights = np.concatenate([weights * (1 - share), weights * share])
         return indices.T, weights.T
 
+    def interpolate(self, table: Array, points: Array) -> Array:
+        """A table with a row for each node, at these points. A corner with no weight may hold infinity."""
+        indices, weights = self.stencil(FLOAT.array(points))
+        weights = weights.reshape(weights.shape + (1,) * (table.ndim - 1))
+        return (np.where(weights != 0, table[indices], 0) * weights).sum(axis=1)
+
     def matrix(self, points: Array, shares: Array) -> Any:
         """Row ``i`` interpolates at ``points[i]`` (count, dim) and sums with ``shares[i]``."""
         indices, weights = self.stencil(points.reshape(-1, points.shape[-1]))
@@ -89,6 +102,18 @@ class Mesh(Record):
         rows.sum_duplicates()
         rows.eliminate_zeros()
         return rows.copy()
+
+    def shifts(self, offsets: Array, chances: Array) -> Any:
+        """The transitions from each node by one of the ``offsets`` (count, dim), which have these chances."""
+        moving = np.flatnonzero(offsets.any(axis=0))
+        first, end = moving[0], moving[-1] + 1
+        # Along the other axes nothing changes, so the matrix is a Kronecker product with identities.
+        inner = Mesh(self.axes[first:end], self.periods[first:end])
+        check_entries(len(self.points) * len(offsets) * 2 ** len(moving))
+        pieces = np.array_split(inner.points, 1 + len(inner.points) * len(offsets) * 2 ** len(inner.axes) // CHUNK)
+        core = sparse.vstack([inner.matrix(piece[:, None] + offsets[:, first:end], chances) for piece in pieces])
+        before, after = (sparse.eye_array(math.prod(part)) for part in (self.shape[:first], self.shape[end:]))
+        return sparse.kron(before, sparse.kron(core, after, format="coo"), format="csr")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,9 +129,9 @@ class GridFunction(Record):
     def __call__(self, points: Any) -> Array:
         rows, shape = read_points(points, len(self.mesh.axes))
         result = np.empty(len(rows))
-        for start in range(0, len(rows), 100_000):
-            indices, weights = self.mesh.stencil(FLOAT.array(rows[start : start + 100_000]))
-            result[start : start + 100_000] = (self.values.ravel()[indices] * weights).sum(axis=1)
+        size = 1 + CHUNK // 2 ** len(self.mesh.axes)
+        for start in range(0, len(rows), size):
+            result[start : start + size] = self.mesh.interpolate(self.values.ravel(), rows[start : start + size])
         return result.reshape(shape)[()]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:

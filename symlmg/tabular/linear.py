@@ -2,21 +2,24 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, bicgstab, splu
 
-from ..codegen.compiler import repays
+from ..codegen.compiler import repays_loop
 from ..errors import ConvergenceError, IllPosedError
 from ..fields import FLOAT, Array, Field
-from .factored import Factored
+from .factored import Factored, restricted
 from .sweeps import GaussSeidel
 
 TOLERANCE = 1e-10
 SMALL = 250
 MOST_ITERATIONS = 4000
+#: Corrections by one method, each from the true residual.
+ROUNDS = 8
 
 #: Takes a residual and the share of it that may stay, and gives changes of ``v`` and ``c`` that remove it.
 Corrector = Callable[[Array, float], tuple[Array, float]]
@@ -36,32 +39,15 @@ def solve_chain(
 
     A ``leaky`` chain has rows that sum to less than one, as when terminal states are cut out.
     """
-    average = not leaky and discount == 1
     if field is not FLOAT:
-        matrix = field.eye(len(cost)) - chain * discount + (field.one / len(cost) if average else 0)
-        value = field.solve(matrix, cost)
-        mean = value.sum(keepdims=True) / len(cost) if average else field.zeros(1)
-        return value - mean, mean[0]
-    discount, value = float(discount), np.zeros(len(cost))
-    for correct in _correctors(chain, discount, leaky):
-        value = np.zeros(len(cost)) if start is None else start.copy()
-        offset = 0.0
-        previous = np.inf
+        return _solve_densely(chain, cost, discount, field, average=not leaky and discount == 1)
+    equation = _Equation(chain, cost, float(discount), leaky)
+    value, error = np.zeros(len(cost)), np.inf
+    for correct in _correctors(chain, equation.discount, leaky):
         with np.errstate(all="ignore"):
-            for count in range(8):
-                residual = cost - offset - value + discount * (chain @ value) if count or start is not None else cost
-                error = abs(residual).max()
-                if (
-                    error <= 64 * FLOAT.epsilon * abs(value).max() + tolerance * abs(cost).max() * bool(count)
-                    and error < np.inf
-                ):
-                    return (value - value.mean(), offset) if average else (value, 0.0)
-                if not error < previous:
-                    break
-                change, shift = correct(residual, tolerance * abs(cost).max() / error)
-                # Under discounting, a constant in the equation is a constant in the value.
-                value += change if average or leaky else change + shift / (1 - discount)
-                offset, previous = offset + shift * average, error if count else np.inf
+            value, offset, error = equation.refined(correct, start, tolerance)
+        if not error:
+            return (value - value.mean(), offset) if equation.average else (value, 0.0)
     if not np.isfinite(value).all() or abs(value).max() > 1e14 * abs(cost).max():
         raise IllPosedError(
             "The value is too large for float64: the chain almost never mixes or exits. Use Discounted."
@@ -69,27 +55,87 @@ def solve_chain(
     raise ConvergenceError(f"The linear Bellman solve stopped at a residual of {error:.1e}; use more discount.", value)
 
 
+def _solve_densely(chain: Array, cost: Array, discount: Any, field: Field, *, average: bool) -> tuple[Array, Any]:
+    matrix = field.eye(len(cost)) - chain * discount
+    if not average:
+        return field.solve(matrix, cost), field.zero
+    # Adding the mean of v to each equation makes that mean the average cost.
+    value = field.solve(matrix + field.one / len(cost), cost)
+    mean = value.sum(keepdims=True) / len(cost)
+    return value - mean, mean[0]
+
+
+@dataclass(frozen=True)
+class _Equation:
+    chain: Any
+    cost: Array
+    discount: float
+    leaky: bool
+
+    @property
+    def average(self) -> bool:
+        return self.discount == 1 and not self.leaky
+
+    def refined(self, correct: Corrector, start: Array | None, tolerance: float) -> tuple[Array, float, float]:
+        """``v``, ``c``, and the largest residual, which is given as zero once it is within the tolerance."""
+        value, offset = np.zeros(len(self.cost)) if start is None else start.copy(), 0.0
+        allowed, previous = tolerance * abs(self.cost).max(), np.inf
+        for count in range(ROUNDS):
+            untouched = start is None and not count
+            residual = self.cost if untouched else self.cost - offset - value + self.discount * (self.chain @ value)
+            error, rounding = abs(residual).max(), 64 * FLOAT.epsilon * abs(value).max()
+            # A start is corrected at least once, unless only rounding is left.
+            if error <= rounding + (allowed if count else 0) and error < np.inf:
+                return value, offset, 0.0
+            if not error < previous:
+                break
+            change, shift = correct(residual, allowed / error)
+            value += change
+            if self.average:
+                offset += shift
+            elif not self.leaky:
+                # Under discounting, a constant in the equation is a constant in the value.
+                value += shift / (1 - self.discount)
+            previous = error if count else np.inf
+        return value, offset, error
+
+
 def _correctors(chain: Any, discount: float, leaky: bool) -> Iterator[Corrector]:
     """The methods to try, the one likely to be fastest first."""
+    size = chain.shape[0]
     if isinstance(chain, Factored):
-        if chain.shape[0] > SMALL:
-            yield _iterative(_Plain(chain, discount), chain.shape[0], leaky, 300)
+        if size > SMALL:
+            yield _iterative(_Plain(chain, discount), size, leaky, MOST_ITERATIONS if chain.saves_work else 100)
         chain = chain.matrix
-    size, is_sparse = chain.shape[0], sparse.issparse(chain)
-    if is_sparse and size > SMALL:
-        # A band fills in only within its width.
-        first, last = (
-            (chain.indices[np.clip(ends, 0, chain.nnz - 1)] for ends in (chain.indptr[:-1], chain.indptr[1:] - 1))
-            if chain.nnz
-            else (np.arange(size),) * 2
-        )
-        width = np.percentile(np.maximum(abs(first - np.arange(size)), abs(last - np.arange(size))), 90)
-        if width > 12 and repays("sweeps", 1e-9 * size * width * min(width, 200)):
-            yield _iterative(GaussSeidel(chain, discount), size, leaky, MOST_ITERATIONS)
-    elif size > SMALL:
+    if size <= SMALL:
+        chain = chain.toarray() if sparse.issparse(chain) else chain
+    elif not sparse.issparse(chain):
         yield _iterative(_Plain(chain, discount), size, leaky, size // 25)
+    elif (width := _bandwidth(chain)) > 12:
+        yield from _for_wide_band(chain, discount, leaky, width)
     with suppress(RuntimeError):
-        yield _direct(chain.toarray() if is_sparse and size <= SMALL else chain, discount, leaky)
+        yield _direct(chain, discount, leaky)
+
+
+def _for_wide_band(chain: Any, discount: float, leaky: bool, width: float) -> Iterator[Corrector]:
+    """Gauss-Seidel is the fastest, once it is compiled. Until then, plain iteration or a direct solve serves."""
+    size = chain.shape[0]
+    direct_seconds, plain_seconds = 1e-9 * size * width * min(width, 200), 2e-7 * chain.nnz
+    if not repays_loop("sweeps", min(direct_seconds, plain_seconds)):
+        if plain_seconds < direct_seconds:
+            yield _iterative(_Plain(chain, discount), size, leaky, 100)
+        if not repays_loop("sweeps", direct_seconds):
+            return
+    yield _iterative(GaussSeidel(chain, discount), size, leaky, MOST_ITERATIONS)
+
+
+def _bandwidth(chain: Any) -> float:
+    """How far from the diagonal the rows of a sample reach, leaving out the tenth that reach furthest."""
+    if not chain.nnz:
+        return 0.0
+    rows = np.arange(0, chain.shape[0], 1 + chain.shape[0] // 1000)
+    ends = np.clip([chain.indptr[rows], chain.indptr[rows + 1] - 1], 0, chain.nnz - 1)
+    return float(np.percentile(abs(chain.indices[ends] - rows).max(axis=0), 90))
 
 
 class _Plain:
@@ -126,7 +172,8 @@ def _direct(chain: Any, discount: float, leaky: bool) -> Corrector:
         solve = splu(matrix).solve
     else:
         matrix = np.eye(size) - discount * chain
-        matrix[:, : int(average)] = 1
+        if average:
+            matrix[:, 0] = 1
         factors = linalg.lapack.dgetrf(matrix)[:2]
 
         def solve(right: Array) -> Array:
@@ -134,8 +181,9 @@ def _direct(chain: Any, discount: float, leaky: bool) -> Corrector:
 
     def correct(residual: Array, share: float) -> tuple[Array, float]:
         change = solve(residual)
-        shift = change[0] * average
-        change[0] -= shift
+        if not average:
+            return change, 0.0
+        shift, change[0] = change[0], 0.0
         return change, shift
 
     return correct
@@ -144,6 +192,6 @@ def _direct(chain: Any, discount: float, leaky: bool) -> Corrector:
 def solve_until_exit(chain: Any, cost: Array, terminal: Array, final: Array, field: Field = FLOAT) -> Array:
     value, inside = np.where(terminal, final, field.zero), np.flatnonzero(~terminal)
     if len(inside):
-        rows = chain[inside]
-        value[inside] = solve_chain(rows[:, inside], cost[inside] + rows @ value, 1, field, leaky=True)[0]
+        paid = (cost + chain @ value)[inside]
+        value[inside] = solve_chain(restricted(chain, inside), paid, 1, field, leaky=True)[0]
     return value

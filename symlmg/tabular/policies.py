@@ -1,13 +1,13 @@
 """Policies over finitely many actions. On a grid they take any state and return controls."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import log_softmax, softmax
 
 from ..algebra.evaluation import read_points
 from ..errors import InputError
@@ -22,6 +22,12 @@ from .grid import Grid
 from .interpolation import GridFunction
 from .problem import gaussian_log_weights
 from .tilting import soft_expectation
+
+
+def following_value(solution: Any, t: int, field: Field = FLOAT) -> Array:
+    """The discounted value that the choice at step ``t`` looks ahead to."""
+    row = t + 1 if hasattr(solution.criterion, "steps") else 0
+    return field.array(solution.values[row]) * field.array(solution.criterion.discount)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,42 +52,44 @@ class ActionPolicy(Record, ABC):
 
     def lookahead(self, x: Array, t: int, tilt: float = 0.0) -> Array:
         """The discounted next value after each action."""
-        system, solution = self.system, self.solution
-        require_numbers("A policy", solution.values)
-        value = float(solution.criterion.discount) * FLOAT.array(solution.values[0 if self.steps is None else t + 1])
-        if not isinstance(system, Grid):
-            if len(x) > system.size:
-                return self.lookahead(np.arange(system.size), t, tilt)[x]
-            rows = system.stacked[(x[:, None] + system.size * np.arange(system.actions)).ravel()]
+        require_numbers("A policy", self.solution.values)
+        system, value = self.system, following_value(self.solution, t)
+        if isinstance(system, Grid):
+            rows = system.moves_from(x)
+            if system.blur:
+                value = system.remembered("blurred", (value, tilt), partial(system.blurred, value, tilt))
+        elif len(x) > system.size:
+            return self.lookahead(np.arange(system.size), t, tilt)[x]
         else:
-            following, chances = system.outcomes(x)
-            rows = system.mesh.matrix(following.reshape(-1, *following.shape[2:]), chances)
-            if system.blur is not None:
-                # Only the nodes that these states reach need the noise applied.
-                reached = np.unique(rows.indices)
-                value[reached] = soft_expectation(system.blur.rows(reached), value, tilt)
+            rows = system.stacked[(x[:, None] + system.size * np.arange(system.actions)).ravel()]
         return soft_expectation(rows, value, tilt).reshape(len(x), -1)
 
-    def _each(self, x: Any, t: int | None, limits: Any, reduce: Callable[[Array], Array]) -> Array:
-        t, system, barred = read_step(t, self.steps), self.system, np.zeros(1)
-        if isinstance(system, Grid):
-            rows, shape = read_points(x, len(system.shape), "x")
-            rows, pieces = FLOAT.array(rows), system.pieces(len(rows))
-            low, high = read_limits(limits, system.controls.shape[1])
-            barred = np.where(((low <= system.controls) & (system.controls <= high)).all(axis=1), 0, np.inf)
-            if np.all(barred):
-                raise InputError("limits exclude every control of the Grid; widen them.")
-        elif limits is not None:
+    def _barred(self, limits: Any) -> Array:
+        """Infinity for each action outside the limits, and zero for the others."""
+        if limits is None:
+            return np.zeros(self.system.actions)
+        if not isinstance(self.system, Grid):
             raise InputError(
                 "limits need numeric controls; on a FiniteSystem, give barred actions no passive probability."
             )
+        controls = self.system.controls
+        low, high = read_limits(limits, controls.shape[1])
+        allowed = ((low <= controls) & (controls <= high)).all(axis=1)
+        if not allowed.any():
+            raise InputError("limits exclude every control of the Grid; widen them.")
+        return np.where(allowed, 0, np.inf)
+
+    def _each(self, x: Any, t: int | None, limits: Any, reduce: Callable[[Array], Array]) -> Array:
+        """``reduce`` of each state's scores, in the shape of the batch."""
+        t, system, barred = read_step(t, self.steps), self.system, self._barred(limits)
+        if isinstance(system, Grid):
+            rows, shape = read_points(x, len(system.shape), "x")
+            pieces: Iterable[Array] = (FLOAT.array(rows[piece]) for piece in system.pieces(len(rows)))
         else:
             indices = read_indices(x, "x", system.size)
-            rows, shape, pieces = indices.ravel(), indices.shape, iter([slice(None)])
-        result = np.concatenate(
-            [reduce(self.scores(rows[piece], t) - barred) for piece in pieces]
-            or [reduce(np.zeros((0, system.actions)))]
-        )
+            shape, pieces = indices.shape, [indices.ravel()]
+        parts = [reduce(self.scores(piece, t) - barred) for piece in pieces if len(piece)]
+        result = np.concatenate(parts) if parts else reduce(np.zeros((0, system.actions)))
         return result.reshape(shape + result.shape[1:])[()]
 
     def _controls(self) -> Array:
@@ -118,11 +126,10 @@ class ActionPolicy(Record, ABC):
                 return GridFunction(system.mesh, FLOAT.array(table).reshape(system.shape))
             return partial(state_cost, table, t=0)
 
-        final, terminal = (
-            None if (t := getattr(criterion, n, None)) is None else function(t) for n in ("final", "terminal")
-        )
         state = partial(state_cost, tuple(map(function, running)) if running.ndim > 1 else function(running))
-        return Costs(state, control, final, self.steps, criterion.discount, terminal and partial(_mostly, terminal))
+        final = function(criterion.final) if hasattr(criterion, "final") else None
+        terminal = partial(_mostly, function(criterion.terminal)) if hasattr(criterion, "terminal") else None
+        return Costs(state, control, final, self.steps, criterion.discount, terminal)
 
 
 def _mostly(share: Callable[[Array], Array], x: Array) -> Array:
@@ -142,11 +149,8 @@ class PassivePolicy(ActionPolicy):
         if isinstance(game.passive, GaussianPolicy):
             return gaussian_log_weights(game.passive, system.controls, x)
         table = game.probabilities(t)
-        if isinstance(system, Grid):
-            indices, weights = system.mesh.stencil(x)
-            chances = (table[indices] * weights[..., None]).sum(axis=1)
         with np.errstate(divide="ignore"):
-            return np.log(chances if isinstance(system, Grid) else table[x])
+            return np.log(system.mesh.interpolate(table, x) if isinstance(system, Grid) else table[x])
 
     def log_factor(self, x: Any, t: int | None = None) -> Array:
         """The adversary multiplies each action's probability by the exponential of this."""
@@ -163,27 +167,21 @@ class TiltedPolicy(ActionPolicy):
     """The passive policy times ``exp(-E v(next))``; for the LMDP and its relatives, times ``E exp(-v(next))``."""
 
     def scores(self, x: Array, t: int) -> Array:
-        return PassivePolicy(self.solution).scores(x, t) - self.lookahead(
-            x, t, 0.0 if self.solution.alpha == 1 else -1.0
-        )
+        tilt = 0.0 if self.solution.alpha == 1 else -1.0
+        return PassivePolicy(self.solution).scores(x, t) - self.lookahead(x, t, tilt)
 
     def formula(self, t: int | None = None) -> Any:
         """The game's probabilities (states, actions) as an exact SymPy matrix."""
         solution, t = self.solution, read_step(t, self.steps)
         field: Field = solution.game.field(exact_field())
-        value = field.array(solution.values[0 if self.steps is None else t + 1]) * field.array(
-            solution.criterion.discount
-        )
-        Q = self.system.action_values(value, field)
+        Q = self.system.action_values(following_value(solution, t, field), field)
         weights = solution.game.probabilities(t, field) * field.exp(Q[:, :1] - Q)
         return field.result(weights / weights.sum(axis=1, keepdims=True))
 
     def _divergence(self, x: Array, u: Array, t: int) -> Array:
         """``KL(passive || policy)`` in the game, and ``KL(policy || passive)`` for its relatives."""
-        logs = [policy.scores(x, t) for policy in (PassivePolicy(self.solution), self)]
-        first, second = (
-            s - logsumexp(s, axis=1, keepdims=True) for s in logs[:: 1 if self.solution.alpha == 1 else -1]
-        )
+        passive, own = (log_softmax(policy.scores(x, t), axis=1) for policy in (PassivePolicy(self.solution), self))
+        first, second = (passive, own) if self.solution.alpha == 1 else (own, passive)
         allowed = first > -np.inf
         return (np.exp(first) * np.subtract(first, second, where=allowed, out=np.zeros(first.shape))).sum(axis=1)
 

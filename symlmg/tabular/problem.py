@@ -1,7 +1,6 @@
 """A problem on a finite system or a grid, with its costs and its passive policy as tables."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,11 @@ from ..errors import InputError, LimitError
 from ..fields import FLOAT, Array, Field, choose_field
 from ..fields.choice import require_numbers
 from ..fields.matrices import read_covariance
-from ..fields.reading import read_array
+from ..fields.reading import is_function, read_array
 from ..models.criteria import Criterion, FiniteHorizon, FirstExit, at_step, check_steps, read_criterion, varying
 from ..models.finite import Tabular, in_field, read_distributions, read_indices
 from ..models.policies import GaussianPolicy
 from ..models.records import Model
-from .factored import multiplied
 from .grid import Grid
 
 MOST_EXACT_STATES = 200
@@ -36,7 +34,7 @@ def read_table(system: Tabular, value: Any, name: str, *, varying: bool = False,
     """One number for each state: from a number, a table, or a function of the states (on a grid, of its points)."""
     if varying and isinstance(value, list | tuple) and any(map(callable, value)):
         return np.stack([read_table(system, item, f"{name}[{t}]") for t, item in enumerate(value)])
-    if callable(value) and not hasattr(value, "is_Add"):
+    if is_function(value):
         value = value(system.points if isinstance(system, Grid) else np.arange(system.size))
     array = read_array(0 if value is None else value, name, allow=allow)
     shape = getattr(system, "shape", (system.size,))
@@ -56,23 +54,29 @@ def tabulated(system: Tabular, criterion: Any) -> Criterion:
         return replace(criterion, final=read_table(system, criterion.final, "final"))
     if not isinstance(criterion, FirstExit):
         return criterion
-    terminal = criterion.terminal
-    if callable(terminal) or terminal.dtype == bool:
-        mask = read_table(system, terminal, "terminal") != 0
-    else:
+    terminal, final = criterion.terminal, criterion.final
+    listed = not callable(terminal) and terminal.dtype != bool
+    if listed:
         mask = np.isin(np.arange(system.size), read_indices(terminal, "terminal", system.size))
+    else:
+        mask = read_table(system, terminal, "terminal") != 0
     if not mask.any():
         raise InputError("terminal holds no state, so there is no exit to reach; give at least one.")
-    final = criterion.final
-    if (
-        isinstance(final, np.ndarray)
-        and final.shape == (mask.sum(),)
-        and (len(final) < system.size or terminal.dtype != bool)
-    ):
-        spread = np.zeros(system.size, final.dtype)
-        spread[mask if callable(terminal) or terminal.dtype == bool else terminal] = final
-        final = spread
+    if isinstance(final, np.ndarray) and final.shape == (mask.sum(),):
+        # One number for each terminal state, in their order.
+        final = np.zeros(system.size, final.dtype)
+        final[terminal if listed else mask] = criterion.final
     return FirstExit(mask, final=read_table(system, final, "final"))
+
+
+def terminal_mask(system: Tabular, criterion: Criterion) -> Array:
+    """For a tabulated criterion."""
+    return criterion.terminal if isinstance(criterion, FirstExit) else np.zeros(system.size, bool)
+
+
+def final_costs(system: Tabular, criterion: Criterion, field: Field = FLOAT) -> Array:
+    """For a tabulated criterion."""
+    return field.array(criterion.final) if hasattr(criterion, "final") else field.zeros(system.size)
 
 
 def read_passive(system: Tabular, passive: Any) -> tuple[Tabular, Any]:
@@ -143,22 +147,17 @@ class TabularGame(Model):
         if isinstance(passive, GaussianPolicy):
             x = system.points[: 1 if passive.K is None else None]
             table = softmax(gaussian_log_weights(passive, system.controls, x), axis=1)
+        elif passive is None:
+            table = field.ones(system.actions) / system.actions
         else:
-            table = (
-                field.ones(system.actions) / system.actions if passive is None else in_field(at_step(passive, t), field)
-            )
+            table = in_field(at_step(passive, t), field)
         return np.broadcast_to(table, (system.size, system.actions))
 
     def chain(self, t: int = 0, field: Field = FLOAT) -> Any:
-        """The passive transition matrix."""
-        return multiplied(self.operator(t, field))
-
-    def operator(self, t: int = 0, field: Field = FLOAT) -> Any:
-        """The same for products with vectors, which on a noisy grid are much cheaper factor by factor."""
+        """The passive transitions. On a noisy grid they are ``Factored``."""
         varies = isinstance(self.passive, np.ndarray) and self.passive.ndim == 3
-        key = (self.passive, t * varies, field)
-        make = self.system.operator if isinstance(self.system, Grid) else partial(self.system.chain, field=field)
-        return self.system.remembered("chain", key, lambda: make(self.probabilities(t, field)))
+        key = (self.passive, t if varies else 0, field)
+        return self.system.remembered("chain", key, lambda: self.system.operator(self.probabilities(t, field), field))
 
     def with_costs(self, change: Any, *others: "TabularGame") -> "TabularGame":
         """The game whose every cost is ``change`` of the matching costs of this game and the others."""

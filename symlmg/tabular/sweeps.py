@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from ..codegen.compiler import compiled
 from ..fields import Array
 
 Triangle = tuple[Array, Array, Array]
@@ -75,6 +74,8 @@ def _apply(lower: Triangle, upper: Triangle, scales: Array, vector: Array, ones:
 
 @cache
 def _kernels() -> tuple[Any, Any, Any]:
+    from ..codegen.numba_loops import compiled
+
     return compiled(_split), compiled(_sweep), compiled(_apply)
 
 

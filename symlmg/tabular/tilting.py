@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from ..fields import FLOAT, Array
+from .factored import factors_of, product_of
 
 #: Entries handled at a time.
 CHUNK = 50_000
@@ -17,7 +18,15 @@ def soft_expectation(rows: Any, value: Array, tilt: float) -> Array:
 
 
 def tilted(rows: Any, value: Array, tilt: float) -> tuple[Array, Any]:
-    """That expectation, and the rows reweighted by ``exp(tilt * value)``."""
+    """That expectation, and the rows reweighted by ``exp(tilt * value)``. Both can be taken factor by factor."""
+    factors: list[Any] = []
+    for factor in reversed(factors_of(rows)):
+        value, reweighted = _tilted_matrix(factor, value, tilt)
+        factors.insert(0, reweighted)
+    return value, product_of(factors)
+
+
+def _tilted_matrix(rows: Any, value: Array, tilt: float) -> tuple[Array, Any]:
     rows, scaled = sparse.csr_array(rows), tilt * value
     logs = np.empty(rows.shape[0])
     weights = np.empty(rows.nnz)
@@ -36,4 +45,5 @@ def tilted(rows: Any, value: Array, tilt: float) -> tuple[Array, Any]:
             shortfalls = np.add.reduceat(chances * np.expm1(exponents), starts)
             found = np.where(sums > 0.5, np.log1p(np.maximum(shortfalls, -0.9)), found)
         logs[first : first + size], weights[entries] = peaks + found, shares / np.repeat(sums, counts)
-    return logs / tilt, sparse.csr_array((weights, rows.indices, rows.indptr), shape=rows.shape)
+    # SciPy sorts and prunes indices in place, so the two matrices must not share them.
+    return logs / tilt, sparse.csr_array((weights, rows.indices.copy(), rows.indptr.copy()), shape=rows.shape)

@@ -105,16 +105,24 @@ print([name for name in ("sympy", "scipy", "numba") if name in sys.modules])"""
 COMPILE = """
 import symlmg as sl
 from symlmg.codegen import compiler
-value = sl.gaussian(0, cov=1).lambdify()(0.0)
-print(value, sum(sum(k.stats.cache_hits.values()) for k in compiler._kernels.values()))"""
+compiler.PATIENCE = 0
+system = sl.LinearSystem(1, 1)
+print(sl.gaussian(0, cov=1)(0.0), sl.lqr(system, 1, 1, sl.FiniteHorizon(1, final=1)).S[0].item())"""
 
 
 def test_the_cache_cold_warm_damaged_and_unwritable(tmp_path):
-    assert run_python(COMPILE, SYMLMG_CACHE=str(tmp_path)) == "1.0 0"
-    assert run_python(COMPILE, SYMLMG_CACHE=str(tmp_path)) == "1.0 1"
-    (kernel,) = tmp_path.iterdir()
-    stored = bytearray(kernel.read_bytes())
-    stored[len(stored) // 2] ^= 255
-    kernel.write_bytes(stored)
-    assert run_python(COMPILE, SYMLMG_CACHE=str(tmp_path)) == "1.0 0"
-    assert run_python(COMPILE, SYMLMG_CACHE=str(kernel / "below-a-file")) == "1.0 0"
+    """The script compiles kernels and a loop. An entry that is compiled again is a new file."""
+
+    def run(folder=tmp_path):
+        assert run_python(COMPILE, SYMLMG_CACHE=str(folder)) == "1.0 1.5"
+        return {path: path.stat().st_mtime_ns for path in tmp_path.iterdir()}
+
+    written = run()
+    assert len(written) == 4 and run() == written
+    for path in written:
+        stored = bytearray(path.read_bytes())
+        stored[len(stored) // 2] ^= 255
+        path.write_bytes(stored)
+    damaged = {path: path.stat().st_mtime_ns for path in written}
+    assert all(time > damaged[path] for path, time in run().items())
+    run(next(iter(written)) / "below-a-file")

@@ -8,7 +8,7 @@ from sympy import E, Rational, exp, pi, sqrt
 import symlmg as sl
 from symlmg.codegen.differentiation import gradient, jacobian
 from symlmg.codegen.expressions import Tracer
-from symlmg.codegen.python import python_step
+from symlmg.codegen.kernels import Step
 from symlmg.codegen.routine import Routine
 
 from ..helpers import close, report
@@ -79,10 +79,8 @@ def test_traced_derivatives_match_sympy():
     routine, out = Routine("f"), np.empty((2, len(SMOOTH), 2))
     point = routine.array("point", 2)
     traced = Tracer({x: point[0], y: point[1]}).array(SMOOTH)
-    with np.errstate(invalid="ignore"):
-        python_step(routine.returns(out=[jacobian(traced, point), [gradient(entry, point) for entry in traced]]))(
-            np.array([0.3, 0.7]), out
-        )
+    routine.returns(out=[jacobian(traced, point), [gradient(entry, point) for entry in traced]])
+    Step(routine).call(np.array([0.3, 0.7]), out)
     close(out, [sympy.Matrix(SMOOTH).jacobian([x, y]).subs({x: 0.3, y: 0.7}).evalf()] * 2, 1e-13)
 
 

@@ -10,6 +10,7 @@ from scipy import sparse
 from scipy.special import logsumexp
 
 import symlmg as sl
+from symlmg.tabular.factored import Factored
 
 from ..helpers import close, report
 
@@ -177,17 +178,45 @@ def test_reported_cases():
         close(-sl.solve_lmg(sl.FiniteSystem(given["P"]), -np.ravel(given["R"]), criterion).value, expected["V"])
 
 
-@pytest.mark.parametrize("criterion", [sl.FiniteHorizon(3), sl.Discounted(0.95), sl.AverageCost()])
-def test_a_noisy_grid_solves_without_multiplying_its_noise_out(criterion, monkeypatch):
-    system = sl.LinearSystem(0.8 * np.eye(2), [0, 0.3], noise=[[0.1, 0.03], [0.03, 0.1]])
-    grid, cost = sl.Grid(system, [(-3, 3, 25)] * 2, [-1, 0, 1]), sl.gaussian([1, 0], cov=1)
-    with monkeypatch.context() as patch:
-        patch.setattr("symlmg.tabular.factored._product", None)
-        solution = sl.solve_lmg(grid, cost, criterion)
-    assert sl.check(solution).ok
+NOISES = {
+    "tilted": [[0.5, 0.1], [0.1, 0.5]],
+    "mixed": sl.GaussianMixture([0.7, 0.3], [[0.3, 0], [-0.5, 0.2]], [0.4 * np.eye(2), np.diag([0.6, 0])]),
+}
+NOISY_CRITERIA = [sl.FiniteHorizon(3), sl.Discounted(0.95), sl.AverageCost(), sl.FirstExit(range(40), final=1)]
+
+
+@pytest.mark.parametrize("criterion", NOISY_CRITERIA, ids=lambda c: type(c).__name__)
+@pytest.mark.parametrize("noise", NOISES)
+def test_a_noisy_grid_solves_without_multiplying_its_noise_out(criterion, noise, monkeypatch):
+    """The oracle is the same problem with dense transition matrices."""
+    system = sl.LinearSystem(0.8 * np.eye(2), [0, 0.3], noise=NOISES[noise])
+    grid = sl.Grid(system, [(-3, 3, 20)] * 2, [-1, 0, 1])
+    dense = sl.FiniteSystem([grid.chain(np.tile(action, (grid.size, 1))).toarray() for action in np.eye(3)])
+    cost, uniform = 0.1 + sl.gaussian([1, 0], cov=1)(grid.points), np.ones(3) / 3
+    monkeypatch.setattr(Factored, "matrix", None)
+    for solve in (sl.solve_lmg, sl.solve_lmdp):
+        found, expected = (solve(model, cost, criterion, passive=uniform) for model in (grid, dense))
+        close(found.values, expected.values, 1e-8)
+        close(found.policy.probabilities(t=0), expected.policy.probabilities(t=0), 1e-7)
+        assert sl.check(found).ok
+    for method in ("policy_iteration", "value_iteration"):
+        found, expected = (
+            sl.solve_mdp(model, cost[:, None] + [0.02, 0, 0.02], criterion, method=method) for model in (grid, dense)
+        )
+        close(found.values, expected.values, 1e-8)
 
 
 def test_noise_along_one_axis_leaves_the_other_in_classes():
     system = sl.LinearSystem(np.eye(2), [0, 1], noise=np.diag([0, 1]))
     with pytest.raises(sl.IllPosedError, match="5 recurrent classes"):
         sl.solve_lmg(sl.Grid(system, [(-2, 2, 5)] * 2, [-1, 1]), 1, sl.AverageCost())
+
+
+@pytest.mark.parametrize("alpha", [0, 1])
+def test_changing_the_transitions_leaves_the_system_alone(alpha):
+    system = sl.FiniteSystem(sparse.csr_array(CHAIN))
+    before = sl.solve_lmdp(system, COST, sl.Discounted(0.9), alpha=alpha)
+    matrix = before.transitions()
+    matrix.data[::2] = 0
+    matrix.eliminate_zeros()
+    close(sl.solve_lmdp(system, COST, sl.Discounted(0.9), alpha=alpha).value, before.value, 1e-14)

@@ -1,0 +1,86 @@
+"""Python loops compiled by Numba. They call their routines' machine code, and go through the disk cache."""
+
+import inspect
+import pickle
+import sys
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from llvmlite import binding
+from numba.core import caching, cgutils, compiler, serialize
+from numba.extending import intrinsic
+
+from . import cache as disk, machine
+from .kernels import RAW, Step
+
+_loops: dict[str, Any] = {}
+
+
+def compiled(loop: Callable[..., Any], **parts: Any) -> Any:
+    """``parts``, which are steps and constants, replace those globals in ``loop`` and in the functions it calls."""
+    spelled = {name: part.symbol if isinstance(part, Step) else part for name, part in parts.items()}
+    packages = Path(inspect.getfile(loop)).parent, Path(__file__).parent
+    key = disk.digest(loop.__module__, loop.__qualname__, spelled, *map(disk.sources, packages))
+    if key not in _loops:
+        bound = {name: _callable(part) if isinstance(part, Step) else part for name, part in parts.items()}
+        dispatcher = _jit(loop, bound, key, {})
+        dispatcher._cache = _Cache(key)
+        _loops[key] = dispatcher
+    return _loops[key]
+
+
+def _jit(function: Any, parts: dict[str, Any], key: str, done: dict[Any, Any]) -> Any:
+    if function not in done:
+        scope = {**function.__globals__, **parts}
+        for name in function.__code__.co_names:
+            if isinstance(scope.get(name), types.FunctionType):
+                scope[name] = _jit(scope[name], parts, key, done)
+        copy = types.FunctionType(function.__code__, scope, function.__name__)
+        # Machine code is linked by name, so each variant needs its own.
+        copy.__qualname__ = f"{function.__name__}_{key[:16]}"
+        done[function] = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"})(copy)
+    return done[function]
+
+
+def _callable(step: Step) -> Any:
+    binding.add_symbol(step.symbol + RAW, machine.address(step.symbol, RAW))
+
+    @intrinsic
+    def call(typing_context: Any, *kinds: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+            arguments = [
+                builder.bitcast(context.make_array(kind)(context, builder, value).data, expected)
+                if isinstance(kind, numba.types.Array)
+                else value
+                for kind, value, expected in zip(kinds, cgutils.unpack_tuple(builder, packed[0]), step.raw_type.args)
+            ]
+            builder.call(cgutils.get_or_insert_function(builder.module, step.raw_type, step.symbol + RAW), arguments)
+            return context.get_dummy_value()
+
+        if len(kinds) == len(step.raw_type.args) and all(getattr(kind, "layout", "C") == "C" for kind in kinds):
+            return numba.types.void(numba.types.StarArgTuple.from_types(kinds)), generate
+        return None
+
+    return call
+
+
+class _Cache(caching.NullCache):
+    """Stands in for Numba's own cache, which needs a source file and fails on damaged entries."""
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+
+    def _entry(self, signature: Any, codegen: Any) -> str:
+        return disk.digest(self.key, str(signature), codegen.magic_tuple(), numba.__version__, sys.version)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        stored = disk.load(self._entry(signature, context.codegen()))
+        return None if stored is None else compiler.CompileResult._rebuild(context, *pickle.loads(stored))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if not result.library.has_dynamic_globals:
+            disk.save(self._entry(signature, result.codegen), serialize.dumps(result._reduce()))

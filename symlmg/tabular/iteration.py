@@ -1,0 +1,128 @@
+"""Value and policy iteration over an infinite horizon.
+
+With a discount, each backup brackets the optimal value, and both methods stop when the bracket is tight. Without one
+there is no cheap bound, so they stop when the exact value of a policy shows that it cannot be improved.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import ConvergenceError
+from ..fields import FLOAT, Array
+from ..models.criteria import AverageCost, Discounted
+from ..progress import progress
+from .process import Process
+
+METHODS = ("policy_iteration", "value_iteration")
+#: Plain sweeps evaluate a policy for as long as each shrinks the change by this factor.
+FAST_MIXING = 0.75
+
+
+class Optimum(NamedTuple):
+    value: Array
+    policy: Array
+    average: Any = 0.0
+    error_bound: float | None = None
+    iterations: int = 0
+
+
+#: After each backup, the result so far and whether it is final.
+Iterates = Iterator[tuple[Optimum, bool]]
+
+
+def optimum(process: Process, method: str, tolerance: float, limit: int) -> Optimum:
+    by_values = method == "value_iteration"
+    if isinstance(process.criterion, Discounted):
+        iterates = _discounted_values(process, tolerance) if by_values else _discounted_policies(process, tolerance)
+    else:
+        iterates = _undiscounted_values(process) if by_values else _undiscounted_policies(process)
+    for count, (found, done) in progress(zip(range(1, limit + 1), iterates), "backups"):
+        if done:
+            return found._replace(iterations=count)
+    raise ConvergenceError(
+        f"solve_mdp did not converge in {limit} iterations; raise max_iterations, or use policy iteration.", found.value
+    )
+
+
+def _bracket(value: Array, backed: Array, discount: float) -> tuple[Array, float]:
+    """The middle and the half-width of the range in which the fixed point of a backup lies."""
+    change, lever = backed - value, discount / (1 - discount)
+    high, low = change.max(), change.min()
+    return backed + lever * (high + low) / 2, float(lever * (high - low) / 2)
+
+
+def _allowed_error(value: Array, discount: float, tolerance: float) -> float:
+    return float((tolerance + 8 * FLOAT.epsilon / (1 - discount)) * abs(value).max())
+
+
+def _discounted_values(process: Process, tolerance: float) -> Iterates:
+    policy, value = process.first_policy(), np.zeros(len(process.states))
+    while True:
+        Q = process.backup(value)
+        backed = Q.min(axis=0)
+        middle, bound = _bracket(value, backed, process.discount)
+        done = bound <= _allowed_error(middle, process.discount, tolerance)
+        if done:
+            policy = process.improved(policy, Q, value)[0]
+        yield Optimum(middle, policy, error_bound=bound), done
+        value = backed
+
+
+def _discounted_policies(process: Process, tolerance: float) -> Iterates:
+    """A policy that is still changing is only a way to a better one, so its value need not be exact."""
+    policy, discount = process.first_policy(), process.discount
+    value, wanted, mixes_fast = process.under(policy, process.cost), np.inf, True
+    while True:
+        if mixes_fast:
+            value, mixes_fast = _swept(process, policy, value, wanted)
+        if not mixes_fast:
+            value = process.evaluate(policy, value)[0]
+        Q = process.backup(value)
+        policy, changed = process.improved(policy, Q, value)
+        value, bound = _bracket(value, Q.min(axis=0), discount)
+        allowed = _allowed_error(value, discount, tolerance)
+        yield Optimum(value, policy, error_bound=bound), bound <= allowed or not (mixes_fast or changed.any())
+        wanted = max(allowed, bound * min(changed.mean(), 0.5) ** 2)
+
+
+def _swept(process: Process, policy: Array, value: Array, wanted: float) -> tuple[Array, bool]:
+    """The policy's value to within ``wanted``, and whether plain sweeps got there quickly. Else, a value on the way."""
+    chain, cost, discount = process.system.chosen(policy), process.under(policy, process.cost), process.discount
+    previous = np.inf
+    while True:
+        for _ in range(3):
+            before, value = value, cost + discount * (chain @ value)
+        middle, bound = _bracket(before, value, discount)
+        if bound <= wanted or not bound < FAST_MIXING**3 * previous:
+            return middle, bound <= wanted
+        previous = bound
+
+
+def _undiscounted_policies(process: Process) -> Iterates:
+    policy, value = process.first_policy(), None
+    while True:
+        value, average = process.evaluate(policy, value)
+        policy, changed = process.improved(policy, process.backup(value), value)
+        yield Optimum(value, policy, average), not changed.any()
+        if isinstance(process.criterion, AverageCost):
+            policy = process.with_one_class(policy, changed)
+
+
+def _undiscounted_values(process: Process) -> Iterates:
+    """Runs of backups, each four times as long as the last. A run starts from the exact value of the greedy policy."""
+    policy, value, length = process.first_policy(), None, 7
+    is_average = isinstance(process.criterion, AverageCost)
+    while True:
+        if is_average:
+            policy = process.with_one_class(policy)
+        value, average = process.evaluate(policy, value)
+        for count in range(length):
+            Q = process.backup(value)
+            policy, changed = process.improved(policy, Q, value)
+            yield Optimum(value, policy, average), count == 0 and not changed.any()
+            backed = np.where(process.terminal, process.final, process.under(policy, Q))
+            # Half steps keep a periodic chain from oscillating.
+            value = (value + backed) / 2 - (value[0] + backed[0]) / 2 if is_average else backed
+        length *= 4

@@ -1,0 +1,124 @@
+"""A stationary decision process in floats, and the steps that value and policy iteration share.
+
+A policy is a vector of actions. Action values ``Q`` have a row for each action, which makes minima over them fast.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..errors import IllPosedError
+from ..fields import FLOAT, Array
+from ..models.criteria import AverageCost, Criterion, FirstExit
+from .factored import restricted
+from .graphs import least_next, recurrent_classes, require_exit, require_one_class, steps_to
+from .linear import solve_chain, solve_until_exit
+from .problem import final_costs, terminal_mask
+
+#: Entries of dense transition matrices that are copied at a time.
+CHUNK = 64_000
+
+
+class Process:
+    def __init__(self, system: Any, cost: Array, criterion: Criterion) -> None:
+        self.system, self.criterion, self.discount = system, criterion, float(criterion.discount)
+        self.cost, self.states = np.ascontiguousarray(FLOAT.array(cost).T), np.arange(system.size)
+        self.terminal, self.final = terminal_mask(system, criterion), final_costs(system, criterion)
+        self.cost_scale = float(abs(self.cost).max(initial=0, where=np.isfinite(self.cost)))
+        self._last = np.zeros(system.size), self.cost
+
+    def under(self, policy: Array, table: Array) -> Array:
+        """Each state's entry for its action."""
+        return table.take(policy * len(policy) + self.states)
+
+    def backup(self, value: Array) -> Array:
+        """The action values. Those that provably are not a state's best may be mere lower bounds above the best."""
+        old, Q = self._last
+        change = self.discount * (value - old)
+        if not change.any():
+            return Q
+        contenders = self._contenders(Q, change, value)
+        if contenders is None:
+            Q = self.cost + self.system.action_values(self.discount * value).T
+        else:
+            Q = Q + change.min()
+            for rows in np.array_split(contenders, 1 + len(contenders) * len(value) // CHUNK):
+                Q.put(rows, self.cost.take(rows) + self.discount * (self.system.stacked[rows] @ value))
+        self._last = value, Q
+        return Q
+
+    def _contenders(self, Q: Array, change: Array, value: Array) -> Array | None:
+        """The entries that the change could bring to the front, if rows are long enough to repay picking them out."""
+        if not isinstance(getattr(self.system, "P", None), np.ndarray):
+            return None
+        close = np.flatnonzero(Q.min(axis=0) + np.ptp(change) + 1e-9 * abs(value).max() >= Q)
+        return close if len(close) < 0.4 * Q.size else None
+
+    def improved(self, policy: Array, Q: Array, value: Array) -> tuple[Array, Array]:
+        """The greedy policy, and where it differs.
+
+        It switches only for a gain beyond rounding, so that ties cause no cycling and no policy stops exiting.
+        """
+        rounding = 1e-12 * abs(value).max() + 1e-14 * self.cost_scale
+        changed = (self.under(policy, Q) > Q.min(axis=0) + rounding) & ~self.terminal
+        policy = policy.copy()
+        policy[changed] = Q[:, changed].argmin(axis=0)
+        return policy, changed
+
+    def evaluate(self, policy: Array, start: Array | None = None, tolerance: float = 1e-13) -> tuple[Array, float]:
+        """The policy's value, and its average cost or zero."""
+        chain, cost = self.system.chosen(policy), self.under(policy, self.cost)
+        if not isinstance(self.criterion, FirstExit):
+            return solve_chain(chain, cost, self.discount, start=start, tolerance=tolerance)
+        if np.isinf(steps_to(chain, self.terminal)).any():
+            raise IllPosedError(
+                "The cost is unbounded below: a cycle of negative cost never needs to exit. Use Discounted."
+            )
+        return solve_until_exit(chain, cost, self.terminal, self.final), 0.0
+
+    @cached_property
+    def _allowed(self) -> Array:
+        return np.isfinite(self.cost) | self.terminal
+
+    @cached_property
+    def _reach(self) -> Any:
+        """A chain with every allowed transition."""
+        return self.system.operator((self._allowed / self._allowed.sum(axis=0)).T)
+
+    def _towards(self, distances: Array) -> Array:
+        """For each state, the cheapest allowed action that can bring it closer, or else any allowed one."""
+        chains = (self.system.chosen(np.full(len(distances), action)) for action in range(self.system.actions))
+        closer = np.array([least_next(chain, distances) < distances for chain in chains])
+        return np.where(self._allowed, np.where(closer, self.cost, 1e308), np.inf).argmin(axis=0)
+
+    def first_policy(self) -> Array:
+        """A policy with a finite value."""
+        if isinstance(self.criterion, FirstExit):
+            return self._towards(require_exit(self._reach, self.terminal, "by any allowed actions"))
+        greedy = self.cost.argmin(axis=0)
+        if isinstance(self.criterion, AverageCost):
+            return self.with_one_class(greedy, require_one_class(self._reach, "under every policy"))
+        return greedy
+
+    def with_one_class(self, policy: Array, preferred: Array | None = None) -> Array:
+        """Keep one recurrent class, and steer all other states to it.
+
+        It is one that holds a ``preferred`` state, or without those the one with the least average cost.
+        """
+        chain = self.system.chosen(policy)
+        labels, closed = recurrent_classes(chain)
+        if len(closed) == 1:
+            return policy
+        if preferred is None:
+            recurrent = np.flatnonzero(np.isin(labels, closed))
+            totals = solve_chain(restricted(chain, recurrent), self.under(policy, self.cost)[recurrent], 1 - 1e-7)[0]
+            preferred = self.states == recurrent[totals.argmin()]
+        kept = labels == next(iter(np.intersect1d(closed, labels[preferred])), closed[0])
+        distances = steps_to(self._reach, kept)
+        if (cut_off := np.isinf(distances)).any():
+            raise IllPosedError(
+                f"The best policy has several recurrent classes: state {cut_off.argmax()} cannot reach "
+                f"the cheaper state {kept.argmax()}, so the average cost depends on the start. Use Discounted."
+            )
+        return np.where(kept, policy, self._towards(distances))
