@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-WARM_UP = 2.0
+WARM_UP = 2.5
 
 
 @dataclass

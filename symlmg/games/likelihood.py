@@ -5,79 +5,119 @@ weight times ``exp(-theta' psi)``, where ``psi`` holds the features expected aft
 ``psi_observed - E psi``, and the Hessian the sum of ``Cov psi``.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
 from ..errors import ConvergenceError
 from ..fields import Array
 from ..progress import progress
 
-#: Numbers made at a time, and the most that are kept from one pass to the next.
-CHUNK, KEPT = 2_000_000, 150_000_000
+#: Numbers made at a time, the most that are kept from one pass to the next, and those that fit the processor's cache.
+CHUNK, KEPT, CACHED = 2_000_000, 75_000_000, 100_000
 NEWTON_STEPS = 200
 
 
 class Choices(NamedTuple):
-    """``psi`` of the alternatives minus that of the observed control (features, pairs, alternatives), and their
-    log-weights.
-    """
-
+    #: ``psi`` of the alternatives minus that of the observed control: (features, pairs, alternatives).
     differences: Array
     log_weights: Array
+
+    def shift(self, theta: Array) -> Array:
+        """What these weights take from each alternative's log-weight."""
+        return (theta @ self.differences.reshape(len(theta), -1)).reshape(self.log_weights.shape)
+
+    def scores(self, theta: Array) -> Array:
+        return self.log_weights - self.shift(theta)
 
 
 class Likelihood:
     def __init__(self, make: Callable[[Array], Choices], pairs: Array, numbers: int) -> None:
         """``make`` gives the choices of some pairs, each of which takes this many ``numbers``."""
-        self.make, self.count = make, len(pairs)
+        self.make = make
         self.pieces = np.array_split(pairs, min(len(pairs), 1 + len(pairs) * numbers // CHUNK))
-        self.kept = [make(piece) for piece in self.pieces[: KEPT // CHUNK // 2]]
+        self.kept = [make(piece) for piece in self.pieces[: KEPT // CHUNK]]
 
     def __iter__(self) -> Iterator[Choices]:
         yield from self.kept
         yield from map(self.make, self.pieces[len(self.kept) :])
 
 
+def _choices(parts: list[Likelihood]) -> Iterator[Choices]:
+    return (choices for part in parts for choices in part)
+
+
+def _normalised(scores: Array) -> tuple[float, Array]:
+    """The sum of the rows' log-normalisers, and their probabilities. Those of no account are exactly zero."""
+    peaks = scores.max(axis=1, keepdims=True)
+    gaps = scores - peaks
+    chances = np.exp(np.maximum(gaps, -100.0)) * (gaps > -100.0)
+    sums = chances.sum(axis=1, keepdims=True)
+    return float((peaks + np.log(sums)).sum()), chances / sums
+
+
+def _second_moment(differences: Array, chances: Array) -> Array:
+    size, pairs, alternatives = differences.shape
+    roots, total, step = np.sqrt(chances), np.zeros((size, size)), 1 + max(CACHED // size, 8 * size) // alternatives
+    for first in range(0, pairs, step):
+        weighted = (differences[:, first : first + step] * roots[first : first + step]).reshape(size, -1)
+        total += weighted @ weighted.T
+    return total
+
+
 def loss(parts: list[Likelihood], theta: Array, order: int = 0) -> list[Array]:
     """Minus the mean log-likelihood relative to the passive policy, and its derivatives up to ``order``."""
-    size = len(theta)
-    totals = [np.zeros(()), np.zeros(size), np.zeros((size, size))][: order + 1]
-    for differences, log_weights in (choices for part in parts for choices in part):
-        flat = differences.reshape(size, -1)
-        scores = log_weights - (theta @ flat).reshape(log_weights.shape)
-        normalisers = logsumexp(scores, axis=1, keepdims=True)
-        totals[0] += normalisers.sum()
-        if order:
-            # Alternatives with no chance to speak of add nothing, and are most of them once the fit is sharp.
-            rows, places = np.nonzero(scores - normalisers > -36)
-            roots = np.exp((scores - normalisers)[rows, places] / 2)
-            weighted = flat.take(rows * scores.shape[1] + places, axis=1) * roots
-            means = np.add.reduceat(weighted * roots, np.flatnonzero(np.diff(rows, prepend=-1)), axis=1)
-            totals[1] -= means.sum(axis=1)
-            if order == 2:
-                totals[2] += weighted @ weighted.T - means @ means.T
-    return [total / sum(part.count for part in parts) for total in totals]
+    return _loss(((choices, choices.scores(theta)) for choices in _choices(parts)), len(theta), order)
+
+
+def _loss(scored: Iterable[tuple[Choices, Array]], size: int, order: int) -> list[Array]:
+    count, totals = 0, [np.zeros(()), np.zeros(size), np.zeros((size, size))][: order + 1]
+    for (differences, _), scores in scored:
+        normaliser, chances = _normalised(scores)
+        count += len(scores)
+        totals[0] += normaliser
+        if order >= 1:
+            means = (differences.swapaxes(0, 1) @ chances[..., None])[..., 0]
+            totals[1] -= means.sum(axis=0)
+        if order == 2:
+            totals[2] += _second_moment(differences, chances) - means.T @ means
+    return [total / count for total in totals]
+
+
+def _best_length(scores: list[Array], shifts: list[Array], slope: float, curvature: float, gain: float) -> float:
+    """The minimum along a step, by Newton's method in a bracket. ``slope`` and ``curvature`` are the penalty's."""
+    count, low, high, length = sum(map(len, scores)), 0.0, np.inf, 1.0
+    for _ in range(40):
+        first, second = slope + length * curvature, curvature
+        for piece, shift in zip(scores, shifts):
+            weighted = _normalised(piece - length * shift)[1] * shift
+            means = weighted.sum(axis=1)
+            first -= means.sum() / count
+            second += (np.vdot(weighted, shift) - means @ means) / count
+        if abs(first) < 0.02 * gain:
+            return length
+        low, high = (length, high) if first < 0 else (low, length)
+        guess = min(length - first / second, 4 * length)
+        length = guess if low < guess < high else (low + min(high, 4 * length)) / 2
+    return low
 
 
 def newton(parts: list[Likelihood], theta: Array, penalty: Array) -> tuple[Array, Array]:
-    """Minimise the loss plus ``penalty @ theta**2 / 2``. Returns the weights and the Hessian there."""
+    """Minimise the loss plus ``penalty @ theta**2 / 2``. Returns the weights and the Hessian there.
+
+    The scores are linear in the weights, so a step's best length is found without touching the features.
+    """
+    scores = [choices.scores(theta) for choices in _choices(parts)]
     for _ in progress(range(NEWTON_STEPS), "Newton steps"):
-        value, gradient, hessian = loss(parts, theta, 2)
-        value = value + penalty @ theta**2 / 2
-        gradient = gradient + penalty * theta
-        hessian = hessian + np.diag(penalty)
+        _, gradient, hessian = _loss(zip(_choices(parts), scores), len(theta), 2)
+        gradient, hessian = gradient + penalty * theta, hessian + np.diag(penalty)
         scale = np.sqrt(np.diagonal(hessian))
         step = -np.linalg.solve(hessian / scale / scale[:, None], gradient / scale) / scale
         if (gain := -gradient @ step) < 1e-9:
             return theta + step, hessian
-        for length in 0.5 ** np.arange(40):
-            trial = theta + length * step
-            if loss(parts, trial)[0] + penalty @ trial**2 / 2 <= value - 0.1 * length * gain:
-                theta = trial
-                break
-        else:
+        shifts = [choices.shift(step) for choices in _choices(parts)]
+        if not (length := _best_length(scores, shifts, penalty @ (theta * step), penalty @ step**2, gain)):
             break
+        theta, scores = theta + length * step, [piece - length * shift for piece, shift in zip(scores, shifts)]
     raise ConvergenceError("fit_cost did not converge: the data fit the features almost perfectly. Raise ridge.", theta)

@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..algebra.bounds import heights, whitened
-from ..algebra.terms import Block, Blocks, derivatives
+from ..algebra.terms import Blocks, derivatives
 from ..errors import ConvergenceError, IllPosedError
 from ..fields import FLOAT, Array
-from .landscape import Landscape
+from .landscape import Bumps, Landscape
 
 STARTS = 8
 #: The most lattice points on each axis, by the number of controls. With more controls, points are scattered.
@@ -26,7 +25,7 @@ CHUNK = 400_000
 
 
 class Modes(NamedTuple):
-    """Local minima (states, count, m) and their values, best first. Unused places have an infinite value."""
+    """Points (states, count, m) and their values, best first. Unused places have an infinite value."""
 
     points: Array
     values: Array
@@ -39,115 +38,111 @@ def improper() -> IllPosedError:
     )
 
 
-class _Terms(NamedTuple):
-    """Gaussian terms: whitened rows, their slopes in ``v``, a bound on their size, and whether they can be negative."""
+def find_modes(land: Landscape, margin: float = 0.0) -> Modes:
+    """The global minimum of ``J``, and the rivals found on the way. Those within ``margin`` of it are sought too."""
+    bumps, bowl = land.bumps(), _Bowl(land)
+    sharpness = np.zeros(len(land.scale))
+    for group in bumps:
+        sharpness = np.maximum(sharpness, group.sharpness.max(axis=0))
+    stride = 1 / max(sharpness.max(), 0.1)
+    point, value, converged = land.descend(bowl.center, stride)
+    plain = all(group.plain for group in bumps)
+    if plain and sum(group.bend.sum() for group in bumps) < bowl.least_curvature and converged.all():
+        return Modes(point[:, None], value[:, None])  # J is convex.
 
-    block: Block
-    rows: Array
-    slopes: Array
-    height: Array
-    wells: Array
+    headroom = margin + sum(group.depth.sum() for group in bumps)
+    if bowl.least_curvature:
+        reach = bowl.reach(value + headroom, least=0 if plain else 6)
+    else:
+        # Where the smooth part may fall for ever, the first descent can have run far down it.
+        level = land.value(land.within(bowl.center)[:, None])[:, 0]
+        reach = _reach_along_rays(land, bowl.blocks, level + headroom)[:, None]
+        sharpness = np.maximum(sharpness, 32 / reach.max())
+    starts, promise = _starts(land, bumps, bowl, reach, sharpness)
 
-
-def _gaussians(land: Landscape) -> list[_Terms]:
-    found, n = [], land.x.shape[1]
-    for block in land.blocks:
-        if block.rank:
-            rows = whitened(block)
-            height = heights(block)[0] if block.basis.degree else abs(block.coefficients[:, 0])
-            wells = (block.coefficients[:, 0] < 0) | (block.basis.degree > 0)
-            found.append(_Terms(block, rows, rows[..., 1 + n :] @ land.scale, height, wells))
-    return found
+    states, places = np.nonzero(promise < np.inf)
+    points = np.concatenate([point[:, None], starts], axis=1)
+    values, settled = np.full(points.shape[:2], np.inf), np.zeros(points.shape[:2], bool)
+    values[:, 0], settled[:, 0], used = value, converged, (states, 1 + places)
+    points[used], values[used], settled[used] = land[states].descend(starts[states, places], stride)
+    best = _ranking(values)
+    if not settled[best][:, 0].all():
+        raise ConvergenceError(
+            "The search for the policy's mode did not converge; rescale the cost.", land.controls(points[best][:, 0])
+        )
+    return Modes(points[best], values[best])
 
 
 def _smooth_part(land: Landscape, blocks: Blocks, v: Array, order: int) -> list[Array]:
-    """The passive penalty and the terms with no Gaussian, at one point ``v`` for each state."""
-    points, n = np.hstack([land.x, land.controls(v)]), land.x.shape[1]
-    parts = [((v @ land.precision) * v).sum(axis=1) / 2, v @ land.precision, land.precision + 0 * v[..., None]][
-        : order + 1
-    ]
+    """The passive penalty and the terms with no Gaussian, at one point ``v`` for each state, with derivatives."""
+    pull = v @ land.precision
+    parts = [(pull * v).sum(axis=1) / 2, pull, land.precision[None]][: order + 1]
     for block in blocks:
         with np.errstate(all="ignore"):
-            found = [part.sum(axis=0) for part in derivatives(block, points, order, FLOAT, n)]
-        scaled = [found[0], *([found[1] @ land.scale, land.scale.T @ found[2] @ land.scale] if order else [])]
-        parts = [a + b for a, b in zip(parts, scaled)]
+            found = derivatives(block, np.hstack([land.x, land.controls(v)]), order, FLOAT, land.x.shape[1])
+        parts[0] = parts[0] + found[0].sum(axis=0)
+        if order:
+            parts[1] = parts[1] + found[1].sum(axis=0) @ land.scale
+            parts[2] = parts[2] + land.scale.T @ found[2].sum(axis=0) @ land.scale
     return parts
 
 
-def find_modes(land: Landscape, margin: float = 0.0) -> Modes:
-    """The global minimum of ``J``, and the rivals found on the way. Those within ``margin`` of it are sought too."""
-    m, terms = len(land.scale), _gaussians(land)
-    smooth = tuple(block for block in land.blocks if not block.rank)
-    quadratic = all(block.is_polynomial and block.basis.degree <= 2 for block in smooth)
-    _, gradient, hessians = _smooth_part(land, smooth, np.zeros((len(land), m)), 2)
-    least = np.linalg.eigvalsh(hessians[0])[0] if quadratic else 0
-    center = -np.linalg.solve(hessians[0], gradient.T).T if least > 0 else np.zeros((len(land), m))
-    sharpness = np.sqrt(
-        np.max(
-            [np.zeros(m), *((t.slopes**2).sum(axis=1).max(axis=0) * (1 + t.block.basis.degree) for t in terms)], axis=0
-        )
-    )
-    stride = np.full(len(land), 1 / max(sharpness.max(), 0.1))
-    point, value, converged = land.descend(center, stride)
+class _Bowl:
+    """The smooth part of ``J``. Unless it is a convex quadratic, ``least_curvature`` and ``center`` are zero."""
 
-    plain = all(not t.block.basis.degree and not t.block.growth.shape[1] for t in terms)
-    if plain and sum(t.height @ (t.slopes**2).sum(axis=(1, 2)) for t in terms) < least and converged.all():
-        return Modes(point[:, None], value[:, None])  # J is convex.
+    def __init__(self, land: Landscape) -> None:
+        self.blocks, self.center = land.smooth_blocks(), np.zeros(land.mean.shape)
+        self.least_curvature, self.hessian = 0.0, land.precision
+        if all(block.is_polynomial and block.basis.degree <= 2 for block in self.blocks):
+            value, gradient, (hessian, *_) = _smooth_part(land, self.blocks, self.center, 2)
+            curvatures, axes = np.linalg.eigh(hessian)
+            if curvatures[0] > 0:
+                self.least_curvature, self.hessian, self.inverse = curvatures[0], hessian, axes / curvatures @ axes.T
+                self.center = -gradient @ self.inverse
+                self.bottom = value + (gradient * self.center).sum(axis=1) / 2
 
-    # Where the smooth part may fall for ever, the first descent can have run far down it.
-    level = value if least > 0 else land.value(np.clip(center, land.lower, land.upper)[:, None])[:, 0]
-    ceiling = level + margin + sum(t.height[t.wells].sum() for t in terms)
-    if least > 0:
-        radius = np.sqrt(2 * np.maximum(ceiling - _smooth_part(land, smooth, center, 0)[0], 0 if plain else 18))
-        reach = radius[:, None] * np.sqrt(np.diagonal(np.linalg.inv(hessians[0])))
-    else:
-        reach = _reach(land, smooth, ceiling)[:, None] * np.ones(m)
-        sharpness = np.maximum(sharpness, 32 / reach.max())
-    low, high = (np.clip(center + side * reach, land.lower, land.upper) for side in (-1, 1))
-    needed = np.maximum(((high - low) * sharpness * (3 if m == 1 else 1.4)).max(axis=0), 7).astype(int)
-    unit, shape = _design(tuple(np.minimum(needed, LATTICE.get(m, 0))))
-    resolved = bool((needed <= LATTICE.get(m, 0)).all())
-
-    size = 1 + CHUNK // (len(unit) + (0 if resolved else sum(len(t.block) for t in terms)))
-    pieces = []
-    for at in range(0, len(land), size):
-        some = slice(at, at + size)
-        found = _lowest(land[some], low[some, None] + (high - low)[some, None] * unit, shape)
-        if not resolved:
-            found += _wells(land[some], terms, center[some], hessians[0] if least > 0 else land.precision)
-        pieces.append(Modes(*(np.concatenate(parts, axis=1) for parts in zip(*found))))
-    starts, promise = (np.concatenate(parts) for parts in zip(*pieces))
-    states, places = np.nonzero(promise < np.inf)
-    values, settled = np.full(promise.shape, np.inf), np.zeros(promise.shape, bool)
-    starts[states, places], values[states, places], settled[states, places] = land[states].descend(
-        starts[states, places], stride[states]
-    )
-    points = np.concatenate([point[:, None], starts], axis=1)
-    values = np.column_stack([value, values])
-    order = np.argsort(np.where(np.isnan(values), np.inf, values), axis=1, kind="stable")[:, :STARTS]
-    modes = Modes(np.take_along_axis(points, order[..., None], 1), np.take_along_axis(values, order, 1))
-    if not np.take_along_axis(np.column_stack([converged, settled]), order[:, :1], 1).all():
-        raise ConvergenceError(
-            "The search for the policy's mode did not converge; rescale the cost.", land.controls(modes.points[:, 0])
-        )
-    return modes
+    def reach(self, ceiling: Array, least: float) -> Array:
+        """How far along each axis a convex quadratic stays below the ceiling, but at ``least`` so many widths."""
+        radius = np.sqrt(np.maximum(2 * (ceiling - self.bottom), least**2))
+        return radius[:, None] * np.sqrt(self.inverse.diagonal())
 
 
-def _reach(land: Landscape, smooth: Blocks, ceiling: Array) -> Array:
-    """How far out the smooth part stays below the ceiling, found along rays. If it does for ever, there is no
-    minimum.
-    """
+def _reach_along_rays(land: Landscape, smooth: Blocks, ceiling: Array) -> Array:
+    """How far out the smooth part stays below the ceiling. If it does for ever, there is no minimum."""
     m = len(land.scale)
     rays = np.vstack([np.eye(m), np.random.default_rng(0).standard_normal((0 if m == 1 else 12 * m, m))])
     rays = np.vstack([rays, -rays]) / np.tile(abs(rays).max(axis=1), 2)[:, None]
     reach, repeated = np.ones(len(land)), land[np.repeat(np.arange(len(land)), len(rays))]
     for radius in [*2.0 ** np.arange(12), 2.0**16, 2.0**22, 2.0**30]:
-        v = np.clip(np.tile(radius * rays, (len(land), 1)), repeated.lower, repeated.upper)
-        below = (_smooth_part(repeated, smooth, v, 0)[0] <= np.repeat(ceiling, len(rays))) * abs(v).max(axis=1)
-        reach = np.maximum(reach, 2 * below.reshape(len(land), -1).max(axis=1))
+        v = repeated.within(np.tile(radius * rays, (len(land), 1)))
+        below = _smooth_part(repeated, smooth, v, 0)[0] <= np.repeat(ceiling, len(rays))
+        distances = np.where(below, abs(v).max(axis=1), 0).reshape(len(land), -1)
+        reach = np.maximum(reach, 2 * distances.max(axis=1))
     if reach.max() > 2**30 or not np.isfinite(ceiling).all():
         raise improper()
     return reach
+
+
+def _starts(land: Landscape, bumps: list[Bumps], bowl: _Bowl, reach: Array, sharpness: Array) -> Modes:
+    """Promising points within reach of the bowl's centre."""
+    m, low = len(land.scale), land.within(bowl.center - reach)
+    sides = land.within(bowl.center + reach) - low
+    needed = [max(7, int(widths * (3 if m == 1 else 1.4))) for widths in sides.max(axis=0) * sharpness]
+    unit, shape = _design(tuple(min(count, LATTICE.get(m, 0)) for count in needed))
+    wells = [] if max(needed) <= LATTICE.get(m, 0) else [group for group in bumps if group.depth.any()]
+
+    def candidates(some: slice) -> Modes:
+        part = land[some]
+        found = [_lowest(part, low[some, None] + sides[some, None] * unit, shape)]
+        found += [_in_wells(part, group[group.depth > 0], bowl.center[some], bowl.hessian) for group in wells]
+        return _joined(found, axis=1)
+
+    size = 1 + CHUNK // (len(unit) + sum(len(group.depth) for group in wells))
+    return _joined([candidates(slice(first, first + size)) for first in range(0, len(land), size)], axis=0)
+
+
+def _joined(parts: list[Modes], axis: int) -> Modes:
+    return parts[0] if len(parts) == 1 else Modes(*(np.concatenate(arrays, axis=axis) for arrays in zip(*parts)))
 
 
 @cache
@@ -158,41 +153,42 @@ def _design(counts: tuple[int, ...]) -> tuple[Array, tuple[int, ...]]:
     return np.array(list(itertools.product(*(np.linspace(0, 1, count) for count in counts)))), counts
 
 
+def _ranking(scores: Array, count: int = STARTS) -> tuple[Array, Array]:
+    """An index of each row's lowest scores, in order."""
+    return np.arange(len(scores))[:, None], scores.argsort(axis=1, kind="stable")[:, :count]
+
+
 def _best(points: Array, scores: Array) -> Modes:
-    order = np.argsort(scores, axis=1, kind="stable")[:, :STARTS]
-    return Modes(np.take_along_axis(points, order[..., None], 1), np.take_along_axis(scores, order, 1))
+    best = _ranking(scores)
+    return Modes(points[best], scores[best])
 
 
-def _lowest(land: Landscape, points: Array, shape: tuple[int, ...]) -> list[Modes]:
+def _lowest(land: Landscape, points: Array, shape: tuple[int, ...]) -> Modes:
     """The lowest points that no neighbour on the lattice undercuts."""
-    values = land.value(points)
-    cube, undercut = values.reshape(len(land), *(shape or (-1,))), np.zeros(values.shape, bool)
+    cube = land.value(points).reshape(len(land), *(shape or (-1,)))
+    undercut = np.zeros(cube.shape, bool)
     for axis in range(1, 1 + len(shape)):
-        line, flags = np.moveaxis(cube, axis, 0), np.moveaxis(undercut.reshape(cube.shape), axis, 0)
-        flags[1:] |= line[:-1] <= line[1:]
-        flags[:-1] |= line[1:] < line[:-1]
-    return [_best(points, np.where(undercut, np.inf, values))]
+        line, flags = cube.swapaxes(0, axis), undercut.swapaxes(0, axis)
+        rises = line[:-1] <= line[1:]
+        flags[1:] |= rises
+        flags[:-1] |= ~rises
+    cube[undercut] = np.inf
+    return _best(points, cube.reshape(len(land), -1))
 
 
-def _wells(land: Landscape, terms: list[_Terms], center: Array, hessian: Array) -> list[Modes]:
+def _in_wells(land: Landscape, wells: Bumps, center: Array, hessian: Array) -> Modes:
     """For the most promising wells, the control that trades reaching the well against the smooth penalty."""
-    found, X = [], np.column_stack([np.ones(len(land)), land.x, land.controls(center)])
-    for t in terms:
-        if not t.wells.any():
-            continue
-        rows, slopes, height = t.rows[t.wells], t.slopes[t.wells], t.height[t.wells]
-        residuals = X @ rows.mT
-        spread = np.linalg.inv(slopes.mT @ slopes + hessian / (1 + height[:, None, None]))
-        moves = -residuals @ slopes @ spread
-        moves = np.clip(center + moves, land.lower, land.upper) - center
-        misses = ((residuals + moves @ slopes.mT) ** 2).sum(axis=-1)
-        scores = ((moves @ hessian) * moves).sum(axis=-1) / 2 - height[:, None] * np.exp(-misses / 2)
-        order = np.argsort(scores.T, axis=1)[:, : 2 * STARTS]
-        points = np.take_along_axis((center + moves).swapaxes(0, 1), order[..., None], 1)
-        if t.block.basis.degree:
-            # A polynomial moves a term's lowest point off its centre, by about its width.
-            offsets = np.linalg.cholesky(spread).mT[order] * np.sqrt(t.block.basis.degree)
-            points = points[:, :, None] + np.concatenate([0 * offsets[:, :, :1], offsets, -offsets], axis=2)
-            points = np.clip(points.reshape(len(land), -1, len(hessian)), land.lower[:, None], land.upper[:, None])
-        found.append(_best(points, land.value(points)))
-    return found
+    slopes, depth = wells.slopes, wells.depth[:, None]
+    residuals = np.column_stack([np.ones(len(land)), land.x, land.controls(center)]) @ wells.rows.mT
+    spread = np.linalg.inv(slopes.mT @ slopes + hessian / (1 + depth[..., None]))
+    moves = land.within(center - residuals @ slopes @ spread) - center
+    misses = ((residuals + moves @ slopes.mT) ** 2).sum(axis=-1)
+    scores = ((moves @ hessian) * moves).sum(axis=-1) / 2 - depth * np.exp(-misses / 2)
+    states, chosen = _ranking(scores.T, 2 * STARTS)
+    points = (center + moves)[chosen, states]
+    if wells.degree:
+        # A polynomial moves a term's lowest point off its centre, by about its width.
+        offsets = np.linalg.cholesky(spread).mT[chosen] * np.sqrt(wells.degree)
+        points = points[:, :, None] + np.concatenate([0 * offsets[:, :, :1], offsets, -offsets], axis=2)
+        points = np.clip(points.reshape(len(land), -1, len(hessian)), land.lower[:, None], land.upper[:, None])
+    return _best(points, land.value(points))

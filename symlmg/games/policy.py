@@ -18,13 +18,15 @@ from ..fields.choice import require_numbers
 from ..fields.matrices import float_definiteness
 from ..fields.reading import read_array
 from ..models.costs import Costs, state_cost
-from ..models.criteria import at_step, read_step
+from ..models.criteria import read_step
 from ..models.linear import LinearSystem, read_pairs
 from ..models.policies import GaussianPolicy, read_limits
 from ..models.records import Record, Timeline
+from .averages import integrals
 from .dynamics import Dynamics
 from .landscape import Kernels, Landscape
 from .modes import find_modes, improper
+from .sampling import Proposal
 from .tracing import action_segments
 from .values import Solver
 
@@ -46,7 +48,7 @@ class _Player(Record):
     solver: Solver
 
     def _shown(self) -> list[tuple[str, Any]]:
-        return [("states", self.dim), ("controls", self.control_dim), *[("steps", self.steps)] * bool(self.steps)]
+        return [("states", self.dim), ("controls", self.control_dim), ("steps", self.steps)]
 
     @property
     def steps(self) -> int | None:
@@ -121,12 +123,10 @@ class GamePolicy(_Player):
         field, n, m = self.solver.field, self.dim, self.control_dim
         form = quadratic_form(self._action_value(t).blocks(field), field.zeros(n + m), field)
         assert form is not None
-        cov, K, k = (at_step(a, t, axes) for a, axes in zip(self.solver.game.passive.matrices(field, n), (2, 2, 1)))
+        cov, K, k = self.solver.game.passive.at(t, field, n)
         stiffness = field.eye(m) + cov @ form[1 + n :, 1 + n :]
-        if (
-            not symbols_in(numbers := field.restore(stiffness))
-            and np.linalg.eigvals(numbers.astype(float)).real.min() <= 0
-        ):
+        numbers = field.restore(stiffness)
+        if not symbols_in(numbers) and np.linalg.eigvals(numbers.astype(float)).real.min() <= 0:
             raise improper()
         solved = field.solve(stiffness, np.hstack([cov, np.column_stack([k, K]) + cov @ form[1 + n :, : 1 + n]]))
         return (solved[:, :m] + solved[:, :m].T) / 2, solved[:, m + 1 :], solved[:, m]
@@ -182,22 +182,20 @@ class GamePolicy(_Player):
     def _has_formula(self, limits: Any) -> bool:
         return self.is_gaussian and limits is None and self.solver.game.passive.limits is None
 
-    def _landscape(self, x: Array, t: int, limits: Any) -> Landscape:
+    def _landscape(self, x: Array, t: int, bounds: Array | None) -> Landscape:
         require_numbers("A policy", self)
-        cov, K, k = (
-            at_step(a, t, axes) for a, axes in zip(self.solver.game.passive.matrices(FLOAT, self.dim), (2, 2, 1))
-        )
+        cov, K, k = self.solver.game.passive.at(t, FLOAT, self.dim)
         window, step = divmod(t, self._window)
-        return Landscape.of(self._kernels[window], step, cov, x, -x @ K.T - k, self.bounds(limits))
+        return Landscape.of(self._kernels[window], step, cov, x, -x @ K.T - k, bounds)
 
     def _controls(self, x: Any, t: int | None, limits: Any, choose: Callable[[Landscape], Array]) -> Array:
         t = read_step(t, self.steps)
         x, shape = read_points(read_array(x, "x", copy=False), self.dim, "x")
-        u = np.empty((len(x), self.control_dim))
+        u, bounds = np.empty((len(x), self.control_dim)), self.bounds(limits)
         for start in range(0, len(x), BATCH):
-            land = self._landscape(FLOAT.array(x[start : start + BATCH]), t, limits)
+            land = self._landscape(FLOAT.array(x[start : start + BATCH]), t, bounds)
             u[start : start + BATCH] = land.controls(choose(land))
-        return np.clip(u, *self.bounds(limits)).reshape(*shape, self.control_dim)
+        return u.clip(*bounds).reshape(*shape, self.control_dim)
 
     def mode(self, x: Any, t: int | None = None, *, limits: Any = None) -> Array:
         """The most probable control ``(..., m)``: the global mode, never a mere stationary point."""
@@ -209,16 +207,12 @@ class GamePolicy(_Player):
 
     def mean(self, x: Any, t: int | None = None, *, limits: Any = None) -> Array:
         """The mean control. Dead ahead of an obstacle it lies between the two ways round, so prefer the mode there."""
-        from .averages import Proposal
-
         if self._has_formula(limits):
             return self.gaussian.mode(x, t)
-        return self._controls(x, t, limits, lambda land: Proposal(land).integrals()[1])
+        return self._controls(x, t, limits, lambda land: integrals(land)[1])
 
     def sample(self, x: Any, t: int | None = None, rng: Any = None, *, limits: Any = None) -> Array:
         """One random control for each state."""
-        from .averages import Proposal
-
         if self._has_formula(limits):
             return self.gaussian.sample(x, t, rng)
         generator = np.random.default_rng(rng)
@@ -226,12 +220,10 @@ class GamePolicy(_Player):
 
     def log_normaliser(self, x: Any, t: int | None = None, *, limits: Any = None) -> Array:
         """``log Z(x) = log E exp(-Q(x, u))`` under the passive policy, over the controls within the limits."""
-        from .averages import Proposal
-
         t = read_step(t, self.steps)
         x, shape = read_points(read_array(x, "x", copy=False), self.dim, "x")
         x, repeats = np.unique(FLOAT.array(x), axis=0, return_inverse=True)
-        land = self._landscape(x, t, limits)
+        land = self._landscape(x, t, self.bounds(limits))
         if self._has_formula(limits):
             self._gaussian_at(t)
             origin = np.zeros((len(x), 1, self.control_dim))
@@ -239,7 +231,7 @@ class GamePolicy(_Player):
             drop = (gradient * np.linalg.solve(hessian, gradient[..., None])[..., 0]).sum(axis=1)
             logs = (drop - np.linalg.slogdet(hessian / (2 * np.pi))[1]) / 2 - land.value(origin)[:, 0]
         else:
-            logs = np.concatenate([Proposal(land[at : at + BATCH]).integrals()[0] for at in range(0, len(x), BATCH)])
+            logs = np.concatenate([integrals(land[at : at + BATCH])[0] for at in range(0, len(x), BATCH)])
         return (logs + np.linalg.slogdet(land.precision / (2 * np.pi))[1] / 2)[repeats.ravel()].reshape(shape)[()]
 
     def _log_derivative(self, x: Any, u: Any, t: int | None, order: int) -> Array:
@@ -256,9 +248,7 @@ class GamePolicy(_Player):
         return -found.reshape(shape + found.shape[1:])
 
     def log_density(self, x: Any, u: Any, t: int | None = None, *, limits: Any = None, normalise: bool = True) -> Array:
-        """The log-density of controls ``u``. Without ``normalise`` it lacks ``-log_normaliser(x)``, and is much
-        cheaper.
-        """
+        """The log-density of controls ``u``. Without ``normalise``, the costly ``log_normaliser(x)`` stays in it."""
         found = self._log_derivative(x, u, t, 0) - (self.log_normaliser(x, t, limits=limits) if normalise else 0)
         rows, shape = read_points(u, self.control_dim, "u")
         lower, upper = self.bounds(limits)
@@ -276,10 +266,8 @@ class GamePolicy(_Player):
         """``KL(passive || policy) = E Q + log Z``."""
         game, t = self.solver.game, read_step(t, self.steps)
         choice = Dynamics(game.system, game.passive, FLOAT).choice(t)
-        cov = choice.columns @ choice.columns.T
-        return self.action_value(t).expect(
-            x @ choice.matrix[1:, 1:].T + choice.matrix[1:, 0], cov
-        ) + self.log_normaliser(x, t)
+        mean, cov = x @ choice.matrix[1:, 1:].T + choice.matrix[1:, 0], choice.columns @ choice.columns.T
+        return self.action_value(t).expect(mean, cov) + self.log_normaliser(x, t)
 
     @property
     def costs(self) -> Costs:

@@ -94,7 +94,7 @@ def _compiled_sweep(stages: Stages, size: int, steps: int) -> Callable[..., int]
     operations = 2 * width**2 * (width - size)
     if not (size < width <= 48 and compiler.repays(("riccati", size, width), 5e-5 * steps, operations)):
         return None
-    return _loop(size, width, stages.adversaries, bool(stages.W.any())).suited_to(3e-6 * steps)
+    return _loop(size, width, stages.adversaries, bool(stages.W.any())).suited_to(5e-6 * steps)
 
 
 @cache

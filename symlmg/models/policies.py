@@ -21,7 +21,7 @@ from .records import Model
 def read_limits(limits: Any, size: int) -> Array:
     """``(lower, upper)`` as a (2, size) array. Each is a number, a vector or None."""
     if limits is None:
-        limits = (None, None)
+        return np.full((2, size), [[-np.inf], [np.inf]])
     if not hasattr(limits, "__len__") or len(limits) != 2:
         raise InputError(f"limits is {limits!r}; give a pair (lower, upper) of numbers or vectors.")
     bounds = np.empty((2, size))
@@ -97,13 +97,17 @@ class GaussianPolicy(Model):
         K = field.zeros((m, dim)) if self.K is None else field.array(self.K)
         return field.array(self.cov), K, field.zeros(m) if self.k is None else field.array(self.k)
 
+    def at(self, t: int, field: Field, dim: int) -> tuple[Array, Array, Array]:
+        """Those matrices at one step."""
+        cov, K, k = self.matrices(field, dim)
+        return at_step(cov, t), at_step(K, t), at_step(k, t, 1)
+
     def _center(self, x: Any, t: int | None) -> Array:
         t = read_step(t, self.steps)
         x = read_array(x, "x", allow="nan inf", copy=False)
         x, shape = read_points(x, (x.shape or (1,))[-1] if self.K is None else self.K.shape[-1], "x")
-        field = (
-            FLOAT if kind_of(x) in (Kind.INTEGER, Kind.FLOAT) and self.kind != Kind.SYMBOLIC else choose_field(self, x)
-        )
+        plain = kind_of(x) in (Kind.INTEGER, Kind.FLOAT) and self.kind != Kind.SYMBOLIC
+        field = FLOAT if plain else choose_field(self, x)
         u = field.zeros((len(x), self.control_dim))
         if self.K is not None:
             u -= field.array(x) @ field.array(at_step(self.K, t)).T

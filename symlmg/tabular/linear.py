@@ -156,7 +156,7 @@ def _iterative(method: Any, size: int, leaky: bool, most: int) -> Corrector:
     def correct(residual: Array, share: float) -> tuple[Array, float]:
         right = method.right_side(residual)
         scale = abs(right).max()
-        y, unfinished = bicgstab(operator, right / scale, rtol=np.clip(share / 3, 1e-14, 0.01), maxiter=most)
+        y, unfinished = bicgstab(operator, right / scale, rtol=np.clip(share / 30, 1e-14, 0.01), maxiter=most)
         return method.solution(y) * scale if unfinished <= 0 else y * np.nan, weight * y.sum() * scale
 
     return correct

@@ -121,7 +121,7 @@ def _linear(solution: GameSolution, count: int, rng: np.random.Generator) -> Ite
     x = typical_points([game.cost_at(0).recipe, game.final.recipe], count)
     value = solution.solver.value(0)
     cost = game.cost_at(0)
-    cov, K, k = (at_step(a, 0, axes) for a, axes in zip(game.passive.matrices(FLOAT, n), (2, 2, 1)))
+    cov, K, k = game.passive.at(0, FLOAT, n)
     root = square_root(cov)
 
     def stage(order: int) -> tuple[Array, Array]:

@@ -1,0 +1,177 @@
+"""Recorded pairs of states as choices among controls, on a linear system and on a finite one."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp
+
+from ..algebra.canonical import merge
+from ..algebra.evaluation import Evaluator
+from ..algebra.gausspoly import GaussPoly
+from ..algebra.polynomials import basis_of, full_basis
+from ..algebra.recipes import stored
+from ..algebra.shapes import gaussian
+from ..algebra.terms import centred
+from ..errors import InputError
+from ..fields import FLOAT, Array
+from ..fields.choice import require_numbers
+from ..fields.matrices import read_covariance, read_matrix
+from ..fields.reading import read_count
+from ..models.criteria import AverageCost
+from ..models.finite import FiniteSystem, read_indices
+from ..models.linear import LinearSystem
+from ..tabular.games import TabularSolution, cost_of_value
+from ..tabular.problem import TabularGame
+from .dynamics import Dynamics
+from .likelihood import Choices
+from .policy import GamePolicy
+from .problem import Game, read_cost
+from .recordings import Pairs
+from .values import KnownValue
+
+#: Alternatives on each axis for one and two controls, and random ones for more.
+LATTICE, SCATTERED = {1: 181, 2: 21}, 400
+MOST_FEATURES = 2000
+
+
+def is_placed(features: Any) -> bool:
+    """Whether the library, and not the user, chooses the features."""
+    return features is None or isinstance(features, int | np.integer)
+
+
+class LinearChoices:
+    """The observed control is put among even or random alternatives. Either way the likelihood is exactly that of
+    the choice given the alternatives, so their number affects precision but causes no bias."""
+
+    def __init__(
+        self, system: LinearSystem, pairs: Pairs, features: Any, passive: Any, rng: np.random.Generator
+    ) -> None:
+        require_enough(len(pairs.x), 1)
+        self.game = game = Game(system, 0, AverageCost(), passive)
+        require_numbers("fit_cost", game)
+        self.dynamics = dynamics = Dynamics(system, game.passive, FLOAT)
+        root = np.linalg.cholesky(FLOAT.array(read_covariance(dynamics.cov, "passive.cov", definite=True)))
+        self.x, self.root, self.means = pairs.x, root, -pairs.x @ dynamics.K.T - dynamics.k
+        pushed = pairs.following - system.step(pairs.x, self.means)
+        if pairs.u is None:
+            # Among controls with the same effect, take the one that the passive policy finds likeliest.
+            self.v = pushed @ np.linalg.pinv(dynamics.B @ root).T
+        else:
+            self.v = np.linalg.solve(root, (pairs.u - self.means).T).T
+        self.residual = float(np.sqrt(np.mean((pushed - self.v @ (dynamics.B @ root).T) ** 2)))
+        self.passive_logs = -(self.v**2).sum(axis=1) / 2 - np.log(np.diagonal(root) * np.sqrt(2 * np.pi)).sum()
+        if is_placed(features):
+            self.features = _placed(np.vstack([pairs.x, pairs.following]), len(pairs.x), features, rng)
+        else:
+            listed = [features] if isinstance(features, GaussPoly) else features
+            self.features = tuple(read_cost(f, system.dim, f"features[{j}]") for j, f in enumerate(listed))
+        self.count, self.seed, m = len(self.features), rng.integers(2**63), system.control_dim
+        self.alternatives = LATTICE[m] ** m if m in LATTICE else SCATTERED
+        actions = (tuple(dynamics.action_terms(f.blocks(FLOAT), 0)) for f in self.features)
+        self.evaluators = [Evaluator(blocks, system.dim + m) for blocks in actions]
+
+    def choices(self, pairs: Array) -> Choices:
+        observed, m = self.v[pairs], self.v.shape[1]
+        if m in LATTICE:
+            low = np.minimum(self.v.min(axis=0) - 1, -4)
+            high = np.maximum(self.v.max(axis=0) + 1, 4)
+            spacing = (high - low) / LATTICE[m]
+            v = (low + (observed - low) % spacing)[:, None] + spacing * np.indices((LATTICE[m],) * m).reshape(m, -1).T
+            log_weights = -(v**2).sum(axis=-1) / 2
+        else:
+            v = np.random.default_rng([self.seed, pairs[0]]).standard_normal((len(pairs), SCATTERED, m))
+            v[:, 0], log_weights = observed, np.zeros(v.shape[:2])
+        u = self.means[pairs, None] + np.concatenate([v, observed[:, None]], axis=1) @ self.root.T
+        points = np.concatenate([np.repeat(self.x[pairs, None], u.shape[1], axis=1), u], axis=-1)
+        differences = np.empty((self.count, *log_weights.shape))
+        for row, evaluator in zip(differences, self.evaluators):
+            psi = evaluator.value(points)
+            np.subtract(psi[:, :-1], psi[:, -1:], out=row)
+        return Choices(differences, log_weights - logsumexp(log_weights, axis=1, keepdims=True))
+
+    def result(self, weights: Array) -> tuple[Any, Any, Any]:
+        blocks = merge([b.scaled(w) for f, w in zip(self.features, weights) for b in f.blocks(FLOAT)], FLOAT)
+        origin = self.game.cost.recipe
+        less_expected = self.dynamics.backup(blocks, blocks, np.array(-1.0), 0)
+        value, cost = (GaussPoly(stored(terms, FLOAT, origin)) for terms in (blocks, less_expected))
+        return value, cost, GamePolicy(KnownValue(dataclasses.replace(self.game, cost=cost), value))
+
+
+def _placed(states: Array, pairs: int, count: Any, rng: np.random.Generator) -> tuple[GaussPoly, ...]:
+    """Gaussians on k-means centres in standardised coordinates, each times all monomials up to degree two."""
+    from scipy.cluster.vq import kmeans
+
+    n = states.shape[1]
+    monomials, scale = full_basis(n, 2).monomials, states.std(axis=0)
+    scale = np.where(scale > 0, scale, 1)
+    default = int(np.clip(pairs // (5 * len(monomials)), 1, 20))
+    count = read_count(default if count is None else count, "features", least=1)
+    require_enough(pairs, count * len(monomials))
+    centers = kmeans(rng.permutation(states)[:20_000] / scale, count, iter=5, seed=rng)[0]
+    nearest = np.sort(np.linalg.norm(centers - centers[:, None], axis=-1), axis=1)[:, 1:4]
+    widths = 1.5 * nearest.mean(axis=1) if len(centers) > 1 else [3.0]
+    features = []
+    for center, width in zip(centers * scale, widths):
+        bump, local = gaussian(center, cov=(width * scale) ** 2), centred(center, FLOAT) / (width * scale)[:, None]
+        (block,) = bump.blocks(FLOAT)
+        for monomial in monomials:
+            term = dataclasses.replace(block, features=local[None], basis=basis_of(n, [monomial]))
+            features.append(GaussPoly(stored((term,), FLOAT, bump.recipe)))
+    return tuple(features)
+
+
+class FiniteChoices:
+    def __init__(self, system: FiniteSystem, pairs: Pairs, features: Any, passive: Any) -> None:
+        require_enough(len(pairs.x), 1)
+        self.game = TabularGame(system, 0, AverageCost(), passive)
+        read_count(system.size - 1 if features is None else 0, "The number of features", most=MOST_FEATURES)
+        table = np.eye(system.size)[:, 1:] if features is None else read_matrix(features, "features", system.size)
+        self.features, self.count, self.alternatives = FLOAT.array(table), table.shape[1], system.actions
+        self.x = read_indices(pairs.x[:, 0], "trajectories", system.size)
+        self.psi = (system.stacked @ self.features).reshape(system.actions, system.size, -1)
+        chances = self.game.probabilities(0)[self.x]
+        self.u = self._actions(pairs, chances)
+        with np.errstate(divide="ignore"):
+            self.log_weights = np.log(chances)
+        self.residual, self.passive_logs = 0.0, self.log_weights[np.arange(len(self.u)), self.u]
+
+    def _actions(self, pairs: Pairs, chances: Array) -> Array:
+        """The recorded actions, or the ones that explain the transitions."""
+        system, x = self.game.system, self.x
+        following = read_indices(pairs.following[:, 0], "trajectories", system.size)
+        rows = x[:, None] + system.size * np.arange(system.actions)
+        arrivals = np.asarray(system.stacked[rows.ravel(), np.repeat(following, system.actions)])
+        possible = chances * arrivals.reshape(rows.shape) > 0
+        u = possible.argmax(axis=1) if pairs.u is None else read_indices(pairs.u[:, 0], "controls", system.actions)
+        if not (explained := possible[np.arange(len(u)), u]).all():
+            at = explained.argmin()
+            raise InputError(
+                f"trajectories go from state {x[at]} to {following[at]}, which the system and the passive "
+                "policy rule out."
+            )
+        pair, rival = np.nonzero(possible & (np.arange(system.actions) != u[:, None]))
+        if pairs.u is None and not np.allclose(self.psi[rival, x[pair]], self.psi[u[pair], x[pair]]):
+            raise InputError(
+                "Several actions can explain some transitions, so the states alone are not enough; give controls=."
+            )
+        return u
+
+    def choices(self, pairs: Array) -> Choices:
+        differences = self.psi[:, self.x[pairs]] - self.psi[self.u[pairs], self.x[pairs]]
+        return Choices(np.ascontiguousarray(differences.T), self.log_weights[pairs])
+
+    def result(self, weights: Array) -> tuple[Any, Any, Any]:
+        values = (self.features @ weights)[None]
+        cost = cost_of_value(self.game, values)
+        solution = TabularSolution(dataclasses.replace(self.game, cost=cost), FLOAT, values, average_cost=0.0)
+        return values[0], cost, solution.policy
+
+
+def require_enough(pairs: int, features: int) -> None:
+    read_count(features, "The number of features", least=1, most=MOST_FEATURES)
+    if pairs < max(2 * features, 10):
+        raise InputError(
+            f"There is too little data: {pairs} pairs of consecutive states for {features} features. Give at least "
+            f"{max(2 * features, 10)}, or use fewer features."
+        )
