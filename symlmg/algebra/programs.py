@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..codegen.printing import identifier
 from ..codegen.program import Function, Program
 from ..codegen.python import OWN_NAMES
 from ..codegen.routine import Routine
+from ..codegen.text import identifier
 from ..errors import InputError
 from ..fields import FLOAT, Array, exact_field, symbols_in
 from ..fields.reading import read_values

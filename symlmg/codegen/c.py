@@ -1,18 +1,30 @@
 """Printing a program as C99 that needs no heap and only ``<math.h>``."""
 
-import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from ..fields import Array
 from ..fields.trace import Loop, Node
 from .c_numbers import TYPES, decay_function, literal
-from .printing import CHOICE, UNARY, Printer, comment_text
+from .printing import CHOICE, UNARY, Printer
 from .program import Function, Program, Table
-from .python import wrapped
+from .text import comment_text, listed_integers, wrapped
 
 #: Long sums keep this many partial sums, which lets a compiler vectorise them without reordering anything.
 BLOCK = 8
+
+_DISPATCH = """\
+/* On a desktop, GCC adds a version of each long sum for AVX2, and picks one when the program is loaded.
+   Define WITH_AVX2 as nothing to turn that off. */
+#ifndef WITH_AVX2
+#if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12 && !defined(__AVX2__)
+#define WITH_AVX2 __attribute__((target_clones("arch=x86-64-v3", "default")))
+#else
+#define WITH_AVX2
+#endif
+#endif"""
 
 
 def summed_tables(program: Program) -> set[str]:
@@ -40,12 +52,15 @@ class CPrinter(Printer):
         port, column = node.data
         if port.name in self.by_column:
             return f"{port.name}[{column}][{self.get(node.args[0])}]"
-        if node.op in ("load", "lookup"):
-            return f"{port.name}[{self.get(node.args[0])}]" + f"[{column}]" * (node.op == "load")
+        if node.op == "load":
+            return f"{port.name}[{self.get(node.args[0])}][{column}]"
+        if node.op == "lookup":
+            return f"{port.name}[{self.get(node.args[0])}]"
         return f"{port.name}[{column}]" if port.shape else port.name
 
     def assign(self, name: str, text: str, *, condition: bool = False, variable: bool = False) -> None:
-        self.write(f"{'const ' * (not variable)}{'int' if condition else self.real} {name} = {text};")
+        kind = "int" if condition else self.real
+        self.write(f"{kind} {name} = {text};" if variable else f"const {kind} {name} = {text};")
 
     def logic(self, op: str, args: list[str]) -> str:
         return f"!{args[0]}" if op == "not" else f" {'&&' if op == 'and' else '||'} ".join(args)
@@ -54,7 +69,15 @@ class CPrinter(Printer):
         return f"{condition} ? {then} : {otherwise}", CHOICE
 
     def call(self, function: str, args: str) -> str:
-        return f"{function}{'f' * (self.dtype == 'float32' and function != 'decay')}({args})"
+        suffix = "f" if self.dtype == "float32" and function != "decay" else ""
+        return f"{function}{suffix}({args})"
+
+    @contextmanager
+    def counting(self, counter: str, start: str, stop: str, stride: int = 1) -> Iterator[None]:
+        advance = f"++{counter}" if stride == 1 else f"{counter} += {stride}"
+        with self.block(f"for (int {counter} = {start}; {counter} < {stop}; {advance}) {{"):
+            yield
+        self.write("}")
 
     def blocked_sum(self, loop: Loop) -> None:
         counter, names = self.open_loop(loop)
@@ -62,22 +85,15 @@ class CPrinter(Printer):
         parts = [self.fresh(f"{name}_parts") for name in names]
         for part in parts:
             self.write(f"{self.real} {part}[{BLOCK}] = {{0}};")
-        self.write(f"for (int {first} = {self.bound(loop.start)}; {first} < {stop}; {first} += {BLOCK}) {{")
-        self.depth += 1
-        self.write(f"const int {(left := self.fresh('left'))} = {stop} - {first};")
-        self.write(
-            f"const {self.real} *{(counts := self.fresh('counts'))} = IN_RANGE + ({left} < {BLOCK} ? {BLOCK} - "
-            f"{left} : 0);"
-        )
-        self.write(f"for (int {lane} = 0; {lane} < {BLOCK}; ++{lane}) {{")
-        self.depth += 1
-        self.write(f"const int {counter} = {first} + {lane};")
-        self.emit(loop)
-        for part, result in zip(parts, loop.results):
-            self.write(f"{part}[{lane}] += {counts}[{lane}] * {self.get(result, UNARY)};")
-        for _ in range(2):
-            self.depth -= 1
-            self.write("}")
+        left, counts = self.fresh("left"), self.fresh("counts")
+        with self.counting(first, self.bound(loop.start), stop, BLOCK):
+            self.write(f"const int {left} = {stop} - {first};")
+            self.write(f"const {self.real} *{counts} = IN_RANGE + ({left} < {BLOCK} ? {BLOCK} - {left} : 0);")
+            with self.counting(lane, "0", str(BLOCK)):
+                self.write(f"const int {counter} = {first} + {lane};")
+                self.emit(loop)
+                for part, result in zip(parts, loop.results):
+                    self.write(f"{part}[{lane}] += {counts}[{lane}] * {self.get(result, UNARY)};")
         for name, part in zip(names, parts):
             self.write(f"for (int {lane} = 0; {lane} < {BLOCK}; ++{lane}) {name} += {part}[{lane}];")
 
@@ -85,24 +101,18 @@ class CPrinter(Printer):
         if _blocked(loop):
             return self.blocked_sum(loop)
         counter, names = self.open_loop(loop)
-        self.write(
-            f"for (int {counter} = {self.bound(loop.start)}; {counter} < {self.bound(loop.stop)}; ++{counter}) {{"
-        )
-        self.depth += 1
-        self.emit(loop)
-        if loop.adds:
-            for name, result in zip(names, loop.results):
-                self.write(f"{name} += {self.get(result)};")
-        else:
-            stop = None if loop.until is False else self.held(self.get(loop.until), "stop", names, condition=True)
-            self.store(names, list(map(self.get, loop.results)), names)
-            if stop:
-                self.write(f"if ({stop}) break;")
-        self.depth -= 1
-        self.write("}")
-        read = {
-            node.data[1] for node in self.routine.nodes if node.op in ("result", "carried") and node.data[0] is loop
-        }
+        with self.counting(counter, self.bound(loop.start), self.bound(loop.stop)):
+            self.emit(loop)
+            if loop.adds:
+                for name, result in zip(names, loop.results):
+                    self.write(f"{name} += {self.get(result)};")
+            else:
+                stop = None if loop.until is False else self.held(self.get(loop.until), "stop", names, condition=True)
+                self.store(names, list(map(self.get, loop.results)), names)
+                if stop:
+                    self.write(f"if ({stop}) break;")
+        slots = (node.data for node in self.routine.nodes if node.op in ("result", "carried"))
+        read = {index for owner, index in slots if owner is loop}
         for i in sorted(set(range(len(names))) - read):
             self.write(f"(void){names[i]};")
 
@@ -122,13 +132,10 @@ class CPrinter(Printer):
 def returned(function: Function) -> str | None:
     """The output that a C function returns instead of storing: its status, or its only, scalar result."""
     outputs = function.routine.outputs
-    return (
-        "status"
-        if "status" in outputs
-        else next(iter(outputs))
-        if len(outputs) == 1 and not next(iter(outputs.values())).ndim
-        else None
-    )
+    if "status" in outputs:
+        return "status"
+    name, first = next(iter(outputs.items()))
+    return name if len(outputs) == 1 and not first.ndim else None
 
 
 def _signature(function: Function, name: str, dtype: str) -> str:
@@ -144,11 +151,24 @@ def _signature(function: Function, name: str, dtype: str) -> str:
 
 def _comment(lines: list[str]) -> str:
     folded = wrapped(lines, 96)
-    return (
-        f"/* {folded[0]} */"
-        if len(folded) == 1
-        else "\n".join(["/*", *(f" * {line}".rstrip() for line in folded), " */"])
-    )
+    if len(folded) == 1:
+        return f"/* {folded[0]} */"
+    return "\n".join(["/*", *(f" * {line}".rstrip() for line in folded), " */"])
+
+
+def _description(function: Function) -> list[str]:
+    arrays = [(port.name, port.shape) for port in function.arguments]
+    arrays += [(name, output.shape) for name, output in function.routine.outputs.items()]
+    lines = [function.summary]
+    if shapes := [name + _sizes(shape) for name, shape in arrays if shape]:
+        lines.append(f"Shapes: {', '.join(shapes)}.")
+    if function.steps:
+        lines.append("A step outside the range counts as the nearest one.")
+    return lines
+
+
+def _sizes(shape: tuple[int, ...]) -> str:
+    return "".join(f"[{size}]" for size in shape)
 
 
 def header(program: Program, name: str, dtype: str) -> str:
@@ -160,14 +180,7 @@ def header(program: Program, name: str, dtype: str) -> str:
         '#ifdef __cplusplus\nextern "C" {\n#endif',
     ]
     for function in program.functions:
-        arrays = [(p.name, p.shape) for p in function.arguments] + [
-            (n, out.shape) for n, out in function.routine.outputs.items()
-        ]
-        shapes = ", ".join(array + "".join(f"[{size}]" for size in shape) for array, shape in arrays if shape)
-        notes = [f"Shapes: {shapes}."] * bool(shapes) + ["A step outside the range counts as the nearest one."] * bool(
-            function.steps
-        )
-        parts.append(f"{_comment([function.summary, *notes])}\n{_signature(function, name, dtype)};")
+        parts.append(f"{_comment(_description(function))}\n{_signature(function, name, dtype)};")
     return "\n\n".join([*parts, "#ifdef __cplusplus\n}\n#endif", "#endif"]) + "\n"
 
 
@@ -183,10 +196,8 @@ def source(program: Program, name: str, dtype: str, header_file: str) -> str:
         parts.append(_table(label, table, dtype))
     if by_column:
         mask = ", ".join(["1"] * BLOCK + ["0"] * BLOCK)
-        parts.append(
-            f"/* A window on this leaves out the terms past the end of a sum. */\nstatic const {TYPES[dtype]} "
-            f"IN_RANGE[] = {{{mask}}};"
-        )
+        note = _comment(["A window on this leaves out the terms past the end of a sum."])
+        parts += [f"{note}\nstatic const {TYPES[dtype]} IN_RANGE[] = {{{mask}}};", _DISPATCH]
     if any(node.op == "decay" for function in program.functions for node in function.routine.nodes):
         parts.append(decay_function(dtype))
     return "\n\n".join([*parts, *(_definition(f, name, dtype, program) for f in program.functions)]) + "\n"
@@ -199,22 +210,20 @@ def _definition(function: Function, name: str, dtype: str, program: Program) -> 
         if port.name not in used:
             printer.write(f"(void){port.name};")
         elif port.kind == "index":
-            printer.write(
-                f"{port.name} = {port.name} < 0 ? 0 : {port.name} > {function.steps - 1} ? {function.steps - 1} : "
-                f"{port.name};"
-            )
+            t, last = port.name, function.steps - 1
+            printer.write(f"{t} = {t} < 0 ? 0 : {t} > {last} ? {last} : {t};")
     results = dict(printer.run().results)
     final = results.pop(result)[0] if result else None
     if final and results:
         final = printer.held(final, "outcome", [])
-    printer.store(
-        [f"{n}[{i}]" for n, texts in results.items() for i in range(len(texts))],
-        [t for texts in results.values() for t in texts],
-        [],
-    )
+    stores = {f"{output}[{i}]": text for output, texts in results.items() for i, text in enumerate(texts)}
+    printer.store(list(stores), list(stores.values()), [])
     if final:
         printer.write(f"return (int){final};" if result == "status" else f"return {final};")
-    return "\n".join([_signature(function, name, dtype), "{", *printer.lines, "}"])
+    signature = _signature(function, name, dtype)
+    if any(loop and _blocked(loop) for loop in function.routine.scopes):
+        signature = f"WITH_AVX2 {signature}"
+    return "\n".join([signature, "{", *printer.lines, "}"])
 
 
 def _rows(values: Array, dtype: str) -> str:
@@ -227,13 +236,7 @@ def _folded(numbers: list[str]) -> str:
 
 
 def _table(name: str, table: Table, dtype: str) -> str:
-    sizes = "".join(f"[{size}]" for size in table.values.shape)
-    if table.values.dtype.kind == "i":
-        kind = "int"
-        rows = (
-            textwrap.fill(repr(table.values.tolist())[1:-1], 100, initial_indent="    ", subsequent_indent="    ")
-            + "\n"
-        )
-    else:
-        kind, rows = TYPES[dtype], _rows(table.values, dtype)
-    return f"/* {comment_text(table.summary)} */\nstatic const {kind} {name}{sizes} = {{\n{rows}}};"
+    whole = table.values.dtype.kind == "i"
+    kind, rows = ("int", listed_integers(table.values) + "\n") if whole else (TYPES[dtype], _rows(table.values, dtype))
+    declaration = f"static const {kind} {name}{_sizes(table.values.shape)}"
+    return f"/* {comment_text(table.summary)} */\n{declaration} = {{\n{rows}}};"

@@ -14,7 +14,8 @@ def literal(value: float, dtype: str) -> str:
     if math.isnan(value):
         return f"({TYPES[dtype]})NAN"
     if math.isinf(value):
-        return f"{'-' * (value < 0)}HUGE_VAL{'F' * (dtype == 'float32')}"
+        huge = "HUGE_VALF" if dtype == "float32" else "HUGE_VAL"
+        return huge if value > 0 else f"-{huge}"
     return repr(value) if dtype == "float64" else f"{np.float32(value)!s}f"
 
 
@@ -25,7 +26,8 @@ static inline {real} decay({real} x)
     union {{ {real} real; {bits} bits; }} size, scale;
     size.real = x;
     size.bits &= {magnitude};
-    const {bits} in_range = 0 - ((size.bits - {least}) >> {top}); /* All ones, unless the result underflows. */
+    /* Masks of all ones or all zeros. The first is zero if the result underflows. */
+    const {bits} in_range = 0 - ((size.bits - {least}) >> {top});
     const {bits} not_number = 0 - (({infinity} - size.bits) >> {top});
     scale.bits = size.bits & in_range;
     size.bits &= in_range | not_number;

@@ -42,7 +42,8 @@ def self_test(cases: list[Case], name: str, dtype: str, header_file: str) -> str
         passed, body, checks, target = [], [], [], ""
         for i, (port, value) in enumerate(zip(function.arguments, arguments)):
             listed = ", ".join(str(v) if port.kind == "index" else literal(v, dtype) for v in value.ravel().tolist())
-            body += [f"const {real} in{i}[] = {{{listed}}};"] * bool(port.shape)
+            if port.shape:
+                body.append(f"const {real} in{i}[] = {{{listed}}};")
             passed.append(f"in{i}" if port.shape else listed)
         for i, (label, expected, tolerance) in enumerate(zip(function.routine.outputs, outputs, tolerances)):
             body += [

@@ -1,15 +1,14 @@
 """Printing a routine as statements. A dialect supplies the spelling; the walk is the same for all."""
 
-import keyword
-import re
-import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from ..fields.trace import CONDITIONS, FUNCTIONS, Loop, Node
+from ..fields.trace import CONDITIONS, Loop, Node
 from .routine import Routine
+from .text import RESERVED
 
 #: An expression longer than this gets a name of its own.
 LONGEST_INLINE = 56
@@ -22,138 +21,6 @@ OPERATORS = {
     "less": ("<", COMPARISON),
     "equal": ("==", COMPARISON),
 }
-
-RESERVED = frozenset(
-    [
-        *keyword.kwlist,
-        "range",
-        "slice",
-        "float",
-        "int",
-        *FUNCTIONS,
-        *(name + "f" for name in FUNCTIONS),
-        *[
-            "auto",
-            "bool",
-            "case",
-            "catch",
-            "char",
-            "const",
-            "constexpr",
-            "default",
-            "delete",
-            "do",
-            "double",
-            "enum",
-            "explicit",
-            "export",
-            "extern",
-            "false",
-            "friend",
-            "goto",
-            "inline",
-            "long",
-            "mutable",
-            "namespace",
-            "new",
-            "noexcept",
-            "nullptr",
-            "operator",
-            "private",
-            "protected",
-            "public",
-            "register",
-            "restrict",
-            "short",
-            "signed",
-            "sizeof",
-            "static",
-            "struct",
-            "switch",
-            "template",
-            "this",
-            "throw",
-            "true",
-            "typedef",
-            "typeid",
-            "typename",
-            "typeof",
-            "union",
-            "unsigned",
-            "using",
-            "virtual",
-            "void",
-            "volatile",
-            "asm",
-            "alignas",
-            "alignof",
-            "bitand",
-            "bitor",
-            "compl",
-            "concept",
-            "decltype",
-            "requires",
-            "xor",
-            "and_eq",
-            "or_eq",
-            "xor_eq",
-            "not_eq",
-            "wchar_t",
-            "char8_t",
-            "char16_t",
-            "char32_t",
-            "consteval",
-            "constinit",
-            "const_cast",
-            "static_cast",
-            "dynamic_cast",
-            "reinterpret_cast",
-            "static_assert",
-            "thread_local",
-            "co_await",
-            "co_return",
-            "co_yield",
-            "linux",
-            "unix",
-            "errno",
-            "math_errhandling",
-            "np",
-            "jnp",
-            "jax",
-            "lax",
-            "math",
-            "main",
-            "isnan",
-            "isinf",
-            "isfinite",
-            "signbit",
-        ],
-    ]
-)
-
-
-def identifier(text: Any, taken: Iterable[str] = ()) -> str:
-    """A name like ``text`` that is safe in Python, C and C++, and differs from those ``taken``."""
-    letters = []
-    for letter in str(text):
-        described = unicodedata.name(letter, "")
-        letters.append(described.split()[-1].lower() if described.startswith("GREEK") else letter)
-    stem = re.sub(r"[^A-Za-z0-9]+", "_", "".join(letters)).strip("_")[:40] or "p"
-    # Capitals may be macros of <math.h>, or tables of the generated code.
-    stem = stem.lower() if stem.isupper() and len(stem) > 2 else stem
-    stem = "p" + stem if stem[0].isdigit() or stem[:2] == "M_" else stem
-    name, used, count = stem + "_" * (stem in RESERVED), set(taken), 1
-    while name in used:
-        count += 1
-        name = f"{stem}_{count}"
-    return name
-
-
-def comment_text(text: Any) -> str:
-    """One line of ASCII that can end no comment or string, and holds no trigraph or line continuation."""
-    plain = str(text).encode("ascii", "backslashreplace").decode()
-    plain = re.sub(r"""[^ -~]|[\\"?]""", "_", plain)
-    return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)", " ", plain)
 
 
 class Printer(ABC):
@@ -186,6 +53,13 @@ class Printer(ABC):
     def write(self, line: str) -> None:
         self.lines.append("    " * self.depth + line)
 
+    @contextmanager
+    def block(self, opening: str) -> Iterator[None]:
+        self.write(opening)
+        self.depth += 1
+        yield
+        self.depth -= 1
+
     def fresh(self, stem: str) -> str:
         while True:
             count = self.counts[stem]
@@ -217,6 +91,7 @@ class Printer(ABC):
                 self.text[node] = self.fetch(node), ATOM
             elif node.op not in ("counter", "carried"):
                 text, level = self.expression(node)
+                # A product with a matrix product is left for the sum over its rows to take whole.
                 summed = node.op == "mul" and node.args[1].op == "dot"
                 if (self.uses[node] > 1 or node.label or len(text) > LONGEST_INLINE) and not summed:
                     name = self.fresh(node.label or "v")

@@ -1,6 +1,5 @@
 """Printing a program as a Python module that needs only NumPy, or only JAX."""
 
-import math
 import textwrap
 from collections.abc import Callable
 from typing import Any
@@ -8,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..fields.trace import Loop, Node
-from .printing import ATOM, PRODUCT, Printer, comment_text
+from .printing import ATOM, PRODUCT, Printer
 from .program import Function, Program, Table
+from .text import comment_text, listed_integers, wrapped
 
 _RENAMED = {name: "arc" + name[1:] for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2")}
 _RENAMED |= {"decay": "exp", "pow": "power", "fabs": "abs"}
@@ -19,9 +19,11 @@ class NumPyPrinter(Printer):
     """Each number is an array over points. A sum over a table takes many rows at once, on a leading axis."""
 
     module = "np"
+    #: Ends the index of a table's column.
+    over_points = ", None"
 
     def number(self, value: float) -> str:
-        return repr(value) if math.isfinite(value) else f"{'-' * (value < 0)}{self.module}.{abs(value)}"
+        return repr(value).replace("inf", f"{self.module}.inf").replace("nan", f"{self.module}.nan")
 
     def truth(self, value: bool) -> str:
         return str(value)
@@ -29,7 +31,7 @@ class NumPyPrinter(Printer):
     def fetch(self, node: Node) -> str:
         port, column = node.data
         if node.op == "load":
-            return f"{port.name}[{self.get(node.args[0])}, {column}{', None' * (self.module == 'np')}]"
+            return f"{port.name}[{self.get(node.args[0])}, {column}{self.over_points}]"
         if node.op == "lookup":
             return f"{port.name}[{self.get(node.args[0])}]"
         return port.name + (str(list(map(int, np.unravel_index(column, port.shape)))) if port.shape else "")
@@ -64,26 +66,25 @@ class NumPyPrinter(Printer):
     def loop(self, loop: Loop) -> None:
         counter, names = self.open_loop(loop)
         start, stop = self.bound(loop.start), self.bound(loop.stop)
-        self.write(
-            f"for {counter} in " + (f"_slices({start}, {stop}, rows):" if loop.adds else f"range({start}, {stop}):")
-        )
-        self.depth += 1
-        self.emit(loop)
         if loop.adds:
-            for name, result in zip(names, loop.results):
-                self.write(f"{name} = {name} + {self.summed(result)}")
-        else:
+            with self.block(f"for {counter} in _slices({start}, {stop}, rows):"):
+                self.emit(loop)
+                for name, result in zip(names, loop.results):
+                    self.write(f"{name} = {name} + {self.summed(result)}")
+            return
+        with self.block(f"for {counter} in range({start}, {stop}):"):
+            self.emit(loop)
             self.write(f"{_listed(names)} = {_listed(map(self.get, loop.results))}")
             if loop.until is not False:
-                self.write(f"if np.all({self.get(loop.until)}):")
-                self.write("    break")
-        self.depth -= 1
+                with self.block(f"if np.all({self.get(loop.until)}):"):
+                    self.write("break")
 
 
 class JaxPrinter(NumPyPrinter):
     """Each number is a scalar, and loops have a fixed length, so every JAX transformation applies."""
 
     module = "jnp"
+    over_points = ""
 
     def call(self, function: str, args: str) -> str:
         return f"jax.lax.{function}({args})" if function in ("erf", "erfc") else super().call(function, args)
@@ -105,23 +106,19 @@ class JaxPrinter(NumPyPrinter):
                 self.write(f"{name} = {name} + {terms}.sum()")
             return
         body, carried = self.fresh(f"{loop.name}_body"), self.fresh("carried")
-        self.write(f"def {body}({counter}, {carried}):")
-        self.depth += 1
-        self.write(f"{_listed(names)} = {carried}")
-        self.emit(loop)
-        updated = f"_stack([{', '.join(map(self.get, loop.results))}])"
-        self.write(
-            f"return jnp.where({counter} >= {start}, {updated}, {carried})"
-            if type(loop.start) is Node
-            else f"return {updated}"
-        )
-        self.depth -= 1
+        with self.block(f"def {body}({counter}, {carried}):"):
+            self.write(f"{_listed(names)} = {carried}")
+            self.emit(loop)
+            updated = f"_stack([{', '.join(map(self.get, loop.results))}])"
+            if type(loop.start) is Node:
+                updated = f"jnp.where({counter} >= {start}, {updated}, {carried})"
+            self.write(f"return {updated}")
         self.write(f"{_listed(names)} = jax.lax.fori_loop(0, {loop.most}, {body}, _stack([{', '.join(names)}]))")
 
 
 def _listed(items: Any) -> str:
     items = list(items)
-    return ", ".join(items) + "," * (len(items) == 1)
+    return f"{items[0]}," if len(items) == 1 else ", ".join(items)
 
 
 _ARGUMENTS = '''
@@ -189,10 +186,8 @@ def python_module(program: Program, *, backend: str = "numpy", dtype: str = "flo
     jax = backend == "jax"
     module = "jnp" if jax else "np"
     heading = "\n".join(wrapped(program.heading, 100))
-    parts = [
-        f'"""{heading}\n"""\n\nimport math\n\n'
-        + ("import jax\nimport jax.numpy as jnp" if jax else "import numpy as np")
-    ]
+    imports = "import jax\nimport jax.numpy as jnp" if jax else "import numpy as np"
+    parts = [f'"""{heading}\n"""\n\nimport math\n\n{imports}']
     if jax and dtype == "float64":
         parts[0] += '\n\njax.config.update("jax_enable_x64", True)  # Without this, JAX computes in float32.'
     parts[0] += f"\n\nDTYPE = {module}.{dtype}"
@@ -205,15 +200,6 @@ def python_module(program: Program, *, backend: str = "numpy", dtype: str = "flo
         parts.append(_STEP.format(concrete=concrete, result=result).strip())
     parts += [_table(name, table, module) for name, table in program.used_tables().items()]
     return "\n\n\n".join(parts) + "\n"
-
-
-def wrapped(lines: list[str], width: int) -> list[str]:
-    """Lines of a heading, made safe and folded."""
-    folded = []
-    for line in map(comment_text, lines):
-        indent = " " * (len(line) - len(line.lstrip()))
-        folded += textwrap.wrap(line, width, subsequent_indent=indent * 2, break_on_hyphens=False) or [""]
-    return folded
 
 
 def _wrapper(function: Function) -> str:
@@ -245,8 +231,7 @@ def _body(printer: NumPyPrinter, function: Function) -> str:
 
 def _table(name: str, table: Table, module: str) -> str:
     if table.values.dtype.kind == "i":
-        rows = textwrap.fill(repr(table.values.tolist())[1:-1], 100, initial_indent="    ", subsequent_indent="    ")
-        dtype = "int"
+        rows, dtype = listed_integers(table.values), "int"
     else:
         rows, dtype = "\n".join(f"    {row!r}," for row in table.values.tolist()), "DTYPE"
         rows = rows.replace("inf", "math.inf")

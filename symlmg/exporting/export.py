@@ -14,9 +14,9 @@ from ..algebra.programs import function_program
 from ..algebra.pruning import prune
 from ..codegen import c, c_selftest
 from ..codegen.c_numbers import TYPES
-from ..codegen.printing import identifier
 from ..codegen.program import Program
 from ..codegen.python import python_module
+from ..codegen.text import identifier
 from ..errors import InputError
 from ..fields import symbols_in
 from ..fields.reading import read_count
