@@ -11,6 +11,7 @@ from ..fields import Array
 from ..fields.trace import FUNCTIONS
 
 _C_KEYWORDS = """
+    float int
     auto bool case catch char const constexpr default delete do double enum explicit export extern false friend goto
     inline long mutable namespace new noexcept nullptr operator private protected public register restrict short
     signed sizeof static struct switch template this throw true typedef typeid typename typeof union unsigned using
@@ -19,9 +20,7 @@ _C_KEYWORDS = """
     reinterpret_cast static_assert thread_local co_await co_return co_yield
 """
 #: Macros of C compilers, and names that generated code uses.
-_IN_USE = (
-    "linux unix errno math_errhandling np jnp jax lax math main isnan isinf isfinite signbit range slice float int"
-)
+_IN_USE = "linux unix errno math_errhandling range slice np jnp jax lax math main isnan isinf isfinite signbit"
 RESERVED = frozenset(
     [*keyword.kwlist, *_C_KEYWORDS.split(), *_IN_USE.split(), *FUNCTIONS, *(name + "f" for name in FUNCTIONS)]
 )

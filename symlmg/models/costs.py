@@ -1,5 +1,6 @@
 """What a run costs. A policy that a solver returns carries these, so that ``simulate`` can report them."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,11 @@ class Costs:
     discount: Any = 1
     #: Whether each state ends the run.
     terminal: Callable[[Array], Array] | None = None
+
+
+def required_arguments(function: Callable[..., Any]) -> int:
+    """How many of ``(x, u, t)`` a user's cost takes. An argument with a default is a setting of its own."""
+    return sum(parameter.default is parameter.empty for parameter in inspect.signature(function).parameters.values())
 
 
 def state_cost(cost: Any, x: Array, t: int) -> Array:

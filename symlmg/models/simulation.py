@@ -46,9 +46,9 @@ class Rollouts(Record):
     def _going(self) -> Array:
         """Whether each rollout has not yet ended at each time."""
         states, terminal = self._flat(self.states), self.costs.terminal
-        return (
-            np.logical_and.accumulate([~terminal(x) for x in states]) if terminal else np.ones(states.shape[:2], bool)
-        )
+        if terminal is None:
+            return np.ones(states.shape[:2], bool)
+        return np.logical_and.accumulate([~terminal(x) for x in states])
 
     def _total(self, stage: Callable[[int], Array]) -> Array:
         discount, total = float(self.costs.discount), np.zeros(self._going.shape[1])
@@ -102,58 +102,89 @@ class _Loop:
             x = x + draw(self.cov, len(x), rng)
         states, controls = [x], []
         for t in progress(range(self.steps), "simulate", self.steps):
-            if hasattr(self.policy, "filter_gain"):
-                u, predicted = self.policy.step(predicted, self.reading(x, t, rng), t)
+            if _reads_sensors(self.policy):
+                u, predicted = self.policy.step(predicted, self._reading(x, t, rng), t)
             else:
-                u = self.control(x, t, rng)
-            u = self.shaped(u, x, "policy")
-            if self.adversary is not None:
-                u = self.shaped(
-                    self.adversary.sample(x, t, rng) if hasattr(self.adversary, "sample") else self.adversary(x, u, t),
-                    x,
-                    "adversary",
-                )
-            if self.limits is not None:
-                u = np.clip(u, *read_limits(self.limits, u.shape[1]))
-            with np.errstate(over="ignore", invalid="ignore"):
-                x = (
-                    self.system.step(x, u, t, rng=rng)
-                    if hasattr(self.system, "step")
-                    else np.reshape(self.system(x, u), x.shape)
-                )
-            if self.disturbance is not None:
-                x = x + self.disturbance(states[-1], t)
-            if not np.isfinite(x).all():
-                cause = "the closed loop is unstable" if np.isfinite(u).all() else "the policy returned NaN"
-                raise IllPosedError(
-                    f"The state is not finite after step {t}: {cause}. Check the policy and the system."
-                )
+                u = self._control(x, t, rng)
+            u = self._applied(self._shaped(u, x, "policy"), x, t, rng)
+            x = self._following(x, u, t, rng)
             states.append(x)
             controls.append(u)
-        return np.stack(states), np.stack(controls) if controls else np.empty((0, *self.shaped(None, x, "").shape))
+        return np.stack(states), np.stack(controls) if controls else np.empty((0, *self._shaped(0, x, "").shape))
 
-    def control(self, x: Array, t: int, rng: np.random.Generator) -> Any:
+    def _control(self, x: Array, t: int, rng: np.random.Generator) -> Any:
         options = {"limits": self.limits} if self.limits is not None and hasattr(self.policy, "mode") else {}
         return self.policy.sample(x, t, rng, **options) if self.sample else self.policy(x, t, **options)
 
-    def reading(self, x: Array, t: int, rng: np.random.Generator) -> Array:
+    def _applied(self, u: Array, x: Array, t: int, rng: np.random.Generator) -> Array:
+        """What the adversary and the limits make of the control."""
+        if (adversary := self.adversary) is not None:
+            changed = adversary.sample(x, t, rng) if hasattr(adversary, "sample") else adversary(x, u, t)
+            u = self._shaped(changed, x, "adversary")
+        return u if self.limits is None else np.clip(u, *read_limits(self.limits, u.shape[1]))
+
+    def _following(self, x: Array, u: Array, t: int, rng: np.random.Generator) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            if hasattr(self.system, "step"):
+                following = self.system.step(x, u, t, rng=rng)
+            else:
+                following = np.reshape(self.system(x, u), x.shape)
+        if self.disturbance is not None:
+            following = following + self.disturbance(x, t)
+        if not np.isfinite(following).all():
+            cause = "the closed loop is unstable" if np.isfinite(u).all() else "the policy returned NaN"
+            raise IllPosedError(f"The state is not finite after step {t}: {cause}. Check the policy and the system.")
+        return following
+
+    def _reading(self, x: Array, t: int, rng: np.random.Generator) -> Array:
         sensors = self.system if getattr(self.system, "C", None) is not None else self.policy.system
         y = x @ FLOAT.array(at_step(sensors.C, t)).T
-        return (
-            y if sensors.sensor_noise is None else y + draw(FLOAT.array(at_step(sensors.sensor_noise, t)), len(x), rng)
-        )
+        if sensors.sensor_noise is None:
+            return y
+        return y + draw(FLOAT.array(at_step(sensors.sensor_noise, t)), len(x), rng)
 
-    def shaped(self, u: Any, x: Array, source: str) -> Array:
+    def _shaped(self, u: Any, x: Array, source: str) -> Array:
         """One control for each state, from one for all or one for each."""
         u = np.asarray(0 if u is None else u)
         if x.ndim == 1:
             return np.broadcast_to(u, x.shape)
-        m = getattr(self.system, "control_dim", None) or (
-            u.shape[-1] if u.ndim == 2 or (u.size != len(x) and u.ndim) else 1
-        )
+        one_number_each = not u.ndim or (u.ndim != 2 and u.size == len(x))
+        m = getattr(self.system, "control_dim", None) or (1 if one_number_each else u.shape[-1])
         if u.size not in (1, m, m * len(x)):
             raise InputError(f"{source} returned shape {u.shape} for {len(x)} states; return ({len(x)}, {m}).")
         return np.broadcast_to(FLOAT.array(u).reshape(-1, min(m, u.size)), (len(x), m))
+
+
+def _reads_sensors(policy: Any) -> bool:
+    return hasattr(policy, "filter_gain")
+
+
+def _read_policy(policy: Any, sample: bool) -> Any:
+    """A solution stands for its controller or its policy."""
+    if hasattr(policy, "controller"):
+        policy = policy.controller
+    elif not _reads_sensors(policy):
+        policy = getattr(policy, "policy", policy)
+    if not (callable(policy) or _reads_sensors(policy)) or (sample and not hasattr(policy, "sample")):
+        raise InputError("policy must be a solution's policy, or a function (x, t); sample=True needs the former.")
+    return policy
+
+
+def _read_starts(system: Any, x0: Any, rollouts: int | None, steps: int) -> tuple[Array, tuple[int, ...]]:
+    """One first state for each rollout, and the shape of their batch."""
+    x0 = read_array(x0, "x0")
+    if hasattr(system, "actions"):
+        x, batch = x0.ravel(), x0.shape
+    else:
+        x, batch = read_points(FLOAT.array(x0), getattr(system, "dim", (x0.shape or (1,))[-1]), "x0")
+    if not len(x):
+        raise InputError("x0 is empty; give at least one first state.")
+    repeats = 1 if rollouts is None else read_count(rollouts, "rollouts", least=1)
+    if (steps + 1) * x.size * repeats > MOST_NUMBERS:
+        raise LimitError(f"The states would pass the limit of {MOST_NUMBERS:,} numbers; use fewer rollouts or steps.")
+    if rollouts is None:
+        return x, batch
+    return x[None].repeat(repeats, axis=0).reshape(-1, *x.shape[1:]), (repeats, *batch)
 
 
 def simulate(
@@ -187,40 +218,23 @@ def simulate(
     cost, R : a state cost, and the matrix of a control cost ``u'Ru/2``, to report in place of the policy's own
     executor : where to run groups of 1,024 rollouts
     """
-    steps = read_count(steps, "steps", most=MOST_STEPS)
-    if hasattr(policy, "controller") or (hasattr(policy, "policy") and not hasattr(policy, "filter_gain")):
-        policy = getattr(policy, "controller", None) or policy.policy
-    if not (callable(policy) or hasattr(policy, "filter_gain")) or (sample and not hasattr(policy, "sample")):
-        raise InputError("policy must be a solution's policy, or a function (x, t); sample=True needs the former.")
+    steps, policy = read_count(steps, "steps", most=MOST_STEPS), _read_policy(policy, sample)
     if not (hasattr(system, "step") or callable(system)):
         raise InputError(
             f"system is a {type(system).__name__}; give a system or a function f(x, u). For a Grid, give its .system."
         )
-    x0 = read_array(x0, "x0")
-    if hasattr(system, "actions"):
-        x, batch = x0.ravel(), x0.shape
-    else:
-        x, batch = read_points(FLOAT.array(x0), getattr(system, "dim", (x0.shape or (1,))[-1]), "x0")
-    repeats = 1 if rollouts is None else read_count(rollouts, "rollouts", least=1)
-    if (steps + 1) * x.size * repeats > MOST_NUMBERS:
-        raise LimitError(f"The states would pass the limit of {MOST_NUMBERS:,} numbers; use fewer rollouts or steps.")
-    if not len(x):
-        raise InputError("x0 is empty; give at least one first state.")
-    if rollouts is not None:
-        x, batch = x[None].repeat(repeats, axis=0).reshape(-1, *x.shape[1:]), (repeats, *batch)
+    x, batch = _read_starts(system, x0, rollouts, steps)
     cov = None if cov is None else FLOAT.array(read_covariance(cov, "cov", x.shape[-1]))
     loop = _Loop(system, policy, steps, sample, adversary, disturbance, limits, cov)
     groups = sweep(loop, np.split(x, range(GROUP, len(x), GROUP)), executor=executor, rng=np.random.default_rng(rng))
     states, controls = (np.concatenate(parts, axis=1) for parts in zip(*groups))
-    costs = getattr(policy.policy if hasattr(policy, "filter_gain") else policy, "costs", None) or Costs()
+
+    costs = getattr(policy.policy if _reads_sensors(policy) else policy, "costs", None) or Costs()
     if cost is not None:
-        table = hasattr(system, "actions") and not callable(cost)
-        costs = dataclasses.replace(
-            costs, state=partial(state_cost, read_array(cost, "cost") if table else cost), final=None
-        )
+        cost = read_array(cost, "cost") if hasattr(system, "actions") and not callable(cost) else cost
+        costs = dataclasses.replace(costs, state=partial(state_cost, cost), final=None)
     if R is not None:
-        costs = dataclasses.replace(
-            costs, control=partial(effort, read_symmetric(R, "R", controls.shape[-1], varying=True))
-        )
+        R = read_symmetric(R, "R", controls.shape[-1], varying=True)
+        costs = dataclasses.replace(costs, control=partial(effort, R))
     states, controls = (part.reshape(len(part), *batch, *part.shape[2:]) for part in (states, controls))
     return Rollouts(states, controls, batch, costs)

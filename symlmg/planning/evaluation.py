@@ -10,25 +10,27 @@ import numpy as np
 from ..errors import ConvergenceError, InputError
 from ..fields import FLOAT, Array
 from ..fields.reading import read_array, read_count, read_float
-from ..models.criteria import AverageCost, Criterion, FirstExit, at_step, read_criterion
+from ..models.criteria import AverageCost, Criterion, FirstExit, at_step, check_steps, read_criterion, varying
 from ..models.finite import FiniteSystem, read_distributions, read_indices
 from ..models.records import Record
 from ..progress import progress
 from ..tabular.mdp import read_action_costs
 from ..tabular.policies import draw_actions
-from ..tabular.problem import tabulated
-from .mcts import exits, horizon_of
-from .simulators import Simulator
+from ..tabular.problem import final_costs, tabulated, terminal_mask
+from .simulators import Endings, Simulator, steps_that_matter
 
-#: The default length of a run under ``AverageCost``, whose first half is discarded, and the longest under
-#: ``FirstExit``.
-AVERAGE_STEPS, EXIT_STEPS = 2000, 100_000
+#: The default length of a run under ``AverageCost``, whose first half is discarded.
+AVERAGE_STEPS = 2000
+#: By default, the longest run under ``FirstExit``.
+EXIT_STEPS = 100_000
+MOST_EPISODES = 100_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation(Record):
-    """The mean cost ``value`` and its ``standard_error``; and on a finite system the same by first action, NaN if
-    untried.
+    """The mean cost ``value`` and its ``standard_error``.
+
+    On a finite system the same are given for each first action, with NaN for those that were not tried.
     """
 
     value: float
@@ -38,7 +40,9 @@ class Evaluation(Record):
 
 
 def _mean_and_error(costs: Array) -> tuple[float, float]:
-    return (float(costs.mean()), float(costs.std(ddof=1) / np.sqrt(len(costs)))) if len(costs) > 1 else (np.nan, np.nan)
+    if len(costs) < 2:
+        return np.nan, np.nan
+    return float(costs.mean()), float(costs.std(ddof=1) / np.sqrt(len(costs)))
 
 
 def _as_function(policy: Any, rng: np.random.Generator, sample: bool) -> Callable[[Any, int], Any]:
@@ -52,6 +56,65 @@ def _as_function(policy: Any, rng: np.random.Generator, sample: bool) -> Callabl
         return lambda x, t: table[x].astype(int)
     chances = FLOAT.array(read_distributions(table, "policy"))
     return lambda x, t: draw_actions(chances[np.atleast_1d(x)], rng).reshape(np.shape(x))[()]
+
+
+class _FiniteEpisodes:
+    """All episodes take each step together."""
+
+    def __init__(self, system: FiniteSystem, cost: Any, criterion: Criterion, x0: Any, count: int, rng: Any) -> None:
+        self.system, self.rng, self.table = system, rng, FLOAT.array(read_action_costs(system, cost))
+        check_steps(criterion, varying(cost=(self.table, 2)))
+        criterion = tabulated(system, criterion)
+        self.terminal, self.final = terminal_mask(system, criterion), final_costs(system, criterion)
+        self.states, self.first_actions = np.full(count, read_indices(x0, "x0", system.size)), np.full(count, -1)
+        self.ended = self.terminal[self.states]
+
+    def step(self, live: Array, explores: Array, act: Callable[[Any, int], Any], t: int) -> Array:
+        """Move these episodes on, and return their costs."""
+        x, table = self.states[live], at_step(self.table, t)
+        chosen = np.full(len(x), read_indices(act(x, t), "What policy returned", self.system.actions))
+        chosen[explores] = draw_actions(np.isfinite(table[x[explores]]), self.rng)
+        paid = table[x, chosen]
+        if np.isinf(paid).any():
+            raise InputError(f"policy takes a forbidden action in state {x[np.isinf(paid).argmax()]}; correct it.")
+        self.states[live] = self.system.step(x, chosen, rng=self.rng)
+        self.ended[live] = self.terminal[self.states[live]]
+        if t == 0:
+            self.first_actions[live] = chosen
+        return paid
+
+    def final_costs(self) -> Array:
+        return self.final[self.states]
+
+    def result(self, totals: Array) -> Evaluation:
+        by_action = [_mean_and_error(totals[self.first_actions == action]) for action in range(self.system.actions)]
+        return Evaluation(*_mean_and_error(totals), *np.transpose(by_action))
+
+
+class _SimulatedEpisodes:
+    def __init__(self, simulator: Simulator, criterion: Criterion, x0: Any, count: int, rng: Any) -> None:
+        self.simulator, self.endings, self.rng = simulator, Endings(criterion), rng
+        self.states = [simulator.start(x0)] * count
+        self.ended = np.full(count, self.endings.is_terminal(self.states[0]))
+
+    def step(self, live: Array, explores: Array, act: Callable[[Any, int], Any], t: int) -> Array:
+        paid = np.empty(len(live))
+        for i, episode in enumerate(live):
+            state = self.states[episode]
+            if explores[i]:
+                listed = self.simulator.actions(state)
+                action = listed[self.rng.integers(len(listed))]
+            else:
+                action = act(state, t)
+            self.states[episode], paid[i], done = self.simulator.step(state, action)
+            self.ended[episode] = done or self.endings.is_terminal(self.states[episode])
+        return paid
+
+    def final_costs(self) -> Array:
+        return np.array(list(map(self.endings.final_cost, self.states)))
+
+    def result(self, totals: Array) -> Evaluation:
+        return Evaluation(*_mean_and_error(totals))
 
 
 def evaluate_policy(
@@ -80,59 +143,32 @@ def evaluate_policy(
     steps : where to cut runs; by default the horizon, or where the discount reaches 1e-6
     """
     criterion, generator = read_criterion(criterion), np.random.default_rng(rng)
-    episodes = read_count(episodes, "episodes", least=2, most=10**8)
-    average = isinstance(criterion, AverageCost)
+    episodes = read_count(episodes, "episodes", least=2, most=MOST_EPISODES)
     if not 0 <= (epsilon := read_float(epsilon, "epsilon")) <= 1:
         raise InputError(f"epsilon is {epsilon}; give a probability.")
-    steps = horizon_of(
-        criterion,
-        steps or (AVERAGE_STEPS if average else EXIT_STEPS if isinstance(criterion, FirstExit) else None),
-        1e-6,
-    )
-    act, finite = _as_function(policy, generator, sample), isinstance(system, FiniteSystem)
-    if finite:
-        table = FLOAT.array(read_action_costs(system, cost))
-        criterion = tabulated(system, criterion)
-        terminal = getattr(criterion, "terminal", np.zeros(system.size, bool))
-        finals = getattr(criterion, "final", np.zeros(system.size))
-        states = np.full(episodes, read_indices(x0, "x0", system.size))
-        ended = terminal[states]
+    average = isinstance(criterion, AverageCost)
+    longest = AVERAGE_STEPS if average else EXIT_STEPS
+    steps = steps_that_matter(criterion, steps, "steps", negligible=1e-6, otherwise=longest)
+    runs: _FiniteEpisodes | _SimulatedEpisodes
+    if isinstance(system, FiniteSystem):
+        runs = _FiniteEpisodes(system, cost, criterion, x0, episodes, generator)
     else:
-        simulator = Simulator(system, cost, actions, generator)
-        is_terminal, final = exits(criterion)
-        states = np.empty(episodes, object)
-        states.fill(simulator.start(x0))
-        ended = np.full(episodes, is_terminal(states[0]))
-    totals, weights, first = np.zeros(episodes), np.ones(episodes), np.full(episodes, -1)
+        runs = _SimulatedEpisodes(Simulator(system, cost, actions, generator), criterion, x0, episodes, generator)
+
+    act, totals, weights = _as_function(policy, generator, sample), np.zeros(episodes), np.ones(episodes)
     for t in progress(range(steps), "steps"):
-        if not len(live := np.flatnonzero(~ended)):
+        if not len(live := np.flatnonzero(~runs.ended)):
             break
-        x, explores = states[live], generator.random(len(live)) < epsilon
-        if finite:
-            chosen = np.array(np.broadcast_to(read_indices(act(x, t), "What policy returned", system.actions), x.shape))
-            chosen[explores] = draw_actions(np.isfinite(at_step(table, t)[x[explores]]), generator)
-            paid, states[live] = at_step(table, t)[x, chosen], system.step(x, chosen, rng=generator)
-            ended[live], first[live] = terminal[states[live]], first[live] if t else chosen
-            if np.isinf(paid).any():
-                raise InputError(f"policy takes a forbidden action in state {x[np.isinf(paid).argmax()]}; correct it.")
-        else:
-            paid = np.empty(len(live))
-            for i, (episode, state) in enumerate(zip(live, x)):
-                listed = simulator.actions(state) if explores[i] else None
-                states[episode], paid[i], done = simulator.step(
-                    state, act(state, t) if listed is None else listed[generator.integers(len(listed))]
-                )
-                ended[episode] = done or is_terminal(states[episode])
-        totals[live] += paid * ((t >= steps // 2) / (steps - steps // 2) if average else weights[live])
-        weights[live] *= float(criterion.discount)
-    if isinstance(criterion, FirstExit) and not ended.all():
+        paid = runs.step(live, generator.random(len(live)) < epsilon, act, t)
+        if not average:
+            totals[live] += paid * weights[live]
+            weights[live] *= float(criterion.discount)
+        elif t >= steps // 2:
+            totals[live] += paid / (steps - steps // 2)
+    if isinstance(criterion, FirstExit) and (going := (~runs.ended).sum()):
         raise ConvergenceError(
-            f"{(~ended).sum()} runs had not exited after {steps:,} steps; raise steps or epsilon, or use Discounted.",
-            totals,
+            f"{going} runs had not exited after {steps:,} steps; raise steps or epsilon, or use Discounted.", totals
         )
-    if hasattr(criterion, "final") and steps == getattr(criterion, "steps", steps):
-        totals += weights * (FLOAT.array(finals)[states] if finite else np.array(list(map(final, states))))
-    by_action = (
-        np.array([_mean_and_error(totals[first == a]) for a in range(system.actions)]).T if finite else (None, None)
-    )
-    return Evaluation(*_mean_and_error(totals), *by_action)
+    if isinstance(criterion, FirstExit) or steps == getattr(criterion, "steps", None):
+        totals += weights * runs.final_costs()
+    return runs.result(totals)

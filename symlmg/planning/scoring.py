@@ -1,6 +1,5 @@
 """The costs of many control sequences at once: compiled for formulas, and step by step for Python functions."""
 
-import inspect
 from abc import ABC, abstractmethod
 from functools import lru_cache
 from typing import Any
@@ -14,7 +13,7 @@ from ..codegen.threads import in_pieces
 from ..errors import InputError
 from ..fields import Array
 from ..fields.reading import is_function
-from ..models.costs import effort
+from ..models.costs import effort, required_arguments
 from ..models.criteria import FiniteHorizon
 from .binding import Bound
 from .differentiable import Differentiable
@@ -143,8 +142,7 @@ class BatchScorer(StepwiseScorer):
         cost = self.costs[t]
         if isinstance(cost, GaussPoly):
             return cost(x if cost.dim == x.shape[1] else np.hstack([x, u]))
-        required = [p for p in inspect.signature(cost).parameters.values() if p.default is p.empty]
-        return np.ravel(cost(*(x, u, t)[: len(required)]))
+        return np.ravel(cost(*(x, u, t)[: required_arguments(cost)]))
 
     def step(self, x: Array, u: Array, t: int, going: Array) -> tuple[Array, Array]:
         system = self.system

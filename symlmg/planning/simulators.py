@@ -2,12 +2,16 @@
 
 import copy
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
+from ..fields import FLOAT
+from ..fields.reading import read_count
+from ..models.criteria import MOST_STEPS, Criterion, FiniteHorizon
 
 
 class Gymnasium:
@@ -82,3 +86,36 @@ class Simulator:
                 "correct it."
             )
         return following, float(np.reshape(cost, ())), bool(ended)
+
+
+class Endings:
+    """A criterion's terminal states and final cost, for a simulator's states."""
+
+    def __init__(self, criterion: Criterion) -> None:
+        self.terminal, self.final = getattr(criterion, "terminal", None), getattr(criterion, "final", None)
+        self.listed = set()
+        if isinstance(self.terminal, np.ndarray):
+            self.listed = set(
+                (np.flatnonzero(self.terminal) if self.terminal.dtype == bool else self.terminal).tolist()
+            )
+
+    def is_terminal(self, state: Any) -> bool:
+        if callable(self.terminal):
+            return bool(self.terminal(state))
+        return bool(self.listed) and state in self.listed
+
+    def final_cost(self, state: Any) -> float:
+        if callable(self.final):
+            return float(self.final(state))
+        table = FLOAT.array(0 if self.final is None else self.final)
+        return float(table[state] if table.ndim else table)
+
+
+def steps_that_matter(criterion: Criterion, given: Any, name: str, *, negligible: float, otherwise: int) -> int:
+    """The ``given`` count, within the horizon; by default the horizon, or until the discount is ``negligible``."""
+    if given is not None:
+        return min(read_count(given, name, least=1, most=MOST_STEPS), getattr(criterion, "steps", MOST_STEPS))
+    if isinstance(criterion, FiniteHorizon):
+        return criterion.steps
+    discount = float(criterion.discount)
+    return otherwise if discount == 1 else max(1, math.ceil(math.log(negligible) / math.log(max(discount, 1e-300))))

@@ -1,7 +1,6 @@
 """Markov decision processes: ``v + c = min_a cost(x, a) + discount * E v(next)``."""
 
 import dataclasses
-import inspect
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -12,6 +11,7 @@ from ..errors import IllPosedError, InputError
 from ..fields import FLOAT, Array, Field, choose_field
 from ..fields.choice import require_numbers
 from ..fields.reading import read_array, read_count, read_float
+from ..models.costs import required_arguments
 from ..models.criteria import AverageCost, Criterion, FirstExit, at_step, check_steps, varying
 from ..models.finite import Tabular
 from ..models.records import Record
@@ -27,7 +27,7 @@ from .process import Process
 
 def pair_costs(cost: Any, x: Array, controls: Array) -> Array:
     """A function of ``(x, u)``, or of ``x`` alone, for each state and each control."""
-    if len(inspect.signature(cost).parameters) == 1:
+    if required_arguments(cost) == 1:
         found = np.repeat(cost(x), len(controls))
     else:
         found = cost(np.repeat(x, len(controls), axis=0), np.concatenate([controls] * len(x)))

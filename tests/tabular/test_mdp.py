@@ -119,3 +119,8 @@ def test_reported_cases(method, name):
         assert all(
             action in best for action, best in zip(solution.actions, expected.get("optimal_actions", [])) if best
         )
+
+
+def test_a_setting_with_a_default_is_not_given_the_action(method):
+    system, criterion = sl.FiniteSystem([np.eye(2)] * 2), sl.Discounted(0.5)
+    close(sl.solve_mdp(system, lambda x, scale=3: scale * (1 + x), criterion, method=method).value, [6, 12])

@@ -1,0 +1,86 @@
+"""Features of the state, with their expected next values: on a finite system, and on samples of a continuous one."""
+
+from typing import Any
+
+import numpy as np
+
+from ..algebra.evaluation import read_points
+from ..algebra.gausspoly import GaussPoly
+from ..errors import InputError
+from ..fields import FLOAT, Array
+from ..fields.matrices import read_matrix
+from ..fields.reading import read_array
+from ..models.finite import read_indices
+from ..models.linear import LinearSystem
+from ..tabular.mdp import pair_costs, read_action_costs
+
+#: Draws of the noise where its expectation has no closed form.
+DRAWS = 32
+
+
+def _matrix(features: Any, x: Array) -> Array:
+    """(states, features), from one function or a list of them."""
+    columns = features(x) if callable(features) else np.column_stack([np.broadcast_to(f(x), len(x)) for f in features])
+    return FLOAT.array(read_array(columns, "What features returned")).reshape(len(x), -1)
+
+
+class TableFeatures:
+    def __init__(self, system: Any, cost: Any, features: Any) -> None:
+        if callable(features) or (isinstance(features, list | tuple) and all(map(callable, features))):
+            self.table = _matrix(features, getattr(system, "points", np.arange(system.size)))
+        else:
+            self.table = FLOAT.array(read_matrix(features, "features", system.size))
+        self.system, self.costs = system, FLOAT.array(read_action_costs(system, cost))
+        self.controls = getattr(system, "controls", np.arange(system.actions))
+        self.expected = np.stack([system.action_values(column) for column in self.table.T], axis=-1)
+
+    def read(self, x: Any, name: str) -> tuple[Array, tuple[int, ...]]:
+        indices = read_indices(x, name, self.system.size)
+        return indices.ravel(), indices.shape
+
+    def features(self, x: Array) -> Array:
+        return self.table[x]
+
+    def stage(self, x: Array) -> tuple[Array, Array]:
+        """Each action's cost, and its expected features."""
+        return self.costs[..., x, :], self.expected[x]
+
+
+class SampledFeatures:
+    def __init__(self, system: Any, cost: Any, features: Any, states: Any, controls: Any) -> None:
+        if states is None or controls is None or not callable(cost):
+            raise InputError(
+                "A continuous system needs states= to fit at, controls= to choose among, and a function cost(x, u)."
+            )
+        controls = FLOAT.array(np.atleast_1d(read_array(controls, "controls")))
+        self.system, self.cost, self.basis = system, cost, features
+        self.controls = controls.reshape(len(controls), -1)
+        self.dim = getattr(system, "dim", np.shape(states)[-1] if np.ndim(states) > 1 else 1)
+        #: The features averaged over the noise, where that takes no sampling.
+        self.smoothed = None
+        if getattr(system, "noise", None) is None and getattr(system, "scaled_noise", None) is None:
+            self.smoothed = features
+        elif isinstance(system, LinearSystem) and system.is_gaussian and _are_closed_forms(features):
+            self.smoothed = [f.propagate(cov=system.noise) for f in features]
+
+    def read(self, x: Any, name: str) -> tuple[Array, tuple[int, ...]]:
+        rows, shape = read_points(x, self.dim, name)
+        return FLOAT.array(rows), shape
+
+    def features(self, x: Array) -> Array:
+        return _matrix(self.basis, x)
+
+    def stage(self, x: Array) -> tuple[Array, Array]:
+        """Each control's cost, and its expected features."""
+        states, controls = np.repeat(x, len(self.controls), axis=0), np.tile(self.controls, (len(x), 1))
+        step = getattr(self.system, "step", self.system)
+        if self.smoothed is not None:
+            expected = _matrix(self.smoothed, np.reshape(step(states, controls), states.shape))
+        else:
+            rng = np.random.default_rng(0)
+            expected = np.asarray(sum(self.features(step(states, controls, rng=rng)) for _ in range(DRAWS))) / DRAWS
+        return pair_costs(self.cost, x, self.controls), expected.reshape(len(x), len(self.controls), -1)
+
+
+def _are_closed_forms(features: Any) -> bool:
+    return not callable(features) and all(isinstance(f, GaussPoly) for f in features)
