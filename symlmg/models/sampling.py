@@ -84,11 +84,12 @@ def _exact(generator: Array, intensity: Array, dt: Array, field: Field) -> tuple
             "Give floats, or use NonlinearSystem.from_continuous for a symbolic approximation."
         )
     s, h = sympy.Dummy("s", positive=True), field.result(dt)
+    interval = (s, sympy.S.Zero, h)
     flow = (field.result(A) * s).exp()
 
     def integral(matrix: Any) -> Array:
         terms = matrix.applyfunc(lambda entry: sympy.powsimp(sympy.expand(entry)))
-        return field.array(terms.applyfunc(lambda entry: sympy.integrate(entry, (s, 0, h), conds="none")))
+        return field.array(terms.applyfunc(lambda entry: sympy.integrate(entry, interval, conds="none")))
 
     whole = field.eye(size)
     whole[:n] = np.column_stack([field.array(flow.subs(s, h)), integral(flow) @ generator[:n, n:]])

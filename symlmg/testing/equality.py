@@ -72,7 +72,7 @@ def is_zero(expr: Any) -> bool:
             base, power = factor.as_base_exp()
             if base is sympy.E:
                 exponent += EXACT.element(power)
-            elif power.is_Rational and power.q == 2:
+            elif isinstance(power, sympy.Rational) and power.q == 2:
                 coefficient *= EXACT.element(base ** (power - sympy.S.Half))
                 radicand *= EXACT.element(base)
             else:
