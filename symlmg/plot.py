@@ -1,7 +1,7 @@
 """Values, policies and trajectories on Matplotlib axes. Each function returns the axes. Needs the ``plot`` extra."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,8 +9,16 @@ from .errors import InputError
 from .fields import FLOAT, Array
 from .fields.matrices import read_matrix
 from .fields.reading import read_vector
+from .models.finite import FiniteSystem
 
 Bounds = Sequence[Sequence[float]] | None
+
+
+class _View(NamedTuple):
+    bounds: Bounds
+    on: Any
+    at: Any
+    ax: Any
 
 
 def _axes(ax: Any) -> Any:
@@ -22,21 +30,15 @@ def _axes(ax: Any) -> Any:
 
 
 def _draw(
-    function: Callable[[Array], Array],
-    owner: Any,
-    bounds: Bounds,
-    on: Any,
-    at: Any,
-    ax: Any,
-    count: int,
-    label: str,
-    style: dict[str, Any],
+    function: Callable[[Array], Array], owner: Any, view: _View, count: int, label: str, style: dict[str, Any]
 ) -> Any:
+    """``owner`` gives the number of states, and the default bounds if it is on a grid."""
+    bounds, on, at, ax = view
     mesh = getattr(owner, "mesh", None) or getattr(getattr(owner, "system", None), "mesh", None)
     dim = len(mesh.axes) if mesh else getattr(owner, "dim", None)
-    if bounds is None and mesh is None:
-        raise InputError("bounds is missing; give (low, high) for each of the one or two coordinates to draw.")
-    if bounds is None and mesh is not None:
+    if bounds is None:
+        if mesh is None:
+            raise InputError("bounds is missing; give (low, high) for each of the one or two coordinates to draw.")
         bounds = [mesh.axes[i][[0, -1]] for i in (on or range(min(2, len(mesh.axes))))]
     ends = FLOAT.array(read_matrix(bounds, "bounds", None, 2))
     on = list(on or range(len(ends)))
@@ -66,15 +68,14 @@ def value(
     """
     label = "value" if hasattr(function, "value") else ""
     function = getattr(function, "value", function)
-    function = (
-        function if callable(function) or (np.ndim(function) == 1 and isinstance(function, np.ndarray)) else function[t]
-    )
+    if not callable(function) and not (isinstance(function, np.ndarray) and function.ndim == 1):
+        function = function[t]
     if not callable(function):
         ax = _axes(ax)
         ax.plot(FLOAT.array(function).ravel(), **({"marker": "o"} | style))
         ax.set(xlabel="state", ylabel=label)
         return ax
-    return _draw(function, function, bounds, on, at, ax, 160, label, style)
+    return _draw(function, function, _View(bounds, on, at, ax), 160, label, style)
 
 
 def policy(
@@ -94,14 +95,13 @@ def policy(
         raise InputError(f"statistic is {statistic!r}; give 'mode' or 'mean'.")
     policy = getattr(policy, "policy", policy)
     method = getattr(policy, statistic, policy)
-    if hasattr(system := getattr(policy, "system", None), "P") and system is not None:
+    if isinstance(system := getattr(policy, "system", None), FiniteSystem):
         style.setdefault("linestyle", "")
         ax = value(method(np.arange(system.size), t), ax=ax, **style)
         ax.set(ylabel="action")
         return ax
-    return _draw(
-        lambda points: method(points, t)[..., control], policy, bounds, on, at, ax, 60, f"$u_{{{control}}}$", style
-    )
+    view = _View(bounds, on, at, ax)
+    return _draw(lambda points: method(points, t)[..., control], policy, view, 60, f"$u_{{{control}}}$", style)
 
 
 def trajectories(states: Any, *, on: Any = None, ax: Any = None, **style: Any) -> Any:

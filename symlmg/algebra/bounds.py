@@ -14,9 +14,7 @@ def norms(matrices: Array) -> Array:
 
 
 def _envelope(block: Block, offsets: Array, slopes: Array) -> Array:
-    """Coefficients in ``y`` of ``sum |c| (offset + slope y)^degree``, which bounds ``|p(z)|`` if ``|z| <= offset
-    + slope y``.
-    """
+    """A polynomial in ``y`` that bounds ``|p(z)|`` wherever ``|z| <= offset + slope y``."""
     degrees = np.array(list(map(len, block.basis.monomials)))
     result = np.zeros((len(block), block.basis.degree + 1))
     for degree in np.unique(degrees):
@@ -24,6 +22,12 @@ def _envelope(block: Block, offsets: Array, slopes: Array) -> Array:
         for j in range(degree + 1):
             result[:, j] += size * math.comb(degree, j) * offsets ** (degree - j) * slopes**j
     return result
+
+
+def _envelope_about(block: Block, center: Array) -> Array:
+    """The envelope in ``y = |x - center|``."""
+    F = block.features
+    return _envelope(block, np.linalg.norm(F[..., 0] + F[..., 1:] @ center, axis=1), norms(F[..., 1:]))
 
 
 def whitened(block: Block) -> Array:
@@ -54,11 +58,7 @@ def size_bound(blocks: Blocks, center: Array) -> Array:
     parts = []
     for block in blocks:
         height, holds = heights(block)
-        F = block.features
-        parts.append(height[holds, None])
-        parts.append(
-            _envelope(block, np.linalg.norm(F[..., 0] + F[..., 1:] @ center, axis=1), norms(F[..., 1:]))[~holds]
-        )
+        parts += [height[holds, None], _envelope_about(block, center)[~holds]]
     return _total(parts)
 
 
@@ -66,7 +66,6 @@ def slope_bound(blocks: Blocks, center: Array) -> Array:
     """The same for the length of the gradient: ``exp(-1/2) |L| p + |F| p'`` for each term."""
     parts = []
     for block in blocks:
-        F = block.features
-        envelope = _envelope(block, np.linalg.norm(F[..., 0] + F[..., 1:] @ center, axis=1), norms(F[..., 1:]))
+        envelope = _envelope_about(block, center)
         parts += [math.exp(-0.5) * norms(whitened(block)[..., 1:])[:, None] * envelope, P.polyder(envelope, axis=1)]
     return _total(parts)

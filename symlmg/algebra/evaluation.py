@@ -10,7 +10,7 @@ from ..codegen import compiler, threads
 from ..errors import InputError
 from ..fields import FLOAT, Array, Field
 from ..fields.reading import read_array
-from .tables import Layout, sum_routine
+from .tables import Layout, flat_size, sum_routine
 from .terms import Block, Blocks, derivatives
 
 Orders = tuple[int, ...]
@@ -60,9 +60,8 @@ def accumulate(block: Block, points: Array, orders: Orders, out: Array, field: F
 class _Table:
     """One block, with its packed forms."""
 
-    def __init__(self, block: Block) -> None:
-        self.block = block
-        self.layout = Layout.of(block)
+    def __init__(self, block: Block, layout: Layout) -> None:
+        self.block, self.layout = block, layout
         self.kept = len(block) * self.layout.width <= LARGEST_KEPT_TABLE
 
     @cached_property
@@ -103,9 +102,7 @@ class _Table:
         else:
             size = 1 + 4 * CHUNK // self.layout.width
             for start in range(0, len(self.block), size):
-                piece = object.__new__(_Table)
-                piece.block, piece.layout = self.block[start : start + size], self.layout
-                piece.run(kernel, points, orders, out)
+                _Table(self.block[start : start + size], self.layout).run(kernel, points, orders, out)
 
     def run(self, kernel: Any, points: Array, orders: Orders, out: Array) -> None:
         if len(points) < FEW_POINTS:
@@ -127,7 +124,7 @@ class Evaluator:
     """Float terms, ready to be called. An ``eager`` one compiles at its first call."""
 
     def __init__(self, blocks: Blocks, dim: int, *, eager: bool = False) -> None:
-        self.tables = [_Table(block) for block in blocks]
+        self.tables = [_Table(block, Layout.of(block)) for block in blocks]
         self.dim, self.eager = dim, eager
         self.point_shape = (dim,)
         #: For each set of orders whose kernels are compiled, what to call for one point.
@@ -153,7 +150,7 @@ class Evaluator:
         return None
 
     def derivatives(self, points: Any, orders: Orders) -> list[Any]:
-        width = sum([self.dim**order for order in orders])
+        width = flat_size(self.dim, orders)
         if (direct := self.direct.get(orders)) is not None and (point := self.single(points)) is not None:
             out = np.zeros(width)
             for kernel, tiles in direct:

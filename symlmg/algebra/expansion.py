@@ -3,6 +3,7 @@
 Multiplying out cancels digits far from the origin, so it is done only where a bound shows that few are lost.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -32,12 +33,9 @@ def expansion(block: Block) -> Expansion | None:
     """None unless every term is a bump in all the coordinates it sees, and all lie close together."""
     rows = whitened(block)
     axes = coordinates_of(np.concatenate([block.rows, block.features], axis=1))
-    if (
-        len(block) < 4
-        or block.growth.shape[1]
-        or block.rank != len(axes)
-        or not 0 < len(axes) ** max(block.basis.degree, 2) <= MOST_MONOMIALS
-    ):
+    if len(block) < 4 or block.growth.shape[1] or block.rank != len(axes):
+        return None
+    if not 0 < len(axes) ** max(block.basis.degree, 2) <= MOST_MONOMIALS:
         return None
     slopes = rows[..., 1 + axes]
     if not (np.linalg.cond(slopes) ** 2 < LARGEST_LOSS).all():
@@ -46,15 +44,13 @@ def expansion(block: Block) -> Expansion | None:
     origin = np.zeros(block.dim)
     origin[axes] = centers.mean(axis=0)
     squares = polynomials.basis_of(block.rank, [(i, i) for i in range(block.rank)])
-    exponents = Block(
-        block.rows, block.weights, block.growth, rows, np.full(block.weights.shape, -0.5), block.radicand, squares
-    )
+    exponents = replace(block, features=rows, coefficients=np.full(block.weights.shape, -0.5), basis=squares)
     # Beyond this reach a term has faded, and what is lost there does not show.
-    reach, plain = abs(centers - origin[axes]) + 2 * norms(np.linalg.inv(slopes))[:, None], []
+    reach = abs(centers - origin[axes]) + 2 * norms(np.linalg.inv(slopes))[:, None]
+    parts = []
     for part, size in ((exponents, 1), (block, heights(block)[0])):
-        plain.append(in_coordinates(part, np.tile(origin, (len(block), 1)), axes, FLOAT))
-        if (
-            polynomials.evaluate(plain[-1].basis, abs(plain[-1].coefficients), reach, FLOAT) > LARGEST_LOSS * size
-        ).any():
+        plain = in_coordinates(part, np.tile(origin, (len(block), 1)), axes, FLOAT)
+        if (polynomials.evaluate(plain.basis, abs(plain.coefficients), reach, FLOAT) > LARGEST_LOSS * size).any():
             return None
-    return Expansion(origin[axes], axes, *((part.basis, part.coefficients) for part in plain))
+        parts.append((plain.basis, plain.coefficients))
+    return Expansion(origin[axes], axes, *parts)

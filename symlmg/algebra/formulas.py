@@ -63,7 +63,7 @@ class _FloatWriter:
     def factors(self, value: Any) -> list[Any]:
         if value in (1, -1):
             return [sympy.Integer(int(value))]
-        return [sympy.Float(value, precision=self.field.context.prec if hasattr(self.field, "context") else 53)]
+        return [sympy.Float(value, precision=self.field.bits)]
 
     def spread(self, form: Array) -> Any:
         return sympy.Add(*(sympy.Mul(*self.factors(c), v) for c, v in zip(form, (1, *self.variables)) if c != 0))
@@ -113,7 +113,7 @@ def display(recipe: Recipe, *, latex: bool) -> str:
                 if len(text) + sum(map(len, shown)) <= SHOWN_CHARACTERS:
                     shown.append(text)
     if hidden := sum(map(len, blocks)) - len(shown):
-        note = f"{hidden:,} {'more' if shown else 'long'} term{'s' * (hidden > 1)}"
+        note = f"{hidden:,} {'more' if shown else 'long'} {'terms' if hidden > 1 else 'term'}"
         shown.append(rf"\dots \text{{({note})}}" if latex else f"... ({note})")
     return " + ".join(shown).replace("+ -", "- ").replace("-  ", "- ") or "0"
 

@@ -1,6 +1,5 @@
 """``GaussPoly``: a sum of Gaussians times polynomials, closed under everything a Bellman backup does."""
 
-import math
 from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -283,8 +282,7 @@ class GaussPoly:
         out = chosen.zeros((1, 1))
         for block in blocks:
             accumulate(block, np.zeros((1, 0)), (0,), out, chosen)
-        pi = getattr(chosen, "context", math).pi
-        return chosen.result(out[0, 0] * chosen.sqrt(2 * pi) ** self.dim)
+        return chosen.result(out[0, 0] * chosen.sqrt(2 * chosen.pi) ** self.dim)
 
     def _field(self, field: FieldName) -> Field:
         return self.recipe.field if field is None else choose_field(self, field=field)

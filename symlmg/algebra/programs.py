@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..codegen.program import Function, Program
+from ..codegen.program import Program
 from ..codegen.python import OWN_NAMES
 from ..codegen.routine import Routine
 from ..codegen.text import identifier
@@ -17,8 +17,9 @@ from ..fields.reading import read_values
 from ..fields.trace import Traced
 from .bounds import whitened
 from .expansion import Expansion, expansion
+from .polynomials import Basis
 from .recipes import Recipe, convert
-from .tables import Layout, flat_derivatives, traced_sum
+from .tables import Layout, flat_derivatives, flat_size, traced_sum
 from .terms import Block
 
 DERIVATIVES = ("value", "gradient", "hessian")
@@ -26,19 +27,8 @@ DERIVATIVES = ("value", "gradient", "hessian")
 TAKEN = (
     *OWN_NAMES,
     *DERIVATIVES,
-    "x",
-    "u",
-    "out",
-    "mode",
-    "control",
-    "status",
-    "y",
-    "predicted",
-    "following",
-    "mean",
-    "cov",
-    "new_mean",
-    "new_cov",
+    *("x", "u", "y", "mean", "cov", "predicted"),
+    *("out", "mode", "control", "status", "following", "new_mean", "new_cov"),
 )
 TERM_FORM = (
     "Each term is exp(g - sum_i w_i e_i^2 / 2) * p(z). The residuals e, the growth g and the features z are "
@@ -69,9 +59,8 @@ class Emitter(Traced):
 
     def step_number(self, t: Any, count: int) -> Any:
         """A traced step below ``count``, as a real number."""
-        return self.routine.row(
-            self.program.table("STEPS", np.arange(float(count))[:, None], "Each step's number."), 1, t
-        )[0]
+        table = self.program.table("STEPS", np.arange(float(count))[:, None], "Each step's number.")
+        return self.routine.row(table, 1, t)[0]
 
     def table_sum(self, block: Block, evaluate: Callable[[Block], Array], rows: Any = None) -> Array:
         """The sum of ``evaluate`` over float terms, which go into a table."""
@@ -95,38 +84,32 @@ class Emitter(Traced):
         return total
 
     def derivatives(self, recipe: Recipe, point: Array, orders: tuple[int, ...]) -> Array:
-        size = sum(len(point) ** order for order in orders)
-
         def evaluate(term: Block) -> Array:
             return flat_derivatives(term, point, orders)
 
         if orders != (0,) or recipe.free_symbols or not self.program.multiplies_out:
-            return self.sum(recipe, evaluate, size)
-        plans = [(block, expansion(block)) for block in recipe.blocks(FLOAT)]
-        return sum(
-            (self._expanded_sum(plan, point) if plan else self.table_sum(block, evaluate) for block, plan in plans),
-            self.zeros(1),
-        )
+            return self.sum(recipe, evaluate, flat_size(len(point), orders))
+        total = self.zeros(1)
+        for block in recipe.blocks(FLOAT):
+            plan = expansion(block)
+            total = total + (self._expanded_sum(plan, point) if plan else self.table_sum(block, evaluate))
+        return total
 
     def _expanded_sum(self, plan: Expansion, point: Array) -> Array:
         offsets = self.label(point[plan.axes] - plan.origin.astype(object), "offset")
         count = len(plan.factor[1])
 
+        def polynomial(stem: str, basis: Basis, coefficients: Array, index: Any) -> Any:
+            summary = "For each term, its coefficients on the monomials of the offsets."
+            table = self.program.table(stem, coefficients, summary)
+            if basis.monomials == ((),):
+                return self.routine.row(table, 1, index)[0]
+            monomials = [self.label(offsets[list(monomial)].prod(), "product") for monomial in basis.monomials]
+            return self.routine.dot(table, index, np.array(monomials, dtype=object))
+
         def body(index: Any) -> Array:
-            sums: list[Any] = []
-            for stem, (basis, coefficients) in (("EXPONENTS", plan.exponent), ("FACTORS", plan.factor)):
-                name = self.program.table(
-                    stem, coefficients, "For each term, its coefficients on the monomials of the offsets."
-                )
-                monomials = [self.label(offsets[list(monomial)].prod(), "product") for monomial in basis.monomials]
-                plain = basis.monomials == ((),)
-                sums.append(
-                    self.routine.row(name, 1, index)[0]
-                    if plain
-                    else self.routine.dot(name, index, np.array(monomials, dtype=object))
-                )
-                sums[0] = self.decay(sums[0])[()] if len(sums) == 1 else sums[0]
-            return np.array([sums[0] * sums[1]])
+            bell = self.decay(polynomial("EXPONENTS", *plan.exponent, index))[()]
+            return np.array([bell * polynomial("FACTORS", *plan.factor, index)])
 
         return self.routine.graph.total("term", 0, count, count, body)
 
@@ -151,8 +134,8 @@ def add_derivatives(
         routine = Routine(name)
         x, time = routine.array("x", dim), [routine.index("t")] if steps else []
         result = trace(Emitter(program, routine, parameters), x, (order,), *time).reshape((dim,) * order)
-        summary = f"The {name} at x, which has {dim} coordinates" + f", and step t from 0 to {steps - 1}" * bool(steps)
-        program.functions.append(Function(routine.returns(out=result), summary + ".", steps))
+        when = f", and step t from 0 to {steps - 1}" if steps else ""
+        program.add(routine.returns(out=result), f"The {name} at x, which has {dim} coordinates{when}.", steps)
 
 
 def typical_points(recipes: Sequence[Recipe], count: int) -> Array:
@@ -167,9 +150,8 @@ def typical_points(recipes: Sequence[Recipe], count: int) -> Array:
     for point, block in zip(points, itertools.cycle([b for b in blocks if b.rank] or blocks)):
         one = block[rng.integers(len(block), size=1)]
         forms = (whitened(one) if block.rank else one.features)[0]
-        point -= np.linalg.lstsq(
-            forms[:, 1:], forms[:, 0] + forms[:, 1:] @ point - rng.standard_normal(len(forms)), rcond=1e-6
-        )[0]
+        miss = forms[:, 0] + forms[:, 1:] @ point - rng.standard_normal(len(forms))
+        point -= np.linalg.lstsq(forms[:, 1:], miss, rcond=1e-6)[0]
     return points
 
 
@@ -178,8 +160,7 @@ def function_program(recipe: Recipe, parameters: Sequence[Any], *, multiplies_ou
 
     heading = ["A sum of Gaussians times polynomials:", "", f"    f(x) = {display(recipe, latex=False)}", ""]
     samples = {"x": typical_points([recipe], 32), **parameter_samples(parameters, 32)}
-    program = Program(
-        [*heading, TERM_FORM, *describe_parameters(parameters)], samples=samples, multiplies_out=multiplies_out
-    )
+    heading += [TERM_FORM, *describe_parameters(parameters)]
+    program = Program(heading, samples=samples, multiplies_out=multiplies_out)
     add_derivatives(program, recipe.dim, parameters, recipe.trace)
     return program

@@ -46,11 +46,8 @@ def prune(function: GaussPoly, tolerance: float, *, bounds: Any = None) -> Prune
     order = np.argsort(sizes, kind="stable")
     dropped = np.isin(np.arange(len(sizes)), order[sizes[order].cumsum() <= tolerance / 2])
     spent = float(sizes[dropped].sum())
-    blocks = [
-        block[~gone]
-        for block, gone in zip(blocks, np.split(dropped, np.cumsum(list(map(len, blocks)))))
-        if not gone.all()
-    ]
+    masks = np.split(~dropped, np.cumsum(list(map(len, blocks))))
+    blocks = [block[kept] for block, kept in zip(blocks, masks) if kept.any()]
     for i, block in enumerate(blocks):
         while block.rank and not block.basis.degree and not block.growth.shape[1] and len(block) > 1:
             fewer, cost = _merged(block, box, (tolerance - spent) / 3)
@@ -105,9 +102,8 @@ def _merged(block: Block, box: Box, budget: float) -> tuple[Block, float]:
     second = np.where(found[:, 1] == first, found[:, 0], found[:, 1])
     a, b = abs(heights), abs(heights[second])
     mean = rows + (b / (a + b))[:, None, None] * (rows[second] - rows)
-    costs = np.where(
-        heights * heights[second] > 0, a * _gaps(rows, mean, box) + b * _gaps(rows[second], mean, box), np.inf
-    )
+    costs = a * _gaps(rows, mean, box) + b * _gaps(rows[second], mean, box)
+    costs = np.where(heights * heights[second] > 0, costs, np.inf)
     touched = np.zeros(len(rows), bool)
     kept = np.ones(len(rows), bool)
     spent = 0.0

@@ -153,7 +153,6 @@ def derivatives(block: Block, points: Array, order: int, field: Field, first: in
     if block.basis.degree:
         lowest, coefficients = polynomials.differentiate(lower, coefficients, field)
         curvature = symmetrised(polynomials.evaluate(lowest, coefficients, z[..., None, None, :], field))
-        hessian += d[..., :, None] * a[..., None, :] + bell[..., None, None] * (
-            F.mT[:, None] @ (curvature @ F[:, None])
-        )
+        curvature = F.mT[:, None] @ (curvature @ F[:, None])
+        hessian += d[..., :, None] * a[..., None, :] + bell[..., None, None] * curvature
     return [field.label(value, "term"), gradient, symmetrised(hessian)]

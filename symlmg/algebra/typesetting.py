@@ -31,9 +31,16 @@ def _breadth(expr: Any) -> float:
     above, below = sympy.fraction(expr, exact=True) if not expr.has(sympy.exp) else (expr, 1)
     if below != 1:
         return max(_breadth(above), _breadth(below))
-    return 3 * (expr.is_Function or expr.is_Pow) / (1 + 2 * expr.is_Pow) + sum(
-        _breadth(arg) + 2 * arg.is_Add for arg in expr.args
-    )
+    own = 1 if expr.is_Pow else 3 if expr.is_Function else 0
+    brackets = sum(2 for arg in expr.args if arg.is_Add)
+    return own + brackets + sum(map(_breadth, expr.args))
+
+
+def _nameable_parts(expr: Any) -> list[Any]:
+    """The sums inside an expression or, if it has none, all parts that are wider than a name."""
+    _, *parts = sympy.preorder_traversal(expr)
+    parts = [part for part in parts if isinstance(part, sympy.Expr) and not part.is_Matrix and not part.is_Atom]
+    return [part for part in parts if part.is_Add] or [part for part in parts if _breadth(part) > 4]
 
 
 def latex(obj: Any, variables: Any = None, *, name: str = "f", width: int = 60) -> str:
@@ -61,19 +68,9 @@ def latex(obj: Any, variables: Any = None, *, name: str = "f", width: int = 60) 
     named: dict[Any, Any] = {}
     fresh = (symbol for i in itertools.count(1) if str(symbol := sympy.Symbol(f"c_{i}")) not in taken)
 
-    def narrowed(expr: Any, room: float) -> Any:
+    def narrowed(expr: Any) -> Any:
         """Name the widest brackets until the rest fits."""
-        while _breadth(expr) > room:
-            inner = [
-                part
-                for part in sympy.preorder_traversal(expr)
-                if part is not expr and isinstance(part, sympy.Expr) and not part.is_Matrix
-            ]
-            parts = [part for part in inner if part.is_Add] or [
-                part for part in inner if not part.is_Atom and _breadth(part) > 4
-            ]
-            if not parts:
-                break
+        while _breadth(expr) > width and (parts := _nameable_parts(expr)):
             widest = max(parts, key=_breadth)
             named[widest] = named.get(widest) or next(fresh)
             expr = expr.xreplace({widest: named[widest]})
@@ -82,11 +79,11 @@ def latex(obj: Any, variables: Any = None, *, name: str = "f", width: int = 60) 
     def equation(left: str, expr: Any) -> list[str]:
         lines, used = [f"{left} &="], 0.0
         for i, term in enumerate(expr.as_ordered_terms() if expr.is_Add else [expr]):
-            term = narrowed(term, width)
+            term = narrowed(term)
             text = _Printer().doprint(term)
             if i and used + _breadth(term) > width:
                 lines, used = [*lines, r"&\quad"], 0
-            lines[-1] += f" {'+ ' * (i > 0 and not text.startswith('-'))}{text}"
+            lines[-1] += f" + {text}" if i and not text.startswith("-") else f" {text}"
             used += _breadth(term) + 2
         return lines
 

@@ -29,6 +29,9 @@ PROBES = 96
 #: Evaluations of a term at a probe that quadrature may spend, which sets the number of probes.
 QUADRATURE_BUDGET = 4_000_000
 
+#: The claimed value at a time.
+Claim = Callable[[int], GaussPoly]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Check(Record):
@@ -100,14 +103,18 @@ def check(
 
     costs = [game.cost_at(t) for t in range(game.steps + 1)]
     times = sorted({0, game.steps // 2, max(game.steps - 1, 0), game.steps, *given})
-    kinds = {block.is_polynomial for cost in set(costs) for block in cost.blocks(FLOAT)}
-    if len(kinds) < 2:
+    if len({block.is_polynomial for cost in set(costs) for block in cost.blocks(FLOAT)}) < 2:
         return _run(Plant(game, costs), claimed, times, tolerance, method)
-    # Polynomials can dwarf the Gaussians, so their value is checked alone, and then what the claim has beyond it.
+    return _in_two_parts(game, costs, claimed, times, tolerance, method)
+
+
+def _in_two_parts(
+    game: Game, costs: list[GaussPoly], claimed: Claim, times: list[int], tolerance: float, method: str | None
+) -> Check:
+    """Polynomials can dwarf the Gaussians, so their value is checked alone, and then what the claim has beyond it."""
     smooth = Solver(game.with_costs(cache(partial(_part, polynomial=True))))
-    second = _run(
-        Plant(game, list(map(smooth.game.cost_at, range(len(costs))))), smooth.value, times, tolerance, method
-    )
+    plant = Plant(game, [smooth.game.cost_at(t) for t in range(len(costs))])
+    second = _run(plant, smooth.value, times, tolerance, method)
 
     def rest(t: int) -> GaussPoly:
         return _part(claimed(t), polynomial=False) + (_part(claimed(t), polynomial=True) - smooth.value(t))
@@ -117,9 +124,6 @@ def check(
     worst = second if first.ok and not second.ok else first
     error, resolution, scale = (getattr(first, n) + getattr(second, n) for n in ("max_error", "resolution", "scale"))
     return Check(worst.ok, error, resolution, scale, worst.method, worst.verdict)
-
-
-Claim = Callable[..., GaussPoly]
 
 
 def _read_claims(value: Any, values: Values, steps: int) -> dict[int, GaussPoly]:

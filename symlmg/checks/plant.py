@@ -33,11 +33,12 @@ class Plant:
         # A stationary problem ends with the claimed series, whose late terms can be as wide as they are faint.
         self.last_probed = self.steps - (game.steps is None)
         self.additive = game.system.scaled_noise is None
-        degree = (
-            max(block.basis.degree for t in range(len(costs)) for block in self.terms(t)) if not self.additive else 0
-        )
-        distinct = [list(_laws(game, t, degree)) for t in range(max(1, self.steps * game.dynamics_vary))]
-        self.laws = distinct if game.dynamics_vary else distinct * self.steps
+        degrees = (block.basis.degree for t in range(len(costs)) for block in self.terms(t))
+        degree = 0 if self.additive else max(degrees, default=0)
+        if game.dynamics_vary:
+            self.laws = [list(_laws(game, t, degree)) for t in range(self.steps)]
+        else:
+            self.laws = [list(_laws(game, 0, degree))] * self.steps
 
     def terms(self, t: int) -> Blocks:
         return self.costs[t].blocks(FLOAT)

@@ -24,7 +24,7 @@ class QuadratureCheck:
         """The sum of the expected costs, when the state is Gaussian at every time."""
         plant, total = self.plant, np.zeros(len(probes))
         for t, law in enumerate(plant.moments(start), start):
-            cost = self.expectation(plant.terms(t), law, probes) - plant.offset * (t < plant.steps)
+            cost = self.expectation(plant.terms(t), law, probes) - (plant.offset if t < plant.steps else 0)
             total += plant.discount ** (t - start) * cost
         return total
 

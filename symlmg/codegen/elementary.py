@@ -42,9 +42,8 @@ def _reduced(builder: Any, x: Any, period: tuple[float, ...], bias: int) -> tupl
     n = builder.fsub(shifted, filled(x.type, ROUNDER + bias))
     for part in period:
         x = _fused(builder, n, -part, x)
-    return builder.bitcast(
-        shifted, ir.VectorType(INTEGER, x.type.count) if isinstance(x.type, ir.VectorType) else INTEGER
-    ), x
+    integers = ir.VectorType(INTEGER, x.type.count) if isinstance(x.type, ir.VectorType) else INTEGER
+    return builder.bitcast(shifted, integers), x
 
 
 def exp(builder: Any, x: Any, *, may_overflow: bool) -> Any:
@@ -63,9 +62,8 @@ def sine(builder: Any, x: Any, cosine: bool, library: Callable[[], Any]) -> Any:
     bits, r = _reduced(builder, x, HALF_PI, 0)
     bits, square = builder.add(bits, filled(bits.type, int(cosine))), builder.fmul(r, r)
     odd = builder.icmp_unsigned("!=", builder.and_(bits, filled(bits.type, 1)), filled(bits.type, 0))
-    size = builder.select(
-        odd, _polynomial(builder, COSINE, square), builder.fmul(r, _polynomial(builder, SINE, square))
-    )
+    cos, sin = _polynomial(builder, COSINE, square), builder.fmul(r, _polynomial(builder, SINE, square))
+    size = builder.select(odd, cos, sin)
     sign = builder.shl(builder.and_(bits, filled(bits.type, 2)), filled(bits.type, 62))
     inline = builder.bitcast(builder.xor(builder.bitcast(size, bits.type), sign), x.type)
     large = builder.fcmp_ordered(">", builder.fmul(x, x), filled(x.type, 1e11))

@@ -1,4 +1,4 @@
-"""Tracing SymPy expressions, and differentiating traces."""
+"""Tracing SymPy expressions."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -73,11 +73,7 @@ class Tracer:
         if expr.is_Add or expr.is_Mul or expr.is_Pow:
             return () if expr.is_number else expr.args
         name = type(expr).__name__
-        supported = (
-            type(expr).__module__
-            and str(type(expr).__module__).startswith("sympy.")
-            and (name in FUNCTIONS or name in _RULES)
-        )
+        supported = str(type(expr).__module__).startswith("sympy.") and (name in FUNCTIONS or name in _RULES)
         if supported and not isinstance(expr, sympy.core.function.AppliedUndef):
             return () if expr.is_number else expr.args
         if expr.is_number or expr in (sympy.true, sympy.false):

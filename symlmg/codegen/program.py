@@ -40,6 +40,9 @@ class Program:
     #: The target has fast matrix products, and the precision to multiply well-placed terms out.
     multiplies_out: bool = False
 
+    def add(self, routine: Routine, summary: str, steps: int | None = None) -> None:
+        self.functions.append(Function(routine, summary, steps or 0))
+
     def table(self, stem: str, values: Array, summary: str) -> str:
         """Add a table unless an equal one is there, and return its name."""
         for name, table in self.tables.items():

@@ -2,7 +2,8 @@
 
 import re
 import tempfile
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,10 +35,14 @@ from . import games, linear, measurement
 from .expressions import NumericFunction
 from .options import Options
 
+
+def _function_program(function: GaussPoly, options: Options) -> Program:
+    return function_program(function.recipe, options.parameters, multiplies_out=options.plain_numpy)
+
+
+CONTROLLERS = (GamePolicy, LQSolution, GaussianPolicy, OutputFeedback)
 PROGRAMS: dict[type, Any] = {
-    GaussPoly: lambda function, options: function_program(
-        function.recipe, options.parameters, multiplies_out=options.plain_numpy
-    ),
+    GaussPoly: _function_program,
     GameSolution: games.solution_program,
     GamePolicy: games.mode_program,
     LQSolution: linear.regulator_program,
@@ -107,17 +112,15 @@ def export(
     bound = None
     if tolerance is not None:
         obj, bound = prune(obj, tolerance, bounds=bounds)
-    starts = None if starts is None else read_count(starts, "starts", least=1, most=10_000)
-    program = _program(
-        obj,
-        parameters,
-        dtype,
-        limits,
-        safe,
-        read_count(iterations, "iterations", least=2),
-        starts,
-        path.suffix == ".py" and backend != "jax" and dtype == "float64",
+    options = Options(
+        dtype=dtype,
+        limits=limits,
+        safe=safe,
+        iterations=read_count(iterations, "iterations", least=2),
+        starts=None if starts is None else read_count(starts, "starts", least=1, most=10_000),
+        plain_numpy=path.suffix == ".py" and backend != "jax" and dtype == "float64",
     )
+    program = _program(obj, parameters, options)
     if dtype == "float32":
         measurement.check_constants(program)
     runs = measurement.run_samples(program, dtype) if dtype == "float32" or self_test else []
@@ -128,17 +131,16 @@ def export(
         header = path.with_suffix(".h")
         texts = {path: c.source(program, name, dtype, header.name), header: c.header(program, name, dtype)}
         if self_test:
-            texts[path.with_stem(path.stem + "_test")] = c_selftest.self_test(
-                measurement.test_cases(runs, dtype), name, dtype, header.name
-            )
+            cases = measurement.test_cases(runs, dtype)
+            texts[path.with_stem(path.stem + "_test")] = c_selftest.self_test(cases, name, dtype, header.name)
     _write_together(texts)
-    sizes = (
-        t.values.size * (4 if t.values.dtype.kind == "i" else np.dtype(dtype).itemsize)
-        for t in program.used_tables().values()
-    )
-    return Export(
-        tuple(texts), sum(sizes), {f.routine.name: f.routine.operations() for f in program.functions}, error, bound
-    )
+    operations = {function.routine.name: function.routine.operations() for function in program.functions}
+    return Export(tuple(texts), _table_bytes(program, dtype), operations, error, bound)
+
+
+def _table_bytes(program: Program, dtype: str) -> int:
+    tables = [table.values for table in program.used_tables().values()]
+    return sum(table.size * np.dtype("int32" if table.dtype.kind == "i" else dtype).itemsize for table in tables)
 
 
 def _read_target(path: Any, backend: str | None, self_test: bool) -> Path:
@@ -158,37 +160,33 @@ def _read_target(path: Any, backend: str | None, self_test: bool) -> Path:
 
 
 def _read_dtype(dtype: Any) -> str:
-    for name in TYPES:
-        if dtype in (name, getattr(np, name), TYPES[name].replace("float", "single")):
+    with suppress(TypeError, ValueError, SyntaxError):
+        if (name := np.dtype(dtype).name) in TYPES:
             return name
     raise InputError(f"dtype is {dtype!r}; give 'float64' or 'float32'.")
 
 
-def _program(obj: Any, parameters: Any, *settings: Any) -> Program:
+def _program(obj: Any, parameters: Any, options: Options) -> Program:
     if isinstance(obj, Lambdified):
         obj, parameters = GaussPoly(obj.recipe), obj.parameters if parameters is None else parameters
     if isinstance(obj, LQGSolution | Belief):
         obj = obj.controller if isinstance(obj, LQGSolution) else obj.system
     if not isinstance(obj, tuple(PROGRAMS)) and isinstance(getattr(obj, "policy", None), GaussianPolicy | GamePolicy):
         obj = obj.policy
+    if options.limits is not None and not isinstance(obj, CONTROLLERS):
+        raise InputError("limits apply to controllers; export the solution's policy.")
+    if isinstance(obj, NumericFunction):
+        return obj.program()
     for kind, build in PROGRAMS.items():
         if isinstance(obj, kind):
             symbols = symbols_in(obj)
-            options = Options(
-                read_parameters(sorted_symbols(symbols) if parameters is None else parameters, symbols), *settings
-            )
-            if options.limits is not None and kind in (GaussPoly, GameSolution, LinearSystem, RiccatiFormula):
-                raise InputError("limits apply to controllers; export the solution's policy.")
-            return build(obj, options)
-    if isinstance(obj, Record) or (
-        callable(obj) and not isinstance(obj, NumericFunction) and not hasattr(obj, "free_symbols")
-    ):
+            parameters = read_parameters(sorted_symbols(symbols) if parameters is None else parameters, symbols)
+            return build(obj, replace(options, parameters=parameters))
+    if isinstance(obj, Record) or (callable(obj) and not hasattr(obj, "free_symbols")):
         raise InputError(
             f"obj is a {type(obj).__name__}, which has no formula to export; give a closed form or an expression."
         )
-    if not isinstance(obj, NumericFunction):
-        obj = NumericFunction(sorted_symbols(symbols_in(obj)) if parameters is None else parameters, obj)
-    return obj.program()
+    return NumericFunction(sorted_symbols(symbols_in(obj)) if parameters is None else parameters, obj).program()
 
 
 def _write_together(texts: dict[Path, str]) -> None:
@@ -206,7 +204,10 @@ def _write_together(texts: dict[Path, str]) -> None:
                     replaced.append(Path(scratch, path.name).replace(path))
             except BaseException:
                 for path in replaced:
-                    path.write_bytes(earlier[path]) if path in earlier else path.unlink()
+                    if path in earlier:
+                        path.write_bytes(earlier[path])
+                    else:
+                        path.unlink()
                 raise
     except OSError as error:
         raise InputError(f"path cannot be written ({error}); choose another.") from error

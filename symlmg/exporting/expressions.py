@@ -11,7 +11,7 @@ from ..algebra.parsing import check_namesakes, read_variables
 from ..algebra.programs import describe_parameters, parameter_names
 from ..codegen.batches import Runner
 from ..codegen.expressions import Tracer
-from ..codegen.program import Function, Program
+from ..codegen.program import Program
 from ..codegen.python import OWN_NAMES, python_module
 from ..codegen.routine import Routine
 from ..errors import InputError
@@ -45,12 +45,10 @@ class NumericFunction:
 
     def __init__(self, args: Any, expr: Any) -> None:
         self.entries = _entries(expr)
-        single = isinstance(args, str | sympy.MatrixSymbol) or not (
-            np.iterable(args) or isinstance(args, sympy.MatrixBase)
-        )
+        listed = np.iterable(args) or isinstance(args, sympy.MatrixBase)
         if isinstance(args, set | frozenset) and len(args) > 1:
             raise InputError("args is a set, which has no order; give a list.")
-        self.args = [args] if single else list(args)
+        self.args = list(args) if listed and not isinstance(args, str | sympy.MatrixSymbol) else [args]
         self.groups = [
             np.array(arg.as_explicit() if isinstance(arg, sympy.MatrixSymbol) else arg, dtype=object)
             for arg in self.args
@@ -58,9 +56,8 @@ class NumericFunction:
         symbols = read_variables([symbol for group in self.groups for symbol in group.flat], "args")
         check_namesakes(symbols_in(self.entries), symbols)
         routine = Routine("value")
-        self._runner = Runner(
-            routine.returns(out=Tracer(dict(zip(symbols, routine.array("row", len(symbols) or 1)))).array(self.entries))
-        )
+        tracer = Tracer(dict(zip(symbols, routine.array("row", len(symbols) or 1))))
+        self._runner = Runner(routine.returns(out=tracer.array(self.entries)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return NumericFunction, (self.args, self.entries)
@@ -86,9 +83,9 @@ class NumericFunction:
         """Floats whose last axis runs over the argument's symbols."""
         if group.ndim == 1 and isinstance(value, list | tuple) and any(isinstance(part, np.ndarray) for part in value):
             value = np.stack(np.broadcast_arrays(*value), axis=-1)
-        array = (
-            np.asarray(value) if type(value) is float else read_array(value, "An argument", allow="nan inf", copy=False)
-        )
+        if type(value) is float and not group.ndim:
+            return np.array([value])
+        array = read_array(value, "An argument", allow="nan inf", copy=False)
         if array.dtype == object:
             require_numbers("A numeric function", array)
         if not group.ndim:
@@ -106,23 +103,15 @@ class NumericFunction:
         ]
         known: dict[Any, Any] = {}
         rng = np.random.default_rng(0)
-        text = ", ".join(
-            str(entry) if sympy.count_ops(entry) < 200 else "(a long formula)" for entry in self.entries.flat[:9]
-        )
-        heading = [
-            "A SymPy expression:",
-            "",
-            f"    {text}{', ...' * (self.entries.size > 9)}",
-            "",
-            *describe_parameters(labels, TAKEN),
-        ]
+        shown = [str(entry) if sympy.count_ops(entry) < 200 else "(a long formula)" for entry in self.entries.flat[:9]]
+        if self.entries.size > len(shown):
+            shown.append("...")
+        heading = ["A SymPy expression:", "", f"    {', '.join(shown)}", "", *describe_parameters(labels, TAKEN)]
         program = Program(heading, exact_constants=True)
         for name, group in zip(parameter_names(labels, TAKEN), self.groups):
             known.update(zip(group.flat, routine.array(name, *group.shape).flat))
             program.samples[name] = rng.uniform(0.1, 0.9, (32, *group.shape))
-        program.functions.append(
-            Function(routine.returns(out=Tracer(known).array(self.entries)), "The expression's value.")
-        )
+        program.add(routine.returns(out=Tracer(known).array(self.entries)), "The expression's value.")
         return program
 
     @cached_property

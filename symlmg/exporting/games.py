@@ -1,14 +1,15 @@
 """Programs for a game's value over all steps, and for its policy's mode."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..algebra.bounds import heights
 from ..algebra.programs import TERM_FORM, Emitter, add_derivatives, function_program, typical_points
-from ..algebra.tables import flat_derivatives
+from ..algebra.tables import flat_derivatives, flat_size
 from ..codegen.descent import clipped, descend
-from ..codegen.program import Function, Program
+from ..codegen.program import Program
 from ..fields import FLOAT, Array, symbols_in
 from ..fields.reading import read_vector
 from ..fields.trace import Node, call, less, where
@@ -24,7 +25,7 @@ from ..games.tracing import (
     value_segments,
 )
 from ..games.values import Solver
-from ..models.policies import read_limits
+from ..models.policies import GaussianPolicy, read_limits
 from .options import SAMPLES, Options, at_time
 
 STATUS = (
@@ -70,34 +71,33 @@ def _offsets(policy: GamePolicy, count: int | None) -> Array:
     if not policy.free_symbols:
         depth = sum(heights(block)[0].sum() for block in policy.solver.following(0).blocks(FLOAT) if block.rank)
         reach = float(np.clip(np.sqrt(depth), 2, 30))
-    half = (
-        0.5 + np.outer(np.arange(1, count), np.sqrt([2, 3, 5, 7, 11, 13, 17, 19] * m)[:m] + np.arange(m) // 8 / 7)
-    ) % 1 * 2 - 1
+    strides = np.sqrt(np.resize([2, 3, 5, 7, 11, 13, 17, 19], m)) + np.arange(m) // 8 / 7
+    half = 2 * ((0.5 + np.outer(np.arange(1, count), strides)) % 1) - 1
     return np.vstack([np.zeros(m), reach * np.stack([half, -half], axis=1).reshape(-1, m)])[:count]
 
 
-def traced_mode(emitter: Emitter, policy: GamePolicy, x: Array, t: Any, options: Options) -> tuple[Array, Any]:
-    """The best of a fixed number of bounded searches, and its status."""
+def _traced_action(emitter: Emitter, policy: GamePolicy, t: Any) -> Callable[[Array, tuple[int, ...]], Array]:
+    """The action value's derivatives in ``u``, as a function of ``[x, u]`` and their orders."""
     solver, n, m = policy.solver, policy.dim, policy.control_dim
-    require_traceable(solver)
-    passive, limits = solver.game.passive, policy.bounds(options.limits)
-    if not policy.free_symbols:
-        policy.mode(typical_states(solver)[:4], 0, limits=options.limits)  # An improper policy is refused here.
     segments = [] if policy.free_symbols else action_segments(solver, range(policy.steps or 1))
 
     def action(point: Array, orders: tuple[int, ...]) -> Array:
         if has_recursion(solver):
             return traced_recursion(emitter, solver.game, t, point, orders)
         if policy.free_symbols:
-            return emitter.sum(
-                policy.action_value().recipe, lambda term: flat_derivatives(term, point, orders, n), 1 + m + m * m
-            )
+            recipe = policy.action_value().recipe
+            return emitter.sum(recipe, lambda term: flat_derivatives(term, point, orders, n), flat_size(m, orders))
         return traced_segments(emitter, segments, t, point, orders, n)
 
+    return action
+
+
+def _traced_passive(emitter: Emitter, passive: GaussianPolicy, x: Array, t: Any) -> tuple[Array, Array, Array]:
+    """The passive mean, the diagonal matrix of its deviations, and its precision in those units."""
+    m = passive.control_dim
     mean = emitter.zeros(m) if passive.K is None else -at_time(emitter, "GAINS", passive.K, 2, t) @ x
-    mean = emitter.label(
-        mean if passive.k is None else mean - at_time(emitter, "OFFSETS", passive.k, 1, t), "passive_mean"
-    )
+    if passive.k is not None:
+        mean = mean - at_time(emitter, "OFFSETS", passive.k, 1, t)
     if symbols_in(passive.cov):
         cov = at_time(emitter, "COVARIANCES", passive.cov, 2, t)
         scale = emitter.eye(m) * emitter.sqrt(np.diagonal(cov))
@@ -105,35 +105,41 @@ def traced_mode(emitter: Emitter, policy: GamePolicy, x: Array, t: Any, options:
     else:
         parts = np.array([whitening(cov) for cov in FLOAT.array(passive.cov).reshape(-1, m, m)])
         scale, precision = at_time(emitter, "SCALES", parts if passive.cov.ndim == 3 else parts[0], 3, t)
+    return emitter.label(mean, "passive_mean"), scale, precision
+
+
+def traced_mode(emitter: Emitter, policy: GamePolicy, x: Array, t: Any, options: Options) -> tuple[Array, Any]:
+    """The best of a fixed number of bounded searches, and its status."""
+    solver, m = policy.solver, policy.control_dim
+    require_traceable(solver)
+    limits = policy.bounds(options.limits)
+    if not policy.free_symbols:
+        policy.mode(typical_states(solver)[:4], 0, limits=options.limits)  # An improper policy is refused here.
+    mean, scale, precision = _traced_passive(emitter, solver.game.passive, x, t)
     inverse = emitter.reciprocal(np.diagonal(scale))
     lower, upper = (
         np.array([b if np.isinf(b) else (b - c) * i for b, c, i in zip(side.tolist(), mean, inverse)], dtype=object)
         for side in limits
     )
-    objective = scaled_objective(action, x, mean, scale, precision)
+    objective = scaled_objective(_traced_action(emitter, policy, t), x, mean, scale, precision)
     offsets = _offsets(policy, options.starts)
-    table = emitter.program.table(
-        "STARTS", offsets, "Where each search starts, in passive deviations from the best control so far."
-    )
+    summary = "Where each search starts, in passive deviations from the best control so far."
+    table = emitter.program.table("STARTS", offsets, summary)
+    epsilon = float(np.finfo(options.dtype).eps)
 
     def search(index: Node, state: Array) -> tuple[Array, bool]:
-        (
-            emitter.label(state[:m], "champion"),
-            emitter.label(state[m : m + 1], "champion_value"),
-            emitter.label(state[m + 1 :], "converged"),
-        )
-        start = state[:m] + emitter.routine.row(table, m, index)
-        point, value, done = descend(
-            objective, start, 1.0, lower, upper, options.iterations, float(np.finfo(options.dtype).eps)
-        )
-        margin = 16 * float(np.finfo(options.dtype).eps) * call("fabs", value) * (state[-1] - done)
-        return emitter.where(
-            less(value + margin, state[m]), np.array([*point, value, done], dtype=object), state
-        ), False
+        champion = emitter.label(state[:m], "champion")
+        (least,) = emitter.label(state[m : m + 1], "champion_value")
+        (converged,) = emitter.label(state[m + 1 :], "converged")
+        start = champion + emitter.routine.row(table, m, index)
+        point, value, done = descend(objective, start, 1.0, lower, upper, options.iterations, epsilon)
+        # Within rounding, a search that converged beats one that did not.
+        margin = 16 * epsilon * call("fabs", value) * (converged - done)
+        challenger = np.array([*point, value, done], dtype=object)
+        return emitter.where(less(value + margin, least), challenger, state), False
 
-    *best, value, done = emitter.routine.graph.iterate(
-        "search", len(offsets), np.array([*[0.0] * m, np.inf, 0.0], dtype=object), search
-    )
+    initial = np.array([*[0.0] * m, np.inf, 0.0], dtype=object)
+    *best, value, done = emitter.routine.graph.iterate("search", len(offsets), initial, search)
     u = clipped(mean + scale @ np.array(best, dtype=object), *limits.astype(object))
     finite = less(call("fabs", value + u.sum() + x.sum()), np.inf)
     safe = np.clip(np.zeros(m) if options.safe is None else FLOAT.array(read_vector(options.safe, "safe", m)), *limits)
@@ -154,9 +160,5 @@ def mode_program(policy: GamePolicy, options: Options) -> Program:
     )
     emitter, t, (x,) = options.begin(program, "mode", policy.steps, x=(policy.dim,))
     u, status = traced_mode(emitter, policy, x, t, options)
-    program.functions.append(
-        Function(
-            emitter.routine.returns(u=u, status=status), f"The control u and a status. {STATUS}", policy.steps or 0
-        )
-    )
+    program.add(emitter.routine.returns(u=u, status=status), f"The control u and a status. {STATUS}", policy.steps)
     return program

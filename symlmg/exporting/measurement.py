@@ -23,17 +23,16 @@ class Run(NamedTuple):
 
 def check_constants(program: Program) -> None:
     """Refuse what float32 would turn into infinity, or in a user's own formula, into zero."""
-    constants = [arg for f in program.functions for node in f.routine.nodes for arg in node.args if type(arg) is float]
-    constants += [
-        value
-        for f in program.functions
-        for out in f.routine.outputs.values()
-        for value in out.flat
-        if type(value) is float
-    ]
+    operands: list[Any] = []
+    for function in program.functions:
+        operands += [arg for node in function.routine.nodes for arg in node.args]
+        operands += [value for output in function.routine.outputs.values() for value in output.flat]
+    constants = [value for value in operands if type(value) is float]
     sizes = abs(np.concatenate([constants, *(table.values.ravel() for table in program.used_tables().values())]))
     limits = np.finfo(np.float32)
-    lost = np.isfinite(sizes) & (sizes > limits.max) | (sizes > 0) & (sizes < limits.tiny) & program.exact_constants
+    lost = np.isfinite(sizes) & (sizes > limits.max)
+    if program.exact_constants:
+        lost |= (sizes > 0) & (sizes < limits.tiny)
     if lost.any():
         raise InputError(
             f"The constant {sizes[lost][0]:.3g} is outside the range of float32; rescale it, or use dtype='float64'."
@@ -49,23 +48,22 @@ def run_samples(program: Program, dtype: str) -> list[Run]:
                 np.array(t) if port.kind == "index" else program.samples[port.name].astype(dtype).astype(float)
                 for port in function.arguments
             ]
-            results = {
-                kind: module[function.routine.name](*(a[()] for a in arguments)) for kind, module in modules.items()
-            }
-            expected, found = (_as_rows(results[kind], function) for kind in ("float64", dtype))
-            with np.errstate(invalid="ignore"):
-                errors = [
-                    np.where(np.isfinite(a), np.nan_to_num(abs(a - b), nan=np.inf), 0).max(axis=1)
-                    for a, b in zip(expected, found)
-                ]
+            expected, found = (_rows_of(modules[kind], function, arguments) for kind in ("float64", dtype))
+            errors = list(map(_row_errors, expected, found))
             runs.append(Run(function, arguments, expected, errors))
     return runs
 
 
-def _as_rows(results: Any, function: Function) -> list[Array]:
-    """Each output with one row for each sample."""
+def _rows_of(module: dict[str, Any], function: Function, arguments: list[Array]) -> list[Array]:
+    """Each output, with one row for each sample."""
+    results = module[function.routine.name](*(argument[()] for argument in arguments))
     parts = results if isinstance(results, tuple) else (results,)
     return [np.reshape(part, (-1, out.size)) for part, out in zip(parts, function.routine.outputs.values())]
+
+
+def _row_errors(expected: Array, found: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        return np.where(np.isfinite(expected), np.nan_to_num(abs(expected - found), nan=np.inf), 0).max(axis=1)
 
 
 def _scales(runs: list[Run], function: Function) -> Array:
@@ -100,14 +98,8 @@ def test_cases(runs: list[Run], dtype: str) -> list[Case]:
         usable = np.flatnonzero(np.all([np.isfinite(part).all(axis=1) for part in run.expected], axis=0))
         for i in usable[:3]:
             arguments = [a if port.kind == "index" else a[i] for a, port in zip(run.arguments, run.function.arguments)]
-            cases.append(
-                (
-                    run.function,
-                    arguments,
-                    [part[i] for part in run.expected],
-                    [10 * e[i] + f for e, f in zip(run.errors, floors)],
-                )
-            )
+            tolerances = [10 * errors[i] + floor for errors, floor in zip(run.errors, floors)]
+            cases.append((run.function, arguments, [part[i] for part in run.expected], tolerances))
     if not cases:
         raise InputError("The function is not finite at any sample point, so it can have no self-test; leave that out.")
     return cases

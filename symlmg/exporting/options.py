@@ -16,7 +16,6 @@ SAMPLES = 32
 
 @dataclass(frozen=True)
 class Options:
-    parameters: tuple[Any, ...]
     dtype: str
     limits: Any
     safe: Any
@@ -24,13 +23,12 @@ class Options:
     starts: int | None
     #: The target is NumPy in float64.
     plain_numpy: bool
+    parameters: tuple[Any, ...] = ()
 
     def program(self, *heading: str, **samples: Array) -> Program:
         """An empty program, with typical values of its arguments."""
-        return Program(
-            [*heading, *describe_parameters(self.parameters)],
-            samples=samples | parameter_samples(self.parameters, SAMPLES),
-        )
+        samples |= parameter_samples(self.parameters, SAMPLES)
+        return Program([*heading, *describe_parameters(self.parameters)], samples=samples)
 
     def begin(
         self, program: Program, name: str, steps: int | None, **shapes: tuple[int, ...]

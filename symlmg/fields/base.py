@@ -31,6 +31,9 @@ class Field(ABC):
     exact = False
     #: Relative rounding error of one operation.
     epsilon: Any = 0
+    #: A field that rounds keeps this many binary digits, and has this value of pi.
+    bits: int
+    pi: Any
 
     def __repr__(self) -> str:
         return f"<{self.name} field>"

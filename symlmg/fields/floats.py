@@ -13,6 +13,8 @@ class Float64(Field):
     zero = 0.0
     one = 1.0
     epsilon = float(np.finfo(float).eps)
+    bits = 53
+    pi = np.pi
 
     def __reduce__(self) -> str:
         return "FLOAT"

@@ -19,6 +19,7 @@ class Multiprecision(Field):
         self.context = mpmath.MPContext()
         self.context.dps = digits
         self.zero, self.one, self.epsilon = self.context.zero, self.context.one, +self.context.eps
+        self.bits, self.pi = self.context.prec, +self.context.pi
 
     def __reduce__(self) -> tuple[Any, ...]:
         return with_digits, (self.digits,)
@@ -41,7 +42,7 @@ class Multiprecision(Field):
 
         (rows, row_scales), (columns, column_scales) = self._integers(left), self._integers(right.T)
         product = (fmpz_mat(rows) * fmpz_mat(columns).transpose()).tolist()
-        make, bits = self.context.make_mpf, self.context.prec
+        make, bits = self.context.make_mpf, self.bits
         return np.array(
             [
                 [make(from_man_exp(int(entry), a + b, bits, "n")) for entry, b in zip(row, column_scales)]
@@ -55,7 +56,7 @@ class Multiprecision(Field):
             raw = [self.context.convert(entry)._mpf_ for entry in row]
             top = max((exponent + length for _, mantissa, exponent, length in raw if mantissa), default=0)
             lowest = min((exponent for _, mantissa, exponent, _ in raw if mantissa), default=0)
-            scales.append(max(lowest, top - 4 * self.context.prec))
+            scales.append(max(lowest, top - 4 * self.bits))
             rows.append([int(to_fixed(entry, -scales[-1])) for entry in raw])
         return rows, scales
 

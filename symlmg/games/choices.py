@@ -41,8 +41,11 @@ def is_placed(features: Any) -> bool:
 
 
 class LinearChoices:
-    """The observed control is put among even or random alternatives. Either way the likelihood is exactly that of
-    the choice given the alternatives, so their number affects precision but causes no bias."""
+    """The observed control among even or random alternatives.
+
+    Either way the likelihood is exactly that of the choice given the alternatives, so their number affects precision
+    but causes no bias.
+    """
 
     def __init__(
         self, system: LinearSystem, pairs: Pairs, features: Any, passive: Any, rng: np.random.Generator

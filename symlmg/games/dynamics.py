@@ -117,3 +117,8 @@ def _with_scaled_noise(block: Block, slopes: Array, forms: list[Array], field: F
         polynomial = polynomials.add(series, field)
     features = np.concatenate([block.features, *(slopes @ form for form in forms)], axis=1)
     return replace(block, features=features, basis=polynomial[0], coefficients=polynomial[1])
+
+
+def discount_powers(discount: Array, last: int, field: Field) -> Array:
+    """``discount^k`` from ``k = 0`` to ``last``."""
+    return np.cumprod(np.concatenate([field.ones(1), np.tile(discount, last)]))

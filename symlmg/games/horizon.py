@@ -5,6 +5,8 @@ A Gaussian cost term reaches ``v_t`` in one jump, and when nothing varies in tim
 everything under mixture or scaled noise.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ..algebra.canonical import merge
@@ -12,7 +14,7 @@ from ..algebra.step import propagate
 from ..algebra.terms import Block, Blocks, by_shape, check_count, stack
 from ..errors import LimitError
 from ..fields import FLOAT, Array, Field
-from .dynamics import Dynamics
+from .dynamics import Dynamics, discount_powers
 from .problem import Game
 
 #: A value with no more terms than this has its like terms merged, as all exact values do.
@@ -45,11 +47,7 @@ class Horizon:
     def value(self, t: int) -> Blocks:
         left = self.steps - t
         if self.shares:
-            count, running, final = self._powers(left)
-            jumped = [block[: left * len(block) // count] for block in running if left]
-            jumped += [
-                block[left * len(block) // (count + 1) : (left + 1) * len(block) // (count + 1)] for block in final
-            ]
+            jumped = [block[start:stop] for block, start, stop in self._ranges(left, left) if start < stop]
         else:
             jumped = self._jumped(t)
         blocks = (*jumped, *self._recursion(t))
@@ -67,10 +65,9 @@ class Horizon:
         return self._recursed[t]
 
     def _discounted(self, block: Block, delays: Array) -> Block:
-        if self.discount != 1:
-            powers = np.cumprod(np.concatenate([self.field.ones(1), np.tile(self.discount, delays.max())]))
-            return block.scaled(powers[delays])
-        return block
+        if self.discount == 1:
+            return block
+        return block.scaled(discount_powers(self.discount, delays.max(), self.field)[delays])
 
     def _powers(self, needed: int) -> tuple[int, Blocks, Blocks]:
         """``count``, and the running terms after 0 to ``count - 1`` steps, and the final ones after 0 to ``count``."""
@@ -83,12 +80,17 @@ class Horizon:
             jumps = self.dynamics.jumps(0, count + bool(final)) if running or final else []
 
             def spread(block: Block, times: int) -> Block:
-                return self._discounted(
-                    propagate(block, jumps[:times], self.field), np.repeat(np.arange(times), len(block))
-                )
+                delays = np.repeat(np.arange(times), len(block))
+                return self._discounted(propagate(block, jumps[:times], self.field), delays)
 
             self._shared = (count, tuple(spread(b, count) for b in running), tuple(spread(b, count + 1) for b in final))
         return self._shared
+
+    def _ranges(self, left: Any, most: int) -> list[Segment]:
+        """The shared terms that count with ``left`` steps to go: one number or an array, up to ``most``."""
+        count, running, final = self._powers(most)
+        ranges = [(block, 0 * left, left * len(block) // count) for block in running]
+        return ranges + [(b, left * len(b) // (count + 1), (left + 1) * len(b) // (count + 1)) for b in final]
 
     def _jumped(self, t: int) -> list[Block]:
         shapes: dict[object, list[tuple[Block, int]]] = {}
@@ -109,10 +111,7 @@ class Horizon:
         times = range(first, self.steps + 1)
         if not self.shares:
             return concatenated([self.value(t) for t in times])
-        count, running, final = self._powers(self.steps)
-        left = self.steps - np.array(times)
-        shared = [(block, 0 * left, left * len(block) // count) for block in running]
-        shared += [(b, left * len(b) // (count + 1), (left + 1) * len(b) // (count + 1)) for b in final]
+        shared = self._ranges(self.steps - np.array(times), self.steps)
         return shared + concatenated([self._recursion(t) for t in times])
 
 

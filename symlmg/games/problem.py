@@ -69,7 +69,7 @@ class Game(Model):
         self._set(cost=read_costs(self.cost, n), passive=read_passive(self.passive, n, self.system.control_dim))
         if isinstance(self.criterion, FiniteHorizon):
             self._set(criterion=replace(self.criterion, final=read_cost(self.criterion.final, n, "final")))
-        lengths = self.system.lengths | {f"passive.{name}": n for name, n in self.passive.lengths.items()}
+        lengths = self.system.lengths | {f"passive.{name}": length for name, length in self.passive.lengths.items()}
         check_steps(self.criterion, lengths | ({"cost": len(self.cost)} if isinstance(self.cost, tuple) else {}))
 
     @property

@@ -1,6 +1,4 @@
-"""Stationary values of Gaussian terms: the series ``sum_k discount^k E l(x_k)``, cut where its tail is provably
-small.
-"""
+"""Stationary values of Gaussian terms: ``sum_k discount^k E l(x_k)``, cut where its tail is provably small."""
 
 import math
 from dataclasses import dataclass
@@ -8,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..algebra.bounds import heights, size_bound, slope_bound
+from ..algebra.bounds import heights, size_bound, slope_bound, whitened
 from ..algebra.step import Transition, propagate
 from ..algebra.terms import Blocks, derivatives, term
 from ..errors import IllPosedError, InputError, LimitError
 from ..fields import Array, Field
 from ..lq.lyapunov import stein
 from ..lq.modes import MARGINAL, worst_mode
-from .dynamics import Dynamics
+from .dynamics import Dynamics, discount_powers
 
 MOST_STEPS = 2**16
 
@@ -35,15 +33,11 @@ class MixingTail:
     reach: float  # |A^N| max_j |A^j|
 
     def __call__(self, distance: Any) -> Any:
-        radii = (
-            self.reach * distance + (1 + self.reach) * self.spread * math.sqrt(max(2 * j - 1, 0))
-            for j in range(len(self.slope))
-        )
-        return (
-            self.decay
-            * np.hypot(distance, self.spread)
-            * sum(a * radius**j for j, (a, radius) in enumerate(zip(self.slope, radii)))
-        )
+        slope = 0
+        for j, coefficient in enumerate(self.slope):
+            radius = self.reach * distance + (1 + self.reach) * self.spread * math.sqrt(max(2 * j - 1, 0))
+            slope += coefficient * radius**j
+        return self.decay * np.hypot(distance, self.spread) * slope
 
 
 @dataclass(frozen=True)
@@ -75,7 +69,7 @@ class Series:
             )
         field = dynamics.field
         steps, self.tail = _truncation(floats, rough, float(discount), tolerance)
-        powers = np.cumprod(np.concatenate([field.ones(1), np.tile(discount, steps)]))
+        powers = discount_powers(discount, steps, field)
         jumps = dynamics.jumps(0, steps)
         self.blocks = tuple(propagate(block, jumps, field).scaled(np.repeat(powers[:-1], len(block))) for block in cost)
         self.average = field.zero
@@ -116,8 +110,9 @@ def _truncation(
         )
     target, radius = tolerance * sum(heights(block)[0].sum() for block in cost), 3 * spread
     for block in cost:
-        inverse = np.linalg.pinv(block.rows[..., 1:] * np.sqrt(block.weights)[..., None])
-        offsets = inverse @ ((block.rows[..., 0] + block.rows[..., 1:] @ mean) * np.sqrt(block.weights))[..., None]
+        rows = whitened(block)
+        inverse = np.linalg.pinv(rows[..., 1:])
+        offsets = inverse @ (rows[..., 0] + rows[..., 1:] @ mean)[..., None]
         radius = max(radius, (np.linalg.norm(offsets, axis=(1, 2)) + 3 * np.linalg.norm(inverse, axis=(1, 2))).max())
 
     count = 16

@@ -43,10 +43,8 @@ class Stationary:
             rough = self.dynamics if field is FLOAT else Dynamics(game.system, game.passive, FLOAT)
             series = Series(gaussians, floats, self.dynamics, rough, self.discount, tolerance)
             parts = self.blocks + series.blocks
-            self.blocks = (
-                *(b for b in parts if not b.is_polynomial),
-                *merge([b for b in parts if b.is_polynomial], field),
-            )
+            polynomial = merge([block for block in parts if block.is_polynomial], field)
+            self.blocks = (*(block for block in parts if not block.is_polynomial), *polynomial)
             self.average, self.tail = self.average + series.average, series.tail
 
     def value(self, t: int) -> Blocks:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..algebra.programs import Emitter
 from ..algebra.step import Transition, step
-from ..algebra.tables import flat_derivatives
+from ..algebra.tables import flat_derivatives, flat_size
 from ..algebra.terms import Block
 from ..errors import InputError
 from ..fields import FLOAT, Array
@@ -33,9 +33,9 @@ def action_segments(solver: Solver, times: range) -> list[Segment]:
     game = solver.game
     dynamics, discount = Dynamics(game.system, game.passive, FLOAT), float(game.criterion.discount)
     if solver.shares_terms:
-        segments = solver.engine(FLOAT).segments(1)
         return [
-            (dynamics.action_terms((block,), 0)[0].scaled(discount), starts, stops) for block, starts, stops in segments
+            (dynamics.action_terms((block,), 0)[0].scaled(discount), starts, stops)
+            for block, starts, stops in solver.engine(FLOAT).segments(1)
         ]
     functions = (dynamics.action_terms(solver.following(t).blocks(FLOAT), t) for t in times)
     return concatenated([tuple(block.scaled(discount) for block in blocks) for blocks in functions])
@@ -44,7 +44,10 @@ def action_segments(solver: Solver, times: range) -> list[Segment]:
 def traced_segments(
     emitter: Emitter, segments: list[Segment], t: Any, point: Array, orders: tuple[int, ...], first: int = 0
 ) -> Array:
-    total = emitter.zeros(sum((len(point) - first) ** order for order in orders))
+    def evaluate(term: Block) -> Array:
+        return flat_derivatives(term, point, orders, first)
+
+    total = emitter.zeros(flat_size(len(point) - first, orders))
     for block, starts, stops in segments:
         bounds: list[Any] = []
         for name, ends in (("FIRST_TERM", starts), ("END_TERM", stops)):
@@ -54,9 +57,7 @@ def traced_segments(
                 summary = "For each step, one end of its range of rows in a table of terms."
                 bounds.append(emitter.routine.lookup(emitter.program.table(name, ends, summary), t))
         if most := int((stops - starts).max()):
-            total = total + emitter.table_sum(
-                block, lambda term: flat_derivatives(term, point, orders, first), (*bounds, most)
-            )
+            total = total + emitter.table_sum(block, evaluate, (*bounds, most))
     return total
 
 
@@ -72,7 +73,9 @@ def traced_recursion(emitter: Emitter, game: Game, t: Any, point: Array, orders:
     assert game.steps is not None
     n, steps, dynamics = game.system.dim, game.steps, Dynamics(game.system, game.passive, emitter)
     acting, discount = len(point) > n, emitter.array(game.criterion.discount)
-    size = sum((len(point) - n * acting) ** order for order in orders)
+    delay = int(acting)
+    inputs = emitter.zeros(len(point) - n if acting else n)
+    size = flat_size(len(inputs), orders)
 
     def expected(s: int, matrix: Array, cov: Array) -> Array:
         law = Transition(np.vstack([emitter.eye(matrix.shape[1])[:1], matrix]), emitter.eye(n), symmetrised(cov))
@@ -94,11 +97,9 @@ def traced_recursion(emitter: Emitter, game: Game, t: Any, point: Array, orders:
         if not acting:
             return np.column_stack([point, emitter.eye(n)]), emitter.zeros((n, n))
         (plant,) = dynamics.plant(s)
-        return np.column_stack(
-            [plant.matrix[1:] @ np.concatenate([[1], point]), plant.matrix[1:, 1 + n :]]
-        ), plant.weights
+        mean = plant.matrix[1:] @ np.concatenate([[1], point])
+        return np.column_stack([mean, plant.matrix[1:, 1 + n :]]), plant.weights
 
-    inputs = emitter.zeros(len(point) - n * acting)
     weight, total = emitter.ones(1) * (discount if acting else 1), emitter.zeros(size)
     if not game.dynamics_vary and not isinstance(game.cost, tuple):
 
@@ -106,22 +107,19 @@ def traced_recursion(emitter: Emitter, game: Game, t: Any, point: Array, orders:
             return (*moved(0, matrix, cov), weight * discount, total + weight * expected(0, matrix, cov)), False
 
         state = (*begun(0), weight, total)
-        if steps > acting:
-            state = emitter.iterate(
-                "step", steps - acting, state, advance, start=t, names=("mean", "spread", "discount", "total")
-            )
+        if steps > delay:
+            names = ("mean", "spread", "discount", "total")
+            state = emitter.iterate("step", steps - delay, state, advance, start=t, names=names)
         matrix, cov, weight, total = state
         return total + weight * expected(steps, matrix, cov)
 
     now = emitter.step_number(t, steps + 1) if type(t) is Node else t
     matrix, cov = begun(0)
-    for s in range(acting, steps + 1):
+    for s in range(delay, steps + 1):
         # Until its step comes, the law is held at its start.
-        waiting = less(s - acting - 0.5, now)
-        matrix, cov = (
-            emitter.where(waiting, new, old) for new, old in zip(begun(s - acting if acting else 0), (matrix, cov))
-        )
-        if (counts := less(now, s - acting + 0.5)) is not False:
+        waiting = less(s - delay - 0.5, now)
+        matrix, cov = (emitter.where(waiting, new, old) for new, old in zip(begun(s - delay), (matrix, cov)))
+        if (counts := less(now, s - delay + 0.5)) is not False:
             total = total + emitter.where(counts, weight * expected(s, matrix, cov), 0.0)
             weight = emitter.where(counts, weight * discount, weight)
         if s < steps:

@@ -1,6 +1,5 @@
 """Kalman filtering and smoothing. The prior is for the state at the first reading; NaN is a missing reading."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -49,8 +48,7 @@ class Pass(NamedTuple):
 
             logs = sum(sympy.log(2 * sympy.pi * variance) for variance in field.restore(variances))
             return -(logs + field.result((errors * errors / variances).sum())) / 2
-        tau = 2 * getattr(field, "context", math).pi
-        logs = field.log(variances).sum() + len(variances) * field.log(tau)
+        logs = field.log(variances).sum() + len(variances) * field.log(2 * field.pi)
         return field.result(-(logs + (errors * errors / variances).sum()) / 2)
 
 
@@ -67,10 +65,9 @@ def run_filter(stacks: Stacks, y: Array, start: tuple[Array, ...], field: Field,
     start = tuple(np.array(part, order="C") for part in start)
     constant = all(len(stack) == 1 for stack in (stacks.A, stacks.W, stacks.C, stacks.V))
     seen = np.where(present, field.one, field.zero)
+    loop = filter_loop(n, p, steps, field)
     with np.errstate(all="ignore"):
-        filter_loop(n, p, steps, field)(
-            tuple(stacks), (values, seen, repeats), start, results, constant and field is FLOAT
-        )
+        loop(tuple(stacks), (values, seen, repeats), start, results, constant and field is FLOAT)
     found = Pass(*results)
     found.factors[-1:] = start[-1]
     if field is FLOAT and not (np.isfinite(found.covs[-1:]).all() and np.isfinite(found.means[-1:]).all()):
@@ -162,7 +159,7 @@ class Belief(Record):
         if y is not None:
             C = self._now("C", system.C)
             V = V if system.sensor_noise is None else self._now("sensor_noise", system.sensor_noise)
-        stacks = Stacks(*(np.array(part[None], order="C") for part in (A, W, shift, C, V)))
+        stacks = Stacks.constant(A, W, shift, C, V)
         start = A, W, shift, field.array(self.center), field.array(self.factor)
         found = run_filter(stacks, np.full((1, p), np.nan) if y is None else y, start, field)
         total = self.log_likelihood if y is None else self.log_likelihood + found.log_likelihood(field)
@@ -183,9 +180,8 @@ class Belief(Record):
         shift = self._now("drift", drift, 1)
         if u is not None:
             shift = shift + self._now("B", B) @ self.field.array(read_vector(u, "u", self.system.control_dim))
-        return self._advance(
-            self._now("A", A), self._now("noise", self.system.noise_moments(self.field)[1]), shift, None, 1
-        )
+        _, W = self.system.noise_moments(self.field)
+        return self._advance(self._now("A", A), self._now("noise", W), shift, None, 1)
 
 
 def kalman_belief(system: Any, *, mean: Any, cov: Any, field: FieldName = None) -> Belief:
@@ -210,11 +206,9 @@ def kalman_dual(system: Any) -> tuple[LinearSystem, Array, Array]:
     """
     system = read_observed(system)
     n, p = system.dim, system.C.shape[-2]
-    noises = (
-        np.zeros((size, size), int) if cov is None else cov
-        for cov, size in ((system.noise, n), (system.sensor_noise, p))
-    )
-    A, B, Q, R = (part[::-1] if part.ndim == 3 else part for part in (system.A.mT, system.C.mT, *noises))
+    W = np.zeros((n, n), int) if system.noise is None else system.noise
+    V = np.zeros((p, p), int) if system.sensor_noise is None else system.sensor_noise
+    A, B, Q, R = (part[::-1] if part.ndim == 3 else part for part in (system.A.mT, system.C.mT, W, V))
     return LinearSystem(A, B), Q, R
 
 
@@ -245,7 +239,7 @@ def steady_kalman(system: Any, *, field: FieldName = None) -> SteadyFilter:
         ) from None
     chosen, (n, p) = riccati.field, dual.B.shape
     A, C = chosen.array(dual.A.T), chosen.array(dual.B.T)
-    stacks = Stacks(*(np.array(part[None], order="C") for part in (A, A, chosen.zeros(n), C, chosen.array(V))))
+    stacks = Stacks.constant(A, A, chosen.zeros(n), C, chosen.array(V))
     found = run_filter(stacks, np.zeros((1, p), int), prior(np.zeros(n, int), np.asarray(riccati.S), chosen), chosen)
     gain = found.gains[0, :n]
     return SteadyFilter(chosen.result(gain), chosen.result(A @ gain), chosen.result(found.covs[0]), riccati.S)

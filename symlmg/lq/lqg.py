@@ -29,8 +29,9 @@ from .regulator import LQSolution
 
 @dataclass(frozen=True, eq=False, repr=False)
 class OutputFeedback(Model):
-    """A policy behind an estimator with fixed gains, by default the steady Kalman filter. ``simulate`` runs it on
-    noisy readings.
+    """A policy behind an estimator with fixed gains, by default the steady Kalman filter.
+
+    ``simulate`` runs it on noisy readings.
     """
 
     system: LinearSystem
@@ -40,9 +41,8 @@ class OutputFeedback(Model):
     def __post_init__(self) -> None:
         system = read_observed(self.system)
         gain = steady_kalman(system).filter_gain if self.filter_gain is None else self.filter_gain
-        self._set(
-            system=system, filter_gain=read_matrix(gain, "filter_gain", system.dim, system.C.shape[-2], varying=True)
-        )
+        p, n = system.C.shape[-2:]
+        self._set(system=system, filter_gain=read_matrix(gain, "filter_gain", n, p, varying=True))
 
     @property
     def steps(self) -> int | None:
@@ -73,12 +73,8 @@ class LQGSolution(Record):
     def _shown(self) -> list[tuple[str, Any]]:
         if self.regulator.problem.steps is not None:
             return [*self.regulator._shown(), ("extensive_term[0]", self.extensive_term[0])]
-        last = (
-            ("extensive_term", self.extensive_term)
-            if self.average_cost is None
-            else ("average_cost", self.average_cost)
-        )
-        return [("S", self.S), ("K", self.K), ("filter_gain", self.filter_gain), last]
+        cost = "extensive_term" if self.average_cost is None else "average_cost"
+        return [(name, getattr(self, name)) for name in ("S", "K", "filter_gain", cost)]
 
     @property
     def field(self) -> Field:
@@ -112,9 +108,8 @@ class LQGSolution(Record):
             return first if self.prior_cov is None else field.array(self.prior_cov), gain[None], cov[None]
         first = np.zeros((n, n), int) if self.prior_cov is None else self.prior_cov
         y = np.zeros((steps, system.C.shape[-2]), int)
-        found = run_filter(
-            model_stacks(system, steps, None, field), y, prior(np.zeros(n, int), first, field), field, "gains"
-        )
+        stacks = model_stacks(system, steps, None, field)
+        found = run_filter(stacks, y, prior(np.zeros(n, int), first, field), field, "gains")
         return field.array(first), found.gains[:, :n], found.covs
 
     @cached_property
@@ -168,10 +163,8 @@ class LQGSolution(Record):
         """What not knowing the state adds to the value of an estimate."""
         covs, values = self._filter[2], self.regulator.values
         if self.regulator.problem.steps is not None:
-            A, W = (
-                at_step(part, -1)
-                for part in (self.field.array(self.system.A), self.system.noise_moments(self.field)[1])
-            )
+            A = at_step(self.field.array(self.system.A), -1)
+            W = at_step(self.system.noise_moments(self.field)[1], -1)
             covs = np.concatenate([covs, [A @ covs[-1] @ A.T + W if len(covs) else self._filter[0]]])
         return (values[:, 1:, 1:] * covs).sum(axis=(1, 2)) / 2 + self._regrets
 
@@ -183,9 +176,8 @@ class LQGSolution(Record):
         return self.regulator.over_time(self.regulator.values[:, 0, 0] / 2 + self._uncertainty)
 
     def value_at(self, t: int) -> GaussPoly:
-        return self.regulator.value_at(t) + (
-            0 if self.average_cost is not None else self.field.result(self._uncertainty[t])
-        )
+        value = self.regulator.value_at(t)
+        return value + self.field.result(self._uncertainty[t]) if self.average_cost is None else value
 
     @cached_property
     def value(self) -> Any:

@@ -29,11 +29,8 @@ def dlyap(A: Any, Q: Any, *, field: FieldName = None) -> Any:
     A = read_square(A, "A")
     Q = read_symmetric(Q, "Q", len(A))
     chosen = choose_field(A, Q, field=field)
-    return (
-        np.array(X)
-        if isinstance(X := chosen.result(stein(chosen.array(A).T, chosen.array(Q), chosen)), np.ndarray)
-        else X
-    )
+    X = chosen.result(stein(chosen.array(A).T, chosen.array(Q), chosen))
+    return X.copy() if isinstance(X, np.ndarray) else X
 
 
 def stein(A: Array, Q: Array, field: Field, name: str = "A") -> Array:

@@ -48,11 +48,8 @@ class LQProblem(Model):
             raise InputError("system has scaled_noise, which the Riccati equation here leaves out; use solve_lmg.")
         if isinstance(criterion, FirstExit):
             raise InputError("FirstExit has no quadratic value; use FiniteHorizon, Discounted or AverageCost.")
-        self._set(
-            system=system,
-            Q=read_symmetric(self.Q, "Q", n, varying=True),
-            R=read_symmetric(self.R, "R", m, varying=True),
-        )
+        Q, R = read_symmetric(self.Q, "Q", n, varying=True), read_symmetric(self.R, "R", m, varying=True)
+        self._set(system=system, Q=Q, R=R)
         for name, columns in (("N", m), ("D", None)):
             if (matrix := getattr(self, name)) is not None:
                 self._set(**{name: read_matrix(matrix, name, n, columns, varying=True)})
@@ -99,16 +96,20 @@ class LQProblem(Model):
             drift = drift + ((A @ now[..., None])[..., 0] - following) + (B @ controls[..., None])[..., 0]
             constant = (q * now).sum(axis=1) + (r * controls).sum(axis=1)
         D = field.zeros((n, 0)) if self.D is None else field.array(self.D)
-        F = field.zeros((_length(A, B, D, drift[..., None]), 1 + n, 1 + n + d + m))
-        F[:, 0, 0], F[:, 1:, 0], F[:, 1:, 1 : 1 + n], F[:, 1:, 1 + n : -m], F[:, 1:, -m:] = (field.one, drift, A, D, B)
+        width = 1 + n + d + m
+        x, w, u = slice(1, 1 + n), slice(1 + n, 1 + n + d), slice(1 + n + d, width)
+        F = field.zeros((_length(A, B, D, drift[..., None]), 1 + n, width))
+        F[:, 0, 0] = field.one
+        F[:, x, 0], F[:, x, x], F[:, x, w], F[:, x, u] = drift, A, D, B
         quadratic = joined_cost(self.Q, self.R, self.N, field)
-        H = field.zeros((_length(quadratic, q[..., None], r[..., None], constant[:, None, None]), *F.shape[2:] * 2))
-        own = np.r_[1 : 1 + n, 1 + n + d : 1 + n + d + m]
-        H[:, own[:, None], own], H[:, 0, 0], H[:, 0, 1 : 1 + n], H[:, 0, -m:] = quadratic, 2 * constant, q, r
+        H = field.zeros((_length(quadratic, q[..., None], r[..., None], constant[:, None, None]), width, width))
+        own = np.r_[x, u]
+        H[:, own[:, None], own] = quadratic
+        H[:, 0, 0], H[:, 0, x], H[:, 0, u] = 2 * constant, q, r
         H[:, 1:, 0] = H[:, 0, 1:]
         if d:
-            H[:, 1 + n : -m, 1 + n : -m] = -field.eye(d) * field.array(self.gamma) * field.array(self.gamma)
-        return Stages(F, H, np.array(W.reshape(-1, n, n)), field.array(self.criterion.discount), d)
+            H[:, w, w] = -field.eye(d) * field.array(self.gamma) * field.array(self.gamma)
+        return Stages(F, H, np.array(W.reshape(-1, n, n), order="C"), field.array(self.criterion.discount), d)
 
     def _state_cost(self, x: Array, t: int) -> Array:
         reference = self.references(FLOAT)[0]

@@ -20,6 +20,10 @@ class Stacks(NamedTuple):
     C: Array
     V: Array
 
+    @classmethod
+    def constant(cls, A: Array, W: Array, shift: Array, C: Array, V: Array) -> "Stacks":
+        return cls(*(np.array(part[None], order="C") for part in (A, W, shift, C, V)))
+
 
 def read_observed(system: Any) -> LinearSystem:
     system = read_linear(system)
@@ -98,9 +102,8 @@ def resampled(times: Any, values: Any, dt: float) -> Array:
         )
     read_count(rows.max(), "The number of steps", most=MOST_STEPS)
     if (counts := np.bincount(rows)).max() > 1:
-        raise InputError(
-            f"times holds {times[rows == counts.argmax()][0]} more than once; resample each trial separately."
-        )
+        repeated = times[rows == counts.argmax()][0]
+        raise InputError(f"times holds {repeated} more than once; resample each trial separately.")
     result = np.full((len(counts), *values.shape[1:]), np.nan)
     result[rows] = values
     return result

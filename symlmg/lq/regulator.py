@@ -95,9 +95,10 @@ class LQSolution(Record):
         if self.free_symbols and (self.problem.steps or 0) > SHOWN_STEPS:
             return [("steps", self.problem.steps)]
         if self.problem.steps is not None:
-            first = [(f"{name}[0]", getattr(self, name)[0]) for name in "SK"[: 1 + bool(self.problem.steps)]]
-            return [("steps", self.problem.steps), *first]
-        return [("S", self.S), ("K", self.K), *[("average_cost", self.average_cost)] * (self.average_cost is not None)]
+            gain = [("K[0]", self.K[0])] if self.problem.steps else []
+            return [("steps", self.problem.steps), ("S[0]", self.S[0]), *gain]
+        average = [] if self.average_cost is None else [("average_cost", self.average_cost)]
+        return [("S", self.S), ("K", self.K), *average]
 
     def over_time(self, stack: Array) -> Any:
         """A stack of elements as users index it. Formulas are written out only when they are asked for."""
@@ -170,7 +171,7 @@ class LQSolution(Record):
     @property
     def error_estimate(self) -> float | None:
         """The relative error of a stationary ``S``."""
-        return self.stationary and self.stationary.error_estimate  # type: ignore[return-value]
+        return None if self.stationary is None else self.stationary.error_estimate
 
     def derivative(self, **moves: Any) -> Derivative:
         """As for ``dare``."""

@@ -21,8 +21,11 @@ from .stages import Stage, StageModel, with_constant
 
 
 class Moments(StageModel):
-    """A data row holds the limits, the varying entries of ``[drift, A, B]``, ``W`` and ``R``, the weights of the
-    penalty on controls past their limits, and the extra covariance that smooths the cost."""
+    """A stage of the planning problem in the state's mean and covariance.
+
+    A data row holds the limits, the varying entries of ``[drift, A, B]``, ``W`` and ``R``, the weights of the penalty
+    on controls past their limits, and the extra covariance that smooths the cost.
+    """
 
     curves = False
 

@@ -1,37 +1,8 @@
-"""Property-based verification: strategies, exact comparison, and the theorems as properties. Needs Hypothesis."""
+"""Property-based verification: strategies, exact comparison, and the theorems as properties.
 
-from .equality import Comparison, is_zero, same_function
-from .game_theorems import verify_game
-from .lq_theorems import verify_lq
-from .minimax import lower_value, upper_value
-from .reports import Finding, Report
-from .strategies import (
-    covariances,
-    finite_games,
-    gauss_polys,
-    linear_systems,
-    lq_problems,
-    matrices,
-    numbers,
-    passive_policies,
-)
+Only the strategies need Hypothesis. The names are listed in ``__init__.pyi``, and each is imported on first use.
+"""
 
-__all__ = [
-    "Comparison",
-    "Finding",
-    "Report",
-    "covariances",
-    "finite_games",
-    "gauss_polys",
-    "is_zero",
-    "linear_systems",
-    "lower_value",
-    "lq_problems",
-    "matrices",
-    "numbers",
-    "passive_policies",
-    "same_function",
-    "upper_value",
-    "verify_game",
-    "verify_lq",
-]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -26,9 +26,7 @@ from ..models.records import Record
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Record):
-    """True if the functions are the same. Otherwise they differ by ``difference`` at ``point``, for these
-    ``values``.
-    """
+    """True if the functions are the same. If not, they differ by ``difference`` at ``point``, for ``values``."""
 
     same: bool
     point: tuple[Any, ...] | None = None
@@ -83,9 +81,13 @@ def is_zero(expr: Any) -> bool:
                 break
         else:
             classes.append([exponent, radicand, coefficient])
-    return all(EXACT.sign(total) == 0 for _, _, total in classes) or bool(
-        expr.is_number and expr.is_algebraic and expr.equals(0)
-    )
+    if all(EXACT.sign(total) == 0 for _, _, total in classes):
+        return True
+    return bool(expr.is_number and expr.is_algebraic and expr.equals(0))
+
+
+def _same_form(first: Any, second: Any) -> bool:
+    return all(gap == 0 or is_zero(EXACT.to_sympy(gap)) for gap in (first - second).flat)
 
 
 def _surviving_terms(function: GaussPoly, x: tuple[Any, ...]) -> list[Any]:
@@ -94,25 +96,15 @@ def _surviving_terms(function: GaussPoly, x: tuple[Any, ...]) -> list[Any]:
     groups: list[tuple[Any, dict[Any, Any]]] = []
     for block in function.blocks(EXACT):
         plain = in_coordinates(block, EXACT.zeros((len(block), n)), np.arange(n), EXACT)
-        forms = (
-            EXACT.zeros((len(block), 1 + n, 1 + n))
-            - EXACT.matmul(block.rows.mT * block.weights[:, None], block.rows) / 2
-        )
+        forms = EXACT.zeros((len(block), 1 + n, 1 + n))
+        forms -= EXACT.matmul(block.rows.mT * block.weights[:, None], block.rows) / 2
         forms[:, 0] += block.growth.sum(axis=1) / EXACT.array(2)
         forms[:, :, 0] += block.growth.sum(axis=1) / EXACT.array(2)
-        for form, coefficients, radicand in zip(
-            forms, EXACT.restore(plain.coefficients), EXACT.restore(block.radicand)
-        ):
+        polynomials, radicands = EXACT.restore(plain.coefficients), EXACT.restore(block.radicand)
+        for form, coefficients, radicand in zip(forms, polynomials, radicands):
             factor = sympy.sqrt(radicand) * sympy.exp(EXACT.to_sympy(form[0, 0]))
             form[0, 0] = EXACT.zero
-            sums = next(
-                (
-                    sums
-                    for other, sums in groups
-                    if all(gap == 0 or is_zero(EXACT.to_sympy(gap)) for gap in (form - other).flat)
-                ),
-                None,
-            )
+            sums = next((sums for other, sums in groups if _same_form(form, other)), None)
             if sums is None:
                 groups.append((form, sums := {}))
             for monomial, coefficient in zip(plain.basis.monomials, coefficients):
@@ -131,19 +123,18 @@ def _settings(function: GaussPoly) -> Iterator[tuple[dict[Any, Any], GaussPoly]]
     for count in range(60 if symbols else 1):
         values = {}
         for symbol in symbols:
-            sign = (
-                -1 if symbol.is_nonpositive or (count % 2 and not symbol.is_nonnegative and rng.random() < 0.5) else 1
-            )
-            values[symbol] = sign * sympy.Rational(
-                int(rng.integers(1, 5 + count)), 1 if symbol.is_integer else int(rng.integers(1, 4 + count))
-            )
+            negative = symbol.is_nonpositive or (count % 2 and not symbol.is_nonnegative and rng.random() < 0.5)
+            above = int(rng.integers(1, 5 + count))
+            below = 1 if symbol.is_integer else int(rng.integers(1, 4 + count))
+            values[symbol] = sympy.Rational(-above if negative else above, below)
         with suppress(InputError):
             yield values, function.subs(values)
 
 
 def same_function(first: Any, second: Any, variables: Any = None) -> Comparison:
-    """Whether two ``GaussPoly``s, or SymPy expressions in ``variables``, are equal everywhere. Floats count as
-    their decimals.
+    """Whether two ``GaussPoly``s, or SymPy expressions in ``variables``, are equal everywhere.
+
+    Floats count as their decimals.
 
     >>> import sympy, symlmg as sl
     >>> from symlmg.testing import same_function

@@ -77,46 +77,37 @@ def _finite(solution: TabularSolution, count: int, rng: np.random.Generator) -> 
     passive = game.probabilities(0)[x]
     if len(x):
         ahead = values[0, x] + float(solution.average_cost or 0) - at_step(cost, 0, 1)[x]
-        yield from _stage_theorems(
-            passive, Q, solution.policy.scores(x, 0), solution.adversary.log_factor(x, 0), ahead, scale, rng
-        )
+        log_policy, log_factor = solution.policy.scores(x, 0), solution.adversary.log_factor(x, 0)
+        yield from _stage_theorems(passive, Q, log_policy, log_factor, ahead, scale, rng)
 
     def solved(cost: Array, alpha: float = 1, criterion: Any = criterion) -> Any:
         return solve_lmdp(system, cost, criterion, passive=game.passive, alpha=alpha)
 
     other = solved(rng.standard_normal(system.size) * abs(cost).max())
     combined = solution * 2.0 - other * 3.0
-    yield agreement(
-        "theorem 3: composition",
-        combined.values,
-        solved(combined.game.cost, criterion=combined.criterion).values,
-        scale=scale,
-    )
+    direct = solved(combined.game.cost, criterion=combined.criterion)
+    yield agreement("theorem 3: composition", combined.values, direct.values, scale=scale)
     # The relatives have finite values, in every formulation, when costs are small.
     gentle = (solution * (0.01 / (scale or 1))).game
     lmdp, near, linear = (solved(gentle.cost, alpha, gentle.criterion) for alpha in (0, 1 - 1e-6, 1))
     yield agreement("Renyi limit", near.values, linear.values, 1e-6, 0.01)
-    yield agreement(
-        "cost conversion", solved(lmdp.equivalent_cost(), 1, gentle.criterion).values, lmdp.values, scale=0.01
-    )
+    converted = solved(lmdp.equivalent_cost(), 1, gentle.criterion)
+    yield agreement("cost conversion", converted.values, lmdp.values, scale=0.01)
 
     def loss(weight: float) -> Array:
         return logsumexp(-weight * Q - (1 - weight) * shuffled, b=passive, axis=1)
 
     shuffled = rng.permuted(Q, axis=1)
-    yield Finding(
-        "convexity of inverse control", float((loss(0.5) - (loss(0) + loss(1)) / 2).max(initial=0) / (1 + scale)), 1e-12
-    )
+    bulge = (loss(0.5) - (loss(0) + loss(1)) / 2).max(initial=0)
+    yield Finding("convexity of inverse control", float(bulge / (1 + scale)), 1e-12)
 
 
 def _linear(solution: GameSolution, count: int, rng: np.random.Generator) -> Iterator[Finding]:
     game, n, m = solution.solver.game, solution.system.dim, solution.system.control_dim
     outcome = check(solution)
-    yield Finding(
-        "theorem 1: numerical Bellman solve" + " (unresolved)" * outcome.verdict.startswith("unresolved"),
-        outcome.max_error / (outcome.scale or 1) if outcome.ok else np.inf,
-        1e-3,
-    )
+    remark = " (unresolved)" if outcome.verdict.startswith("unresolved") else ""
+    error = outcome.max_error / (outcome.scale or 1) if outcome.ok else np.inf
+    yield Finding(f"theorem 1: numerical Bellman solve{remark}", error, 1e-3)
 
     x = typical_points([game.cost_at(0).recipe, game.final.recipe], count)
     value = solution.solver.value(0)
@@ -146,13 +137,8 @@ def _linear(solution: GameSolution, count: int, rng: np.random.Generator) -> Ite
     moved = game.with_costs(lambda f: f.affine(np.eye(n), np.ones(n) / 2))
     both = game.with_costs(lambda f, g: 2 * f - 3 * g, moved)
     parts = 2 * value(x), 3 * solved(moved)(x)
-    yield agreement(
-        "theorem 3: composition",
-        parts[0] - parts[1],
-        solved(both)(x),
-        1e-7,
-        float(abs(parts[0]).max() + abs(parts[1]).max()),
-    )
+    scale = float(abs(parts[0]).max() + abs(parts[1]).max())
+    yield agreement("theorem 3: composition", parts[0] - parts[1], solved(both)(x), 1e-7, scale)
     if solution.policy.is_gaussian and game.system.is_gaussian:
         A, B, _ = (at_step(matrix, 0) for matrix in game.system.matrices(FLOAT))
         closed, V = A - B @ K, solution.solver.following(0).hessian(x[0])

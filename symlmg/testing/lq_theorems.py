@@ -65,9 +65,8 @@ def _control(system: LinearSystem, Q: Array, R: Array, horizon: FiniteHorizon) -
     game = lq_game(system, Q, R, horizon, D=D, gamma=gamma)
     yield agreement("LQ game", game.S[0], woodbury(game.S[1], spread * (1 - gamma**-2)), scale=scale)
     # With D = gamma B the players cancel, as in the Markov game, if the cost is small enough for the game to exist.
-    small = Q / (
-        2 * (1 + np.trace(spread) * max(np.linalg.norm(path[:, :n], 2) for path in paths) ** 2 * (T + 1) * np.trace(Q))
-    )
+    growth = max(np.linalg.norm(path[:, :n], 2) for path in paths)
+    small = Q / (2 * (1 + np.trace(spread) * growth**2 * (T + 1) * np.trace(Q)))
     cancelled = lq_game(system, small, R, FiniteHorizon(T, final=small), D=3 * D, gamma=3)
     markov = solve_lmg(system, quadratic(small), FiniteHorizon(T, final=small))
     yield agreement("LQ game with D = gamma B", cancelled.S[0], markov.value[0].hessian(np.zeros(n)))

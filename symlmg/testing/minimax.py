@@ -51,9 +51,6 @@ def lower_value(passive: Any, Q: Any, log_factor: Any) -> float:
         chances, gains = np.exp(applied), Q - log_factor
         return stage_cost(passive, Q, policy, applied), chances * (1 + gains - chances @ gains) - passive
 
-    return float(
-        min(
-            minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 200}).fun
-            for start in (np.log(passive), -log_factor)
-        )
-    )
+    starts = np.log(passive), -log_factor
+    searches = (minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 200}) for start in starts)
+    return float(min(search.fun for search in searches))

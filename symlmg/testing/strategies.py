@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from ..algebra.gausspoly import GaussPoly
 from ..algebra.shapes import coordinates, gaussian
 from ..fields import Array
+from ..models.finite import FiniteSystem
 from ..models.linear import LinearSystem
 from ..models.policies import GaussianPolicy
 
@@ -30,9 +31,8 @@ def _as(array: Array, exact: bool) -> Array:
 
 def numbers(*, exact: bool = False) -> Any:
     """Multiples of a half or a third from -2 to 2."""
-    ordered = sorted(
-        {Fraction(k, d) for d in (2, 3) for k in range(-2 * d, 2 * d + 1)}, key=lambda f: (f.denominator, abs(f), f < 0)
-    )
+    multiples = {Fraction(k, d) for d in (2, 3) for k in range(-2 * d, 2 * d + 1)}
+    ordered = sorted(multiples, key=lambda f: (f.denominator, abs(f), f < 0))
     return st.sampled_from(ordered if exact else [float(number) for number in ordered])
 
 
@@ -143,8 +143,6 @@ def finite_games(
     decades: int = 0,
 ) -> FiniteGame:
     """A finite system, a state cost and a passive policy. If ``connected``, the passive chain reaches every state."""
-    from ..models.finite import FiniteSystem
-
     n, m = _size(draw, states, 4), _size(draw, actions, 3)
 
     def distribution(size: int, favourite: int, others: int) -> Array:
