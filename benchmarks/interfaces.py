@@ -1,4 +1,4 @@
-"""Each public call at a small, a usual and a ten times larger size: first call, warm call and peak memory.
+"""Each public call at a small, a usual and a ten times larger size: the first, second and warm calls, and memory.
 
 Each runs in a fresh process with an empty kernel cache, so the first small call includes imports, and the first
 large one any compiling. Names on the command line select calls.
@@ -8,17 +8,15 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
-import tracemalloc
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 import symlmg as sl
 
-from .harness import duration, once
+from .harness import duration, measure, once, ours
 
 Call = Callable[[], Any]
 RNG = np.random.default_rng(7)
@@ -83,6 +81,45 @@ def estimate(name: str, steps: int) -> Call:
     return partial(getattr(sl, name), drone(), RNG.normal(size=(steps, 2)), **prior)
 
 
+def online(steps: int) -> Call:
+    system, readings = drone(), RNG.normal(size=(steps, 2))
+    prior = sl.kalman_belief(system, mean=START, cov=I4)
+    return lambda: reduce(lambda belief, y: belief.update(y).predict(), readings, prior)
+
+
+def observed(n: int) -> Any:
+    return sl.LinearSystem(stable(n), np.eye(n), noise=np.eye(n), C=np.eye(n), sensor_noise=np.eye(n))
+
+
+def in_symbols(task: str, terms: int) -> Call:
+    import sympy
+
+    a, x = sympy.symbols("a x", positive=True)
+
+    def formula() -> Any:
+        return sum(sl.gaussian(i, cov=a) for i in range(terms))
+
+    def cold(call: Call) -> Any:
+        sympy.core.cache.clear_cache()
+        return call()
+
+    expr = sum(sympy.exp(-((x - i) ** 2) / a) for i in range(terms))
+    calls: dict[str, Call] = {
+        "from_sympy": lambda: sl.GaussPoly.from_sympy(expr, x).term_count,
+        "to_sympy": lambda: formula().to_sympy(),
+        "diff": lambda: formula().diff(a).term_count,
+        "lambdify": lambda: formula().lambdify([a])(0.5, 2.0),
+        "same_function": lambda: sl.testing.same_function(formula(), formula()),
+    }
+    return partial(cold, calls[task])
+
+
+def drawn(terms: int) -> Call:
+    from matplotlib.figure import Figure
+
+    return lambda: sl.plot.value(bumps(terms, 2), [(-3, 3)] * 2, ax=Figure().subplots())
+
+
 def stable(n: int) -> Any:
     return RNG.normal(size=(n, n)) / (2 * n**0.5)
 
@@ -95,6 +132,13 @@ def states(count: int) -> Any:
 CALLS: dict[str, tuple[str, int, int, Callable[[int], Call]]] = {
     "gaussian, +": ("terms", 2, 100, lambda n: lambda: bumps(n).term_count),
     "expect": ("terms", 2, 100, lambda n: partial(bumps(n).expect, START, I4)),
+    "integrate": ("terms", 2, 100, lambda n: bumps(n, 2).integrate),
+    "propagate": ("terms", 2, 100, lambda n: partial(lambda f: f.propagate(I4, START, I4).term_count, bumps(n))),
+    "from_sympy": ("terms", 2, 10, partial(in_symbols, "from_sympy")),
+    "to_sympy": ("terms", 2, 10, partial(in_symbols, "to_sympy")),
+    "diff": ("terms", 2, 10, partial(in_symbols, "diff")),
+    "GaussPoly.lambdify": ("terms", 2, 10, partial(in_symbols, "lambdify")),
+    "from_continuous": ("states", 2, 20, lambda n: partial(sl.LinearSystem.from_continuous, stable(n), np.eye(n), 0.1)),
     "solve_lmg": ("steps", 5, 200, lambda n: partial(game, n)),
     "solve_lmg, discounted": ("terms", 1, 10, lambda n: partial(sl.solve_lmg, drone(), bumps(n), sl.Discounted(0.9))),
     "value": ("points", 1, 50_000, lambda n: partial(game().value[0], states(n))),
@@ -111,6 +155,7 @@ CALLS: dict[str, tuple[str, int, int, Callable[[int], Call]]] = {
     "fit_cost": ("trials", 10, 20, fit),
     "dare": ("states", 2, 20, lambda n: partial(sl.dare, stable(n), np.eye(n), np.eye(n), np.eye(n))),
     "dlyap": ("states", 2, 20, lambda n: partial(sl.dlyap, stable(n), np.eye(n))),
+    "riccati_formula": ("states", 2, 20, lambda n: partial(sl.riccati_formula, n, n)),
     "lqr": ("steps", 5, 1000, lambda n: partial(sl.lqr, drone(), I4, I2, sl.FiniteHorizon(n))),
     "lq_game": ("steps", 5, 1000, lambda n: partial(sl.lq_game, drone(), I4, I2, sl.FiniteHorizon(n), D=I4, gamma=99)),
     "smallest_gamma": (
@@ -128,6 +173,10 @@ CALLS: dict[str, tuple[str, int, int, Callable[[int], Call]]] = {
     "kalman_filter": ("steps", 5, 10_000, partial(estimate, "kalman_filter")),
     "kalman_smoother": ("steps", 5, 10_000, partial(estimate, "kalman_smoother")),
     "information_filter": ("steps", 5, 1000, partial(estimate, "information_filter")),
+    "kalman_belief": ("steps", 5, 100, online),
+    "steady_kalman": ("states", 2, 20, lambda n: partial(sl.steady_kalman, observed(n))),
+    "kalman_dual": ("states", 2, 20, lambda n: partial(sl.kalman_dual, observed(n))),
+    "resampled": ("rows", 5, 10_000, lambda n: partial(sl.resampled, RNG.permutation(n), RNG.random(n), 0.5)),
     "solve_lmg, grid": ("nodes", 100, 4000, lambda n: lambda: sl.solve_lmg(plane(n), bumps(3, 2), sl.Discounted(0.95))),
     "solve_lmdp": ("nodes", 100, 1000, lambda n: lambda: sl.solve_lmdp(plane(n), bumps(3, 2), sl.Discounted(0.95))),
     "solve_mdp": ("states", 10, 10_000, lambda n: partial(sl.solve_mdp, *process(n), sl.Discounted(0.95))),
@@ -153,24 +202,26 @@ CALLS: dict[str, tuple[str, int, int, Callable[[int], Call]]] = {
         10,
         lambda n: partial(sl.plan, drone(), bumps(n), sl.FiniteHorizon(30, final=I4), START, R=I2),
     ),
+    "sweep": ("values", 2, 100, lambda n: partial(sl.sweep, lambda r: sl.dare(1, 1, 1, r), range(1, n + 1))),
+    "plot.value": ("terms", 2, 100, drawn),
+    "same_function": ("terms", 2, 10, partial(in_symbols, "same_function")),
+    "verify_game": ("steps", 2, 10, lambda n: partial(sl.testing.verify_game, game(n))),
+    "verify_lq": ("steps", 2, 5, lambda n: partial(sl.testing.verify_lq, drone(), I4, I2, steps=n)),
 }
 
 
 def time_one(name: str) -> None:
     unit, small, usual, prepare = CALLS[name]
-    cells = []
+    rows = []
     for size in (small, usual, 10 * usual):
         call = prepare(size)
-        first = warm = once(call)[1]
-        deadline = time.perf_counter() + 0.1 * (size != small)
-        while True:
-            warm = min(warm, once(call)[1])
-            if time.perf_counter() > deadline:
-                break
-        cells.append(f"{size:,}: {duration(first)}, {duration(warm)}")
-    tracemalloc.start()
-    call()
-    print(f"| `{name}` | {unit} | {' | '.join(cells)} | {tracemalloc.get_traced_memory()[1] / 1e6:.1f} |", flush=True)
+        rows.append((size, call, once(call)[1], once(call)[1]))
+    peak = ours(call).peak
+    cells = [
+        f"{size:,}: {' / '.join(map(duration, (first, second, measure(call, seconds=0.1).warm)))}"
+        for size, call, first, second in rows
+    ]
+    print(f"| `{name}` | {unit} | {' | '.join(cells)} | {peak / 1e6:.1f} |", flush=True)
 
 
 def run() -> None:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 SOLVE = """
 rng = np.random.default_rng(0)
@@ -14,11 +15,17 @@ POINTS = """
 f = sum(sl.gaussian([i / 50, 0], cov=1) for i in range(50))
 f(np.ones((10_000_000, 2)))
 """
+CAR = f"""
+import contextlib, io, runpy, tempfile
+with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()):
+    runpy.run_path({str(Path(__file__).parent.parent / "examples" / "car_on_a_hill.py")!r})
+"""
 JOBS = {
     "12 states, 100 obstacles on 3, 1,000 steps": SOLVE.format(seen=3, steps=1000),
     "12 states, 100 obstacles on 3, 2,000 steps": SOLVE.format(seen=3, steps=2000),
     "12 states, 100 dense bumps, 1,000 steps": SOLVE.format(seen=12, steps=1000),
     "1e7 points (240 MB of input and output)": POINTS,
+    "the car example: three solves on 400 x 400": CAR,
 }
 FRAME = """
 import time, numpy as np, symlmg as sl

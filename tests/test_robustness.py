@@ -1,5 +1,6 @@
 """Executors, threads, forks, other processors, interrupts and limits."""
 
+import io
 import multiprocessing
 import os
 import pickle
@@ -14,6 +15,7 @@ import numpy as np
 import pytest
 
 import symlmg as sl
+from symlmg import progress
 
 from .helpers import close, run_python
 
@@ -97,7 +99,8 @@ def test_a_processor_without_vector_extensions(tmp_path):
 
 
 INTERRUPTED = """
-import numpy as np, symlmg as sl
+import signal, numpy as np, symlmg as sl
+signal.signal(signal.SIGINT, signal.default_int_handler)
 cost = sum(sl.gaussian(i, cov=1) for i in range(200))
 value = sl.solve_lmg(sl.LinearSystem(1, 1), cost, sl.FiniteHorizon(5000)).value[0]
 before = value(np.ones(100))
@@ -110,12 +113,7 @@ except KeyboardInterrupt:
 
 
 def test_an_interrupt_stops_hours_of_work_and_breaks_nothing():
-    with subprocess.Popen(
-        [sys.executable, "-c", INTERRUPTED],
-        stdout=subprocess.PIPE,
-        text=True,
-        preexec_fn=partial(signal.signal, signal.SIGINT, signal.default_int_handler),
-    ) as child:
+    with subprocess.Popen([sys.executable, "-c", INTERRUPTED], stdout=subprocess.PIPE, text=True) as child:
         try:
             assert child.stdout.readline() == "started\n"
             with pytest.raises(subprocess.TimeoutExpired):
@@ -191,3 +189,37 @@ def test_results_pickle_and_print():
     ]:
         assert repr(pickle.loads(pickle.dumps(result))) == repr(result) and len(repr(result)) < 1000
         assert result._repr_latex_().count("{") == result._repr_latex_().count("}")
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize(
+    ("stream", "quiet_seconds", "shown"), [(Terminal, -1, True), (io.StringIO, -1, False), (Terminal, 1e9, False)]
+)
+def test_only_long_work_on_a_terminal_shows_progress(stream, quiet_seconds, shown, monkeypatch):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", quiet_seconds)
+    monkeypatch.setattr(sys, "stderr", stream())
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    assert sl.sweep(abs, range(-5, 0)) == [5, 4, 3, 2, 1]
+    assert ("1/5" in sys.stderr.getvalue()) if shown else not sys.stderr.getvalue()
+
+
+SMALL_JOBS = """
+import sys
+sys.modules["hypothesis"] = None
+import numpy as np, symlmg as sl
+system = sl.LinearSystem(0.9, 1, noise=1, C=1, sensor_noise=1)
+bump, horizon = sl.gaussian(0, cov=1), sl.FiniteHorizon(5)
+sl.plan(system, bump, horizon, 1, R=1)
+sl.cem(system, bump, horizon, 1, R=1)
+sl.ilqr(system, bump, horizon, 1, R=1)
+sl.solve_lmg(system, bump, horizon).policy(0.3, 0)
+print(sl.testing.verify_lq(system, 1, 1).ok, "numba" in sys.modules)
+"""
+
+
+def test_small_jobs_need_neither_numba_nor_hypothesis(tmp_path):
+    assert run_python(SMALL_JOBS, SYMLMG_CACHE=str(tmp_path)) == "True False"

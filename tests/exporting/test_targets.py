@@ -34,6 +34,23 @@ def test_generated_functions(target, tmp_path_factory, f):
         close(call(name, POINT), np.ravel(expected), TOLERANCE[target])
 
 
+@pytest.mark.parametrize(("spacing", "one_product"), [(0.5, True), (1e6, False)])
+def test_numpy_multiplies_terms_out_only_where_no_digits_are_lost(spacing, one_product, tmp_path):
+    centers = 1e7 + spacing * np.arange(12).reshape(6, 2)
+    f = sum(sl.gaussian(c, cov=0.5) * (1 + sl.quadratic(np.eye(2), center=c)) for c in centers)
+    (file,) = sl.export(f, tmp_path / "made.py").files
+    assert ("EXPONENTS" in file.read_text()) == one_product
+    points = centers + POINT
+    squares = ((points[:, None] - centers) ** 2).sum(axis=-1)
+    close(runpy.run_path(str(file))["value"](points), (np.exp(-squares) * (1 + squares / 2)).sum(axis=1), 1e-8)
+
+
+def test_limits_are_refused_where_they_would_do_nothing(tmp_path):
+    for obj in (a**2, sl.gaussian(0, cov=1), SYSTEM):
+        with pytest.raises(sl.InputError, match="limits apply to controllers"):
+            sl.export(obj, tmp_path / "made.c", limits=(-1, 1))
+
+
 def game(kind):
     bump = sl.gaussian([a if "symbolic" in kind else 0.7], cov=0.3, on=[0], dim=2) * (w if "symbolic" in kind else 2)
     system = sl.LinearSystem(A + np.linspace(0, 0.1, 4)[:, None, None], B) if "varying" in kind else SYSTEM
