@@ -6,7 +6,7 @@ from typing import Any
 from llvmlite import ir
 
 from . import machine
-from .lowering import DOUBLE, INDEX, Lowering, counting
+from .lowering import DOUBLE, INDEX, Lowering, across_lanes, counting
 from .machine import ARRAY, data_of, define, length_of
 from .routine import Port, Routine
 
@@ -104,7 +104,7 @@ def over_rows(routine: Routine, lanes: int) -> Callable[..., float]:
         builder, arguments = define(module, symbol, DOUBLE, types)
         point, out, tiles = _unwrapped(builder, arguments)
         lowering = Lowering(routine, builder, lanes, [table], [point, length_of(builder, arguments[2]), tiles])
-        sums = [lowering.across_lanes(value) for value in lowering.run()[0]]
+        sums = [across_lanes(builder, value) for value in lowering.run()[0]]
         with builder.if_then(builder.icmp_signed(">", length_of(builder, arguments[1]), INDEX(0))):
             for i, value in enumerate(sums):
                 _add_to(builder, out, INDEX(i), value)

@@ -53,6 +53,16 @@ def counting(builder: Any, start: Any, stop: Any, stride: int = 1) -> Iterator[A
     repeat.close(stride)
 
 
+def declared(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
+    return builder.module.globals.get(name) or ir.Function(builder.module, ir.FunctionType(result, arguments), name)
+
+
+def across_lanes(builder: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+    reduce = declared(builder, f"llvm.vector.reduce.fadd.v{vector.type.count}f64", DOUBLE, [DOUBLE, vector.type])
+    return builder.call(reduce, [DOUBLE(-0.0), vector], fastmath=["reassoc"])
+
+
 class Lowering:
     """The inputs named in ``wide`` have a last axis of ``lanes``; the others are the same in every lane."""
 
@@ -72,15 +82,6 @@ class Lowering:
     def store(self, target: Any, values: list[Any]) -> None:
         for i, value in enumerate(values):
             self.builder.store(value, self.address(target, INDEX(i), self.real), align=8)
-
-    def across_lanes(self, value: Any) -> Any:
-        """The sum of the lanes."""
-        reduce = self.declared(f"llvm.vector.reduce.fadd.v{self.lanes}f64", DOUBLE, [DOUBLE, self.real])
-        return self.builder.call(reduce, [DOUBLE(0.0), value], fastmath=["reassoc"])
-
-    def declared(self, name: str, result: Any, arguments: list[Any]) -> Any:
-        module = self.builder.module
-        return module.globals.get(name) or ir.Function(module, ir.FunctionType(result, arguments), name)
 
     def address(self, array: Any, index: Any, kind: Any) -> Any:
         """Counted in doubles, as LLVM would pad vectors whose length is no power of two."""
@@ -160,7 +161,7 @@ class Lowering:
                 value = self.function(name, [builder.extract_element(arg, lane) for arg in args])
                 result = builder.insert_element(result, value, lane)
             return result
-        return builder.call(self.declared(name, kind, [kind] * len(args)), args)
+        return builder.call(declared(self.builder, name, kind, [kind] * len(args)), args)
 
     def loop(self, loop: Loop) -> None:
         builder = self.builder

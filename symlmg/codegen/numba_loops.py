@@ -5,31 +5,46 @@ import pickle
 import sys
 import types
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numba
-from llvmlite import binding
+from llvmlite import binding, ir
 from numba.core import caching, cgutils, compiler, serialize
 from numba.extending import intrinsic
 
 from . import cache as disk, machine
 from .kernels import RAW, Step
+from .lowering import DOUBLE, across_lanes
 
 _loops: dict[str, Any] = {}
 
 
+@dataclass(frozen=True)
+class Dot:
+    """``dot(a, i, b, j)`` is ``a[i : i + width] @ b[j : j + width]`` in float64, as vector instructions."""
+
+    width: int
+
+
 def compiled(loop: Callable[..., Any], **parts: Any) -> Any:
-    """``parts``, which are steps and constants, replace those globals in ``loop`` and in the functions it calls."""
+    """``parts``, which are steps, dots and constants, replace those globals in ``loop`` and in what it calls."""
     spelled = {name: part.symbol if isinstance(part, Step) else part for name, part in parts.items()}
     packages = Path(inspect.getfile(loop)).parent, Path(__file__).parent
     key = disk.digest(loop.__module__, loop.__qualname__, spelled, *map(disk.sources, packages))
     if key not in _loops:
-        bound = {name: _callable(part) if isinstance(part, Step) else part for name, part in parts.items()}
+        bound = {name: _bound(part) for name, part in parts.items()}
         dispatcher = _jit(loop, bound, key, {})
         dispatcher._cache = _Cache(key)
         _loops[key] = dispatcher
     return _loops[key]
+
+
+def _bound(part: Any) -> Any:
+    if isinstance(part, Step):
+        return _callable(part)
+    return _inline_dot(part.width) if isinstance(part, Dot) else part
 
 
 def _jit(function: Any, parts: dict[str, Any], key: str, done: dict[Any, Any]) -> Any:
@@ -65,6 +80,26 @@ def _callable(step: Step) -> Any:
         return None
 
     return call
+
+
+def _inline_dot(width: int) -> Any:
+    vector = ir.VectorType(DOUBLE, width)
+
+    @intrinsic
+    def dot(typing_context: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            def load(kind: Any, array: Any, index: Any) -> Any:
+                first = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+                stored = ir.VectorType(context.get_data_type(kind.dtype), width)
+                values = builder.load(builder.bitcast(first, stored.as_pointer()), align=4)
+                return values if stored == vector else builder.fpext(values, vector)
+
+            products = builder.fmul(load(a, *arguments[:2]), load(b, *arguments[2:]), flags=["contract"])
+            return across_lanes(builder, products)
+
+        return numba.float64(a, numba.int64, b, numba.int64), generate
+
+    return dot
 
 
 class _Cache(caching.NullCache):

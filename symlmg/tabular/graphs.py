@@ -40,8 +40,10 @@ def recurrent_classes(chain: Any) -> tuple[Array, Array]:
     count, labels = csgraph.connected_components(graph, connection="strong")
     if count == 1:
         return labels[:size], np.zeros(1, int)
-    leaves = (least_next(graph, labels) != labels) | (least_next(graph, -labels) != -labels)
-    return labels[:size], np.flatnonzero(np.bincount(labels[leaves], minlength=count) == 0)
+    sources = np.repeat(labels, np.diff(graph.indptr))
+    is_left = np.zeros(count, bool)
+    is_left[sources[sources != labels.take(graph.indices)]] = True
+    return labels[:size], np.flatnonzero(~is_left)
 
 
 def require_one_class(chain: Any, whose: str) -> Array:

@@ -3,17 +3,19 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.linalg import LinearOperator, bicgstab, splu
+from scipy.sparse.linalg import splu
 
 from ..codegen.compiler import repays_loop
 from ..errors import ConvergenceError, IllPosedError
 from ..fields import FLOAT, Array, Field
 from .factored import Factored, restricted
-from .sweeps import GaussSeidel
+from .krylov import bicgstab
+from .sweeps import GaussSeidel, count_runs
 
 TOLERANCE = 1e-10
 SMALL = 250
@@ -126,6 +128,8 @@ def _for_wide_band(chain: Any, discount: float, leaky: bool, width: float) -> It
             yield _iterative(_Plain(chain, discount), size, leaky, 100)
         if not repays_loop("sweeps", direct_seconds):
             return
+    if (runs := count_runs(chain)) < chain.nnz / 3:
+        yield _iterative(GaussSeidel(chain, discount, runs), size, leaky, MOST_ITERATIONS, finest=1e-6)
     yield _iterative(GaussSeidel(chain, discount), size, leaky, MOST_ITERATIONS)
 
 
@@ -142,22 +146,26 @@ class _Plain:
     """No preconditioner: dense or noisy chains mix fast."""
 
     def __init__(self, chain: Any, discount: float) -> None:
-        self.apply = lambda vector, ones: vector - discount * (chain @ vector) + ones * vector.sum()
+        self.chain, self.discount = chain, discount
         self.right_side = self.solution = lambda vector: vector
 
+    def apply(self, ones: Array, vector: Array, out: Array) -> None:
+        np.multiply(self.chain @ vector, -self.discount, out=out)
+        out += vector
+        out += ones * vector.sum()
 
-def _iterative(method: Any, size: int, leaky: bool, most: int) -> Corrector:
+
+def _iterative(method: Any, size: int, leaky: bool, most: int, finest: float = 1e-14) -> Corrector:
     """BiCGSTAB. Solving for a constant as well takes out the slowest mode, which no discount leaves singular."""
     ones = method.right_side(np.ones(size))
     weight = 0.0 if leaky else 1 / ones.sum()
-    shares = weight * ones
-    operator = LinearOperator((size, size), lambda y: method.apply(y, shares), dtype=float)
+    apply = partial(method.apply, weight * ones)
 
     def correct(residual: Array, share: float) -> tuple[Array, float]:
         right = method.right_side(residual)
         scale = abs(right).max()
-        y, unfinished = bicgstab(operator, right / scale, rtol=np.clip(share / 30, 1e-14, 0.01), maxiter=most)
-        return method.solution(y) * scale if unfinished <= 0 else y * np.nan, weight * y.sum() * scale
+        y = bicgstab(apply, right / scale, min(max(share / 30, finest), 0.01), most) * scale
+        return method.solution(y), weight * y.sum()
 
     return correct
 

@@ -2,6 +2,10 @@
 
 Scale ``I - discount P`` to ``diag(d) - L - U``, with ``d = 1`` except at absorbing states. The preconditioned matrix
 ``(I - L)^-1 (diag(d) - L - U) (I - U)^-1`` is then applied by one sweep each way, with no further product.
+
+A triangle is stored as blocks of neighbouring columns. The rows of a grid come in runs, so there a block is eight
+weights, taken in one vector instruction. Those are rounded to float32, which halves the traffic to memory, and the
+caller removes the rounding by iterative refinement. Otherwise a block is one float64 weight.
 """
 
 from functools import cache
@@ -11,85 +15,85 @@ import numpy as np
 
 from ..fields import Array
 
+#: For each row, the end of its blocks; for each block, its first column; and the blocks' weights.
 Triangle = tuple[Array, Array, Array]
+WIDE = 8
+
+# Bound for each width by `_kernels`.
+WIDTH: Any = None
+dot: Any = None
 
 
-def _split(
-    starts: Array, columns: Array, chances: Array, discount: float, lower: Triangle, upper: Triangle, diagonal: Array
-) -> None:
-    """``upper`` is stored last row first, so that both sweeps read memory forwards."""
-    size, filled = len(diagonal), 0
-    for i in range(size):
-        diagonal[i] = 1.0
-        first = filled
-        for at in range(starts[i], starts[i + 1]):
-            if columns[at] == i:
-                diagonal[i] -= discount * chances[at]
-            elif columns[at] < i:
-                lower[1][filled], lower[2][filled] = columns[at], chances[at]
-                filled += 1
-        lower[0][i + 1] = filled
-        for at in range(first, filled):
-            lower[2][at] *= discount / max(diagonal[i], 1e-300)
-    filled = 0
+def _pack(starts: Array, columns: Array, chances: Array, scales: Array, triangle: Triangle, upper: bool) -> None:
+    """The upper triangle is stored last row first, so that both sweeps read memory forwards."""
+    ends, firsts, weights = triangle
+    size, count = len(scales), 0
     for row in range(size):
-        i = size - 1 - row
-        scale = discount / max(diagonal[i], 1e-300)
-        for at in range(starts[i + 1] - 1, starts[i] - 1, -1):
-            if columns[at] > i:
-                upper[1][filled], upper[2][filled] = columns[at], scale * chances[at]
-                filled += 1
-        upper[0][row + 1] = filled
+        i, first = size - 1 - row if upper else row, -WIDTH
+        for at in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
+            column = columns[at]
+            if column > i if upper else column < i:
+                if not first <= column < first + WIDTH:
+                    first = firsts[count] = min(column, size - WIDTH)
+                    count += 1
+                weights[np.uint64((count - 1) * WIDTH + column - first)] += scales[i] * chances[at]
+        ends[row + 1] = count
 
 
-def _sweep(triangle: Triangle, values: Array, backwards: bool) -> None:
-    """Solve with ``I - triangle`` in place. Two running sums halve the wait for each addition."""
-    starts, columns, weights = triangle
-    one, two = np.uint64(1), np.uint64(2)
+def _sweep(triangle: Triangle, values: Array, upper: bool) -> None:
+    """Solve with ``I - triangle`` in place."""
+    ends, firsts, weights = triangle
     for row in range(len(values)):
-        i = len(values) - 1 - row if backwards else row
-        at, end, even, odd = starts[row], starts[row + 1], values[i], 0.0
-        while at + one < end:
-            even += weights[at] * values[columns[at]]
-            odd += weights[at + one] * values[columns[at + one]]
-            at += two
-        if at < end:
-            even += weights[at] * values[columns[at]]
-        values[i] = even + odd
+        i = len(values) - 1 - row if upper else row
+        total = values[i]
+        for block in range(ends[row], ends[row + 1]):
+            total += dot(weights, block * WIDTH, values, firsts[block])
+        values[i] = total
 
 
-def _apply(lower: Triangle, upper: Triangle, scales: Array, vector: Array, ones: Array, inner: Array) -> Array:
-    result, total = np.empty(len(vector)), 0.0
+def _apply(
+    lower: Triangle, upper: Triangle, scales: Array, inner: Array, ones: Array, total: float, vector: Array, out: Array
+) -> None:
     for i in range(len(vector)):
         inner[i] = vector[i]
-        total += vector[i]
     _sweep(upper, inner, True)
     for i in range(len(vector)):
-        result[i] = vector[i] - scales[i] * inner[i]
-    _sweep(lower, result, False)
+        out[i] = vector[i] - scales[i] * inner[i]
+    _sweep(lower, out, False)
     for i in range(len(vector)):
-        result[i] += inner[i] + total * ones[i]
-    return result
+        out[i] += inner[i] + total * ones[i]
 
 
 @cache
-def _kernels() -> tuple[Any, Any, Any]:
-    from ..codegen.numba_loops import compiled
+def _kernels(width: int) -> list[Any]:
+    from ..codegen.numba_loops import Dot, compiled
 
-    return compiled(_split), compiled(_sweep), compiled(_apply)
+    return [compiled(loop, WIDTH=width, dot=Dot(width)) for loop in (_pack, _sweep, _apply)]
+
+
+def count_runs(chain: Any) -> int:
+    """How many runs of consecutive columns the entries form."""
+    return 1 + np.count_nonzero(np.diff(chain.indices) != 1)
 
 
 class GaussSeidel:
-    def __init__(self, chain: Any, discount: float) -> None:
-        split, self.sweep, self.product = _kernels()
-        size = chain.shape[0]
-        self.lower, self.upper = (
-            (np.zeros(size + 1, np.uint64), np.empty(chain.nnz, np.uint32), np.empty(chain.nnz)) for _ in "LU"
-        )
-        diagonal, self.scratch = np.empty((2, size))
-        split(chain.indptr, chain.indices, chain.data, discount, self.lower, self.upper, diagonal)
+    """With the number of ``runs``, the blocks are wide and rounded."""
+
+    def __init__(self, chain: Any, discount: float, runs: int | None = None) -> None:
+        size, diagonal = chain.shape[0], 1 - discount * chain.diagonal()
         absorbing = diagonal <= 0
         self.scale, self.twice_less_diagonal = np.where(absorbing, 1, diagonal), 1.0 + absorbing
+        self.scratch = np.empty(size)
+        width, dtype = (1, "float64") if runs is None else (WIDE, "float32")
+        blocks = chain.nnz if runs is None else runs + size + chain.nnz // WIDE
+        pack, self.sweep, self.product = _kernels(width)
+
+        def triangle(upper: bool) -> Triangle:
+            parts = np.zeros(size + 1, np.uint32), np.empty(blocks, np.uint32), np.zeros(blocks * width, dtype)
+            pack(chain.indptr, chain.indices, chain.data, discount / self.scale, parts, upper)
+            return parts
+
+        self.lower, self.upper = triangle(upper=False), triangle(upper=True)
 
     def right_side(self, vector: Array) -> Array:
         result = vector / self.scale
@@ -101,6 +105,6 @@ class GaussSeidel:
         self.sweep(self.upper, result, True)
         return result
 
-    def apply(self, vector: Array, ones: Array) -> Array:
+    def apply(self, ones: Array, vector: Array, out: Array) -> None:
         """The preconditioned matrix times ``vector``, plus ``ones`` times the vector's sum."""
-        return self.product(self.lower, self.upper, self.twice_less_diagonal, vector, ones, self.scratch)
+        self.product(self.lower, self.upper, self.twice_less_diagonal, self.scratch, ones, vector.sum(), vector, out)

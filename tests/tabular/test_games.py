@@ -110,6 +110,22 @@ def test_iterative_solves_match_a_direct_one(criterion, dense, both_paths):
     close(solution.value + (solution.average_cost or 0), np.linalg.solve(matrix, cost), 1e-8)
 
 
+@pytest.mark.parametrize("bridge", [0.01, 1e-9])
+@pytest.mark.parametrize("criterion", [sl.Discounted(1 - 1e-9), sl.AverageCost()], ids=["discounted", "average"])
+def test_rounded_blocks_leave_no_trace_in_the_solution(criterion, bridge, both_paths):
+    """Two rings with rows in runs, as on a grid. The weaker bridge between them is below float32's rounding."""
+    n, rng = 600, np.random.default_rng(0)
+    chain, states = np.zeros((n, n)), np.arange(n)[:, None]
+    chain[states, states // 300 * 300 + (7 * states + np.arange(11)) % 300] = rng.random((n, 11))
+    chain *= (1 - bridge) / chain.sum(axis=1, keepdims=True)
+    chain[states, (states + 300) % n] += bridge
+    cost = rng.random(n)
+    solution = sl.solve_lmg(sl.FiniteSystem(sparse.csr_array(chain)), cost, criterion)
+    value, average = solution.value, solution.average_cost or 0
+    residual = cost - average + float(criterion.discount) * chain @ value - value
+    assert abs(residual).max() <= 1e-10 + 1e-13 * abs(value).max()
+
+
 @pytest.mark.parametrize(
     "noise", [{"noise": 0.2}, {"noise": sl.GaussianMixture([0.5, 0.5], [-1, 0.5], [0.1, 0.2])}, {}]
 )
