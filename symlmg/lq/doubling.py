@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ..fields import Array, Field
+from ..fields import FLOAT, Array, Field
 from ..fields.linalg import symmetrised
 from .riccati import minimise, stage_form
+
+FEWEST_THIN_STATES = 32
 
 
 def passes(field: Field) -> int:
@@ -34,12 +36,27 @@ def lyapunov_sum(A: Array, Q: Array, field: Field) -> Array | None:
     return None
 
 
+def _doubled_while_thin(A: Array, G: Array, X: Array, B: Array, R: Array) -> tuple[Array, Array, Array]:
+    """The first passes, while ``G = B R^-1 B'`` has low rank. Each doubles the controls, and inverts only those."""
+    n = len(A)
+    while 0 < 2 * len(R) <= n:
+        weighted, moved = X @ B, A @ B
+        curvature = R + B.T @ weighted
+        solved = FLOAT.solve(curvature, np.hstack([weighted.T @ A, moved.T]))
+        closed = A - B @ solved[:, :n]
+        A, G, X = A @ closed, G + moved @ solved[:, n:], X + A.T @ (X @ closed)
+        B, R = np.hstack([B, moved]), np.block([[R, 0 * R], [0 * R, curvature]])
+    return A, G, X
+
+
 def doubled_riccati(F: Array, H: Array, field: Field) -> Array:
     """The limit of the Riccati recursion from zero, by structure-preserving doubling. It needs ``R^-1``."""
     n, mul = len(F), field.matmul
     solved = field.solve(H[n:, n:], np.concatenate([H[n:, :n], F[:, n:].T], axis=1))
     A, G = F[:, :n] - mul(F[:, n:], solved[:, :n]), symmetrised(mul(F[:, n:], solved[:, n:]))
-    identity = field.eye(n)
+    X, identity = H[:n, :n] - mul(H[:n, n:], solved[:, :n]), field.eye(n)
+    if field is FLOAT and n >= FEWEST_THIN_STATES:
+        A, G, X = _doubled_while_thin(A, G, X, F[:, n:], H[n:, n:])
 
     def double(A: Array, G: Array, X: Array) -> tuple[tuple[Array, ...], Any]:
         if field.name == "trace":
@@ -55,7 +72,7 @@ def doubled_riccati(F: Array, H: Array, field: Field) -> Array:
         ahead = mul(A, both)
         return (ahead[:, :n], G + mul(ahead[:, n:], A.T), X + change), done
 
-    X = field.iterate("doubling", passes(field), (A, G, H[:n, :n] - mul(H[:n, n:], solved[:, :n])), double)[2]
+    X = field.iterate("doubling", passes(field), (A, G, X), double)[2]
     return symmetrised(X) if field.name == "trace" else (X + X.T) / 2
 
 
