@@ -47,10 +47,10 @@ def measure(call: Callable[[], Any], *, seconds: float = 0.3, memory: bool = Fal
     return timing
 
 
-def ours(call: Callable[[], Any]) -> Timing:
+def ours(call: Callable[[], Any], *, warm_up: float = WARM_UP) -> Timing:
     """Time a call into symlmg, warming up for long enough that it has chosen to compile."""
     first = once(call)[1]
-    deadline = time.perf_counter() + WARM_UP - first
+    deadline = time.perf_counter() + warm_up - first
     while time.perf_counter() < deadline:
         call()
     timing = measure(call, memory=True)

@@ -112,9 +112,7 @@ def planned(centers: Any, widths: Any, x0: Any, **options: Any) -> float:
 
 @partial(jax.jit, static_argnums=3)
 def mppi(centers: Any, widths: Any, x0: Any, samples: int, rounds: int, deviation: float, heat: float) -> Any:
-    """Annealed MPPI with time-correlated noise and a temperature set by the spread of costs. Returns the best
-    cost seen.
-    """
+    """The best cost of annealed MPPI, with time-correlated noise and a temperature set by the spread of costs."""
     dim, lags = centers.shape[1], np.subtract.outer(np.arange(40), np.arange(40))
     colour = jnp.asarray(np.linalg.cholesky(0.9 ** abs(lags)), jnp.float32)
 
@@ -132,9 +130,8 @@ def mppi(centers: Any, widths: Any, x0: Any, samples: int, rounds: int, deviatio
         noise = jnp.tensordot(colour, jax.random.normal(jax.random.key(i), (40, dim, samples)), 1).at[..., 0].set(0)
         tried = mean[..., None] + deviation * 0.02 ** (i / rounds) * noise
         found = costs(tried)
-        return tried @ jax.nn.softmax((found.min() - found) / (heat * (jnp.median(found) - found.min()))), jnp.minimum(
-            best, found.min()
-        )
+        weights = jax.nn.softmax((found.min() - found) / (heat * (jnp.median(found) - found.min())))
+        return tried @ weights, jnp.minimum(best, found.min())
 
     return jax.lax.fori_loop(0, rounds, one_round, (jnp.zeros((40, dim)), jnp.inf))[1]
 
@@ -142,7 +139,7 @@ def mppi(centers: Any, widths: Any, x0: Any, samples: int, rounds: int, deviatio
 def planning(dim: int, count: int) -> None:
     """``plan`` was developed on seeds below 100. MPPI is tuned here on three scenes, and gets ten times the time."""
     scenes = [scene(seed, dim, count) for seed in range(1000, 1020)]
-    planned(*scenes[0])
+    ours(lambda: planned(*scene(0, dim, count)), warm_up=8)
     mine, seconds = zip(*(once(lambda s=s: planned(*s)) for s in scenes))
     rounds = int(10 * np.mean(seconds) / measure(lambda: float(mppi(*scenes[0], 512, 20, 2.0, 0.1))).warm * 20)
     settings = min(

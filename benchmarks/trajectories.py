@@ -12,7 +12,7 @@ import sympy
 
 import symlmg as sl
 
-from .harness import compare, duration, measure, once, ours
+from .harness import compare, duration, ours
 
 jax.config.update("jax_enable_x64", True)
 
@@ -122,11 +122,10 @@ def quadrotor(method: str) -> None:
     rate += [u[1] - 0.8 * q * r, u[2] + 0.8 * p * r, u[3]]
     system = sl.NonlinearSystem.from_continuous(rate, x, u, 0.05, method=method)
     given = (system, squares(x, [1] * 12) + squares(u, [0.1] * 4), sl.FiniteHorizon(100, final=squares(x, [100] * 12)))
-    result, first = once(lambda: sl.ilqr(*given, [2, -1, 1] + [0] * 9))
-    warm = measure(lambda: sl.ilqr(*given, [2, -1, 1] + [0] * 9)).warm
+    mine = ours(lambda: sl.ilqr(*given, [2, -1, 1] + [0] * 9), warm_up=8)
     print(
-        f"ilqr, 12-state quadrotor, {method}: first call {duration(first)}, then {duration(warm)} for "
-        f"{result.iterations} iterations"
+        f"ilqr, 12-state quadrotor, {method}: first call {duration(mine.first)}, then {duration(mine.warm)} for "
+        f"{mine.answer.iterations} iterations"
     )
 
 

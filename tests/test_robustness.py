@@ -7,7 +7,9 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 import distributed
@@ -16,6 +18,8 @@ import pytest
 
 import symlmg as sl
 from symlmg import progress
+from symlmg.codegen import threads
+from symlmg.lq import recursion
 
 from .helpers import close, run_python
 
@@ -223,3 +227,37 @@ print(sl.testing.verify_lq(system, 1, 1).ok, "numba" in sys.modules)
 
 def test_small_jobs_need_neither_numba_nor_hypothesis(tmp_path):
     assert run_python(SMALL_JOBS, SYMLMG_CACHE=str(tmp_path)) == "True False"
+
+
+def test_cutting_recursions_into_pieces_changes_no_result(both_paths, monkeypatch):
+    system, y = replace(SYSTEM, C=[1, 0], sensor_noise=1), np.where(POINTS[:300, 1] > 2, np.nan, POINTS[:300, 0])
+
+    def results():
+        smoothed = sl.kalman_smoother(system, y, mean=[0, 0], cov=np.eye(2))
+        S = sl.lqr(system, np.eye(2), 1, sl.FiniteHorizon(300)).S
+        return np.hstack([smoothed.mean.ravel(), smoothed.cov.ravel(), smoothed.log_likelihood, S.ravel()])
+
+    whole = results()
+    monkeypatch.setattr(threads, "LONGEST_PIECE", 1e-6)
+    monkeypatch.setattr(recursion, "LONGEST_CALL", 500)
+    close(results(), whole, 1e-13)
+
+
+def test_an_interrupt_reaches_the_helper_threads(monkeypatch):
+    monkeypatch.setattr(threads, "thread_count", lambda: 2)
+    helping, stopped = threading.Event(), threading.Event()
+
+    def work(start, stop):
+        if not threading.current_thread().name.startswith("symlmg"):
+            helping.wait()
+            raise KeyboardInterrupt
+        helping.set()
+        try:
+            while True:
+                threads.stop_if_abandoned()
+        finally:
+            stopped.set()
+
+    with pytest.raises(KeyboardInterrupt):
+        threads.in_pieces(work, 2, 1.0)
+    assert stopped.is_set()

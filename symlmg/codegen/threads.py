@@ -1,14 +1,18 @@
 """Spreading kernels that release the interpreter lock over the machine's cores."""
 
 import os
+import threading
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from functools import cache
 
 #: Work is cut into pieces of about this many seconds at most, so Ctrl-C is heard between them.
 LONGEST_PIECE = 0.05
 #: Waking another thread costs about this many seconds.
 SHORTEST_PIECE = 4e-5
+
+_helper = threading.local()
 
 
 @cache
@@ -30,27 +34,42 @@ if hasattr(os, "register_at_fork"):
 def in_pieces(
     work: Callable[[int, int], None], count: int, seconds: float, *, multiple: int = 1, threaded: bool = True
 ) -> None:
-    """Call ``work(start, stop)`` on ranges that cover ``range(count)``, which takes about ``seconds`` in all."""
+    """Call ``work(start, stop)`` on ranges that cover ``range(count)``, which takes about ``seconds`` in all.
+
+    Unless ``threaded``, the ranges come in order.
+    """
     threads = min(thread_count(), int(seconds / SHORTEST_PIECE) or 1) if threaded else 1
     pieces = threads * (1 + int(seconds / threads / LONGEST_PIECE))
     if pieces == 1:
         return work(0, count)
     size = -(-count // (pieces * multiple)) * multiple
-    starts = list(range(0, count, size))
+    starts, abandoned = deque(range(0, count, size)), threading.Event()
 
     def drain() -> None:
-        while True:
+        while not abandoned.is_set():
             try:
-                start = starts.pop()
+                start = starts.popleft()
             except IndexError:
                 return
             work(start, min(start + size, count))
 
-    helpers = [_pool().submit(drain) for _ in range(threads - 1)]
+    def assist() -> None:
+        _helper.abandoned = abandoned
+        drain()
+
+    helpers = [_pool().submit(assist) for _ in range(threads - 1)]
     try:
         drain()
-    finally:
-        starts.clear()
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
+    except BaseException:
+        abandoned.set()
+        wait([helper for helper in helpers if not helper.cancel()])
+        raise
+
+
+def stop_if_abandoned() -> None:
+    """Ctrl-C reaches only the main thread, so a long piece of work calls this now and then."""
+    if hasattr(_helper, "abandoned") and _helper.abandoned.is_set():
+        raise CancelledError

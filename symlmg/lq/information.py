@@ -50,12 +50,8 @@ def information_filter(
     """Filter in terms of inverse covariances. The prior's ``information`` may be singular, and is zero by default."""
     system = read_observed(system)
     n, p = system.dim, system.C.shape[-2]
-    read_covariance(
-        0 * np.eye(p) if system.sensor_noise is None else system.sensor_noise,
-        "sensor_noise",
-        varying=True,
-        definite=True,
-    )
+    sensor_noise = np.zeros((p, p)) if system.sensor_noise is None else system.sensor_noise
+    read_covariance(sensor_noise, "sensor_noise", varying=True, definite=True)
     y, controls = read_series(y, "y", p, allow="nan"), read_controls(controls, system)
     information = read_covariance(np.zeros((n, n), int) if information is None else information, "information", n)
     mean = read_vector(np.zeros(n, int) if mean is None else mean, "mean", n)
@@ -77,9 +73,8 @@ def information_filter(
     stages = Stages(F[::-1].copy(), H[::-1].copy(), chosen.zeros((1, n, n)), chosen.array(1))
     forms = backward(stages, first, steps - 1, chosen)[1][::-1]
     vectors = -forms[:, 1:, 0]
-    return InformationEstimates(
-        chosen.result(forms[:, 1:, 1:]), tuple(map(chosen.result, vectors)) if chosen.exact else chosen.result(vectors)
-    )
+    results = tuple(map(chosen.result, vectors)) if chosen.exact else chosen.result(vectors)
+    return InformationEstimates(chosen.result(forms[:, 1:, 1:]), results)
 
 
 def _misfits(C: Array, V: Array, y: Array, field: Field) -> Array:

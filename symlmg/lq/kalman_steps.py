@@ -6,7 +6,7 @@ ever subtracted from another, so a prior of 1e17 costs no digits.
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from ..algebra.step import block_diagonal, orthogonalise
 from ..codegen import compiler
 from ..codegen.compiler import copy
+from ..codegen.threads import in_pieces
 from ..fields import FLOAT, Array, Field
 from ..fields.linalg import back_substitute, symmetrised
 
@@ -99,7 +100,7 @@ def _unchanged(new: Array, old: Array) -> bool:
     return True
 
 
-def _filter(model: Any, data: Any, start: Any, results: Any, may_settle: bool) -> None:
+def _filter(model: Any, data: Any, start: Any, results: Any, may_settle: bool, first: int, end: int) -> None:
     """The first step uses the transition in ``start``. Once a constant model's factor has settled, it is reused."""
     A, W, shift, C, V = model
     y, seen, repeats = data
@@ -107,7 +108,7 @@ def _filter(model: Any, data: Any, start: Any, results: Any, may_settle: bool) -
     means, covs, factors, gains, variances, whitened = results
     now_A, now_W, now_shift, previous = first_A, first_W, first_shift, factor.copy()
     computed, settled = 0, False
-    for t in range(len(y)):
+    for t in range(first, end):
         if t:
             now_A, now_W, now_shift, mean = _at(A, t - 1), _at(W, t - 1), _at(shift, t - 1), means[t - 1]
         if settled and repeats[t]:
@@ -126,27 +127,34 @@ def _filter(model: Any, data: Any, start: Any, results: Any, may_settle: bool) -
         mean_step(now_A, now_shift, _at(C, t), y[t], seen[t], _at(gains, t), mean, means[t], whitened[t])
 
 
-def _smoother(model: Any, factors: Array, means: Array, covs: Array) -> None:
+def _smoother(model: Any, factors: Array, means: Array, covs: Array, first: int, end: int) -> None:
+    """``first`` and ``end`` count back from the last step."""
     A, W, shift = model
-    for t in range(len(means) - 2, -1, -1):
+    for back in range(max(first, 1), end):
+        t = len(means) - 1 - back
         smoothing_step(
             _at(A, t), _at(W, t), _at(shift, t), means[t], factors[t], means[t + 1], covs[t + 1], means[t], covs[t]
         )
 
 
+def _operations(n: int, p: int) -> int:
+    return 4 * (n + p) ** 2 * (2 * n + p)
+
+
 def _compiles(name: str, n: int, p: int, steps: int, field: Field) -> bool:
-    seconds, operations = steps * 3e-5 * (2 + n + p), 4 * (n + p) ** 2 * (2 * n + p)
-    return field is FLOAT and compiler.repays((name, n, p), seconds, operations)
+    return field is FLOAT and compiler.repays((name, n, p), steps * 3e-5 * (2 + n + p), _operations(n, p))
+
+
+def _interruptible(loop: Callable[..., None], n: int, p: int, steps: int) -> Callable[..., None]:
+    seconds = steps * (1e-7 + 1e-10 * _operations(n, p))
+    return lambda *arguments: in_pieces(partial(loop, *arguments), steps, seconds, threaded=False)
 
 
 def filter_loop(n: int, p: int, steps: int, field: Field) -> Callable[..., None]:
     if _compiles("filter", n, p, steps, field):
-        return _compiled_filter(n, p).suited_to(steps * 6e-6)
-    return compiler.interpreted(
-        _filter,
-        covariance_step=compiler.in_place(advance_covariance, field, 6),
-        mean_step=compiler.in_place(advance_mean, field, 7),
-    )
+        return _interruptible(_compiled_filter(n, p).suited_to(steps * 6e-6), n, p, steps)
+    covariance, mean = compiler.in_place(advance_covariance, field, 6), compiler.in_place(advance_mean, field, 7)
+    return partial(compiler.interpreted(_filter, covariance_step=covariance, mean_step=mean), first=0, end=steps)
 
 
 @cache
@@ -158,8 +166,9 @@ def _compiled_filter(n: int, p: int) -> compiler.Loop:
 
 def smoother_loop(n: int, steps: int, field: Field) -> Callable[..., None]:
     if _compiles("smoother", n, n, steps, field):
-        return _compiled_smoother(n).suited_to(3e-6 * steps)
-    return compiler.interpreted(_smoother, smoothing_step=compiler.in_place(smooth, field, 7))
+        return _interruptible(_compiled_smoother(n).suited_to(3e-6 * steps), n, n, steps)
+    loop = compiler.interpreted(_smoother, smoothing_step=compiler.in_place(smooth, field, 7))
+    return partial(loop, first=0, end=steps)
 
 
 @cache

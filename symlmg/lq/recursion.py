@@ -14,6 +14,8 @@ from ..fields.linalg import eliminate, symmetrised
 from .riccati import Unbounded, check_saddle, control_sizes, minimise, minimise_singular, stage_columns, stage_form
 
 MOST_NUMBERS = 1_000_000_000
+#: The compiled sweep returns after about this many operations, so that Ctrl-C is heard.
+LONGEST_CALL = 50_000_000
 
 # Bound for each size by `compiler.Loop`.
 columns: Any = None
@@ -58,11 +60,13 @@ def backward(stages: Stages, final: Array, steps: int, field: Field) -> tuple[Ar
     values = np.empty((steps + 1, size, size), field.dtype)
     values[steps], unknown = final, []
     kernel = _compiled_sweep(stages, size, steps) if field is FLOAT else None
-    t = steps - 1
+    t, run = steps - 1, 1 + LONGEST_CALL // (size + m) ** 3
     with np.errstate(all="ignore"):
         while t >= 0:
-            if kernel and (t := kernel(stages.F, stages.H, stages.W, float(stages.discount), t, gains, values)) < 0:
-                break
+            if kernel:
+                t = kernel(stages.F, stages.H, stages.W, float(stages.discount), t, run, gains, values)
+                if t < 0:
+                    break
             F, H, W = stages.at(t)
             V = values[t + 1] * stages.discount
             M, sizes = noisy_form(F, H, W, V, field), control_sizes(F, H, V, field)
@@ -125,14 +129,15 @@ def _regular_step(
     return gain, value, eliminate(M[size:, size:], M[size:, :0])[0] * signs - floor
 
 
-def _sweep(F: Array, H: Array, W: Array, discount: float, last: int, gains: Array, values: Array) -> int:
-    """Go back from step ``last``. Returns the first step that needs more care, or -1."""
+def _sweep(F: Array, H: Array, W: Array, discount: float, last: int, most: int, gains: Array, values: Array) -> int:
+    """Go back from step ``last``, by ``most`` steps or to one that needs more care. Returns the next step, or -1."""
     margins, M = np.empty(gains.shape[1]), np.empty(H.shape[1:])
-    for t in range(last, -1, -1):
+    end = max(last - most, -1)
+    for t in range(last, end, -1):
         i, j, k = min(t, len(F) - 1), min(t, len(H) - 1), min(t, len(W) - 1)
         columns(F[i], F[i], H[j], values[t + 1], discount, M)
         step(M, H[j], W[k], values[t + 1], discount, gains[t], values[t], margins)
         for margin in margins:
             if not margin > 0:
                 return t
-    return -1
+    return end

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..codegen.threads import stop_if_abandoned
 from ..errors import ConvergenceError, IllPosedError
 from ..fields import Array
 from . import descent_loop as loop
@@ -35,6 +36,7 @@ class Search:
         """Descend in place. With no ``iterations``, only roll the trajectory out and find its cost."""
         carried, steps, done = np.array([np.nan, 0, 0, 0, 0]), len(self.gains), 0
         while True:
+            stop_if_abandoned()
             most = 1 + LONGEST_CALL // (steps * model.operations) if model.loop.is_compiled else PLAIN_ITERATIONS
             count = min(iterations - done, most)
             improve = model.loop.suited_to(4e-6 * steps * count)

@@ -73,7 +73,7 @@ def _kernels(width: int) -> list[Any]:
 
 def count_runs(chain: Any) -> int:
     """How many runs of consecutive columns the entries form."""
-    return 1 + np.count_nonzero(np.diff(chain.indices) != 1)
+    return 1 + int(np.count_nonzero(np.diff(chain.indices) != 1))
 
 
 class GaussSeidel:
