@@ -24,9 +24,8 @@ lmdp = sl.solve_lmdp(grid, cost, sl.AverageCost(), passive=passive)
 converted = sl.solve_lmg(grid, lmdp.equivalent_cost(), sl.AverageCost(), passive=passive)
 
 figure, panels = plt.subplots(2, 3, figsize=(14, 7.5), layout="constrained")
-for (above, below), (name, solution) in zip(
-    panels.T, {"game": game, "LMDP": lmdp, "game, converted cost": converted}.items()
-):
+solutions = {"game": game, "LMDP": lmdp, "game, converted cost": converted}
+for (above, below), (name, solution) in zip(panels.T, solutions.items()):
     runs = sl.simulate(car, solution.policy, [0, 0], 600, rollouts=100, sample=True, cost=cost, rng=0)
     print(
         f"{name}: average cost {solution.average_cost / h:.3f}, simulated state cost "

@@ -19,9 +19,8 @@ def generate(path):
     runs = sl.simulate(plant, sl.GaussianPolicy(2.7**2, K=[30, 9]), starts, steps, sample=True, rng=rng)
     time, trial = np.indices((steps + 1, 50)).reshape(2, -1)
     position = runs.states[..., 0].ravel() + rng.normal(0, 2e-4, len(time))
-    pd.DataFrame({"trial": trial, "time": h * time, "position": position}).sample(frac=0.9, random_state=0).to_csv(
-        path, index=False
-    )
+    rows = pd.DataFrame({"trial": trial, "time": h * time, "position": position})
+    rows.sample(frac=0.9, random_state=0).to_csv(path, index=False)
     return path
 
 
@@ -49,7 +48,5 @@ for trial in held_out:
 source = "recorded" if sys.argv[1:] else "generated"
 plt.gca().set(title=f"held-out {source} trials, and the fitted controller (dashed)", ylabel="position")
 plt.savefig("learn_from_recordings.png", dpi=100)
-print(
-    "position error on held-out trials: "
-    + ", ".join(f"{name} {np.sqrt(np.mean(np.square(e))):.3f}" for name, e in errors.items())
-)
+report = ", ".join(f"{name} {np.sqrt(np.mean(np.square(e))):.3f}" for name, e in errors.items())
+print(f"position error on held-out trials: {report}")

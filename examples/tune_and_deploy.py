@@ -47,7 +47,8 @@ subprocess.run(["cc", "-O2", "-shared", "-fPIC", "pilot.c", "-o", "pilot.so", "-
 pilot = ctypes.CDLL("./pilot.so")
 
 rng, flights = np.random.default_rng(1), np.zeros((steps + 1, 1000, 4))
-flights[0], predicted, u = (start, np.tile(start, (1000, 1)).astype(np.float32), np.zeros((1000, 2), np.float32))
+flights[0] = start
+predicted, u = flights[0].astype(np.float32), np.zeros((1000, 2), np.float32)
 for t in range(steps):
     y = (flights[t, :, :2] + rng.normal(0, 0.03, (1000, 2))).astype(np.float32)
     for i in range(1000):

@@ -61,11 +61,13 @@ def test_a_dask_cluster_with_a_dying_worker(tmp_path):
 def everything(seed):
     solution = sl.solve_lmg(SYSTEM, COST, sl.FiniteHorizon(10 + seed % 2))
     filtered = sl.kalman_filter(sl.LinearSystem(1, noise=1, C=1, sensor_noise=1), POINTS[:, 0], mean=0, cov=1)
+    grid = sl.Grid(replace(SYSTEM, noise=None), [(-4, 4, 30)] * 2)
     return np.hstack(
         [
             solution.value[0].lambdify()(POINTS),
             solution.policy(POINTS[:50], 0).ravel(),
             filtered.mean.ravel(),
+            sl.solve_lmg(grid, COST, sl.Discounted(0.9)).value(POINTS[:50]),
             sl.dare(1, 1, 1, 1e14).S[0] / 1e7,
         ]
     )
@@ -96,10 +98,19 @@ def test_one_solution_shared_by_threads():
         close(list(executor.map(partial(values, fresh), [range(0, 40, 3)] * 8)), [values(other, range(0, 40, 3))] * 8)
 
 
-def test_a_processor_without_vector_extensions(tmp_path):
-    code = f"from tests.test_robustness import *; np.save({str(tmp_path / 'out.npy')!r}, everything(0))"
-    run_python(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="")
-    close(np.load(tmp_path / "out.npy"), everything(0), 1e-9)
+COMPILED_IN_THREADS = """
+from tests.test_robustness import *
+from symlmg.codegen import compiler
+compiler.PATIENCE = 0
+with ThreadPoolExecutor(3) as pool:
+    np.save(os.environ["OUT"], list(pool.map(everything, range(3))))
+"""
+
+
+def test_threads_compile_together_for_a_processor_without_vector_extensions(tmp_path):
+    settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "SYMLMG_CACHE": str(tmp_path)}
+    run_python(COMPILED_IN_THREADS, OUT=str(tmp_path / "out.npy"), **settings)
+    close(np.load(tmp_path / "out.npy"), list(map(everything, range(3))), 1e-9)
 
 
 INTERRUPTED = """

@@ -67,7 +67,8 @@ def _convert(array: Array, name: str, allow: str) -> Array:
         found = {"c": "complex numbers", "U": "text", "S": "text"}.get(kind, f"values of type {array.dtype}")
         raise InputError(f"{name} holds {found}; give real numbers or SymPy expressions.")
     # One stray cell makes pandas read a whole column as text, and that cell is the one to name.
-    if stray := next((e for e in array.flat if isinstance(e, str) and not re.fullmatch(NUMERAL, e)), None):
+    stray = next((e for e in array.flat if isinstance(e, str) and not re.fullmatch(NUMERAL, e)), None)
+    if stray is not None:
         raise InputError(f"{name} holds the text {stray!r}; give real numbers or SymPy expressions.")
     array = elementwise(lambda entry: _entry(entry, name, allow), array.astype(object))
     if all(isinstance(entry, float) or (type(entry) is int and abs(entry) < 2**53) for entry in array.flat):
@@ -90,6 +91,11 @@ def _entry(entry: Any, name: str, allow: str) -> Any:
         entry = float(entry) if entry in (sympy.oo, -sympy.oo) else np.nan
     if isinstance(entry, int | Fraction):
         return entry + 0
+    if isinstance(entry, str):
+        raise InputError(
+            f"{name} holds the number {entry!r} as text; convert it. One stray cell makes pandas read a whole column "
+            "as text, and pandas.to_numeric finds that cell."
+        )
     if not isinstance(entry, float | Decimal) and not hasattr(entry, "_mpf_"):
         raise InputError(f"{name} holds {entry!r}; give real numbers or SymPy expressions.")
     if entry != entry or abs(entry) == np.inf:

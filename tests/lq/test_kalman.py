@@ -174,5 +174,7 @@ def test_reported_cases():
 def test_resampling_names_what_is_wrong_with_a_column():
     with pytest.raises(sl.InputError, match="times holds the text '#N/A'"):
         sl.resampled(np.array(["0.1", "#N/A"], object), [1, 2], 0.1)
+    with pytest.raises(sl.InputError, match="to_numeric"):
+        sl.resampled(np.array(["0.1", "0.2"], object), [1, 2], 0.1)
     with pytest.raises(sl.InputError, match="no readings"):
         sl.resampled([0, 0.1], [np.nan, np.nan], 0.1)
