@@ -18,22 +18,39 @@ from .harness import compare, measure, once, ours
 rng = np.random.default_rng(0)
 
 
-def processes(n: int, m: int, branching: int | None) -> None:
+def dense(n: int, m: int) -> tuple[Any, ...]:
+    cost, P = rng.uniform(size=(n, m)), rng.dirichlet(np.full(n, 0.05), (m, n))
+    return sl.FiniteSystem(P), cost, DiscreteDP(-cost, np.ascontiguousarray(P.swapaxes(0, 1)), 0.99)
+
+
+def from_rows(rows: Any, cost: Any) -> tuple[Any, ...]:
+    """``rows`` has one for each state and action, as QuantEcon takes them."""
+    m = cost.shape[1]
+    peer = DiscreteDP(-cost.ravel(), sparse.csr_matrix(rows), 0.99, *np.divmod(np.arange(cost.size), m))
+    return sl.FiniteSystem([rows[a::m] for a in range(m)]), cost, peer
+
+
+def scattered(n: int, m: int, branching: int) -> tuple[Any, ...]:
+    cost, chances = rng.uniform(size=(n, m)), rng.dirichlet(np.ones(branching), n * m).ravel()
+    places = np.repeat(np.arange(n * m), branching), rng.integers(n, size=n * m * branching)
+    return from_rows(sparse.csr_matrix((chances, places), shape=(n * m, n)), cost)
+
+
+def maze(side: int) -> tuple[Any, ...]:
+    """A fifth of the cells are walls, and a fifth of the moves slip sideways."""
+    n, generator = side**2, np.random.default_rng(1)
+    states, goal = np.arange(n), n // 2 + side // 2
+    walls = (generator.random(n) < 0.2) & (states != goal)
+    cells = np.clip(np.stack(np.divmod(states, side), -1)[:, None] + [[1, 0], [0, 1], [-1, 0], [0, -1]], 0, side - 1)
+    targets = np.where(walls[cells @ [side, 1]], states[:, None], cells @ [side, 1])
+    outcomes = np.stack([np.roll(targets, shift, axis=1) for shift in (-1, 0, 1)], axis=-1)
+    places = np.repeat(np.arange(4 * n), 3), outcomes.ravel()
+    cost = np.tile(states != goal, (4, 1)).T + generator.uniform(0, 0.01, (n, 4))
+    return from_rows(sparse.csr_matrix((np.tile([0.1, 0.8, 0.1], 4 * n), places), shape=(4 * n, n)), cost)
+
+
+def processes(label: str, system: Any, cost: Any, peer: Any) -> None:
     """Each method meets its namesake, and the default also meets QuantEcon's fastest."""
-    cost = rng.uniform(size=(n, m))
-    if branching is None:
-        P = rng.dirichlet(np.full(n, 0.05), (m, n))
-        system = sl.FiniteSystem(P)
-        peer = DiscreteDP(-cost, np.ascontiguousarray(P.swapaxes(0, 1)), 0.99)
-    else:
-        entries = (
-            rng.dirichlet(np.ones(branching), n * m).ravel(),
-            (np.repeat(np.arange(n * m), branching), rng.integers(n, size=n * m * branching)),
-        )
-        rows = sparse.csr_matrix(entries, shape=(n * m, n))
-        system = sl.FiniteSystem([rows[a::m] for a in range(m)])
-        peer = DiscreteDP(-cost.ravel(), rows, 0.99, *np.divmod(np.arange(n * m), m))
-    label = f"{'dense' if branching is None else 'sparse'} MDP, {n} x {m}"
     for method, rival in (
         ("value_iteration",) * 2,
         ("policy_iteration",) * 2,
@@ -156,8 +173,9 @@ def planning(dim: int, count: int) -> None:
 
 
 def run() -> None:
-    processes(500, 20, None)
-    processes(3000, 8, 10)
+    processes("dense MDP, 500 x 20", *dense(500, 20))
+    processes("sparse MDP, 3000 x 8", *scattered(3000, 8, 10))
+    processes("maze, 150 x 150", *maze(150))
     tree_search()
     planning(2, 12)
     planning(3, 40)

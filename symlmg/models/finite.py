@@ -129,6 +129,22 @@ class FiniteSystem(Tabular):
         require_numbers("This", self)
         return FLOAT.array(self.P).reshape(-1, self.size)
 
+    @cached_property
+    def padded(self) -> tuple[Array, Array] | None:
+        """The columns and the chances of the sparse ``stacked`` in rows of one length, if that at most doubles them."""
+        if not sparse.issparse(rows := self.stacked):
+            return None
+        lengths = np.diff(rows.indptr)
+        width = lengths.max()
+        if width * len(lengths) == rows.nnz:
+            return rows.indices.reshape(-1, width), rows.data.reshape(-1, width)
+        if int(width) * len(lengths) > 2 * rows.nnz:
+            return None
+        used = np.arange(width) < lengths[:, None]
+        columns, chances = np.zeros(used.shape, rows.indices.dtype), np.zeros(used.shape)
+        columns[used], chances[used] = rows.indices, rows.data
+        return columns, chances
+
     def _elements(self, field: Field) -> Array:
         return in_field(np.array([p.toarray() for p in self.P]) if isinstance(self.P, tuple) else self.P, field)
 

@@ -4,7 +4,7 @@ With a discount, each backup brackets the optimal value, and both methods stop w
 there is no cheap bound, so they stop when the exact value of a policy shows that it cannot be improved.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +13,14 @@ from ..errors import ConvergenceError
 from ..fields import FLOAT, Array
 from ..models.criteria import AverageCost, Discounted
 from ..progress import progress
+from .backups import PolicyBackups
 from .process import Process
 
 METHODS = ("policy_iteration", "value_iteration")
-#: Plain sweeps evaluate a policy for as long as each shrinks the change by this factor.
-FAST_MIXING = 0.75
+#: Sweeps go on while they promise to reach their goal within this many more: for a changing policy, for a settled one.
+SWEEPS, MOST_SWEEPS = 40, 150
+#: At first, a linear solve follows this many runs of sweeps that fell short.
+PATIENCE = 12.0
 
 
 class Optimum(NamedTuple):
@@ -71,31 +74,40 @@ def _discounted_values(process: Process, tolerance: float) -> Iterates:
 
 
 def _discounted_policies(process: Process, tolerance: float) -> Iterates:
-    """A policy that is still changing is only a way to a better one, so its value need not be exact."""
+    """A policy that is still changing is only a way to a better one, so a few sweeps stand in for its value.
+
+    Where sweeps fall short, a linear solve takes over now and then: more often if it changes the policy in many more
+    states than sweeps did, and less often if not, as in a maze, where news travels one state for each backup.
+    """
     policy, discount = process.first_policy(), process.discount
-    value, wanted, mixes_fast = process.under(policy, process.cost), np.inf, True
+    value, wanted, changes = process.under(policy, process.cost), np.inf, len(policy)
+    backups, shortfalls, patience = PolicyBackups(process), 0, PATIENCE
     while True:
-        if mixes_fast:
-            value, mixes_fast = _swept(process, policy, value, wanted)
-        if not mixes_fast:
-            value = process.evaluate(policy, value)[0]
+        value, reached = _swept(backups.under(policy), value, discount, wanted, SWEEPS if changes else MOST_SWEEPS)
+        shortfalls += not reached
+        if solved := not reached and (not changes or shortfalls >= patience):
+            value, shortfalls = process.evaluate(policy, value)[0], 0
         Q = process.backup(value)
         policy, changed = process.improved(policy, Q, value)
+        before, changes = changes, int(changed.sum())
+        if solved:
+            patience = patience / 2 if changes > 2 * before else 2 * patience
         value, bound = _bracket(value, Q.min(axis=0), discount)
         allowed = _allowed_error(value, discount, tolerance)
-        yield Optimum(value, policy, error_bound=bound), bound <= allowed or not (mixes_fast or changed.any())
-        wanted = max(allowed, bound * min(changed.mean(), 0.5) ** 2)
+        yield Optimum(value, policy, error_bound=bound), bound <= allowed or (solved and not changes)
+        wanted = max(allowed, bound * min(changes / len(policy), 0.5) ** 0.5)
 
 
-def _swept(process: Process, policy: Array, value: Array, wanted: float) -> tuple[Array, bool]:
-    """The policy's value to within ``wanted``, and whether plain sweeps got there quickly. Else, a value on the way."""
-    chain, cost, discount = process.system.chosen(policy), process.under(policy, process.cost), process.discount
+def _swept(
+    backup: Callable[[Array], Array], value: Array, discount: float, wanted: float, most: int
+) -> tuple[Array, bool]:
+    """A policy's value, and whether it is within ``wanted``. It stops once ``most`` more sweeps would not do."""
     previous = np.inf
     while True:
         for _ in range(3):
-            before, value = value, cost + discount * (chain @ value)
+            before, value = value, backup(value)
         middle, bound = _bracket(before, value, discount)
-        if bound <= wanted or not bound < FAST_MIXING**3 * previous:
+        if bound <= wanted or not bound * min(bound / previous, 1) ** (most / 3) <= wanted:
             return middle, bound <= wanted
         previous = bound
 

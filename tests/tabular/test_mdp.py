@@ -50,6 +50,29 @@ def test_the_error_bound_holds(method):
     assert abs(rough.value - sl.solve_mdp(*problem).value).max() <= rough.error_bound + 1e-12
 
 
+@pytest.mark.parametrize("slip", [0, 0.1])
+@pytest.mark.parametrize("hub", [False, True], ids=["even rows", "one long row"])
+def test_a_sparse_maze_meets_the_optimality_equation(method, slip, hub):
+    side, rng = 18, np.random.default_rng(0)
+    n, (row, column) = side**2, np.divmod(np.arange(side**2), side)
+    walls, moves = rng.random(n) < 0.2, []
+    for down, right in ((1, 0), (0, 1), (-1, 0), (0, -1)):
+        target = np.clip(row + down, 0, side - 1) * side + np.clip(column + right, 0, side - 1)
+        moves.append(np.eye(n)[np.where(walls[target], np.arange(n), target)])
+    P = np.array([(1 - 2 * slip) * moves[a] + slip * (moves[a - 1] + moves[a - 3]) for a in range(4)])
+    if hub:
+        P[0, 0] = 1 / n
+    cost = rng.uniform(1, 1.1, (n, 4))
+    cost[np.flatnonzero(~walls)[100]] = 0
+    system = sl.FiniteSystem(list(map(sparse.csr_array, P)))
+    for _ in range(2):
+        solution = sl.solve_mdp(system, cost, sl.Discounted(0.99), method=method)
+        chosen = solution.actions, np.arange(n)
+        value = np.linalg.solve(np.eye(n) - 0.99 * P[chosen], cost.T[chosen])
+        close(solution.value, value, 1e-8)
+        close((cost.T + 0.99 * P @ value).min(axis=0), value, 1e-9)
+
+
 def test_exact_values(method):
     system = sl.FiniteSystem([[[Fraction(1, 2)] * 2, [0, 1]], [[0, 1], [0, 1]]])
     solution = sl.solve_mdp(system, [[-5, -10], [1, np.inf]], sl.Discounted(0.95), method=method, field="exact")
