@@ -63,14 +63,16 @@ def choices(model: Any, state: Any) -> int:
 
 def move(model: Any, state: Any, choice: int, rng: Any) -> tuple[Any, float, bool]:
     """The next state, the cost, and whether the episode has ended."""
-    action, running = model.allowed[state, choice], model.running
-    row = action * len(model.cost) + state
-    low, high = model.starts[row], model.starts[row + 1] - 1
+    # Numba counts a reference for each attribute read after a branch.
+    starts, targets, running, cost, terminal = model.starts, model.targets, model.running, model.cost, model.terminal
+    action = model.allowed[state, choice]
+    row = action * len(cost) + state
+    low, high = starts[row], starts[row + 1] - 1
     draw = running[low] + (running[high + 1] - running[low]) * rng.random() if high > low else 0.0
     while low < high:
         middle = (low + high) // 2
         low, high = (low, middle) if draw < running[middle + 1] else (middle + 1, high)
-    return model.targets[low], model.cost[state, action], model.terminal[model.targets[low]]
+    return targets[low], cost[state, action], terminal[targets[low]]
 
 
 def closing(model: Any, state: Any, ended: bool) -> float:
@@ -82,15 +84,16 @@ def same(first: Any, second: Any) -> bool:
     return first == second
 
 
-def _most_promising(visits: Array, means: Array, count: int, weight: float, first: int) -> int:
+def _most_promising(visits: Array, means: Array, node: int, count: int, weight: float, first: int) -> int:
     """The choice with the least lower confidence bound. Ties go to the earliest from ``first`` on."""
     total, pick, best = 0.0, 0, np.inf
     for choice in range(count):
-        total += visits[choice]
+        total += visits[node, choice]
     bonus = weight * math.sqrt(math.log(total + 1))
     for offset in range(count):
         choice = (first + offset) % count
-        score = means[choice] - bonus / math.sqrt(visits[choice]) if visits[choice] else -np.inf
+        tries = visits[node, choice]
+        score = means[node, choice] - bonus / math.sqrt(tries) if tries else -np.inf
         if score < best:
             pick, best = choice, score
     return pick
@@ -106,7 +109,7 @@ def grow(model: Any, tree: Tree, settings: Settings, simulations: int, rng: Any)
         weight = exploration * max(extremes[1] - extremes[0], 1e-300)
         while node >= 0 and length < depth and not ended:
             count = choices(model, state)
-            pick = _most_promising(visits[node], means[node], count, weight, int(rng.random() * count))
+            pick = _most_promising(visits, means, node, count, weight, int(rng.random() * count))
             nodes[length], picks[length] = node, pick
             state, paid[length], ended = move(model, state, pick, rng)
             ended, length = ended or not choices(model, state), length + 1
