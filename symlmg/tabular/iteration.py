@@ -21,6 +21,7 @@ METHODS = ("policy_iteration", "value_iteration")
 SWEEPS, MOST_SWEEPS = 40, 150
 #: At first, a linear solve follows this many runs of sweeps that fell short.
 PATIENCE = 12.0
+SLIGHT_DISCOUNT = 1e-7
 
 
 class Optimum(NamedTuple):
@@ -61,7 +62,7 @@ def _allowed_error(value: Array, discount: float, tolerance: float) -> float:
 
 
 def _discounted_values(process: Process, tolerance: float) -> Iterates:
-    policy, value = process.first_policy(), np.zeros(len(process.states))
+    policy, value = process.cost.argmin(axis=0), np.zeros(len(process.states))
     while True:
         Q = process.backup(value)
         backed = Q.min(axis=0)
@@ -79,7 +80,7 @@ def _discounted_policies(process: Process, tolerance: float) -> Iterates:
     Where sweeps fall short, a linear solve takes over now and then: more often if it changes the policy in many more
     states than sweeps did, and less often if not, as in a maze, where news travels one state for each backup.
     """
-    policy, discount = process.first_policy(), process.discount
+    policy, discount = process.cost.argmin(axis=0), process.discount
     value, wanted, changes = process.under(policy, process.cost), np.inf, len(policy)
     backups, shortfalls, patience = PolicyBackups(process), 0, PATIENCE
     while True:
@@ -112,8 +113,22 @@ def _swept(
         previous = bound
 
 
+def _undiscounted_start(process: Process) -> Array:
+    """A policy with a finite value.
+
+    On the way from a poor policy to the least average cost lie chains that almost never mix, whose values float64
+    cannot resolve. So the way is gone under a slight discount, which bounds them.
+    """
+    if not isinstance(process.criterion, AverageCost):
+        return process.exiting_policy()
+    common = process.common_class()
+    discounted = Process(process.system, process.cost.T, Discounted(1 - SLIGHT_DISCOUNT))
+    policy = next(found.policy for found, done in _discounted_policies(discounted, 1e-10) if done)
+    return process.with_one_class(policy, common)
+
+
 def _undiscounted_policies(process: Process) -> Iterates:
-    policy, value = process.first_policy(), None
+    policy, value = _undiscounted_start(process), None
     while True:
         value, average = process.evaluate(policy, value)
         policy, changed = process.improved(policy, process.backup(value), value)
@@ -124,7 +139,7 @@ def _undiscounted_policies(process: Process) -> Iterates:
 
 def _undiscounted_values(process: Process) -> Iterates:
     """Runs of backups, each four times as long as the last. A run starts from the exact value of the greedy policy."""
-    policy, value, length = process.first_policy(), None, 7
+    policy, value, length = _undiscounted_start(process), None, 7
     is_average = isinstance(process.criterion, AverageCost)
     while True:
         if is_average:

@@ -154,7 +154,8 @@ def solve_mdp(
     cost : ``cost[state, action]``, where ``inf`` forbids an action; or a function of batches ``(x, u)``
     method : "policy_iteration" or "value_iteration"
     tolerance : with a discount, the bound on the *values'* error at which to stop, relative to their size.
-        Without one, both methods stop only when the exact value of a policy shows that it cannot be improved
+        Without one, both methods stop only when the exact value of a policy shows that no action gains more than
+        1e-12 of the largest value
 
     Under ``FirstExit`` the result is the best among the policies that do exit.
 

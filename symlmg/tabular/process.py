@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import IllPosedError
 from ..fields import FLOAT, Array
-from ..models.criteria import AverageCost, Criterion, FirstExit
+from ..models.criteria import Criterion, FirstExit
 from .factored import restricted
 from .graphs import least_next, recurrent_classes, require_exit, require_one_class, steps_to
 from .linear import solve_chain, solve_until_exit
@@ -18,6 +18,8 @@ from .problem import final_costs, terminal_mask
 
 #: Entries of dense transition matrices that are copied at a time.
 CHUNK = 64_000
+#: Beyond this, the rounding of average-cost values hides the differences between costs.
+SLOWEST_MIXING = 1e11
 
 
 class Process:
@@ -70,7 +72,13 @@ class Process:
         """The policy's value, and its average cost or zero."""
         chain, cost = self.system.chosen(policy), self.under(policy, self.cost)
         if not isinstance(self.criterion, FirstExit):
-            return solve_chain(chain, cost, self.discount, start=start, tolerance=tolerance)
+            value, average = solve_chain(chain, cost, self.discount, start=start, tolerance=tolerance)
+            if self.discount == 1 and len(self.cost) > 1 and abs(value).max() > SLOWEST_MIXING * self.cost_scale:
+                raise IllPosedError(
+                    f"Under a nearly optimal policy the chain takes over {SLOWEST_MIXING:.0e} steps to mix, so "
+                    "float64 cannot compare the actions. Use Discounted."
+                )
+            return value, average
         if np.isinf(steps_to(chain, self.terminal)).any():
             raise IllPosedError(
                 "The cost is unbounded below: a cycle of negative cost never needs to exit. Use Discounted."
@@ -87,19 +95,21 @@ class Process:
         return self.system.operator((self._allowed / self._allowed.sum(axis=0)).T)
 
     def _towards(self, distances: Array) -> Array:
-        """For each state, the cheapest allowed action that can bring it closer, or else any allowed one."""
+        """For each state, among the allowed actions that can bring it closer, the one that does so most on average.
+
+        Any such policy gets there in the end, but one that mostly drifts away may take longer than float64 can count.
+        """
         chains = (self.system.chosen(np.full(len(distances), action)) for action in range(self.system.actions))
         closer = np.array([least_next(chain, distances) < distances for chain in chains])
-        return np.where(self._allowed, np.where(closer, self.cost, 1e308), np.inf).argmin(axis=0)
+        expected = self.system.action_values(distances).T
+        return np.where(self._allowed, np.where(closer, expected, 1e308), np.inf).argmin(axis=0)
 
-    def first_policy(self) -> Array:
-        """A policy with a finite value."""
-        if isinstance(self.criterion, FirstExit):
-            return self._towards(require_exit(self._reach, self.terminal, "by any allowed actions"))
-        greedy = self.cost.argmin(axis=0)
-        if isinstance(self.criterion, AverageCost):
-            return self.with_one_class(greedy, require_one_class(self._reach, "under every policy"))
-        return greedy
+    def exiting_policy(self) -> Array:
+        return self._towards(require_exit(self._reach, self.terminal, "by any allowed actions"))
+
+    def common_class(self) -> Array:
+        """The mask of the states that can be reached from everywhere."""
+        return require_one_class(self._reach, "under every policy")
 
     def with_one_class(self, policy: Array, preferred: Array | None = None) -> Array:
         """Keep one recurrent class, and steer all other states to it.

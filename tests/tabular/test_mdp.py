@@ -147,3 +147,26 @@ def test_reported_cases(method, name):
 def test_a_setting_with_a_default_is_not_given_the_action(method):
     system, criterion = sl.FiniteSystem([np.eye(2)] * 2), sl.Discounted(0.5)
     close(sl.solve_mdp(system, lambda x, scale=3: scale * (1 + x), criterion, method=method).value, [6, 12])
+
+
+def corridor(n):
+    """The cheaper action drifts away from the free state 0, and would take 9^n steps to get there."""
+    left, right = (np.eye(n)[np.clip(np.arange(n) + side, 0, n - 1)] for side in (-1, 1))
+    cost = np.tile([1, 1.1], (n, 1))
+    cost[0] = 0
+    return np.array([0.1 * left + 0.9 * right, 0.9 * left + 0.1 * right]), cost
+
+
+def test_policies_that_almost_never_mix_do_not_stand_in_the_way(method):
+    P, cost = corridor(200)
+    system = sl.FiniteSystem(list(map(sparse.csr_array, P)))
+    # Heading left, each state is a ninth as likely as the one before.
+    close(sl.solve_mdp(system, cost, sl.AverageCost(), method=method).average_cost, 1.1 / 9)
+    until = np.linalg.solve(np.eye(199) - P[1, 1:, 1:], cost[1:, 1])
+    close(sl.solve_mdp(system, cost, sl.FirstExit([0]), method=method).value[1:], until)
+
+
+def test_an_average_cost_that_float64_cannot_optimise_is_refused(method):
+    system = sl.FiniteSystem([[[1 - leak, leak], [leak, 1 - leak]] for leak in (1e-14, 2e-14)])
+    with pytest.raises(sl.IllPosedError, match="cannot compare the actions"):
+        sl.solve_mdp(system, [[0, 0], [1, 1]], sl.AverageCost(), method=method)
