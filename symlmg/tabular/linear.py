@@ -18,6 +18,8 @@ from .krylov import bicgstab
 from .sweeps import GaussSeidel, count_runs
 
 TOLERANCE = 1e-10
+#: With no discount, rounding errors grow by the number of steps that a chain takes to mix or exit.
+MOST_STEPS = 1e11
 SMALL = 250
 MOST_ITERATIONS = 4000
 #: Corrections by one method, each from the true residual.
@@ -49,12 +51,18 @@ def solve_chain(
         with np.errstate(all="ignore"):
             value, offset, error = equation.refined(correct, start, tolerance)
         if not error:
-            return (value - value.mean(), offset) if equation.average else (value, 0.0)
-    if not np.isfinite(value).all() or abs(value).max() > 1e14 * abs(cost).max():
+            break
+    value = value - value.mean() if equation.average and not error else value
+    size = abs(cost).max() + (0 if start is None else FLOAT.epsilon * abs(start).max())
+    if (error or discount == 1) and not abs(value).max() <= MOST_STEPS * size:
         raise IllPosedError(
-            "The value is too large for float64: the chain almost never mixes or exits. Use Discounted."
+            f"The chain takes over {MOST_STEPS:.0e} steps to mix or exit, so float64 cannot resolve the value. "
+            "Use Discounted."
         )
-    raise ConvergenceError(f"The linear Bellman solve stopped at a residual of {error:.1e}; use more discount.", value)
+    if error:
+        message = f"The linear Bellman solve stopped at a residual of {error:.1e}; use more discount."
+        raise ConvergenceError(message, value)
+    return value, offset
 
 
 def _solve_densely(chain: Array, cost: Array, discount: Any, field: Field, *, average: bool) -> tuple[Array, Any]:
@@ -200,6 +208,15 @@ def _direct(chain: Any, discount: float, leaky: bool) -> Corrector:
 def solve_until_exit(chain: Any, cost: Array, terminal: Array, final: Array, field: Field = FLOAT) -> Array:
     value, inside = np.where(terminal, final, field.zero), np.flatnonzero(~terminal)
     if len(inside):
-        paid = (cost + chain @ value)[inside]
-        value[inside] = solve_chain(restricted(chain, inside), paid, 1, field, leaky=True)[0]
+        paid, chain = (cost + chain @ value)[inside], restricted(chain, inside)
+        tolerance = _exit_tolerance(chain, paid) if field is FLOAT else 0.0
+        value[inside] = solve_chain(chain, paid, 1, field, leaky=True, tolerance=tolerance)[0]
     return value
+
+
+def _exit_tolerance(chain: Any, paid: Array) -> float:
+    """A residual is paid at every step until the exit. That can dwarf a value to which most steps add nothing."""
+    if paid.min() >= 0.01 * abs(paid).max():
+        return TOLERANCE
+    steps = solve_chain(chain, np.ones(len(paid)), 1, leaky=True, tolerance=0.1)[0].max()
+    return min(TOLERANCE, 100 * TOLERANCE / steps)

@@ -12,12 +12,14 @@ from ..fields import FLOAT, Array
 from ..models.criteria import AverageCost, FirstExit
 from ..progress import progress
 from .factored import factors_of, product_of
-from .graphs import require_exit
+from .graphs import require_exit, steps_to
 from .linear import solve_chain, solve_until_exit
 from .problem import TabularGame, final_costs, terminal_mask
 from .tilting import tilted
 
 STEPS = 200
+#: A first policy favours each move towards the exit by this many powers of e.
+STEEP = 20
 
 
 def solve_tilted(game: TabularGame, tilt: float) -> tuple[Array, float]:
@@ -25,7 +27,7 @@ def solve_tilted(game: TabularGame, tilt: float) -> tuple[Array, float]:
     criterion, chain, cost = game.criterion, game.chain(), FLOAT.array(game.cost)
     terminal, final = terminal_mask(game.system, criterion), final_costs(game.system, criterion)
     discount, average = float(criterion.discount), isinstance(criterion, AverageCost)
-    value = solve_until_exit(chain, cost, terminal, final) if terminal.any() else np.zeros(len(cost))
+    value = _first_value(chain, cost, terminal, final, tilt) if terminal.any() else np.zeros(len(cost))
     size = abs(cost).max() + abs(final).max()
     # A reweighted chain can fall apart into classes. An average is therefore reached through a vanishing discount.
     leak = 0.1 if average else 0.0
@@ -53,6 +55,16 @@ def solve_tilted(game: TabularGame, tilt: float) -> tuple[Array, float]:
     raise ConvergenceError(
         f"solve_lmdp stopped at a residual of {error:.1e}; use Discounted, or a smaller cost.", value
     )
+
+
+def _first_value(chain: Any, cost: Array, terminal: Array, final: Array, tilt: float) -> Array:
+    """The passive value. If that is too far off to resolve, a slope that draws a minimising controller to the exit."""
+    try:
+        return solve_until_exit(chain, cost, terminal, final)
+    except IllPosedError:
+        if tilt > 0:
+            raise
+        return np.where(terminal, final, final[terminal].max() + STEEP / -tilt * steps_to(chain, terminal))
 
 
 def _step(chain: Any, residual: Array, criterion: Any, leak: float) -> Array:

@@ -18,8 +18,6 @@ from .problem import final_costs, terminal_mask
 
 #: Entries of dense transition matrices that are copied at a time.
 CHUNK = 64_000
-#: Beyond this, the rounding of average-cost values hides the differences between costs.
-SLOWEST_MIXING = 1e11
 
 
 class Process:
@@ -72,13 +70,7 @@ class Process:
         """The policy's value, and its average cost or zero."""
         chain, cost = self.system.chosen(policy), self.under(policy, self.cost)
         if not isinstance(self.criterion, FirstExit):
-            value, average = solve_chain(chain, cost, self.discount, start=start, tolerance=tolerance)
-            if self.discount == 1 and len(self.cost) > 1 and abs(value).max() > SLOWEST_MIXING * self.cost_scale:
-                raise IllPosedError(
-                    f"Under a nearly optimal policy the chain takes over {SLOWEST_MIXING:.0e} steps to mix, so "
-                    "float64 cannot compare the actions. Use Discounted."
-                )
-            return value, average
+            return solve_chain(chain, cost, self.discount, start=start, tolerance=tolerance)
         if np.isinf(steps_to(chain, self.terminal)).any():
             raise IllPosedError(
                 "The cost is unbounded below: a cycle of negative cost never needs to exit. Use Discounted."

@@ -236,3 +236,31 @@ def test_changing_the_transitions_leaves_the_system_alone(alpha):
     matrix.data[::2] = 0
     matrix.eliminate_zeros()
     close(sl.solve_lmdp(system, COST, sl.Discounted(0.9), alpha=alpha).value, before.value, 1e-14)
+
+
+def pocket(leak):
+    """State 0 is terminal. States 1 to 299 exit fast; the others mix among themselves, and seldom get out."""
+    n, rng = 600, np.random.default_rng(0)
+    chain, states = np.zeros((n, n)), np.arange(n)[:, None]
+    np.add.at(chain, (states, states // 300 * 300 + rng.integers(300, size=(n, 8))), 1 / 8)
+    exits = np.where(states < 300, 0.5, leak)
+    return sl.FiniteSystem(sparse.csr_array((1 - exits) * chain + exits * np.eye(n)[0]))
+
+
+def test_a_rare_exit_is_resolved_or_refused(both_paths):
+    close(sl.solve_lmg(pocket(2e-11), 0, sl.FirstExit([0], final=1)).value, np.ones(600), 1e-3)
+    for cost in (0, 1):
+        with pytest.raises(sl.IllPosedError, match="steps to mix or exit"):
+            sl.solve_lmg(pocket(1e-17), cost, sl.FirstExit([0], final=1))
+
+
+@pytest.mark.parametrize("n", [15, 200])
+def test_an_lmdp_finds_the_exit_that_its_passive_chain_almost_never_would(n):
+    left, right = (np.eye(n)[np.clip(np.arange(n) + side, 0, n - 1)] for side in (-1, 1))
+    chain = 0.1 * left + 0.9 * right
+    value = sl.solve_lmdp(sl.FiniteSystem(chain), 0.5, sl.FirstExit([0])).value
+    # The desirability exp(-value) is linear, and its ratios between neighbours obey a continued fraction.
+    ratios = [0.1 / (np.exp(0.5) - 0.9)]
+    for _ in range(n - 2):
+        ratios.insert(0, 0.1 / (np.exp(0.5) - 0.9 * ratios[0]))
+    close(value[1:], -np.log(ratios).cumsum())

@@ -10,6 +10,7 @@ from hypothesis import given, strategies as st
 from scipy import sparse
 
 import symlmg as sl
+from symlmg.tabular.linear import solve_chain
 from symlmg.testing import finite_games, matrices
 
 from ..helpers import close, report
@@ -168,5 +169,13 @@ def test_policies_that_almost_never_mix_do_not_stand_in_the_way(method):
 
 def test_an_average_cost_that_float64_cannot_optimise_is_refused(method):
     system = sl.FiniteSystem([[[1 - leak, leak], [leak, 1 - leak]] for leak in (1e-14, 2e-14)])
-    with pytest.raises(sl.IllPosedError, match="cannot compare the actions"):
+    with pytest.raises(sl.IllPosedError, match="steps to mix or exit"):
         sl.solve_mdp(system, [[0, 0], [1, 1]], sl.AverageCost(), method=method)
+
+
+def test_a_policy_that_costs_nothing(method):
+    rng = np.random.default_rng(0)
+    cost = np.column_stack([rng.uniform(-1e-9, 1, 20), np.zeros(20)])
+    system = sl.FiniteSystem(rng.dirichlet(np.ones(20), (2, 20)))
+    close(sl.solve_mdp(system, cost, sl.AverageCost(), method=method).average_cost, 0)
+    close(solve_chain(system.P[0], np.zeros(20), 1, start=rng.normal(size=20))[0], np.zeros(20))
