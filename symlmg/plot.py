@@ -1,7 +1,7 @@
 """Values, policies and trajectories on Matplotlib axes. Each function returns the axes. Needs the ``plot`` extra."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +14,6 @@ from .models.finite import FiniteSystem
 Bounds = Sequence[Sequence[float]] | None
 
 
-class _View(NamedTuple):
-    bounds: Bounds
-    on: Any
-    at: Any
-    ax: Any
-
-
 def _axes(ax: Any) -> Any:
     if ax is not None:
         return ax
@@ -30,10 +23,17 @@ def _axes(ax: Any) -> Any:
 
 
 def _draw(
-    function: Callable[[Array], Array], owner: Any, view: _View, count: int, label: str, style: dict[str, Any]
+    function: Callable[[Array], Array],
+    owner: Any,
+    bounds: Bounds,
+    on: Any,
+    at: Any,
+    ax: Any,
+    count: int,
+    label: str,
+    style: dict[str, Any],
 ) -> Any:
     """``owner`` gives the number of states, and the default bounds if it is on a grid."""
-    bounds, on, at, ax = view
     mesh = getattr(owner, "mesh", None) or getattr(getattr(owner, "system", None), "mesh", None)
     dim = len(mesh.axes) if mesh else getattr(owner, "dim", None)
     if bounds is None:
@@ -75,7 +75,7 @@ def value(
         ax.plot(FLOAT.array(function).ravel(), **({"marker": "o"} | style))
         ax.set(xlabel="state", ylabel=label)
         return ax
-    return _draw(function, function, _View(bounds, on, at, ax), 160, label, style)
+    return _draw(function, function, bounds, on, at, ax, 160, label, style)
 
 
 def policy(
@@ -100,8 +100,8 @@ def policy(
         ax = value(method(np.arange(system.size), t), ax=ax, **style)
         ax.set(ylabel="action")
         return ax
-    view = _View(bounds, on, at, ax)
-    return _draw(lambda points: method(points, t)[..., control], policy, view, 60, f"$u_{{{control}}}$", style)
+    label = f"$u_{{{control}}}$"
+    return _draw(lambda points: method(points, t)[..., control], policy, bounds, on, at, ax, 60, label, style)
 
 
 def trajectories(states: Any, *, on: Any = None, ax: Any = None, **style: Any) -> Any:

@@ -19,7 +19,6 @@ import pytest
 import symlmg as sl
 from symlmg import progress
 from symlmg.codegen import threads
-from symlmg.lq import recursion
 
 from .helpers import close, run_python
 
@@ -250,7 +249,6 @@ def test_cutting_recursions_into_pieces_changes_no_result(both_paths, monkeypatc
 
     whole = results()
     monkeypatch.setattr(threads, "LONGEST_PIECE", 1e-6)
-    monkeypatch.setattr(recursion, "LONGEST_CALL", 500)
     close(results(), whole, 1e-13)
 
 

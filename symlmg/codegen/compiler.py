@@ -52,7 +52,7 @@ def step(routine: Routine, lanes: int = 1, wide: Collection[str] = ()) -> Any:
 
 
 class Loop:
-    """A plain function whose globals named in ``parts`` are steps and constants. Its arrays must be contiguous."""
+    """A plain function whose globals named in ``parts`` are steps and constants. Steps take contiguous arrays."""
 
     def __init__(self, function: Callable[..., Any], **parts: Any) -> None:
         self.function, self.parts = function, parts
@@ -62,7 +62,8 @@ class Loop:
         return interpreted(self.function, **{name: getattr(part, "call", part) for name, part in self.parts.items()})
 
     def _checked(self, *arguments: Any) -> Any:
-        _require_contiguous(arguments)
+        if self.parts:
+            _require_contiguous(arguments)
         with np.errstate(all="ignore"):
             return self._plain(*arguments)
 

@@ -26,7 +26,7 @@ from ..games.tracing import (
 )
 from ..games.values import Solver
 from ..models.policies import GaussianPolicy, read_limits
-from .options import SAMPLES, Options, at_time
+from .options import SAMPLES, Options, at_time, feedback_at
 
 STATUS = (
     "The status is 0 if the search converged, 1 if it ran out of iterations (the control is then the best one "
@@ -94,10 +94,7 @@ def _traced_action(emitter: Emitter, policy: GamePolicy, t: Any) -> Callable[[Ar
 
 def _traced_passive(emitter: Emitter, passive: GaussianPolicy, x: Array, t: Any) -> tuple[Array, Array, Array]:
     """The passive mean, the diagonal matrix of its deviations, and its precision in those units."""
-    m = passive.control_dim
-    mean = emitter.zeros(m) if passive.K is None else -at_time(emitter, "GAINS", passive.K, 2, t) @ x
-    if passive.k is not None:
-        mean = mean - at_time(emitter, "OFFSETS", passive.k, 1, t)
+    m, mean = passive.control_dim, feedback_at(emitter, passive, x, t)
     if symbols_in(passive.cov):
         cov = at_time(emitter, "COVARIANCES", passive.cov, 2, t)
         scale = emitter.eye(m) * emitter.sqrt(np.diagonal(cov))

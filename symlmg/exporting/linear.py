@@ -24,7 +24,7 @@ from ..models.criteria import at_step
 from ..models.linear import LinearSystem
 from ..models.policies import GaussianPolicy, read_limits
 from .games import STATUS, traced_mode, typical_states
-from .options import Options, at_time, normal_samples
+from .options import Options, at_time, feedback_at, normal_samples
 
 FEEDBACK = "Feedback is u = -K x - k."
 
@@ -36,9 +36,7 @@ def _within(u: Array, limits: Any) -> Array:
 def _affine(emitter: Emitter, policy: GaussianPolicy, x: Array, t: Any, options: Options) -> Array:
     if policy.K is None:
         raise InputError("The policy has no gain K, so its number of states is unknown; give it one, even of zeros.")
-    u = -at_time(emitter, "GAINS", policy.K, 2, t) @ x
-    u = u if policy.k is None or not (policy.k != 0).any() else u - at_time(emitter, "OFFSETS", policy.k, 1, t)
-    return _within(u, policy.limits if options.limits is None else options.limits)
+    return _within(feedback_at(emitter, policy, x, t), policy.limits if options.limits is None else options.limits)
 
 
 def policy_program(policy: GaussianPolicy, options: Options) -> Program:

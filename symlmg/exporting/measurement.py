@@ -48,9 +48,9 @@ def run_samples(program: Program, dtype: str) -> list[Run]:
                 np.array(t) if port.kind == "index" else program.samples[port.name].astype(dtype).astype(float)
                 for port in function.arguments
             ]
-            expected, found = (_rows_of(modules[kind], function, arguments) for kind in ("float64", dtype))
-            errors = list(map(_row_errors, expected, found))
-            runs.append(Run(function, arguments, expected, errors))
+            results = {kind: _rows_of(module, function, arguments) for kind, module in modules.items()}
+            errors = list(map(_row_errors, results["float64"], results[dtype]))
+            runs.append(Run(function, arguments, results["float64"], errors))
     return runs
 
 

@@ -10,6 +10,7 @@ from ..codegen.program import Program
 from ..codegen.routine import Routine
 from ..fields import FLOAT, Array, symbols_in
 from ..fields.trace import less
+from ..models.policies import GaussianPolicy
 
 SAMPLES = 32
 
@@ -57,3 +58,9 @@ def at_time(emitter: Emitter, name: str, array: Array, axes: int, t: Any) -> Arr
     for s in range(1, len(array)):
         chosen = emitter.where(less(s - 0.5, now), emitter.array(array[s]), chosen)
     return chosen
+
+
+def feedback_at(emitter: Emitter, policy: GaussianPolicy, x: Array, t: Any) -> Array:
+    """``-K x - k`` at the traced step."""
+    u = emitter.zeros(policy.control_dim) if policy.K is None else -at_time(emitter, "GAINS", policy.K, 2, t) @ x
+    return u if policy.k is None or not (policy.k != 0).any() else u - at_time(emitter, "OFFSETS", policy.k, 1, t)

@@ -66,14 +66,22 @@ def _convert(array: Array, name: str, allow: str) -> Array:
     if kind not in "Ou":
         found = {"c": "complex numbers", "U": "text", "S": "text"}.get(kind, f"values of type {array.dtype}")
         raise InputError(f"{name} holds {found}; give real numbers or SymPy expressions.")
-    # One stray cell makes pandas read a whole column as text, and that cell is the one to name.
-    stray = next((e for e in array.flat if isinstance(e, str) and not re.fullmatch(NUMERAL, e)), None)
-    if stray is not None:
-        raise InputError(f"{name} holds the text {stray!r}; give real numbers or SymPy expressions.")
+    if texts := [entry for entry in array.flat if isinstance(entry, str)]:
+        raise _text_refusal(texts, name)
     array = elementwise(lambda entry: _entry(entry, name, allow), array.astype(object))
     if all(isinstance(entry, float) or (type(entry) is int and abs(entry) < 2**53) for entry in array.flat):
         return np.array(array.tolist()).reshape(array.shape)
     return array
+
+
+def _text_refusal(texts: list[str], name: str) -> InputError:
+    """One stray cell makes pandas read a whole column as text, and that cell is the one to name."""
+    if strays := [text for text in texts if not re.fullmatch(NUMERAL, text)]:
+        return InputError(f"{name} holds the text {strays[0]!r}; give real numbers or SymPy expressions.")
+    return InputError(
+        f"{name} holds the number {texts[0]!r} as text; convert it. One stray cell makes pandas read a whole column "
+        "as text, and pandas.to_numeric finds that cell."
+    )
 
 
 def _entry(entry: Any, name: str, allow: str) -> Any:
@@ -91,11 +99,6 @@ def _entry(entry: Any, name: str, allow: str) -> Any:
         entry = float(entry) if entry in (sympy.oo, -sympy.oo) else np.nan
     if isinstance(entry, int | Fraction):
         return entry + 0
-    if isinstance(entry, str):
-        raise InputError(
-            f"{name} holds the number {entry!r} as text; convert it. One stray cell makes pandas read a whole column "
-            "as text, and pandas.to_numeric finds that cell."
-        )
     if not isinstance(entry, float | Decimal) and not hasattr(entry, "_mpf_"):
         raise InputError(f"{name} holds {entry!r}; give real numbers or SymPy expressions.")
     if entry != entry or abs(entry) == np.inf:

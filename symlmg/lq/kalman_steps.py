@@ -152,9 +152,11 @@ def _interruptible(loop: Callable[..., None], n: int, p: int, steps: int) -> Cal
 
 def filter_loop(n: int, p: int, steps: int, field: Field) -> Callable[..., None]:
     if _compiles("filter", n, p, steps, field):
-        return _interruptible(_compiled_filter(n, p).suited_to(steps * 6e-6), n, p, steps)
-    covariance, mean = compiler.in_place(advance_covariance, field, 6), compiler.in_place(advance_mean, field, 7)
-    return partial(compiler.interpreted(_filter, covariance_step=covariance, mean_step=mean), first=0, end=steps)
+        loop = _compiled_filter(n, p).suited_to(steps * 6e-6)
+    else:
+        covariance, mean = compiler.in_place(advance_covariance, field, 6), compiler.in_place(advance_mean, field, 7)
+        loop = compiler.interpreted(_filter, covariance_step=covariance, mean_step=mean)
+    return _interruptible(loop, n, p, steps)
 
 
 @cache
@@ -166,9 +168,10 @@ def _compiled_filter(n: int, p: int) -> compiler.Loop:
 
 def smoother_loop(n: int, steps: int, field: Field) -> Callable[..., None]:
     if _compiles("smoother", n, n, steps, field):
-        return _interruptible(_compiled_smoother(n).suited_to(3e-6 * steps), n, n, steps)
-    loop = compiler.interpreted(_smoother, smoothing_step=compiler.in_place(smooth, field, 7))
-    return partial(loop, first=0, end=steps)
+        loop = _compiled_smoother(n).suited_to(3e-6 * steps)
+    else:
+        loop = compiler.interpreted(_smoother, smoothing_step=compiler.in_place(smooth, field, 7))
+    return _interruptible(loop, n, n, steps)
 
 
 @cache

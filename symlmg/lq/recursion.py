@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from ..codegen import compiler
+from ..codegen.threads import in_pieces
 from ..errors import IllPosedError, LimitError
 from ..fields import FLOAT, Array, Field
 from ..fields.linalg import eliminate, symmetrised
 from .riccati import Unbounded, check_saddle, control_sizes, minimise, minimise_singular, stage_columns, stage_form
 
 MOST_NUMBERS = 1_000_000_000
-#: The compiled sweep returns after about this many operations, so that Ctrl-C is heard.
-LONGEST_CALL = 50_000_000
 
 # Bound for each size by `compiler.Loop`.
 columns: Any = None
@@ -58,29 +57,37 @@ def backward(stages: Stages, final: Array, steps: int, field: Field) -> tuple[Ar
         )
     gains = np.empty((steps, m, size), field.dtype)
     values = np.empty((steps + 1, size, size), field.dtype)
-    values[steps], unknown = final, []
+    values[steps] = final
+    unknown: list[Any] = []
     kernel = _compiled_sweep(stages, size, steps) if field is FLOAT else None
-    t, run = steps - 1, 1 + LONGEST_CALL // (size + m) ** 3
-    with np.errstate(all="ignore"):
-        while t >= 0:
+
+    def careful_step(t: int) -> None:
+        F, H, W = stages.at(t)
+        V = values[t + 1] * stages.discount
+        M, sizes = noisy_form(F, H, W, V, field), control_sizes(F, H, V, field)
+        if field is FLOAT and not np.isfinite(M).all():
+            raise IllPosedError(
+                f"The cost overflows float64 at step {t}: an unstable mode is out of the controls' reach. "
+                "Shorten the horizon, or pass field='multiprecision'."
+            )
+        try:
+            unknown.extend(check_saddle(M, m, stages.adversaries, sizes, field) if m else [])
+            gains[t], values[t] = minimise_singular(M, m, sizes, field)
+        except Unbounded as error:
+            raise explained(error, f"at step {t} ({steps - t} from the end)") from None
+
+    def go_back(first: int, end: int) -> None:
+        """``first`` and ``end`` count back from the last step."""
+        t, stop = steps - 1 - first, steps - 1 - end
+        while t > stop:
             if kernel:
-                t = kernel(stages.F, stages.H, stages.W, float(stages.discount), t, run, gains, values)
-                if t < 0:
-                    break
-            F, H, W = stages.at(t)
-            V = values[t + 1] * stages.discount
-            M, sizes = noisy_form(F, H, W, V, field), control_sizes(F, H, V, field)
-            if field is FLOAT and not np.isfinite(M).all():
-                raise IllPosedError(
-                    f"The cost overflows float64 at step {t}: an unstable mode is out of the controls' reach. "
-                    "Shorten the horizon, or pass field='multiprecision'."
-                )
-            try:
-                unknown += check_saddle(M, m, stages.adversaries, sizes, field) if m else []
-                gains[t], values[t] = minimise_singular(M, m, sizes, field)
-            except Unbounded as error:
-                raise explained(error, f"at step {t} ({steps - t} from the end)") from None
+                t = kernel(stages.F, stages.H, stages.W, float(stages.discount), t, stop, gains, values)
+            if t > stop:
+                careful_step(t)
             t -= 1
+
+    with np.errstate(all="ignore"):
+        in_pieces(go_back, steps, 1e-9 * steps * (size + m) ** 3, threaded=False)
     return gains, values, unknown
 
 
@@ -129,15 +136,14 @@ def _regular_step(
     return gain, value, eliminate(M[size:, size:], M[size:, :0])[0] * signs - floor
 
 
-def _sweep(F: Array, H: Array, W: Array, discount: float, last: int, most: int, gains: Array, values: Array) -> int:
-    """Go back from step ``last``, by ``most`` steps or to one that needs more care. Returns the next step, or -1."""
+def _sweep(F: Array, H: Array, W: Array, discount: float, last: int, stop: int, gains: Array, values: Array) -> int:
+    """Go back from step ``last``, to just after ``stop``. Returns the first step that needs more care, or ``stop``."""
     margins, M = np.empty(gains.shape[1]), np.empty(H.shape[1:])
-    end = max(last - most, -1)
-    for t in range(last, end, -1):
+    for t in range(last, stop, -1):
         i, j, k = min(t, len(F) - 1), min(t, len(H) - 1), min(t, len(W) - 1)
         columns(F[i], F[i], H[j], values[t + 1], discount, M)
         step(M, H[j], W[k], values[t + 1], discount, gains[t], values[t], margins)
         for margin in margins:
             if not margin > 0:
                 return t
-    return end
+    return stop

@@ -57,7 +57,7 @@ class _FiniteWorld:
         self.is_over = terminal[self.state]
 
     def grower(self, steps: int) -> Callable[..., None]:
-        return _LOOP.compiled if _LOOP.is_compiled or compiler.repays_loop(_LOOP, 3e-6 * steps) else grow
+        return _LOOP.suited_to(3e-6 * steps)
 
 
 class _SimulatedWorld:

@@ -20,7 +20,7 @@ METHODS = ("policy_iteration", "value_iteration")
 #: Sweeps go on while they promise to reach their goal within this many more: for a changing policy, for a settled one.
 SWEEPS, MOST_SWEEPS = 40, 150
 #: At first, a linear solve follows this many runs of sweeps that fell short.
-PATIENCE = 12.0
+FIRST_INTERVAL = 12.0
 SLIGHT_DISCOUNT = 1e-7
 
 
@@ -82,17 +82,17 @@ def _discounted_policies(process: Process, tolerance: float) -> Iterates:
     """
     policy, discount = process.cost.argmin(axis=0), process.discount
     value, wanted, changes = process.under(policy, process.cost), np.inf, len(policy)
-    backups, shortfalls, patience = PolicyBackups(process), 0, PATIENCE
+    backups, shortfalls, interval = PolicyBackups(process), 0, FIRST_INTERVAL
     while True:
         value, reached = _swept(backups.under(policy), value, discount, wanted, SWEEPS if changes else MOST_SWEEPS)
         shortfalls += not reached
-        if solved := not reached and (not changes or shortfalls >= patience):
+        if solved := not reached and (not changes or shortfalls >= interval):
             value, shortfalls = process.evaluate(policy, value)[0], 0
         Q = process.backup(value)
         policy, changed = process.improved(policy, Q, value)
         before, changes = changes, int(changed.sum())
         if solved:
-            patience = patience / 2 if changes > 2 * before else 2 * patience
+            interval = interval / 2 if changes > 2 * before else 2 * interval
         value, bound = _bracket(value, Q.min(axis=0), discount)
         allowed = _allowed_error(value, discount, tolerance)
         yield Optimum(value, policy, error_bound=bound), bound <= allowed or (solved and not changes)

@@ -1,4 +1,4 @@
-"""BiCGSTAB with every vector updated in place. SciPy's spends as long on temporaries as a grid's product takes."""
+"""BiCGSTAB with every vector updated in place. SciPy's spends a quarter of a grid's solve on temporaries."""
 
 from collections.abc import Callable
 
@@ -20,6 +20,15 @@ def bicgstab(apply: Callable[[Array, Array], None], right: Array, share: float, 
     """
     x, direction, image, bent = np.zeros((4, len(right)))
     residual, target = right.copy(), share**2 * _dot(right, right)
+
+    def ends_with(length: float, move: Array, effect: Array) -> bool:
+        """Take this half step, unless it has broken down. ``effect`` is ``A move``."""
+        if not 0 < abs(length) < np.inf:
+            return True
+        daxpy(move, x, a=length)
+        daxpy(effect, residual, a=-length)
+        return _dot(residual, residual) <= target
+
     overlap = step = weight = 1.0
     for _ in range(most):
         previous, overlap = overlap, _dot(right, residual)
@@ -28,18 +37,10 @@ def bicgstab(apply: Callable[[Array, Array], None], right: Array, share: float, 
         direction += residual
         apply(direction, image)
         step = overlap / _dot(right, image)
-        if not 0 < abs(step) < np.inf:
-            return x
-        daxpy(direction, x, a=step)
-        daxpy(image, residual, a=-step)
-        if _dot(residual, residual) <= target:
+        if ends_with(step, direction, image):
             return x
         apply(residual, bent)
         weight = _dot(bent, residual) / _dot(bent, bent)
-        if not 0 < abs(weight) < np.inf:
-            return x
-        daxpy(residual, x, a=weight)
-        daxpy(bent, residual, a=-weight)
-        if _dot(residual, residual) <= target:
+        if ends_with(weight, residual, bent):
             return x
     return x * np.nan

@@ -19,7 +19,7 @@ from .sweeps import GaussSeidel, count_runs
 
 TOLERANCE = 1e-10
 #: With no discount, rounding errors grow by the number of steps that a chain takes to mix or exit.
-MOST_STEPS = 1e11
+SLOWEST_MIXING = 1e11
 SMALL = 250
 MOST_ITERATIONS = 4000
 #: Corrections by one method, each from the true residual.
@@ -54,9 +54,9 @@ def solve_chain(
             break
     value = value - value.mean() if equation.average and not error else value
     size = abs(cost).max() + (0 if start is None else FLOAT.epsilon * abs(start).max())
-    if (error or discount == 1) and not abs(value).max() <= MOST_STEPS * size:
+    if (error or discount == 1) and not abs(value).max() <= SLOWEST_MIXING * size:
         raise IllPosedError(
-            f"The chain takes over {MOST_STEPS:.0e} steps to mix or exit, so float64 cannot resolve the value. "
+            f"The chain takes over {SLOWEST_MIXING:.0e} steps to mix or exit, so float64 cannot resolve the value. "
             "Use Discounted."
         )
     if error:

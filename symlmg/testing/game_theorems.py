@@ -17,6 +17,7 @@ from ..games.solve import solve_lmg
 from ..models.criteria import at_step
 from ..models.finite import FiniteSystem
 from ..tabular.games import TabularSolution, solve_lmdp
+from ..tabular.problem import terminal_mask
 from .minimax import lower_value, stage_cost, upper_value
 from .reports import Finding, Report, agreement
 
@@ -70,7 +71,7 @@ def _stage_theorems(
 def _finite(solution: TabularSolution, count: int, rng: np.random.Generator) -> Iterator[Finding]:
     game, system, criterion = solution.game, solution.system, solution.criterion
     values, cost = FLOAT.array(solution.values), FLOAT.array(game.cost)
-    x = rng.permutation(np.flatnonzero(~getattr(criterion, "terminal", np.zeros(system.size, bool))))[:count]
+    x = rng.permutation(np.flatnonzero(~terminal_mask(system, criterion)))[:count]
     following = float(criterion.discount) * values[min(1, len(values) - 1)]
     scale = float(abs(values).max() + abs(cost).max())
     Q = np.array([matrix.astype(float) @ following for matrix in system.P]).T[x]

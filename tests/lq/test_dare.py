@@ -8,6 +8,8 @@ import sympy
 
 import symlmg as sl
 from symlmg.codegen import compiler
+from symlmg.fields import FLOAT
+from symlmg.lq.doubling import doubled_riccati
 
 from ..helpers import close, outside, report
 
@@ -149,3 +151,13 @@ def test_reported_lyapunov_equations():
     close(sl.dlyap(given["A"], given["Q"]), covariance, 1e-13)
     given, expected = report("dlyap-double-integrator")
     close(sl.dlyap(0.9**0.5 * np.transpose(given["A"]), given["Q"]), list(expected.values())[1], 1e-13)
+
+
+@pytest.mark.parametrize("m", [1, 7, 20])
+def test_doubling_with_few_controls_needs_no_refinement(m):
+    """``dare`` would refine a wrong guess, and so hide it."""
+    n, rng = 40, np.random.default_rng(m)
+    F, root = rng.normal(size=(n, n + m)) / 7, rng.normal(size=(n + m, 2 * (n + m)))
+    H = root @ root.T
+    expected = scipy.linalg.solve_discrete_are(F[:, :n], F[:, n:], H[:n, :n], H[n:, n:], s=H[:n, n:])
+    close(doubled_riccati(F, H, FLOAT), expected)

@@ -2,6 +2,7 @@
 
 import pickle
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from scipy.special import logsumexp
 
 import symlmg as sl
 from symlmg.tabular.factored import Factored
+from symlmg.tabular.krylov import bicgstab
+from symlmg.tabular.sweeps import GaussSeidel, count_runs
 
 from ..helpers import close, report
 
@@ -264,3 +267,14 @@ def test_an_lmdp_finds_the_exit_that_its_passive_chain_almost_never_would(n):
     for _ in range(n - 2):
         ratios.insert(0, 0.1 / (np.exp(0.5) - 0.9 * ratios[0]))
     close(value[1:], -np.log(ratios).cumsum())
+
+
+@pytest.mark.parametrize(("wide", "tolerance"), [(False, 1e-11), (True, 1e-6)], ids=["float64", "float32 blocks"])
+def test_sweeps_and_bicgstab_with_no_direct_solve_behind_them(wide, tolerance):
+    n, rng = 300, np.random.default_rng(0)
+    chain, states, cost = np.zeros((n, n)), np.arange(n)[:, None], rng.random(n)
+    chain[states, (7 * states + np.arange(11)) % n] = rng.dirichlet(np.ones(11), n)
+    rows = sparse.csr_array(chain)
+    method = GaussSeidel(rows, 0.9, count_runs(rows) if wide else None)
+    found = bicgstab(partial(method.apply, np.zeros(n)), method.right_side(cost), 1e-13, 100)
+    close(method.solution(found), np.linalg.solve(np.eye(n) - 0.9 * chain, cost), tolerance)
