@@ -2,7 +2,6 @@
 
 import re
 import tempfile
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,6 @@ from ..algebra.lambdified import Lambdified, read_parameters
 from ..algebra.programs import function_program
 from ..algebra.pruning import prune
 from ..codegen import c, c_selftest
-from ..codegen.c_numbers import TYPES
 from ..codegen.program import Program
 from ..codegen.python import python_module
 from ..codegen.text import identifier
@@ -160,8 +158,9 @@ def _read_target(path: Any, backend: str | None, self_test: bool) -> Path:
 
 
 def _read_dtype(dtype: Any) -> str:
-    with suppress(TypeError, ValueError, SyntaxError):
-        if (name := np.dtype(dtype).name) in TYPES:
+    """Not "float", which is double precision to NumPy and single to C."""
+    for name, precision in (("float64", "double"), ("float32", "single")):
+        if dtype in (name, precision, getattr(np, name)):
             return name
     raise InputError(f"dtype is {dtype!r}; give 'float64' or 'float32'.")
 

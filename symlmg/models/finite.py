@@ -135,10 +135,10 @@ class FiniteSystem(Tabular):
         if not sparse.issparse(rows := self.stacked):
             return None
         lengths = np.diff(rows.indptr)
-        width = lengths.max()
+        width = int(lengths.max())
         if width * len(lengths) == rows.nnz:
             return rows.indices.reshape(-1, width), rows.data.reshape(-1, width)
-        if int(width) * len(lengths) > 2 * rows.nnz:
+        if width * len(lengths) > 2 * rows.nnz:
             return None
         used = np.arange(width) < lengths[:, None]
         columns, chances = np.zeros(used.shape, rows.indices.dtype), np.zeros(used.shape)

@@ -41,7 +41,8 @@ def optimum(process: Process, method: str, tolerance: float, limit: int) -> Opti
     if isinstance(process.criterion, Discounted):
         iterates = _discounted_values(process, tolerance) if by_values else _discounted_policies(process, tolerance)
     else:
-        iterates = _undiscounted_values(process) if by_values else _undiscounted_policies(process)
+        start = _undiscounted_start(process, limit)
+        iterates = _undiscounted_values(process, start) if by_values else _undiscounted_policies(process, start)
     for count, (found, done) in progress(zip(range(1, limit + 1), iterates), "backups"):
         if done:
             return found._replace(iterations=count)
@@ -113,7 +114,7 @@ def _swept(
         previous = bound
 
 
-def _undiscounted_start(process: Process) -> Array:
+def _undiscounted_start(process: Process, limit: int) -> Array:
     """A policy with a finite value.
 
     On the way from a poor policy to the least average cost lie chains that almost never mix, whose values float64
@@ -123,12 +124,11 @@ def _undiscounted_start(process: Process) -> Array:
         return process.exiting_policy()
     common = process.common_class()
     discounted = Process(process.system, process.cost.T, Discounted(1 - SLIGHT_DISCOUNT))
-    policy = next(found.policy for found, done in _discounted_policies(discounted, 1e-10) if done)
-    return process.with_one_class(policy, common)
+    return process.with_one_class(optimum(discounted, "policy_iteration", 1e-10, limit).policy, common)
 
 
-def _undiscounted_policies(process: Process) -> Iterates:
-    policy, value = _undiscounted_start(process), None
+def _undiscounted_policies(process: Process, policy: Array) -> Iterates:
+    value = None
     while True:
         value, average = process.evaluate(policy, value)
         policy, changed = process.improved(policy, process.backup(value), value)
@@ -137,9 +137,9 @@ def _undiscounted_policies(process: Process) -> Iterates:
             policy = process.with_one_class(policy, changed)
 
 
-def _undiscounted_values(process: Process) -> Iterates:
+def _undiscounted_values(process: Process, policy: Array) -> Iterates:
     """Runs of backups, each four times as long as the last. A run starts from the exact value of the greedy policy."""
-    policy, value, length = _undiscounted_start(process), None, 7
+    value, length = None, 7
     is_average = isinstance(process.criterion, AverageCost)
     while True:
         if is_average:

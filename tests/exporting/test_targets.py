@@ -51,6 +51,12 @@ def test_limits_are_refused_where_they_would_do_nothing(tmp_path):
             sl.export(obj, tmp_path / "made.c", limits=(-1, 1))
 
 
+@pytest.mark.parametrize("dtype", ["float", None, "int32"])
+def test_an_unclear_dtype_is_refused(dtype, tmp_path):
+    with pytest.raises(sl.InputError, match="give 'float64' or 'float32'"):
+        sl.export(a**2, tmp_path / "made.c", dtype=dtype)
+
+
 def game(kind):
     bump = sl.gaussian([a if "symbolic" in kind else 0.7], cov=0.3, on=[0], dim=2) * (w if "symbolic" in kind else 2)
     system = sl.LinearSystem(A + np.linspace(0, 0.1, 4)[:, None, None], B) if "varying" in kind else SYSTEM

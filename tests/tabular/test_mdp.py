@@ -179,3 +179,16 @@ def test_a_policy_that_costs_nothing(method):
     system = sl.FiniteSystem(rng.dirichlet(np.ones(20), (2, 20)))
     close(sl.solve_mdp(system, cost, sl.AverageCost(), method=method).average_cost, 0)
     close(solve_chain(system.P[0], np.zeros(20), 1, start=rng.normal(size=20))[0], np.zeros(20))
+
+
+def test_max_iterations_bounds_the_start_of_an_average_cost_solve(method):
+    P, cost = corridor(200)
+    with pytest.raises(sl.ConvergenceError, match="raise max_iterations"):
+        sl.solve_mdp(sl.FiniteSystem(P), cost, sl.AverageCost(), method=method, max_iterations=2)
+
+
+def test_one_long_row_among_many(method):
+    """The longest row's length times the number of rows passes 2^31."""
+    n = 50_000
+    P = sparse.vstack([sparse.csr_array(np.full((1, n), 1 / n)), sparse.eye_array(n, format="csr")[1:]], format="csr")
+    close(sl.solve_mdp(sl.FiniteSystem([P]), 1, sl.Discounted(0.5), method=method).value, np.full(n, 2))
