@@ -4,6 +4,7 @@ import ctypes
 import runpy
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,17 @@ def built(source: Path, loop: str, flags: tuple[str, ...], points: Any) -> Any:
     return call
 
 
+def in_numpy(label: str, f: Any, rng: Any) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        value = runpy.run_path(str(sl.export(f, Path(scratch, "mine.py")).files[0]))["value"]
+    symbols = sympy.symbols(f"x:{f.dim}")
+    peer = sympy.lambdify(symbols, f.to_sympy(symbols), cse=True)
+    for count in (1000, 200_000):
+        batch = rng.normal(size=(count, f.dim))
+        mine, columns = measure(partial(value, batch), memory=True), np.ascontiguousarray(batch.T)
+        compare(f"NumPy, {label}, {count:,} points", mine, "sympy.lambdify", partial(peer, *columns), 3)
+
+
 def run() -> None:
     rng = np.random.default_rng(0)
     for n in (2, 6, 12):
@@ -68,20 +80,12 @@ def run() -> None:
                     built(folder / "theirs.c", THEIRS, flags, points),
                     2,
                 )
-            symbols = sympy.symbols(f"x:{n}")
-            value = runpy.run_path(str(sl.export(f, folder / "mine.py").files[0]))["value"]
-            peer = sympy.lambdify(symbols, f.to_sympy(symbols), cse=True)
-            for count in (1000, 200_000):
-                batch = rng.normal(size=(count, n))
-                columns = np.ascontiguousarray(batch.T)
-                mine = measure(lambda batch=batch, value=value: value(batch), memory=True)
-                compare(
-                    f"NumPy, n={n}, 50 terms, {count:,} points",
-                    mine,
-                    "sympy.lambdify",
-                    lambda c=columns, peer=peer: peer(*c),
-                    3,
-                )
+        in_numpy(f"n={n}, 50 terms", f, rng)
+    centers = rng.normal(size=(50, 2))
+    bumps = [sl.gaussian(center, cov=0.5) for center in centers]
+    in_numpy("plain bumps, n=2", sum(bumps), rng)
+    in_numpy("far apart, n=2", sum(sl.gaussian(100 * center, cov=0.5) for center in centers), rng)
+    in_numpy("rank 2 of n=6", sum(bump.affine(rng.normal(size=(2, 6))) for bump in bumps), rng)
     cost = sum(sl.gaussian(center, cov=0.25, on=[0, 1], dim=4) for center in rng.normal(size=(100, 2)))
     value = sl.solve_lmg(
         sl.LinearSystem(np.eye(4) + 0.1 * np.eye(4, k=2), np.eye(4)[:, 2:]), cost, sl.FiniteHorizon(100)
