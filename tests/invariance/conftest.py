@@ -7,7 +7,7 @@ import pytest
 from symlmg.codegen import compiler
 
 #: The patience before routines are compiled, and whether Numba compiles the loops around them.
-STAGES = {"numpy": (math.inf, False), "routines": (0, False), "loops": (0, True)}
+STAGES = {"numpy": (math.inf, False), "routines": (1e-30, False), "loops": (0, True)}
 
 
 @pytest.fixture(params=STAGES)
@@ -16,6 +16,6 @@ def stage(request, monkeypatch):
     patience, loops = STAGES[request.param]
     monkeypatch.setattr(compiler, "PATIENCE", patience)
     if not loops:
-        monkeypatch.setattr(compiler, "repays_loop", lambda key, seconds: False)
+        monkeypatch.setattr(compiler, "LOOP_EFFORT", math.inf)
         monkeypatch.setattr(compiler.Loop, "is_compiled", False)
     return request.param
