@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..fields import Array, Field
-from ..fields.trace import TRACE
+from ..fields.trace import TRACE, keep_unfused
 from .routine import Routine
 
 #: About the seconds that compiling a short routine takes.
@@ -100,10 +100,15 @@ def _require_contiguous(value: Any) -> None:
         raise TypeError(f"Machine code cannot take a {value.dtype} array with the strides {value.strides}.")
 
 
-def traced(kernel: Callable[..., tuple[Any, ...]], shapes: Sequence[tuple[int, ...]]) -> Routine:
-    """The routine of ``kernel(field, *arrays)``, which returns a tuple of arrays."""
+def traced(kernel: Callable[..., tuple[Any, ...]], shapes: Sequence[tuple[int, ...]], *, fused: bool = True) -> Routine:
+    """The routine of ``kernel(field, *arrays)``, which returns a tuple of arrays.
+
+    Unless ``fused``, each product is rounded before it is added, on every processor.
+    """
     routine = Routine("step")
     results = kernel(TRACE, *(routine.array(f"in{i}", *shape) for i, shape in enumerate(shapes)))
+    if not fused:
+        keep_unfused(routine.graph.nodes.values())
     return routine.returns(**{f"out{i}": result for i, result in enumerate(results)})
 
 

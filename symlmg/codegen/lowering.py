@@ -134,7 +134,11 @@ class Lowering:
         if any(isinstance(arg.type, ir.VectorType) for arg in args):
             args = [self.spread(arg) for arg in args]
         if op in ARITHMETIC:
-            return getattr(builder, ARITHMETIC[op])(*args, flags=["contract"])
+            return getattr(builder, ARITHMETIC[op])(
+                *args, flags=[] if node in self.routine.graph.unfused else ["contract"]
+            )
+        if op == "detached":
+            return args[0]
         if op in ("less", "equal"):
             return builder.fcmp_ordered("<" if op == "less" else "==", *args)
         if op in ("and", "or"):

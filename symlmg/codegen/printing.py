@@ -106,6 +106,8 @@ class Printer(ABC):
             if op in ("add", "mul") and type(args[0]) is Node and self.text[args[1]][1] == level:
                 args = args[::-1]
             return f"{self.get(args[0], max(level, SUM))} {symbol} {self.get(args[1], level + 1)}", level
+        if op == "detached":
+            return self.text[args[0]]
         if op == "neg":
             return f"-{self.get(args[0], ATOM)}", UNARY
         if op in ("and", "or", "not"):

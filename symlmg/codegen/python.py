@@ -86,6 +86,11 @@ class JaxPrinter(NumPyPrinter):
     module = "jnp"
     over_points = ""
 
+    def expression(self, node: Node) -> tuple[str, int]:
+        if node.op == "detached":
+            return f"jax.lax.stop_gradient({self.get(node.args[0])})", ATOM
+        return super().expression(node)
+
     def call(self, function: str, args: str) -> str:
         return f"jax.lax.{function}({args})" if function in ("erf", "erfc") else super().call(function, args)
 

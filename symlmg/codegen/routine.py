@@ -14,7 +14,7 @@ from ..fields import Array
 from ..fields.trace import Graph, Loop, Node
 
 #: Nodes that only fetch or name a number.
-FREE = ("input", "index", "load", "lookup", "counter", "carried", "result", "loop")
+FREE = ("input", "index", "load", "lookup", "counter", "carried", "result", "loop", "detached")
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,8 @@ class Routine:
                 return tuple(map(spell, value))
             return f"n{value.number}" if type(value) is Node else value
 
-        body = [(node.number, node.op, spell(node.args), spell(node.data)) for node in self.nodes]
+        unfused = self.graph.unfused
+        body = [(node.number, node.op, spell(node.args), spell(node.data), node in unfused) for node in self.nodes]
         outputs = [spell(tuple(output.flat)) for output in self.outputs.values()]
         return hashlib.sha256(repr((self.ports, body, outputs)).encode()).hexdigest()
 

@@ -117,6 +117,7 @@ def export(
         iterations=read_count(iterations, "iterations", least=2),
         starts=None if starts is None else read_count(starts, "starts", least=1, most=10_000),
         plain_numpy=path.suffix == ".py" and backend != "jax" and dtype == "float64",
+        differentiable=backend == "jax",
     )
     program = _program(obj, parameters, options)
     if dtype == "float32":

@@ -24,6 +24,8 @@ class Options:
     starts: int | None
     #: The target is NumPy in float64.
     plain_numpy: bool
+    #: The target is JAX, whose users differentiate the code.
+    differentiable: bool = False
     parameters: tuple[Any, ...] = ()
 
     def program(self, *heading: str, **samples: Array) -> Program:

@@ -154,7 +154,29 @@ def equal(left: Any, right: Any) -> Any:
 
 
 def negate(condition: Any) -> Any:
+    if type(condition) is Node and condition.op == "not":
+        return condition.args[0]
     return _apply("not", np.logical_not, condition)
+
+
+def is_nan(value: Any) -> Any:
+    return negate(equal(value, value))
+
+
+def is_finite(value: Any) -> Any:
+    return less(call("fabs", value), math.inf)
+
+
+def detached(value: Any) -> Any:
+    """The same number, which JAX treats as a constant when it differentiates."""
+    return _apply("detached", float, value)
+
+
+def keep_unfused(values: Iterable[Any]) -> None:
+    """Compiled code will round these results as NumPy does, and never fuse a product among them with a sum."""
+    for value in values:
+        if type(value) is Node:
+            value.graph.unfused.add(value)
 
 
 def where(condition: Any, then: Any, otherwise: Any) -> Any:
@@ -178,6 +200,7 @@ class Graph:
 
     def __init__(self) -> None:
         self.nodes: dict[tuple[Any, ...], Node] = {}
+        self.unfused: set[Node] = set()
         self._open: list[Loop] = []
 
     def node(self, op: str, *args: Any, data: Any = None) -> Node:
