@@ -83,7 +83,14 @@ def _entry_scales(matrix: Array) -> Array:
 def read_covariance(
     value: Any, name: str, size: int | None = None, *, varying: bool = False, definite: bool = False
 ) -> Array:
-    """A symmetric matrix with no negative variance; with ``definite``, no zero variance either."""
+    """A symmetric matrix with no negative variance; with ``definite``, no zero variance either.
+
+    One variance stands for all ``size`` directions, and a flat array for a diagonal matrix.
+    """
+    if size is not None and size > 1 and getattr(value, "ndim", 0) < 2:
+        value = read_array(value, name)
+        if value.shape in ((), (size,)):
+            value = np.diag(np.broadcast_to(value, size))
     array = read_symmetric(value, name, size, varying=varying)
     if array.dtype == object and kind_of(array) != Kind.FLOAT:
         field = choose_field(array)

@@ -6,7 +6,7 @@ what the user typed, so that any field can convert it later without loss.
 
 import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -20,15 +20,15 @@ from .choice import names_of
 Values = Mapping[Any, Any]
 
 NUMERAL = r"\s*[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?\s*"
+ASSUMPTIONS = ("positive", "negative", "nonnegative", "nonpositive", "nonzero", "integer", "even", "odd")
+SPARE_DIGITS = 60
 
 
 def read_array(value: Any, name: str, *, allow: str = "", copy: bool = True) -> Array:
     """Check ``value``, and copy it. ``allow`` may contain "nan" and "inf"."""
-    if isinstance(value, np.ma.MaskedArray):
-        value = np.ma.filled(value.astype(float), np.nan)
-    elif type(value) is not np.ndarray:
-        value = _plain(value)
     try:
+        if type(value) is not np.ndarray:
+            value = _stacked(value)
         array = np.array(value, order="C") if copy else np.asarray(value)
     except (TypeError, ValueError):
         raise InputError(f"{name} is not a rectangular array of numbers; give its rows equal lengths.") from None
@@ -46,15 +46,30 @@ def read_array(value: Any, name: str, *, allow: str = "", copy: bool = True) -> 
     return array
 
 
-def _plain(value: Any) -> Any:
-    """Lists for the matrix types that NumPy would misread."""
+def _stacked(value: Any) -> Array:
+    """``np.asarray``, except for what that misreads: masks, other libraries' matrices, and very large integers."""
+    if isinstance(value, np.ma.MaskedArray):
+        return np.where(value.mask, np.nan, value.data) if value.mask.any() else value.data
     if hasattr(value, "as_explicit"):
         value = value.as_explicit()
     if hasattr(value, "toarray"):
         return value.toarray()
     if type(value).__module__.startswith("mpmath") and hasattr(value, "tolist"):
-        return value.tolist()
-    return value
+        value = value.tolist()
+    array = np.asarray(value)
+    if not isinstance(value, list | tuple):
+        return array
+    if _has_masked_rows(value, array.ndim):
+        return np.array([_stacked(row) for row in value])
+    if array.dtype == np.float64 and array.size > 1 and array.max() >= 2.0**63:
+        return np.array(value, dtype=object)
+    return array
+
+
+def _has_masked_rows(rows: Any, axes: int) -> bool:
+    if axes > 1 and any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, rows))):
+        return True
+    return axes > 2 and any(isinstance(row, list | tuple) and _has_masked_rows(row, axes - 1) for row in rows)
 
 
 def _convert(array: Array, name: str, allow: str) -> Array:
@@ -93,7 +108,7 @@ def _entry(entry: Any, name: str, allow: str) -> Any:
         import sympy
 
         if not entry.has(sympy.nan, sympy.oo, -sympy.oo, sympy.zoo):
-            if entry.is_number and entry.is_real is False:
+            if (entry.is_number or entry.has(sympy.I)) and entry.is_real is False:
                 raise InputError(f"{name} holds {entry}, which is not real; give a real number.")
             return entry
         entry = float(entry) if entry in (sympy.oo, -sympy.oo) else np.nan
@@ -125,7 +140,8 @@ def read_vector(value: Any, name: str, size: int | None = None, *, varying: bool
     array = read_array(value, name)
     if array.ndim == 1 and size in (None, len(array)):
         return array
-    if varying and array.size != size and array.ndim >= 1 and array.size == len(array) * (size or 0):
+    rows_are_vectors = array.ndim >= 1 and max(array.shape[1:], default=1) == size
+    if varying and rows_are_vectors and size != array.size == len(array) * (size or 0) > 0:
         return array.reshape(len(array), -1)
     if array.size != max(array.shape, default=1) or size not in (None, array.size):
         wanted = "a vector" if size is None else f"a vector of length {size}"
@@ -136,7 +152,7 @@ def read_vector(value: Any, name: str, size: int | None = None, *, varying: bool
 def read_count(value: Any, name: str, *, least: int = 0, most: float = np.inf) -> int:
     """A whole number, which may be typed as 1e3."""
     try:
-        count = int(value) if isinstance(value, float) and value.is_integer() else operator.index(value)
+        count = int(value) if isinstance(value, float | np.floating) and value.is_integer() else operator.index(value)
     except TypeError:
         raise InputError(f"{name} is {value!r}; give a whole number.") from None
     if count < least:
@@ -150,26 +166,56 @@ def read_float(value: Any, name: str, *, above: float = -np.inf) -> float:
     """A plain number, for settings such as tolerances."""
     try:
         number = value if type(value) is float else float(read_scalar(value, name)[()])
-    except TypeError:
-        raise InputError(f"{name} is {value}; give a number.") from None
+    except (TypeError, OverflowError):
+        raise InputError(f"{name} is {value}; give a number that float64 can hold.") from None
     if not above < number < np.inf:
         raise InputError(f"{name} is {number}; give a finite number above {above}.")
     return number
 
 
-def read_values(values: Values, symbols: frozenset[Any]) -> dict[Any, Any]:
-    """Match ``{symbol or name: value}`` to the free symbols of an object. Other keys are ignored."""
+def read_rng(rng: Any) -> np.random.Generator:
+    """A seed, a generator, or None for fresh randomness."""
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise InputError(f"rng is {rng!r}; give a whole number from 0 up, or a NumPy generator.") from None
+
+
+class Matched(dict[Any, Any]):
+    """Checked values, keyed by the symbols themselves. A part of an object takes those that it holds."""
+
+    def among(self, symbols: Collection[Any]) -> "Matched":
+        return Matched({symbol: value for symbol, value in self.items() if symbol in symbols})
+
+
+def read_values(values: Values, symbols: frozenset[Any]) -> Matched:
+    """Match ``{symbol or name: value}`` to the free symbols of an object.
+
+    One dictionary may serve several objects, so spare keys pass when every symbol has its value. While a symbol is
+    left without one, a spare key may have been meant for it, and is refused.
+    """
+    if isinstance(values, Matched):
+        return values.among(symbols)
     try:
         pairs = dict(values).items()
     except (TypeError, ValueError):
         raise InputError(f"values is {values!r}; give a dictionary such as {{a: 1}}.") from None
-    matched = {}
+    matched, spare = Matched(), []
     for key, given in pairs:
         namesakes = [key] if key in symbols else [symbol for symbol in symbols if str(symbol) == str(key)]
         if len(namesakes) > 1:
             raise InputError(f"Different symbols are all named {key}; use the symbols themselves as keys.")
-        for symbol in namesakes:
-            matched[symbol] = _assignable(symbol, given)
+        if not namesakes:
+            spare.append(key)
+            continue
+        value = _assignable(namesakes[0], given)
+        if matched.setdefault(namesakes[0], value) != value:
+            raise InputError(f"values gives {key} both {matched[namesakes[0]]} and {value}; give it one value.")
+    if spare and (left := symbols.difference(matched)):
+        raise InputError(
+            f"values names {names_of(spare)}, which this does not contain, and leaves {names_of(left)} free. "
+            "Correct the name, or leave that key out."
+        )
     return matched
 
 
@@ -180,9 +226,10 @@ def _assignable(symbol: Any, given: Any) -> Any:
     if hasattr(value, "_mpf_") and not isinstance(value, sympy.Basic):
         value = sympy.Float(value, precision=max(value._mpf_[3], 180))
     value = sympy.sympify(value, strict=True)
-    for fact in ("positive", "negative", "nonnegative", "nonpositive"):
-        if getattr(symbol, f"is_{fact}") and getattr(value, f"is_{fact}") is False:
-            raise InputError(f"{symbol} was declared {fact}, so it cannot be {given}; give a {fact} value.")
+    exact = sympy.Rational(value) if value.is_Float else value
+    for fact in ASSUMPTIONS:
+        if getattr(symbol, f"is_{fact}") and getattr(exact, f"is_{fact}") is False:
+            raise InputError(f"{symbol} was declared {fact}, so it cannot be {given}; give a value that is {fact}.")
     return value
 
 
@@ -191,8 +238,26 @@ def substitute(value: Any, values: Values) -> Any:
     if isinstance(value, tuple):
         return tuple(substitute(item, values) for item in value)
     if not isinstance(value, np.ndarray):
-        return value.subs(values) if hasattr(value, "subs") else value
+        if not hasattr(value, "subs"):
+            return value
+        return value.subs(Matched(values).among(getattr(value, "free_symbols", values)))
     if value.dtype != object:
         return value
-    replaced = elementwise(lambda entry: entry.xreplace(values) if hasattr(entry, "xreplace") else entry, value)
+    replaced = elementwise(lambda entry: _replaced(entry, values), value)
     return read_array(replaced, f"With these values of {names_of(values)}, the model")
+
+
+def _replaced(entry: Any, values: Values) -> Any:
+    """Floats go in with digits to spare and are rounded afterwards, so ``(exp(a) - 1) / a`` survives a tiny ``a``."""
+    if not hasattr(entry, "xreplace"):
+        return entry
+    import sympy
+
+    floats = {symbol: value for symbol, value in values.items() if getattr(value, "_prec", None) == 53}
+    if entry.is_Atom or not entry.has(*floats):
+        return entry.xreplace(values)
+    widened = {symbol: sympy.Float(repr(float(value)), SPARE_DIGITS) for symbol, value in floats.items()}
+    found = entry.xreplace({**values, **widened})
+    if found.is_number and found.has(sympy.Float):
+        found = found.evalf(SPARE_DIGITS)
+    return found.xreplace({number: sympy.Float(number, precision=53) for number in found.atoms(sympy.Float)})

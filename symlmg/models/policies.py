@@ -12,28 +12,11 @@ from ..errors import InputError
 from ..fields import FLOAT, Array, Field, Kind, choose_field, kind_of
 from ..fields.choice import require_numbers
 from ..fields.matrices import covariance_conditions, read_covariance, read_matrix
-from ..fields.reading import read_array, read_vector
+from ..fields.reading import read_array, read_rng, read_vector
 from .criteria import at_step, read_step, varying
+from .limits import read_limits
 from .linear import draw
 from .records import Model
-
-
-def read_limits(limits: Any, size: int) -> Array:
-    """``(lower, upper)`` as a (2, size) array. Each is a number, a vector or None."""
-    if limits is None:
-        return np.full((2, size), [[-np.inf], [np.inf]])
-    if not hasattr(limits, "__len__") or len(limits) != 2:
-        raise InputError(f"limits is {limits!r}; give a pair (lower, upper) of numbers or vectors.")
-    bounds = np.empty((2, size))
-    for row, side, name, default in zip(bounds, limits, ("lower", "upper"), (-np.inf, np.inf)):
-        array = read_array(default if side is None else side, f"The {name} of limits", allow="inf")
-        require_numbers("limits", array)
-        if array.size not in (1, size):
-            raise InputError(f"The {name} of limits has shape {array.shape}; give one number, or {size}.")
-        row[:] = array.ravel()
-    if (bounds[0] > bounds[1]).any() or (bounds[0] == np.inf).any() or (bounds[1] == -np.inf).any():
-        raise InputError(f"limits are crossed: {bounds[0]} is not below {bounds[1]}. Give (lower, upper).")
-    return bounds
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,7 +36,8 @@ class GaussianPolicy(Model):
     costs: Any = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        cov = read_covariance(self.cov, "cov", varying=True)
+        rows = None if self.K is None else read_array(self.K, "K").shape[-2:-1]
+        cov = read_covariance(self.cov, "cov", rows[0] if rows else None, varying=True)
         m = cov.shape[-1]
         self._set(
             cov=cov,
@@ -134,7 +118,9 @@ class GaussianPolicy(Model):
             return center
         from scipy.special import ndtr
 
-        deviation = np.sqrt(np.diagonal(FLOAT.array(at_step(self.cov, read_step(t, self.steps)))))
+        require_numbers("Clipping to limits", self, center)
+        center = FLOAT.array(center)
+        deviation = np.sqrt(abs(np.diagonal(FLOAT.array(at_step(self.cov, read_step(t, self.steps))))))
         mean = self._clipped(center, limits)
         for bound, side in zip(self.limits if limits is None else read_limits(limits, self.control_dim), (1, -1)):
             with np.errstate(all="ignore"):
@@ -145,8 +131,9 @@ class GaussianPolicy(Model):
 
     def sample(self, x: Any, t: int | None = None, rng: Any = None, *, limits: Any = None) -> Array:
         """One random control for each state."""
-        require_numbers("Sampling", self)
-        center = FLOAT.array(self._center(x, t))
+        center = self._center(x, t)
+        require_numbers("Sampling", self, center)
+        center = FLOAT.array(center)
         cov = FLOAT.array(at_step(self.cov, read_step(t, self.steps)))
-        noise = draw(cov, center.size // self.control_dim, np.random.default_rng(rng))
+        noise = draw(cov, center.size // self.control_dim, read_rng(rng))
         return self._clipped(center + noise.reshape(center.shape), limits)

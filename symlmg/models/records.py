@@ -15,7 +15,10 @@ T = TypeVar("T")
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Record:
-    """Subclasses are frozen dataclasses; fields that are None or have ``repr=False`` are not shown."""
+    """Subclasses are frozen dataclasses; fields that are None or have ``repr=False`` are not shown.
+
+    The ``conditions`` of a record that has any are shown last.
+    """
 
     def __post_init__(self) -> None:
         for _, value in self._items():
@@ -32,7 +35,10 @@ class Record:
         return [(field.name, getattr(self, field.name)) for field in dataclasses.fields(self) if field.repr]
 
     def _entries(self) -> list[tuple[str, Any]]:
-        return [(name, value) for name, value in self._shown() if value is not None]
+        entries = {name: value for name, value in self._shown() if value is not None and name != "conditions"}
+        if conditions := getattr(self, "conditions", ()):
+            entries["conditions"] = _Conditions(conditions)
+        return list(entries.items())
 
     def __getstate__(self) -> dict[str, Any]:
         return dict(self._items())
@@ -71,6 +77,25 @@ class Model(Record):
         if not matched:
             return self
         return dataclasses.replace(self, **{name: substitute(value, matched) for name, value in self._items()})
+
+
+@dataclasses.dataclass(frozen=True)
+class _Conditions:
+    """Inequalities as they print: each one in full, unless there are pages of them."""
+
+    inequalities: Sequence[Any]
+    MOST_SHOWN = 40
+
+    def _spelled(self, spell: Callable[[Any], str], words: str) -> list[str]:
+        rest = len(self.inequalities) - self.MOST_SHOWN
+        return [*map(spell, self.inequalities[: self.MOST_SHOWN]), *[words % f"and {rest} more"] * (rest > 0)]
+
+    def __repr__(self) -> str:
+        texts = self._spelled(_text, "<%s>")
+        return "[" + (", " if sum(map(len, texts)) < 80 else ",\n ").join(texts) + "]"
+
+    def _repr_latex_(self) -> str:
+        return r",\quad ".join(self._spelled(_latex, r"\text{%s}"))
 
 
 def _holds_numbers(value: Any) -> bool:
