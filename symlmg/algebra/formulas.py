@@ -1,5 +1,6 @@
 """Writing terms as SymPy expressions, factored and centred, and shortening long ones for display."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -107,7 +108,7 @@ def display(recipe: Recipe, *, latex: bool) -> str:
     shown: list[str] = []
     for block in blocks:
         for i in range(min(len(block), SHOWN_TERMS - len(shown))):
-            if block.width < 400 and _length(block[i : i + 1]) < 20 * SHOWN_CHARACTERS:
+            if block.width < 400 and _is_short(block[i : i + 1]):
                 (term,) = term_expressions(block[i : i + 1], variables, field)
                 text = _printed(term, latex)
                 if len(text) + sum(map(len, shown)) <= SHOWN_CHARACTERS:
@@ -118,9 +119,13 @@ def display(recipe: Recipe, *, latex: bool) -> str:
     return " + ".join(shown).replace("+ -", "- ").replace("-  ", "- ") or "0"
 
 
-def _length(block: Block) -> int:
-    """About how many characters a term's exact numbers take."""
-    return sum(len(str(value)) for part in block.parts for value in np.ravel(part))
+def _is_short(block: Block) -> bool:
+    """Whether a term's numbers are worth writing out. Python refuses to print a very long integer."""
+    try:
+        text = "".join(f"{value} " for part in block.parts for value in np.ravel(part) if not hasattr(value, "_mpf_"))
+    except ValueError:
+        return False
+    return len(text) < 20 * SHOWN_CHARACTERS and not re.search(rf"(?<!\d)\d{{{SHOWN_CHARACTERS}}}", text)
 
 
 def _printed(term: Any, latex: bool) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from decimal import Decimal
 from fractions import Fraction
 from functools import reduce
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import sympy
 from flint import fmpq
 
-from ..errors import IllPosedError
+from ..errors import IllPosedError, LimitError
 from .base import Array, Field, elementwise
 from .ratio import Ratio, Ring, generator, join
 
@@ -18,6 +19,8 @@ from .ratio import Ratio, Ring, generator, join
 _LONGEST_FACTORED = 400
 #: SymPy is not asked for the sign of a longer formula, which it is slow to find and seldom knows.
 _LONGEST_SIGNED = 12
+#: The largest power of two, up or down, in a float that is read as a rational.
+_LARGEST_EXPONENT = 10_000_000
 
 
 class Exact(Field):
@@ -39,7 +42,7 @@ class Exact(Field):
         if isinstance(value, int | np.integer):
             return fmpq(int(value))
         if hasattr(value, "_mpf_"):
-            sign, mantissa, exponent, _ = value._mpf_
+            sign, mantissa, exponent, _ = _in_range(value)._mpf_
             return fmpq(-1 if sign else 1) * int(mantissa) * fmpq(2) ** int(exponent)
         fraction = value if isinstance(value, Fraction) else Fraction(repr(float(value)))
         return fmpq(fraction.numerator, fraction.denominator)
@@ -48,7 +51,7 @@ class Exact(Field):
         if expr.is_Rational:
             return fmpq(int(expr.p), int(expr.q))
         if expr.is_Float:
-            return self.element(float(expr) if expr._prec <= 53 else Fraction(str(expr)))
+            return self.element(_decimal(expr))
         if expr.is_Add:
             return sum(map(self._read, expr.args))
         if expr.is_Mul:
@@ -135,6 +138,22 @@ class Exact(Field):
             return sum((value.partial(a) * self._read(a.diff(symbol)) for a in atoms if a.has(symbol)), self.zero)
 
         return elementwise(one, values)
+
+
+def _in_range(number: Any) -> Any:
+    if abs(number._mpf_[2]) > _LARGEST_EXPONENT:
+        raise LimitError(
+            f"The number {sympy.Float(number, 6)!s} is past the limit of 2**{_LARGEST_EXPONENT:,}, up or down, for "
+            "exact work. If SymPy split it off an exponential, write the exponent with integers or Rationals."
+        )
+    return number
+
+
+def _decimal(number: sympy.Float) -> float | Fraction:
+    """The decimal that a float prints as. ``Decimal`` reads any count of digits, which ``int`` does not."""
+    if number._prec <= 53 and (not number or 1e-307 < abs(float(number)) < math.inf):
+        return float(number)
+    return Fraction(Decimal(str(_in_range(number) if number._prec > 53 else sympy.Float(_in_range(number), 17))))
 
 
 def root(radicand: Any) -> Any:

@@ -13,11 +13,18 @@ from flint import fmpq, fmpz, fmpz_mpoly_ctx
 _CONSTANTS = (int, fmpq, fmpz)
 
 
+def _spelling(atom: Any) -> tuple[str, str]:
+    """What atoms are ordered by. Python does not print very long integers, so their hashes stand in."""
+    long = {n: sympy.Symbol(f"n{hash((n.p, n.q))}") for n in atom.atoms(sympy.Rational) if max(abs(n.p), n.q) >> 2000}
+    shown = atom.xreplace(long)
+    return str(shown), sympy.srepr(shown)
+
+
 class Ring:
     """Integer polynomials in some SymPy atoms."""
 
     def __init__(self, atoms: frozenset[Any]) -> None:
-        self.atoms = tuple(sorted(atoms, key=lambda atom: (str(atom), sympy.srepr(atom))))
+        self.atoms = tuple(sorted(atoms, key=_spelling))
         self.context = fmpz_mpoly_ctx.get(("v", len(atoms)))
         self.one = self.context.constant(1)
 
