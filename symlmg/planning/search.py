@@ -34,14 +34,15 @@ class Search:
         self, model: StageModel, numbers: Numbers, iterations: int, tolerance: float, *, second_order: bool = False
     ) -> None:
         """Descend in place. With no ``iterations``, only roll the trajectory out and find its cost."""
-        carried, steps, done = np.array([np.nan, 0, 0, 0, 0]), len(self.gains), 0
+        carried, settings = np.zeros(loop.CARRIED), np.zeros(loop.DAMPINGS + model.m)
+        carried[loop.COST], steps, done = np.nan, len(self.gains), 0
         while True:
             stop_if_abandoned()
             most = 1 + LONGEST_CALL // (steps * model.operations) if model.loop.is_compiled else PLAIN_ITERATIONS
             count = min(iterations - done, most)
             improve = model.loop.suited_to(4e-6 * steps * count)
             path = self.states, self.controls
-            self.status = improve(tuple(numbers), path, self.gains, carried, count, tolerance, second_order)
+            self.status = improve(tuple(numbers), path, self.gains, carried, settings, count, tolerance, second_order)
             done = int(carried[loop.ITERATIONS])
             if self.status != loop.RUNNING or done >= iterations:
                 break

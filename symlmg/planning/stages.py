@@ -1,18 +1,20 @@
 """The traced routines of the descent loop, for any way of expanding a stage."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..algebra.tables import Layout, traced_sum
+from ..algebra.terms import Block
 from ..codegen import compiler
 from ..codegen.descent import clipped, descend, held_by_limits
 from ..codegen.routine import Routine
 from ..fields import FLOAT, Array
 from ..fields.linalg import back_substitute, eliminate, symmetrised
-from ..fields.trace import TRACE, call, less, negate, vector, where
+from ..fields.trace import TRACE, Node, call, equal, less, minimum, negate, vector, where
 from ..games.horizon import concatenated
 from ..lq.riccati import minimise, stage_form
 from . import descent_loop
@@ -26,11 +28,32 @@ class Numbers(NamedTuple):
     discount: float
 
 
-def term_tables(functions: list[Any]) -> tuple[tuple[Layout, ...], tuple[Array, ...]]:
-    """Layouts, and for each its table, first rows and end rows, for one ``GaussPoly`` or None at each time."""
+def _constant_mask(block: Block) -> Array:
+    return np.array([block.is_polynomial and not monomial for monomial in block.basis.monomials])
+
+
+def _without_constant(block: Block) -> Block:
+    return replace(block, coefficients=np.where(_constant_mask(block), 0.0, block.coefficients))
+
+
+def constant_cost(functions: list[Any], discount: float) -> float:
+    """The discounted sum of the constants in one ``GaussPoly`` or None at each time."""
+    constants = {
+        function: sum(block.coefficients[:, _constant_mask(block)].sum() for block in function.blocks(FLOAT))
+        for function in set(functions).difference([None])
+    }
+    return float(discount ** np.arange(len(functions)) @ [constants.get(function, 0.0) for function in functions])
+
+
+def term_tables(functions: list[Any], *, constants: bool = True) -> tuple[tuple[Layout, ...], tuple[Array, ...]]:
+    """Layouts, and for each its table, first rows and end rows, for one ``GaussPoly`` or None at each time.
+
+    Without ``constants``, a search loses no digits to them, and ``constant_cost`` completes its cost.
+    """
     distinct = {function: i for i, function in enumerate(dict.fromkeys(functions))}
     which = [distinct[function] for function in functions]
-    segments = concatenated([() if function is None else function.blocks(FLOAT) for function in distinct])
+    blocks = [() if function is None else function.blocks(FLOAT) for function in distinct]
+    segments = concatenated(blocks if constants else [tuple(map(_without_constant, own)) for own in blocks])
     layouts = tuple(Layout.of(block) for block, _, _ in segments)
     arrays = (
         (np.ascontiguousarray(layout.pack(block)), starts[which], stops[which])
@@ -98,6 +121,23 @@ class StageModel(ABC):
         """The expected change of the cost that the form's corner does not hold."""
         return 0.0
 
+    def extra_stake(self, state: Array, control: Array | None, form: Array) -> Any:
+        """The part of a cost with this form that depends on the trajectory, but not through its slope."""
+        return 0.0
+
+    def _sizes(self, state: Array, control: Array | None, first_state: Array, form: Array) -> list[Any]:
+        """The stake of one cost, and the size of what is rounded in it. There is no control in the final cost.
+
+        The stake is each slope times the way to the minimum along it, or the way already gone if that is shorter.
+        """
+        u = [] if control is None else control[: self.m]
+        stake, rounded = self.extra_stake(state, control, form), call("fabs", form[0, 0]) / 2
+        for i, (value, origin) in enumerate(zip([*state[: self.n], *u], [*first_state[: self.n], *[0.0] * len(u)]), 1):
+            slope, curvature, gone = (call("fabs", size) for size in (form[0, i], form[i, i], value - origin))
+            stake = stake + 2 * slope * (2 * gone if curvature == 0 else minimum(2 * gone, slope / curvature))
+            rounded = rounded + slope * call("fabs", value)
+        return [stake, rounded]
+
     def _forward(self) -> Routine:
         routine, n, m = Routine("forward"), self.n, self.m
         state = routine.array("state", self.state_size)
@@ -115,31 +155,41 @@ class StageModel(ABC):
     def _final(self) -> Routine:
         routine = Routine("final")
         state = routine.array("state", self.state_size)
-        return routine.returns(form=self.expand_final(Stage(routine, self), state))
+        first_state = routine.array("first_state", self.state_size)
+        form = self.expand_final(Stage(routine, self), state)
+        return routine.returns(form=form, sizes=self._sizes(state, None, first_state, form))
+
+    def _measure(self) -> Routine:
+        routine = Routine("measure")
+        state = routine.array("state", self.state_size)
+        control = routine.array("control", self.control_size)
+        first_state = routine.array("first_state", self.state_size)
+        form = self.expand(Stage(routine, self), state, control, None)[1]
+        return routine.returns(sizes=self._sizes(state, control, first_state, form))
 
     def _backward(self, second_order: bool) -> Routine:
         routine, n, m = Routine("backward"), self.n, self.m
         state = routine.array("state", self.state_size)
         control = routine.array("control", self.control_size)
         V = symmetrised(routine.array("next_form", 1 + n, 1 + n))
-        damping, discount = routine.array("settings", 2)
+        discount, ridge, *dampings = routine.array("settings", descent_loop.DAMPINGS + m)
         stage, V = Stage(routine, self), V * discount
         jacobian, H = self.expand(stage, state, control, V[0, 1:] if second_order else None)
         H[0, 0] = 0.0
         M = stage_form(np.block([[TRACE.eye(1 + n + m)[:1]], [TRACE.zeros((n, 1)), jacobian]]), H, V, TRACE)
-        scale, proximal = TRACE.largest(np.diagonal(M)[-m:]), self.proximal(control)
-        M = symmetrised(M + proximal.T @ (proximal * damping))
+        scales, proximal = _curvatures(M, H, m), self.proximal(control)
+        weights = vector(damping + ridge * scale for damping, scale in zip(dampings, _ridges(M, H, scales)))
+        M = symmetrised(M + proximal.T @ (proximal * weights[:, None]))
         if self.limited:
             gain, inner = _limited_gain(M, stage.lower - control[:m], stage.upper - control[:m])
             loop = np.vstack([TRACE.eye(1 + n), -gain])
             form = symmetrised(loop.T @ (M @ loop))
         else:
             (gain, form), inner = minimise(M, m, TRACE), M[-m:, -m:]
-        pivot, direction = _first_bad_pivot(inner)
-        # Adding a number less itself turns the pivot into NaN if that number is not finite.
-        pivot = where(less(0, pivot), pivot + (form[0, 0] - form[0, 0]), pivot)
-        report = [pivot, scale, self.extra_change(state, control, gain, M[-m:, -m:]), *direction]
-        return routine.returns(gain=gain, form=form, report=report)
+        pivot, scale, *direction = _first_bad_pivot(inner, scales)
+        report = [pivot, scale, self.extra_change(state, control, gain, M[-m:, -m:]), *scales]
+        # Only an escape reads the direction, and it takes the most curved routine.
+        return routine.returns(gain=gain, form=form, report=report + direction * (second_order or not self.curves))
 
     @cached_property
     def routines(self) -> dict[str, Routine]:
@@ -147,6 +197,7 @@ class StageModel(ABC):
         return {
             "forward": self._forward(),
             "final": self._final(),
+            "measure": self._measure(),
             "backward": backward,
             "curved": self._backward(True) if self.curves else backward,
         }
@@ -162,15 +213,36 @@ class StageModel(ABC):
         return compiler.Loop(descent_loop.improve, SIZE=1 + self.n, **steps)
 
 
-def _first_bad_pivot(curvature: Array) -> tuple[Any, Array]:
-    """The first pivot that is not positive, or else the last, and the direction that has that curvature."""
+def _always_curves(H: Array, i: int) -> bool:
+    return type(H[i, i]) is not Node and H[i, i] != 0
+
+
+def _curvatures(M: Array, H: Array, m: int) -> list[Any]:
+    """For each control, the size of its curvature. If it has none, the rest of its row stands in, with a minus."""
+    sizes = {i: call("fabs", M[i, i]) for i in range(-m, 0)}
+    return [
+        size if _always_curves(H, i) else where(equal(size, 0), -sum(call("fabs", entry) for entry in M[i]), size)
+        for i, size in sizes.items()
+    ]
+
+
+def _ridges(M: Array, H: Array, scales: list[Any]) -> list[Any]:
+    """What the ridge is a share of. Any number serves for a control that changes nothing, and none for a slope."""
+    return [
+        scale if _always_curves(H, i) else where(equal(scale, 0), 1.0, call("fabs", M[i, i]))
+        for i, scale in enumerate(scales, -len(scales))
+    ]
+
+
+def _first_bad_pivot(curvature: Array, scales: list[Any]) -> Array:
+    """The first pivot that is not positive beyond rounding, or else the last; its scale; and its direction."""
     pivots, upper, _ = eliminate(curvature, curvature[:, :0])
-    directions = back_substitute(upper, TRACE.eye(len(pivots))).T
-    pivot, direction = pivots[-1], directions[-1]
-    for earlier, its_direction in zip(pivots[-2::-1], directions[-2::-1]):
-        positive = less(0, earlier)
-        pivot, direction = where(positive, pivot, earlier), TRACE.where(positive, direction, its_direction)
-    return pivot, direction
+    pivots[1:] -= descent_loop.ROUNDING * np.diagonal(curvature)[1:]
+    rows = np.column_stack([pivots, vector(scales), back_substitute(upper, TRACE.eye(len(pivots))).T])
+    found = rows[-1]
+    for earlier in rows[-2::-1]:
+        found = TRACE.where(less(0, earlier[0]), found, earlier)
+    return found
 
 
 def _limited_step(slope: Array, curvature: Array, lower: Array, upper: Array) -> Array:
