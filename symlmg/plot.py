@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from .errors import InputError
-from .fields import FLOAT, Array
+from .fields import Array
 from .fields.matrices import read_matrix
-from .fields.reading import read_vector
+from .fields.reading import read_count, read_floats, read_vector
 from .models.finite import FiniteSystem
 
 Bounds = Sequence[Sequence[float]] | None
@@ -20,6 +20,21 @@ def _axes(ax: Any) -> Any:
     from matplotlib import pyplot
 
     return pyplot.gca()
+
+
+def _styled(style: dict[str, Any], **defaults: Any) -> dict[str, Any]:
+    """Matplotlib's short names, such as ``lw``, replace the defaults as its long ones do."""
+    from matplotlib import cbook, lines
+
+    return defaults | cbook.normalize_kwargs(style, lines.Line2D)
+
+
+def _read_on(on: Any, dim: int) -> list[int]:
+    """The one or two coordinates to draw; by default, the first."""
+    chosen = list(range(min(2, dim))) if on is None else read_vector(on, "on").tolist()
+    if len(chosen) > 2 or len(set(chosen)) < len(chosen) or not all(i in range(-dim, dim) for i in chosen):
+        raise InputError(f"on is {on!r}; give one or two different coordinates from 0 to {dim - 1}.")
+    return [int(i) % dim for i in chosen]
 
 
 def _draw(
@@ -39,16 +54,19 @@ def _draw(
     if bounds is None:
         if mesh is None:
             raise InputError("bounds is missing; give (low, high) for each of the one or two coordinates to draw.")
-        bounds = [mesh.axes[i][[0, -1]] for i in (on or range(min(2, len(mesh.axes))))]
-    ends = FLOAT.array(read_matrix(bounds, "bounds", None, 2))
-    on = list(on or range(len(ends)))
-    if len(ends) > 2 or len(on) != len(ends):
+        bounds = [mesh.axes[i][[0, -1]] for i in _read_on(on, len(mesh.axes))]
+    ends = read_floats(read_matrix(bounds, "bounds", None, 2), "bounds")
+    base = np.zeros(dim or len(ends)) if at is None else read_floats(read_vector(at, "at", dim), "at")
+    on = _read_on(on, len(base))[: len(ends) if on is None else None]
+    if len(on) != len(ends):
         raise InputError("bounds and on must name the same one or two coordinates.")
-    base = np.zeros(dim or len(ends)) if at is None else FLOAT.array(read_vector(at, "at", dim))
     lines = [np.linspace(low, high, count * (3 if len(ends) == 1 else 1)) for low, high in ends]
     points = np.tile(base, (*map(len, lines), 1))
     points[..., on] = np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1)
-    values, ax = function(points), _axes(ax)
+    values, ax = read_floats(function(points), "The function drawn", allow="nan inf"), _axes(ax)
+    if values.shape not in (points.shape[:-1], (*points.shape[:-1], 1)):
+        raise InputError(f"The function gave shape {values.shape} for points {points.shape}; give one number for each.")
+    values = values.reshape(points.shape[:-1])
     if len(lines) == 1:
         ax.plot(lines[0], values, **style)
         ax.set(xlabel=f"$x_{{{on[0]}}}$", ylabel=label)
@@ -57,6 +75,12 @@ def _draw(
         ax.figure.colorbar(image, ax=ax, label=label)
         ax.set(xlabel=f"$x_{{{on[0]}}}$", ylabel=f"$x_{{{on[1]}}}$")
     return ax
+
+
+def _at_step(functions: Any, t: int) -> Any:
+    if not isinstance(functions, Sequence | np.ndarray) or not np.iterable(functions):
+        raise InputError(f"function is {functions!r}; give a solution, or a function of the state.")
+    return functions[read_count(t, "t", least=-len(functions), most=len(functions) - 1)]
 
 
 def value(
@@ -69,10 +93,12 @@ def value(
     label = "value" if hasattr(function, "value") else ""
     function = getattr(function, "value", function)
     if not callable(function) and not (isinstance(function, np.ndarray) and function.ndim == 1):
-        function = function[t]
+        function = _at_step(function, t)
     if not callable(function):
+        if not (bounds is None and on is None and at is None):
+            raise InputError("bounds, on and at have no meaning for numbered states; leave them out.")
         ax = _axes(ax)
-        ax.plot(FLOAT.array(function).ravel(), **({"marker": "o"} | style))
+        ax.plot(read_floats(function, "function", allow="nan inf").ravel(), **_styled(style, marker="o"))
         ax.set(xlabel="state", ylabel=label)
         return ax
     return _draw(function, function, bounds, on, at, ax, 160, label, style)
@@ -95,21 +121,32 @@ def policy(
         raise InputError(f"statistic is {statistic!r}; give 'mode' or 'mean'.")
     policy = getattr(policy, "policy", policy)
     method = getattr(policy, statistic, policy)
+    if not callable(method):
+        raise InputError(f"policy is a {type(policy).__name__}; give a solution, its policy, or a function (x, t).")
     if isinstance(system := getattr(policy, "system", None), FiniteSystem):
-        style.setdefault("linestyle", "")
-        ax = value(method(np.arange(system.size), t), ax=ax, **style)
+        read_count(control, "control", most=0)
+        actions = method(np.arange(system.size), t)
+        ax = value(actions, bounds, on=on, at=at, ax=ax, **_styled(style, linestyle=""))
         ax.set(ylabel="action")
         return ax
-    label = f"$u_{{{control}}}$"
-    return _draw(lambda points: method(points, t)[..., control], policy, bounds, on, at, ax, 60, label, style)
+
+    def chosen(points: Array) -> Array:
+        controls = np.asarray(method(points, t))
+        controls = controls[..., None] if controls.ndim < points.ndim else controls
+        return controls[..., read_count(control, "control", least=-controls.shape[-1], most=controls.shape[-1] - 1)]
+
+    return _draw(chosen, policy, bounds, on, at, ax, 60, f"$u_{{{control}}}$", style)
 
 
 def trajectories(states: Any, *, on: Any = None, ax: Any = None, **style: Any) -> Any:
     """Paths in the two coordinates ``on``, with a dot at each start; or one coordinate against time."""
-    states = FLOAT.array(getattr(states, "states", states))
-    states = states.reshape(len(states), -1, states.shape[-1] if states.ndim > 1 else 1)
-    on, ax = list(on or range(min(2, states.shape[-1]))), _axes(ax)
-    style = {"color": "C3", "linewidth": 1.2} | style
+    numbered = hasattr(states, "batch") and states.states.ndim == 1 + len(states.batch)
+    states = read_floats(getattr(states, "states", states), "states", allow="nan inf")
+    if not states.ndim or not states.size:
+        raise InputError(f"states has shape {states.shape}; give one row for each step.")
+    states = states.reshape(len(states), -1, 1 if numbered or states.ndim == 1 else states.shape[-1])
+    on, ax = _read_on(on, states.shape[-1]), _axes(ax)
+    style = _styled(style, color="C3", linewidth=1.2)
     label = style.pop("label", None)
     if len(on) == 1:
         lines = ax.plot(states[..., on[0]], **style)

@@ -14,7 +14,7 @@ def progress(items: Iterable[T], what: str, total: int | None = None) -> Iterato
     start, remaining = time.monotonic(), iter(items)
     for done, item in enumerate(remaining, 1):
         yield item
-        if time.monotonic() - start > QUIET_SECONDS:
+        if time.monotonic() - start > QUIET_SECONDS and sys.stderr is not None:
             from tqdm.auto import tqdm
 
             hidden = False if "ipykernel" in sys.modules else None

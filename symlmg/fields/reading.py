@@ -15,7 +15,8 @@ import numpy as np
 
 from ..errors import InputError, LimitError
 from .base import Array, elementwise
-from .choice import names_of
+from .choice import names_of, require_numbers
+from .floats import FLOAT
 
 Values = Mapping[Any, Any]
 
@@ -123,6 +124,13 @@ def _entry(entry: Any, name: str, allow: str) -> Any:
     return Fraction(entry) if isinstance(entry, Decimal) else entry
 
 
+def read_floats(value: Any, name: str, *, allow: str = "") -> Array:
+    """As float64, for work that has no use for symbols or for more digits."""
+    array = read_array(value, name, allow=allow)
+    require_numbers(name, array)
+    return FLOAT.array(array)
+
+
 def is_function(value: Any) -> bool:
     """Whether ``value`` is to be called. Some SymPy expressions are callable, but they stand for numbers."""
     return callable(value) and not hasattr(value, "is_Add")
@@ -188,8 +196,8 @@ class Matched(dict[Any, Any]):
         return Matched({symbol: value for symbol, value in self.items() if symbol in symbols})
 
 
-def read_values(values: Values, symbols: frozenset[Any]) -> Matched:
-    """Match ``{symbol or name: value}`` to the free symbols of an object.
+def read_values(values: Values, symbols: frozenset[Any], free: frozenset[Any] | None = None) -> Matched:
+    """Match ``{symbol or name: value}`` to the symbols of an object, all of which are ``free`` by default.
 
     One dictionary may serve several objects, so spare keys pass when every symbol has its value. While a symbol is
     left without one, a spare key may have been meant for it, and is refused.
@@ -211,7 +219,7 @@ def read_values(values: Values, symbols: frozenset[Any]) -> Matched:
         value = _assignable(namesakes[0], given)
         if matched.setdefault(namesakes[0], value) != value:
             raise InputError(f"values gives {key} both {matched[namesakes[0]]} and {value}; give it one value.")
-    if spare and (left := symbols.difference(matched)):
+    if spare and (left := (symbols if free is None else free).difference(matched)):
         raise InputError(
             f"values names {names_of(spare)}, which this does not contain, and leaves {names_of(left)} free. "
             "Correct the name, or leave that key out."

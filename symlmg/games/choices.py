@@ -59,7 +59,7 @@ class LinearChoices:
         pushed = pairs.following - system.step(pairs.x, self.means)
         if pairs.u is None:
             # Among controls with the same effect, take the one that the passive policy finds likeliest.
-            self.v = pushed @ np.linalg.pinv(dynamics.B @ root).T
+            self.v = _least_controls(dynamics.B @ root, pushed)
         else:
             self.v = np.linalg.solve(root, (pairs.u - self.means).T).T
         self.residual = float(np.sqrt(np.mean((pushed - self.v @ (dynamics.B @ root).T) ** 2)))
@@ -67,12 +67,16 @@ class LinearChoices:
         if is_placed(features):
             self.features = _placed(np.vstack([pairs.x, pairs.following]), len(pairs.x), features, rng)
         else:
-            listed = [features] if isinstance(features, GaussPoly) else features
+            listed = features if np.iterable(features) else [features]
             self.features = tuple(read_cost(f, system.dim, f"features[{j}]") for j, f in enumerate(listed))
+            require_numbers("features", self.features)
         self.count, self.seed, m = len(self.features), rng.integers(2**63), system.control_dim
         self.alternatives = LATTICE[m] ** m if m in LATTICE else SCATTERED
         actions = (tuple(dynamics.action_terms(f.blocks(FLOAT), 0)) for f in self.features)
         self.evaluators = [Evaluator(blocks, system.dim + m) for blocks in actions]
+        recorded = np.hstack([self.x, self.means + self.v @ root.T])
+        #: The size of each feature, against which its rounding is judged.
+        self.magnitudes = np.array([abs(evaluator.value(recorded)).mean() for evaluator in self.evaluators])
 
     def choices(self, pairs: Array) -> Choices:
         observed, m = self.v[pairs], self.v.shape[1]
@@ -99,6 +103,20 @@ class LinearChoices:
         less_expected = self.dynamics.backup(blocks, blocks, np.array(-1.0), 0)
         value, cost = (GaussPoly(stored(terms, FLOAT, origin)) for terms in (blocks, less_expected))
         return value, cost, GamePolicy(KnownValue(dataclasses.replace(self.game, cost=cost), value))
+
+
+def _least_controls(effect: Array, pushed: Array) -> Array:
+    """The shortest rows ``v`` for which ``effect @ v`` is nearest each row of ``pushed``, in states of any units."""
+    from scipy.linalg import orth, qr, solve_triangular
+
+    sizes = np.linalg.norm(effect, axis=1)
+    largest_first = np.argsort(-sizes)[: np.count_nonzero(sizes)]
+    if not len(largest_first):
+        return np.zeros((len(pushed), effect.shape[1]))
+    effect, pushed = effect[largest_first], pushed[:, largest_first]
+    directions = orth((effect / sizes[largest_first, None]).T)
+    q, r, order = qr(effect @ directions, mode="economic", pivoting=True)
+    return solve_triangular(r, (pushed @ q).T).T @ directions[:, order].T
 
 
 def _placed(states: Array, pairs: int, count: Any, rng: np.random.Generator) -> tuple[GaussPoly, ...]:
@@ -130,9 +148,11 @@ class FiniteChoices:
         self.game = TabularGame(system, 0, AverageCost(), passive)
         read_count(system.size - 1 if features is None else 0, "The number of features", most=MOST_FEATURES)
         table = np.eye(system.size)[:, 1:] if features is None else read_matrix(features, "features", system.size)
+        require_numbers("fit_cost", self.game, table)
         self.features, self.count, self.alternatives = FLOAT.array(table), table.shape[1], system.actions
         self.x = read_indices(pairs.x[:, 0], "trajectories", system.size)
         self.psi = (system.stacked @ self.features).reshape(system.actions, system.size, -1)
+        self.magnitudes = abs(self.psi[:, self.x]).mean(axis=(0, 1))
         chances = self.game.probabilities(0)[self.x]
         self.u = self._actions(pairs, chances)
         with np.errstate(divide="ignore"):
@@ -154,7 +174,8 @@ class FiniteChoices:
                 "policy rule out."
             )
         pair, rival = np.nonzero(possible & (np.arange(system.actions) != u[:, None]))
-        if pairs.u is None and not np.allclose(self.psi[rival, x[pair]], self.psi[u[pair], x[pair]]):
+        differences = abs(self.psi[rival, x[pair]] - self.psi[u[pair], x[pair]])
+        if pairs.u is None and (differences > 1e-14 * self.magnitudes).any():
             raise InputError(
                 "Several actions can explain some transitions, so the states alone are not enough; give controls=."
             )

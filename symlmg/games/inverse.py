@@ -8,13 +8,14 @@ import numpy as np
 
 from ..errors import InputError
 from ..fields import Array
-from ..fields.reading import read_float
+from ..fields.reading import read_float, read_rng
 from ..models.finite import FiniteSystem
 from ..models.linear import read_linear
 from ..models.records import Record
 from .choices import FiniteChoices, LinearChoices, is_placed, require_enough
+from .frames import Columns
 from .likelihood import Likelihood, loss, newton
-from .recordings import Columns, read_recordings
+from .recordings import read_recordings
 
 #: Tried in turn for features that the library has placed. The last one is negligible.
 RIDGES = (1e-2, 1e-4, 1e-6, 1e-8)
@@ -69,7 +70,7 @@ def fit_cost(
         your own features, and chosen on the held-out data for placed ones
     held_out : the share of trials, or of a lone trial's end, on which the fit is scored
     """
-    rng, columns = np.random.default_rng(rng), Columns(states, controls, trial, time)
+    rng, columns = read_rng(rng), Columns(states, controls, trial, time)
     if not 0 <= (held_out := read_float(held_out, "held_out")) <= 0.5:
         raise InputError(f"held_out is {held_out}; give a share from 0 to 0.5.")
     model: FiniteChoices | LinearChoices
@@ -87,7 +88,7 @@ def fit_cost(
     parts = [Likelihood(model.choices, group, model.count * model.alternatives) for group in groups]
     weights = np.zeros(model.count)
     variances = np.diagonal(loss(parts, weights, 2)[2])
-    identified = variances > 1e-28 * variances.max()
+    identified = variances > (1e-14 * model.magnitudes) ** 2
     variances = np.where(identified, variances, 1)
 
     ridges: tuple[float, ...] = RIDGES if is_placed(features) else RIDGES[-1:]

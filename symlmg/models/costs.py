@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..fields import FLOAT, Array
+from .batches import read_batch
 from .criteria import at_step
 
 
@@ -33,7 +34,8 @@ def state_cost(cost: Any, x: Array, t: int) -> Array:
     """For one function of the state or one for each step; on a finite system, for a table."""
     if isinstance(cost, np.ndarray):
         return FLOAT.array(at_step(cost, t, 1))[x]
-    return (cost[t] if isinstance(cost, list | tuple) else cost)(x)
+    function = cost[t] if isinstance(cost, list | tuple) else cost
+    return read_batch(function(x), "cost", len(x), 1)[:, 0]
 
 
 def effort(R: Array, x: Array, u: Array, t: int) -> Array:

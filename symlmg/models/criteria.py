@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..fields import Array
-from ..fields.reading import is_function, read_array, read_count, read_scalar
+from ..fields.reading import is_function, read_array, read_count, read_float, read_scalar
 from .records import Model
 
 MOST_STEPS = 10_000_000
@@ -125,6 +125,16 @@ def varying(**arrays: tuple[Any, int]) -> dict[str, int]:
 
 def at_step(array: Array, t: int, axes: int = 2) -> Array:
     return array[t] if array.ndim > axes else array
+
+
+def read_duration(dt: Any) -> Array:
+    """The length of a time step: a positive number, or a symbol that may be one."""
+    dt = read_scalar(dt, "dt")
+    if not getattr(dt.item(), "free_symbols", None):
+        read_float(dt, "dt", above=0)
+    elif dt.item().is_positive is False:
+        raise InputError(f"dt is {dt}; give a positive length of time.")
+    return dt
 
 
 def read_step(t: Any, steps: int | None) -> int:

@@ -6,8 +6,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..fields import Array
-from ..fields.choice import require_numbers
-from ..fields.reading import read_array
+from ..fields.reading import read_floats
 
 PAIR = "give (lower, upper), each a number or a vector, and not a (low, high) for each control"
 
@@ -32,11 +31,10 @@ def read_limits(limits: Any, size: int) -> Array:
 
 
 def _read_side(side: Any, name: str, default: float, size: int) -> Array:
-    array = read_array(default if side is None else side, f"The {name} of limits", allow="inf")
-    require_numbers("limits", array)
+    array = read_floats(default if side is None else side, f"The {name} of limits", allow="inf")
     if array.size not in (1, size) or array.size != max(array.shape, default=1):
         raise InputError(f"The {name} of limits has shape {array.shape}; give one number, or {size}.")
-    return np.full(size, array.ravel().astype(float))
+    return np.full(size, array.ravel())
 
 
 def _may_be_ranges(limits: Any, bounds: Array) -> bool:

@@ -2,17 +2,17 @@
 
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from ..algebra.evaluation import read_points
 from ..errors import InputError
-from ..fields import FLOAT, Array, Field
+from ..fields import FLOAT, Array, Field, choose_field, symbols_in
 from ..fields.choice import require_numbers
 from ..fields.floats import square_root
 from ..fields.matrices import covariance_conditions, read_covariance, read_matrix, read_square
-from ..fields.reading import read_array, read_vector
+from ..fields.reading import Values, read_array, read_rng, read_values, read_vector, substitute
 from .criteria import at_step, read_step, varying
 from .noise import GaussianMixture, ScaledNoise
 from .records import Model
@@ -85,8 +85,22 @@ class LinearSystem(Model):
 
     @property
     def conditions(self) -> tuple[Any, ...]:
-        """Inequalities on symbols under which the noises are covariances."""
-        return covariance_conditions(getattr(self.noise, "covs", self.noise), self.sensor_noise)
+        """Inequalities on symbols under which the noises are distributions."""
+        if isinstance(self.noise, GaussianMixture):
+            return *self.noise.conditions, *covariance_conditions(self.sensor_noise)
+        return covariance_conditions(self.noise, self.sensor_noise)
+
+    def subs(self, values: Values) -> Self:
+        """A copy with values for its symbols. A sampled system is sampled anew, since its formulas may be 0 / 0."""
+        if "_continuous" not in vars(self):
+            return super().subs(values)
+        from .sampling import discretise
+
+        model, dt = vars(self)["_continuous"]
+        return discretise(*substitute((model, dt), read_values(values, symbols_in(model, dt))))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {name: value for name, value in vars(self).items() if name == "_continuous"}
 
     @property
     def is_gaussian(self) -> bool:
@@ -127,20 +141,26 @@ class LinearSystem(Model):
         return *self.matrices(FLOAT), self.noise_components(FLOAT), self.scaled_forms(FLOAT)
 
     def step(self, x: Any, u: Any, t: int | None = None, *, rng: Any = None) -> Array:
-        """Next states ``(..., n)``. With ``rng`` noise is drawn; without, they are the means."""
-        A, B, drift, components, scaled = self._floats
+        """Next states ``(..., n)``. With ``rng`` noise is drawn; without, they are the means, which may be symbols."""
         t = read_step(t, min(self.lengths.values(), default=None))
-        x, u, shape = read_pairs(x, u, self.dim, self.control_dim)
+        x, u, shape = read_pairs(x, u, self.dim, self.control_dim, symbolic=rng is None)
+        if rng is None and (self.free_symbols or object in (x.dtype, u.dtype)):
+            field = choose_field(self, x, u)
+            A, B, drift = self.matrices(field)
+            moved = field.array(x) @ at_step(A, t).T + field.matmul(field.array(u), at_step(B, t).T)
+            following = moved + at_step(drift, t, 1) + self.noise_moments(field)[0]
+            return field.restore(following).reshape(*shape, self.dim)
+        A, B, drift, components, scaled = self._floats
         following = x @ at_step(A, t).T + u @ at_step(B, t).T + at_step(drift, t, 1)
         if rng is None:
-            return (following + sum(weight * mean for weight, mean, _ in components)).reshape(*shape, -1)
-        rng = np.random.default_rng(rng)
+            return (following + sum(weight * mean for weight, mean, _ in components)).reshape(*shape, self.dim)
+        rng = read_rng(rng)
         which = rng.choice(len(components), len(x), p=[c[0] for c in components]) if len(components) > 1 else 0
         for j, (_, mean, cov) in enumerate(components):
             following += np.reshape(which == j, (-1, 1)) * (mean + draw(at_step(cov, t), len(x), rng))
         for form in scaled:
             following += rng.standard_normal((len(x), 1)) * (form[:, 0] + np.hstack([x, u]) @ form[:, 1:].T)
-        return following.reshape(*shape, -1)
+        return following.reshape(*shape, self.dim)
 
     @classmethod
     def from_continuous(
@@ -177,9 +197,11 @@ def draw(cov: Array, count: int, rng: np.random.Generator) -> Array:
     return rng.standard_normal((count, root.shape[1])) @ root.T
 
 
-def read_pairs(x: Any, u: Any, n: int, m: int) -> tuple[Array, Array, tuple[int, ...]]:
-    """Float states and controls as matching rows, and the shape of their batch."""
+def read_pairs(x: Any, u: Any, n: int, m: int, *, symbolic: bool = False) -> tuple[Array, Array, tuple[int, ...]]:
+    """States and controls as matching rows, and the shape of their batch. They are floats, unless symbols may be."""
     x, shape = read_points(x, n, "x")
+    if not m and u is not None and read_array(u, "u").any():
+        raise InputError("u is given, but the system has no controls; give it some, or pass None for u.")
     u, other = read_points(u, m, "u") if m else (np.zeros((1, 0)), ())
     if shape != other:
         try:
@@ -189,6 +211,10 @@ def read_pairs(x: Any, u: Any, n: int, m: int) -> tuple[Array, Array, tuple[int,
         count = int(np.prod(both))
         x = np.broadcast_to(x.reshape(*shape, n), (*both, n)).reshape(count, n)
         u, shape = np.broadcast_to(u.reshape(*other, m), (*both, m)).reshape(count, m), both
+    if object in (x.dtype, u.dtype):
+        if symbolic and symbols_in(x, u):
+            return x, u, shape
+        require_numbers("Taking a step", x, u)
     return FLOAT.array(x), FLOAT.array(u), shape
 
 

@@ -1,6 +1,8 @@
 """Dynamics given as SymPy expressions."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,16 +15,18 @@ from ..codegen.expressions import Tracer
 from ..codegen.routine import Routine
 from ..errors import InputError
 from ..fields import FLOAT, Array, symbols_in
-from ..fields.choice import require_numbers
-from ..fields.matrices import read_covariance
-from ..fields.reading import Values, read_scalar, read_values, read_vector, substitute
+from ..fields.base import elementwise
+from ..fields.choice import names_of, require_numbers
+from ..fields.matrices import covariance_conditions, read_covariance
+from ..fields.reading import Values, read_array, read_rng, read_values, read_vector, substitute
+from .criteria import read_duration
 from .linear import draw, read_pairs
 from .records import Model
 
 METHODS = ("euler", "rk4")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class NonlinearSystem(Model):
     """``x+ = next_state(x, u) + w``, where ``w`` has the covariance ``noise``.
 
@@ -30,33 +34,74 @@ class NonlinearSystem(Model):
     differential equation, see ``from_continuous``.
     """
 
-    next_state: Any
-    x: Any
-    u: Any
-    _: KW_ONLY
-    noise: Any = None
-    #: When these are set, ``next_state`` is the rate of change, which this method follows for the time ``dt``.
-    method: str | None = None
-    dt: Any = None
+    #: The formulas as typed: the next state, or the rate of change that ``method`` follows for the time ``dt``.
+    law: Array
+    x: tuple[Any, ...]
+    u: tuple[Any, ...]
+    noise: Array | None
+    method: str | None
+    dt: Array | None
     #: Values given to parameters so far. They stay apart from the formulas, so that compiled code is reused.
-    values: tuple[tuple[Any, Any], ...] | None = None
+    values: tuple[tuple[Any, Any], ...] | None
 
-    def __post_init__(self) -> None:
-        x, u = read_variables(self.x, "x"), read_variables(self.u, "u")
+    def __init__(
+        self, next_state: Any, x: Any, u: Any, *, noise: Any = None, method: str | None = None, dt: Any = None
+    ) -> None:
+        x, u = read_variables(x, "x"), read_variables(u, "u")
         read_variables(x + u, "x and u together")
-        formulas = read_vector(self.next_state, "next_state", len(x))
-        check_namesakes(symbols_in(formulas), x + u)
-        if self.method not in (None, *METHODS):
-            raise InputError(f"method is {self.method!r}; give one of {', '.join(METHODS)}.")
-        self._set(next_state=formulas, x=x, u=u, dt=read_scalar(self.dt, "dt") if self.method else None)
-        if self.noise is not None:
-            self._set(noise=read_covariance(self.noise, "noise", len(x)))
+        law = read_vector(next_state, "next_state", len(x))
+        check_namesakes(symbols_in(law), x + u)
+        if noise is not None:
+            noise = read_covariance(noise, "noise", len(x))
+            _require_constant(noise, "noise", x + u)
+        if method is not None or dt is not None:
+            if not isinstance(method, str) or method not in METHODS:
+                raise InputError(
+                    f"method is {method!r}; to follow a rate for the time dt, give {' or '.join(METHODS)}."
+                )
+            dt = read_duration(dt)
+            _require_constant(dt, "dt", x + u)
+        self._set(law=law, x=x, u=u, noise=noise, method=method, dt=dt, values=None)
 
     @classmethod
     def from_continuous(cls, rate: Any, x: Any, u: Any, dt: Any, *, method: str = "rk4", noise: Any = None) -> Self:
         """Follow ``dx/dt = rate`` for ``dt`` by "rk4" or "euler". ``noise`` is a covariance per unit time."""
-        model = cls(rate, x, u, noise=noise, method=method or "none", dt=dt)
-        return model if noise is None else replace(model, noise=model.noise * model.dt)
+        model = cls(rate, x, u, noise=noise, method=method, dt=read_duration(dt))
+        if model.noise is not None:
+            model._set(noise=read_covariance(model.noise * model.dt, "noise", model.dim))
+        return model
+
+    def _shown(self) -> list[tuple[str, Any]]:
+        return [("rate" if self.method else "next_state", self.law), *super()._shown()[1:]]
+
+    @property
+    def conditions(self) -> tuple[Any, ...]:
+        """Inequalities on symbols under which the noise is a covariance."""
+        return covariance_conditions(self.noise)
+
+    @cached_property
+    def next_state(self) -> Array:
+        """The state after one whole step, in the symbols ``x`` and ``u``, with the values given so far."""
+        return read_array(self._formulas_at(np.array(self.x), np.array(self.u)), "next_state")
+
+    def _formulas_at(self, x: Array, u: Array) -> Array:
+        given = {symbol: sympy.sympify(value) for symbol, value in self.values or ()}
+
+        def law(at: Array) -> Array:
+            known = given | {symbol: sympy.sympify(value) for symbol, value in zip(self.x + self.u, [*at, *u])}
+            return elementwise(lambda entry: sympy.sympify(entry).xreplace(known), self.law)
+
+        return self._stepped(law, x, None if self.dt is None else sympy.sympify(self.dt.item()).xreplace(given))
+
+    def _stepped(self, law: Callable[[Array], Array], x: Array, h: Any) -> Array:
+        first = law(x)
+        if self.method is None:
+            return first
+        if self.method == "euler":
+            return x + first * h
+        second = law(x + first * (h / 2))
+        third = law(x + second * (h / 2))
+        return x + (first + 2 * (second + third) + law(x + third * h)) * (h / 6)
 
     @property
     def dim(self) -> int:
@@ -69,45 +114,42 @@ class NonlinearSystem(Model):
     @cached_property
     def parameters(self) -> tuple[Any, ...]:
         """The symbols in the formulas other than the state and the control, with or without values."""
-        return sorted_symbols(other_symbols([*self.next_state, *np.ravel(self.dt)], self.x + self.u))
+        return sorted_symbols(other_symbols([*self.law, *np.ravel(self.dt)], self.x + self.u))
 
     @cached_property
     def free_symbols(self) -> frozenset[Any]:
         return frozenset(self.parameters).difference(dict(self.values or ())) | symbols_in(self.noise)
 
     def subs(self, values: Values) -> Self:
-        """A copy with values for its parameters. Numbers cause no recompiling."""
-        matched = read_values(values, self.free_symbols)
-        numbers = {symbol: value for symbol, value in matched.items() if value.is_number}
-        others = {symbol: value for symbol, value in matched.items() if symbol not in numbers}
-        changed = {name: substitute(getattr(self, name), others) for name in ("next_state", "dt") if others}
-        return replace(
-            self, noise=substitute(self.noise, matched), values=(*(self.values or ()), *numbers.items()), **changed
-        )
+        """A copy with values for its parameters, which replace any given before. Numbers cause no recompiling."""
+        matched = read_values(values, self.free_symbols | frozenset(self.parameters), self.free_symbols)
+        given = dict(self.values or ()) | matched
+        noise = None if self.noise is None else read_covariance(substitute(self.noise, matched), "noise", self.dim)
+        dt = None if self.dt is None else read_duration(substitute(self.dt, given))
+        changed = copy.copy(self)
+        if all(value.is_number for value in given.values()):
+            changed._set(noise=noise, values=tuple(given.items()))
+        else:
+            changed._set(noise=noise, values=None, law=substitute(self.law, given), dt=dt)
+            check_namesakes(symbols_in(changed.law), self.x + self.u)
+        return changed
 
     @cached_property
     def formulas(self) -> tuple[Any, ...]:
         """What identifies the compiled code."""
-        return (tuple(self.next_state), self.x, self.u, self.method, None if self.dt is None else self.dt.item())
+        return (tuple(self.law), self.x, self.u, self.method, None if self.dt is None else self.dt.item())
 
     def traced(self, x: Array, u: Array, known: dict[Any, Any]) -> Array:
         """The next state without noise, on traced numbers; ``known`` holds those of the parameters."""
 
-        def rate(at: Array) -> Array:
-            return Tracer({**known, **dict(zip(self.x + self.u, [*at, *u]))}, "next_state").array(self.next_state)
+        def law(at: Array) -> Array:
+            return Tracer({**known, **dict(zip(self.x + self.u, [*at, *u]))}, "next_state").array(self.law)
 
-        if self.method is None:
-            return rate(x)
-        h, first = Tracer(known, "dt").array(self.dt[None]), rate(x)
-        if self.method == "euler":
-            return x + h * first
-        second = rate(x + h / 2 * first)
-        third = rate(x + h / 2 * second)
-        return x + h / 6 * (first + 2 * (second + third) + rate(x + h * third))
+        return self._stepped(law, x, None if self.dt is None else Tracer(known, "dt").array(self.dt[None]))
 
     @cached_property
     def _stepper(self) -> tuple[Runner, Array]:
-        require_numbers("Stepping a system", self)
+        require_numbers("Stepping a system", *self.free_symbols.intersection(self.parameters))
         routine, given = Routine("step"), dict(self.values or ())
         point = routine.array("point", self.dim + self.control_dim)
         parameters = routine.array("p", len(self.parameters))
@@ -115,13 +157,24 @@ class NonlinearSystem(Model):
         return Runner(routine.returns(out=following)), np.array([float(given[p]) for p in self.parameters])
 
     def step(self, x: Any, u: Any, t: int | None = None, *, rng: Any = None) -> Array:
-        """Next states ``(..., n)``. With ``rng`` noise is drawn; without, there is none."""
-        x, u, shape = read_pairs(x, u, self.dim, self.control_dim)
+        """Next states ``(..., n)``. With ``rng`` noise is drawn; without, there is none, and they may be symbols."""
+        x, u, shape = read_pairs(x, u, self.dim, self.control_dim, symbolic=rng is None)
+        if rng is None and (object in (x.dtype, u.dtype) or not self.free_symbols.isdisjoint(self.parameters)):
+            return np.array([*map(self._formulas_at, x, u)], object).reshape(*shape, self.dim)
         runner, values = self._stepper
         following = runner(np.hstack([x, u]), values)
         if rng is not None and self.noise is not None:
-            following += draw(FLOAT.array(self.noise), len(x), np.random.default_rng(rng))
+            require_numbers("Drawing noise", self.noise)
+            following += draw(FLOAT.array(self.noise), len(x), read_rng(rng))
         return following.reshape(*shape, self.dim)
+
+
+def _require_constant(array: Array, name: str, variables: tuple[Any, ...]) -> None:
+    if moving := symbols_in(array).intersection(variables):
+        raise InputError(
+            f"{name} depends on {names_of(moving)}, a state or a control; give a constant, or write the whole step "
+            "as a function f(x, u)."
+        )
 
 
 def other_symbols(expressions: list[Any], variables: tuple[Any, ...]) -> frozenset[Any]:

@@ -1,12 +1,14 @@
 """Independent jobs, run here or on any ``concurrent.futures`` executor, with the same seeded results."""
 
+import uuid
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from ..errors import InputError
+from ..fields.reading import read_rng
 from ..progress import progress
 
 T = TypeVar("T")
@@ -24,15 +26,20 @@ def sweep(
     >>> sl.sweep(lambda r: round(sl.dare(1, 1, 1, r).K.item(), 3), [1, 10])
     [0.618, 0.27]
     """
-    jobs: list[tuple[Any, ...]] = [(value,) for value in values]
+    if not callable(function):
+        raise InputError(f"function is {function!r}; give a function of one value.")
+    if not np.iterable(values):
+        raise InputError(f"values is {values!r}; give a list of them.")
+    arguments = list(values)
+    seeds: list[Any] = [None] * len(arguments)
     if rng is not None:
-        seeds = np.random.SeedSequence(np.random.default_rng(rng).integers(2**63, size=2)).spawn(len(jobs))
-        jobs = [(*job, seed) for job, seed in zip(jobs, seeds)]
+        seeds = np.random.SeedSequence(read_rng(rng).integers(2**63, size=2)).spawn(len(arguments))
+    jobs = [_Job(function, value, seed) for value, seed in zip(arguments, seeds)]
     if executor is None:
-        return [_run(function, *job) for job in progress(jobs, "sweep", len(jobs))]
+        return [job.run() for job in progress(jobs, "sweep", len(jobs))]
     if not hasattr(executor, "submit"):
         raise InputError(f"executor is a {type(executor).__name__}; give a concurrent.futures executor.")
-    futures = [executor.submit(_run, function, *job) for job in jobs]
+    futures = [executor.submit(_run, job, uuid.uuid4().int) for job in jobs]
     try:
         return [future.result() for future in progress(futures, "sweep", len(futures))]
     except BaseException:
@@ -41,6 +48,19 @@ def sweep(
         raise
 
 
-def _run(function: Callable[..., T], value: Any, *seed: np.random.SeedSequence) -> T:
-    """The generator is made here, so a job that is run again after a worker's death draws the same numbers."""
-    return function(value, *map(np.random.default_rng, seed))
+class _Job(Generic[T]):
+    """One call. It hides the value from executors such as Dask's, which read tuples and text as instructions."""
+
+    def __init__(self, function: Callable[..., T], value: Any, seed: np.random.SeedSequence | None) -> None:
+        self.function, self.value, self.seed = function, value, seed
+
+    def run(self) -> T:
+        """The generator is made here, so a job that is run again after a worker's death draws the same numbers."""
+        if self.seed is None:
+            return self.function(self.value)
+        return self.function(self.value, np.random.default_rng(self.seed))
+
+
+def _run(job: _Job[T], ticket: int) -> T:
+    """The ticket tells equal jobs apart, which Dask would otherwise run only once."""
+    return job.run()

@@ -8,7 +8,8 @@ import numpy as np
 
 from ..errors import IllPosedError, InputError
 from ..fields import FLOAT, Array, Field, choose_field
-from ..fields.reading import read_float, read_scalar
+from ..fields.reading import read_float
+from .criteria import read_duration
 from .linear import LinearSystem
 
 
@@ -16,9 +17,7 @@ def discretise(model: LinearSystem, dt: Any) -> LinearSystem:
     """``model`` holds the matrices of the differential equation."""
     if model.lengths or not model.is_gaussian:
         raise InputError("from_continuous takes constant matrices and Gaussian noise; sample each step separately.")
-    dt = read_scalar(dt, "dt")
-    if not getattr(dt.item(), "free_symbols", None):
-        read_float(dt, "dt", above=0)
+    dt = read_duration(dt)
     field = choose_field(model, dt)
     n, m = model.dim, model.control_dim
     A, B, drift = model.matrices(field)
@@ -27,13 +26,16 @@ def discretise(model: LinearSystem, dt: Any) -> LinearSystem:
     intensity = model.noise_components(field)[0][2]
     flow, noise = (_exact if field.exact else _doubled)(generator, intensity, field.array(dt), field)
     flow, noise = field.restore(flow), field.restore(noise)
-    return dataclasses.replace(
+    sampled = dataclasses.replace(
         model,
         A=flow[:n, :n],
         B=flow[:n, n:-1] if m else None,
         drift=None if model.drift is None else flow[:n, -1],
         noise=None if model.noise is None else noise,
     )
+    if sampled.free_symbols:
+        sampled._set(_continuous=(model, dt))
+    return sampled
 
 
 def _series(generator: Array, intensity: Array, h: Array, terms: int, field: Field) -> tuple[Array, Array]:
@@ -115,6 +117,6 @@ def convert(system: Any, dt: Any, **noises: Any) -> LinearSystem:
         if dt is None:
             raise InputError("system is in continuous time; sample it with LinearSystem.from_system(system, dt).")
         return LinearSystem.from_continuous(system.A, B, dt, C=C, **noises)
-    if dt is not None and system.dt is not True and dt != system.dt:
+    if dt is not None and system.dt is not True and not math.isclose(read_float(dt, "dt"), system.dt):
         raise InputError(f"dt is {dt}, but system is already discrete with step {system.dt}; leave dt out.")
     return LinearSystem(system.A, B, C=C, **noises)

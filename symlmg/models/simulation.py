@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,77 +12,22 @@ import numpy as np
 from ..algebra.evaluation import read_points
 from ..errors import IllPosedError, InputError, LimitError
 from ..fields import FLOAT, Array
+from ..fields.choice import require_numbers
 from ..fields.matrices import read_covariance, read_symmetric
-from ..fields.reading import read_array, read_count
+from ..fields.reading import is_function, read_array, read_count, read_floats, read_rng
 from ..progress import progress
+from .batches import read_batch
 from .costs import Costs, effort, state_cost
-from .criteria import MOST_STEPS, at_step
+from .criteria import MOST_STEPS, at_step, read_step, varying
+from .limits import read_limits
 from .linear import draw
 from .parallel import sweep
-from .policies import read_limits
-from .records import Record
+from .policies import GaussianPolicy
+from .rollouts import Rollouts
 
 #: Rollouts run in groups of this size, each with its own random stream, wherever they run.
 GROUP = 1024
 MOST_NUMBERS = 1_000_000_000
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Rollouts(Record):
-    """``states`` (steps + 1, ..., n) and ``controls`` (steps, ..., m); costs have the batch's shape.
-
-    Costs are discounted totals, and None where neither the policy nor the call supplied them.
-    """
-
-    states: Array
-    controls: Array
-    batch: tuple[int, ...] = dataclasses.field(repr=False)
-    costs: Costs = dataclasses.field(repr=False)
-
-    def _flat(self, array: Array) -> Array:
-        return array.reshape(len(array), int(np.prod(self.batch)), *array.shape[1 + len(self.batch) :])
-
-    @cached_property
-    def _going(self) -> Array:
-        """Whether each rollout has not yet ended at each time."""
-        states, terminal = self._flat(self.states), self.costs.terminal
-        if terminal is None:
-            return np.ones(states.shape[:2], bool)
-        return np.logical_and.accumulate([~terminal(x) for x in states])
-
-    def _total(self, stage: Callable[[int], Array]) -> Array:
-        discount, total = float(self.costs.discount), np.zeros(self._going.shape[1])
-        for t in progress(range(len(self.controls)), "costs", len(self.controls)):
-            total += discount**t * np.where(self._going[t], stage(t), 0)
-        return total
-
-    @cached_property
-    def state_cost(self) -> Any:
-        """The running state costs, and the final cost if the run reached its horizon or its exit."""
-        costs, states, steps = self.costs, self._flat(self.states), len(self.controls)
-        if costs.state is None:
-            return None
-        running = costs.state
-        total = self._total(lambda t: running(states[t], t))
-        if costs.final and costs.terminal:
-            exits = states[self._going.argmin(axis=0), np.arange(len(total))]
-            total += np.where(self._going[-1], 0, costs.final(exits))
-        elif costs.final and costs.steps in (None, steps):
-            total += float(costs.discount) ** steps * costs.final(states[-1])
-        return total.reshape(self.batch)[()]
-
-    @cached_property
-    def control_cost(self) -> Any:
-        """For a game's policy, the sum of ``KL(passive || policy)``; otherwise the solver's own control cost."""
-        if (control := self.costs.control) is None:
-            return None
-        states, controls = self._flat(self.states), self._flat(self.controls)
-        return self._total(lambda t: control(states[t], controls[t], t)).reshape(self.batch)[()]
-
-    @property
-    def cost(self) -> Any:
-        parts = [part for part in (self.state_cost, self.control_cost) if part is not None]
-        return sum(parts) if parts else None
 
 
 @dataclass(frozen=True)
@@ -103,7 +48,7 @@ class _Loop:
         states, controls = [x], []
         for t in progress(range(self.steps), "simulate", self.steps):
             if _reads_sensors(self.policy):
-                u, predicted = self.policy.step(predicted, self._reading(x, t, rng), t)
+                u, predicted = self._estimated(predicted, self._reading(x, t, rng), t)
             else:
                 u = self._control(x, t, rng)
             u = self._applied(self._shaped(u, x, "policy"), x, t, rng)
@@ -112,25 +57,36 @@ class _Loop:
             controls.append(u)
         return np.stack(states), np.stack(controls) if controls else np.empty((0, *self._shaped(0, x, "").shape))
 
+    def _estimated(self, predicted: Array, y: Array, t: int) -> tuple[Array, Array]:
+        """A controller knows its actuators' limits, so it predicts with the clipped control."""
+        u, predicted = self.policy.step(predicted, y, t)
+        clipped = self._clipped(u)
+        return clipped, predicted + (clipped - u) @ FLOAT.array(at_step(self.policy.system.B, t)).T
+
     def _control(self, x: Array, t: int, rng: np.random.Generator) -> Any:
-        options = {"limits": self.limits} if self.limits is not None and hasattr(self.policy, "mode") else {}
+        """A policy that searches does so within the limits. Affine feedback keeps its own, and is clipped later."""
+        searches = hasattr(self.policy, "mode") and not isinstance(self.policy, GaussianPolicy)
+        options = {"limits": self.limits} if self.limits is not None and searches else {}
         return self.policy.sample(x, t, rng, **options) if self.sample else self.policy(x, t, **options)
+
+    def _clipped(self, u: Array) -> Array:
+        return u if self.limits is None else np.clip(u, *read_limits(self.limits, u.shape[1]))
 
     def _applied(self, u: Array, x: Array, t: int, rng: np.random.Generator) -> Array:
         """What the adversary and the limits make of the control."""
         if (adversary := self.adversary) is not None:
             changed = adversary.sample(x, t, rng) if hasattr(adversary, "sample") else adversary(x, u, t)
             u = self._shaped(changed, x, "adversary")
-        return u if self.limits is None else np.clip(u, *read_limits(self.limits, u.shape[1]))
+        return self._clipped(u)
 
     def _following(self, x: Array, u: Array, t: int, rng: np.random.Generator) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
             if hasattr(self.system, "step"):
                 following = self.system.step(x, u, t, rng=rng)
             else:
-                following = np.reshape(self.system(x, u), x.shape)
+                following = read_batch(self.system(x, u), "system", *x.shape).copy()
         if self.disturbance is not None:
-            following = following + self.disturbance(x, t)
+            following = following + read_batch(self.disturbance(x, t), "disturbance", *x.shape)
         if not np.isfinite(following).all():
             cause = "the closed loop is unstable" if np.isfinite(u).all() else "the policy returned NaN"
             raise IllPosedError(f"The state is not finite after step {t}: {cause}. Check the policy and the system.")
@@ -138,6 +94,9 @@ class _Loop:
 
     def _reading(self, x: Array, t: int, rng: np.random.Generator) -> Array:
         sensors = self.system if getattr(self.system, "C", None) is not None else self.policy.system
+        if sensors.C.shape[-1] != x.shape[1]:
+            raise InputError(f"policy has sensors for {sensors.C.shape[-1]} states, not {x.shape[1]}; give system a C.")
+        read_step(t, min(varying(C=(sensors.C, 2), noise=(sensors.sensor_noise, 2)).values(), default=None))
         y = x @ FLOAT.array(at_step(sensors.C, t)).T
         if sensors.sensor_noise is None:
             return y
@@ -145,14 +104,22 @@ class _Loop:
 
     def _shaped(self, u: Any, x: Array, source: str) -> Array:
         """One control for each state, from one for all or one for each."""
-        u = np.asarray(0 if u is None else u)
+        m = 1 if x.ndim == 1 else getattr(self.system, "control_dim", None)
+        if u is None and m:
+            raise InputError(f"{source} returned None; return the controls.")
+        u = 0 if u is None else u
         if x.ndim == 1:
-            return np.broadcast_to(u, x.shape)
-        one_number_each = not u.ndim or (u.ndim != 2 and u.size == len(x))
-        m = getattr(self.system, "control_dim", None) or (1 if one_number_each else u.shape[-1])
-        if u.size not in (1, m, m * len(x)):
-            raise InputError(f"{source} returned shape {u.shape} for {len(x)} states; return ({len(x)}, {m}).")
-        return np.broadcast_to(FLOAT.array(u).reshape(-1, min(m, u.size)), (len(x), m))
+            return _indices(read_batch(u, source, len(x), 1)[:, 0], f"What {source} returned", self.system.actions)
+        if not m:
+            shape = read_array(u, f"What {source} returned", allow="nan inf", copy=False).shape
+            m = 1 if shape in ((), (len(x),)) else shape[-1]
+        return read_batch(u, source, len(x), m)
+
+
+def _indices(value: Array, name: str, count: int) -> Array:
+    from .finite import read_indices  # This loads SciPy, which continuous systems do without.
+
+    return read_indices(value, name, count)
 
 
 def _reads_sensors(policy: Any) -> bool:
@@ -173,8 +140,9 @@ def _read_policy(policy: Any, sample: bool) -> Any:
 def _read_starts(system: Any, x0: Any, rollouts: int | None, steps: int) -> tuple[Array, tuple[int, ...]]:
     """One first state for each rollout, and the shape of their batch."""
     x0 = read_array(x0, "x0")
+    require_numbers("simulate", x0)
     if hasattr(system, "actions"):
-        x, batch = x0.ravel(), x0.shape
+        x, batch = _indices(x0, "x0", system.size).ravel(), x0.shape
     else:
         x, batch = read_points(FLOAT.array(x0), getattr(system, "dim", (x0.shape or (1,))[-1]), "x0")
     if not len(x):
@@ -185,6 +153,42 @@ def _read_starts(system: Any, x0: Any, rollouts: int | None, steps: int) -> tupl
     if rollouts is None:
         return x, batch
     return x[None].repeat(repeats, axis=0).reshape(-1, *x.shape[1:]), (repeats, *batch)
+
+
+def _require_usable(system: Any, adversary: Any, disturbance: Any, **continuous: Any) -> None:
+    if not (hasattr(system, "step") or callable(system)):
+        raise InputError(
+            f"system is a {type(system).__name__}; give a system or a function f(x, u). For a Grid, give its .system."
+        )
+    require_numbers("simulate", system)
+    if not (adversary is None or callable(adversary) or hasattr(adversary, "sample")):
+        raise InputError(f"adversary is {adversary!r}; give a solution's adversary, or a function (x, u, t).")
+    if not (disturbance is None or callable(disturbance)):
+        raise InputError(f"disturbance is a {type(disturbance).__name__}; give a function (x, t).")
+    for name, value in {**continuous, "disturbance": disturbance}.items():
+        if value is not None and hasattr(system, "actions"):
+            raise InputError(f"{name} has no meaning for numbered states and actions; leave it out.")
+
+
+def _require_covered(steps: int, name: str, length: int) -> None:
+    if length < steps:
+        raise InputError(f"{name} has {length} time steps but the run has {steps}; give one for each step.")
+
+
+def _read_state_cost(cost: Any, system: Any, steps: int) -> Any:
+    """A function of the state or one for each step; on a finite system, a table."""
+    listed = isinstance(cost, list | tuple)
+    if all(map(is_function, cost if listed else [cost])):
+        require_numbers("cost", cost)
+        _require_covered(steps, "cost", len(cost) if listed else steps)
+        return cost
+    if not hasattr(system, "actions"):
+        raise InputError("cost must be a GaussPoly, a function of a batch of states, or a list with one for each step.")
+    table = read_floats(cost, "cost", allow="inf")
+    if table.shape[-1:] != (system.size,) or table.ndim > 2:
+        raise InputError(f"cost has shape {table.shape}; give one number for each of the {system.size} states.")
+    _require_covered(steps, "cost", len(table) if table.ndim == 2 else steps)
+    return table
 
 
 def simulate(
@@ -219,22 +223,23 @@ def simulate(
     executor : where to run groups of 1,024 rollouts
     """
     steps, policy = read_count(steps, "steps", most=MOST_STEPS), _read_policy(policy, sample)
-    if not (hasattr(system, "step") or callable(system)):
-        raise InputError(
-            f"system is a {type(system).__name__}; give a system or a function f(x, u). For a Grid, give its .system."
-        )
+    _require_usable(system, adversary, disturbance, cov=cov, limits=limits, R=R)
     x, batch = _read_starts(system, x0, rollouts, steps)
-    cov = None if cov is None else FLOAT.array(read_covariance(cov, "cov", x.shape[-1]))
-    loop = _Loop(system, policy, steps, sample, adversary, disturbance, limits, cov)
-    groups = sweep(loop, np.split(x, range(GROUP, len(x), GROUP)), executor=executor, rng=np.random.default_rng(rng))
-    states, controls = (np.concatenate(parts, axis=1) for parts in zip(*groups))
-
+    cov = None if cov is None else read_covariance(cov, "cov", x.shape[-1])
+    require_numbers("simulate", cov, policy)
     costs = getattr(policy.policy if _reads_sensors(policy) else policy, "costs", None) or Costs()
     if cost is not None:
-        cost = read_array(cost, "cost") if hasattr(system, "actions") and not callable(cost) else cost
-        costs = dataclasses.replace(costs, state=partial(state_cost, cost), final=None)
+        costs = dataclasses.replace(costs, state=partial(state_cost, _read_state_cost(cost, system, steps)), final=None)
+
+    loop = _Loop(
+        system, policy, steps, sample, adversary, disturbance, limits, None if cov is None else FLOAT.array(cov)
+    )
+    groups = sweep(loop, np.split(x, range(GROUP, len(x), GROUP)), executor=executor, rng=read_rng(rng))
+    states, controls = (np.concatenate(parts, axis=1) for parts in zip(*groups))
     if R is not None:
         R = read_symmetric(R, "R", controls.shape[-1], varying=True)
+        require_numbers("R", R)
+        _require_covered(steps, "R", len(R) if R.ndim == 3 else steps)
         costs = dataclasses.replace(costs, control=partial(effort, R))
     states, controls = (part.reshape(len(part), *batch, *part.shape[2:]) for part in (states, controls))
     return Rollouts(states, controls, batch, costs)
