@@ -49,11 +49,11 @@ class Runner:
                 return self._numpy(rows, *shared).reshape(len(rows), *self.output.shape)
             from .kernels import over_points
 
-            self.kernel = over_points(self.routine, 16 if len(self.routine.nodes) < 400 else 8)
+            self.kernel = over_points(self.routine, 16 if len(self.routine.nodes) < 400 else 8, adds=False)
         given = (np.ascontiguousarray(item, float) if isinstance(item, np.ndarray) else item for item in shared)
         ports = list(self.routine.ports)[1:]
         arguments = [self.tables[name].values if name in self.tables else next(given) for name in ports]
-        rows, out = np.ascontiguousarray(rows, float), np.zeros((len(rows), self.output.size))
+        rows, out = np.ascontiguousarray(rows, float), np.empty((len(rows), self.output.size))
 
         def work_on(start: int, stop: int) -> None:
             self.kernel(rows[start:stop], out[start:stop], *arguments)

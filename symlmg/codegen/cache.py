@@ -1,18 +1,24 @@
 """The disk cache of machine code.
 
 Each entry is one file, written under a temporary name and then renamed, so concurrent processes never see half of
-it. It starts with its own checksum: a damaged file is compiled again instead of being run.
+it. It starts with a checksum of its key and code: a damaged or misplaced file is compiled again instead of being run.
 """
 
 import contextlib
 import hashlib
 import os
+import struct
+import sys
+import sysconfig
 import tempfile
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import platformdirs
+
+from .. import __version__
 
 
 def digest(*identity: Any) -> str:
@@ -20,9 +26,21 @@ def digest(*identity: Any) -> str:
 
 
 @cache
-def sources(package: Path) -> str:
-    """A digest of a package's code. It is part of each key, so that no stale entry is ever loaded."""
-    return digest(*(file.read_bytes() for file in sorted(package.glob("*.py"))))
+def sources() -> str:
+    """A digest of the library's code. It is part of each key, so that no stale entry is ever loaded."""
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return digest(__version__, *(hashlib.sha256(file.read_bytes()).digest() for file in files))
+
+
+def interpreter() -> tuple[Any, ...]:
+    """What fixes the layout of the objects that machine code reads. Several Pythons may share one cache."""
+    build = sys.implementation.cache_tag, sys.version, getattr(sys, "abiflags", ""), sysconfig.get_platform()
+    layout = struct.calcsize("P"), object.__basicsize__, np.ndarray.__basicsize__, hasattr(sys, "gettotalrefcount")
+    return *build, *layout, np.__version__
+
+
+def _checksum(key: str, payload: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + payload).digest()
 
 
 def _path(key: str) -> Path:
@@ -35,7 +53,7 @@ def load(key: str) -> bytes | None:
     except OSError:
         return None
     checksum, payload = stored[:32], stored[32:]
-    return payload if hashlib.sha256(payload).digest() == checksum else None
+    return payload if _checksum(key, payload) == checksum else None
 
 
 def save(key: str, payload: bytes) -> None:
@@ -44,5 +62,5 @@ def save(key: str, payload: bytes) -> None:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             draft = Path(scratch) / path.name
-            draft.write_bytes(hashlib.sha256(payload).digest() + payload)
+            draft.write_bytes(_checksum(key, payload) + payload)
             draft.replace(path)

@@ -40,8 +40,12 @@ def repays(key: Hashable, seconds: float, operations: int) -> bool:
 
 
 def repays_loop(key: Hashable, seconds: float) -> bool:
-    """The same for a loop, and Numba."""
-    return _spend(key, seconds, LOOP_EFFORT)
+    """The same for a loop, and Numba. Under ``NUMBA_DISABLE_JIT`` every loop stays in Python."""
+    if not _spend(key, seconds, LOOP_EFFORT):
+        return False
+    from .numba_loops import is_enabled
+
+    return is_enabled()
 
 
 def step(routine: Routine, lanes: int = 1, wide: Collection[str] = ()) -> Any:

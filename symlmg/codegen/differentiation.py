@@ -38,6 +38,7 @@ _PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "atanh": lambda y, a: (1 / (1 - a * a),),
     "atan2": lambda y, a, b: (b / (a * a + b * b), -a / (a * a + b * b)),
     "fabs": lambda y, a: (where(less(a, 0), -1.0, where(less(0, a), 1.0, 0.0)),),
+    "fmod": lambda y, a, b: (1, (y - a) / b),
     "floor": lambda y, a: (0,),
     "ceil": lambda y, a: (0,),
     "pow": lambda y, a, b: (b * call("pow", a, b - 1), y * call("log", a) if type(b) is Node else 0),

@@ -46,15 +46,28 @@ def _reduced(builder: Any, x: Any, period: tuple[float, ...], bias: int) -> tupl
     return builder.bitcast(shifted, integers), x
 
 
-def exp(builder: Any, x: Any, *, may_overflow: bool) -> Any:
-    """``2^(n-1) * 2 exp(r)``, with no branch. NaN is passed on, and subnormal results become zero."""
+def _scaled_series(builder: Any, bits: Any, r: Any) -> Any:
+    """``2^(n-1) * 2 exp(r)``, for ``n + 1022`` in the low bits."""
+    scale = builder.bitcast(builder.shl(bits, filled(bits.type, 52)), r.type)
+    return builder.fmul(_polynomial(builder, TWICE_EXP, r), scale)
+
+
+def _beyond(builder: Any, x: Any, side: str, edge: float, value: float, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(side, x, filled(x.type, edge)), filled(x.type, value), otherwise)
+
+
+def decay(builder: Any, x: Any) -> Any:
+    """``exp`` for ``x <= 0``, with no branch. NaN is passed on, and subnormal results become zero."""
+    return _beyond(builder, x, "<", -708.0, 0.0, _scaled_series(builder, *_reduced(builder, x, LOG_TWO, 1022)))
+
+
+def exp(builder: Any, x: Any) -> Any:
+    """Over the whole range, with no branch. A tiny result is scaled down last, so that it underflows gradually."""
     bits, r = _reduced(builder, x, LOG_TWO, 1022)
-    scale = builder.bitcast(builder.shl(bits, filled(bits.type, 52)), x.type)
-    result = builder.fmul(_polynomial(builder, TWICE_EXP, r), scale)
-    result = builder.select(builder.fcmp_ordered("<", x, filled(x.type, -708.0)), filled(x.type, 0.0), result)
-    if not may_overflow:
-        return result
-    return builder.select(builder.fcmp_ordered(">", x, filled(x.type, 709.79)), filled(x.type, math.inf), result)
+    tiny = builder.fcmp_ordered("<", x, filled(x.type, -700.0))
+    result = _scaled_series(builder, builder.select(tiny, builder.add(bits, filled(bits.type, 64)), bits), r)
+    result = _beyond(builder, x, ">", 709.79, math.inf, _beyond(builder, x, "<", -746.0, 0.0, result))
+    return builder.fmul(result, builder.select(tiny, filled(x.type, 2.0**-64), filled(x.type, 1.0)))
 
 
 def sine(builder: Any, x: Any, cosine: bool, library: Callable[[], Any]) -> Any:

@@ -28,6 +28,10 @@ def _add_to(builder: Any, target: Any, index: Any, value: Any) -> None:
     builder.store(builder.fadd(builder.load(place), value), place)
 
 
+def _store(builder: Any, target: Any, index: Any, value: Any) -> None:
+    builder.store(value, builder.gep(target, [index]))
+
+
 class Step:
     """A routine as a function of its inputs, and then arrays for its outputs, which may share memory with inputs.
 
@@ -53,8 +57,8 @@ class Step:
         self.call = machine.function(self.symbol, VOID, types)
 
 
-def over_points(routine: Routine, lanes: int) -> Callable[..., None]:
-    """``kernel(points, out, *shared)`` adds the routine's one output to ``out``, row by row.
+def over_points(routine: Routine, lanes: int, *, adds: bool = True) -> Callable[..., None]:
+    """``kernel(points, out, *shared)`` adds the routine's one output to ``out``, or stores it there, row by row.
 
     The first input takes a row of ``points``, one in each lane; ``shared`` holds the other inputs.
     """
@@ -87,10 +91,10 @@ def over_points(routine: Routine, lanes: int) -> Callable[..., None]:
             with counting(builder, INDEX(0), smaller(INDEX(lanes), builder.sub(count, first))) as lane:
                 for i in map(INDEX, range(output.size)):
                     value = builder.load(builder.gep(outputs, [at(i, lanes, lane)]))
-                    _add_to(builder, out, at(builder.add(first, lane), output.size, i), value)
+                    (_add_to if adds else _store)(builder, out, at(builder.add(first, lane), output.size, i), value)
         builder.ret_void()
 
-    return machine.function(machine.built(("points", routine.fingerprint, lanes), build), VOID, types)
+    return machine.function(machine.built(("points", routine.fingerprint, lanes, adds), build), VOID, types)
 
 
 def over_rows(routine: Routine, lanes: int) -> Callable[..., float]:

@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 
 from ..fields.trace import Loop, Node
-from .elementary import exp, filled, sine
+from .elementary import decay, exp, filled, sine
 from .routine import Routine
 
 DOUBLE, INDEX, LANE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
@@ -150,7 +150,7 @@ class Lowering:
         if op == "where":
             return builder.select(*args)
         if op in ("exp", "decay"):
-            return exp(builder, args[0], may_overflow=op == "exp")
+            return (exp if op == "exp" else decay)(builder, args[0])
         if op in ("sin", "cos"):
             return sine(builder, args[0], op == "cos", lambda: self.function(op, args))
         return self.function(op, args)

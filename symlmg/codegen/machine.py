@@ -8,7 +8,6 @@ import ctypes
 import os
 from collections.abc import Callable, Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import llvmlite
@@ -49,15 +48,23 @@ def _processor() -> tuple[str, str]:
     """Numba's settings for another processor apply here too."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    if name := os.environ.get("NUMBA_CPU_NAME"):
-        return name, os.environ.get("NUMBA_CPU_FEATURES", "")
-    return binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+    name, features = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
+    if name:
+        return name, features or ""
+    return binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten() if features is None else features
+
+
+@cache
+def platform() -> str:
+    """A digest of all that machine code depends on, besides its routine."""
+    compiler = llvmlite.__version__, binding.llvm_version_info, binding.get_process_triple()
+    return disk.digest(disk.sources(), disk.interpreter(), compiler, _processor())
 
 
 def built(identity: Any, build: Callable[[Any, str], None]) -> str:
     """Load the code that ``build(module, symbol)`` writes, compiling it unless it is on disk. Returns its symbol."""
     name, features = _processor()
-    key = disk.digest(identity, disk.sources(Path(__file__).parent), name, features, llvmlite.__version__)
+    key = disk.digest(identity, platform())
     symbol = f"symlmg_{key}"
     if symbol not in _engines:
         target = binding.Target.from_triple(binding.get_process_triple())

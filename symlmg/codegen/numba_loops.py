@@ -1,12 +1,9 @@
 """Python loops compiled by Numba. They call their routines' machine code, and go through the disk cache."""
 
-import inspect
 import pickle
-import sys
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -15,6 +12,7 @@ from numba.core import caching, cgutils, compiler, serialize
 from numba.extending import intrinsic
 
 from . import cache as disk, machine
+from .compiler import interpreted
 from .kernels import RAW, Step
 from .lowering import DOUBLE, across_lanes
 
@@ -27,15 +25,25 @@ class Dot:
 
     width: int
 
+    def call(self, a: Any, i: int, b: Any, j: int) -> Any:
+        return a[i : i + self.width] @ b[j : j + self.width]
+
+
+def is_enabled() -> bool:
+    return not vars(numba.config)["DISABLE_JIT"]
+
 
 def compiled(loop: Callable[..., Any], **parts: Any) -> Any:
     """``parts``, which are steps, dots and constants, replace those globals in ``loop`` and in what it calls."""
+    if not is_enabled():
+        return interpreted(loop, **{name: getattr(part, "call", part) for name, part in parts.items()})
     spelled = {name: part.symbol if isinstance(part, Step) else part for name, part in parts.items()}
-    packages = Path(inspect.getfile(loop)).parent, Path(__file__).parent
-    key = disk.digest(loop.__module__, loop.__qualname__, spelled, *map(disk.sources, packages))
+    key = disk.digest(loop.__module__, loop.__qualname__, spelled, machine.platform())
     if key not in _loops:
         bound = {name: _bound(part) for name, part in parts.items()}
-        dispatcher = _jit(loop, bound, key, {})
+        # A loop rounds as Python does, and so decides as Python does. Only sums of dots may be fused.
+        flags = {"contract"} if any(isinstance(part, Dot) for part in parts.values()) else set()
+        dispatcher = _jit(loop, bound, key, flags, {})
         dispatcher._cache = _Cache(key)
         _loops[key] = dispatcher
     return _loops[key]
@@ -47,16 +55,16 @@ def _bound(part: Any) -> Any:
     return _inline_dot(part.width) if isinstance(part, Dot) else part
 
 
-def _jit(function: Any, parts: dict[str, Any], key: str, done: dict[Any, Any]) -> Any:
+def _jit(function: Any, parts: dict[str, Any], key: str, flags: set[str], done: dict[Any, Any]) -> Any:
     if function not in done:
         scope = {**function.__globals__, **parts}
         for name in function.__code__.co_names:
             if isinstance(scope.get(name), types.FunctionType):
-                scope[name] = _jit(scope[name], parts, key, done)
+                scope[name] = _jit(scope[name], parts, key, flags, done)
         copy = types.FunctionType(function.__code__, scope, function.__name__)
         # Machine code is linked by name, so each variant needs its own.
         copy.__qualname__ = f"{function.__name__}_{key[:16]}"
-        done[function] = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"})(copy)
+        done[function] = numba.njit(nogil=True, error_model="numpy", fastmath=flags)(copy)
     return done[function]
 
 
@@ -102,6 +110,12 @@ def _inline_dot(width: int) -> Any:
     return dot
 
 
+def _settings() -> list[tuple[str, Any]]:
+    """Numba's settings, such as its bounds checks and level of optimisation. Threads do not change the code."""
+    settings = vars(numba.config).items()
+    return sorted((name, value) for name, value in settings if name.isupper() and "THREAD" not in name)
+
+
 class _Cache(caching.NullCache):
     """Stands in for Numba's own cache, which needs a source file and fails on damaged entries."""
 
@@ -109,7 +123,7 @@ class _Cache(caching.NullCache):
         self.key = key
 
     def _entry(self, signature: Any, codegen: Any) -> str:
-        return disk.digest(self.key, str(signature), codegen.magic_tuple(), numba.__version__, sys.version)
+        return disk.digest(self.key, str(signature), codegen.magic_tuple(), numba.__version__, _settings())
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()

@@ -110,6 +110,8 @@ class JaxPrinter(NumPyPrinter):
                 terms = self.get(result, ATOM) if fixed else f"jnp.where({wanted}, {self.get(result)}, 0.0)"
                 self.write(f"{name} = {name} + {terms}.sum()")
             return
+        if loop.searches:
+            return self.search(loop, counter, names)
         body, carried = self.fresh(f"{loop.name}_body"), self.fresh("carried")
         with self.block(f"def {body}({counter}, {carried}):"):
             self.write(f"{_listed(names)} = {carried}")
@@ -119,6 +121,14 @@ class JaxPrinter(NumPyPrinter):
                 updated = f"jnp.where({counter} >= {start}, {updated}, {carried})"
             self.write(f"return {updated}")
         self.write(f"{_listed(names)} = jax.lax.fori_loop(0, {loop.most}, {body}, _stack([{', '.join(names)}]))")
+
+    def search(self, loop: Loop, counter: str, names: list[str]) -> None:
+        body = self.fresh(f"{loop.name}_body")
+        with self.block(f"def {body}({', '.join([counter, *names])}):"):
+            self.emit(loop)
+            self.write(f"return [{', '.join(map(self.get, loop.results))}], {self.get(loop.until)}")
+        ends = f"{self.bound(loop.start)}, {self.bound(loop.stop)}"
+        self.write(f"{_listed(names)} = _search({body}, {ends}, [{', '.join(names)}])")
 
 
 def _listed(items: Any) -> str:
@@ -176,6 +186,19 @@ def _batched(body, inputs, shapes, *indices):
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 '''
 
+_JAX_SEARCH = '''
+def _search(body, start, stop, state):
+    """Repeat `state, done = body(counter, *state)` until done. The result counts as a constant for derivatives."""
+
+    def advance(carried):
+        counter, state, _ = carried
+        state, done = body(counter, *state)
+        return counter + 1, jax.lax.stop_gradient(_stack(state)), jnp.asarray(done, bool)
+
+    first = jnp.asarray(start, int), jax.lax.stop_gradient(_stack(state)), jnp.asarray(False)
+    return jax.lax.while_loop(lambda carried: (carried[0] < stop) & ~carried[2], advance, first)[1]
+'''
+
 _STEP = """
 def _checked_step(t, steps):
     if {concrete}not 0 <= t < steps:
@@ -200,6 +223,8 @@ def python_module(program: Program, *, backend: str = "numpy", dtype: str = "flo
     parts += [_wrapper(function) for function in program.functions]
     parts += [_body((JaxPrinter if jax else NumPyPrinter)(f.routine, taken), f) for f in program.functions]
     parts += [_ARGUMENTS.format(np=module).strip(), (_JAX_SUPPORT if jax else _NUMPY_SUPPORT).strip()]
+    if jax and any(loop and loop.searches for function in program.functions for loop in function.routine.scopes):
+        parts.append(_JAX_SEARCH.strip())
     if any(function.steps for function in program.functions):
         concrete, result = ("isinstance(t, int) and ", "jnp.clip(t, 0, steps - 1)") if jax else ("", "t")
         parts.append(_STEP.format(concrete=concrete, result=result).strip())

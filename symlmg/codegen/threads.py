@@ -7,6 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from functools import cache
 
+from ..errors import InputError
+
 #: Work is cut into pieces of about this many seconds at most, so Ctrl-C is heard between them.
 LONGEST_PIECE = 0.05
 #: Waking another thread costs about this many seconds.
@@ -19,7 +21,10 @@ _helper = threading.local()
 def thread_count() -> int:
     """Numba's setting, or else the cores that this process may use."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return int(os.environ.get("NUMBA_NUM_THREADS") or cores or 1)
+    setting = os.environ.get("NUMBA_NUM_THREADS", "").strip()
+    if setting and not (setting.isdecimal() and int(setting)):
+        raise InputError(f"NUMBA_NUM_THREADS is {setting!r}; set it to a positive whole number, or unset it.")
+    return int(setting or cores or 1)
 
 
 @cache

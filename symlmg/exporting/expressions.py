@@ -10,7 +10,7 @@ from ..algebra.evaluation import read_points
 from ..algebra.parsing import check_namesakes, read_variables
 from ..algebra.programs import describe_parameters, parameter_names
 from ..codegen.batches import Runner
-from ..codegen.expressions import Tracer
+from ..codegen.expressions import Tracer, described
 from ..codegen.program import Program
 from ..codegen.python import OWN_NAMES, python_module
 from ..codegen.routine import Routine
@@ -19,6 +19,7 @@ from ..fields import FLOAT, Array, symbols_in
 from ..fields.base import elementwise
 from ..fields.choice import require_numbers
 from ..fields.reading import read_array
+from .options import SAMPLES
 
 TAKEN = (*OWN_NAMES[:2], "value", "out")
 
@@ -38,6 +39,19 @@ def _entries(expr: Any) -> Array:
         return item.as_expr() if isinstance(item, sympy.Poly) else item
 
     return elementwise(entry, np.array(explicit(expr), dtype=object))
+
+
+def _side_by_side(value: Any, arg: Any) -> Any:
+    """A list such as ``[array, 2]``, with one entry for each symbol. Arrays of one shape are rows, as in any list."""
+    if not any(isinstance(part, np.ndarray) for part in value):
+        return value
+    parts = [read_array(part, f"The value of {arg}", allow="nan inf", copy=False) for part in value]
+    if len({part.shape for part in parts}) == 1:
+        return parts
+    try:
+        return np.stack(np.broadcast_arrays(*parts), axis=-1)
+    except ValueError:
+        raise InputError(f"The values of {arg} have the shapes {[p.shape for p in parts]}; make them equal.") from None
 
 
 class NumericFunction:
@@ -81,19 +95,38 @@ class NumericFunction:
     @staticmethod
     def _read(value: Any, arg: Any, group: Array) -> Array:
         """Floats whose last axis runs over the argument's symbols."""
-        if group.ndim == 1 and isinstance(value, list | tuple) and any(isinstance(part, np.ndarray) for part in value):
-            value = np.stack(np.broadcast_arrays(*value), axis=-1)
         if type(value) is float and not group.ndim:
             return np.array([value])
-        array = read_array(value, "An argument", allow="nan inf", copy=False)
+        if group.ndim == 1 and isinstance(value, list | tuple) and len(value) == group.size:
+            value = _side_by_side(value, arg)
+        array = read_array(value, f"The value of {arg}" if group.ndim else "An argument", allow="nan inf", copy=False)
         if array.dtype == object:
             require_numbers("A numeric function", array)
+            array = FLOAT.array(array)
         if not group.ndim:
             return array[..., None]
         if array.shape[-group.ndim :] == group.shape:
-            return array.reshape(*array.shape[: -group.ndim], -1)
-        rows, shape = read_points(FLOAT.array(array), group.size, f"The value of {arg}")
-        return rows.reshape(*shape, -1)
+            return array.reshape(*array.shape[: -group.ndim], group.size)
+        if group.size != max(group.shape):
+            raise InputError(f"The value of {arg} has shape {array.shape}; its last axes must be {group.shape}.")
+        rows, shape = read_points(array, group.size, f"The value of {arg}")
+        return rows.reshape(*shape, group.size)
+
+    def _samples(self) -> list[Array]:
+        """For each argument, values of either sign if its symbols allow, at which the result is finite if it can be."""
+        rng, symbols = np.random.default_rng(0), [symbol for group in self.groups for symbol in group.flat]
+        sizes = rng.uniform(0.1, 0.9, (16 * SAMPLES, len(symbols) or 1))
+        sizes[1:SAMPLES:2] *= 4
+        sizes[SAMPLES:] *= 10 ** rng.uniform(-3, 4, sizes[SAMPLES:].shape)
+        rows = sizes * rng.choice([-1, 1], sizes.shape)
+        rows[::4] = sizes[::4]
+        for column, symbol in zip(rows.T, symbols):
+            if symbol.is_nonnegative or symbol.is_nonpositive:
+                column[:] = abs(column) if symbol.is_nonnegative else -abs(column)
+        usable = abs(self._runner(rows).reshape(len(rows), self.entries.size)) < np.finfo(np.float32).max
+        chosen = rows[np.argsort(-usable.sum(axis=1), kind="stable")[:SAMPLES]]
+        parts = np.split(chosen, np.cumsum([group.size for group in self.groups], dtype=int), axis=1)
+        return [part.reshape(SAMPLES, *group.shape) for part, group in zip(parts, self.groups)]
 
     def program(self) -> Program:
         routine = Routine("value")
@@ -102,15 +135,14 @@ class NumericFunction:
             for arg, group in zip(self.args, self.groups)
         ]
         known: dict[Any, Any] = {}
-        rng = np.random.default_rng(0)
-        shown = [str(entry) if sympy.count_ops(entry) < 200 else "(a long formula)" for entry in self.entries.flat[:9]]
+        shown = list(map(described, self.entries.flat[:9]))
         if self.entries.size > len(shown):
             shown.append("...")
         heading = ["A SymPy expression:", "", f"    {', '.join(shown)}", "", *describe_parameters(labels, TAKEN)]
         program = Program(heading, exact_constants=True)
-        for name, group in zip(parameter_names(labels, TAKEN), self.groups):
+        for name, group, samples in zip(parameter_names(labels, TAKEN), self.groups, self._samples()):
             known.update(zip(group.flat, routine.array(name, *group.shape).flat))
-            program.samples[name] = rng.uniform(0.1, 0.9, (32, *group.shape))
+            program.samples[name] = samples
         program.add(routine.returns(out=Tracer(known).array(self.entries)), "The expression's value.")
         return program
 

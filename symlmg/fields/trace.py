@@ -25,6 +25,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, "arc" + name[1:]) for name in ["asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2"]},
     "decay": np.exp,
     "fabs": np.fabs,
+    "fmod": np.fmod,
     "pow": np.float_power,
     "erf": math.erf,
     "erfc": math.erfc,
@@ -36,7 +37,8 @@ CONDITIONS = ("less", "equal", "and", "or", "not")
 class Loop:
     """``for counter in range(start, stop)``, carrying numbers from one pass to the next.
 
-    A loop that ``adds`` has no carried values: its results are summed, in any order.
+    A loop that ``adds`` has no carried values: its results are summed, in any order. Nothing is differentiated through
+    one that ``searches``, so JAX too may leave it early.
     """
 
     name: str
@@ -50,6 +52,7 @@ class Loop:
     initial: Sequence[Any] = ()
     results: Sequence[Any] = ()
     until: Any = False
+    searches: bool = False
 
 
 class Node:
@@ -114,7 +117,7 @@ class Node:
             return self.graph.node("div", self, other)
         if not isinstance(other, int | float):
             return NotImplemented
-        power_of_two = abs(math.frexp(other)[0]) == 0.5
+        power_of_two = abs(math.frexp(other)[0]) == 0.5 and 1e-30 < abs(other) < 1e30
         return self * (1 / other) if power_of_two else self.graph.node("div", self, float(other))
 
     def __rtruediv__(self, other: Any) -> Any:
@@ -173,10 +176,12 @@ def detached(value: Any) -> Any:
 
 
 def keep_unfused(values: Iterable[Any]) -> None:
-    """Compiled code will round these results as NumPy does, and never fuse a product among them with a sum."""
-    for value in values:
-        if type(value) is Node:
-            value.graph.unfused.add(value)
+    """Compiled code will round these as NumPy does: no product that leads to them is fused with a sum."""
+    pending = list(values)
+    while pending:
+        if type(node := pending.pop()) is Node and node not in node.graph.unfused:
+            node.graph.unfused.add(node)
+            pending += node.args if node.op != "loop" else ()
 
 
 def where(condition: Any, then: Any, otherwise: Any) -> Any:
@@ -225,14 +230,21 @@ class Graph:
         return elementwise(lambda term: sums.get(term, 0.0), terms)
 
     def iterate(
-        self, name: str, count: int, initial: Array, body: Callable[[Node, Array], tuple[Array, Any]], start: Any = 0
+        self,
+        name: str,
+        count: int,
+        initial: Array,
+        body: Callable[[Node, Array], tuple[Array, Any]],
+        start: Any = 0,
+        *,
+        searches: bool = False,
     ) -> Array:
         """Apply ``state, done = body(counter, state)``, for each counter in ``range(start, count)``.
 
         A printer may leave the loop once ``done`` holds, or may go on, so such a state must stay as it is.
         """
         loop = self._enter(name, start, count, count, adds=False)
-        loop.initial = list(initial)
+        loop.initial, loop.searches = list(initial), searches
         loop.carried = [self._varying("carried", loop, i) for i in range(len(initial))]
         results, loop.until = body(loop.counter, np.array(loop.carried, dtype=object))
         loop.results = list(results)
@@ -304,6 +316,7 @@ class Traced(Field):
         start: Any = 0,
         names: Sequence[str] = (),
         near: Sequence[Any] = (),
+        searches: bool = False,
     ) -> State:
         """``names`` label the parts of the state. If the state starts constant, ``near`` must hold a traced number."""
         shapes = [np.shape(part) for part in state]
@@ -323,7 +336,7 @@ class Traced(Field):
 
         initial = flat(state)
         graph = next(value.graph for value in (*initial, *near) if type(value) is Node)
-        return shaped(graph.iterate(name, count, initial, flat_body, start))
+        return shaped(graph.iterate(name, count, initial, flat_body, start, searches=searches))
 
     def label(self, values: Array, name: str) -> Array:
         for node in np.asarray(values, dtype=object).flat:
