@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 
 from ..algebra.gausspoly import FieldName
-from ..errors import InputError, LimitError
-from ..fields import FLOAT, Array, Field, choose_field
+from ..errors import IllPosedError, InputError, LimitError
+from ..fields import FLOAT, Array, Field, choose_field, symbols_in
+from ..fields.choice import require_numbers
 from ..fields.matrices import read_matrix, read_square, read_symmetric
+from ..fields.reading import Values, read_values, substitute
 from ..models.linear import read_control_matrix
 from ..models.records import Record
+from .conditions import Conditions
 from .lyapunov import stein
 from .riccati import stage_form
 from .stationary import stabilising_solution
+from .units import solve_refined
 
 MOST_JACOBIAN_NUMBERS = 30_000_000
 
@@ -50,6 +54,20 @@ class RiccatiSolution(Record):
     #: ``[A, B]``, ``[[Q, N], [N', R]]`` and the discount, as the user's kind of number.
     problem: tuple[Array, Array, Any] = dataclasses.field(repr=False)
     field: Field = dataclasses.field(repr=False)
+    #: Inequalities on the parameters under which ``S`` is the stabilising solution.
+    conditions: Conditions = dataclasses.field(default=(), repr=False)
+
+    @property
+    def free_symbols(self) -> frozenset[Any]:
+        return symbols_in(self.problem)
+
+    def subs(self, values: Values) -> "RiccatiSolution":
+        """The solution with values for its parameters. The equation is solved again, on those numbers."""
+        if not (matched := read_values(values, self.free_symbols)):
+            return self
+        F, H, discount = substitute(tuple(map(np.asarray, self.problem)), matched)
+        field = choose_field(F, H, discount)
+        return solve_stationary(field.array(F), field.array(H), field, field.array(discount))
 
     @cached_property
     def poles(self) -> Array:
@@ -62,6 +80,8 @@ class RiccatiSolution(Record):
         """The change of ``S`` and ``K`` per unit move of the model along these directions."""
         shapes, given = self._shapes(), {"A": A, "B": B, "Q": Q, "R": R, "N": N}
         moves = {name: read_matrix(move, name, *shapes[name]) for name, move in given.items() if move is not None}
+        if not self.field.exact:
+            require_numbers("The derivative of a solution in numbers", *moves.values())
         return Derivative(*map(self.field.result, self._changes(moves, ())))
 
     def jacobian(self, name: str) -> Derivative:
@@ -93,7 +113,12 @@ class RiccatiSolution(Record):
         )
         dM = half + half.mT
         dS = stein(F @ loop * field.sqrt(discount), loop.T @ dM @ loop, field, "The closed loop")
-        inverse = field.solve(stage_form(F, H, S * discount, field)[n:, n:], field.eye(len(K)))
+        try:
+            inverse = solve_refined(stage_form(F, H, S * discount, field)[n:, n:], field.eye(len(K)), field)
+        except np.linalg.LinAlgError:
+            raise IllPosedError(
+                "R + B' S B is singular, so K is not unique and has no derivative; remove the redundant controls."
+            ) from None
         return dS, inverse @ ((dM + F.T @ (dS * discount) @ F) @ loop)[..., n:, :]
 
 
@@ -101,7 +126,8 @@ def dare(A: Any, B: Any, Q: Any, R: Any, *, N: Any = None, field: FieldName = No
     """The stabilising solution of ``S = Q + A'SA - (A'SB + N)(R + B'SB)^-1 (B'SA + N')``.
 
     ``A`` and ``R`` may be singular, and ``Q`` and ``R`` indefinite. A closed-loop pole may lie on the unit circle
-    where the cost does not care to move it. With symbols there must be one state.
+    where the cost does not care to move it. With symbols there must be one state, and the result has
+    ``conditions`` and ``subs``.
 
     >>> import symlmg as sl
     >>> sl.dare(1, 1, 1, 1).S
@@ -134,7 +160,17 @@ def _plain_floats(A: Any, B: Any, Q: Any, R: Any) -> tuple[Array, Array] | None:
     return None
 
 
-def solve_stationary(F: Array, H: Array, field: Field, discount: Any = None) -> RiccatiSolution:
-    S, gain, error = stabilising_solution(F if discount is None else F * field.sqrt(discount), H, field)
+def solve_stationary(
+    F: Array, H: Array, field: Field, discount: Any = None, adversaries: int | None = None
+) -> RiccatiSolution:
+    """With a count of ``adversaries``, even zero, the conditions on symbols are those of a saddle point."""
+    conditions: Conditions = ()
+    if field.exact:
+        from .radicals import scalar_solution
+
+        S, gain, conditions = scalar_solution(F, H, field.array(1 if discount is None else discount), adversaries)
+        error = 0.0
+    else:
+        S, gain, error = stabilising_solution(F if discount is None else F * field.sqrt(discount), H, field)
     problem = (field.restore(F), field.restore(H), 1 if discount is None else field.restore(discount))
-    return RiccatiSolution(field.result(S), field.result(gain), error, problem, field)
+    return RiccatiSolution(field.result(S), field.result(gain), error, problem, field, conditions)

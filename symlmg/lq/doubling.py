@@ -7,13 +7,14 @@ import numpy as np
 from ..fields import FLOAT, Array, Field
 from ..fields.linalg import symmetrised
 from .riccati import minimise, stage_form
+from .units import magnitudes
 
 FEWEST_THIN_STATES = 32
 
 
 def passes(field: Field) -> int:
     """Enough passes for any mode that the field can tell from the unit circle."""
-    return 52 if field.dtype is not object or field.name == "trace" else int(-1.2 * float(field.log(field.epsilon)))
+    return 52 if field.dtype is not object or field.name == "trace" else 5 * field.bits // 6
 
 
 def lyapunov_sum(A: Array, Q: Array, field: Field) -> Array | None:
@@ -28,12 +29,19 @@ def lyapunov_sum(A: Array, Q: Array, field: Field) -> Array | None:
             power = field.matmul(power, power)
             seen = (X != 0).reshape(-1, len(A)).any(axis=0)
             size = field.largest(power[seen]) if seen.any() else 0
-            if size <= small:
+            if size <= small and (size <= small**16 or _shrinks(power, X, small)):
                 X = X + field.matmul(power.T, field.matmul(X, power)) if field.largest(power) < 1e150 else X
                 return (X + X.mT) / 2 if field.largest(X) < np.inf else None
             if not size < 1e150:
                 break
     return None
+
+
+def _shrinks(power: Array, X: Array, factor: Any) -> bool:
+    """Whether ``power`` is below ``factor`` in the units that the diagonal of ``X`` sets too."""
+    sizes = abs(np.diagonal(X, axis1=-2, axis2=-1)).reshape(-1, len(power)).max(axis=0) ** 0.5
+    seen = sizes > 0
+    return bool((sizes[seen] @ abs(power[seen]) <= len(power) * factor * sizes).all())
 
 
 def _doubled_while_thin(A: Array, G: Array, X: Array, B: Array, R: Array) -> tuple[Array, Array, Array]:
@@ -81,15 +89,17 @@ def appraise(F: Array, H: Array, S: Array, field: Field) -> tuple[Array, Any]:
 
     The error solves the closed loop's Lyapunov equation with the true residual on the right. A diagonal matrix
     covers both the computed residual and the rounding in it, and the solution is monotone in that matrix.
+    All is measured in the units that make the diagonal of ``S`` one, so that no large entry hides an error in another.
     """
     n = len(S)
     gain, value = minimise(stage_form(F, H, S, field), F.shape[1] - n, field)
-    controls = np.concatenate([field.eye(n), gain])
-    squares = (F * F) @ (controls * controls)
-    unit = 1 / (field.largest(S) + 1e-300)
-    scaled, residual = S * unit, (value - S) * unit
-    sizes, costs = (field.sqrt(part * part) for part in (np.diagonal(scaled), np.diagonal(H) * unit))
-    rounding = sizes + sizes @ squares + costs @ (controls * controls)
+    sizes, costs = magnitudes(np.diagonal(S), field), magnitudes(np.diagonal(H), field)
+    roots = field.sqrt(field.where(field.less(0, sizes), sizes, field.one))
+    units = 1 / roots
+    areas = units * units[:, None]
+    scaled, residual = S * areas, (value - S) * areas
+    controls = np.concatenate([field.eye(n), gain]) * units
+    rounding = sizes * units * units + (sizes @ (F * F) + costs) @ (controls * controls)
     bound = 2 * field.sqrt((residual * residual).sum(axis=1)) + 2.3e-16 * rounding
 
     def double(power: Array, total: Array, _: Any) -> tuple[tuple[Any, ...], Any]:
@@ -97,7 +107,7 @@ def appraise(F: Array, H: Array, S: Array, field: Field) -> tuple[Array, Any]:
         size = (power * power).sum()
         return (power, total, size), field.less(size, 0.25)
 
-    closed = F[:, :n] - field.matmul(F[:, n:], gain)
+    closed = (F[:, :n] - field.matmul(F[:, n:], gain)) * (roots[:, None] * units)
     _, total, size = field.iterate("lyapunov", 40, (closed, field.eye(n) * bound, field.one), double)
     estimate = field.sqrt((total * total).sum() / ((scaled * scaled).sum() + 1e-300)) / (1 - size)
     return gain, field.where(field.less(size, 0.25), estimate, np.inf)

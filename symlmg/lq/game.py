@@ -11,15 +11,17 @@ from ..algebra.gausspoly import FieldName
 from ..errors import IllPosedError, InputError
 from ..fields import FLOAT, Array, Kind
 from ..fields.choice import require_numbers
-from ..fields.matrices import float_definiteness
+from ..fields.linalg import definiteness
 from ..models.criteria import Criterion
 from ..models.policies import GaussianPolicy
+from .conditions import Conditions, positive
 from .modes import Unstabilisable, require_stabilisable, spectral_radius
-from .problem import LQProblem
+from .problem import LQProblem, read_terms
 from .recursion import Stages, backward
 from .regulator import LQSolution
-from .riccati import Breakdown, Unbounded, check_saddle, control_sizes, riccati_step, stage_form
+from .riccati import Breakdown, Unbounded, check_saddle, control_sizes, riccati_step, stage_form, without_idle_controls
 from .stationary import NoSolution, float_guesses
+from .units import balancing_units, units_of
 
 #: How far back to look for the step at which an infinite game breaks down.
 SEARCHED_STEPS = 2000
@@ -56,6 +58,18 @@ class LQGameSolution(LQSolution):
             return [*super()._shown(), ("adversary_K", self.adversary_K)]
         return super()._shown()
 
+    def _further_conditions(self) -> Conditions:
+        """Past a blow-up the equation has solutions again, but their control does not stabilise the plant alone."""
+        if self.problem.steps is not None:
+            return ()
+        stages, field, d = self.problem.stages(self.field), self.field, self.problem.adversaries
+        F, H = stages.F[0, 1:, 1:], stages.H[0, 1:, 1:]
+        own = np.r_[0, 1 + d : len(H)]
+        if definiteness(H[np.ix_(own, own)], field) == (1, []):
+            return positive([self.values[0, 1, 1]])
+        pole = F[:, :1] - F[:, 1 + d :] @ self.gains[0, d:, 1:]
+        return positive((1 - stages.discount * pole * pole).flat)
+
     @cached_property
     def adversary_K(self) -> Any:
         return self.over_time(self.gains[:, : self.problem.adversaries, 1:])
@@ -76,22 +90,25 @@ class LQGameSolution(LQSolution):
 
 def _stationary_feasible(stages: Stages) -> bool:
     F, H = stages.F[0, 1:, 1:] * np.sqrt(stages.discount), stages.H[0, 1:, 1:]
-    n, d = len(F), stages.adversaries
-    own = np.r_[:n, n + d : len(H)]
+    units = balancing_units(F, H)
+    F, H = without_idle_controls(units.dynamics(F), units.form(H), FLOAT)
     for S in float_guesses(F, H):
         with suppress(Unbounded, np.linalg.LinAlgError), np.errstate(all="ignore"):
-            check_saddle(stage_form(F, H, S, FLOAT), len(H) - n, d, control_sizes(F, H, S, FLOAT), FLOAT)
-            # Past a blow-up the equation has solutions again, but a cost that is never negative has no such value.
-            plausible = float_definiteness(S) >= 0 or float_definiteness(H[np.ix_(own, own)]) < 0
-            if plausible and _solves(F, H, S):
+            if _is_saddle(F, H, S, stages.adversaries):
                 return True
     return False
 
 
-def _solves(F: Array, H: Array, S: Array) -> bool:
+def _is_saddle(F: Array, H: Array, S: Array, adversaries: int) -> bool:
+    """Past a blow-up the equation has solutions again, but their control does not stabilise the plant alone."""
+    n, sizes = len(F), control_sizes(F, H, S, FLOAT)
+    check_saddle(stage_form(F, H, S, FLOAT), len(H) - n, adversaries, sizes, FLOAT)
     gain, value = riccati_step(F, H, S, FLOAT)
-    stable = spectral_radius(F[:, : len(S)] - F[:, len(S) :] @ gain) <= 1 + 1e-9
-    return stable and abs(value - S).max() <= 1e-8 * abs(S).max()
+    loops = (F[:, :n] - F[:, n + first :] @ gain[first:] for first in (0, adversaries))
+    # A state that costs nothing may hold the rounding of the others.
+    units = units_of(np.maximum(abs(np.diagonal(S)), 1e-6 * abs(S).max()))
+    solves = abs(units.form(value - S)).max() <= 1e-8 * max(abs(units.form(S)).max(), 1e-6)
+    return solves and all(spectral_radius(loop) <= 1 + 1e-9 for loop in loops)
 
 
 def _feasible(problem: LQProblem, gamma: float) -> bool:
@@ -99,7 +116,7 @@ def _feasible(problem: LQProblem, gamma: float) -> bool:
     if problem.steps is None:
         return _stationary_feasible(stages)
     try:
-        backward(stages, problem.final_form(FLOAT), problem.steps, FLOAT)
+        backward(stages, problem.final_form(FLOAT), problem.steps, FLOAT, mended=True)
     except Breakdown:
         return False
     return True
@@ -108,12 +125,18 @@ def _feasible(problem: LQProblem, gamma: float) -> bool:
 def _threshold(problem: LQProblem) -> float:
     plain = replace(problem, D=None, gamma=None)
     require_numbers("smallest_gamma", plain, problem.D)
-    size = abs(LQSolution.solve(plain, FLOAT).values).max() ** 0.5 * abs(FLOAT.array(problem.D)).max() or 1.0
+    S = abs(LQSolution.solve(plain, FLOAT).values[-(problem.steps or 1) :, 1:, 1:])
+    D = abs(FLOAT.array(problem.D))
+    size = np.sqrt((D * (S @ D)).sum(axis=-2).max(initial=0)) or 1.0
     low, high = size * 1e-15, size * 1e15
     if _feasible(problem, low):
         return 0.0
+    if not _feasible(problem, high):
+        raise Breakdown(
+            "No gamma is large enough: the adversary drives a mode that the cost leaves on the unit circle."
+        )
     while high > low * (1 + 1e-10):
-        middle = (low * high) ** 0.5
+        middle = low**0.5 * high**0.5
         low, high = (low, middle) if _feasible(problem, middle) else (middle, high)
     return float(high)
 
@@ -132,9 +155,13 @@ def lq_game(
     """
     if D is None or gamma is None:
         raise InputError("lq_game needs both D and gamma; with no adversary, use lqr.")
-    return LQGameSolution.solve(LQProblem(system, Q, R, criterion, D=D, gamma=gamma, **terms), field)
+    return LQGameSolution.solve(
+        LQProblem(system, Q, R, criterion, D=D, gamma=gamma, **read_terms(terms, "lq_game")), field
+    )
 
 
 def smallest_gamma(system: Any, Q: Any, R: Any, criterion: Criterion, *, D: Any, N: Any = None) -> float:
     """The threshold above which ``lq_game`` has a solution, by bisection."""
+    if D is None:
+        raise InputError("smallest_gamma needs D, the matrix through which the adversary acts.")
     return _threshold(LQProblem(system, Q, R, criterion, D=D, gamma=1, N=N))

@@ -1,16 +1,19 @@
 """``dlyap``: the sum of a matrix series, exact or to full accuracy."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..algebra.gausspoly import FieldName
 from ..errors import IllPosedError, LimitError
-from ..fields import FLOAT, Array, Field, choose_field, symbols_in
+from ..fields import FLOAT, Array, Field, choose_field, exact_field, symbols_in
 from ..fields.matrices import read_square, read_symmetric
+from .conditions import Conditions, components, stability
 from .doubling import lyapunov_sum
-from .modes import MARGINAL, worst_mode
+from .modes import is_stable, seen_states, worst_mode
 from .polishing import polished
+from .units import units_of
 
 MOST_EXACT_STATES = 20
 MOST_SYMBOLIC_STATES = 8
@@ -19,18 +22,28 @@ MOST_SYMBOLIC_STATES = 8
 def dlyap(A: Any, Q: Any, *, field: FieldName = None) -> Any:
     """The matrix ``X = A X A' + Q``, as in SciPy: the sum of ``A^k Q A'^k``.
 
-    A series that diverges is refused, even where the equation has a solution. With symbols in ``A``, the formula
-    holds wherever ``A`` is stable.
+    A series that diverges is refused, even where the equation has a solution. With symbols in ``A``, the matrix
+    has ``conditions`` under which the series converges, and its ``subs`` refuses values that break one.
 
     >>> import sympy, symlmg as sl
     >>> sl.dlyap(sympy.Symbol("a"), 1)
-    Matrix([[-1/((a - 1)*(a + 1))]])
+    Matrix([[-1/((a - 1)*(a + 1))]]) where 1 - a > 0, a + 1 > 0
     """
     A = read_square(A, "A")
     Q = read_symmetric(Q, "Q", len(A))
     chosen = choose_field(A, Q, field=field)
     X = chosen.result(stein(chosen.array(A).T, chosen.array(Q), chosen))
+    if symbols_in(A):
+        from .formulas import ConditionalMatrix
+
+        return ConditionalMatrix.of(X, partial(_convergence, A.T, Q))
     return X.copy() if isinstance(X, np.ndarray) else X
+
+
+def _convergence(A: Array, Q: Array) -> Conditions:
+    A, Q = map(exact_field().array, (A, Q))
+    seen = _seen(A, Q)
+    return stability(A[np.ix_(seen, seen)]) if seen.any() else ()
 
 
 def stein(A: Array, Q: Array, field: Field, name: str = "A") -> Array:
@@ -45,17 +58,24 @@ def stein(A: Array, Q: Array, field: Field, name: str = "A") -> Array:
     X = None if field.exact else lyapunov_sum(A, Q, field)
     if field is FLOAT and X is not None and _accurate(A, Q, X):
         return X
-    if not symbols_in(numbers := field.restore(A)):
-        modulus, eigenvalue = worst_mode(numbers)
-        if modulus >= MARGINAL:
-            raise diverges(name, eigenvalue)
+    require_convergence(A, field, name)
     if field.exact:
         return _exactly(A, Q, field)
     if field is FLOAT:
         X = _refined(A, Q, X)
+    if (X is None and field is FLOAT) or (X is not None and not field.largest(X) < np.inf):
+        raise IllPosedError("The sum of the series overflows float64; rescale Q, or pass field='multiprecision'.")
     if X is None:
-        raise diverges(name, eigenvalue)
+        raise diverges(name, worst_mode(A)[1])
     return X
+
+
+def require_convergence(A: Array, field: Field, name: str) -> None:
+    """With symbols, refuse the modes that no values can change."""
+    for part in components(A) if field.exact else [np.arange(len(A))]:
+        block = A[np.ix_(part, part)]
+        if not symbols_in(numbers := field.restore(block)) and not is_stable(block, field):
+            raise diverges(name, worst_mode(numbers)[1])
 
 
 def diverges(name: str, eigenvalue: str) -> IllPosedError:
@@ -67,15 +87,13 @@ def diverges(name: str, eigenvalue: str) -> IllPosedError:
 
 def _seen(A: Array, Q: Array) -> Array:
     """The states that can ever reach the cost, by the zeros of the matrices."""
-    seen = (Q != 0).reshape(-1, len(A)).any(axis=0)
-    links = A != 0
-    while ((grown := seen | links[seen].any(axis=0)) != seen).any():
-        seen = grown
-    return seen
+    return seen_states(A, (Q != 0).reshape(-1, len(A)).any(axis=0))
 
 
 def _accurate(A: Array, Q: Array, X: Array) -> bool:
-    """Whether the residual, with its own rounding, could move the sum by no more than 1e-12."""
+    """Whether the residual, with its own rounding, could move the sum by no more than 1e-12, state by state."""
+    units = units_of(abs(np.diagonal(X, axis1=-2, axis2=-1)).reshape(-1, len(A)).max(axis=0))
+    A, Q, X = units.dynamics(A), units.form(Q), units.form(X)
     sizes = abs(np.diagonal(X, axis1=-2, axis2=-1))
     bound = np.linalg.norm(Q + A.T @ X @ A - X, axis=-1) + FLOAT.epsilon * (sizes + sizes @ A**2)
     spread = lyapunov_sum(A, np.diag(bound.reshape(-1, len(A)).max(axis=0)), FLOAT)

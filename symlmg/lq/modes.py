@@ -3,10 +3,14 @@
 import numpy as np
 
 from ..errors import IllPosedError
-from ..fields import FLOAT, Array
+from ..fields import FLOAT, Array, Field, exact_field
+from .conditions import components, routh_pivots
+from .units import balancing_units
 
 #: A mode this close to the unit circle cannot be told from one on it.
 MARGINAL = 1 - 32 * FLOAT.epsilon
+#: Up to this size, exact arithmetic settles whether a matrix with such a mode is stable.
+LARGEST_SETTLED = 20
 
 
 class Unstabilisable(IllPosedError):
@@ -25,7 +29,36 @@ def worst_mode(A: Array) -> tuple[float, str]:
     return abs(worst), f"{worst.real if abs(worst.imag) < 1e-7 * abs(worst) else worst:.6g}"
 
 
+def is_stable(A: Array, field: Field) -> bool:
+    """Whether all modes of a matrix of numbers lie inside the unit circle, as finely as the field can tell."""
+    radius = spectral_radius(field.restore(A))
+    if field is FLOAT or abs(radius - 1) > 1e-3 or len(A) > LARGEST_SETTLED:
+        return radius < MARGINAL
+    exact = exact_field()
+    widened = exact.array(field.restore(A)) * exact.array(field.restore(np.array(field.one + 32 * field.epsilon)))
+    pivots = (pivot for part in components(widened) for pivot in routh_pivots(widened[np.ix_(part, part)]))
+    return all(exact.result(pivot).evalf(30) > 0 for pivot in pivots)
+
+
+def seen_states(A: Array, seen: Array) -> Array:
+    """The mask of the states that can ever reach those in ``seen``, by the zeros of ``A``."""
+    links = A != 0
+    while ((grown := seen | links[seen].any(axis=0)) != seen).any():
+        seen = grown
+    return seen
+
+
 def require_stabilisable(A: Array, B: Array) -> None:
+    """A mode counts as out of reach only if it is so both in the given units and in balanced ones."""
+    try:
+        _require_reached(A, B)
+    except Unstabilisable:
+        F = np.hstack([A, B])
+        F = balancing_units(F, np.zeros((F.shape[1],) * 2)).dynamics(F)
+        _require_reached(*np.hsplit(F, [len(A)]))
+
+
+def _require_reached(A: Array, B: Array) -> None:
     """Peel off the states that the controls reach, block by block; what is left must be stable."""
     import scipy.linalg
 

@@ -8,6 +8,7 @@ import numpy as np
 from ..fields import FLOAT, Array
 from .doubling import lyapunov_sum
 from .riccati import minimise, stage_form
+from .units import units_of
 
 #: A matrix as the unevaluated sum of a large part and a small one.
 Pair = tuple[Array, Array]
@@ -31,10 +32,16 @@ def _sum(first: Pair, second: Pair) -> Pair:
 
 
 def polished(F: Array, H: Array, S: Array) -> tuple[Array, Array, float] | None:
-    """The solution, its gain and its relative error; None unless the corrections fall to rounding level.
+    """The solution, its gain and its relative error; None unless the corrections fall to rounding level."""
+    curvatures = np.diagonal(stage_form(F, H, S, FLOAT))[len(S) :]
+    units = units_of(np.concatenate([np.diagonal(S), curvatures]))
+    if found := _polished(units.dynamics(F), units.form(H), units.form(S)):
+        return units.inverse.form(found[0]), units.inverse.gain(found[1]), found[2]
+    return None
 
-    The residual is that of the float gain's own cost, so an error in the gain enters only squared.
-    """
+
+def _polished(F: Array, H: Array, S: Array) -> tuple[Array, Array, float] | None:
+    """The residual is that of the float gain's own cost, so an error in the gain enters only squared."""
     n, size = len(S), abs(S).max()
     for _ in range(4):
         gain = minimise(stage_form(F, H, S, FLOAT), F.shape[1] - n, FLOAT)[0]

@@ -23,6 +23,15 @@ from ..models.records import Model
 from .dare import joined_cost
 from .recursion import Stages
 
+TERMS = ("N", "q", "r", "reference", "control_reference")
+
+
+def read_terms(terms: dict[str, Any], caller: str) -> dict[str, Any]:
+    """The further cost terms of ``lqr``, for the solvers that pass them on."""
+    if unknown := [name for name in terms if name not in TERMS]:
+        raise InputError(f"{caller} takes no argument {unknown[0]}; its further cost terms are {', '.join(TERMS)}.")
+    return terms
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LQProblem(Model):
@@ -93,7 +102,9 @@ class LQProblem(Model):
         q, r = self._vectors("q", n, field), self._vectors("r", m, field)
         drift, constant = drift + mean, field.zeros(1)
         if self.reference is not None or self.control_reference is not None:
-            drift = drift + ((A @ now[..., None])[..., 0] - following) + (B @ controls[..., None])[..., 0]
+            # An integrator carries a far reference with no rounding, once its ones are taken out of A.
+            moved = ((A - field.eye(n)) @ now[..., None])[..., 0] + (now - following)
+            drift = drift + moved + (B @ controls[..., None])[..., 0]
             constant = (q * now).sum(axis=1) + (r * controls).sum(axis=1)
         D = field.zeros((n, 0)) if self.D is None else field.array(self.D)
         width = 1 + n + d + m

@@ -9,48 +9,94 @@ import sympy
 from ..errors import IllPosedError, InputError
 from ..fields import Array, symbols_in
 from ..fields.exact import EXACT
-from ..fields.linalg import eliminate
+from ..fields.linalg import definiteness
+from ..fields.reading import read_count
 from ..models.records import Record
-from .modes import require_stabilisable
-from .riccati import minimise, riccati_step, stage_form
+from .conditions import Conditions, characteristic, joined, nonzero, positive, real_sign
+from .modes import is_stable, require_stabilisable
+from .riccati import minimise, riccati_step, stage_form, without_idle_controls
 
 
-def scalar_solution(F: Array, H: Array) -> tuple[Array, Array]:
-    """With one state, the fixed point is a root of a quadratic. With symbols it is the larger root."""
+def scalar_solution(F: Array, H: Array, discount: Array, adversaries: int | None) -> tuple[Array, Array, Conditions]:
+    """The stabilising ``S`` for one state, its gain, and the conditions on symbols under which it is that.
+
+    The Riccati step is a Moebius map, so its fixed points solve a quadratic. At either root, the quadratic's slope is
+    ``(1 - pole^2) det(R + B'SB)``, and that determinant has the sign of the map's trace. So the stabilising root is the
+    one at which the slope has that sign. A saddle point needs ``(-1)^adversaries``; with None, any sign will do.
+    """
     if len(F) > 1:
         raise InputError(
             f"With {len(F)} states the stationary Riccati equation has no general solution in radicals. Give the "
             "symbols values and pass field='multiprecision' (or a number of digits), or use a FiniteHorizon."
         )
-    if not symbols_in(EXACT.restore(F)):
-        require_stabilisable(*np.hsplit(EXACT.restore(F).astype(float), [1]))
-    unknown = sympy.Dummy("S")
-    S = EXACT.array([[unknown]])
-    M = stage_form(F, H, S, EXACT)
-    try:
-        gap = (S - minimise(M, len(M) - 1, EXACT)[1]) * eliminate(M[1:, 1:], M[1:, :0])[0].prod()
-    except (np.linalg.LinAlgError, ZeroDivisionError):
-        raise IllPosedError("R + B' S B is singular for every S; remove the controls that are redundant.") from None
-    slope = EXACT.derivative(gap, unknown)
-    curvature = EXACT.derivative(slope, unknown)
-    parts = curvature / 2, slope - curvature * S, gap - slope * S + curvature * S * S / 2
-    # A trip through SymPy squares the roots that a discount brings in.
-    a, b, c = (EXACT.array(EXACT.restore(part)) for part in parts)
+    F, H = without_idle_controls(F, H, EXACT)
+    growth = F[:, :1] ** 2 * discount
+    if not (F[:, 1:] != 0).any() and not symbols_in(EXACT.restore(growth)) and not is_stable(growth, EXACT):
+        pole = EXACT.restore(growth).astype(float) ** 0.5
+        require_stabilisable(np.maximum(pole, 1), 0 * pole)
+    a, b, c, trace = _fixed_point_equation(F, H, discount)
+    discriminant = EXACT.result(b) ** 2 - 4 * EXACT.result(a * c)
+    if real_sign(discriminant) == -1:
+        raise _unsolvable(adversaries)
+    sign = real_sign(EXACT.result(trace))
+    definite = not adversaries and definiteness(H, EXACT) == (1, [])
+    needed = [] if definite or not discriminant.free_symbols or a == 0 else [b * b - 4 * a * c]
+    if definite:
+        sign = 1
+    elif adversaries is not None and sign != 0:
+        sign = (-1) ** adversaries
+        needed.append(sign * trace)
     if a == 0:
-        roots = [-c / b]
+        # With no effective control the equation is linear, and b / (trace + b) is half of 1 - pole^2.
+        needed.append(b * (trace + b))
+        top, bottom = -c, b
     else:
-        discriminant = EXACT.result(b[0, 0]) ** 2 - 4 * EXACT.result((a * c)[0, 0])
-        if discriminant.is_negative:
-            raise IllPosedError("The Riccati equation has no real solution: the cost is unbounded. Check Q and R.")
-        roots = [(sign * EXACT.array([[sympy.sqrt(discriminant)]]) - b) / (2 * a) for sign in (1, -1)]
-    for root in roots:
-        gain = riccati_step(F, H, root, EXACT)[0]
-        pole = EXACT.result((F[:, :1] - F[:, 1:] @ gain)[0, 0])
-        if pole.free_symbols or abs(pole.evalf(30)) <= 1:
-            break
+        slope = _signed_root(discriminant, sign, EXACT.result(trace))
+        # Either form is 0 / 0 somewhere: the first where a is zero, and the second where c is.
+        conjugate = not real_sign(EXACT.result(a)) and real_sign(EXACT.result(c))
+        top, bottom = (-2 * c, b + slope) if conjugate else (slope - b, 2 * a)
+    if sympy.false in (conditions := positive(needed)):
+        raise _unsolvable(adversaries)
+    S = np.array([[top / bottom]], dtype=object)
+    gain = riccati_step(F, H, S * discount, EXACT)[0]
     if not symbols_in(EXACT.restore(gain)):
         gain = EXACT.array([[sympy.radsimp(entry) for entry in row] for row in EXACT.restore(gain)])
-    return root, gain
+    return S, gain, joined(conditions, () if a == 0 else nonzero(EXACT.result(bottom)))
+
+
+def _unsolvable(adversaries: int | None) -> IllPosedError:
+    remedy = "Raise gamma, and check" if adversaries else "Check"
+    return IllPosedError(
+        f"The Riccati equation has no real solution that stabilises: the cost is unbounded. {remedy} Q and R."
+    )
+
+
+def _fixed_point_equation(F: Array, H: Array, discount: Array) -> tuple[Any, Any, Any, Any]:
+    """``a``, ``b`` and ``c`` of ``(S - next S) det(R + B'SB) = a S^2 + b S + c``, and the trace of the Moebius map."""
+    unknown = sympy.Dummy("S")
+    S = EXACT.array([[unknown]])
+    M = stage_form(F, H, S * discount, EXACT)
+    try:
+        following, determinant = minimise(M, len(M) - 1, EXACT)[1], _determinant(M[1:, 1:])
+    except np.linalg.LinAlgError:
+        raise _unsolvable(None) from None
+    gap = (S - following) * determinant
+    slope = EXACT.derivative(gap, unknown)
+    a = EXACT.derivative(slope, unknown) / 2
+    b = slope - 2 * a * S
+    parts = a, b, gap - (a * S + b) * S, 2 * (determinant - a * S) - b
+    return parts[0].item(), parts[1].item(), parts[2].item(), parts[3].item()
+
+
+def _determinant(matrix: Array) -> Array:
+    return np.array([[(-1) ** len(matrix) * characteristic(matrix)[-1]]], dtype=object)
+
+
+def _signed_root(discriminant: Any, sign: int | None, trace: Any) -> Any:
+    """The root of the discriminant that has the sign of the trace."""
+    if sign is None:
+        return EXACT.element(trace) * EXACT.element(sympy.sqrt(discriminant / trace**2))
+    return (sign or 1) * EXACT.element(sympy.sqrt(discriminant))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,6 +116,14 @@ class RiccatiFormula(Record):
         return [("K", self.K), ("S", self.S)]
 
 
+def _read_size(size: Any, name: str) -> Any:
+    if size is None:
+        return sympy.Symbol(name, integer=True, positive=True)
+    if isinstance(size, sympy.Expr) and size.free_symbols and False not in (size.is_integer, size.is_positive):
+        return size
+    return read_count(size, name, least=1)
+
+
 def riccati_formula(n: Any = None, m: Any = None, *, cross_term: bool = False) -> RiccatiFormula:
     """The one-step update in ``MatrixSymbol``s, for ``n`` states and ``m`` controls; by default, of any size.
 
@@ -77,9 +131,7 @@ def riccati_formula(n: Any = None, m: Any = None, *, cross_term: bool = False) -
     >>> sl.riccati_formula().K
     (R + B.T*S*B)**(-1)*B.T*S*A
     """
-    n, m = (
-        sympy.Symbol(name, integer=True, positive=True) if size is None else size for name, size in zip("nm", (n, m))
-    )
+    n, m = _read_size(n, "n"), _read_size(m, "m")
     A, Q, S = (sympy.MatrixSymbol(name, n, n) for name in "AQS")
     B, R = sympy.MatrixSymbol("B", n, m), sympy.MatrixSymbol("R", m, m)
     N = sympy.MatrixSymbol("N", n, m) if cross_term else sympy.ZeroMatrix(n, m)

@@ -1,8 +1,9 @@
 """The Riccati recursion over a finite horizon, in the variables ``[1, x, u]``."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,11 @@ from ..errors import IllPosedError, LimitError
 from ..fields import FLOAT, Array, Field
 from ..fields.linalg import eliminate, symmetrised
 from .riccati import Unbounded, check_saddle, control_sizes, minimise, minimise_singular, stage_columns, stage_form
+from .units import magnitudes
 
 MOST_NUMBERS = 1_000_000_000
+#: A step has lost too many digits if a difference is a smaller share than this of its parts.
+CANCELLED = 1e-6
 
 # Bound for each size by `compiler.Loop`.
 columns: Any = None
@@ -47,8 +51,82 @@ def noisy_form(F: Array, H: Array, W: Array, V: Array, field: Field) -> Array:
     return M
 
 
-def backward(stages: Stages, final: Array, steps: int, field: Field) -> tuple[Array, Array, list[Any]]:
-    """The gains, the values, and the quantities that must be positive where symbols leave that open."""
+def _solved_step(stages: Stages, t: int, following: Array, field: Field) -> tuple[Array, Array, list[Any]]:
+    """The gain, the value and the quantities that must be positive."""
+    (F, H, W), V = stages.at(t), following * stages.discount
+    M, sizes, m = noisy_form(F, H, W, V, field), control_sizes(F, H, V, field), len(H) - len(V)
+    if field is FLOAT and not np.isfinite(M).all():
+        raise IllPosedError(
+            f"The cost overflows float64 at step {t}: an unstable mode is out of the controls' reach. "
+            "Shorten the horizon, or pass field='multiprecision'."
+        )
+    unknown = check_saddle(M, m, stages.adversaries, sizes, field) if m else []
+    gain, value = minimise_singular(M, m, sizes, field)
+    return gain, value, unknown
+
+
+class _Cancellation:
+    """Mends the steps at which the controls all but cancel a cost, as they do one that stands for a constraint.
+
+    If every control has a price, what is left is real, and multiprecision finds it. Otherwise it is rounding.
+    """
+
+    def __init__(self, stages: Stages, gains: Array, values: Array, field: Field) -> None:
+        self.stages, self.gains, self.values, self.field = stages, gains, values, field
+        self.held: tuple[int, Any] = (2 * len(values) + values.shape[1], None)
+
+    @cached_property
+    def fine(self) -> Field:
+        from ..fields.multiprecision import with_digits
+
+        costs = abs(np.concatenate([np.diagonal(self.stages.H, 0, 1, 2).ravel(), np.diagonal(self.values[-1])]))
+        decades = np.ptp(np.log10(costs[costs > 0]))
+        return with_digits(20 * (3 + int(decades) // 20))
+
+    def mend(self, t: int) -> None:
+        stages, field, size = self.stages, self.field, self.values.shape[1]
+        (F, H, _), V, value = stages.at(t), self.values[t + 1] * stages.discount, self.values[t]
+        sizes = control_sizes(F, H, V, field)
+        M = stage_form(F, H, V, field) / sizes / sizes[:, None]
+        left = abs(value / sizes[:size] / sizes[:size, None])
+        lost = (np.diagonal(left) < CANCELLED * abs(np.diagonal(M)[:size]))[1:].any()
+        if field is FLOAT and (lost or _nearly_singular(M[size:, size:])) and self._priced(H[size:, size:]):
+            with suppress(Unbounded):
+                return self._redo(t)
+        if lost:
+            residue = left <= 16 * len(H) * field.epsilon
+            spent = np.diagonal(residue) & (np.arange(size) > 0)
+            value[residue & (spent | spent[:, None])] = field.zero
+
+    def _priced(self, R: Array) -> bool:
+        roots = abs(np.diagonal(R)) ** 0.5
+        return bool(roots.all()) and not _nearly_singular(R / roots / roots[:, None])
+
+    def _redo(self, t: int) -> None:
+        """A huge cost swamps the rest of the value for up to one step per state before it cancels, so start there."""
+        fine, stages = self.fine, self.stages
+        start = min(t + self.values.shape[1], len(self.gains))
+        start, value = self.held if self.held[0] <= start else (start, fine.array(self.values[start]))
+        for s in reversed(range(t, start)):
+            F, H, W = (fine.array(part[None]) for part in stages.at(s))
+            gain, value, _ = _solved_step(
+                Stages(F, H, W, fine.array(stages.discount), stages.adversaries), s, value, fine
+            )
+            self.gains[s], self.values[s] = gain, value
+        self.held = t, value
+
+
+def _nearly_singular(matrix: Array) -> bool:
+    return bool(abs(np.linalg.eigvalsh(matrix)).min() < CANCELLED)
+
+
+def backward(
+    stages: Stages, final: Array, steps: int, field: Field, *, mended: bool = False
+) -> tuple[Array, Array, list[Any]]:
+    """The gains, the values, and the quantities that must be positive where symbols leave that open.
+
+    With ``mended``, steps that lose digits to cancellation are worked again.
+    """
     size, m = len(final), stages.F.shape[2] - len(final)
     if steps * size * (size + m) > MOST_NUMBERS:
         raise LimitError(
@@ -59,22 +137,17 @@ def backward(stages: Stages, final: Array, steps: int, field: Field) -> tuple[Ar
     values = np.empty((steps + 1, size, size), field.dtype)
     values[steps] = final
     unknown: list[Any] = []
-    kernel = _compiled_sweep(stages, size, steps) if field is FLOAT else None
+    kernel = _compiled_sweep(stages, size, steps, mended) if field is FLOAT else None
+    cancellation = _Cancellation(stages, gains, values, field) if mended and not field.exact else None
 
     def careful_step(t: int) -> None:
-        F, H, W = stages.at(t)
-        V = values[t + 1] * stages.discount
-        M, sizes = noisy_form(F, H, W, V, field), control_sizes(F, H, V, field)
-        if field is FLOAT and not np.isfinite(M).all():
-            raise IllPosedError(
-                f"The cost overflows float64 at step {t}: an unstable mode is out of the controls' reach. "
-                "Shorten the horizon, or pass field='multiprecision'."
-            )
         try:
-            unknown.extend(check_saddle(M, m, stages.adversaries, sizes, field) if m else [])
-            gains[t], values[t] = minimise_singular(M, m, sizes, field)
+            gains[t], values[t], pivots = _solved_step(stages, t, values[t + 1], field)
         except Unbounded as error:
             raise explained(error, f"at step {t} ({steps - t} from the end)") from None
+        unknown.extend(pivots)
+        if cancellation:
+            cancellation.mend(t)
 
     def go_back(first: int, end: int) -> None:
         """``first`` and ``end`` count back from the last step."""
@@ -100,20 +173,20 @@ def explained(error: Unbounded, when: str) -> Unbounded:
     return type(error)(f"The cost is unbounded below {when}: {error}. Make [[Q, N], [N', R]] positive semidefinite.")
 
 
-def _compiled_sweep(stages: Stages, size: int, steps: int) -> Callable[..., int] | None:
+def _compiled_sweep(stages: Stages, size: int, steps: int, watchful: bool) -> Callable[..., int] | None:
     width = stages.F.shape[2]
     operations = 2 * width**2 * (width - size)
     if not (size < width <= 48 and compiler.repays(("riccati", size, width), 5e-5 * steps, operations)):
         return None
-    return _loop(size, width, stages.adversaries, bool(stages.W.any())).suited_to(5e-6 * steps)
+    return _loop(size, width, stages.adversaries, bool(stages.W.any()), watchful).suited_to(5e-6 * steps)
 
 
 @cache
-def _loop(size: int, width: int, adversaries: int, noisy: bool) -> compiler.Loop:
+def _loop(size: int, width: int, adversaries: int, noisy: bool, watchful: bool) -> compiler.Loop:
     """The products, which are most of the work, take all columns of ``M`` at once, one in each vector lane."""
     column = compiler.traced(_column, [(size, width), (size,), (width,), (size, size), ()])
     shapes = [(width, width), (width, width), (size - 1, size - 1), (size, size), ()]
-    step = compiler.traced(partial(_regular_step, adversaries=adversaries, noisy=noisy), shapes)
+    step = compiler.traced(partial(_regular_step, adversaries=adversaries, noisy=noisy, watchful=watchful), shapes)
     return compiler.Loop(_sweep, columns=compiler.step(column, width, ["in1", "in2"]), step=compiler.step(step))
 
 
@@ -122,7 +195,16 @@ def _column(field: Field, F: Array, f: Array, h: Array, V: Array, discount: Arra
 
 
 def _regular_step(
-    field: Field, M: Array, H: Array, W: Array, V: Array, discount: Array, *, adversaries: int, noisy: bool
+    field: Field,
+    M: Array,
+    H: Array,
+    W: Array,
+    V: Array,
+    discount: Array,
+    *,
+    adversaries: int,
+    noisy: bool,
+    watchful: bool,
 ) -> tuple[Array, ...]:
     """The step, and for each control a margin that is positive if the step is plainly well posed."""
     size, M = len(V), symmetrised(M)
@@ -132,8 +214,13 @@ def _regular_step(
     signs = np.where(np.arange(len(gain)) < adversaries, -1, 1).astype(object)
     # Infinity or NaN anywhere on the diagonal makes the margins NaN.
     total = np.trace(value)
-    floor = 1e-10 * signs * (np.diagonal(H)[size:] + np.diagonal(M)[size:]) + (total - total)
-    return gain, value, eliminate(M[size:, size:], M[size:, :0])[0] * signs - floor
+    floor = (CANCELLED if watchful else 1e-10) * signs * (np.diagonal(H)[size:] + np.diagonal(M)[size:])
+    margins = eliminate(M[size:, size:], M[size:, :0])[0] * signs - floor - (total - total)
+    if watchful:
+        left, whole = (magnitudes(np.diagonal(form)[1:size], field) for form in (value, M))
+        lost = field.where(field.less(left, CANCELLED * whole), field.one, field.zero).sum()
+        margins[:1] = field.where(field.less(0, lost), field.zero, margins[:1])
+    return gain, value, margins
 
 
 def _sweep(F: Array, H: Array, W: Array, discount: float, last: int, stop: int, gains: Array, values: Array) -> int:

@@ -6,18 +6,24 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ..algebra import operations
 from ..algebra.gausspoly import FieldName, GaussPoly
+from ..algebra.recipes import Recipe
 from ..algebra.shapes import quadratic_function
 from ..errors import InputError
-from ..fields import Array, Field, choose_field
+from ..fields import Array, Field, choose_field, symbols_in
+from ..fields.linalg import definiteness
 from ..fields.reading import Values
 from ..models.criteria import AverageCost, Criterion
 from ..models.policies import GaussianPolicy
 from ..models.records import Record, Timeline
+from .conditions import Conditions, joined, model_conditions, positive
 from .dare import Derivative, RiccatiSolution, solve_stationary
+from .modes import is_stable, seen_states
 from .problem import LQProblem
 from .recursion import Stages, backward, explained, noisy_form
 from .riccati import Unbounded, check_saddle, control_sizes, minimise_singular
+from .units import solve_refined
 
 #: A symbolic solution with more steps is not derived just to be displayed.
 SHOWN_STEPS = 4
@@ -56,7 +62,7 @@ class LQSolution(Record):
         problem, field = self.problem, self.field
         stages = problem.stages(field)
         if problem.steps is not None:
-            return Solved(*backward(stages, problem.final_form(field), problem.steps, field))
+            return Solved(*backward(stages, problem.final_form(field), problem.steps, field, mended=True))
         try:
             return _stationary(stages, isinstance(problem.criterion, AverageCost), field)
         except Unbounded as error:
@@ -91,8 +97,16 @@ class LQSolution(Record):
     def free_symbols(self) -> frozenset[Any]:
         return self.problem.free_symbols
 
+    @property
+    def _is_long(self) -> bool:
+        return bool(self.free_symbols) and (self.problem.steps or 0) > SHOWN_STEPS
+
+    def _entries(self) -> list[tuple[str, Any]]:
+        """The conditions are derived with the formulas, and are shown when those are."""
+        return self._shown() if self._is_long else super()._entries()
+
     def _shown(self) -> list[tuple[str, Any]]:
-        if self.free_symbols and (self.problem.steps or 0) > SHOWN_STEPS:
+        if self._is_long:
             return [("steps", self.problem.steps)]
         if self.problem.steps is not None:
             gain = [("K[0]", self.K[0])] if self.problem.steps else []
@@ -145,7 +159,10 @@ class LQSolution(Record):
 
     def value_at(self, t: int) -> GaussPoly:
         states, restore = self.problem.references(self.field)[0], self.field.restore
-        return quadratic_function(restore(self.values[t]), restore(states[min(t, len(states) - 1)]))
+        value = quadratic_function(restore(self.values[t]), restore(states[min(t, len(states) - 1)]))
+        if not self.conditions:
+            return value
+        return GaussPoly(Recipe(operations.total, value.dim, (value.recipe,), (), self.conditions))
 
     @cached_property
     def value(self) -> Any:
@@ -155,9 +172,21 @@ class LQSolution(Record):
         return Timeline(self.value_at, len(self.values), "value functions")
 
     @cached_property
-    def conditions(self) -> tuple[Any, ...]:
+    def conditions(self) -> Conditions:
         """Inequalities on the parameters under which this is the optimum."""
-        return tuple(dict.fromkeys(self.field.result(quantity) > 0 for quantity in self._solved.positive))
+        if not self.free_symbols:
+            return ()
+        problem, stationary = self.problem, self.stationary
+        return joined(
+            model_conditions(problem.system, problem.criterion),
+            getattr(getattr(problem.criterion, "final", None), "conditions", ()),
+            stationary.conditions if stationary else (),
+            positive(self._solved.positive),
+            self._further_conditions(),
+        )
+
+    def _further_conditions(self) -> Conditions:
+        return ()
 
     def subs(self, values: Values) -> Self:
         """The solution with values for its parameters. The recursion runs again, on those numbers."""
@@ -173,9 +202,9 @@ class LQSolution(Record):
         """The relative error of a stationary ``S``."""
         return None if self.stationary is None else self.stationary.error_estimate
 
-    def derivative(self, **moves: Any) -> Derivative:
+    def derivative(self, *, A: Any = None, B: Any = None, Q: Any = None, R: Any = None, N: Any = None) -> Derivative:
         """As for ``dare``."""
-        return self._riccati().derivative(**moves)
+        return self._riccati().derivative(A=A, B=B, Q=Q, R=R, N=N)
 
     def jacobian(self, name: str) -> Derivative:
         """As for ``dare``."""
@@ -188,25 +217,34 @@ def _result_at(field: Field, stack: Array, t: int) -> Any:
 
 def _stationary(stages: Stages, average: bool, field: Field) -> Solved:
     (F, H, W), discount = stages.at(0), stages.discount
-    riccati = solve_stationary(F[1:, 1:].copy(), H[1:, 1:].copy(), field, discount)
+    riccati = solve_stationary(F[1:, 1:].copy(), H[1:, 1:].copy(), field, discount, stages.adversaries)
     n, m = len(W), F.shape[1] - len(F)
     V = field.zeros((1 + n, 1 + n))
     V[1:, 1:], K = field.array(riccati.S), field.array(riccati.K)
     M, sizes = noisy_form(F, H, W, V * discount, field), control_sizes(F, H, V * discount, field)
-    positive = check_saddle(M, m, stages.adversaries, sizes, field)
+    pivots = check_saddle(M, m, stages.adversaries, sizes, field)
+    if field.exact and (m == 1 or definiteness(H[1:, 1:], field) == (1, [])):
+        pivots = []  # The conditions on the root say the same, with no radical.
     gain, value = minimise_singular(M, m, sizes, field)
     if (value[1:, 0] != 0).any():
         # The step is affine in the value's slope, and moves it by the closed loop's transpose.
         closed = (F[1:, 1 : 1 + n] - F[1:, 1 + n :] @ K) * discount
-        try:
-            V[0, 1:] = V[1:, 0] = field.solve(field.eye(n) - closed.T, value[1:, 0])
-        except np.linalg.LinAlgError:
-            raise Unbounded("a linear cost acts on a mode that never settles") from None
+        V[0, 1:] = V[1:, 0] = _summed_slope(closed, value[1:, 0], field)
         gain, value = minimise_singular(noisy_form(F, H, W, V * discount, field), m, sizes, field)
     gain[:, 1:] = K
     if not average:
         V[0, 0] = (value[0, :1] / (1 - discount))[0]
-    return Solved(gain[None], V[None], positive, riccati, field.result(value[0, 0] / 2) if average else None)
+    return Solved(gain[None], V[None], pivots, riccati, field.result(value[0, 0] / 2) if average else None)
+
+
+def _summed_slope(closed: Array, slope: Array, field: Field) -> Array:
+    """``sum_k closed'^k slope``. Modes that the slope never sees need not settle."""
+    seen = seen_states(closed, slope != 0)
+    loop, total = closed[np.ix_(seen, seen)], field.zeros(len(slope))
+    if not symbols_in(field.restore(loop)) and not is_stable(loop, field):
+        raise Unbounded("a linear cost acts on a mode that never settles")
+    total[seen] = solve_refined(field.eye(len(loop)) - loop.T, slope[seen], field)
+    return total
 
 
 def lqr(

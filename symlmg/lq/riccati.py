@@ -54,14 +54,17 @@ def control_sizes(F: Array, H: Array, V: Array, field: Field) -> Array:
         return field.ones(len(H))
     F, H, V = (abs(matrix.astype(float)) for matrix in (F, H, V))
     sizes = np.sqrt(np.diagonal(H) + (F * (V @ F)).sum(axis=0))
-    return field.array(np.where(sizes > 0, sizes, 1))
+    # A variable that moves nothing has no rounding in its row, so the least cost of it is real.
+    return field.array(np.where(sizes > 0, sizes, np.where(F.any(axis=0), 1, 1e-100)))
 
 
 def minimise_singular(M: Array, m: int, sizes: Array, field: Field) -> tuple[Array, Array]:
     n = len(M) - m
     scaled = M[n:] / sizes / sizes[n:, None]
     if field is FLOAT and m and abs(np.linalg.eigvalsh(scaled[:, n:])).min() > 64 * m * field.epsilon:
-        return minimise(M, m, field)
+        # Rows of like size keep the controls' units from choosing the pivots.
+        gain = field.solve(M[n:, n:] / sizes[n:, None], M[n:, :n] / sizes[n:, None])
+        return gain, symmetrised(M[:n, :n] - M[:n, n:] @ gain)
     # The column of ones fixes the scale that ranks are judged against.
     padded = field.zeros((m + 1, m + 1))
     padded[:m, :m], padded[m, m] = scaled[:, n:], field.one
@@ -74,6 +77,20 @@ def minimise_singular(M: Array, m: int, sizes: Array, field: Field) -> tuple[Arr
         if any(field.sign(p) != 0 for p in pull.flat) if field.exact else field.largest(pull) > field.epsilon**0.4:
             raise Unbounded("a free control lowers the cost at a constant rate")
     return gain, value
+
+
+def without_idle_controls(F: Array, H: Array, field: Field) -> tuple[Array, Array]:
+    """The same problem, in which controls that add nothing to the others do nothing and cost one, so stay at zero."""
+    n, effects = len(F), np.vstack([F, H])[:, len(F) :]
+    if not field.exact:
+        for axis in (0, 1, 0):
+            effects = effects * field.reciprocal(abs(effects).max(axis=axis, keepdims=True))
+    idle = np.setdiff1d(np.arange(n, len(H)), n + np.array(independent_columns(effects, field), int))
+    if len(idle):
+        F, H = F.copy(), H.copy()
+        F[:, idle] = H[:, idle] = H[idle] = field.zero
+        H[idle, idle] = field.one
+    return F, H
 
 
 def check_saddle(M: Array, m: int, adversaries: int, sizes: Array, field: Field) -> list[Any]:

@@ -14,11 +14,12 @@ import numpy as np
 
 from ..codegen import compiler
 from ..errors import ConvergenceError, IllPosedError
-from ..fields import FLOAT, Array, Field, choose_field
+from ..fields import FLOAT, Array, Field
 from .doubling import appraise, doubled_riccati, lyapunov_sum
 from .modes import require_stabilisable, spectral_radius
 from .polishing import polished
-from .riccati import Unbounded, riccati_step
+from .riccati import Unbounded, riccati_step, without_idle_controls
+from .units import Units, balancing_units
 
 ACCEPTED_ERROR = 8e-13
 LARGEST_COMPILED = 10
@@ -31,30 +32,42 @@ class Stationary(NamedTuple):
 
 
 def stabilising_solution(F: Array, H: Array, field: Field) -> Stationary:
-    if field.exact:
-        from .radicals import scalar_solution
+    """For a field that rounds."""
+    if field is FLOAT and (found := _in_float64(F, H)):
+        return found
+    units = balancing_units(F.astype(float), H.astype(float))
+    balanced = without_idle_controls(units.dynamics(F), units.form(H), field)
+    changed = (balanced[0] != F).any() or (balanced[1] != H).any()
+    found = (field is FLOAT and changed and _in_float64(*balanced)) or _by_newton(*balanced, field, units)
+    return Stationary(units.inverse.form(found.S), units.inverse.gain(found.gain), found.error)
 
-        return Stationary(*scalar_solution(F, H), 0.0)
-    if field is FLOAT and (quick := _quickly(F, H)).error <= ACCEPTED_ERROR:
+
+def _in_float64(F: Array, H: Array) -> Stationary | None:
+    if (quick := _quickly(F, H)).error <= ACCEPTED_ERROR:
         return quick
-    if field is FLOAT and quick.error < 1e-8 and (better := polished(F, H, quick.S)):
-        return Stationary(*better)
+    better = quick.error < 1e-8 and polished(F, H, quick.S)
+    return Stationary(*better) if better else None
+
+
+def _by_newton(F: Array, H: Array, field: Field, units: Units) -> Stationary:
+    from ..fields.multiprecision import with_digits
+
     floats = F.astype(float), H.astype(float)
     require_stabilisable(floats[0][:, : len(F)], floats[0][:, len(F) :])
-    fine = choose_field(field=60 if field is FLOAT else getattr(field, "digits", 0) + 40)
+    fine = with_digits(getattr(field, "digits", 20) + 40)
     last = None
     for guess in _guesses(*floats, fine):
         if field is FLOAT and len(F) > LARGEST_COMPILED and (found := _in_floats(F, H, guess)):
             return found
         with suppress(Unbounded, np.linalg.LinAlgError):
-            S, gain, error = _newton(fine.array(F), fine.array(H), fine.array(guess), field.epsilon, fine)
-            last = Stationary(field.array(S), field.array(gain), float(max(error, field.epsilon)))
+            S, gain, error = _newton(fine.array(F), fine.array(H), fine.array(guess), field, fine)
+            last = field.array(S)
             if error < 1e-7 and spectral_radius(fine.array(F) @ np.vstack([fine.eye(len(S)), -gain])) < 1 + 1e-7:
-                return last
+                return Stationary(last, field.array(gain), float(max(error, field.epsilon)))
     raise NoSolution(
         "The Riccati equation has no stabilising solution that Newton's method could reach. This happens when the "
         "cost is unbounded below; make [[Q, N], [N', R]] positive semidefinite.",
-        last and field.result(last.S),
+        None if last is None else field.result(units.inverse.form(last)),
     )
 
 
@@ -123,16 +136,16 @@ def _guesses(F: Array, H: Array, fine: Field) -> Iterator[Array]:
         yield doubled_riccati(fine.array(F), fine.array(definite), fine)
 
 
-def _newton(F: Array, H: Array, S: Array, tolerance: Any, fine: Field) -> tuple[Array, Array, Any]:
+def _newton(F: Array, H: Array, S: Array, field: Field, fine: Field) -> tuple[Array, Array, Any]:
     """Returns the last stabilising iterate, its gain and its relative error.
 
     Corrections are solved in float64 for as long as that converges fast. With a closed-loop pole on the unit
     circle, each step only halves the error.
     """
-    n, mul = len(S), fine.matmul
+    n, mul, tolerance = len(S), fine.matmul, field.epsilon / 16
     error, gain, in_floats = np.inf, fine.zeros((F.shape[1] - n, n)), True
     floor = fine.largest(S) * 1e-12
-    for count in range(100 - 4 * int(fine.log(tolerance))):
+    for count in range(100 + 3 * field.bits):
         new_gain, value = riccati_step(F, H, S, fine)
         closed, residual = F[:, :n] - mul(F[:, n:], new_gain), value - S
         if spectral_radius(closed) > 1 + 1e-7:
@@ -146,9 +159,12 @@ def _newton(F: Array, H: Array, S: Array, tolerance: Any, fine: Field) -> tuple[
             break
         correction = fine.array(correction) * scale
         previous, error = error, fine.largest(correction) / (max(fine.largest(S), floor) or 1)
-        gain, in_floats = new_gain, in_floats and (error < 0.6 * previous or count < 2)
+        gain, in_floats = new_gain, in_floats and (1e-100 < error < 0.6 * previous or count < 2)
+        # While convergence is fast, it is cheap to go on until the small entries of S are right too.
+        roots = np.maximum(abs(np.diagonal(S)), floor * 1e-12) ** 0.5
+        settled = error > previous / 4 or (abs(correction) <= tolerance * roots * roots[:, None]).all()
         # The gain is a step behind, and may be far more sensitive than S.
-        if error < tolerance / 16 and (count or not error):
+        if error < tolerance and settled and (count or not error):
             return S, gain, 2 * error
         S = S + correction
     return S, gain, 2 * error

@@ -1,0 +1,136 @@
+"""The inequalities on symbols under which a formula holds.
+
+Each is a product of polynomials with no division, so it is plainly true or false at any real values.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..fields import Array, Kind, exact_field, kind_of
+from ..models.criteria import Criterion, Discounted
+from ..models.linear import LinearSystem
+
+Conditions = tuple[Any, ...]
+
+
+def joined(*groups: Iterable[Any]) -> Conditions:
+    """The distinct conditions, in order, without those that always hold."""
+    return tuple(dict.fromkeys(condition for group in groups for condition in group if condition != True))  # noqa: E712
+
+
+def as_real(expr: Any) -> Any:
+    """Parameters stand for real numbers, though SymPy takes a plain symbol to be complex."""
+    import sympy
+
+    return expr.xreplace({symbol: sympy.Dummy(real=True) for symbol in expr.free_symbols if not symbol.is_real})
+
+
+def real_sign(expr: Any) -> int | None:
+    """-1, 0 or 1; None where the symbols leave it open. SymPy is slow on a long sum, and seldom knows."""
+    if len(expr.args) > 12:
+        field = exact_field()
+        return field.sign(field.element(expr))
+    real = as_real(expr)
+    return 1 if real.is_positive else -1 if real.is_negative else 0 if real.is_zero else None
+
+
+def positive(quantities: Iterable[Any]) -> Conditions:
+    """Inequalities that together say that these exact elements are all positive. ``false`` is one that cannot hold."""
+    import sympy
+
+    field, found = exact_field(), []
+    signs: dict[Any, int | None] = {}
+    for quantity in quantities:
+        constant, *powers = field.factors(quantity)
+        sign, open_factors = int(sympy.sign(constant)), []
+        for base, exponent in (_integer_power(power) for power in powers):
+            if base not in signs:
+                signs[base] = real_sign(base)
+            if (known := signs[base]) is None:
+                open_factors.append(base ** (2 - exponent % 2))
+            else:
+                sign *= known ** abs(exponent)
+        if len(open_factors) == 1 and open_factors[0] in signs:
+            signs[open_factors[0]] = sign
+        product = sign * sympy.Mul(*open_factors)
+        found.append(sympy.Gt(_with_real_roots(product), 0, evaluate=not product.free_symbols))
+    return joined(found)
+
+
+def nonzero(expr: Any) -> Conditions:
+    import sympy
+
+    return () if real_sign(expr) else (sympy.Ne(_with_real_roots(expr), 0),)
+
+
+def _integer_power(power: Any) -> tuple[Any, int]:
+    return (power.base, int(power.exp)) if power.is_Pow and power.exp.is_Integer else (power, 1)
+
+
+def _with_real_roots(expr: Any) -> Any:
+    """Another condition keeps each radicand positive. Where that one fails, this one must still be true or false."""
+    import sympy
+
+    roots = (p for p in expr.atoms(sympy.Pow) if p.exp.is_Rational and p.exp.q == 2)
+    open_roots = (root for root in roots if not as_real(root.base).is_nonnegative)
+    return expr.xreplace({root: sympy.Abs(root.base, evaluate=False) ** root.exp for root in open_roots})
+
+
+def model_conditions(system: LinearSystem, criterion: Criterion) -> Conditions:
+    """What is checked when these are made from numbers: covariances, probabilities and the discount."""
+    found = list(system.conditions)
+    if kind_of(weights := getattr(system.noise, "weights", None)) == Kind.SYMBOLIC:
+        found += [weight >= 0 for weight in np.asarray(weights) if kind_of(weight) == Kind.SYMBOLIC]
+    if kind_of(discount := criterion.discount.item()) == Kind.SYMBOLIC:
+        found += [discount >= 0, discount < 1 if isinstance(criterion, Discounted) else discount <= 1]
+    return joined(found)
+
+
+def components(matrix: Array) -> list[Array]:
+    """The indices of the diagonal blocks that a permutation to block triangular form leaves."""
+    from scipy.sparse.csgraph import connected_components
+
+    count, labels = connected_components((matrix != 0).astype(bool), connection="strong")
+    return [np.flatnonzero(labels == label) for label in range(count)]
+
+
+def stability(matrix: Array) -> Conditions:
+    """Inequalities that hold just when all eigenvalues of an exact matrix lie inside the unit circle."""
+    return positive(pivot for part in components(matrix) for pivot in routh_pivots(matrix[np.ix_(part, part)]))
+
+
+def routh_pivots(matrix: Array) -> list[Any]:
+    """Quantities that are all positive just when an exact matrix is stable.
+
+    ``z = (1 + s) / (1 - s)`` takes the left half plane to the unit disc, so Routh's test applies to the
+    characteristic polynomial in ``s``.
+    """
+    field, n = exact_field(), len(matrix)
+    polynomial = field.zeros(n + 1)
+    for k, coefficient in enumerate(characteristic(matrix)):
+        rising = np.array([math.comb(n - k, j) for j in range(n - k + 1)], dtype=object)
+        falling = np.array([(-1) ** j * math.comb(k, j) for j in range(k + 1)], dtype=object)
+        polynomial = polynomial + np.convolve(rising, falling) * np.array([coefficient], dtype=object)
+    upper, lower = list(polynomial[::2]), list(polynomial[1::2])
+    pivots = [upper[0]]
+    while lower:
+        pivots.append(lower[0])
+        if lower[0] == 0:
+            break
+        ratio = upper[0] / lower[0]
+        upper, lower = lower, [a - ratio * b for a, b in zip(upper[1:], [*lower[1:], field.zero])]
+    return pivots
+
+
+def characteristic(matrix: Array) -> list[Any]:
+    """The coefficients of ``det(z I - matrix)`` from the highest power down, by Faddeev and LeVerrier."""
+    field = exact_field()
+    coefficients, adjugate = [field.one], field.eye(len(matrix))
+    for k in range(1, len(matrix) + 1):
+        adjugate = matrix @ adjugate
+        coefficients.append(-np.trace(adjugate) / k)
+        adjugate[np.diag_indices(len(matrix))] += np.array(coefficients[-1:], dtype=object)
+    return coefficients
