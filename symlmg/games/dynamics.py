@@ -1,5 +1,6 @@
 """Expectations over one step of a plant, under a given control or under the passive policy."""
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..fields import FLOAT, Array, Field
 from ..models.criteria import at_step
 from ..models.linear import LinearSystem
 from ..models.policies import GaussianPolicy
+from .clipping import Clipped, clipped_controls, no_closed_form, with_higher_moments
 
 
 class Dynamics:
@@ -21,6 +23,7 @@ class Dynamics:
         self.A, self.B, self.drift = system.matrices(field)
         self.components, self.scaled = system.noise_components(field), system.scaled_forms(field)
         self.cov, self.K, self.k = passive.matrices(field, self.n)
+        self.policy = passive
         self.varies = bool(system.lengths or passive.lengths)
         self._passive: dict[int, list[Transition]] = {}
         self._jumps = [self.stay()]
@@ -36,12 +39,18 @@ class Dynamics:
             for _, mean, cov in self.components
         ]
 
+    def clipped(self, t: int) -> list[Clipped]:
+        return clipped_controls(self.policy, t, getattr(self.field, "bits", FLOAT.bits))
+
     def choice(self, t: int) -> Transition:
-        """From ``x`` to ``[x, u]`` with a passive ``u``."""
+        """From ``x`` to ``[x, u]`` with a passive ``u``. A clipped control keeps only its mean and its variance."""
         field, n = self.field, self.n
         matrix = np.vstack([field.eye(n), -at_step(self.K, t)])
         offset = np.concatenate([field.zeros(n), -at_step(self.k, t, 1)])
         cov = block_diagonal(field.zeros((n, n)), at_step(self.cov, t), field)
+        for control in self.clipped(t):
+            axis = n + control.index
+            offset[axis], cov[axis, axis] = control.moments(2, field)
         return Transition.of(matrix, offset, field.eye(n + self.m), cov, field)
 
     def passive(self, t: int) -> list[Transition]:
@@ -56,12 +65,29 @@ class Dynamics:
         jumps = [self.stay()] if self.varies else list(self._jumps)
         with np.errstate(over="ignore", invalid="ignore"):
             while len(jumps) < count:
-                jumps.append(jumps[-1].then(self.passive(start + len(jumps) - 1)[0], self.field))
+                jumps.append(jumps[-1].then(self._gaussian_step(start + len(jumps) - 1), self.field))
                 if self.field is FLOAT and not np.isfinite(jumps[-1].matrix.sum() + jumps[-1].columns.sum()):
                     raise overflow()
         if not self.varies:
             self._jumps = jumps
         return jumps[:count]
+
+    def _gaussian_step(self, t: int) -> Transition:
+        if any(control.is_random for control in self.clipped(t)):
+            raise no_closed_form("the cost has Gaussian terms")
+        return self.passive(t)[0]
+
+    def measured_in(self, units: Array) -> "Dynamics":
+        """Constant dynamics of the states times ``units``. States with no unit must not reach the others."""
+        field, kept, measured = self.field, np.flatnonzero(units), copy(self)
+        into = field.array(np.diag(units)[kept])
+        back = field.array(np.eye(self.n)[:, kept] / units[kept])
+        step = self._gaussian_step(0)
+        matrix, offset = into @ step.matrix[1:, 1:] @ back, into @ step.matrix[1:, 0]
+        measured.n = len(kept)
+        measured._passive = {0: [Transition.of(matrix, offset, field.matmul(into, step.columns), step.weights, field)]}
+        measured._jumps = [measured.stay()]
+        return measured
 
     def mixed(self, blocks: Blocks, transitions: list[Transition]) -> list[Block]:
         if len(transitions) == 1:
@@ -86,9 +112,13 @@ class Dynamics:
 
     def expected_terms(self, blocks: Blocks, t: int) -> list[Block]:
         """``E f(x+)`` under the passive policy, as terms in ``x``."""
-        if self.scaled:
-            return [propagate(block, [self.choice(t)], self.field) for block in self.action_terms(blocks, t)]
-        return self.mixed(blocks, self.passive(t))
+        clipped = self.clipped(t)
+        if not self.scaled and not clipped:
+            return self.mixed(blocks, self.passive(t))
+        terms = self.action_terms(blocks, t)
+        for control in clipped:
+            terms = [with_higher_moments(block, self.n + control.index, control, self.field) for block in terms]
+        return [propagate(block, [self.choice(t)], self.field) for block in terms]
 
     def backup(self, cost: Blocks, following: Blocks, discount: Array, t: int) -> Blocks:
         return merge([*cost, *(block.scaled(discount) for block in self.expected_terms(following, t))], self.field)

@@ -10,6 +10,7 @@ from ..algebra.gausspoly import GaussPoly
 from ..algebra.shapes import quadratic
 from ..errors import InputError
 from ..fields.reading import read_array
+from ..lq.conditions import joined, model_conditions
 from ..models.criteria import Criterion, FiniteHorizon, check_steps
 from ..models.linear import LinearSystem
 from ..models.policies import GaussianPolicy
@@ -95,8 +96,8 @@ class Game(Model):
 
     @cached_property
     def conditions(self) -> tuple[Any, ...]:
-        parts: tuple[Any, ...] = (self.system, self.passive, *self.costs, self.final)
-        return tuple(dict.fromkeys(condition for part in parts for condition in part.conditions))
+        parts: tuple[Any, ...] = (self.passive, *self.costs, self.final)
+        return joined(model_conditions(self.system, self.criterion), *(part.conditions for part in parts))
 
     def with_costs(self, change: Any, *others: "Game") -> "Game":
         """The game whose every cost is ``change`` of the matching costs of this game and the others."""

@@ -16,6 +16,7 @@ from ..fields.exact import EXACT, root
 from ..fields.reading import read_count
 from ..models.criteria import read_step
 from ..models.records import Record
+from .clipping import no_closed_form
 from .dynamics import Dynamics
 from .problem import Game
 
@@ -37,6 +38,8 @@ class Recurrence(Record):
 def recurrence(game: Game, rank: int, degree: int, t: int | None) -> Recurrence:
     if not game.system.is_gaussian:
         raise InputError("Under mixture or scaled noise one term becomes several, so it has no recurrence.")
+    if game.passive.limits is not None:
+        raise no_closed_form("the term is a general one")
     n, taken = game.system.dim, set(map(str, game.free_symbols))
     rank, degree = read_count(rank, "rank", most=min(n, 2)), read_count(degree, "degree")
     basis = full_basis(n if degree else 0, degree)

@@ -1,7 +1,7 @@
 """Stationary values of Gaussian terms: ``sum_k discount^k E l(x_k)``, cut where its tail is provably small."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ from ..algebra.bounds import heights, size_bound, slope_bound, whitened
 from ..algebra.step import Transition, propagate
 from ..algebra.terms import Blocks, derivatives, term
 from ..errors import IllPosedError, InputError, LimitError
-from ..fields import Array, Field
+from ..fields import FLOAT, Array, Field
 from ..lq.lyapunov import stein
 from ..lq.modes import MARGINAL, worst_mode
+from ..lq.units import solve_refined
 from .dynamics import Dynamics, discount_powers
 
 MOST_STEPS = 2**16
@@ -56,7 +57,7 @@ class DiscountTail:
 
 
 class Series:
-    """``blocks`` hold the value, up to ``tail(|x - tail.center|)``; ``average`` is the stationary mean of the cost."""
+    """``blocks`` hold the value, up to ``error_bound``; ``average`` is the stationary mean of the cost."""
 
     def __init__(
         self, cost: Blocks, floats: Blocks, dynamics: Dynamics, rough: Dynamics, discount: Array, tolerance: float
@@ -68,22 +69,52 @@ class Series:
                 "Gaussian noise. For this cost and noise, use a FiniteHorizon or a Grid."
             )
         field = dynamics.field
-        steps, self.tail = _truncation(floats, rough, float(discount), tolerance)
-        powers = discount_powers(discount, steps, field)
+        # The bound measures lengths, so it works in the cost's own units, on the states that the cost ever sees.
+        self.units = units = _sensitivities(floats, rough.passive(0)[0].matrix[1:, 1:])
+        self.seen = seen = np.flatnonzero(units)
+        into = np.diag(np.concatenate([[1], units]))[np.concatenate([[0], 1 + seen])]
+        back = FLOAT.reciprocal(into.T)
+        shared, rough = rough is dynamics, rough.measured_in(units)
+        dynamics = rough if shared else dynamics.measured_in(units)
+        steps, self.tail = _truncation(_composed(floats, back), rough, float(discount), tolerance)
+        cost, powers = _composed(cost, field.array(back)), discount_powers(discount, steps, field)
         jumps = dynamics.jumps(0, steps)
-        self.blocks = tuple(propagate(block, jumps, field).scaled(np.repeat(powers[:-1], len(block))) for block in cost)
+        blocks = (propagate(block, jumps, field).scaled(np.repeat(powers[:-1], len(block))) for block in cost)
+        self.blocks = _composed(tuple(blocks), field.array(into))
         self.average = field.zero
         if isinstance(self.tail, MixingTail):
             self.average = _stationary_mean(cost, dynamics, field)
             constant = -steps * field.one if discount == 1 else powers[-1] / (1 - discount)
-            self.blocks += (term(dynamics.n, field, coefficients=field.ones(1) * constant * self.average),)
+            self.blocks += (term(len(units), field, coefficients=field.ones(1) * constant * self.average),)
+
+    def error_bound(self, points: Array) -> Array:
+        return self.tail(np.linalg.norm((points * self.units)[:, self.seen] - self.tail.center, axis=1))
+
+
+def _sensitivities(cost: Blocks, A: Array) -> Array:
+    """For each state, a power of two near the inverse of the least change that the cost feels; zero if it feels none."""
+    felt = np.zeros(len(A))
+    for forms in ([whitened(block) for block in cost], [block.features for block in cost]):
+        sizes = np.max([abs(form[..., 1:]).max(axis=(0, 1), initial=0) for form in forms], axis=0)
+        felt = np.where(felt > 0, felt, sizes)
+    while ((passed_on := (felt[:, None] * abs(A)).max(axis=0)) > 0)[felt == 0].any():
+        felt = np.where(felt > 0, felt, passed_on)
+    return np.ldexp((felt > 0) * 1.0, np.frexp(felt)[1])
+
+
+def _composed(blocks: Blocks, matrix: Array) -> Blocks:
+    """The terms as functions of ``y``, where ``[1, x] = matrix [1, y]``."""
+    return tuple(
+        replace(block, rows=block.rows @ matrix, growth=block.growth @ matrix, features=block.features @ matrix)
+        for block in blocks
+    )
 
 
 def _stationary_law(dynamics: Dynamics) -> tuple[Array, Array]:
     field, (step,) = dynamics.field, dynamics.passive(0)
     A = step.matrix[1:, 1:]
     noise = field.matmul(field.matmul(step.columns, step.weights), step.columns.T)
-    return field.solve(field.eye(len(A)) - A, step.matrix[1:, 0]), stein(A.T, noise, field)
+    return solve_refined(field.eye(len(A)) - A, step.matrix[1:, 0], field), stein(A.T, noise, field)
 
 
 def _stationary_mean(cost: Blocks, dynamics: Dynamics, field: Field) -> Any:
@@ -108,7 +139,10 @@ def _truncation(
             f"The passive dynamics have the eigenvalue {eigenvalue}, so the series has no bounded tail. "
             "Put a stabilising gain K in the passive policy, or discount more."
         )
-    target, radius = tolerance * sum(heights(block)[0].sum() for block in cost), 3 * spread
+    tall = np.concatenate([heights(block)[0] for block in cost])
+    # A huge term must not loosen the bound near the others.
+    height = np.clip(100 * len(tall) * tall.min(), 1e-30 * tall.sum(), tall.sum())
+    target, radius = tolerance * height, 3 * spread
     for block in cost:
         rows = whitened(block)
         inverse = np.linalg.pinv(rows[..., 1:])

@@ -87,8 +87,8 @@ class GameSolution(Record, Composable):
 
     @property
     def conditions(self) -> tuple[Any, ...]:
-        """Inequalities on the parameters that the formulas assume."""
-        return self.solver.game.conditions
+        """Inequalities on the parameters under which the formulas hold, and the value is finite."""
+        return self.solver.conditions
 
     def subs(self, values: Values) -> "GameSolution":
         """The solution with values for its parameters. The recursion runs again, on those numbers."""

@@ -34,7 +34,8 @@ def solve_lmg(
     system : a ``LinearSystem`` for a closed form; a ``FiniteSystem`` or a ``Grid`` for a table
     cost : a ``GaussPoly``; for a table, one number for each state or a function. A list gives one for each step
     passive : a ``GaussianPolicy``, by default ``N(0, I)``; on a ``FiniteSystem``, probabilities (states, actions),
-        by default uniform
+        by default uniform. Limits clip it; that has a closed form for polynomial costs if the limited controls have
+        no gain and are uncorrelated
     field : "float64", "exact", "multiprecision" or a number of digits, to override the choice from the input
     tolerance : for Gaussian terms over an infinite horizon, the bound on the series' tail near the terms, as a
         share of their height
@@ -47,7 +48,10 @@ def solve_lmg(
     >>> solution.value, solution.average_cost
     (16*x**4/15 + 32*x**2/15, 16/3)
     """
+    tolerance = read_float(tolerance, "tolerance", above=0)
     if hasattr(type(system), "actions"):
+        if tolerance != TOLERANCE:
+            raise InputError("tolerance cuts a series, and a table has none; leave it out.")
         from ..tabular.games import solve_game
         from ..tabular.problem import TabularGame
 
@@ -59,9 +63,8 @@ def solve_lmg(
         )
     if hasattr(system, "next_state") or (callable(system) and not hasattr(system, "dt")):
         raise InputError("Nonlinear dynamics have no closed form. " + ON_A_GRID.format("criterion"))
-    solver = Solver(
-        Game(read_linear(system), cost, criterion, passive), field, read_float(tolerance, "tolerance", above=0)
-    )
-    if solver.field is FLOAT or (solver.game.steps is None and not solver.free_symbols):
+    solver = Solver(Game(read_linear(system), cost, criterion, passive), field, tolerance)
+    if solver.field is FLOAT:
         solver.value(0).blocks()
+    solver.require_finite()
     return GameSolution(solver)

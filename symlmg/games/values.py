@@ -1,5 +1,6 @@
 """Value functions that are derived when they are asked for, in the field that is asked for."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,16 @@ from ..algebra.recipes import Recipe
 from ..algebra.terms import Blocks
 from ..fields import FLOAT, Array, Field, Kind, choose_field, symbols_in
 from ..fields.reading import Values, substitute
+from ..lq.conditions import Conditions, joined
 from ..models.criteria import AverageCost
+from .convergence import convergence_conditions
 from .horizon import Horizon
 from .problem import Game
 from .stationary import Stationary
 
 TOLERANCE = 1e-10
+#: With more states, conditions are costly enough to be derived only when they are asked for.
+FEW_STATES = 3
 
 
 class Solver:
@@ -45,8 +50,24 @@ class Solver:
             return self.game.kind
         return {"exact": Kind.EXACT, "float64": Kind.FLOAT}.get(self.field.name, Kind.MULTIPRECISION)
 
+    @cached_property
+    def conditions(self) -> Conditions:
+        return joined(self.game.conditions, convergence_conditions(self.game))
+
     def subs(self, values: Values) -> "Solver":
-        return Solver(self.game.subs(values), self.choice, self.tolerance)
+        solver = Solver(self.game.subs(values), self.choice, self.tolerance)
+        solver.require_finite()
+        return solver
+
+    def require_finite(self) -> None:
+        """Refuse an infinite stationary value at once, unless that depends on symbols that are still free."""
+        game = self.game
+        if game.steps is not None:
+            return
+        if not self.free_symbols:
+            self.value(0).blocks()
+        elif game.system.dim <= FEW_STATES and not self.is_series:
+            convergence_conditions(game)
 
     def engine(self, field: Field) -> Any:
         if field not in self._engines:
@@ -72,8 +93,8 @@ class Solver:
         return None
 
     def error_bound(self, points: Array) -> Array:
-        tail = getattr(self.engine(FLOAT), "tail", None)
-        return np.zeros(len(points)) if tail is None else tail(np.linalg.norm(points - tail.center, axis=1))
+        series = getattr(self.engine(FLOAT), "series", None)
+        return np.zeros(len(points)) if series is None else series.error_bound(points)
 
 
 class WeightedSum(Solver):
@@ -85,6 +106,10 @@ class WeightedSum(Solver):
 
     def _sum(self, *items: Any) -> Any:
         return sum(item * weight[()] for item, weight in zip(items, self.weights))
+
+    @cached_property
+    def conditions(self) -> Conditions:
+        return joined(*(part.conditions for part in self.parts))
 
     def subs(self, values: Values) -> "Solver":
         return WeightedSum(substitute(self.weights, values), substitute(self.parts, values))
@@ -121,8 +146,19 @@ def _value_terms(field: Field, solver: Solver, t: int) -> Blocks:
 
 class ValueRecipe(Recipe):
     def __init__(self, solver: Solver, t: int) -> None:
-        super().__init__(_value_terms, solver.game.system.dim, (), (solver, t), solver.game.conditions)
+        super().__init__(_value_terms, solver.game.system.dim, (), (solver, t))
         self.solver, self.t = solver, t
+        del self.conditions
+
+    @cached_property
+    def conditions(self) -> Conditions:  # type: ignore[override]
+        return self.solver.conditions
+
+    def subs(self, values: Values, done: dict[int, Recipe] | None = None) -> Recipe:
+        """A game checks its new numbers for itself, so conditions that are costly to derive can wait."""
+        if self.solver.game.system.dim <= FEW_STATES or self.free_symbols.isdisjoint(values):
+            return super().subs(values, done)
+        return self.rebuilt(values, {})
 
     @property
     def field(self) -> Field:

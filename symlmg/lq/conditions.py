@@ -63,7 +63,8 @@ def positive(quantities: Iterable[Any]) -> Conditions:
 def nonzero(expr: Any) -> Conditions:
     import sympy
 
-    return () if real_sign(expr) else (sympy.Ne(_with_real_roots(expr), 0),)
+    bases = (_integer_power(factor)[0] for factor in sympy.Mul.make_args(expr))
+    return tuple(sympy.Ne(_with_real_roots(base), 0) for base in bases if not real_sign(base))
 
 
 def _integer_power(power: Any) -> tuple[Any, int]:

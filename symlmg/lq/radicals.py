@@ -22,7 +22,8 @@ def scalar_solution(F: Array, H: Array, discount: Array, adversaries: int | None
 
     The Riccati step is a Moebius map, so its fixed points solve a quadratic. At either root, the quadratic's slope is
     ``(1 - pole^2) det(R + B'SB)``, and that determinant has the sign of the map's trace. So the stabilising root is the
-    one at which the slope has that sign. A saddle point needs ``(-1)^adversaries``; with None, any sign will do.
+    one at which the slope has that sign. A saddle point needs ``(-1)^adversaries``; with None, either sign will do, and
+    one that the symbols leave open is taken to be positive.
     """
     if len(F) > 1:
         raise InputError(
@@ -43,15 +44,15 @@ def scalar_solution(F: Array, H: Array, discount: Array, adversaries: int | None
     needed = [] if definite or not discriminant.free_symbols or a == 0 else [b * b - 4 * a * c]
     if definite:
         sign = 1
-    elif adversaries is not None and sign != 0:
-        sign = (-1) ** adversaries
+    elif sign is None or (sign and adversaries is not None):
+        sign = (-1) ** (adversaries or 0)
         needed.append(sign * trace)
     if a == 0:
         # With no effective control the equation is linear, and b / (trace + b) is half of 1 - pole^2.
         needed.append(b * (trace + b))
         top, bottom = -c, b
     else:
-        slope = _signed_root(discriminant, sign, EXACT.result(trace))
+        slope = (sign or 1) * EXACT.element(sympy.sqrt(discriminant))
         # Either form is 0 / 0 somewhere: the first where a is zero, and the second where c is.
         conjugate = not real_sign(EXACT.result(a)) and real_sign(EXACT.result(c))
         top, bottom = (-2 * c, b + slope) if conjugate else (slope - b, 2 * a)
@@ -90,13 +91,6 @@ def _fixed_point_equation(F: Array, H: Array, discount: Array) -> tuple[Any, Any
 
 def _determinant(matrix: Array) -> Array:
     return np.array([[(-1) ** len(matrix) * characteristic(matrix)[-1]]], dtype=object)
-
-
-def _signed_root(discriminant: Any, sign: int | None, trace: Any) -> Any:
-    """The root of the discriminant that has the sign of the trace."""
-    if sign is None:
-        return EXACT.element(trace) * EXACT.element(sympy.sqrt(discriminant / trace**2))
-    return (sign or 1) * EXACT.element(sympy.sqrt(discriminant))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

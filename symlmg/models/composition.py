@@ -7,6 +7,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..fields import Kind, exact_field, kind_of
+from ..fields.reading import read_scalar
 from .records import Record
 
 
@@ -38,6 +39,8 @@ class Composable(ABC):
     __radd__, __rmul__ = __add__, __mul__
 
     def __truediv__(self, divisor: Any) -> Self:
+        if isinstance(divisor, Composable) or not np.all(read_scalar(divisor, "The divisor") != 0):
+            raise InputError("A solution can be divided only by a number or a parameter that is not zero.")
         exact = type(divisor) is int and kind_of(self) in (Kind.EXACT, Kind.SYMBOLIC)
         return self * (exact_field().result(exact_field().one / divisor) if exact else 1 / divisor)
 
@@ -60,6 +63,8 @@ def same(first: Any, second: Any) -> bool:
     if first is second:
         return True
     if isinstance(first, Record):
+        if (getattr(first, "limits", None) is None) != (getattr(second, "limits", None) is None):
+            return False
         return type(first) is type(second) and all(
             name in ("final", "C", "sensor_noise", "costs") or same(value, getattr(second, name))
             for name, value in first._items()
