@@ -92,7 +92,7 @@ class Series:
 
 
 def _sensitivities(cost: Blocks, A: Array) -> Array:
-    """For each state, a power of two near the inverse of the least change that the cost feels; zero if it feels none."""
+    """For each state, a power of two near the inverse of the least change that the cost feels, or else zero."""
     felt = np.zeros(len(A))
     for forms in ([whitened(block) for block in cost], [block.features for block in cost]):
         sizes = np.max([abs(form[..., 1:]).max(axis=(0, 1), initial=0) for form in forms], axis=0)

@@ -165,6 +165,12 @@ class ValueRecipe(Recipe):
         return self.solver.field
 
     @property
+    def variables(self) -> tuple[tuple[Any, ...], ...]:
+        game = self.solver.game
+        costs = game.costs if game.steps is None else (*game.costs, game.final)
+        return tuple(dict.fromkeys(names for cost in costs for names in cost.recipe.variables))
+
+    @property
     def effort(self) -> float:
         steps = self.solver.game.steps
         return steps - self.t if steps is not None else np.inf if self.solver.is_series else 0
