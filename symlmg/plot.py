@@ -8,7 +8,7 @@ import numpy as np
 from .errors import InputError
 from .fields import Array
 from .fields.matrices import read_matrix
-from .fields.reading import read_count, read_floats, read_vector
+from .fields.reading import read_choice, read_count, read_floats, read_vector
 from .models.finite import FiniteSystem
 
 Bounds = Sequence[Sequence[float]] | None
@@ -117,8 +117,7 @@ def policy(
     **style: Any,
 ) -> Any:
     """One ``control`` of a policy's "mode" or "mean", drawn as ``value`` draws."""
-    if statistic not in ("mode", "mean"):
-        raise InputError(f"statistic is {statistic!r}; give 'mode' or 'mean'.")
+    statistic = read_choice(statistic, "statistic", ("mode", "mean"))
     policy = getattr(policy, "policy", policy)
     method = getattr(policy, statistic, policy)
     if not callable(method):

@@ -17,7 +17,7 @@ def outside(file):
     """The cases in a file of the folder SYMLMG_CASES; none if that is not set."""
     if "SYMLMG_CASES" not in os.environ:
         return []
-    loaded = json.loads((Path(os.environ["SYMLMG_CASES"]) / file).read_text())
+    loaded = json.loads((Path(os.environ["SYMLMG_CASES"]) / file).read_text(encoding="utf-8"))
     return loaded["cases"] if isinstance(loaded, dict) else loaded
 
 

@@ -53,6 +53,8 @@ def test_a_dask_cluster_with_a_dying_worker(tmp_path):
     ):
         found = sl.sweep(partial(noisy_gain, tmp_path / "died"), range(1, 9), rng=1, executor=client.get_executor())
         np.testing.assert_array_equal(rollouts(client.get_executor()), rollouts())
+        assert len(set(sl.sweep(os.urandom, [8, 8, 8], executor=client.get_executor()))) == 3
+        assert sl.sweep(len, [(abs, -1)], executor=client.get_executor()) == [2]
     assert (tmp_path / "died").exists()
     close(found, sl.sweep(partial(noisy_gain, None), range(1, 9), rng=1), 1e-14)
 
@@ -73,12 +75,11 @@ def everything(seed):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize(
-    "pool",
-    [ThreadPoolExecutor, partial(ProcessPoolExecutor, mp_context=multiprocessing.get_context("fork"))],
-    ids=["threads", "fork"],
-)
-def test_threads_and_forks(pool):
+@pytest.mark.parametrize("kind", ["threads", *{"fork"}.intersection(multiprocessing.get_all_start_methods())])
+def test_threads_and_forks(kind):
+    pool = ThreadPoolExecutor
+    if kind == "fork":
+        pool = partial(ProcessPoolExecutor, mp_context=multiprocessing.get_context("fork"))
     expected = [everything(seed) for seed in range(4)]
     with pool(4) as executor:
         close(sl.sweep(everything, range(4), executor=executor), expected, 1e-9)

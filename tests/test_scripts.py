@@ -74,7 +74,7 @@ def test_notebook():
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda path: path.stem)
 def test_manual(page):
-    scope, text = {}, page.read_text()
+    scope, text = {}, page.read_text(encoding="utf-8")
     for language, code in re.findall(r"```(python|pycon)\n(.*?)```", text, re.DOTALL):
         if language == "python":
             exec(code, scope)

@@ -100,6 +100,8 @@ def choose_field(*values: Any, field: Field | str | int | None = None) -> Field:
         field = "multiprecision" if kind == Kind.MULTIPRECISION else "exact"
     if isinstance(field, Field):
         return field
+    if not isinstance(field, str | Integral):
+        raise _unknown(field)
     if field == "exact":
         return exact_field()
     if field == "float64":
@@ -112,6 +114,10 @@ def choose_field(*values: Any, field: Field | str | int | None = None) -> Field:
 
         require_numbers("Multiprecision", *values)
         return with_digits(max(DEFAULT_DIGITS, mpmath.mp.dps) if isinstance(field, str) else int(field))
-    raise InputError(
+    raise _unknown(field)
+
+
+def _unknown(field: Any) -> InputError:
+    return InputError(
         f"field is {field!r}; use 'float64', 'exact', 'multiprecision', or a number of digits up to {MOST_DIGITS}."
     )

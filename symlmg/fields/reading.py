@@ -4,11 +4,13 @@ An array that has been read is float64, int64, or holds objects (SymPy, ``Fracti
 what the user typed, so that any field can convert it later without loss.
 """
 
+import inspect
 import operator
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from fractions import Fraction
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -179,6 +181,32 @@ def read_float(value: Any, name: str, *, above: float = -np.inf) -> float:
     if not above < number < np.inf:
         raise InputError(f"{name} is {number}; give a finite number above {above}.")
     return number
+
+
+def read_flag(value: Any, name: str) -> bool:
+    if not (isinstance(value, Integral | np.bool) and value in (0, 1)):
+        raise InputError(f"{name} is {value!r}; give True or False.")
+    return bool(value)
+
+
+def read_choice(value: Any, name: str, choices: Collection[str]) -> str:
+    if not (isinstance(value, str) and value in choices):
+        raise InputError(f"{name} is {value!r}; give one of {', '.join(map(repr, choices))}.")
+    return value
+
+
+def read_function(value: Any, name: str, *arguments: str) -> Callable[..., Any]:
+    """A user's function, which is to be called with these arguments."""
+    wanted = f"give a function of ({', '.join(arguments)})"
+    if not is_function(value):
+        raise InputError(f"{name} is a {type(value).__name__}; {wanted}.")
+    try:
+        inspect.signature(value).bind(*arguments)
+    except TypeError:
+        raise InputError(f"{name} takes {inspect.signature(value)}; {wanted}.") from None
+    except ValueError:  # Some built-in functions do not say what they take.
+        pass
+    return value
 
 
 def read_rng(rng: Any) -> np.random.Generator:

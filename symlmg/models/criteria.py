@@ -140,6 +140,8 @@ def read_duration(dt: Any) -> Array:
 def read_step(t: Any, steps: int | None) -> int:
     """A time index, which may be left out when nothing varies in time."""
     if steps is None:
+        if t is not None and type(t) is not int:
+            read_float(t, "t")
         return 0
     if t is None:
         raise InputError(f"t is missing, but this varies in time; give a step from 0 to {steps - 1}.")

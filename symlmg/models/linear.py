@@ -151,7 +151,8 @@ class LinearSystem(Model):
             following = moved + at_step(drift, t, 1) + self.noise_moments(field)[0]
             return field.restore(following).reshape(*shape, self.dim)
         A, B, drift, components, scaled = self._floats
-        following = x @ at_step(A, t).T + u @ at_step(B, t).T + at_step(drift, t, 1)
+        with np.errstate(all="ignore"):
+            following = x @ at_step(A, t).T + u @ at_step(B, t).T + at_step(drift, t, 1)
         if rng is None:
             return (following + sum(weight * mean for weight, mean, _ in components)).reshape(*shape, self.dim)
         rng = read_rng(rng)

@@ -18,8 +18,8 @@ from ..fields import FLOAT, Array, symbols_in
 from ..fields.base import elementwise
 from ..fields.choice import names_of, require_numbers
 from ..fields.matrices import covariance_conditions, read_covariance
-from ..fields.reading import Values, read_array, read_rng, read_values, read_vector, substitute
-from .criteria import read_duration
+from ..fields.reading import Values, read_array, read_choice, read_rng, read_values, read_vector, substitute
+from .criteria import read_duration, read_step
 from .linear import draw, read_pairs
 from .records import Model
 
@@ -55,10 +55,7 @@ class NonlinearSystem(Model):
             noise = read_covariance(noise, "noise", len(x))
             _require_constant(noise, "noise", x + u)
         if method is not None or dt is not None:
-            if not isinstance(method, str) or method not in METHODS:
-                raise InputError(
-                    f"method is {method!r}; to follow a rate for the time dt, give {' or '.join(METHODS)}."
-                )
+            method = read_choice(method, "method", METHODS)
             dt = read_duration(dt)
             _require_constant(dt, "dt", x + u)
         self._set(law=law, x=x, u=u, noise=noise, method=method, dt=dt, values=None)
@@ -158,6 +155,8 @@ class NonlinearSystem(Model):
 
     def step(self, x: Any, u: Any, t: int | None = None, *, rng: Any = None) -> Array:
         """Next states ``(..., n)``. With ``rng`` noise is drawn; without, there is none, and they may be symbols."""
+        read_step(t, None)
+        rng = None if rng is None else read_rng(rng)
         x, u, shape = read_pairs(x, u, self.dim, self.control_dim, symbolic=rng is None)
         if rng is None and (object in (x.dtype, u.dtype) or not self.free_symbols.isdisjoint(self.parameters)):
             return np.array([*map(self._formulas_at, x, u)], object).reshape(*shape, self.dim)
@@ -165,7 +164,7 @@ class NonlinearSystem(Model):
         following = runner(np.hstack([x, u]), values)
         if rng is not None and self.noise is not None:
             require_numbers("Drawing noise", self.noise)
-            following += draw(FLOAT.array(self.noise), len(x), read_rng(rng))
+            following += draw(FLOAT.array(self.noise), len(x), rng)
         return following.reshape(*shape, self.dim)
 
 

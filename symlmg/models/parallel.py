@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from ..errors import InputError
-from ..fields.reading import read_rng
+from ..fields.reading import read_function, read_rng
 from ..progress import progress
 
 T = TypeVar("T")
@@ -26,8 +26,7 @@ def sweep(
     >>> sl.sweep(lambda r: round(sl.dare(1, 1, 1, r).K.item(), 3), [1, 10])
     [0.618, 0.27]
     """
-    if not callable(function):
-        raise InputError(f"function is {function!r}; give a function of one value.")
+    read_function(function, "function", "value", *["generator"] * (rng is not None))
     if not np.iterable(values):
         raise InputError(f"values is {values!r}; give a list of them.")
     arguments = list(values)

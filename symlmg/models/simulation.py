@@ -14,7 +14,7 @@ from ..errors import IllPosedError, InputError, LimitError
 from ..fields import FLOAT, Array
 from ..fields.choice import require_numbers
 from ..fields.matrices import read_covariance, read_symmetric
-from ..fields.reading import is_function, read_array, read_count, read_floats, read_rng
+from ..fields.reading import is_function, read_array, read_count, read_flag, read_floats, read_function, read_rng
 from ..progress import progress
 from .batches import read_batch
 from .costs import Costs, effort, state_cost
@@ -134,7 +134,7 @@ def _read_policy(policy: Any, sample: bool) -> Any:
         policy = getattr(policy, "policy", policy)
     if not (callable(policy) or _reads_sensors(policy)) or (sample and not hasattr(policy, "sample")):
         raise InputError("policy must be a solution's policy, or a function (x, t); sample=True needs the former.")
-    return policy
+    return policy if sample or _reads_sensors(policy) else read_function(policy, "policy", "x", "t")
 
 
 def _read_starts(system: Any, x0: Any, rollouts: int | None, steps: int) -> tuple[Array, tuple[int, ...]]:
@@ -161,10 +161,12 @@ def _require_usable(system: Any, adversary: Any, disturbance: Any, **continuous:
             f"system is a {type(system).__name__}; give a system or a function f(x, u). For a Grid, give its .system."
         )
     require_numbers("simulate", system)
-    if not (adversary is None or callable(adversary) or hasattr(adversary, "sample")):
-        raise InputError(f"adversary is {adversary!r}; give a solution's adversary, or a function (x, u, t).")
-    if not (disturbance is None or callable(disturbance)):
-        raise InputError(f"disturbance is a {type(disturbance).__name__}; give a function (x, t).")
+    if not hasattr(system, "step"):
+        read_function(system, "system", "x", "u")
+    if adversary is not None and not hasattr(adversary, "sample"):
+        read_function(adversary, "adversary", "x", "u", "t")
+    if disturbance is not None:
+        read_function(disturbance, "disturbance", "x", "t")
     for name, value in {**continuous, "disturbance": disturbance}.items():
         if value is not None and hasattr(system, "actions"):
             raise InputError(f"{name} has no meaning for numbered states and actions; leave it out.")
@@ -222,7 +224,8 @@ def simulate(
     cost, R : a state cost, and the matrix of a control cost ``u'Ru/2``, to report in place of the policy's own
     executor : where to run groups of 1,024 rollouts
     """
-    steps, policy = read_count(steps, "steps", most=MOST_STEPS), _read_policy(policy, sample)
+    steps, sample = read_count(steps, "steps", most=MOST_STEPS), read_flag(sample, "sample")
+    policy = _read_policy(policy, sample)
     _require_usable(system, adversary, disturbance, cov=cov, limits=limits, R=R)
     x, batch = _read_starts(system, x0, rollouts, steps)
     cov = None if cov is None else read_covariance(cov, "cov", x.shape[-1])
