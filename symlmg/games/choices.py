@@ -24,6 +24,7 @@ from ..models.linear import LinearSystem
 from ..tabular.games import TabularSolution, cost_of_value
 from ..tabular.problem import TabularGame
 from .dynamics import Dynamics
+from .inverse_dynamics import inferred, recorded
 from .likelihood import Choices
 from .policy import GamePolicy
 from .problem import Game, read_cost
@@ -44,7 +45,7 @@ class LinearChoices:
     """The observed control among even or random alternatives.
 
     Either way the likelihood is exactly that of the choice given the alternatives, so their number affects precision
-    but causes no bias.
+    but causes no bias. A control that noise hides is integrated over, on as many nodes.
     """
 
     def __init__(
@@ -57,13 +58,13 @@ class LinearChoices:
         root = np.linalg.cholesky(FLOAT.array(read_covariance(dynamics.cov, "passive.cov", definite=True)))
         self.x, self.root, self.means = pairs.x, root, -pairs.x @ dynamics.K.T - dynamics.k
         pushed = pairs.following - system.step(pairs.x, self.means)
+        effect = dynamics.B @ root
         if pairs.u is None:
-            # Among controls with the same effect, take the one that the passive policy finds likeliest.
-            self.v = _least_controls(dynamics.B @ root, pushed)
+            seen = inferred(effect, pushed, system)
         else:
-            self.v = np.linalg.solve(root, (pairs.u - self.means).T).T
-        self.residual = float(np.sqrt(np.mean((pushed - self.v @ (dynamics.B @ root).T) ** 2)))
-        self.passive_logs = -(self.v**2).sum(axis=1) / 2 - np.log(np.diagonal(root) * np.sqrt(2 * np.pi)).sum()
+            seen = recorded(effect, pushed, np.linalg.solve(root, (pairs.u - self.means).T).T)
+        self.v, self.doubt, self.residual = seen.v, seen.doubt, seen.residual
+        self.passive_logs = seen.log_densities - np.log(np.diagonal(root)).sum()
         if is_placed(features):
             self.features = _placed(np.vstack([pairs.x, pairs.following]), len(pairs.x), features, rng)
         else:
@@ -71,31 +72,47 @@ class LinearChoices:
             self.features = tuple(read_cost(f, system.dim, f"features[{j}]") for j, f in enumerate(listed))
             require_numbers("features", self.features)
         self.count, self.seed, m = len(self.features), rng.integers(2**63), system.control_dim
-        self.alternatives = LATTICE[m] ** m if m in LATTICE else SCATTERED
+        self.alternatives = (LATTICE[m] ** m if m in LATTICE else SCATTERED) * (2 if self.doubt.size else 1)
         actions = (tuple(dynamics.action_terms(f.blocks(FLOAT), 0)) for f in self.features)
         self.evaluators = [Evaluator(blocks, system.dim + m) for blocks in actions]
-        recorded = np.hstack([self.x, self.means + self.v @ root.T])
+        pairs_taken = np.hstack([self.x, self.means + self.v @ root.T])
         #: The size of each feature, against which its rounding is judged.
-        self.magnitudes = np.array([abs(evaluator.value(recorded)).mean() for evaluator in self.evaluators])
+        self.magnitudes = np.array([abs(evaluator.value(pairs_taken)).mean() for evaluator in self.evaluators])
 
-    def choices(self, pairs: Array) -> Choices:
+    def choices(self, pairs: Array) -> list[Choices]:
         observed, m = self.v[pairs], self.v.shape[1]
         if m in LATTICE:
-            low = np.minimum(self.v.min(axis=0) - 1, -4)
-            high = np.maximum(self.v.max(axis=0) + 1, 4)
+            margin = 1 + 5 * np.linalg.norm(self.doubt, axis=1)
+            low = np.minimum(self.v.min(axis=0) - margin, -4)
+            high = np.maximum(self.v.max(axis=0) + margin, 4)
             spacing = (high - low) / LATTICE[m]
             v = (low + (observed - low) % spacing)[:, None] + spacing * np.indices((LATTICE[m],) * m).reshape(m, -1).T
             log_weights = -(v**2).sum(axis=-1) / 2
         else:
             v = np.random.default_rng([self.seed, pairs[0]]).standard_normal((len(pairs), SCATTERED, m))
             v[:, 0], log_weights = observed, np.zeros(v.shape[:2])
-        u = self.means[pairs, None] + np.concatenate([v, observed[:, None]], axis=1) @ self.root.T
+        offered = self._among(pairs, v, log_weights, 1)
+        return [offered, self._possible_causes(pairs)] if self.doubt.size else [offered]
+
+    def _possible_causes(self, pairs: Array) -> Choices:
+        """Nodes for the passive policy's Gaussian, given the next state."""
+        rank = self.doubt.shape[1]
+        if rank in LATTICE:
+            nodes = np.linspace(-5, 5, LATTICE[rank])[np.indices((LATTICE[rank],) * rank).reshape(rank, -1).T]
+            log_weights = np.tile(-(nodes**2).sum(axis=-1) / 2, (len(pairs), 1))
+        else:
+            nodes = np.random.default_rng([self.seed, pairs[0], 1]).standard_normal((len(pairs), SCATTERED, rank))
+            log_weights = np.zeros(nodes.shape[:2])
+        return self._among(pairs, self.v[pairs, None] + nodes @ self.doubt.T, log_weights, -1)
+
+    def _among(self, pairs: Array, v: Array, log_weights: Array, sign: int) -> Choices:
+        u = self.means[pairs, None] + np.concatenate([v, self.v[pairs, None]], axis=1) @ self.root.T
         points = np.concatenate([np.repeat(self.x[pairs, None], u.shape[1], axis=1), u], axis=-1)
         differences = np.empty((self.count, *log_weights.shape))
         for row, evaluator in zip(differences, self.evaluators):
             psi = evaluator.value(points)
             np.subtract(psi[:, :-1], psi[:, -1:], out=row)
-        return Choices(differences, log_weights - logsumexp(log_weights, axis=1, keepdims=True))
+        return Choices(differences, log_weights - logsumexp(log_weights, axis=1, keepdims=True), sign)
 
     def result(self, weights: Array) -> tuple[Any, Any, Any]:
         blocks = merge([b.scaled(w) for f, w in zip(self.features, weights) for b in f.blocks(FLOAT)], FLOAT)
@@ -103,20 +120,6 @@ class LinearChoices:
         less_expected = self.dynamics.backup(blocks, blocks, np.array(-1.0), 0)
         value, cost = (GaussPoly(stored(terms, FLOAT, origin)) for terms in (blocks, less_expected))
         return value, cost, GamePolicy(KnownValue(dataclasses.replace(self.game, cost=cost), value))
-
-
-def _least_controls(effect: Array, pushed: Array) -> Array:
-    """The shortest rows ``v`` for which ``effect @ v`` is nearest each row of ``pushed``, in states of any units."""
-    from scipy.linalg import orth, qr, solve_triangular
-
-    sizes = np.linalg.norm(effect, axis=1)
-    largest_first = np.argsort(-sizes)[: np.count_nonzero(sizes)]
-    if not len(largest_first):
-        return np.zeros((len(pushed), effect.shape[1]))
-    effect, pushed = effect[largest_first], pushed[:, largest_first]
-    directions = orth((effect / sizes[largest_first, None]).T)
-    q, r, order = qr(effect @ directions, mode="economic", pivoting=True)
-    return solve_triangular(r, (pushed @ q).T).T @ directions[:, order].T
 
 
 def _placed(states: Array, pairs: int, count: Any, rng: np.random.Generator) -> tuple[GaussPoly, ...]:
@@ -181,9 +184,9 @@ class FiniteChoices:
             )
         return u
 
-    def choices(self, pairs: Array) -> Choices:
+    def choices(self, pairs: Array) -> list[Choices]:
         differences = self.psi[:, self.x[pairs]] - self.psi[self.u[pairs], self.x[pairs]]
-        return Choices(np.ascontiguousarray(differences.T), self.log_weights[pairs])
+        return [Choices(np.ascontiguousarray(differences.T), self.log_weights[pairs])]
 
     def result(self, weights: Array) -> tuple[Any, Any, Any]:
         values = (self.features @ weights)[None]

@@ -14,7 +14,7 @@ from ..models.linear import read_linear
 from ..models.records import Record
 from .choices import FiniteChoices, LinearChoices, is_placed, require_enough
 from .frames import Columns
-from .likelihood import Likelihood, loss, newton
+from .likelihood import Likelihood, loss, newton, spread
 from .recordings import read_recordings
 
 #: Tried in turn for features that the library has placed. The last one is negligible.
@@ -64,7 +64,8 @@ def fit_cost(
     features : a list of ``GaussPoly``, or a number of centres for k-means to place. On a finite system, a matrix
         (states, features); by default each state has its own value, and state 0 has zero
     passive : as for ``solve_lmg``. It should be wide enough to cover the recorded controls
-    controls : in the form of ``trajectories``, or column names. By default they come from inverse dynamics
+    controls : in the form of ``trajectories``, or column names. By default they are inferred from the states,
+        allowing for the system's noise
     states, trial, time : column names; the last two default to "trial" and "time"
     ridge : a penalty on the weights, relative to each feature's passive variance. By default it is negligible for
         your own features, and chosen on the held-out data for placed ones
@@ -87,7 +88,7 @@ def fit_cost(
     groups = [np.flatnonzero(mask) for mask in (~aside, aside) if mask.any()]
     parts = [Likelihood(model.choices, group, model.count * model.alternatives) for group in groups]
     weights = np.zeros(model.count)
-    variances = np.diagonal(loss(parts, weights, 2)[2])
+    variances = np.diagonal(spread(parts, weights))
     identified = variances > (1e-14 * model.magnitudes) ** 2
     variances = np.where(identified, variances, 1)
 

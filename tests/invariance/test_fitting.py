@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.optimize
+import scipy.stats
 
 import symlmg as sl
 from tests.helpers import close
@@ -64,3 +66,28 @@ def test_other_units_and_origins(seed, stage):
     units = np.array([1e9, 1e-9])[:: 1 if seed % 2 else -1]
     expected = fitted(np.ones(2), np.zeros(2), np.ones(2))
     close(fitted(units, 1e4 * units, np.array([1e12, 1e-12])), expected, 1e-7)
+
+
+@pytest.mark.parametrize(("m", "noise"), [(1, 1e-6), (1, 0.3), (1, 2), (2, 0.3), (3, 0.3)])
+def test_noise_in_the_plant_is_not_taken_for_control(m, noise):
+    """Under the value ``theta |x|^2 / 2`` the next state is ``N(x / (1 + theta), 1 / (1 + theta) + noise)``."""
+    rng, states = np.random.default_rng(m), [np.ones((20, m))]
+    for _ in range(30):
+        states.append(states[-1] / 2 + np.sqrt(0.5 + noise) * rng.normal(size=(20, m)))
+    x, following = np.array(states[:-1]), np.array(states[1:])
+
+    def minus_log_likelihood(theta):
+        return -scipy.stats.norm.logpdf(following, x / (1 + theta), np.sqrt(1 / (1 + theta) + noise)).sum()
+
+    best = scipy.optimize.minimize_scalar(minus_log_likelihood, bounds=(0, 9), options={"xatol": 1e-8}).x
+    curvature = np.dot([1, -2, 1], [minus_log_likelihood(best + h) for h in (-1e-3, 0, 1e-3)]) / 1e-6
+    system = sl.LinearSystem(np.eye(m), np.eye(m), noise=noise)
+    fit = sl.fit_cost(system, list(np.swapaxes(states, 0, 1)), features=sl.quadratic(np.eye(m)), held_out=0)
+    close([fit.weights[0], fit.standard_errors[0]], [best, curvature**-0.5], 1e-3 if m < 3 else 0.03)
+
+
+def test_placed_features_on_a_noisy_plant():
+    system = sl.LinearSystem(1, 1, noise=0.5)
+    runs = sl.simulate(system, sl.GaussianPolicy(0.5, K=0.5), 2, 20, rollouts=30, sample=True, rng=0)
+    fit = sl.fit_cost(system, list(runs.states.swapaxes(0, 1)), features=3)
+    close(fit.policy.mean([-1, 0, 1])[:, 0], [0.5, 0, -0.5], 0.15)
