@@ -1,5 +1,6 @@
-"""Printing a program as C99 that needs no heap and only ``<math.h>``."""
+"""Printing a program as C99 that needs no heap, and no library but ``<math.h>``."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,9 +8,11 @@ import numpy as np
 
 from ..fields import Array
 from ..fields.trace import Loop, Node
+from .c_guards import preamble
 from .c_numbers import TYPES, decay_function, literal
 from .printing import CHOICE, UNARY, Printer
 from .program import Function, Program, Table
+from .routine import Port
 from .text import comment_text, listed_integers, wrapped
 
 #: Long sums keep this many partial sums, which lets a compiler vectorise them without reordering anything.
@@ -29,7 +32,7 @@ _DISPATCH = """\
 
 def summed_tables(program: Program) -> set[str]:
     """The tables that long sums run over. They are stored column by column, with room for a last block."""
-    loads = (node for f in program.functions for node in f.routine.nodes if node.op == "load")
+    loads = (node for node in program.nodes() if node.op == "load")
     return {node.data[0].name for node in loads if node.scope and _blocked(node.scope)}
 
 
@@ -92,8 +95,11 @@ class CPrinter(Printer):
             with self.counting(lane, "0", str(BLOCK)):
                 self.write(f"const int {counter} = {first} + {lane};")
                 self.emit(loop)
+                # A term past the end may have overflowed if it grows, and zero times infinity is NaN.
+                grows = any(node.op == "exp" for node in self.routine.scopes[loop])
+                masked = "{}[{}] > 0 ? {} : 0" if grows else "{}[{}] * {}"
                 for part, result in zip(parts, loop.results):
-                    self.write(f"{part}[{lane}] += {counts}[{lane}] * {self.get(result, UNARY)};")
+                    self.write(f"{part}[{lane}] += {masked.format(counts, lane, self.get(result, UNARY))};")
         for name, part in zip(names, parts):
             self.write(f"for (int {lane} = 0; {lane} < {BLOCK}; ++{lane}) {name} += {part}[{lane}];")
 
@@ -111,14 +117,10 @@ class CPrinter(Printer):
                 self.store(names, list(map(self.get, loop.results)), names)
                 if stop:
                     self.write(f"if ({stop}) break;")
-        slots = (node.data for node in self.routine.nodes if node.op in ("result", "carried"))
-        read = {index for owner, index in slots if owner is loop}
-        for i in sorted(set(range(len(names))) - read):
-            self.write(f"(void){names[i]};")
 
     def held(self, text: str, stem: str, changing: list[str], *, condition: bool = False) -> str:
         """A name for a value as it is now, before anything in ``changing`` is overwritten."""
-        if (text.isidentifier() and text not in changing) or (text.lstrip("-")[:1].isdigit() and " " not in text):
+        if (text.isidentifier() and text not in changing) or re.fullmatch(r"-?\d[\w.+-]*", text):
             return text
         self.assign(name := self.fresh(stem), text, condition=condition)
         return name
@@ -127,6 +129,37 @@ class CPrinter(Printer):
         pairs = [(target, self.held(text, "next", changing)) for target, text in zip(targets, texts) if target != text]
         for target, text in pairs:
             self.write(f"{target} = {text};")
+
+    def leave_outside(self, step: str, function: Function, program: Program) -> None:
+        """Return early for a step that has no answer, before any table is read."""
+        result, outputs = returned(function), program.outside_steps(function)
+        with self.block(f"if ({step} < 0 || {step} > {function.steps - 1}) {{"):
+            # Inputs are copied first, as an output may overwrite them.
+            for name, value in sorted(outputs.items(), key=lambda item: not isinstance(item[1], Port)):
+                if isinstance(value, Port):
+                    self.fill(name, value.size, f"{value.name}[{{}}]")
+                elif name != result and np.isnan(value).all():
+                    self.fill(name, value.size, self.number(np.nan))
+                elif name != result:
+                    self.store([f"{name}[{i}]" for i in range(value.size)], list(map(self.get, value.flat)), [])
+            self.write({None: "return;", "status": "return 2;"}.get(result, f"return {self.number(np.nan)};"))
+        self.write("}")
+
+    def fill(self, name: str, size: int, entry: str) -> None:
+        i = self.fresh("i")
+        self.write(f"for (int {i} = 0; {i} < {size}; ++{i}) {name}[{i}] = {entry.format(i)};")
+
+
+def _without_unread(lines: list[str]) -> list[str]:
+    """Mark the variables that are only ever written, such as a loop's state that nothing needs, as meant to be so."""
+    sides = [re.fullmatch(r"( *)((?:const )?(?:double|float|int) )?(\w+) \+?= (.*)", line) for line in lines]
+    read = set(re.findall(r"\w+", " ".join(parts[4] if parts else line for parts, line in zip(sides, lines))))
+    marked = []
+    for line, parts in zip(lines, sides):
+        marked.append(line)
+        if parts and parts[2] and parts[3] not in read:
+            marked.append(f"{parts[1]}(void){parts[3]};")
+    return marked
 
 
 def returned(function: Function) -> str | None:
@@ -156,14 +189,14 @@ def _comment(lines: list[str]) -> str:
     return "\n".join(["/*", *(f" * {line}".rstrip() for line in folded), " */"])
 
 
-def _description(function: Function) -> list[str]:
+def _description(function: Function, program: Program) -> list[str]:
     arrays = [(port.name, port.shape) for port in function.arguments]
     arrays += [(name, output.shape) for name, output in function.routine.outputs.items()]
     lines = [function.summary]
     if shapes := [name + _sizes(shape) for name, shape in arrays if shape]:
         lines.append(f"Shapes: {', '.join(shapes)}.")
     if function.steps:
-        lines.append("A step outside the range counts as the nearest one.")
+        lines.append(program.describe_outside(function))
     return lines
 
 
@@ -180,12 +213,12 @@ def header(program: Program, name: str, dtype: str) -> str:
         '#ifdef __cplusplus\nextern "C" {\n#endif',
     ]
     for function in program.functions:
-        parts.append(f"{_comment(_description(function))}\n{_signature(function, name, dtype)};")
+        parts.append(f"{_comment(_description(function, program))}\n{_signature(function, name, dtype)};")
     return "\n\n".join([*parts, "#ifdef __cplusplus\n}\n#endif", "#endif"]) + "\n"
 
 
 def source(program: Program, name: str, dtype: str, header_file: str) -> str:
-    parts = [_comment(program.heading), f'#include "{header_file}"', "#include <math.h>"]
+    parts = [_comment(program.heading), *preamble(program, dtype, header_file, 2 * BLOCK)]
     by_column = summed_tables(program)
     for label, table in program.used_tables().items():
         if label in by_column:
@@ -198,20 +231,21 @@ def source(program: Program, name: str, dtype: str, header_file: str) -> str:
         mask = ", ".join(["1"] * BLOCK + ["0"] * BLOCK)
         note = _comment(["A window on this leaves out the terms past the end of a sum."])
         parts += [f"{note}\nstatic const {TYPES[dtype]} IN_RANGE[] = {{{mask}}};", _DISPATCH]
-    if any(node.op == "decay" for function in program.functions for node in function.routine.nodes):
+    if any(node.op == "decay" for node in program.nodes()):
         parts.append(decay_function(dtype))
     return "\n\n".join([*parts, *(_definition(f, name, dtype, program) for f in program.functions)]) + "\n"
 
 
 def _definition(function: Function, name: str, dtype: str, program: Program) -> str:
     printer, result = CPrinter(function, dtype, program), returned(function)
-    used = {node.data[0].name for node in function.routine.nodes if node.op in ("input", "index")}
+    used = {node.data[0].name for node in function.routine.nodes if node.op == "input"}
     for port in function.arguments:
-        if port.name not in used:
+        if port.kind == "index":
+            printer.leave_outside(port.name, function, program)
+        elif port.name not in used:
             printer.write(f"(void){port.name};")
-        elif port.kind == "index":
-            t, last = port.name, function.steps - 1
-            printer.write(f"{t} = {t} < 0 ? 0 : {t} > {last} ? {last} : {t};")
+    for output in (name for name, array in function.routine.outputs.items() if not array.size):
+        printer.write(f"(void){output};")
     results = dict(printer.run().results)
     final = results.pop(result)[0] if result else None
     if final and results:
@@ -223,7 +257,7 @@ def _definition(function: Function, name: str, dtype: str, program: Program) -> 
     signature = _signature(function, name, dtype)
     if any(loop and _blocked(loop) for loop in function.routine.scopes):
         signature = f"WITH_AVX2 {signature}"
-    return "\n".join([signature, "{", *printer.lines, "}"])
+    return "\n".join([signature, "{", *_without_unread(printer.lines), "}"])
 
 
 def _rows(values: Array, dtype: str) -> str:

@@ -13,8 +13,8 @@ def literal(value: float, dtype: str) -> str:
     """The shortest decimal that reads back as the same number."""
     if math.isnan(value):
         return f"({TYPES[dtype]})NAN"
-    if math.isinf(value):
-        huge = "HUGE_VALF" if dtype == "float32" else "HUGE_VAL"
+    if abs(value) > float(np.finfo(dtype).max):
+        huge = f"({TYPES[dtype]})INFINITY"
         return huge if value > 0 else f"-{huge}"
     return repr(value) if dtype == "float64" else f"{np.float32(value)!s}f"
 
@@ -56,7 +56,7 @@ def decay_function(dtype: str) -> str:
     patterns = {"least": 708.0 if wide else 87.0, "infinity": math.inf}
     return _DECAY.format(
         real=real,
-        bits="unsigned long long" if wide else "unsigned int",
+        bits="uint64_t" if wide else "uint32_t",
         magnitude="0x7fffffffffffffffULL" if wide else "0x7fffffffU",
         top=63 if wide else 31,
         bias=np.finfo(dtype).maxexp - 1,

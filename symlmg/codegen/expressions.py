@@ -119,7 +119,12 @@ def _angle(y: Any, x: Any) -> Any:
 
 
 def _sinc(x: Any) -> Any:
-    return where(equal(x, 0), 1.0, _over(call("sin", x), where(equal(x, 0), 1.0, x)))
+    """A series near zero, where the derivatives of ``sin(x) / x`` lose their digits."""
+    square, series = x * x, 0.0
+    for k in reversed(range(6)):
+        series = series * square + (-1) ** k / math.factorial(2 * k + 1)
+    near = less(square, 0.01)
+    return where(near, series, _over(call("sin", x), where(near, 1.0, x)))
 
 
 #: For each of SymPy's classes whose arguments are numbers, how it is traced.

@@ -1,10 +1,13 @@
 """Routines together with their tables and their description: what one generated file holds."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from ..fields import Array
+from ..fields.trace import Node
 from .routine import Port, Routine
 
 
@@ -40,6 +43,9 @@ class Program:
     #: The target has fast matrix products, and the precision to multiply well-placed terms out.
     multiplies_out: bool = False
 
+    #: For a controller, what it puts out when it has no answer.
+    safe: Array | None = None
+
     def add(self, routine: Routine, summary: str, steps: int | None = None) -> None:
         self.functions.append(Function(routine, summary, steps or 0))
 
@@ -54,7 +60,27 @@ class Program:
         self.tables[name] = Table(np.require(values, requirements=["C", "A", "W"]), summary)
         return name
 
+    def outside_steps(self, function: Function) -> dict[str, Array | Port]:
+        """Each output for a step outside the range, where code cannot raise an error.
+
+        A controller gives its safe control and status 2, and keeps its prediction. All else is NaN.
+        """
+        ports, outputs = function.routine.ports, function.routine.outputs
+        known: dict[str, Any] = {"status": 2.0, "u": np.nan if self.safe is None else self.safe}
+        return {
+            name: ports["predicted"] if name == "following" else np.full(output.shape, known.get(name, np.nan))
+            for name, output in outputs.items()
+        }
+
+    def describe_outside(self, function: Function) -> str:
+        outputs = function.routine.outputs
+        result = "the safe control" + " and status 2" * ("status" in outputs) if "u" in outputs else "NaN"
+        return f"A step outside 0 to {function.steps - 1} gives {result}."
+
+    def nodes(self) -> Iterator[Node]:
+        return (node for function in self.functions for node in function.routine.nodes)
+
     def used_tables(self) -> dict[str, Table]:
-        fetched = (n for f in self.functions for n in f.routine.nodes if n.op in ("load", "lookup", "dot"))
+        fetched = (n for n in self.nodes() if n.op in ("load", "lookup", "dot"))
         used = {node.data[0].name for node in fetched}
         return {name: table for name, table in self.tables.items() if name in used}

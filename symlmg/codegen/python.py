@@ -1,18 +1,22 @@
 """Printing a program as a Python module that needs only NumPy, or only JAX."""
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from ..fields.trace import Loop, Node
+from ..fields.trace import CONDITIONS, FUNCTIONS, Loop, Node
+from . import python_support as support
 from .printing import ATOM, PRODUCT, Printer
 from .program import Function, Program, Table
+from .routine import Port, Routine
 from .text import comment_text, listed_integers, wrapped
 
 _RENAMED = {name: "arc" + name[1:] for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2")}
 _RENAMED |= {"decay": "exp", "pow": "power", "fabs": "abs"}
+#: Functions that are finite, and have a finite slope, at every finite number.
+_TAME = ("sin", "cos", "tanh", "atan", "asinh", "erf", "erfc", "fabs", "floor", "ceil", "decay")
 
 
 class NumPyPrinter(Printer):
@@ -41,6 +45,10 @@ class NumPyPrinter(Printer):
             return f"np.stack(np.broadcast_arrays({', '.join(map(self.get, node.args))}))", ATOM
         if node.op == "dot":
             return f"{node.data[0].name}[{self.get(node.args[0])}] @ {self.get(node.args[1])}", PRODUCT
+        if node.op == "where" and Node not in map(type, node.args[1:]):
+            # Two plain numbers would make the choice float64, whatever the module's type.
+            condition, then, otherwise = map(self.get, node.args)
+            return self.choice(condition, f"DTYPE({then})", otherwise)
         return super().expression(node)
 
     def summed(self, node: Any) -> str:
@@ -50,7 +58,8 @@ class NumPyPrinter(Printer):
         return f"{self.get(node, ATOM)}.sum(axis=0)"
 
     def assign(self, name: str, text: str, *, condition: bool = False, variable: bool = False) -> None:
-        self.write(f"{name} = {text}")
+        # Python's own floats raise errors where NumPy's give infinity or NaN.
+        self.write(f"{name} = DTYPE({text})" if variable and text.lstrip("-")[0].isdigit() else f"{name} = {text}")
 
     def logic(self, op: str, args: list[str]) -> str:
         return f"~{args[0]}" if op == "not" else f" {'&' if op == 'and' else '|'} ".join(args)
@@ -58,10 +67,13 @@ class NumPyPrinter(Printer):
     def choice(self, condition: str, then: str, otherwise: str) -> tuple[str, int]:
         return f"{self.module}.where({condition}, {then}, {otherwise})", ATOM
 
+    def function(self, name: str) -> str:
+        if name in ("erf", "erfc"):
+            return f"np.vectorize(math.{name}, otypes=[DTYPE])"
+        return f"{self.module}.{_RENAMED.get(name, name)}"
+
     def call(self, function: str, args: str) -> str:
-        if function in ("erf", "erfc"):
-            return f"np.vectorize(math.{function}, otypes=[DTYPE])({args})"
-        return f"{self.module}.{_RENAMED.get(function, function)}({args})"
+        return f"{self.function(function)}({args})"
 
     def loop(self, loop: Loop) -> None:
         counter, names = self.open_loop(loop)
@@ -80,19 +92,53 @@ class NumPyPrinter(Printer):
                     self.write("break")
 
 
+def _treacherous(routine: Routine) -> set[Node]:
+    """The nodes that may have an infinite or undefined slope.
+
+    The library's own choices put finite numbers in place of such results, but a user's need not.
+    """
+    wild: set[Node] = set()
+    found = set()
+    for node in routine.nodes:
+        op, args = node.op, node.args
+        if op in (*CONDITIONS, "loop", "detached") or (op == "where" and node not in routine.graph.unfused):
+            continue
+        singular = (op in FUNCTIONS and op not in _TAME) or (op == "div" and type(args[1]) is Node)
+        if singular or any(arg in wild if type(arg) is Node else not np.isfinite(arg) for arg in args):
+            wild.add(node)
+            if singular or op in FUNCTIONS or (op == "mul" and type(args[0]) is Node):
+                found.add(node)
+    return found
+
+
 class JaxPrinter(NumPyPrinter):
-    """Each number is a scalar, and loops have a fixed length, so every JAX transformation applies."""
+    """Each number is a scalar, and a loop that is differentiated has a fixed length, so all of JAX applies."""
 
     module = "jnp"
     over_points = ""
 
-    def expression(self, node: Node) -> tuple[str, int]:
-        if node.op == "detached":
-            return f"jax.lax.stop_gradient({self.get(node.args[0])})", ATOM
-        return super().expression(node)
+    def __init__(self, routine: Routine, taken: Iterable[str] = ()) -> None:
+        super().__init__(routine, taken)
+        self.treacherous = _treacherous(routine)
+        #: The name and the definition of each guarded function that the statements call.
+        self.guarded: dict[str, str] = {}
 
-    def call(self, function: str, args: str) -> str:
-        return f"jax.lax.{function}({args})" if function in ("erf", "erfc") else super().call(function, args)
+    def expression(self, node: Node) -> tuple[str, int]:
+        op = node.op
+        if op == "detached":
+            return f"jax.lax.stop_gradient({self.get(node.args[0])})", ATOM
+        if node in self.treacherous:
+            function = {"mul": "jnp.multiply", "div": "_quotient"}.get(op) or self.function(op)
+            self.guarded[f"_guarded_{op}"] = f"_guarded({function})"
+            text = f"_guarded_{op}({', '.join(map(self.get, node.args))})", ATOM
+        elif op == "div" and node in self.routine.graph.unfused:
+            text = f"_quotient({', '.join(map(self.get, node.args))})", ATOM
+        else:
+            text = super().expression(node)
+        return (f"_rounded({text[0]})", ATOM) if node in self.routine.rounded_products else text
+
+    def function(self, name: str) -> str:
+        return f"jax.lax.{name}" if name in ("erf", "erfc") else super().function(name)
 
     def loop(self, loop: Loop) -> None:
         counter, names = self.open_loop(loop)
@@ -136,76 +182,6 @@ def _listed(items: Any) -> str:
     return f"{items[0]}," if len(items) == 1 else ", ".join(items)
 
 
-_ARGUMENTS = '''
-def _argument(value, shape):
-    """An array of floats whose last axes have this shape. Axes of length one may be left out."""
-    array = {np}.asarray(value, dtype=DTYPE)
-    if array.shape[array.ndim - len(shape) :] == shape:
-        return array
-    if math.prod(shape) == 1:
-        return array.reshape(array.shape + shape)
-    raise ValueError(f"Expected an array whose last axes have shape {{shape}}, got {{array.shape}}.")
-'''
-
-_NUMPY_SUPPORT = '''
-def _slices(start, stop, size):
-    return (slice(first, min(first + size, stop)) for first in range(start, stop, size))
-
-
-def _batched(body, inputs, shapes, *indices):
-    """Run `body` on pieces of the broadcast inputs that fit in the processor's cache."""
-    arrays = [(_argument(value, shape), shape) for value, shape in inputs]
-    batch = np.broadcast_shapes(*(array.shape[: array.ndim - len(shape)] for array, shape in arrays))
-    count = math.prod(batch)
-    arrays = [np.broadcast_to(array, batch + shape).reshape(count, *shape) for array, shape in arrays]
-    outputs = [np.empty((count, math.prod(shape)), DTYPE) for shape in shapes]
-    for piece in _slices(0, count, 2048):
-        columns = [np.ascontiguousarray(np.moveaxis(array[piece], 0, -1)) for array in arrays]
-        with np.errstate(all="ignore"):
-            results = body(*columns, *indices, rows=16000 // (piece.stop - piece.start))
-        for output, entries in zip(outputs, results):
-            for i, entry in enumerate(entries):
-                output[piece, i] = entry
-    outputs = [output.reshape(batch + shape)[()] for output, shape in zip(outputs, shapes)]
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)
-'''
-
-_JAX_SUPPORT = '''
-def _stack(entries):
-    return jnp.stack([jnp.asarray(entry, DTYPE) for entry in entries])
-
-
-def _batched(body, inputs, shapes, *indices):
-    """Map `body` over the broadcast inputs."""
-    arrays = [(_argument(value, shape), shape) for value, shape in inputs]
-    batch = jnp.broadcast_shapes(*(array.shape[: array.ndim - len(shape)] for array, shape in arrays))
-    arrays = [jnp.broadcast_to(array, batch + shape).reshape(-1, *shape) for array, shape in arrays]
-    each = jax.vmap(lambda *one: [_stack(entries) for entries in body(*one, *indices)], axis_size=math.prod(batch))
-    results = each(*arrays)
-    outputs = [result.reshape(batch + shape) for result, shape in zip(results, shapes)]
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)
-'''
-
-_JAX_SEARCH = '''
-def _search(body, start, stop, state):
-    """Repeat `state, done = body(counter, *state)` until done. The result counts as a constant for derivatives."""
-
-    def advance(carried):
-        counter, state, _ = carried
-        state, done = body(counter, *state)
-        return counter + 1, jax.lax.stop_gradient(_stack(state)), jnp.asarray(done, bool)
-
-    first = jnp.asarray(start, int), jax.lax.stop_gradient(_stack(state)), jnp.asarray(False)
-    return jax.lax.while_loop(lambda carried: (carried[0] < stop) & ~carried[2], advance, first)[1]
-'''
-
-_STEP = """
-def _checked_step(t, steps):
-    if {concrete}not 0 <= t < steps:
-        raise ValueError(f"t is {{t}}; give a step from 0 to {{steps - 1}}.")
-    return {result}
-"""
-
 #: Names that generated modules use for themselves.
 OWN_NAMES = ("DTYPE", "rows", "t")
 
@@ -220,34 +196,49 @@ def python_module(program: Program, *, backend: str = "numpy", dtype: str = "flo
         parts[0] += '\n\njax.config.update("jax_enable_x64", True)  # Without this, JAX computes in float32.'
     parts[0] += f"\n\nDTYPE = {module}.{dtype}"
     taken = [*OWN_NAMES, *program.tables, *(function.routine.name for function in program.functions)]
-    parts += [_wrapper(function) for function in program.functions]
-    parts += [_body((JaxPrinter if jax else NumPyPrinter)(f.routine, taken), f) for f in program.functions]
-    parts += [_ARGUMENTS.format(np=module).strip(), (_JAX_SUPPORT if jax else _NUMPY_SUPPORT).strip()]
-    if jax and any(loop and loop.searches for function in program.functions for loop in function.routine.scopes):
-        parts.append(_JAX_SEARCH.strip())
+    printers = [(JaxPrinter if jax else NumPyPrinter)(function.routine, taken).run() for function in program.functions]
+    parts += [_wrapper(function, program, jax) for function in program.functions]
+    bodies = list(map(_body, printers, program.functions))
+    helpers = [support.ARGUMENTS.format(np=module), support.JAX_SUPPORT if jax else support.NUMPY_SUPPORT]
     if any(function.steps for function in program.functions):
-        concrete, result = ("isinstance(t, int) and ", "jnp.clip(t, 0, steps - 1)") if jax else ("", "t")
-        parts.append(_STEP.format(concrete=concrete, result=result).strip())
+        helpers.append(support.JAX_STEP if jax else support.NUMPY_STEP)
+    parts += [*bodies, *map(str.strip, helpers + (_jax_helpers(printers, "".join(bodies)) if jax else []))]
     parts += [_table(name, table, module) for name, table in program.used_tables().items()]
     return "\n\n\n".join(parts) + "\n"
 
 
-def _wrapper(function: Function) -> str:
-    routine = function.routine
+def _jax_helpers(printers: list[Any], bodies: str) -> list[str]:
+    guarded = sorted({f"{name} = {made}" for printer in printers for name, made in printer.guarded.items()})
+    helpers = [support.JAX_SEARCH] if " _search(" in bodies else []
+    if any(name in bodies for name in ("_rounded(", "_quotient(", "_guarded_div(")):
+        helpers.append(support.JAX_ROUNDING)
+    return [*helpers, support.JAX_GUARD, "\n".join(guarded)] if guarded else helpers
+
+
+def _wrapper(function: Function, program: Program, jax: bool) -> str:
+    routine, summary = function.routine, function.summary
     inputs = ", ".join(f"({port.name}, {port.shape})" for port in function.arguments if port.kind == "array")
-    indices = "".join(
-        f", _checked_step({port.name}, {function.steps})" for port in function.arguments if port.kind == "index"
-    )
-    return (
-        f"def {routine.name}({', '.join(port.name for port in function.arguments)}):\n"
-        f'    """{comment_text(function.summary)}"""\n'
-        f"    return _batched(_{routine.name}, [{inputs}], {[out.shape for out in routine.outputs.values()]}{indices})"
-    )
+    steps = [f"{port.name}, {function.steps}" for port in function.arguments if port.kind == "index"]
+    indices = "".join(f", _checked_step({step})" for step in steps)
+    results = f"_batched(_{routine.name}, [{inputs}], {[out.shape for out in routine.outputs.values()]}{indices})"
+    lines = [f"return {results}"]
+    if jax and steps:
+        summary += " " + program.describe_outside(function).replace("A step", "A traced step")
+        outside = program.outside_steps(function)
+        mended = [f"_inside({steps[0]}, _{name}_found{_otherwise(value)})" for name, value in outside.items()]
+        lines = [f"{', '.join(f'_{name}_found' for name in outside)} = {results}", f"return {', '.join(mended)}"]
+    signature = f"def {routine.name}({', '.join(port.name for port in function.arguments)}):"
+    return "\n    ".join([signature, f'"""{comment_text(summary)}"""', *lines])
 
 
-def _body(printer: NumPyPrinter, function: Function) -> str:
+def _otherwise(value: Any) -> str:
+    if isinstance(value, Port):
+        return f", _argument({value.name}, {value.shape})"
+    return "" if np.isnan(value).all() else f", {value.tolist()}"
+
+
+def _body(printer: Any, function: Function) -> str:
     names = [port.name for kind in ("array", "index") for port in function.arguments if port.kind == kind]
-    printer.run()
     results = [f"[{', '.join(entries)}]" for entries in printer.results.values()]
     closing = f"    return [{', '.join(results)}]"
     if len(closing) > 100:
@@ -264,7 +255,7 @@ def _table(name: str, table: Table, module: str) -> str:
         rows, dtype = listed_integers(table.values), "int"
     else:
         rows, dtype = "\n".join(f"    {row!r}," for row in table.values.tolist()), "DTYPE"
-        rows = rows.replace("inf", "math.inf")
+        rows = rows.replace("inf", "math.inf").replace("nan", "math.nan")
     return f"# {comment_text(table.summary)}\n{name} = {module}.array([\n{rows}\n], dtype={dtype})"
 
 

@@ -111,6 +111,12 @@ class Routine:
             scopes[node.scope].append(node)
         return scopes
 
+    @cached_property
+    def rounded_products(self) -> set[Node]:
+        """The products that a compiler would fuse with a sum, and must not."""
+        terms = (arg for node in self.nodes if node.op in ("add", "sub", "neg") for arg in node.args)
+        return {term for term in terms if term in self.graph.unfused and term.op == "mul"}
+
     def operations(self, scope: Loop | None = None) -> int:
         """Arithmetic operations and function calls in one run, with every loop at its longest."""
         count = 0

@@ -17,12 +17,26 @@ _C_KEYWORDS = """
     signed sizeof static struct switch template this throw true typedef typeid typename typeof union unsigned using
     virtual void volatile asm alignas alignof bitand bitor compl concept decltype requires xor and_eq or_eq xor_eq
     not_eq wchar_t char8_t char16_t char32_t consteval constinit const_cast static_cast dynamic_cast
-    reinterpret_cast static_assert thread_local co_await co_return co_yield
+    reinterpret_cast static_assert thread_local co_await co_return co_yield typeof_unqual contract_assert
 """
-#: Macros of C compilers, and names that generated code uses.
-_IN_USE = "linux unix errno math_errhandling range slice np jnp jax lax math main isnan isinf isfinite signbit"
+#: Macros of C's headers and compilers that take no arguments, other than those in capitals.
+_MACROS = """
+    I complex imaginary noreturn errno math_errhandling stdin stdout stderr linux unix sun mips sparc i386 PI
+    L_tmpnam L_tmpnam_s L_ctermid L_cuserid P_tmpdir h_addr h_errno sched_priority
+"""
+#: The same by their beginnings: constants of <math.h>, and members of structures in <signal.h> and <sys/stat.h>.
+_MACRO_PREFIXES = re.compile(r"M_|s[ai]_[a-z]|sigev_|st_[acm]time")
+#: Names that generated code uses.
+_IN_USE = "range slice np jnp jax lax math main isnan isinf isfinite signbit"
+_C_HEADERS = """
+    assert complex ctype errno features fenv float inttypes iso646 limits locale math setjmp signal stdalign stdarg
+    stdatomic stdbit stdbool stdckdint stddef stdint stdio stdlib stdnoreturn string tgmath threads time uchar wchar
+    wctype
+"""
+#: A file of one of these names would be included or imported in place of the real one.
+STANDARD_FILES = frozenset([*(f"{name}.c" for name in _C_HEADERS.split()), "jax.py", "math.py", "numpy.py"])
 RESERVED = frozenset(
-    [*keyword.kwlist, *_C_KEYWORDS.split(), *_IN_USE.split(), *FUNCTIONS, *(name + "f" for name in FUNCTIONS)]
+    [*keyword.kwlist, *f"{_C_KEYWORDS} {_MACROS} {_IN_USE}".split(), *FUNCTIONS, *(name + "f" for name in FUNCTIONS)]
 )
 
 
@@ -32,15 +46,19 @@ def identifier(text: Any, taken: Iterable[str] = ()) -> str:
     for letter in str(text):
         described = unicodedata.name(letter, "")
         letters.append(described.split()[-1].lower() if described.startswith("GREEK") else letter)
-    stem = re.sub(r"[^A-Za-z0-9]+", "_", "".join(letters)).strip("_")[:40] or "p"
-    # Capitals may be macros of <math.h>, or tables of the generated code.
-    stem = stem.lower() if stem.isupper() and len(stem) > 2 else stem
-    stem = "p" + stem if stem[0].isdigit() or stem[:2] == "M_" else stem
+    stem = re.sub(r"[^A-Za-z0-9]+", "_", "".join(letters))[:40].strip("_") or "p"
+    # Capitals may be macros, or tables of the generated code.
+    stem = stem.lower() if (stem.isupper() and len(stem) > 2) or re.match("[A-Z]{3}", stem) else stem
+    stem = "p" + stem if stem[0].isdigit() or _MACRO_PREFIXES.match(stem) else stem
     name, used, count = stem + "_" if stem in RESERVED else stem, set(taken), 1
     while name in used:
         count += 1
         name = f"{stem}_{count}"
     return name
+
+
+def is_reserved(name: str) -> bool:
+    return name in RESERVED or name in ("si_value", "sigev_value")
 
 
 def comment_text(text: Any) -> str:

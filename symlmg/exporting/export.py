@@ -15,14 +15,14 @@ from ..algebra.pruning import prune
 from ..codegen import c, c_selftest
 from ..codegen.program import Program
 from ..codegen.python import python_module
-from ..codegen.text import identifier
+from ..codegen.text import STANDARD_FILES, identifier, is_reserved
 from ..errors import InputError
 from ..fields import symbols_in
 from ..fields.reading import read_count
 from ..games.policy import GamePolicy
 from ..games.solution import GameSolution
 from ..lq.kalman import Belief
-from ..lq.lqg import LQGSolution, OutputFeedback
+from ..lq.lqg import OutputFeedback
 from ..lq.radicals import RiccatiFormula
 from ..lq.regulator import LQSolution
 from ..models.linear import LinearSystem
@@ -38,6 +38,7 @@ def _function_program(function: GaussPoly, options: Options) -> Program:
     return function_program(function.recipe, options.parameters, multiplies_out=options.plain_numpy)
 
 
+ITERATIONS = 30
 CONTROLLERS = (GamePolicy, LQSolution, GaussianPolicy, OutputFeedback)
 PROGRAMS: dict[type, Any] = {
     GaussPoly: _function_program,
@@ -60,7 +61,8 @@ class Export(Record):
     files : the paths
     table_bytes : the size of the constant tables
     operations : for each function, the most arithmetic operations and function calls that one call makes
-    error : for float32, the largest error on sample points, as a share of the largest result
+    error : for float32, the largest error of any entry on sample points, as a share of that entry's largest size;
+        NaN if no result is finite at any of them
     error_bound : with a ``tolerance``, the proven bound on the change in value
     """
 
@@ -81,7 +83,7 @@ def export(
     parameters: Any = None,
     limits: Any = None,
     safe: Any = None,
-    iterations: int = 30,
+    iterations: int | None = None,
     starts: int | None = None,
     tolerance: float | None = None,
     bounds: Any = None,
@@ -98,23 +100,28 @@ def export(
     backend : for Python, "numpy" (the default) or "jax"
     parameters : the order of the free symbols, which become the last arguments; by default by name
     limits : ``(lower, upper)`` for a controller
-    safe, iterations, starts : for a game's policy, the control when anything is not finite (zero by default), and
-        the bounds on its search
+    safe : a controller's output when it has no answer, as when an input is not finite; zero by default
+    iterations, starts : for a game's policy, the bounds on its search
     tolerance, bounds : ``prune`` a ``GaussPoly`` first
     self_test : also write a C program that compares the code with reference values
+
+    An option that does not apply to ``obj`` or to the target is refused.
     """
     path, dtype = _read_target(path, backend, self_test), _read_dtype(dtype)
-    name = identifier(path.stem) if name is None else name
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,59}", name):
-        raise InputError(f"name is {name!r}; give a letter followed by ASCII letters, digits and underscores.")
+    name = _read_name(name, path)
+    obj, parameters = _exportable(obj, parameters)
+    given = {"limits": limits, "safe": safe, "iterations": iterations, "starts": starts}
+    _check_applicable(obj, {option for option, value in given.items() if value is not None})
     bound = None
     if tolerance is not None:
         obj, bound = prune(obj, tolerance, bounds=bounds)
+    elif bounds is not None:
+        raise InputError("bounds say where a tolerance holds; give a tolerance too, or give limits for a controller.")
     options = Options(
         dtype=dtype,
         limits=limits,
         safe=safe,
-        iterations=read_count(iterations, "iterations", least=2),
+        iterations=ITERATIONS if iterations is None else read_count(iterations, "iterations", least=2, most=10_000),
         starts=None if starts is None else read_count(starts, "starts", least=1, most=10_000),
         plain_numpy=path.suffix == ".py" and backend != "jax" and dtype == "float64",
         differentiable=backend == "jax",
@@ -130,7 +137,7 @@ def export(
         header = path.with_suffix(".h")
         texts = {path: c.source(program, name, dtype, header.name), header: c.header(program, name, dtype)}
         if self_test:
-            cases = measurement.test_cases(runs, dtype)
+            cases = measurement.test_cases(program, runs, dtype)
             texts[path.with_stem(path.stem + "_test")] = c_selftest.self_test(cases, name, dtype, header.name)
     _write_together(texts)
     operations = {function.routine.name: function.routine.operations() for function in program.functions}
@@ -153,6 +160,8 @@ def _read_target(path: Any, backend: str | None, self_test: bool) -> Path:
         )
     if path.suffix == ".c" and not re.fullmatch(r"[\w .+-]+", path.name):
         raise InputError(f"path has the name {path.name!r}, which #include cannot spell; use letters and digits.")
+    if path.name.lower() in STANDARD_FILES:
+        raise InputError(f"path has the name {path.name!r}, which would hide the standard {path.stem}; choose another.")
     if self_test and path.suffix != ".c":
         raise InputError("self_test is for C; give a path that ends in .c.")
     return path
@@ -161,20 +170,52 @@ def _read_target(path: Any, backend: str | None, self_test: bool) -> Path:
 def _read_dtype(dtype: Any) -> str:
     """Not "float", which is double precision to NumPy and single to C."""
     for name, precision in (("float64", "double"), ("float32", "single")):
-        if dtype in (name, precision, getattr(np, name)):
+        if isinstance(dtype, str | type | np.dtype) and dtype in (name, precision, getattr(np, name)):
             return name
     raise InputError(f"dtype is {dtype!r}; give 'float64' or 'float32'.")
 
 
-def _program(obj: Any, parameters: Any, options: Options) -> Program:
+def _read_name(name: Any, path: Path) -> str:
+    """The prefix of the C functions."""
+    if name is None:
+        stem = identifier(path.stem)
+        return f"p{stem}" if is_reserved(f"{stem}_value") else stem
+    if path.suffix != ".c":
+        raise InputError("name is the prefix of C functions, and a Python module has none; leave it out.")
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,59}", name):
+        raise InputError(f"name is {name!r}; give a letter followed by ASCII letters, digits and underscores.")
+    if is_reserved(f"{name}_value"):
+        raise InputError(f"name is {name!r}, and {name}_value belongs to the system's headers; choose another.")
+    return name
+
+
+def _exportable(obj: Any, parameters: Any) -> tuple[Any, Any]:
+    """What stands for ``obj`` in code, and the order of its parameters if that is known."""
     if isinstance(obj, Lambdified):
-        obj, parameters = GaussPoly(obj.recipe), obj.parameters if parameters is None else parameters
-    if isinstance(obj, LQGSolution | Belief):
-        obj = obj.controller if isinstance(obj, LQGSolution) else obj.system
-    if not isinstance(obj, tuple(PROGRAMS)) and isinstance(getattr(obj, "policy", None), GaussianPolicy | GamePolicy):
-        obj = obj.policy
-    if options.limits is not None and not isinstance(obj, CONTROLLERS):
-        raise InputError("limits apply to controllers; export the solution's policy.")
+        return GaussPoly(obj.recipe), obj.parameters if parameters is None else parameters
+    if isinstance(obj, NumericFunction) and parameters is not None:
+        return NumericFunction(parameters, obj.entries), None
+    if isinstance(obj, Belief):
+        return obj.system, parameters
+    for attribute in () if isinstance(obj, tuple(PROGRAMS)) else ("controller", "policy"):
+        if isinstance(controller := getattr(obj, attribute, None), CONTROLLERS):
+            return controller, parameters
+    return obj, parameters
+
+
+def _check_applicable(obj: Any, given: set[str]) -> None:
+    if not isinstance(obj, CONTROLLERS) and (unused := given & {"limits", "safe"}):
+        verb = "apply" if "limits" in unused else "applies"
+        raise InputError(f"{' and '.join(sorted(unused))} {verb} to controllers; export the solution's policy.")
+    policy = obj.policy if isinstance(obj, OutputFeedback) else obj
+    if not isinstance(policy, GamePolicy) and (unused := given & {"iterations", "starts"}):
+        raise InputError(
+            f"Only a game's policy has a search to bound, and obj is a {type(obj).__name__}; leave out "
+            f"{' and '.join(sorted(unused))}."
+        )
+
+
+def _program(obj: Any, parameters: Any, options: Options) -> Program:
     if isinstance(obj, NumericFunction):
         return obj.program()
     for kind, build in PROGRAMS.items():

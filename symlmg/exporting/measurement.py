@@ -1,5 +1,7 @@
 """Running a program on its samples, for reference values and for the error of float32."""
 
+import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +16,20 @@ from ..fields import Array
 WORST_ERROR = 0.02
 
 
+#: How far compiled code may be from the reference values, as a share of their size, besides the rounding seen in them.
+TEST_TOLERANCE = {"float64": 1e-9, "float32": 1e-4}
+#: The same as a multiple of float32's error. That of float64 is 2e-9 of it, but another search may stop elsewhere.
+NOISE_ALLOWANCE = {"float64": 1e-4, "float32": 30}
+CASES_PER_STEP = 6
+
+
 class Run(NamedTuple):
+    """One function at one step. The other fields hold an array for each argument or output, with a row per sample."""
+
     function: Function
     arguments: list[Array]
     expected: list[Array]
+    #: Those of float32. They are zero where float64 gives no finite number.
     errors: list[Array]
 
 
@@ -40,17 +52,18 @@ def check_constants(program: Program) -> None:
 
 
 def run_samples(program: Program, dtype: str) -> list[Run]:
-    """Each function in float64 and in ``dtype``, on the same rounded inputs, at its first, middle and last step."""
-    modules, runs = {kind: numpy_functions(program, kind) for kind in {"float64", dtype}}, []
-    for function in program.functions:
-        for t in sorted({0, function.steps // 2, max(function.steps - 1, 0)}):
-            arguments = [
-                np.array(t) if port.kind == "index" else program.samples[port.name].astype(dtype).astype(float)
-                for port in function.arguments
-            ]
-            results = {kind: _rows_of(module, function, arguments) for kind, module in modules.items()}
-            errors = list(map(_row_errors, results["float64"], results[dtype]))
-            runs.append(Run(function, arguments, results["float64"], errors))
+    """Each function in float64 and float32, on inputs rounded to ``dtype``, at its first, middle and last step."""
+    with np.errstate(all="ignore"):
+        modules = {kind: numpy_functions(program, kind) for kind in ("float64", "float32")}
+        runs = []
+        for function in program.functions:
+            for t in sorted({0, function.steps // 2, max(function.steps - 1, 0)}):
+                arguments = [
+                    np.array(t) if port.kind == "index" else program.samples[port.name].astype(dtype).astype(float)
+                    for port in function.arguments
+                ]
+                expected, rough = (_rows_of(module, function, arguments) for module in modules.values())
+                runs.append(Run(function, arguments, expected, list(map(_errors, expected, rough))))
     return runs
 
 
@@ -58,48 +71,100 @@ def _rows_of(module: dict[str, Any], function: Function, arguments: list[Array])
     """Each output, with one row for each sample."""
     results = module[function.routine.name](*(argument[()] for argument in arguments))
     parts = results if isinstance(results, tuple) else (results,)
-    return [np.reshape(part, (-1, out.size)) for part, out in zip(parts, function.routine.outputs.values())]
-
-
-def _row_errors(expected: Array, found: Array) -> Array:
-    with np.errstate(invalid="ignore"):
-        return np.where(np.isfinite(expected), np.nan_to_num(abs(expected - found), nan=np.inf), 0).max(axis=1)
-
-
-def _scales(runs: list[Run], function: Function) -> Array:
-    sizes = [
-        [abs(part[np.isfinite(part)]).max(initial=0) for part in run.expected]
-        for run in runs
-        if run.function is function
+    shapes = [out.shape for out in function.routine.outputs.values()]
+    return [
+        np.reshape(part, (math.prod(np.shape(part)[: np.ndim(part) - len(shape)]), math.prod(shape)))
+        for part, shape in zip(parts, shapes)
     ]
-    return np.maximum(np.max(sizes, axis=0), 1e-300)
+
+
+def _errors(expected: Array, found: Array) -> Array:
+    return np.where(np.isfinite(expected), np.nan_to_num(abs(expected - found), nan=np.inf, posinf=np.inf), 0)
+
+
+def _finite_sizes(values: Array) -> Array:
+    return np.where(np.isfinite(values), abs(values), 0)
+
+
+def _outputs(program: Program, runs: list[Run]) -> Iterator[tuple[Array, Array]]:
+    """The expected values and the errors of each output but a status, over all samples and steps."""
+    for function in program.functions:
+        own = [run for run in runs if run.function is function]
+        for i, (name, output) in enumerate(function.routine.outputs.items()):
+            if name != "status" and output.size:
+                yield np.vstack([run.expected[i] for run in own]), np.vstack([run.errors[i] for run in own])
 
 
 def relative_error(program: Program, runs: list[Run]) -> float:
-    """The largest error of any output, as a share of that output's largest size."""
-    worst = typical = 0.0
-    for run in runs:
-        for name, errors, scale in zip(run.function.routine.outputs, run.errors, _scales(runs, run.function)):
-            if name != "status":
-                worst = max(worst, float(errors.max() / scale))
-                typical = max(typical, float(np.quantile(np.minimum(errors / scale, 1), 0.8)))
-    if typical > WORST_ERROR and not program.exact_constants:
-        raise InputError(
-            f"float32 cannot hold this function's constants: its results are off by {typical:.0%}. Move the origin "
-            "close to the features and rescale, or use dtype='float64'."
-        )
-    return worst
+    """The largest error of any entry of any output, as a share of that entry's largest size."""
+    shares = []
+    for expected, errors in _outputs(program, runs):
+        if not np.isfinite(expected).any():
+            continue
+        sizes, worst = _finite_sizes(expected).max(axis=0), errors.max(axis=0)
+        whole = max(sizes.max(), 1e-300)
+        typical = np.quantile(np.minimum(errors.max(axis=1), whole) / whole, 0.8)
+        if typical > WORST_ERROR and not program.exact_constants:
+            raise InputError(
+                f"float32 cannot hold this function's constants: its results are off by {typical:.0%}. Move the "
+                "origin close to the features and rescale, or use dtype='float64'."
+            )
+        # An entry that is zero but for rounding has no size of its own.
+        vanishes = sizes <= (0 if program.exact_constants else 1e-3 * worst)
+        with np.errstate(over="ignore"):
+            shares.append(float((worst / np.where(vanishes, whole, sizes)).max()))
+    return max(shares, default=math.nan)
 
 
-def test_cases(runs: list[Run], dtype: str) -> list[Case]:
-    cases = []
+def _tolerances(expected: Array, errors: Array, dtype: str) -> Array:
+    """For each sample and entry, so that no large number hides a fault in a small one."""
+    sizes = _finite_sizes(expected)
+    whole = sizes.max(initial=0)
+    own = np.maximum(sizes, np.median(sizes, axis=0))
+    noise = NOISE_ALLOWANCE[dtype] * np.maximum(errors, np.median(errors, axis=0))
+    if dtype == "float64":
+        noise = np.minimum(noise, 1e-7 * whole)
+    # Fused arithmetic may leave a residue where NumPy leaves exactly nothing.
+    residue = np.where(own == 0, 100 * np.finfo(dtype).eps * whole, 0)
+    return TEST_TOLERANCE[dtype] * own + noise + residue + np.finfo(dtype).tiny * 1e3
+
+
+def _spoilt(run: Run, sample: int) -> list[Array]:
+    """Arguments with one row for each array, in which that array's first entry is NaN."""
+    ports = run.function.arguments
+    arrays = [i for i, port in enumerate(ports) if port.kind == "array" and port.size]
+    arguments = [a if p.kind == "index" else a[[sample] * len(arrays)] for a, p in zip(run.arguments, ports)]
+    for row, i in enumerate(arrays):
+        arguments[i].reshape(len(arrays), -1)[row, 0] = np.nan
+    return arguments
+
+
+def _case(function: Function, arguments: list[Array], expected: list[Array], tolerances: list[Array], row: int) -> Case:
+    given = [a if port.kind == "index" else a[row] for a, port in zip(arguments, function.arguments)]
+    return function, given, [part[row] for part in expected], [part[row] for part in tolerances]
+
+
+def test_cases(program: Program, runs: list[Run], dtype: str) -> list[Case]:
+    """Samples at each run's step, and at the first step a NaN in each argument."""
+    cases: list[Case] = []
+    module, spoilt = numpy_functions(program), set()
     for run in runs:
-        floors = _scales(runs, run.function) * (1e-7 if dtype == "float64" else 1e-3)
-        usable = np.flatnonzero(np.all([np.isfinite(part).all(axis=1) for part in run.expected], axis=0))
-        for i in usable[:3]:
-            arguments = [a if port.kind == "index" else a[i] for a, port in zip(run.arguments, run.function.arguments)]
-            tolerances = [10 * errors[i] + floor for errors, floor in zip(run.errors, floors)]
-            cases.append((run.function, arguments, [part[i] for part in run.expected], tolerances))
+        function = run.function
+        tolerances = [_tolerances(*parts, dtype) for parts in zip(run.expected, run.errors)]
+        finite = sum(np.isfinite(part).sum(axis=1) for part in run.expected)
+        measured = np.all([np.isfinite(part).all(axis=1) for part in tolerances], axis=0)
+        usable = np.flatnonzero((finite == np.max(finite)) & (finite > 0) & measured)[:CASES_PER_STEP]
+        cases += [_case(function, run.arguments, run.expected, tolerances, row) for row in usable]
+        if len(usable) and any(port.kind == "array" for port in function.arguments) and id(function) not in spoilt:
+            spoilt.add(id(function))
+            arguments = _spoilt(run, usable[0])
+            expected = _rows_of(module, function, arguments)
+            # Another path is taken, whose rounding is unknown.
+            loose = [
+                10 * t[measured].max(axis=0) + 10 * TEST_TOLERANCE[dtype] * _finite_sizes(e)
+                for t, e in zip(tolerances, expected)
+            ]
+            cases += [_case(function, arguments, expected, loose, row) for row in range(len(expected[0]))]
     if not cases:
         raise InputError("The function is not finite at any sample point, so it can have no self-test; leave that out.")
     return cases
