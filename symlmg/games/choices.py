@@ -71,7 +71,7 @@ class LinearChoices:
             listed = features if np.iterable(features) else [features]
             self.features = tuple(read_cost(f, system.dim, f"features[{j}]") for j, f in enumerate(listed))
             require_numbers("features", self.features)
-        self.count, self.seed, m = len(self.features), rng.integers(2**63), system.control_dim
+        self.count, self.seed, m = len(self.features), int(rng.integers(2**63)), system.control_dim
         self.alternatives = (LATTICE[m] ** m if m in LATTICE else SCATTERED) * (2 if self.doubt.size else 1)
         actions = (tuple(dynamics.action_terms(f.blocks(FLOAT), 0)) for f in self.features)
         self.evaluators = [Evaluator(blocks, system.dim + m) for blocks in actions]

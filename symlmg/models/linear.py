@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -90,7 +90,7 @@ class LinearSystem(Model):
             return *self.noise.conditions, *covariance_conditions(self.sensor_noise)
         return covariance_conditions(self.noise, self.sensor_noise)
 
-    def subs(self, values: Values) -> Self:
+    def subs(self, values: Values) -> "LinearSystem":
         """A copy with values for its symbols. A sampled system is sampled anew, since its formulas may be 0 / 0."""
         if "_continuous" not in vars(self):
             return super().subs(values)

@@ -111,7 +111,7 @@ class NonlinearSystem(Model):
     @cached_property
     def parameters(self) -> tuple[Any, ...]:
         """The symbols in the formulas other than the state and the control, with or without values."""
-        return sorted_symbols(other_symbols([*self.law, *np.ravel(self.dt)], self.x + self.u))
+        return sorted_symbols(other_symbols([*self.law, None if self.dt is None else self.dt.item()], self.x + self.u))
 
     @cached_property
     def free_symbols(self) -> frozenset[Any]:
