@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.polynomial import polynomial as P
 
-from ..fields import Array
+from ..fields import FLOAT, Array
 from .terms import Block, Blocks
 
 
@@ -34,15 +34,25 @@ def whitened(block: Block) -> Array:
     return block.rows * np.sqrt(block.weights)[..., None]
 
 
+def in_rows(forms: Array, rows: Array, floor: float = 0) -> tuple[Array, Array, Array]:
+    """``forms = mixing @ rows + rest``, and whether each ``rest`` is constant up to rounding, in any units."""
+    lengths = np.linalg.norm(rows[..., 1:], axis=1, keepdims=True)
+    units = FLOAT.reciprocal(lengths)
+    slopes, seen = forms[..., 1:] * units, rows[..., 1:] * units
+    mixing = slopes @ np.linalg.pinv(seen)
+    rest = forms - mixing @ rows
+    sizes = np.linalg.norm(slopes, axis=-1)
+    explained = np.linalg.norm(rest[..., 1:] * units, axis=-1) <= 1e-12 * sizes + floor
+    unseen = (forms[..., 1:] != 0) & (lengths == 0)
+    return mixing, rest, explained.all(axis=1) & ~unseen.any(axis=(1, 2))
+
+
 def heights(block: Block) -> tuple[Array, Array]:
     """A bound on each term's size, and whether it holds: it does if the polynomial sees only what the Gaussian sees."""
-    rows = whitened(block)
-    mixing = block.features[..., 1:] @ np.linalg.pinv(rows[..., 1:])
-    rest = block.features - mixing @ rows
+    mixing, rest, holds = in_rows(block.features, whitened(block))
     envelope = _envelope(block, np.linalg.norm(rest[..., 0], axis=1), norms(mixing))
     powers = np.arange(envelope.shape[1])
     # The largest value of r^j exp(-r^2 / 2) is (j / e)^(j / 2).
-    holds = norms(rest[..., 1:]) <= 1e-12 * norms(block.features[..., 1:])
     return envelope @ (powers / np.e) ** (powers / 2) + ~holds * abs(block.coefficients).sum(axis=1), holds
 
 

@@ -3,13 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from ..fields import Array, Field
+from ..fields import FLOAT, Array, Field
 from . import polynomials
+from .losses import LARGEST_LOSS, all_features, curvatures, dominant_directions, loss
 from .step import check_finite
 from .terms import Block, Blocks, by_shape, centred
+
+#: Past these counts, a factored polynomial is multiplied out even at the price of a few more digits.
+MOST_FEATURES = 64
+MOST_FACTORED = 500
 
 
 def triangular(block: Block, field: Field) -> list[tuple[Array, Block]]:
@@ -34,6 +40,9 @@ def triangular(block: Block, field: Field) -> list[tuple[Array, Block]]:
             total = np.where(moves, weights[:, j] + gain, field.one)
             keep = np.where(moves, weights[:, j] / total, field.one)
             reduced = field.cancel(row, lead[:, None] * upper[:, j])
+            if not field.exact:
+                # A gap between two centres decides no rank, and counts however far away they are.
+                reduced[:, -1] = row[:, -1] - lead * upper[:, j, -1]
             share = np.where(moves, gain / total / np.where(moves, lead, field.one), field.zero)
             upper[:, j] = field.cancel(keep[:, None] * upper[:, j], -share[:, None] * row)
             upper[:, j, j], reduced[:, j] = (np.where(weights[:, j] + gain != 0, field.one, field.zero), field.zero)
@@ -61,7 +70,8 @@ def times_exponential(block: Block, exponents: Array, field: Field) -> Block:
     if not (exponents != 0).any():
         return block
     if not block.growth.shape[1] and not field.exact:
-        return block.scaled(field.exp(exponents))
+        # NumPy's own exponential reports an underflow, which recipes watch for.
+        return block.scaled(np.exp(exponents) * (exponents > -708) if field is FLOAT else field.exp(exponents))
     growth = block.growth.copy() if block.growth.shape[1] else field.zeros((len(block), 1, 1 + block.dim))
     growth[:, 0, 0] += exponents
     return replace(block, growth=growth)
@@ -69,6 +79,8 @@ def times_exponential(block: Block, exponents: Array, field: Field) -> Block:
 
 def fewest_rows(block: Block, field: Field) -> list[Block]:
     """Drop dependent rows. Independent ones stay as typed: they read better, and divide by no symbol."""
+    if field.exact and field.rounds and _in_floats([block], field) is None:
+        return [block]
     return [block[terms] if form.rank == block.rank else form for terms, form in triangular(block, field)]
 
 
@@ -100,7 +112,9 @@ def merge(blocks: Sequence[Block], field: Field) -> Blocks:
         for terms, form in triangular(block, field):
             growth = form.growth.sum(axis=1) + field.zeros((1, 1))
             keys = np.column_stack([form.rows.reshape(len(form), -1), form.weights, growth, form.radicand])
-            by_rank.setdefault(form.rank, []).append((block[terms] if form.rank == block.rank else form, keys))
+            keys = np.column_stack([keys, _far_offsets(form)]) if field is FLOAT else keys
+            as_typed = form.rank == block.rank or (field.exact and field.rounds)
+            by_rank.setdefault(form.rank, []).append((block[terms] if as_typed else form, keys))
     merged = []
     for entries in by_rank.values():
         labels = field.group(np.concatenate([keys for _, keys in entries]))
@@ -123,27 +137,83 @@ def merge(blocks: Sequence[Block], field: Field) -> Blocks:
     return by_shape(merged)
 
 
+def _far_offsets(form: Block) -> Array:
+    """The last digits of centres that lie so many widths away that even a rounding error tells two bumps apart."""
+    offsets = form.rows[..., 0]
+    return np.where(abs(offsets) * np.sqrt(form.weights) > 1e5, offsets.view(np.int64) % 1024, 0)
+
+
 def add_alike(blocks: Sequence[Block], field: Field) -> Block:
     """The sum, as one term, of terms that share their exponential."""
-    first = blocks[0][:1]
-    forms = np.concatenate([block.features.reshape(-1, 1 + first.dim) for block in blocks])
-    _, firsts, names = np.unique(field.group(forms), return_index=True, return_inverse=True)
-    used = coordinates_of(forms)
-    if len(firsts) > len(used):
-        center = common_center(blocks, field)
-        parts = [in_coordinates(block, np.tile(center, (len(block), 1)), used, field) for block in blocks]
-        features = parts[0].features[:1]
-        monomials = [m for part in parts for m in part.basis.monomials * len(part)]
-    else:
-        parts, features, monomials = list(blocks), forms[None, np.sort(firsts)], []
-        renamed = iter(np.argsort(np.argsort(firsts))[names].tolist())
-        for block in blocks:
-            for _ in range(len(block)):
-                name = [next(renamed) for _ in range(block.basis.count)]
-                monomials += [tuple(sorted(name[v] for v in m)) for m in block.basis.monomials]
+    forms = all_features(blocks)
+    keys = np.column_stack([forms, (forms[:, 0] + 0.0).view(np.int64) % 1024]) if field is FLOAT else forms
+    _, firsts, names = np.unique(field.group(keys), return_index=True, return_inverse=True)
+    if len(firsts) > len(coordinates_of(forms)) and (plain := _multiplied_out(blocks, len(firsts), field)):
+        return plain
+    renamed, monomials = iter(np.argsort(np.argsort(firsts))[names].tolist()), []
+    for block in blocks:
+        for _ in range(len(block)):
+            name = [next(renamed) for _ in range(block.basis.count)]
+            monomials += [tuple(sorted(name[v] for v in m)) for m in block.basis.monomials]
+    return _collected(blocks, forms[None, np.sort(firsts)], monomials, field)
+
+
+def _collected(blocks: Sequence[Block], features: Array, monomials: list[polynomials.Monomial], field: Field) -> Block:
     basis = polynomials.basis_of(features.shape[1], monomials)
-    coefficients = basis.collect(monomials)(np.concatenate([part.coefficients.ravel() for part in parts]), field)
-    return replace(first, features=features, coefficients=coefficients[None], basis=basis)
+    coefficients = basis.collect(monomials)(np.concatenate([block.coefficients.ravel() for block in blocks]), field)
+    return replace(blocks[0][:1], features=features, coefficients=coefficients[None], basis=basis)
+
+
+def _multiplied_out(blocks: Sequence[Block], count: int, field: Field) -> Block | None:
+    """Like terms with ``count`` features as one polynomial in the fewest, unless that would lose digits."""
+    used = coordinates_of(all_features(blocks))
+
+    def total(parts: list[Block]) -> Block:
+        return _collected(parts, parts[0].features[:1], [m for p in parts for m in p.basis.monomials * len(p)], field)
+
+    def about(center: Array) -> Block:
+        return total([in_coordinates(block, np.tile(center, (len(block), 1)), used, field) for block in blocks])
+
+    if not field.rounds:
+        return about(common_center(blocks, field))
+    if (floats := _in_floats(blocks, field)) is None:
+        return None
+    center = common_center(floats, FLOAT)
+    long = count > MOST_FEATURES or sum(block.coefficients.size for block in blocks) > MOST_FACTORED
+
+    def is_safe(plain: Block) -> bool:
+        rounded = _in_floats([plain], field)
+        return rounded is not None and loss(floats, rounded[0], center) <= LARGEST_LOSS ** (1 + long)
+
+    if is_safe(plain := about(field.array(center))):
+        return plain
+    if field is FLOAT and len(used) > 1:
+        directions, inverse = dominant_directions(blocks)
+        if is_safe(plain := total([_in_directions(block, center, directions, inverse) for block in blocks])):
+            return plain
+    return None
+
+
+def _in_floats(blocks: Sequence[Block], field: Field) -> Sequence[Block] | None:
+    """None if the terms hold symbols, or numbers past the range of float64."""
+    if field is FLOAT:
+        return blocks
+    try:
+        floats = [block.map(lambda part: field.restore(part).astype(float)) for block in blocks]
+    except (TypeError, OverflowError):
+        return None
+    return floats if all(np.isfinite(part).all() for block in floats for part in block.parts) else None
+
+
+def _in_directions(block: Block, center: Array, directions: Array, inverse: Array) -> Block:
+    """The same float terms, with polynomials in ``directions @ (x - center)``."""
+    linear = block.features[..., 1:]
+    mixing = linear @ inverse
+    mixing[abs(mixing) <= 16 * FLOAT.epsilon * (abs(linear) @ abs(inverse))] = 0
+    affine = np.concatenate([block.features[..., :1] + linear @ center[:, None], mixing], axis=-1)
+    basis, coefficients = polynomials.compose(block.basis, block.coefficients, affine, FLOAT)
+    features = np.tile(directions @ centred(center, FLOAT), (len(block), 1, 1))
+    return replace(block, features=features, coefficients=coefficients, basis=basis)
 
 
 def _as_one_feature(term: Block, field: Field) -> Block:
@@ -173,57 +243,75 @@ def in_coordinates(block: Block, centers: Array, used: Array, field: Field) -> B
 
 
 def fewest_monomials(block: Block, field: Field) -> Block:
-    """Multiply a factored polynomial out, once that is the shorter form."""
+    """Multiply a factored polynomial out, once that is the shorter form and loses no digits."""
     used, basis = coordinates_of(block.features), block.basis
     if basis.count <= len(used) or len(basis) < math.comb(len(used) + basis.degree, basis.degree):
         return block
-    centers = np.stack([common_center([block[i : i + 1]], field) for i in range(len(block))])
-    return in_coordinates(block, centers, used, field)
+    terms = range(len(block))
+    if not field.rounds:
+        return in_coordinates(block, np.stack([common_center([block[i : i + 1]], field) for i in terms]), used, field)
+    if (floats := _in_floats([block], field)) is None:
+        return block
+    singles = [floats[0][i : i + 1] for i in terms]
+    centers = np.stack([common_center([single], FLOAT) for single in singles])
+    plain = in_coordinates(block, field.array(centers), used, field)
+    rounded, allowed = _in_floats([plain], field), LARGEST_LOSS ** (1 + (len(basis) > MOST_FACTORED))
+    safe = rounded and all(loss([singles[i]], rounded[0][i : i + 1], centers[i]) <= allowed for i in terms)
+    return plain if safe else block
 
 
 def common_center(blocks: Sequence[Block], field: Field) -> Array:
     """A point about which like terms can be multiplied out. Any point is right; a good one loses no digits."""
-    first, dim = blocks[0], blocks[0].dim
-    forms = np.concatenate([first.rows[0], *(block.features.reshape(-1, 1 + dim) for block in blocks)])
-    center = field.zeros(dim)
+    first = blocks[0]
+    forms = np.concatenate([first.rows[0], all_features(blocks)])
+    center = field.zeros(first.dim)
     if not (forms[:, 0] != 0).any():
         return center
     if field.exact:
-        # Nothing is lost here, so follow the Gaussian where that is simple, and otherwise the origin.
-        for form in first.rows[0]:
-            if len(axes := coordinates_of(form)) == 1:
-                center[axes[0]] = -form[0] / form[1 + axes[0]]
-        return center
+        return _exact_center(first.rows[0], all_features(blocks), field)
     forms = forms.astype(float)
-    if first.rank:
-        lengths = np.linalg.norm(forms[:, 1:], axis=1)
-        pulls = np.where(np.arange(len(forms)) < first.rank, 1, 1e-5) / np.where(lengths > 0, lengths, np.inf)
-    else:
-        pulls = np.sqrt(np.concatenate([_curvatures(block).ravel() for block in blocks]))
-    forms = forms * pulls[:, None]
+    with np.errstate(all="ignore"):
+        if first.rank:
+            lengths = np.linalg.norm(forms[:, 1:], axis=1)
+            pulls = np.where(np.arange(len(forms)) < first.rank, 1, 1e-5) / np.where(lengths > 0, lengths, np.inf)
+        else:
+            pulls = np.sqrt(np.concatenate([curvatures(block).ravel() for block in blocks]))
+        forms = forms * pulls[:, None]
     if not np.isfinite(forms).all():
         return center
 
     def nearest(count: int) -> Array:
-        return field.array(np.linalg.lstsq(forms[:count, 1:], -forms[:count, 0], rcond=1e-8)[0])
+        sizes = abs(forms[:count, 1:]).max(axis=0, initial=0)
+        # Powers of two take the units out, and round nothing.
+        units = np.ldexp(1.0, -np.frexp(sizes)[1].clip(-1000, 1000))
+        return field.array(units * np.linalg.lstsq(forms[:count, 1:] * units, -forms[:count, 0], rcond=1e-12)[0])
 
     if first.rank:
         return nearest(len(forms))
     # Over a recursion the joint fit alone can drift away without bound; the first term's own centre anchors it.
     candidates = [center, nearest(first.basis.count), nearest(len(forms))]
-    sizes = [_magnitude(blocks, point, field) for point in candidates]
+    with np.errstate(all="ignore"):
+        sizes = [_magnitude(blocks, point, field) for point in candidates]
     # The earlier candidates read better, so they are taken unless they are clearly worse.
     return next((point for point, size in zip(candidates, sizes) if size <= 2 * min(sizes)), center)
 
 
-def _curvatures(block: Block) -> Array:
-    """Roughly how strongly each polynomial grows with each of its features."""
-    _, source, variable, _, _ = block.basis.derivative
-    sizes = abs(block.coefficients.astype(float))[:, source]
-    sizes[:, source < sum(len(m) < 2 for m in block.basis.monomials)] *= 1e-12
-    totals = np.zeros((block.basis.count, len(block)))
-    np.add.at(totals, variable, sizes.T)
-    return totals.T
+def _exact_center(rows: Array, features: Array, field: Field) -> Array:
+    """The Gaussian's centre where that is simple; else a symbolic or far one that all features share; else zero."""
+    center, shared = field.zeros(rows.shape[1] - 1), field.zeros(rows.shape[1] - 1)
+    for point, forms in ((shared, features[::-1]), (shared, rows), (center, rows)):
+        for form in forms:
+            if len(axes := coordinates_of(form)) == 1:
+                point[axes[0]] = -form[0] / form[1 + axes[0]]
+    if field.rounds:
+        return shared
+
+    def distance(point: Array) -> Any:
+        offsets = features[:, 0] + features[:, 1:] @ point
+        return math.inf if any(hasattr(offset, "ring") for offset in offsets) else max(map(abs, offsets), default=0)
+
+    near, far = distance(shared), distance(center)
+    return shared if near is not math.inf and (far is math.inf or far > 100 * (1 + near)) else center
 
 
 def _magnitude(blocks: Sequence[Block], point: Array, field: Field) -> float:
@@ -246,6 +334,5 @@ def quadratic_form(blocks: Sequence[Block], center: Array, field: Field) -> Arra
         plain = in_coordinates(block, np.tile(center, (len(block), 1)), np.arange(len(center)), field)
         if plain.basis.degree > 2:
             return None
-        i, j = np.array([(*(1 + v for v in monomial), 0, 0)[:2] for monomial in plain.basis.monomials]).T
-        form[i, j] += (plain.coefficients * field.sqrt(plain.radicand)[:, None]).sum(axis=0)
+        form[plain.basis.pairs] += (plain.coefficients * field.sqrt(plain.radicand)[:, None]).sum(axis=0)
     return form + form.T

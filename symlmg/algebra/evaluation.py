@@ -10,7 +10,7 @@ from ..codegen import compiler, threads
 from ..errors import InputError
 from ..fields import FLOAT, Array, Field
 from ..fields.reading import read_array
-from .tables import Layout, flat_size, sum_routine
+from .tables import Layout, flat_size, sum_routine, sum_runner
 from .terms import Block, Blocks, derivatives
 
 Orders = tuple[int, ...]
@@ -63,6 +63,7 @@ class _Table:
     def __init__(self, block: Block, layout: Layout) -> None:
         self.block, self.layout = block, layout
         self.kept = len(block) * self.layout.width <= LARGEST_KEPT_TABLE
+        self.runners: dict[Orders, Callable[[Array], Array]] = {}
 
     @cached_property
     def rows(self) -> Array:
@@ -96,13 +97,25 @@ class _Table:
     def add(self, points: Array, orders: Orders, out: Array, eager: bool) -> None:
         kernel = self.kernel(orders, len(points), eager)
         if kernel is None:
-            accumulate(self.block, points, orders, out, FLOAT)
+            self.through_numpy(points, orders, out)
         elif self.kept:
             self.run(kernel, points, orders, out)
         else:
             size = 1 + 4 * CHUNK // self.layout.width
             for start in range(0, len(self.block), size):
                 _Table(self.block[start : start + size], self.layout).run(kernel, points, orders, out)
+
+    def through_numpy(self, points: Array, orders: Orders, out: Array) -> None:
+        """Matrix products multiply infinity by zeros that a kernel skips, so such points follow the kernel's trace."""
+        found = np.zeros(out.shape)
+        accumulate(self.block, points, orders, found, FLOAT)
+        with np.errstate(all="ignore"):
+            if not np.isfinite(found).all():
+                odd = ~np.isfinite(found).all(axis=1)
+                if orders not in self.runners:
+                    self.runners[orders] = sum_runner(self.block, self.layout, orders)
+                found[odd] = self.runners[orders](FLOAT.array(points[odd]))
+            out += found
 
     def run(self, kernel: Any, points: Array, orders: Orders, out: Array) -> None:
         if len(points) < FEW_POINTS:

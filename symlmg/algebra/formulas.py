@@ -10,6 +10,7 @@ import sympy
 
 from ..fields import Array, Field
 from ..fields.exact import EXACT, root
+from .conditions import open_conditions
 from .recipes import Recipe
 from .terms import Block, Blocks
 
@@ -98,6 +99,26 @@ class _ExactWriter(_FloatWriter):
 
 
 def display(recipe: Recipe, *, latex: bool) -> str:
+    """The formula, and the conditions under which it holds."""
+    formula = _formula(recipe, latex)
+    if not (conditions := shown_conditions(recipe.conditions, latex)):
+        return formula
+    return rf"{formula} \quad \text{{if }} {conditions}" if latex else f"{formula}  if {conditions}"
+
+
+def shown_conditions(conditions: Sequence[Any], latex: bool) -> str:
+    def spelled(condition: Any) -> str:
+        try:
+            text = _printed(condition, latex)
+        except ValueError:  # Python refuses to print a very long integer.
+            text = ""
+        note = r"\text{(a long condition)}" if latex else "(a long condition)"
+        return text if 0 < len(text) <= SHOWN_CHARACTERS else note
+
+    return (r",\; " if latex else " and ").join(map(spelled, open_conditions(conditions)))
+
+
+def _formula(recipe: Recipe, latex: bool) -> str:
     """The formula if it is short; otherwise as many leading terms as fit, and a count of the rest."""
     field, variables = recipe.field, state_symbols(recipe.dim, recipe.free_symbols)
     if field.exact and recipe.effort > SHOWN_EFFORT:

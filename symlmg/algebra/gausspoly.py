@@ -10,11 +10,11 @@ from ..errors import InputError
 from ..fields import FLOAT, Array, Field, Kind, choose_field, exact_field, kind_of
 from ..fields.choice import require_numbers
 from ..fields.matrices import covariance_conditions, read_covariance, read_matrix
-from ..fields.reading import Values, read_array, read_count, read_values, read_vector
+from ..fields.reading import Values, read_array, read_count, read_vector
 from . import operations
 from .evaluation import Evaluator, Orders, accumulate, read_points, split
 from .lambdified import Lambdified
-from .recipes import Recipe
+from .recipes import Recipe, from_lineage
 from .terms import Blocks, term
 
 HIGHEST_POWER = 1_000
@@ -54,7 +54,7 @@ class GaussPoly:
         raise AttributeError("A GaussPoly cannot be changed; its operations return new ones.")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return GaussPoly, (self.recipe,)
+        return from_lineage, (GaussPoly, self.recipe.lineage())
 
     @classmethod
     def from_sympy(cls, expr: Any, variables: Any) -> "GaussPoly":
@@ -159,7 +159,7 @@ class GaussPoly:
     def __truediv__(self, other: Any) -> "GaussPoly":
         if isinstance(other, GaussPoly) or (divisor := read_factor(other)) == 0:
             raise InputError("A GaussPoly can be divided only by a number or a parameter that is not zero.")
-        return self._derived(_divide, data=(divisor,))
+        return self._derived(operations.divide, data=(divisor,))
 
     def __pow__(self, exponent: int) -> "GaussPoly":
         exponent = read_count(exponent, "The exponent", most=HIGHEST_POWER)
@@ -219,22 +219,36 @@ class GaussPoly:
             raise InputError(f"axis is {axis}; give a coordinate from 0 to {self.dim - 1}.")
         return self._derived(partial(operations.state_derivative, axis=int(axis)))
 
-    def diff(self, parameter: Any) -> "GaussPoly":
-        """The derivative in a parameter. See ``partial`` and ``gradient`` for the state."""
-        known = [s for s in self.free_symbols if s == parameter] or [
-            s for s in self.free_symbols if str(s) == str(parameter)
-        ]
-        if len(known) == 1:
-            return GaussPoly(self.recipe.diff(known[0]))
-        if known or not getattr(parameter, "is_Symbol", False) or self.recipe.has_variable(parameter):
-            raise InputError(
-                f"diff takes a parameter, and {parameter!r} is not one. For the state, use partial(i) or gradient."
-            )
-        return GaussPoly(self.recipe.diff(parameter))
+    def diff(self, *symbols: Any) -> "GaussPoly":
+        """The derivative in parameters, or in the variables that the function prints in or was read in.
 
-    def subs(self, values: Values) -> "GaussPoly":
-        """Give parameters values: numbers or expressions, keyed by symbol or by name."""
-        return GaussPoly(self.recipe.subs(read_values(values, self.free_symbols)))._checked()
+        Give symbols or names, each with an optional order: ``f.diff("x", 2, a)``.
+        """
+        from .naming import read_derivatives
+
+        result = self
+        for meant in read_derivatives(self.recipe, symbols, HIGHEST_POWER):
+            result = result.partial(meant) if isinstance(meant, int) else GaussPoly(result.recipe.diff(meant))
+        return result
+
+    def subs(self, values: Values | Any, value: Any = None) -> Any:
+        """Give parameters values: numbers or expressions, keyed by symbol or by name. The result is a ``GaussPoly``.
+
+        If a variable of the state gets a value too, the result is a SymPy expression in whatever is left.
+        """
+        from .naming import read_substitution
+
+        matched, point = read_substitution(self.recipe, values if value is None else [(values, value)])
+        bound = GaussPoly(self.recipe.subs(matched))._checked()
+        return bound if point is None else bound._substituted(point)
+
+    def _substituted(self, point: list[Any]) -> Any:
+        from .formulas import expression
+
+        if not (field := self.recipe.field).exact:
+            return expression(self.blocks(field), point, field)
+        found = self._at(point)
+        return found.evalf() if found.is_number and kind_of(point) == Kind.FLOAT else found
 
     def affine(self, A: Any, b: Any = None) -> "GaussPoly":
         """The function ``x -> f(A x + b)``. ``A`` may have any number of columns and any rank."""
@@ -252,14 +266,22 @@ class GaussPoly:
         )._checked()
 
     def expect(self, mean: Any, cov: Any, *, field: FieldName = None) -> Any:
-        """``E f(x)`` for ``x ~ N(mean, cov)``: a number or a SymPy expression. Means may be batched."""
+        """``E f(x)`` for ``x ~ N(mean, cov)``: a number or a SymPy expression. Means may be batched.
+
+        Where symbols could make ``cov`` no covariance, and so the average of a Gaussian term infinite, the expression
+        is a ``Piecewise`` that says so. The function's own ``conditions`` are taken for granted.
+        """
         means = read_array(mean, "mean")
         rows, shape = read_points(means, self.dim, "mean")
         chosen = choose_field(self, means, smoothed := self._smoothed(cov), field=field)
         if chosen is FLOAT:
             return smoothed._evaluator.derivatives(rows, (0,))[0].reshape(shape)[()]
         if chosen.exact:
-            return np.array([smoothed._at(row) for row in rows], dtype=object).reshape(shape)[()]
+            from .conditions import open_conditions, provided
+
+            decays = smoothed.conditions and any(block.rank for block in self.blocks(chosen))
+            needed = open_conditions(smoothed.conditions, self.conditions) if decays else ()
+            return np.array([provided(smoothed._at(row), needed) for row in rows], dtype=object).reshape(shape)[()]
         out = chosen.zeros((len(rows), 1))
         for block in smoothed.blocks(chosen):
             accumulate(block, rows, (0,), out, chosen)
@@ -267,22 +289,24 @@ class GaussPoly:
 
     def _smoothed(self, cov: Any) -> "GaussPoly":
         data = (np.eye(self.dim, dtype=int), np.zeros(self.dim, dtype=int), read_covariance(cov, "cov", self.dim))
-        return self._derived(operations.expectation, data=data)
+        return GaussPoly(Recipe(operations.expectation, self.dim, (self.recipe,), data, covariance_conditions(data[2])))
 
     def integrate(self, *, field: FieldName = None) -> Any:
-        """The integral over all of space."""
+        """The integral over all of space; a ``Piecewise`` if ``conditions`` alone do not make it finite."""
         chosen = self._field(field)
         blocks = operations.integral(self.blocks(chosen), chosen)
         if chosen.exact:
             import sympy
 
+            from .conditions import decay_conditions, provided
             from .formulas import expression
 
-            return sympy.sqrt(2 * sympy.pi) ** self.dim * expression(blocks, (), chosen)
+            needed = decay_conditions(self.blocks(chosen), self.conditions) if self.free_symbols else ()
+            return provided(sympy.sqrt(2 * sympy.pi) ** self.dim * expression(blocks, (), chosen), needed)
         out = chosen.zeros((1, 1))
         for block in blocks:
             accumulate(block, np.zeros((1, 0)), (0,), out, chosen)
-        return chosen.result(out[0, 0] * chosen.sqrt(2 * chosen.pi) ** self.dim)
+        return chosen.result(out[0, 0])
 
     def _field(self, field: FieldName) -> Field:
         return self.recipe.field if field is None else choose_field(self, field=field)
@@ -297,8 +321,8 @@ class GaussPoly:
             raise InputError(
                 f"variables has {len(variables)} symbols; give one for each of the {self.dim} coordinates."
             )
-        if clash := self.free_symbols.intersection(variables):
-            raise InputError(f"variables holds {next(iter(clash))}, which is a parameter here; use another symbol.")
+        if clash := set(map(str, self.free_symbols)).intersection(map(str, variables)):
+            raise InputError(f"variables holds {min(clash)}, which names a parameter here; use another symbol.")
         chosen = self._field(field)
         return expression(self.blocks(chosen), variables, chosen)
 
@@ -320,9 +344,3 @@ def read_factor(value: Any) -> Array:
 
 def _one(field: Field, *, dim: int) -> Blocks:
     return (term(dim, field),)
-
-
-def _divide(field: Field, blocks: Blocks, divisor: Array) -> Blocks:
-    if (element := field.array(divisor)) == 0:
-        raise InputError("With these values the function divides by zero; choose others.")
-    return operations.scale(field, blocks, np.asarray(field.one / element, dtype=field.dtype))

@@ -10,7 +10,7 @@ from ..fields import FLOAT
 from ..fields.choice import names_of
 from ..fields.reading import read_array, read_values
 from .evaluation import Evaluator, Orders, read_points, split
-from .recipes import Recipe
+from .recipes import Recipe, from_lineage
 
 
 def read_parameters(parameters: Any, symbols: frozenset[Any]) -> tuple[Any, ...]:
@@ -20,11 +20,19 @@ def read_parameters(parameters: Any, symbols: frozenset[Any]) -> tuple[Any, ...]
     else:
         from .parsing import read_variables
 
-        named = {str(symbol): symbol for symbol in symbols}
-        listed = tuple(p if p in symbols else named.get(str(p), p) for p in read_variables(parameters, "parameters"))
+        given = read_variables(parameters, "parameters")
+        listed = tuple(p if p in symbols else _namesake(p, symbols.difference(given), given) for p in given)
     if missing := symbols.difference(listed):
         raise InputError(f"parameters leaves out {names_of(missing)}; list every free symbol, or use subs first.")
     return listed
+
+
+def _namesake(parameter: Any, unlisted: frozenset[Any], given: tuple[Any, ...]) -> Any:
+    """The symbol that a listed one stands for. A ``Dummy`` is only ever itself."""
+    found = [s for s in unlisted if str(s) == str(parameter) and not (s.is_Dummy or parameter.is_Dummy)]
+    if len(found) > 1 or (found and sum(str(other) == str(parameter) for other in given) > 1):
+        raise InputError(f"Different symbols are all named {parameter}; list the function's own free_symbols.")
+    return found[0] if found else parameter
 
 
 class Lambdified:
@@ -33,10 +41,15 @@ class Lambdified:
     def __init__(self, recipe: Recipe, parameters: Any) -> None:
         self.recipe = recipe
         self.parameters = read_parameters(parameters, recipe.free_symbols)
+        for spare in set(self.parameters) - recipe.free_symbols:
+            from .naming import meaning
+
+            if isinstance(meaning(recipe, spare), int):
+                raise InputError(f"parameters holds {spare}, a coordinate, which comes with the points; leave it out.")
         self._evaluator = lru_cache(maxsize=2)(self._bind)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Lambdified, (self.recipe, self.parameters)
+        return from_lineage, (Lambdified, self.recipe.lineage(), self.parameters)
 
     def __repr__(self) -> str:
         return f"<compiled function of ({', '.join(['points', *map(str, self.parameters)])})>"
@@ -61,7 +74,7 @@ class Lambdified:
         return python_module(function_program(self.recipe, self.parameters))
 
     def _bind(self, values: tuple[float, ...]) -> Evaluator:
-        given = {parameter: float(value) for parameter, value in zip(self.parameters, values)}
+        given = {p: float(value) for p, value in zip(self.parameters, values) if p in self.recipe.free_symbols}
         bound = self.recipe.subs(read_values(given, self.recipe.free_symbols))
         return Evaluator(bound.blocks(FLOAT), bound.dim, eager=True)
 

@@ -1,16 +1,20 @@
 """Products, derivatives, expectations and integrals of sums of terms."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..errors import IllPosedError
-from ..fields import Array, Field, exact_field
+from ..errors import IllPosedError, InputError
+from ..fields import Array, Field
 from ..fields.linalg import back_substitute
 from . import polynomials
 from .canonical import fewest_monomials, fewest_rows, merge, triangular
 from .step import Transition, check_finite, propagate, step
 from .terms import Block, Blocks, check_count, term
+
+if TYPE_CHECKING:
+    from ..fields.exact import Exact
 
 
 def total(field: Field, *summands: Blocks) -> Blocks:
@@ -26,6 +30,12 @@ def scale(field: Field, blocks: Blocks, factor: Array) -> Blocks:
     for block in scaled:
         check_finite(block)
     return scaled
+
+
+def divide(field: Field, blocks: Blocks, divisor: Array) -> Blocks:
+    if (element := field.array(divisor)) == 0:
+        raise InputError("With these values the function divides by zero; choose others.")
+    return scale(field, blocks, np.asarray(field.one / element, dtype=field.dtype))
 
 
 def product(field: Field, first: Blocks, second: Blocks) -> Blocks:
@@ -78,7 +88,7 @@ def through(blocks: Blocks, transition: Transition, field: Field) -> Blocks:
 
 
 def integral(blocks: Blocks, field: Field) -> Blocks:
-    """The integral over all of space, divided by ``(2 pi)^(dim/2)``, as terms in no variables.
+    """The integral over all of space, as terms in no variables. Exact ones leave out ``(2 pi)^(dim/2)``.
 
     In echelon form the rows are independent coordinates with unit Jacobian, in which the Gaussian is a density.
     """
@@ -95,10 +105,23 @@ def integral(blocks: Blocks, field: Field) -> Blocks:
             solved = back_substitute(form.rows[..., 1:], np.concatenate([-form.rows[..., :1], identity], axis=-1))
             mean = np.concatenate([field.ones((count, 1, 1)), solved[..., :1]], axis=1)
             law = Transition(mean, solved[..., 1:], identity / form.weights[:, None])
-            radicand = form.radicand / form.weights.prod(axis=1)
-            rest = replace(form, rows=form.rows[:, :0], weights=form.weights[:, :0], radicand=radicand)
+            rest = replace(form, rows=form.rows[:, :0], weights=form.weights[:, :0])
+            if field.exact:
+                rest = replace(rest, radicand=form.radicand / form.weights.prod(axis=1))
+            else:
+                rest = _times_widths(rest, field.sqrt(2 * field.pi / form.weights), field)
             results.append(step(rest, law, field))
     return tuple(results)
+
+
+def _times_widths(block: Block, widths: Array, field: Field) -> Block:
+    """Each term times the product of its widths, in the exponent if floats might not hold that product."""
+    if field.dtype is object or abs(np.log(widths)).sum(axis=1).max() < 100:
+        return block.scaled(widths.prod(axis=1))
+    sizes = abs(block.coefficients).max(axis=1)
+    growth = block.growth.sum(axis=1, keepdims=True)
+    growth[:, 0, 0] += np.log(widths).sum(axis=1) + np.log(sizes)
+    return replace(block, growth=growth, coefficients=block.coefficients / sizes[:, None])
 
 
 def state_derivative(field: Field, blocks: Blocks, *, axis: int) -> Blocks:
@@ -119,8 +142,7 @@ def state_derivative(field: Field, blocks: Blocks, *, axis: int) -> Blocks:
     return _chain_rule(blocks, changes, field)
 
 
-def parameter_derivative(blocks: Blocks, symbol: object) -> Blocks:
-    field = exact_field()
+def parameter_derivative(field: "Exact", blocks: Blocks, symbol: object) -> Blocks:
     return _chain_rule(blocks, [b.map(lambda part: field.derivative(part, symbol)) for b in blocks], field)
 
 

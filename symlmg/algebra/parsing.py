@@ -10,16 +10,17 @@ import sympy
 from ..errors import InputError
 from ..fields import Array, Field, Kind
 from ..fields.choice import kind_of_constants
-from ..fields.exact import EXACT
+from ..fields.exact import EXACT, UNEXPANDED, Exact, rationalised
 from ..fields.linalg import definiteness
 from ..fields.reading import Values, read_array
 from . import operations, polynomials
 from .canonical import fewest_rows, merge, quadratic_form, tidy
-from .recipes import Recipe, convert
+from .conversion import convert
+from .recipes import Recipe
 from .terms import Blocks, term
 
 #: Completing the square may not move more than this into the constant, which floats would have to cancel.
-LARGEST_COMPLETION = 500
+LARGEST_COMPLETION = 60
 
 
 def read_variables(variables: Any, name: str = "variables") -> tuple[Any, ...]:
@@ -71,45 +72,96 @@ class Formula:
 
     expr: Any
     variables: tuple[Any, ...]
+    #: The variables as they were typed, and the kind of the numbers that were typed or put in since.
+    namings: tuple[tuple[Any, ...], ...]
+    constants: Kind
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Formula, (self.expr, self.variables)
+        return Formula, (self.expr, self.variables, self.namings, self.constants)
 
     @cached_property
     def free_symbols(self) -> frozenset[Any]:
         return frozenset(self.expr.free_symbols.difference(self.variables))
 
-    @cached_property
+    @property
     def kind(self) -> Kind:
-        return Kind.SYMBOLIC if self.free_symbols else kind_of_constants(self.expr)
+        return Kind.SYMBOLIC if self.free_symbols else self.constants
 
     @cached_property
-    def read(self) -> tuple[Blocks, tuple[Any, ...]]:
+    def _readings(self) -> dict[Field, tuple[Blocks, tuple[Any, ...]]]:
+        return {}
+
+    def read(self, field: Exact) -> tuple[Blocks, tuple[Any, ...]]:
         """The exact terms, and the conditions under which they decay."""
-        reader = _Reader(self.variables)
-        return reader.read(self.expr), tuple(reader.conditions)
+        if field not in self._readings:
+            reader = _Reader(self.variables, field)
+            self._readings[field] = reader.read(self.expr), tuple(reader.conditions)
+        return self._readings[field]
 
     def subs(self, values: Values) -> "Formula":
+        """Floats go in as their decimals, or SymPy would round what it computes from them."""
         # New variables cannot be captured by a value that mentions the old ones.
         fresh = {v: sympy.Dummy(v.name, real=True) for v in self.variables}
-        expr = read_expression(self.expr.xreplace({**values, **fresh}), "With these values, the expression")
-        return Formula(expr, tuple(fresh.values()))
+        exact = {symbol: rationalised(value) for symbol, value in values.items()}
+        expr = read_expression(rationalised(self.expr).xreplace(exact | fresh), "With these values, the expression")
+        constants = max([self.constants, *map(kind_of_constants, values.values())])
+        return Formula(expr, tuple(fresh.values()), self.namings, constants)
 
 
 def _formula_terms(field: Field, formula: Formula) -> Blocks:
-    blocks = formula.read[0]
-    return blocks if field.exact else convert(blocks, lambda part: field.array(EXACT.restore(part)), field)
+    if isinstance(field, Exact):
+        return formula.read(field)[0]
+    return convert(tuple(block.map(EXACT.restore) for block in formula.read(UNEXPANDED)[0]), field.array, field)
 
 
 def recipe_of(expr: Any, variables: Any) -> Recipe:
-    formula = Formula(*plain_symbols(read_expression(expr, "expr"), read_variables(variables)))
-    if not formula.variables:
+    typed = read_variables(variables)
+    if not typed:
         raise InputError("variables is empty; list the symbols that make up the state.")
-    return Recipe(_formula_terms, len(formula.variables), data=(formula,), conditions=formula.read[1])
+    expr, variables = plain_symbols(read_expression(expr, "expr"), typed)
+    formula = Formula(expr, variables, (typed,), kind_of_constants(expr))
+    conditions = formula.read(UNEXPANDED if formula.kind == Kind.FLOAT else EXACT)[1]
+    return Recipe(_formula_terms, len(typed), data=(formula,), conditions=conditions)
+
+
+def _by_exponentials(hyperbolic: Any) -> Any:
+    rising, falling = (sympy.exp(sign * hyperbolic.args[0], evaluate=False) for sign in (1, -1))
+    sign = 1 if isinstance(hyperbolic, sympy.cosh) else -1
+    halves = (sympy.Mul(sympy.Rational(s, 2), part, evaluate=False) for s, part in ((1, rising), (sign, falling)))
+    return sympy.Add(*halves, evaluate=False)
+
+
+def _squares(matrix: Array, *, shifted: bool) -> tuple[list[Array], list[Any], Array]:
+    """Rows, weights and growth for the exponent ``-X' matrix X / 2``. Only ``shifted`` rows have constants."""
+    rows, weights = [], []
+    for i in range(1, len(matrix)):
+        if EXACT.sign(weight := matrix[i, i]) != 0:
+            row = matrix[i] / matrix[i : i + 1, i]
+            row[0] = row[0] if shifted else EXACT.zero
+            matrix = matrix - np.outer(row, row * matrix[i : i + 1, i])
+            rows.append(row)
+            weights.append(weight)
+    growth = -matrix[0]
+    growth[0] /= 2
+    return rows, weights, growth
+
+
+def _cancels(completed: Any, typed: Any, scale: Any) -> bool:
+    """Whether completing squares leaves a constant in the exponent that is no worse than the one typed.
+
+    ``scale`` is the logarithm of the number before the exponential, of which the constant is really a part.
+    """
+    if completed.is_number and typed.is_number:
+        return bool(abs(completed + scale) <= LARGEST_COMPLETION + abs(typed + scale))
+    if (completed - typed).is_number:
+        return bool(abs(completed - typed + scale) <= LARGEST_COMPLETION + abs(scale))
+    before, after = ([t for t in sympy.Add.make_args(sympy.expand(e)) if t.free_symbols] for e in (typed, completed))
+    return len(after) < len(before)
 
 
 class _Reader:
-    def __init__(self, variables: tuple[Any, ...]) -> None:
+    def __init__(self, variables: tuple[Any, ...], field: Exact) -> None:
+        self.field, self.variables = field, variables
         self.index = {variable: 1 + i for i, variable in enumerate(variables)}
         self.dim = len(variables)
         self.conditions: list[Any] = []
@@ -125,11 +177,11 @@ class _Reader:
 
     def affine(self, expr: Any) -> Array | None:
         """The coefficients of ``[1, x]`` in an expression that is plainly affine."""
-        form = EXACT.zeros(1 + self.dim)
+        form = self.field.zeros(1 + self.dim)
         if expr in self.index:
-            form[self.index[expr]] = EXACT.one
+            form[self.index[expr]] = self.field.one
         elif not self.varies(expr):
-            form[0] = EXACT.element(expr)
+            form[0] = self.field.element(expr)
         elif expr.is_Add:
             for part in map(self.affine, expr.args):
                 if part is None:
@@ -143,39 +195,45 @@ class _Reader:
 
     def split(self, expr: Any) -> tuple[Array, list[Any]]:
         """The constant factor of a product, and its other factors."""
-        factor, rest = EXACT.ones(1), []
+        factor, rest = self.field.ones(1), []
         for arg in sympy.Mul.make_args(expr):
             if self.varies(arg):
                 rest.append(arg)
             else:
-                factor = factor * EXACT.array([arg])
+                factor = factor * self.field.array([arg])
         return factor, rest
 
     def read(self, expr: Any) -> Blocks:
+        if isinstance(expr, sympy.UnevaluatedExpr):
+            return self.read(expr.args[0])
         if expr.is_Add and (self.affine(expr) is None or not self.varies(expr)):
-            return merge([block for arg in expr.args for block in self.read(arg)], EXACT)
+            return merge([block for arg in expr.args for block in self.read(arg)], self.field)
         factor, rest = self.split(expr)
         exponents, monomial, others = [], [], []
+        if not rest:
+            return tuple(tidy(term(self.dim, self.field, coefficients=factor)))
         forms: list[Array] = []
         for arg in rest:
-            base, power = arg.as_base_exp()
+            base, power = arg.args if arg.is_Pow else (arg, sympy.S.One)
             if (exponent := self.logarithm(arg)) is not None:
                 exponents.append(exponent)
             elif isinstance(arg, sympy.sinh | sympy.cosh):
-                others.append(self.read(arg.rewrite(sympy.exp)))
+                others.append(self.read(_by_exponentials(arg)))
+            elif power.is_zero:
+                continue
             elif (count := self.whole(arg, base, power)) and (form := self.affine(base)) is not None:
                 monomial += [len(forms)] * count
                 forms.append(form)
-            elif base.is_Add or count > 1:
-                others.append(operations.power(EXACT, self.read(base), exponent=count, dim=self.dim))
+            elif base.is_Add or base.is_Mul or count > 1 or isinstance(base, sympy.UnevaluatedExpr):
+                others.append(operations.power(self.field, self.read(base), exponent=count, dim=self.dim))
             else:
                 raise self.refuse(arg, "is not a polynomial or an exponential")
         basis = polynomials.basis_of(len(forms), [tuple(monomial)])
         features = np.array(forms, dtype=object).reshape(-1, 1 + self.dim)
-        exponential = self.exponential(sympy.Add(*exponents)) if exponents else {}
-        block = term(self.dim, EXACT, basis, features=features, coefficients=factor, **exponential)
-        blocks = tuple(part for b in tidy(block) for part in (fewest_rows(b, EXACT) if b.rank > 1 else [b]))
-        return reduce(lambda a, b: operations.product(EXACT, a, b), others, blocks)
+        parts = self.exponential(sympy.Add(*exponents), expr) if exponents else {}
+        block = term(self.dim, self.field, basis, **{"features": features, "coefficients": factor, **parts})
+        blocks = tuple(part for b in tidy(block) for part in (fewest_rows(b, self.field) if b.rank > 1 else [b]))
+        return reduce(lambda a, b: operations.product(self.field, a, b), others, blocks)
 
     def whole(self, arg: Any, base: Any, power: Any) -> int:
         if isinstance(base, sympy.Abs) or not power.is_number or not power.is_positive or power % 1 > 0:
@@ -202,10 +260,11 @@ class _Reader:
             return [item for arg in rest[0].args for item in self.summands(arg, factor * own)]
         return [(factor * own, sympy.Mul(*rest))]
 
-    def exponential(self, exponent: Any) -> dict[str, Array]:
+    def exponential(self, exponent: Any, product: Any) -> dict[str, Array]:
         """Rows, weights and growth: as typed for a sum of squares, and otherwise by completing squares."""
-        rows, weights, growth = [], [], EXACT.zeros(1 + self.dim)
-        for factor, body in self.summands(exponent, EXACT.ones(1)):
+        field = self.field
+        rows, weights, growth = [], [], field.zeros(1 + self.dim)
+        for factor, body in self.summands(exponent, field.ones(1)):
             base, power = body.as_base_exp()
             if (form := self.affine(body)) is not None:
                 growth += factor * form
@@ -213,37 +272,53 @@ class _Reader:
                 rows.append(form)
                 weights.append(-2 * factor[0])
             else:
-                return self.completed(exponent)
-        signs = [EXACT.sign(weight) for weight in weights]
-        if -1 in signs or (rows and (growth[1:] != 0).any()) or (None in signs and len(rows) > self.dim):
-            return self.completed(exponent)
-        self.conditions += [EXACT.to_sympy(w) >= 0 for w, sign in zip(weights, signs) if sign is None]
+                return self.completed(exponent, product)
+        signs = [field.sign(weight) for weight in weights]
+        if -1 in signs or (None in signs and len(rows) > self.dim):
+            return self.completed(exponent, product)
+        if (growth[1:] != 0).any():
+            return self.completed(exponent, product, (rows, weights, growth))
+        self.require(weights)
         return self.parts(rows, weights, growth)
 
-    def completed(self, exponent: Any) -> dict[str, Array]:
-        matrix = quadratic_form(self.read(-exponent), EXACT.zeros(self.dim), EXACT)
+    def require(self, weights: list[Any]) -> None:
+        self.conditions += [self.field.to_sympy(w) >= 0 for w in weights if self.field.sign(w) is None]
+
+    def completed(self, exponent: Any, product: Any, typed: tuple[Any, ...] | None = None) -> dict[str, Array]:
+        """Squares take up the linear part only where the constant that this leaves cancels, or is small.
+
+        Constant exponentials in the ``product`` join the exponent, because SymPy splits them off when it expands.
+        """
+        constants = [arg for arg in sympy.Mul.make_args(product) if not self.varies(arg)]
+        split_off = sympy.Add(*(arg.args[0] for arg in constants if isinstance(arg, sympy.exp)))
+        others = [arg for arg in constants if not isinstance(arg, sympy.exp)]
+        scale = sympy.Add(*(sympy.log(abs(arg.evalf())) for arg in others if arg.is_number and not arg.is_zero))
+        matrix = self.quadratic(exponent)
+        matrix[0, 0] -= 2 * EXACT.element(split_off)
+        rows, weights, growth = _squares(matrix, shifted=True)
+        if not _cancels(EXACT.to_sympy(growth[0]), EXACT.to_sympy(-matrix[0, 0] / 2), scale):
+            rows, weights, growth = _squares(matrix, shifted=False)
+        else:
+            typed = None
+        if typed is not None:
+            rows, weights, growth = typed
+            growth[0] += self.field.element(split_off)
+        parts = self.parts(rows, weights, growth)
+        return parts | {"coefficients": self.field.array(others).prod(keepdims=True) * self.field.ones(1)}
+
+    def quadratic(self, exponent: Any) -> Array:
+        """The matrix of minus twice the exponent, with the conditions under which it does not curve upwards."""
+        matrix = quadratic_form(_Reader(self.variables, EXACT).read(exponent), EXACT.zeros(self.dim), EXACT)
         if matrix is None:
             raise self.refuse(sympy.exp(exponent, evaluate=False), "has an exponent that is not quadratic")
-        sign, unknown = definiteness(matrix[1:, 1:], EXACT)
+        sign, unknown = definiteness(-matrix[1:, 1:], EXACT)
         if sign < 0:
             raise InputError(
                 f"expr contains exp({exponent}), which grows faster than any exponential in some direction, so its "
                 "expectation can be infinite. Check the signs: the quadratic part must be negative semidefinite."
             )
-        self.conditions += [EXACT.to_sympy(pivot) >= 0 for pivot in unknown]
-        rows, weights = [], []
-        for i in range(1, 1 + self.dim):
-            if EXACT.sign(weight := matrix[i, i]) != 0:
-                row = matrix[i] / matrix[i : i + 1, i]
-                added, held = (EXACT.to_sympy(value / 2) for value in (weight * row[0] ** 2, matrix[0, 0]))
-                if added.is_number and held.is_number and abs(added - held) > LARGEST_COMPLETION + abs(held):
-                    row[0] = EXACT.zero
-                matrix = matrix - np.outer(row, row * matrix[i : i + 1, i])
-                rows.append(row)
-                weights.append(weight)
-        growth = -matrix[0]
-        growth[0] /= 2
-        return self.parts(rows, weights, growth)
+        self.require(unknown)
+        return -matrix
 
     def parts(self, rows: list[Array], weights: list[Any], growth: Array) -> dict[str, Array]:
         matrix = np.array(rows, dtype=object).reshape(-1, 1 + self.dim)

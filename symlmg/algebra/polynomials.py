@@ -79,6 +79,12 @@ class Basis:
         return slice(sum(len(m) < self.degree for m in self.monomials), None)
 
     @cached_property
+    def pairs(self) -> tuple[Array, Array]:
+        """For monomials up to the second degree, their places in a quadratic form in ``[1, z]``."""
+        i, j = np.array([(*(1 + v for v in monomial), 0, 0)[:2] for monomial in self.monomials]).T
+        return i, j
+
+    @cached_property
     def derivative(self) -> tuple["Basis", Array, Array, Array, Array]:
         """The lower basis; then source, variable, target and multiplier of each term of the gradient."""
         terms = [(i, a, _without(m, a), power) for i, m in enumerate(self.monomials) for a, power in Counter(m).items()]

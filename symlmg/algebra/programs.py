@@ -12,13 +12,14 @@ from ..codegen.python import OWN_NAMES
 from ..codegen.routine import Routine
 from ..codegen.text import identifier
 from ..errors import InputError
-from ..fields import FLOAT, Array, exact_field, symbols_in
+from ..fields import FLOAT, Array, symbols_in
 from ..fields.reading import read_values
 from ..fields.trace import Traced
 from .bounds import whitened
+from .conversion import convert
 from .expansion import Expansion, expansion
 from .polynomials import Basis
-from .recipes import Recipe, convert
+from .recipes import Recipe
 from .tables import Layout, flat_derivatives, flat_size, traced_sum
 from .terms import Block
 
@@ -73,9 +74,10 @@ class Emitter(Traced):
         total = self.zeros(size)
         if not recipe.free_symbols:
             return sum((self.table_sum(block, evaluate) for block in recipe.blocks(FLOAT)), total)
-        exact = exact_field()
-        for block in recipe.blocks(exact):
-            block = block.map(exact.restore)
+        from ..fields.exact import UNEXPANDED
+
+        for block in recipe.blocks(UNEXPANDED):
+            block = block.map(UNEXPANDED.restore)
             symbolic = np.array([bool(symbols_in(block[i : i + 1].parts)) for i in range(len(block))])
             for part in convert((block[~symbolic],), FLOAT.array, FLOAT) if not symbolic.all() else ():
                 total = total + self.table_sum(part, evaluate)

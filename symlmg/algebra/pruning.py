@@ -9,7 +9,7 @@ from ..errors import InputError
 from ..fields import FLOAT, Array
 from ..fields.matrices import read_matrix
 from ..fields.reading import read_float
-from .bounds import heights, norms, whitened
+from .bounds import heights, in_rows, norms, whitened
 from .gausspoly import GaussPoly
 from .polynomials import evaluate
 from .recipes import stored
@@ -81,9 +81,9 @@ def _gaps(rows: Array, mean: Array, box: Box) -> Array:
     change of the rows must be ``M e + d``, and ``|e|^2`` times that curvature is at most ``1.3^2``.
     """
     change = rows - mean
-    mixing = change[..., 1:] @ np.linalg.pinv(mean[..., 1:])
-    rest, stretch = change - mixing @ mean, norms(mixing)
-    holds = (norms(rest[..., 1:]) <= 1e-15 * norms(mean[..., 1:])) & (stretch < 0.9)
+    mixing, rest, holds = in_rows(change, mean, 1e-15)
+    stretch = norms(mixing)
+    holds &= stretch < 0.9
     stretch = stretch / (1 - np.minimum(stretch, 0.9))
     reach = np.where(holds, 1.3 * stretch + (1 + stretch) * np.linalg.norm(rest[..., 0], axis=1), np.inf)
     if box is not None:
@@ -103,15 +103,17 @@ def _merged(block: Block, box: Box, budget: float) -> tuple[Block, float]:
     a, b = abs(heights), abs(heights[second])
     mean = rows + (b / (a + b))[:, None, None] * (rows[second] - rows)
     costs = a * _gaps(rows, mean, box) + b * _gaps(rows[second], mean, box)
-    costs = np.where(heights * heights[second] > 0, costs, np.inf)
+    # Rounding moves a bump by a share of its distance from the origin.
+    costs += (a + b) * 4 * FLOAT.epsilon * (1 + abs(mean[..., 0]).sum(axis=1))
+    costs = np.where((np.sign(heights) == np.sign(heights[second])) & ~np.isnan(costs), costs, np.inf)
     touched = np.zeros(len(rows), bool)
     kept = np.ones(len(rows), bool)
     spent = 0.0
-    totals = heights.copy()
+    totals, new_rows, weights = heights.copy(), block.rows.copy(), block.weights.copy()
     for i in np.argsort(costs, kind="stable"):
         if spent + costs[i] > budget:
             break
         if not (touched[i] or touched[j := second[i]]):
             touched[[i, j]], kept[j], spent = True, False, spent + float(costs[i])
-            rows[i], totals[i] = mean[i], heights[i] + heights[j]
-    return replace(block, rows=rows, weights=np.ones(block.weights.shape), coefficients=totals[:, None])[kept], spent
+            new_rows[i], weights[i], totals[i] = mean[i], 1, heights[i] + heights[j]
+    return replace(block, rows=new_rows, weights=weights, coefficients=totals[:, None])[kept], spent

@@ -5,26 +5,37 @@ for, in whichever field is asked for. So a width typed as ``0.3`` is still exact
 later, and giving symbols values runs the operations on numbers instead of filling in a swollen formula.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+import copy
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+
 from ..errors import IllPosedError, InputError
-from ..fields import Array, Field, Kind, choose_field, exact_field, kind_of, symbols_in
+from ..fields import FLOAT, Array, Field, Kind, choose_field, kind_of, symbols_in
 from ..fields.choice import names_of
 from ..fields.reading import Values, substitute
 from . import operations
-from .canonical import tidy
-from .step import check_finite
-from .terms import Blocks
+from .canonical import add_alike, merge, tidy
+from .conversion import DIGITS, convert, unbalanced
+from .terms import Blocks, by_shape
 
-#: A longer chain of operations is cut short by keeping its terms alone, which bounds memory and recursion.
+#: Of a longer chain of operations, the older steps keep their inputs but not their terms, which bounds memory.
 DEEPEST = 48
+
+_LINEAR = (operations.total, operations.scale, operations.expectation, operations.divide)
+_MULTIPLYING = (operations.scale, operations.divide, operations.product, operations.power)
 
 
 class Recipe:
-    """Terms given by ``make(field, *terms of each operand, *data)``."""
+    """Terms given by ``make(field, *terms of each operand, *data)``. A chain of recipes may have any length."""
+
+    #: Whether some float coefficient on the way here underflowed.
+    faded = False
+    keeps_terms = True
 
     def __init__(
         self,
@@ -45,7 +56,22 @@ class Recipe:
         self._blocks: dict[Field, Blocks] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_blocks": {}}
+        return {**{name: value for name, value in vars(self).items() if name != "_bare"}, "_blocks": {}}
+
+    def lineage(self, follows: Callable[["Recipe"], Any] = bool) -> list["Recipe"]:
+        """This recipe and those behind it, each after its operands. Operands count only where ``follows`` holds."""
+        ordered: list[Recipe] = []
+        seen, pending = set(), [(self, False)]
+        while pending:
+            recipe, ready = pending.pop()
+            if ready:
+                ordered.append(recipe)
+            elif recipe not in seen:
+                seen.add(recipe)
+                pending.append((recipe, True))
+                if follows(recipe):
+                    pending += [(operand, False) for operand in reversed(recipe.operands)]
+        return ordered
 
     @property
     def field(self) -> Field:
@@ -54,56 +80,141 @@ class Recipe:
     @property
     def effort(self) -> float:
         """Roughly the longest chain of Gaussian steps behind the terms."""
-        return max((operand.effort for operand in self.operands), default=0)
+        return max((recipe.effort for recipe in self.lineage()[:-1] if not recipe.operands), default=0)
 
-    def has_variable(self, symbol: Any) -> bool:
-        """Whether some part was read from SymPy with ``symbol`` as a coordinate."""
-        own = any(symbol in getattr(item, "variables", ()) for item in self.data)
-        return own or any(operand.has_variable(symbol) for operand in dict.fromkeys(self.operands))
+    @property
+    def variables(self) -> tuple[tuple[Any, ...], ...]:
+        """Each list of symbols in which some part was read from SymPy, if the state has kept its size since."""
+        if not self.operands:
+            return tuple(names for item in self.data for names in getattr(item, "namings", ()))
+        parts = self.lineage(lambda recipe: recipe.dim == self.dim)
+        return tuple(dict.fromkeys(v for r in parts if not r.operands and r.dim == self.dim for v in r.variables))
 
     def blocks(self, field: Field) -> Blocks:
-        if field not in self._blocks:
-            self._blocks[field] = self.make(field, *(op.blocks(field) for op in self.operands), *self.data)
-        return self._blocks[field]
+        if field in self._blocks:
+            return self._blocks[field]
+        recipes = self.lineage(lambda recipe: field not in recipe._blocks)
+        uses = Counter(operand for recipe in recipes for operand in recipe.operands)
+        found: dict[Recipe, Blocks] = {}
+        for recipe in recipes:
+            if (blocks := recipe._blocks.get(field)) is None:
+                blocks = recipe._derive(field, [found[operand] for operand in recipe.operands])
+                for operand in recipe.operands:
+                    uses[operand] -= 1
+                    if not uses[operand]:
+                        del found[operand]
+                if recipe.keeps_terms:
+                    recipe._blocks[field] = blocks
+            found[recipe] = blocks
+        return found[self]
+
+    def _derive(self, field: Field, inputs: list[Blocks]) -> Blocks:
+        """Where a later factor would bring back what floats have lost, the work is redone with unbounded exponents."""
+        self.faded = any(operand.faded for operand in self.operands)
+        if field is not FLOAT or getattr(self.make, "func", self.make) not in _MULTIPLYING:
+            return self.make(field, *inputs, *self.data)
+        factor = abs(self.data[0].item()) if self.data else 1
+        extreme = factor != 0 and not 1e-20 < factor < 1e20
+        if extreme and not 1e-307 < factor < 1.7e308:
+            return self._widely()
+        grows = any(block.growth.shape[1] for blocks in inputs for block in blocks)
+        try:
+            with np.errstate(under="call", call=lambda *_: setattr(self, "faded", True)):
+                blocks = self.make(field, *inputs, *self.data)
+        except IllPosedError:
+            if not grows:
+                raise
+            return self._widely()
+        if self.faded and (grows or extreme):
+            return self._widely()
+        return convert(blocks, FLOAT.array, FLOAT) if grows and any(unbalanced(b).any() for b in blocks) else blocks
+
+    def _widely(self) -> Blocks:
+        wide = choose_field(field=DIGITS)
+        self.faded = False
+        return convert(tuple(block.map(wide.restore) for block in self.blocks(wide)), FLOAT.array, FLOAT)
 
     def shallow(self) -> "Recipe":
-        return self if self.depth < DEEPEST else stored(self.blocks(self.field), self.field, self)
+        """The same recipe, with a bounded chain of kept terms behind it."""
+        if self.depth < DEEPEST:
+            return self
+        if self.kind in (Kind.INTEGER, Kind.FLOAT):
+            self.blocks(FLOAT)
+        cut = copy.copy(self._bare)
+        cut.keeps_terms, cut.faded, cut._blocks = True, self.faded, self._blocks
+        vars(cut)["_bare"] = self._bare
+        return cut
+
+    @cached_property
+    def _bare(self) -> "Recipe":
+        """The same recipe, keeping no terms but those of its leaves."""
+        if not self.operands or not self.keeps_terms:
+            return self
+        bare = copy.copy(self)
+        bare.operands, bare.depth, bare.keeps_terms = tuple(operand._bare for operand in self.operands), 1, False
+        return bare
 
     def subs(self, values: Values, done: dict[int, "Recipe"] | None = None) -> "Recipe":
-        if self.free_symbols.isdisjoint(values):
-            return self
         done = {} if done is None else done
-        if id(self) not in done:
-            conditions = remaining_conditions(self.conditions, values)
-            done[id(self)] = self.rebuilt(values, done)
-            done[id(self)].conditions = conditions
-        return done[id(self)]
+
+        def changes(recipe: Recipe) -> bool:
+            return id(recipe) not in done and not recipe.free_symbols.isdisjoint(values)
+
+        for recipe in filter(changes, self.lineage(changes)):
+            conditions = remaining_conditions(recipe.conditions, values)
+            done[id(recipe)] = recipe.rebuilt(values, done)
+            done[id(recipe)].conditions = conditions
+        return done.get(id(self), self)
 
     def rebuilt(self, values: Values, done: dict[int, "Recipe"]) -> "Recipe":
-        operands = tuple(operand.subs(values, done) for operand in self.operands)
+        operands = tuple(done.get(id(operand), operand) for operand in self.operands)
         return Recipe(self.make, self.dim, operands, substitute(self.data, values))
 
     def diff(self, symbol: Any) -> "Recipe":
+        def is_linear(recipe: Recipe) -> bool:
+            return symbol in recipe.free_symbols and recipe.make in _LINEAR and symbol not in symbols_in(*recipe.data)
+
         if symbol not in self.free_symbols:
-            return Recipe(operations.total, self.dim)
-        if self.make in _LINEAR and symbol not in symbols_in(*self.data):
-            operands = tuple(operand.diff(symbol) for operand in self.operands)
-            return Recipe(self.make, self.dim, operands, self.data, self.conditions)
-        field = exact_field()
-        return stored(operations.parameter_derivative(self.blocks(field), symbol), field, self)
+            return Recipe(_convert, self.dim, data=(Stored((), Kind.INTEGER, self.variables),))
+        if not is_linear(self):
+            from ..fields.exact import UNEXPANDED
+
+            derivative = operations.parameter_derivative(UNEXPANDED, self.blocks(UNEXPANDED), symbol)
+            return stored(derivative, UNEXPANDED, self)
+        done: dict[Recipe, Recipe] = {}
+        for recipe in self.lineage(is_linear):
+            if is_linear(recipe):
+                operands = tuple(done[operand] for operand in recipe.operands)
+                done[recipe] = Recipe(recipe.make, recipe.dim, operands, recipe.data, recipe.conditions)
+            else:
+                done[recipe] = recipe.diff(symbol)
+        return done[self]
 
     def trace(self, emitter: Any, point: Array, orders: tuple[int, ...]) -> Array:
         """Traced derivatives at a point, laid end to end. Solved values in a sum keep their own recursion."""
-        if self.effort and self.free_symbols and self.make in (operations.total, operations.scale):
-            total = sum(operand.trace(emitter, point, orders) for operand in self.operands)
-            return total * emitter.array(self.data).prod()
-        return emitter.derivatives(self, point, orders)
+        solved: set[Recipe] = set()
+        for recipe in self.lineage() if self.free_symbols else ():
+            if not solved.isdisjoint(recipe.operands) if recipe.operands else recipe.effort:
+                solved.add(recipe)
+
+        def splits(recipe: Recipe) -> bool:
+            return recipe in solved and bool(recipe.free_symbols) and recipe.make in _LINEAR[:2]
+
+        if not splits(self):
+            return emitter.derivatives(self, point, orders)
+        done: dict[Recipe, Array] = {}
+        for recipe in self.lineage(splits):
+            if splits(recipe):
+                done[recipe] = sum(done[operand] for operand in recipe.operands) * emitter.array(recipe.data).prod()
+            else:
+                done[recipe] = recipe.trace(emitter, point, orders)
+        return done[self]
 
     def plus(self, other: "Recipe") -> "Recipe":
         """The sum. A long sum stays flat, so that it merges once, on first use."""
         joined = Recipe(operations.total, self.dim, (self, other))
         sums = [r for r in joined.operands if r.make is operations.total and type(r) is Recipe]
-        if sums:
+        if sums := [r for r in sums if all(operand.keeps_terms for operand in r.operands[:2])]:
             longer = max(sums, key=lambda recipe: len(recipe.operands))
             first, second = joined.operands
             joined.operands = (*first.operands, second) if longer is first else (first, *second.operands)
@@ -111,7 +222,9 @@ class Recipe:
         return joined
 
 
-_LINEAR = (operations.total, operations.scale, operations.expectation)
+def from_lineage(make: Callable[..., Any], lineage: Sequence[Recipe], *arguments: Any) -> Any:
+    """For pickling: with operands listed first, no chain is too deep."""
+    return make(lineage[-1], *arguments)
 
 
 def remaining_conditions(conditions: tuple[Any, ...], values: Values) -> tuple[Any, ...]:
@@ -138,6 +251,8 @@ class Stored:
 
     blocks: Blocks
     kind: Kind
+    #: The symbols in which the function that they come from was typed, if any.
+    namings: tuple[tuple[Any, ...], ...] = ()
 
     @property
     def free_symbols(self) -> frozenset[Any]:
@@ -151,34 +266,24 @@ class Stored:
                 f"The formula divides by zero at these values of {names_of(values)}; use nearby values."
             ) from None
         parts = [block.parts for block in blocks]
-        return Stored(blocks, Kind.SYMBOLIC if symbols_in(parts) else max(Kind.EXACT, kind_of(*values.values())))
+        kind = Kind.SYMBOLIC if symbols_in(parts) else max(Kind.EXACT, kind_of(*values.values()))
+        return Stored(blocks, kind, self.namings)
 
 
 def stored(blocks: Blocks, field: Field, origin: Recipe) -> Recipe:
     """A recipe that holds these terms, with the dimension and conditions of ``origin``."""
     restored = tuple(block.map(field.restore) for block in blocks)
     kind = kind_of([block.parts for block in restored])
-    recipe = Recipe(_convert, origin.dim, data=(Stored(restored, kind),), conditions=origin.conditions)
+    recipe = Recipe(
+        _convert, origin.dim, data=(Stored(restored, kind, origin.variables),), conditions=origin.conditions
+    )
     recipe._blocks[field] = blocks
     return recipe
 
 
 def _convert(field: Field, terms: Stored) -> Blocks:
-    return convert(terms.blocks, field.array, field)
-
-
-def convert(blocks: Blocks, read: Callable[[Array], Array], field: Field) -> Blocks:
-    """Terms in another field, with roots and constant exponents multiplied in where the field can."""
-    converted = []
-    for block in blocks:
-        block = block.map(read)
-        root, radicand = field.split_root(block.radicand)
-        block = replace(block, radicand=radicand).scaled(root)
-        if not field.exact and block.growth.shape[1] and not (block.growth[..., 1:] != 0).any():
-            exponents = block.growth[:, 0, 0]
-            if field.name != "float64" or abs(exponents).max() < 600:
-                block = replace(block, growth=block.growth[:, :0]).scaled(field.exp(exponents))
-        converted += tidy(block)
-    for block in converted:
-        check_finite(block)
-    return tuple(converted)
+    blocks = convert(terms.blocks, field.array, field)
+    if field.rounds:
+        return blocks
+    singles = [add_alike([block[i : i + 1]], field) for block in merge(blocks, field) for i in range(len(block))]
+    return by_shape([part for single in singles for part in tidy(single)])

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from ..fields import Array, Field
-from ..fields.linalg import eliminate
-from ..fields.matrices import covariance_conditions, read_covariance, read_symmetric
+from ..fields import Array, Field, Kind, exact_field, kind_of
+from ..fields.linalg import definiteness, eliminate
+from ..fields.matrices import read_covariance, read_symmetric
 from ..fields.reading import read_array, read_count, read_vector
 from .canonical import tidy
 from .gausspoly import GaussPoly
@@ -39,7 +39,10 @@ def gaussian(center: Any, *, cov: Any, on: Any = None, dim: int | None = None) -
     if cov.size == 1 or cov.shape == center.shape:
         cov = np.diag(np.broadcast_to(cov.ravel(), center.shape))
     cov = read_covariance(cov, "cov", len(center), definite=True)
-    conditions = tuple(condition.lhs > 0 for condition in covariance_conditions(cov))
+    conditions: tuple[Any, ...] = ()
+    if kind_of(cov) == Kind.SYMBOLIC:
+        exact = exact_field()
+        conditions = tuple(exact.to_sympy(pivot) > 0 for pivot in definiteness(exact.array(cov), exact)[1])
     return GaussPoly(Recipe(partial(_bump, axes=axes, dim=dim), dim, (), (center, cov), conditions))
 
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import IllPosedError
-from ..fields import Array, Field
+from ..fields import FLOAT, Array, Field
 from ..fields.linalg import symmetrised
 from . import polynomials
 from .terms import Block, check_count
@@ -110,7 +110,10 @@ def step(block: Block, transition: Transition, field: Field) -> Block:
         features[:, :, 0] += Z[:, 1:, 0]
     basis, coefficients = polynomials.heat(block.basis, block.coefficients, Z[:, grows:, grows:], field)
     weights = 1 / widened
-    root, radicand = field.split_root(block.radicand * (variances * weights).prod(axis=1))
+    if field is FLOAT:  # The product of the roots may be in range where that of the ratios is not.
+        root, radicand = np.sqrt(variances * weights).prod(axis=1) * np.sqrt(block.radicand), np.ones(len(block))
+    else:
+        root, radicand = field.split_root(block.radicand * (variances * weights).prod(axis=1))
     return Block(rows, weights, growth, features, coefficients * root[:, None], radicand, basis)
 
 

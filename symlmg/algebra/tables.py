@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..codegen.batches import aligned
+from ..codegen.batches import Runner, aligned
+from ..codegen.program import Table
 from ..codegen.routine import Pattern, Routine
 from ..fields import Array
 from ..fields.trace import TRACE, Node
@@ -89,6 +90,14 @@ def flat_derivatives(block: Block, point: Array, orders: tuple[int, ...], first:
     """The traced derivatives of these orders of all terms together, laid end to end."""
     found = derivatives(block, point[None], max(orders), TRACE, first)
     return np.concatenate([found[order].sum(axis=0).ravel() for order in orders])
+
+
+def sum_runner(block: Block, layout: Layout, orders: tuple[int, ...]) -> Runner:
+    """The trace of these terms as a function of rows of points."""
+    routine, count = Routine("terms"), len(block)
+    point = routine.array("x", block.dim)
+    total = traced_sum(routine, "TERMS", layout, (0, count, count), lambda term: flat_derivatives(term, point, orders))
+    return Runner(routine.returns(total=total), {"TERMS": Table(np.ascontiguousarray(layout.pack(block)), "")})
 
 
 def sum_routine(layout: Layout, orders: tuple[int, ...]) -> Routine:

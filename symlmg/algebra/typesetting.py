@@ -9,6 +9,7 @@ from sympy.printing.latex import LatexPrinter
 
 from ..errors import InputError, LimitError
 from ..fields.reading import read_count
+from .conditions import open_conditions
 from .gausspoly import GaussPoly
 
 MOST_TERMS = 200
@@ -24,11 +25,14 @@ def _breadth(expr: Any) -> float:
     """About how many characters wide an expression is set."""
     if isinstance(expr, sympy.MatrixBase):
         return sum(2 + max(map(_breadth, expr[:, j])) for j in range(expr.cols))
+    if isinstance(expr, sympy.MatrixSymbol):
+        return _breadth(expr.args[0])
     if expr.is_Atom:
         return max(map(len, re.sub(r"[A-Za-z]+", "x", str(expr)).split("/")))
     if expr.is_Add:
         return sum(2 + _breadth(arg) for arg in expr.args) - 2
-    above, below = sympy.fraction(expr, exact=True) if not expr.has(sympy.exp) else (expr, 1)
+    is_scalar = isinstance(expr, sympy.Expr) and not expr.is_Matrix
+    above, below = sympy.fraction(expr, exact=True) if is_scalar and not expr.has(sympy.exp) else (expr, 1)
     if below != 1:
         return max(_breadth(above), _breadth(below))
     own = 1 if expr.is_Pow else 3 if expr.is_Function else 0
@@ -43,6 +47,12 @@ def _nameable_parts(expr: Any) -> list[Any]:
     return [part for part in parts if part.is_Add] or [part for part in parts if _breadth(part) > 4]
 
 
+def _summands(expr: Any) -> list[Any]:
+    if isinstance(expr, sympy.MatAdd):
+        return sorted(expr.args, key=lambda term: term.could_extract_minus_sign())
+    return expr.as_ordered_terms() if expr.is_Add else [expr]
+
+
 def latex(obj: Any, variables: Any = None, *, name: str = "f", width: int = 60) -> str:
     """A ``GaussPoly``, an expression or a matrix as an ``aligned`` block about ``width`` characters wide.
 
@@ -55,6 +65,7 @@ def latex(obj: Any, variables: Any = None, *, name: str = "f", width: int = 60) 
     \\end{aligned}
     """
     width = read_count(width, "width", least=20)
+    conditions = open_conditions(obj.conditions) if isinstance(obj, GaussPoly) else []
     if isinstance(obj, GaussPoly):
         if obj.term_count > MOST_TERMS:
             raise LimitError(
@@ -62,6 +73,8 @@ def latex(obj: Any, variables: Any = None, *, name: str = "f", width: int = 60) 
                 "instead."
             )
         obj = obj.to_sympy(variables)
+    elif variables is not None:
+        raise InputError("variables names the coordinates of a GaussPoly, and obj is not one; leave variables out.")
     if not isinstance(obj, sympy.Expr | sympy.MatrixBase):
         raise InputError(f"obj is a {type(obj).__name__}; give a GaussPoly, a SymPy expression or a SymPy matrix.")
     taken = set(map(str, obj.free_symbols))
@@ -78,7 +91,7 @@ def latex(obj: Any, variables: Any = None, *, name: str = "f", width: int = 60) 
 
     def equation(left: str, expr: Any) -> list[str]:
         lines, used = [f"{left} &="], 0.0
-        for i, term in enumerate(expr.as_ordered_terms() if expr.is_Add else [expr]):
+        for i, term in enumerate(_summands(expr)):
             term = narrowed(term)
             text = _Printer().doprint(term)
             if i and used + _breadth(term) > width:
@@ -87,7 +100,12 @@ def latex(obj: Any, variables: Any = None, *, name: str = "f", width: int = 60) 
             used += _breadth(term) + 2
         return lines
 
-    lines, done = equation(name, sympy.ImmutableMatrix(obj) if obj.is_Matrix else obj), 0
+    lines, done = equation(name, sympy.ImmutableMatrix(obj) if isinstance(obj, sympy.MatrixBase) else obj), 0
+    for i, condition in enumerate(conditions):
+        stated = (
+            condition.func(*map(narrowed, condition.args), evaluate=False) if condition.is_Relational else condition
+        )
+        lines.append(rf"\text{{{'and' if i else 'if'}}} &\quad {_Printer().doprint(stated)}")
     while done < len(named):
         part, symbol = list(named.items())[done]
         lines, done = lines + equation(sympy.latex(symbol), part), done + 1

@@ -29,6 +29,8 @@ class Field(ABC):
     zero: Any
     one: Any
     exact = False
+    #: Whether results are to be rounded, now or later, so that it matters how they are written.
+    rounds = True
     #: Relative rounding error of one operation.
     epsilon: Any = 0
     #: A field that rounds keeps this many binary digits, and has this value of pi.

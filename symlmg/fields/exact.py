@@ -19,6 +19,8 @@ from .ratio import Ratio, Ring, generator, join
 _LONGEST_FACTORED = 400
 #: SymPy is not asked for the sign of a longer formula, which it is slow to find and seldom knows.
 _LONGEST_SIGNED = 12
+#: A longer sum is the output of some expansion already.
+_LONGEST_KEPT_SUM = 6
 #: The largest power of two, up or down, in a float that is read as a rational.
 _LARGEST_EXPONENT = 10_000_000
 
@@ -28,6 +30,7 @@ class Exact(Field):
 
     name = "exact"
     exact = True
+    rounds = False
     zero = fmpq(0)
     one = fmpq(1)
 
@@ -61,8 +64,8 @@ class Exact(Field):
             if base == 0:
                 raise IllPosedError(f"{expr} divides by zero; correct the expression.")
             return base ** int(expr.exp)
-        if floats := expr.atoms(sympy.Float):
-            return self._read(expr.xreplace({f: self.to_sympy(self._read(f)) for f in floats}))
+        if expr.has(sympy.Float):
+            return self._read(rationalised(expr))
         return generator(expr)
 
     def to_sympy(self, value: Any, leading: Sequence[Any] = ()) -> Any:
@@ -135,9 +138,40 @@ class Exact(Field):
 
         def one(value: Any) -> Any:
             atoms = value.atoms() if isinstance(value, Ratio) else []
-            return sum((value.partial(a) * self._read(a.diff(symbol)) for a in atoms if a.has(symbol)), self.zero)
+            return sum(
+                (value.partial(a) * self._read(_real_derivative(a, symbol)) for a in atoms if a.has(symbol)), self.zero
+            )
 
         return elementwise(one, values)
+
+
+class Unexpanded(Exact):
+    """Exact numbers that will be rounded later. A sum such as ``c - d`` is one atom, so its powers cancel no digits."""
+
+    rounds = True
+
+    def __reduce__(self) -> str:
+        return "UNEXPANDED"
+
+    def _read(self, expr: Any) -> Any:
+        if expr.is_Add and len(expr.args) <= _LONGEST_KEPT_SUM and expr.free_symbols and not expr.has(sympy.Float):
+            return generator(expr)
+        if expr.is_Add and expr.has(sympy.Float):
+            return self._read(rationalised(expr))
+        return super()._read(expr)
+
+
+def rationalised(expr: Any) -> Any:
+    """An expression with each float replaced by the decimal that it prints as."""
+    return expr.xreplace({number: EXACT.to_sympy(EXACT.element(number)) for number in expr.atoms(sympy.Float)})
+
+
+def _real_derivative(expr: Any, symbol: Any) -> Any:
+    """Parameters are real whether or not they are declared so, which SymPy needs to know for ``Abs``."""
+    real = {s: sympy.Dummy(real=True) for s in expr.free_symbols if not s.is_real and s.is_Symbol}
+    if not expr.atoms(sympy.Function):
+        return expr.diff(symbol)
+    return expr.xreplace(real).diff(real.get(symbol, symbol)).xreplace({new: old for old, new in real.items()})
 
 
 def _in_range(number: Any) -> Any:
@@ -183,3 +217,4 @@ def _preferred_sign(polynomial: Any, ring: Ring, leading: Sequence[Any]) -> int:
 
 
 EXACT = Exact()
+UNEXPANDED = Unexpanded()

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import IllPosedError
 from .base import Array, Field
 
 
@@ -23,7 +24,12 @@ class Float64(Field):
         return float(value)
 
     def array(self, values: Any) -> Array:
-        return np.asarray(values, dtype=np.float64)
+        try:
+            return np.asarray(values, dtype=np.float64)
+        except OverflowError:
+            raise IllPosedError(
+                "An integer or fraction is too large for float64; rescale it, or work exactly."
+            ) from None
 
     def exp(self, values: Any) -> Array:
         # Subnormal results cost up to fifty times as much, so they are flushed to zero.

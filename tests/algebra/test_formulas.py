@@ -109,8 +109,6 @@ def test_parameter_derivatives():
     close(read(expr, [x, y]).diff(a).subs({a: 1.2})([0.3, 0.4]), expr.diff(a).subs(values))
     smoothed = read(expr, [x, y]).propagate(cov=[[a, 0], [0, 1]])
     close(smoothed.diff(a).to_sympy([x, y]).subs(values), smoothed.to_sympy([x, y]).diff(a).subs(values))
-    with pytest.raises(sl.InputError, match="partial"):
-        read(expr, [x, y]).diff(x)
 
 
 def test_conditions_are_stated_and_enforced():
