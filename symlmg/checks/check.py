@@ -1,7 +1,6 @@
 """``check``: confirm a closed form against a numerical solve of the same Bellman equation."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any
 
@@ -16,46 +15,21 @@ from ..fields.reading import Values, read_float
 from ..games.problem import Game
 from ..games.solution import GameSolution
 from ..games.values import Solver
-from ..models.criteria import at_step
-from ..models.records import Record
 from ..tabular.games import TabularSolution
-from ..tabular.tilting import soft_expectation
+from ..tabular.scales import SPREAD, nearest_zero
 from .grid import COARSER, GridCheck
 from .plant import Plant
 from .quadrature import QuadratureCheck
+from .report import Check, judged
+from .tables import by_residual
 
-VERDICTS = {True: "agrees to within the resolution", False: "differs by more than the resolution"}
 PROBES = 96
+ROUNDING = 8 * FLOAT.epsilon
 #: Evaluations of a term at a probe that quadrature may spend, which sets the number of probes.
 QUADRATURE_BUDGET = 4_000_000
 
 #: The claimed value at a time.
 Claim = Callable[[int], GaussPoly]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Check(Record):
-    """The outcome of ``check``. It is true when ``ok``.
-
-    Attributes
-    ----------
-    ok : the method resolved the value to the tolerance, and found no error beyond its resolution
-    max_error : the largest difference at the probes
-    resolution : the method's own error, estimated by running it twice in different ways
-    scale : the largest size of the value at the probes
-    method : "grid", "quadrature", "monte carlo", or for a finite system "residual"
-    verdict : the outcome in words
-    """
-
-    ok: bool
-    max_error: float
-    resolution: float
-    scale: float
-    method: str
-    verdict: str
-
-    def __bool__(self) -> bool:
-        return self.ok
 
 
 def check(
@@ -70,12 +44,15 @@ def check(
 
     Up to three states this uses a grid, placed from the costs and the dynamics. With more states, or features
     too narrow for any affordable grid, it uses quadrature, with random nodes only for high degrees in many
-    coordinates. Probes lie near the cost terms, at the first, middle and last times.
+    coordinates. Probes lie near the cost terms, at the first, middle and last times. On a finite system, it evaluates
+    the equation at every state. Each probe or state is judged by its own numbers, so neither a huge cost elsewhere nor
+    a constant offset hides an error.
 
     Parameters
     ----------
     values : ``{symbol: number}`` for the solution's parameters
-    value : a claimed value to check in place of the solution's: a ``GaussPoly``, or ``{t: GaussPoly}``
+    value : a claimed value to check in place of the solution's: a ``GaussPoly``, or ``{t: GaussPoly}``; on a finite
+        system, a table
     tolerance : the resolution, as a share of the value's size, that the method must reach
     method : "grid" or "quadrature", to insist on one
     """
@@ -84,11 +61,18 @@ def check(
         raise InputError(f"method is {method!r}; give 'grid' or 'quadrature', or leave it out.")
     if not isinstance(solution, GameSolution | TabularSolution):
         raise InputError(f"solution is a {type(solution).__name__}; give what solve_lmg or solve_lmdp returned.")
+    if not (values is None or isinstance(values, Mapping)):
+        raise InputError("values must be a dictionary {symbol: number}; give a claimed value to check as value=.")
     solution = solution.subs(values or {}) if solution.free_symbols else solution
     require_numbers("check, without values={...},", solution)
     if isinstance(solution, TabularSolution):
-        return _by_residual(solution, value)
+        if method is not None:
+            raise InputError(f"method is {method!r}, but a table is checked by its residual; leave method out.")
+        return by_residual(solution, value, tolerance)
     game = solution.solver.game
+    if game.passive.limits is not None:
+        verdict = "unresolved: limits clip the passive policy, so solve the game on a Grid to compare"
+        return Check(False, np.nan, np.inf, np.nan, method or "quadrature", verdict)
     given = _read_claims(value, values or {}, game.steps or 0)
     if game.steps is None:
         claim = given.get(0, solution.value)
@@ -151,26 +135,9 @@ def _run(
     with np.errstate(all="ignore"):
         if method == "grid" or (method is None and plant.dim <= 3):
             report = _on_grid(plant, claimed, times, tolerance, slack)
-            if method == "grid" or report.resolution <= tolerance * report.scale:
+            if method == "grid" or not report.verdict.startswith("unresolved"):
                 return report
         return _by_quadrature(plant, claimed, times, tolerance, slack)
-
-
-def _by_residual(solution: TabularSolution, value: Any) -> Check:
-    """On a finite system the Bellman equation can simply be evaluated."""
-    game, criterion = solution.game, solution.criterion
-    values = FLOAT.array(solution.values if value is None else value).reshape(solution.values.shape)
-    backups = values.copy()
-    for t in range(1 if game.steps is None else game.steps):
-        following = float(criterion.discount) * values[0 if game.steps is None else t + 1]
-        expected = soft_expectation(game.chain(t), following, solution.alpha - 1)
-        backups[t] = FLOAT.array(at_step(game.cost, t, 1)) + expected
-    backups -= float(solution.average_cost or 0)
-    if hasattr(criterion, "final"):
-        backups[-1] = np.where(getattr(criterion, "terminal", True), FLOAT.array(game.criterion.final), backups[-1])
-    error, scale = float(abs(backups - values).max()), float(abs(values).max())
-    resolution = 1e-9 * (scale + float(abs(FLOAT.array(game.cost)).max()))
-    return Check(error <= resolution, error, resolution, scale, "residual", VERDICTS[error <= resolution])
 
 
 def _on_grid(plant: Plant, claimed: Claim, times: list[int], tolerance: float, slack: float) -> Check:
@@ -179,7 +146,8 @@ def _on_grid(plant: Plant, claimed: Claim, times: list[int], tolerance: float, s
     grid = GridCheck(plant, probes) if plant.dim <= 3 and plant.additive else None
     if grid is None or (density := grid.affordable_density()) is None:
         return Check(False, np.nan, np.inf, np.nan, "grid", "unresolved: no affordable grid fits this problem")
-    return _judge("grid", probes, claimed, grid.solve(density), grid.solve(density, COARSER), tolerance, slack)
+    best, other = grid.solve(density), grid.solve(density, COARSER)
+    return _judge("grid", plant, probes, claimed, best, other, tolerance, slack)
 
 
 def _by_quadrature(plant: Plant, claimed: Claim, times: list[int], tolerance: float, slack: float) -> Check:
@@ -197,11 +165,13 @@ def _by_quadrature(plant: Plant, claimed: Claim, times: list[int], tolerance: fl
             {t: rule.backup(t, points, lambda s: claimed(s).blocks(FLOAT)) for t, points in probes.items()}
             for rule in rules
         )
-    return _judge("monte carlo" if rules[0].sampled else "quadrature", probes, claimed, first, second, tolerance, slack)
+    method = "monte carlo" if rules[0].sampled else "quadrature"
+    return _judge(method, plant, probes, claimed, first, second, tolerance, slack)
 
 
 def _judge(
     method: str,
+    plant: Plant,
     probes: dict[int, Array],
     claimed: Claim,
     best: dict[int, Array],
@@ -210,19 +180,22 @@ def _judge(
     slack: float,
 ) -> Check:
     """Each time is judged against its own resolution, so a large early value hides no error in a late one."""
-    rows = []
+    scale, faintest = max(float(abs(best[t]).max()) for t in probes), plant.faintest()
+    errors, resolutions, roundings, sizes = [], [], [], []
     for t, points in probes.items():
         function = claimed(t)
-        found, size = function(points), abs(best[t]).max()
+        found, variation = function(points), abs(best[t] - nearest_zero(best[t]))
         # Far from the origin, rounding the state itself moves the value.
-        jitter = abs(function(points * (1 + 16 * FLOAT.epsilon)) - found).max()
-        rows.append((abs(found - best[t]).max(), abs(best[t] - other[t]).max() + jitter + slack + 1e-10 * size, size))
-    errors, resolutions, sizes = np.array(rows).T
-    error, resolution, scale = float(errors.max()), float(resolutions.max()), float(sizes.max())
-    resolved = resolution <= tolerance * scale
-    agrees = bool((errors <= 3 * resolutions + 1e-12 * scale).all())
-    if not resolved:
-        verdict = f"unresolved: the method's own error is above the tolerance of {tolerance:g} times the scale"
-    else:
-        verdict = VERDICTS[agrees]
-    return Check(resolved and agrees, error, resolution, scale, method, verdict)
+        doubt = abs(best[t] - other[t]) + abs(function(points * (1 + 16 * FLOAT.epsilon)) - found)
+        # A probe's size leaves out any offset. Its two runs may agree by chance, so like probes share their doubts.
+        size = variation + min(faintest, variation.max())
+        is_like = size <= SPREAD * size[:, None]
+        rounding = ROUNDING * np.sqrt(1 + plant.steps) * np.where(is_like, abs(best[t]), 0).max(axis=1)
+        errors.append(abs(found - best[t]))
+        resolutions.append(np.where(is_like, doubt, 0).max(axis=1) + slack + 1e-10 * size + rounding)
+        roundings.append(rounding)
+        sizes.append(np.where(variation.max() > rounding, SPREAD * size, np.inf))
+    error, resolution, rounding, size = map(np.concatenate, (errors, resolutions, roundings, sizes))
+    resolved = resolution <= tolerance * np.minimum(size, scale) + 10 * rounding
+    agrees = error <= 3 * resolution + 1e-12 * np.minimum(size, scale)
+    return judged(method, error, resolution, scale, tolerance, resolved=resolved.all(), agrees=agrees.all())

@@ -43,6 +43,12 @@ class Plant:
     def terms(self, t: int) -> Blocks:
         return self.costs[t].blocks(FLOAT)
 
+    def faintest(self) -> float:
+        """About the height of the lowest Gaussian term of the costs; infinite if there is none."""
+        blocks = [block for cost in set(self.costs[: self.last_probed + 1]) for block in cost.blocks(FLOAT)]
+        heights = [abs(block.coefficients).max(axis=1) for block in blocks if not block.is_polynomial]
+        return min((float(part.min(initial=np.inf, where=part > 0)) for part in heights), default=np.inf)
+
     def moments(self, start: int) -> Iterator[Law]:
         """The mean and covariance of the state at each time from ``start`` on, given the state at ``start``."""
         A, b, W = np.eye(self.dim), np.zeros(self.dim), np.zeros((self.dim, self.dim))

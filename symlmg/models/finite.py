@@ -13,8 +13,9 @@ from ..errors import InputError
 from ..fields import FLOAT, Array, Field, Kind, exact_field, kind_of
 from ..fields.choice import require_numbers
 from ..fields.matrices import ROUNDING
-from ..fields.reading import read_array
+from ..fields.reading import read_array, read_rng
 from .composition import same
+from .environments import read_environment
 from .records import Model
 
 
@@ -50,16 +51,35 @@ class Tabular(Model, ABC):
         return self.chain(policy, field)
 
     @abstractmethod
-    def chosen(self, actions: Array) -> Any:
-        """The float operator under one action for each state."""
+    def chosen(self, actions: Array, states: Array | None = None) -> Any:
+        """The float operator under one action for each state, or for each of these states."""
+
+    @property
+    def unavailable(self) -> Array | None:
+        """The mask (states, actions) of the actions that have no transitions, if there are any."""
+        return None
+
+    def require_available(self, used: Array, remedy: str) -> None:
+        """Refuse an action with no transitions among those ``used``, a mask (..., states, actions)."""
+        if self.unavailable is not None and (wrong := used & self.unavailable).any():
+            raise _empty_row(*np.argwhere(wrong)[0, -2:], remedy)
 
 
-def check_distributions(sums: Array, least: Any, name: str) -> None:
+def _empty_row(state: int, action: int, remedy: str) -> InputError:
+    return InputError(
+        f"Row {state} of P[{action}] is empty, so action {action} leads nowhere from state {state}. Give it "
+        f"probabilities that sum to one, or {remedy}."
+    )
+
+
+def check_distributions(sums: Array, least: Any, name: str, *, may_be_empty: bool = False) -> None:
     """Refuse rows, whose ``sums`` are given, that are not probabilities."""
     if kind_of(sums) == Kind.SYMBOLIC:
         wrong = exact_field().array(sums) != 1
     else:
         wrong = ~(abs(FLOAT.array(sums) - 1) <= ROUNDING)
+    if may_be_empty:
+        wrong = wrong & (sums != 0)
     if wrong.any():
         index = np.argwhere(wrong)[0].tolist()
         raise InputError(f"Row {index} of {name} sums to {sums[tuple(index)]}; each row must sum to one.")
@@ -67,16 +87,16 @@ def check_distributions(sums: Array, least: Any, name: str) -> None:
         raise InputError(f"{name} holds the negative probability {least}; correct it.")
 
 
-def read_distributions(value: Any, name: str) -> Array:
+def read_distributions(value: Any, name: str, *, may_be_empty: bool = False) -> Array:
     """An array whose last axis holds probabilities. Rounding in floats is normalised away."""
     array = read_array(value, name)
     if not array.ndim or not array.size:
         raise InputError(f"{name} has shape {array.shape}; give rows of probabilities.")
     numbers = array if array.dtype != object else [p for p in array.flat if not getattr(p, "free_symbols", None)]
     sums = np.asarray(array.sum(axis=-1))
-    check_distributions(sums, np.min(numbers, initial=0), name)
+    check_distributions(sums, np.min(numbers, initial=0), name, may_be_empty=may_be_empty)
     if array.dtype == float and (abs(sums - 1).max() > 1e-14 or array.min() < 0):
-        array = np.maximum(array, 0) / sums[..., None]
+        array = np.maximum(array, 0) / np.where(sums, sums, 1)[..., None]
     return array
 
 
@@ -88,7 +108,11 @@ def in_field(probabilities: Array, field: Field) -> Array:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FiniteSystem(Tabular):
-    """``P[action][state, next]``: a 3-D array, or a list of sparse matrices. One matrix alone is a Markov chain."""
+    """``P[action][state, next]``: a 3-D array, or a list of sparse matrices. One matrix alone is a Markov chain.
+
+    A row of zeros is an action that the state does not have. A problem must forbid it, by an infinite cost or by no
+    passive probability, unless the state is terminal.
+    """
 
     P: Any
 
@@ -98,7 +122,7 @@ class FiniteSystem(Tabular):
             P = tuple(_read_sparse(matrix, f"P[{action}]") for action, matrix in enumerate(P))
             shapes = {matrix.shape for matrix in P}
         else:
-            P = read_distributions(P, "P")
+            P = read_distributions(_in_order(read_array(P, "P", copy=False)), "P", may_be_empty=True)
             P = P[None] if P.ndim == 2 else P
             shapes = {P.shape[1:]}
         if len(shapes) > 1 or len(shape := next(iter(shapes))) != 2 or shape[0] != shape[1]:
@@ -122,12 +146,29 @@ class FiniteSystem(Tabular):
         return len(self.P)
 
     @cached_property
+    def unavailable(self) -> Array | None:
+        if isinstance(self.P, tuple):
+            empty = np.array([np.diff(matrix.indptr) == 0 for matrix in self.P])
+        else:
+            empty = self.P.sum(axis=-1) == 0
+        return empty.T if empty.any() else None
+
+    @cached_property
+    def _filled(self) -> Any:
+        """``P``, with each unavailable action staying where it is, so that every row holds probabilities."""
+        if (empty := self.unavailable) is None:
+            return self.P
+        if isinstance(self.P, tuple):
+            return tuple(matrix + sparse.diags_array(stays * 1.0) for matrix, stays in zip(self.P, empty.T))
+        return self.P + empty.T[..., None] * np.eye(self.size, dtype=int)
+
+    @cached_property
     def stacked(self) -> Any:
         """The float transition matrices of all actions, one below the other."""
         if isinstance(self.P, tuple):
-            return self.P[0] if self.actions == 1 else sparse.vstack(self.P, format="csr")
+            return self._filled[0] if self.actions == 1 else sparse.vstack(self._filled, format="csr")
         require_numbers("This", self)
-        return FLOAT.array(self.P).reshape(-1, self.size)
+        return FLOAT.array(self._filled).reshape(-1, self.size)
 
     @cached_property
     def padded(self) -> tuple[Array, Array] | None:
@@ -146,7 +187,8 @@ class FiniteSystem(Tabular):
         return columns, chances
 
     def _elements(self, field: Field) -> Array:
-        return in_field(np.array([p.toarray() for p in self.P]) if isinstance(self.P, tuple) else self.P, field)
+        P = self._filled
+        return in_field(np.array([matrix.toarray() for matrix in P]) if isinstance(P, tuple) else P, field)
 
     def action_values(self, value: Array, field: Field = FLOAT) -> Array:
         flat = self.stacked @ value if field is FLOAT else self._elements(field) @ value
@@ -163,8 +205,8 @@ class FiniteSystem(Tabular):
         entries = (policy[states, actions], (states, actions * self.size + states))
         return sparse.csr_array(entries, shape=self.stacked.shape[::-1]) @ self.stacked
 
-    def chosen(self, actions: Array) -> Any:
-        return self.stacked[actions * self.size + np.arange(self.size)]
+    def chosen(self, actions: Array, states: Array | None = None) -> Any:
+        return self.stacked[actions * self.size + (np.arange(self.size) if states is None else states)]
 
     @cached_property
     def sampler(self) -> tuple[Array, Array, Array]:
@@ -174,10 +216,17 @@ class FiniteSystem(Tabular):
 
     def step(self, x: Any, u: Any, t: int | None = None, *, rng: Any = None) -> Array:
         """Random next states for states ``x`` and actions ``u``."""
-        row = read_indices(u, "u", self.actions) * self.size + read_indices(x, "x", self.size)
+        x, u = read_indices(x, "x", self.size), read_indices(u, "u", self.actions)
+        try:
+            x, u = np.broadcast_arrays(x, u)
+        except ValueError:
+            raise InputError(f"x has shape {x.shape} and u has {u.shape}; give one action for each state.") from None
+        if self.unavailable is not None and (wrong := self.unavailable[x, u]).any():
+            raise _empty_row(x[wrong][0], u[wrong][0], "use a policy that never takes it")
+        row = u * self.size + x
         starts, targets, running = self.sampler
         low, high = running[starts[row]], running[starts[row + 1]]
-        found = np.searchsorted(running, low + (high - low) * np.random.default_rng(rng).random(row.shape), "right")
+        found = np.searchsorted(running, low + (high - low) * read_rng(rng).random(row.shape), "right")
         return targets[np.minimum(found, starts[row + 1]) - 1]
 
     @classmethod
@@ -185,30 +234,40 @@ class FiniteSystem(Tabular):
         """The system, ``cost[state, action]`` and the terminal states of an environment that lists its transitions.
 
         Rewards are negated. A transition that ends an episode in a state from which others go on leads to one
-        extra, last state instead.
+        extra, last state instead. States and actions are numbered from zero, so an index is the environment's label
+        less its space's ``start``. An action that a state does not list is forbidden there.
+
+        Wrappers that map actions or rewards are applied, and others that change a step are refused. A time limit is a
+        criterion: ``FiniteHorizon(env.spec.max_episode_steps)`` gives the cost of an episode as it is truncated.
         """
-        table = getattr(getattr(env, "unwrapped", env), "P", None)
-        if not isinstance(table, dict):
-            raise InputError("env has no table P of transitions; give it to cem or mcts directly.")
-        moves = [(s, a, *move) for s, row in table.items() for a, listed in row.items() for move in listed]
-        state, action, chance, following, reward, ends = map(np.array, zip(*moves))
-        going_on = np.isin(following, state[~ends])
-        following = np.where(ends & going_on, len(table), following)
-        size, terminal = max(len(table), following.max() + 1), np.unique(following[ends])
-        live, cost = ~np.isin(state, terminal), np.zeros((size, action.max() + 1))
-        np.add.at(cost, (state[live], action[live]), -(chance * reward)[live])
-        stay = sparse.coo_array((np.ones(len(terminal)), (terminal, terminal)), shape=(size, size))
-        picks = [live & (action == a) for a in range(cost.shape[1])]
-        P = [sparse.coo_array((chance[i], (state[i], following[i])), shape=(size, size)) + stay for i in picks]
+        P, cost, terminal = read_environment(env)
         return cls(P), cost, terminal
 
 
+def _in_order(P: Array) -> Array:
+    """Refuse an array that has the shape of another library's order."""
+    if P.ndim == 3 and P.shape[1] != P.shape[2] and P.shape[0] in P.shape[1:]:
+        order, remedy = ("state, action, next", "swapaxes(0, 1)")
+        if P.shape[0] == P.shape[1]:
+            order, remedy = "state, next, action", "transpose(2, 0, 1)"
+        raise InputError(
+            f"P has shape {P.shape}; give a square P[action][state, next]. If this is P[{order}], give P.{remedy}."
+        )
+    return P
+
+
 def _read_sparse(matrix: Any, name: str) -> Any:
-    matrix = sparse.csr_array(matrix, dtype=float, copy=True)
+    if not sparse.issparse(matrix):
+        matrix = read_array(matrix, name)
+        require_numbers("A list of sparse matrices", matrix)
+    if matrix.ndim != 2 or matrix.dtype.kind == "c":
+        raise InputError(f"{name} is not a real matrix; give a square P[action][state, next].")
+    matrix = sparse.csr_array(matrix.astype(float), copy=True)
     matrix.sum_duplicates()
+    matrix.eliminate_zeros()
     sums = matrix.sum(axis=1)
-    check_distributions(sums, matrix.data.min(initial=0), name)
-    matrix.data = np.maximum(matrix.data, 0) / np.repeat(sums, np.diff(matrix.indptr))
+    check_distributions(sums, matrix.data.min(initial=0), name, may_be_empty=True)
+    matrix.data = np.maximum(matrix.data, 0) / np.repeat(np.where(sums, sums, 1), np.diff(matrix.indptr))
     matrix.eliminate_zeros()
     return matrix
 

@@ -73,6 +73,12 @@ def restricted(chain: Any, states: Array) -> Any:
     return product_of(factors)
 
 
+def with_rows(chain: Any, states: Array) -> Any:
+    """The transitions from these states."""
+    first, *others = factors_of(chain)
+    return product_of([first[states], *others])
+
+
 def mixture(chances: Sequence[float], chains: Sequence[Sequence[Any]], size: int) -> list[Any]:
     """The factors of a random choice among products of square factors: choose, follow that product, and forget."""
     identity = sparse.eye_array(size, format="csr")

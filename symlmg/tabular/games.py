@@ -7,13 +7,13 @@ For the Renyi parameter ``alpha``, with ``tilt = alpha - 1``::
 The game is the linear limit ``alpha = 1``, and the LMDP is ``alpha = 0``.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import IllPosedError, InputError
 from ..fields import FLOAT, Array, Field, Kind, choose_field, kind_of
 from ..fields.choice import require_numbers
 from ..fields.reading import Values, read_float, read_scalar
@@ -21,15 +21,17 @@ from ..models.composition import Composable, require_same_dynamics
 from ..models.criteria import AverageCost, Criterion, FirstExit, at_step, read_step
 from ..models.records import Record
 from ..progress import progress
-from .factored import multiplied
-from .graphs import require_exit, require_one_class
+from .factored import multiplied, with_rows
+from .graphs import require_exit, require_one_class, support
 from .grid import Grid
 from .interpolation import GridFunction
 from .linear import solve_chain, solve_until_exit
-from .newton import solve_tilted
+from .newton import Tilted, solve_tilted
 from .policies import PassivePolicy, TiltedPolicy, following_value
-from .problem import TabularGame
+from .problem import TabularGame, final_costs, terminal_mask
+from .scales import Units, discounted
 from .tilting import soft_expectation, tilted
+from .walls import chain_walls, stand_ins
 
 
 def presented(system: Any, values: Array, finite: bool, field: Field) -> Any:
@@ -47,7 +49,8 @@ def presented(system: Any, values: Array, finite: bool, field: Field) -> Any:
 class TabularSolution(Record, Composable):
     """``value`` has one entry for each state, or is a function on a grid; for a finite horizon it is indexed by ``t``.
 
-    Under ``AverageCost`` it sums to zero over the states.
+    Under ``AverageCost`` it sums to zero over the states, but for any whose values are so huge that they would round
+    the others away.
     """
 
     game: TabularGame
@@ -56,6 +59,8 @@ class TabularSolution(Record, Composable):
     values: Array
     average_cost: Any = None
     alpha: float = 1.0
+    #: The values less an offset, where that rounds away digits that the policy needs.
+    reduced: Array | None = None
 
     def _shown(self) -> list[tuple[str, Any]]:
         first = ("value", self.value) if self.game.steps is None else ("value[0]", self.value[0])
@@ -92,7 +97,8 @@ class TabularSolution(Record, Composable):
         return PassivePolicy(self)
 
     def subs(self, values: Values) -> "TabularSolution":
-        return solve_game(self.game.subs(values))
+        game = self.game.subs(values)
+        return solve_game(game) if self.alpha == 1 else self
 
     def transitions(self, t: int | None = None) -> Any:
         """The controlled chain, as a matrix (state, next)."""
@@ -107,6 +113,8 @@ class TabularSolution(Record, Composable):
         With random dynamics the policies differ slightly, since the game cannot tilt the plant's own noise.
         """
         require_numbers("equivalent_cost", self.values)
+        if self.game.has_walls:
+            raise IllPosedError("The game has no equivalent of an infinite cost, since it cannot keep clear of a wall.")
         return cost_of_value(self.game, FLOAT.array(self.values), float(self.average_cost or 0))
 
     def _require_linear(self, what: str) -> None:
@@ -127,9 +135,7 @@ class TabularSolution(Record, Composable):
 
         game = self.game.with_costs(combine, *(part.game for part in others))
         average = None if self.average_cost is None else combine(*([part.average_cost] for part in parts))[0]
-        return replace(
-            self, game=game, field=field, values=combine(*(part.values for part in parts)), average_cost=average
-        )
+        return TabularSolution(game, field, combine(*(part.values for part in parts)), average)
 
 
 def cost_of_value(game: TabularGame, values: Array, average: float = 0.0) -> Array:
@@ -139,36 +145,81 @@ def cost_of_value(game: TabularGame, values: Array, average: float = 0.0) -> Arr
     return np.array([values[t] - discount * (game.chain(t) @ values[t + 1]) for t in range(game.steps)])
 
 
-def _backward(game: TabularGame, tilt: float, field: Field) -> Array:
-    steps = game.criterion.steps
-    cost = field.array(game.cost)
-    discount = field.array(game.criterion.discount)
+def _backward(game: TabularGame, cost: Array, final: Array, tilt: float, field: Field) -> Array:
+    steps, discount = game.criterion.steps, field.array(game.criterion.discount)
     values = field.zeros((steps + 1, game.system.size))
-    values[steps] = field.array(game.criterion.final)
+    values[steps] = final
     for t in progress(reversed(range(steps)), "backups", steps):
-        values[t] = at_step(cost, t, 1) + soft_expectation(game.chain(t, field), values[t + 1] * discount, tilt)
+        following = discounted(values[t + 1], discount)
+        values[t] = at_step(cost, t, 1) + soft_expectation(game.chain(t, field), following, tilt)
     return values
 
 
-def _require_well_posed(game: TabularGame, chain: Any) -> None:
-    if isinstance(game.criterion, FirstExit):
-        require_exit(chain, game.criterion.terminal, "under the passive policy")
-    elif isinstance(game.criterion, AverageCost):
-        require_one_class(chain, "under the passive policy")
+def _require_well_posed(chain: Any, criterion: Criterion, terminal: Array) -> Array | None:
+    """For an average cost, the mask of the recurrent class."""
+    if isinstance(criterion, FirstExit):
+        require_exit(chain, terminal, "under the passive policy")
+    return require_one_class(chain, "under the passive policy") if isinstance(criterion, AverageCost) else None
+
+
+def _linear(game: TabularGame, cost: Array, final: Array, field: Field) -> tuple[Array, Any]:
+    """The game's values (times, states), and its average cost or zero."""
+    if game.steps is not None:
+        return _backward(game, cost, final, 0.0, field), field.zero
+    chain, terminal = game.chain(0, field), terminal_mask(game.system, game.criterion)
+    _require_well_posed(chain, game.criterion, terminal)
+    if terminal.any():
+        return solve_until_exit(chain, cost, terminal, final, field)[None], field.zero
+    value, average = solve_chain(chain, cost, field.array(game.criterion.discount), field)
+    return value[None], average
+
+
+def _nonlinear(game: TabularGame, cost: Array, final: Array, alpha: float, tilt: float) -> tuple[Array, float]:
+    """The same for its relatives."""
+    if game.steps is not None:
+        return _backward(game, cost, final, tilt, FLOAT), 0.0
+    chain, terminal = game.chain(), terminal_mask(game.system, game.criterion)
+    walls = chain_walls(chain, np.where(terminal, final, cost) == np.inf, terminal)
+    cost, moves = np.where(terminal, 0, cost), chain
+    if walls.any():
+        source = stand_ins(walls)
+        chain, cost, terminal, final = with_rows(chain, source), cost[source], terminal[source], final[source]
+        moves = support(tilted(chain, np.where(walls, np.inf, 0.0), tilt)[1])
+    recurrent = _require_well_posed(moves, game.criterion, terminal)
+    problem = Tilted(chain, cost, tilt, float(game.criterion.discount), terminal, final, walls, recurrent)
+    value, average = solve_tilted(problem, alpha)
+    return np.where(walls, np.inf, value)[None], average
+
+
+def _solve_in_floats(game: TabularGame, alpha: float) -> TabularSolution:
+    criterion, terminal = game.criterion, terminal_mask(game.system, game.criterion)
+    cost, final = np.where(terminal, 0.0, FLOAT.array(game.cost)), final_costs(game.system, criterion)
+    units = Units.of(cost, terminal, final)
+    cost, final = units.cost(cost), units.final_cost(final)
+    if alpha == 1:
+        values, average = _linear(game, cost, final, FLOAT)
+    else:
+        values, average = _nonlinear(game, cost, final, alpha, (alpha - 1) / units.factor)
+    values, reduced = units.values(values, criterion, average)
+    average_cost = units.average(average) if isinstance(criterion, AverageCost) else None
+    return TabularSolution(game, FLOAT, values, average_cost, alpha, reduced)
+
+
+def _require_no_walls(game: TabularGame) -> None:
+    if game.has_walls:
+        raise InputError(
+            "cost or final is infinite at some state, and so is the value wherever the passive policy can reach it. "
+            "Give a finite cost, or use solve_mdp or solve_lmdp with alpha below 1, whose controllers keep clear of it."
+        )
 
 
 def solve_game(game: TabularGame, choice: Any = None) -> TabularSolution:
-    field, criterion = game.field(choice), game.criterion
-    if game.steps is not None:
-        return TabularSolution(game, field, field.restore(_backward(game, 0.0, field)))
-    chain, cost, average = game.chain(0, field), field.array(game.cost), None
-    _require_well_posed(game, chain)
-    if isinstance(criterion, FirstExit):
-        value = solve_until_exit(chain, cost, criterion.terminal, field.array(criterion.final), field)
-    else:
-        value, offset = solve_chain(chain, cost, field.array(criterion.discount), field)
-        average = field.result(offset) if isinstance(criterion, AverageCost) else None
-    return TabularSolution(game, field, field.restore(value[None]), average)
+    _require_no_walls(game)
+    if (field := game.field(choice)) is FLOAT:
+        return _solve_in_floats(game, 1.0)
+    values, average = _linear(game, field.array(game.cost), final_costs(game.system, game.criterion, field), field)
+    average = field.result(average) if isinstance(game.criterion, AverageCost) else None
+    return TabularSolution(game, field, field.restore(values), average)
 
 
 def solve_lmdp(
@@ -177,7 +228,8 @@ def solve_lmdp(
     """The linearly solvable MDP (``alpha = 0``) or another member of its Renyi family, on a finite system or a grid.
 
     The controller reweights the passive *transitions*, by ``exp(-v(next))`` for every ``alpha``; see
-    ``.transitions()``. Work is in logarithms, so large costs do not underflow.
+    ``.transitions()``. Work is in logarithms, so large costs do not underflow. With ``alpha`` below one, a state of
+    infinite cost is a wall that is never entered, and the value is infinite where there is no keeping clear of walls.
 
     >>> import symlmg as sl
     >>> chain = sl.FiniteSystem([[0.5, 0.5], [0, 1]])
@@ -188,8 +240,6 @@ def solve_lmdp(
     if alpha == 1:
         return solve_game(game)
     require_numbers("solve_lmdp", game)
-    if game.steps is not None:
-        return TabularSolution(game, FLOAT, _backward(game, alpha - 1, FLOAT), alpha=alpha)
-    _require_well_posed(game, game.chain())
-    value, offset = solve_tilted(game, alpha - 1)
-    return TabularSolution(game, FLOAT, value[None], offset if isinstance(game.criterion, AverageCost) else None, alpha)
+    if alpha > 1:
+        _require_no_walls(game)
+    return _solve_in_floats(game, alpha)

@@ -8,7 +8,7 @@ from scipy.sparse import csgraph
 
 from ..errors import IllPosedError
 from ..fields import Array
-from .factored import Factored, factors_of
+from .factored import Factored, factors_of, product_of
 
 
 def _links(chain: Any) -> Any:
@@ -27,8 +27,14 @@ def steps_to(chain: Any, targets: Array) -> Array:
 def least_next(chain: Any, value: Array) -> Array:
     """For each state, the least value among the states that can follow it."""
     for rows in map(_links, reversed(factors_of(chain))):
-        value = np.minimum.reduceat(value[rows.indices], rows.indptr[:-1])
+        least = np.minimum.reduceat(np.append(value[rows.indices], np.inf), rows.indptr[:-1])
+        value = np.where(np.diff(rows.indptr) > 0, least, np.inf)
     return value
+
+
+def support(chain: Any) -> Any:
+    """The chain's possible moves, without the weights that have underflowed to zero. Comparing sorts in place."""
+    return product_of([factor.copy() > 0 for factor in factors_of(chain)])
 
 
 def recurrent_classes(chain: Any) -> tuple[Array, Array]:

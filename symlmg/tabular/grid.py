@@ -21,6 +21,7 @@ from ..models.policies import GaussianPolicy
 from ..progress import progress
 from .factored import check_entries, mixture, multiplied, product_of
 from .interpolation import Mesh
+from .spacing import log_volumes
 from .tilting import soft_expectation
 
 #: Entries made at a time.
@@ -36,8 +37,9 @@ class Grid(Tabular):
     Parameters
     ----------
     system : a ``LinearSystem``, a ``NonlinearSystem``, or a function ``f(x, u)`` of arrays (count, n) and (count, m)
-    axes : for each state, ``(low, high, count)`` or an array of nodes
-    controls : (actions, m) or (actions,) controls to choose among. By default they span the passive policy
+    axes : for each state, ``(low, high, count)`` or an array of nodes, in the order that tables will have
+    controls : (actions, m) or (actions,) controls to choose among. By default they span the passive policy. A Gaussian
+        passive policy weights each by the volume that it stands for, so they may be uneven, in any order, or repeated
     periodic : the axes that wrap around; the others clamp next states to their ends
     noise : the covariance of additive noise, for a plain function
     """
@@ -101,6 +103,10 @@ class Grid(Tabular):
             raise InputError("The Grid has no controls; give Grid(system, axes, controls).")
         return len(self.controls)
 
+    @cached_property
+    def log_volumes(self) -> Array:
+        return log_volumes(self.controls)
+
     def spanning(self, passive: GaussianPolicy) -> "Grid":
         """This grid, with controls up to 4.2 deviations around the passive policy's means if it has none."""
         if self.controls is not None:
@@ -149,7 +155,7 @@ class Grid(Tabular):
         return [(1.0, np.zeros(n), extra if own is None else extra + FLOAT.array(own))]
 
     def _gaussian_factors(self, shift: Array, cov: Array) -> list[Any]:
-        cell = np.array([np.diff(nodes).min() for nodes in self.mesh.axes])
+        cell = np.array([np.diff(nodes).min() for nodes, _ in self.mesh.rising])
         factors = [self.mesh.shifts(shift[None], np.ones(1))] if shift.any() else []
         for direction in square_root(cov).T:
             nodes, weights = _normal_nodes(int(min(3 + 8 * abs(direction / cell).max(), 81)))
@@ -193,8 +199,9 @@ class Grid(Tabular):
     def action_values(self, value: Array, field: Field = FLOAT) -> Array:
         return (self.moves @ self.blurred(value)).reshape(self.size, self.actions)
 
-    def chosen(self, actions: Array) -> Any:
-        return product_of([self.moves[np.arange(self.size) * self.actions + actions], *self.blur])
+    def chosen(self, actions: Array, states: Array | None = None) -> Any:
+        states = np.arange(self.size) if states is None else states
+        return product_of([self.moves[states * self.actions + actions], *self.blur])
 
 
 def _normal_nodes(count: int) -> tuple[Array, Array]:

@@ -1,6 +1,7 @@
 """Rectangular meshes, and multilinear interpolation on them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,35 +12,50 @@ from scipy import sparse
 from ..algebra.evaluation import read_points
 from ..errors import InputError, LimitError
 from ..fields import FLOAT, Array
-from ..fields.reading import read_count, read_float, read_vector
+from ..fields.reading import read_array, read_count, read_float, read_vector
 from ..models.records import Record
 from .factored import check_entries
 
 MOST_STATES = 20_000_000
 #: Corners of cells handled at a time.
 CHUNK = 400_000
+#: A count below this might as well be a last node.
+FEW_NODES = 10
 
 
-def _is_range(axis: Any) -> bool:
-    """Whether this is ``(low, high, count)``. A list of three numbers is one only if it ends in an integer."""
-    return isinstance(axis, tuple | list) and len(axis) == 3 and (isinstance(axis, tuple) or type(axis[2]) is int)
+def _is_range(axis: Any, name: str) -> bool:
+    """Whether this is ``(low, high, count)``. A list of three numbers is one only if it ends in a count."""
+    if not isinstance(axis, tuple | list) or len(axis) != 3:
+        return False
+    if isinstance(axis, tuple):
+        return True
+    if not isinstance(axis[2], int | np.integer) or axis[2] < 2:
+        return False
+    if axis[2] < FEW_NODES and (np.diff(FLOAT.array(read_vector(axis, name))) > 0).all():
+        raise InputError(
+            f"{name} is {axis}, which may be (low, high, count) or three nodes. Give a tuple for the first, and a "
+            "NumPy array for the second."
+        )
+    return True
 
 
 def _count(axis: Any, name: str) -> int:
-    return read_count(axis[2], f"The count of {name}", least=2) if _is_range(axis) else np.size(axis)
+    return (
+        read_count(axis[2], f"The count of {name}", least=2) if _is_range(axis, name) else read_array(axis, name).size
+    )
 
 
 def _read_axis(axis: Any, name: str, *, wraps: bool) -> tuple[Array, float]:
     """The nodes and the period."""
-    if _is_range(axis):
+    if _is_range(axis, name):
         low, high = (read_float(end, f"An end of {name}") for end in axis[:2])
         nodes, period = np.linspace(low, high, _count(axis, name), endpoint=not wraps), high - low if wraps else 0.0
     elif wraps:
         raise InputError(f"{name} is periodic; give it as (low, high, count), where high is the same as low.")
     else:
         nodes, period = FLOAT.array(read_vector(axis, name)), 0.0
-    if len(nodes) < 2 or (np.diff(nodes) <= 0).any():
-        raise InputError(f"{name} must rise through at least two nodes.")
+    if len(np.unique(nodes)) < 2:
+        raise InputError(f"{name} must have at least two different nodes.")
     return nodes, period
 
 
@@ -52,13 +68,21 @@ class Mesh(Record):
 
     @classmethod
     def read(cls, axes: Any, periodic: Any) -> "Mesh":
-        if not hasattr(axes, "__len__") or not len(axes):
+        if (
+            not isinstance(axes, Sequence | np.ndarray)
+            or isinstance(axes, str)
+            or not np.iterable(axes)
+            or not len(axes)
+        ):
             raise InputError("axes must list one (low, high, count), or one array of nodes, for each state.")
         axes = [axes] if np.ndim(axes[0]) == 0 else list(axes)
         wraps = np.atleast_1d(periodic)
-        wraps = np.flatnonzero(np.broadcast_to(wraps, len(axes))) if wraps.dtype == bool else wraps
-        if not set(wraps.tolist()) <= set(range(len(axes))):
+        if wraps.dtype == bool and wraps.shape in ((1,), (len(axes),)):
+            wraps = np.flatnonzero(np.broadcast_to(wraps, len(axes)))
+        if wraps.dtype == bool or wraps.ndim > 1 or not all(axis in range(len(axes)) for axis in wraps.tolist()):
             raise InputError(f"periodic is {periodic}; list axes from 0 to {len(axes) - 1}.")
+        if len(set(wraps.tolist())) < len(wraps):
+            raise InputError(f"periodic is {periodic}; list each axis once, or give True or False for every axis.")
         counts = [_count(axis, f"axes[{i}]") for i, axis in enumerate(axes)]
         if (states := np.prod(counts, dtype=float)) > MOST_STATES:
             raise LimitError(f"The grid has {states:,.0f} states, too many for memory; the limit is {MOST_STATES:,}.")
@@ -75,14 +99,37 @@ class Mesh(Record):
         points.flags.writeable = False
         return points
 
+    @cached_property
+    def rising(self) -> list[tuple[Array, Array]]:
+        """For each axis, its different nodes in rising order, and where each first stands."""
+        return [np.unique(nodes, return_index=True) for nodes in self.axes]
+
+    @cached_property
+    def _rounding(self) -> list[float]:
+        """For each axis, the share of a cell by which rounding may move a point."""
+        return [min(16 * FLOAT.epsilon * abs(x).max() / np.diff(x).min(), 1e-9) for x, _ in self.rising]
+
+    def _cells(self, axis: int, x: Array) -> tuple[Array, Array, Array]:
+        """The indices of the nodes on either side of each number, and the share of the way between them."""
+        if period := self.periods[axis]:
+            count = len(self.axes[axis])
+            position = (x - self.axes[axis][0]) % period * (count / period)
+            low = np.minimum(np.nan_to_num(position).astype(np.int32), count - 1)
+            return low, np.where(low + 1 < count, low + 1, 0), position - low
+        nodes, places = self.rising[axis]
+        position = np.interp(x, nodes, np.arange(len(nodes)))
+        low = np.minimum(np.nan_to_num(position).astype(np.int32), len(nodes) - 2)
+        if (np.diff(places) == 1).all():
+            return low, low + 1, position - low
+        return places[low].astype(np.int32), places[low + 1].astype(np.int32), position - low
+
     def stencil(self, points: Array) -> tuple[Array, Array]:
         """For each point, the flat indices and the weights of the corners of its cell."""
         indices, weights = np.zeros((1, len(points)), np.int32), np.ones((1, len(points)))
-        for nodes, period, x in zip(self.axes, self.periods, points.T):
-            count = len(nodes)
-            position = (x - nodes[0]) % period * (count / period) if period else np.interp(x, nodes, np.arange(count))
-            low = np.minimum(np.nan_to_num(position).astype(np.int32), count - 1 if period else count - 2)
-            share, high = position - low, np.where(low + 1 < count, low + 1, 0)
+        for axis, count in enumerate(self.shape):
+            low, high, share = self._cells(axis, points[:, axis])
+            # A point that is a node but for rounding must take nothing from a huge value at the next one.
+            share[share < self._rounding[axis]], share[share > 1 - self._rounding[axis]] = 0, 1
             indices = np.concatenate([indices * count + low, indices * count + high])
             weights = np.concatenate([weights * (1 - share), weights * share])
         return indices.T, weights.T

@@ -1,7 +1,8 @@
 """Value and policy iteration over an infinite horizon.
 
-With a discount, each backup brackets the optimal value, and both methods stop when the bracket is tight. Without one
-there is no cheap bound, so they stop when the exact value of a policy shows that it cannot be improved.
+With a discount, each backup brackets the optimal value, and both methods stop when the bracket is tight. It is as wide
+for one state as for another, so it does not serve where values differ widely in size. There, and without a discount,
+they stop when the exact value of a policy shows that no state can improve on it.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,10 +12,10 @@ import numpy as np
 
 from ..errors import ConvergenceError
 from ..fields import FLOAT, Array
-from ..models.criteria import AverageCost, Discounted
 from ..progress import progress
 from .backups import PolicyBackups
-from .process import Process
+from .process import LEAST_GAIN, Process
+from .scales import SPREAD, typical
 
 METHODS = ("policy_iteration", "value_iteration")
 #: Sweeps go on while they promise to reach their goal within this many more: for a changing policy, for a settled one.
@@ -22,6 +23,10 @@ SWEEPS, MOST_SWEEPS = 40, 150
 #: At first, a linear solve follows this many runs of sweeps that fell short.
 FIRST_INTERVAL = 12.0
 SLIGHT_DISCOUNT = 1e-7
+#: Value iteration turns to the exact values of policies if this many backups leave its bracket open.
+MOST_BACKUPS = 10_000
+#: A gain of this share of the numbers compared is not rounding.
+CLEAR_GAIN = 1e-9
 
 
 class Optimum(NamedTuple):
@@ -38,17 +43,36 @@ Iterates = Iterator[tuple[Optimum, bool]]
 
 def optimum(process: Process, method: str, tolerance: float, limit: int) -> Optimum:
     by_values = method == "value_iteration"
-    if isinstance(process.criterion, Discounted):
-        iterates = _discounted_values(process, tolerance) if by_values else _discounted_policies(process, tolerance)
+    if process.discount < 1:
+        iterates = _discounted(process, tolerance, by_values=by_values)
     else:
-        start = _undiscounted_start(process, limit)
-        iterates = _undiscounted_values(process, start) if by_values else _undiscounted_policies(process, start)
+        iterates = _exact(process, _undiscounted_start(process, limit), with_runs=by_values)
     for count, (found, done) in progress(zip(range(1, limit + 1), iterates), "backups"):
         if done:
-            return found._replace(iterations=count)
+            return found._replace(iterations=count, error_bound=_with_rounding(found, process.discount))
     raise ConvergenceError(
         f"solve_mdp did not converge in {limit} iterations; raise max_iterations, or use policy iteration.", found.value
     )
+
+
+def _with_rounding(found: Optimum, discount: float) -> float | None:
+    """The error bound, widened by what the rounding of a backup can hide."""
+    if found.error_bound is None:
+        return None
+    return float(found.error_bound + 4 * FLOAT.epsilon / (1 - discount) * abs(found.value).max())
+
+
+def _discounted(process: Process, tolerance: float, *, by_values: bool) -> Iterates:
+    iterates = _discounted_values(process, tolerance) if by_values else _discounted_policies(process, tolerance)
+    for count, (found, done) in enumerate(iterates):
+        if done or count == MOST_BACKUPS:
+            break
+        yield found, False
+    size, cost = abs(found.value), abs(process.under(found.policy, process.cost))
+    if done and size.max() <= SPREAD * (size + cost).min():
+        yield found, True
+    else:
+        yield from _exact(process, found.policy if done else process.backup(found.value).argmin(axis=0), with_runs=True)
 
 
 def _bracket(value: Array, backed: Array, discount: float) -> tuple[Array, float]:
@@ -70,7 +94,7 @@ def _discounted_values(process: Process, tolerance: float) -> Iterates:
         middle, bound = _bracket(value, backed, process.discount)
         done = bound <= _allowed_error(middle, process.discount, tolerance)
         if done:
-            policy = process.improved(policy, Q, value)[0]
+            policy = process.improved(policy, Q, abs(value).max())[0]
         yield Optimum(middle, policy, error_bound=bound), done
         value = backed
 
@@ -88,9 +112,9 @@ def _discounted_policies(process: Process, tolerance: float) -> Iterates:
         value, reached = _swept(backups.under(policy), value, discount, wanted, SWEEPS if changes else MOST_SWEEPS)
         shortfalls += not reached
         if solved := not reached and (not changes or shortfalls >= interval):
-            value, shortfalls = process.evaluate(policy, value)[0], 0
+            value, shortfalls = process.evaluate(policy, value, slack=1e-15 * abs(value).max())[0], 0
         Q = process.backup(value)
-        policy, changed = process.improved(policy, Q, value)
+        policy, changed = process.improved(policy, Q, 10 * abs(value).max())
         before, changes = changes, int(changed.sum())
         if solved:
             interval = interval / 2 if changes > 2 * before else 2 * interval
@@ -120,36 +144,54 @@ def _undiscounted_start(process: Process, limit: int) -> Array:
     On the way from a poor policy to the least average cost lie chains that almost never mix, whose values float64
     cannot resolve. So the way is gone under a slight discount, which bounds them.
     """
-    if not isinstance(process.criterion, AverageCost):
+    if process.exits:
         return process.exiting_policy()
     common = process.common_class()
-    discounted = Process(process.system, process.cost.T, Discounted(1 - SLIGHT_DISCOUNT))
+    discounted = Process(process.system, process.cost, 1 - SLIGHT_DISCOUNT, process.terminal, process.final)
     return process.with_one_class(optimum(discounted, "policy_iteration", 1e-10, limit).policy, common)
 
 
-def _undiscounted_policies(process: Process, policy: Array) -> Iterates:
-    value = None
-    while True:
-        value, average = process.evaluate(policy, value)
-        policy, changed = process.improved(policy, process.backup(value), value)
-        yield Optimum(value, policy, average), not changed.any()
-        if isinstance(process.criterion, AverageCost):
-            policy = process.with_one_class(policy, changed)
+def _exact(process: Process, policy: Array, *, with_runs: bool) -> Iterates:
+    """Policy iteration that judges each state by its own numbers, perhaps with a run of backups after each step."""
+    shared, rest = process.split_cost
+    start, seen, length = None, set(), 7 if with_runs else 0
 
+    def compared(policy: Array, Q: Array) -> Array:
+        return abs(process.under(policy, Q)) + abs(process.under(policy, rest)) + cancelled
 
-def _undiscounted_values(process: Process, policy: Array) -> Iterates:
-    """Runs of backups, each four times as long as the last. A run starts from the exact value of the greedy policy."""
-    value, length = None, 7
-    is_average = isinstance(process.criterion, AverageCost)
     while True:
-        if is_average:
-            policy = process.with_one_class(policy)
-        value, average = process.evaluate(policy, value)
-        for count in range(length):
-            Q = process.backup(value)
-            policy, changed = process.improved(policy, Q, value)
-            yield Optimum(value, policy, average), count == 0 and not changed.any()
-            backed = np.where(process.terminal, process.final, process.under(policy, Q))
+        value, average = process.evaluate(policy, start)
+        Q, cancelled = process.choices(value), process.cancelled(policy, value, average)
+        size, lowest = compared(policy, Q), Q.min(axis=0)
+        better = process.improved(policy, Q, size)[0]
+        is_clear = ~process.terminal & (process.under(policy, Q) > lowest + CLEAR_GAIN * size)
+        if process.exits:
+            better = process.still_exiting(better, policy, is_clear)
+        # Only rounding can bring a policy back.
+        is_repeat = (key := hash(policy.tobytes())) in seen
+        seen.add(key)
+        bound = abs(shared + lowest - value).max() / (1 - process.discount) if process.discount < 1 else None
+        found, changed = Optimum(value, policy, average, bound), better != policy
+        yield found, not changed.any() or (is_repeat and not is_clear.any())
+
+        policy, quiet, start = better, 0, None if is_clear.any() and _is_spread(value) else value
+        for count in range(0 if is_repeat else length):
+            backed = np.where(process.terminal, process.final, shared - average + process.under(policy, Q))
             # Half steps keep a periodic chain from oscillating.
-            value = (value + backed) / 2 - (value[0] + backed[0]) / 2 if is_average else backed
+            value = (value + backed) / 2 if process.is_average else backed
+            Q = process.choices(value)
+            policy, moved = process.improved(policy, Q, CLEAR_GAIN / LEAST_GAIN * compared(policy, Q))
+            yield found, False
+            quiet = 0 if moved.any() else quiet + 1
+            if quiet > 7 + count / 2:
+                break
+        if process.is_average:
+            policy = process.with_one_class(policy, None if length and not is_repeat else changed)
+        elif process.exits and length:
+            policy = process.still_exiting(policy, better, is_clear=np.zeros(len(policy), bool))
         length *= 4
+
+
+def _is_spread(value: Array) -> bool:
+    """Whether rounding in the largest values would swamp the least, which makes them a poor start for a solve."""
+    return bool(abs(value).max() * FLOAT.epsilon > typical(abs(value)))

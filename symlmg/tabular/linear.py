@@ -1,8 +1,8 @@
 """The linear Bellman equation ``v + c = cost + discount P v``, with its true residual checked."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,8 @@ from ..errors import ConvergenceError, IllPosedError
 from ..fields import FLOAT, Array, Field
 from .factored import Factored, restricted
 from .krylov import bicgstab
+from .refinement import Corrector, Equation
+from .scales import MOST_ROUNDED, NEGLIGIBLE
 from .sweeps import GaussSeidel, count_runs
 
 TOLERANCE = 1e-10
@@ -22,11 +24,8 @@ TOLERANCE = 1e-10
 SLOWEST_MIXING = 1e11
 SMALL = 250
 MOST_ITERATIONS = 4000
-#: Corrections by one method, each from the true residual.
-ROUNDS = 8
-
-#: Takes a residual and the share of it that may stay, and gives changes of ``v`` and ``c`` that remove it.
-Corrector = Callable[[Array, float], tuple[Array, float]]
+#: The steps over which costs are summed to tell calm states from those near a huge cost.
+FAR_AHEAD = 1e6
 
 
 def solve_chain(
@@ -38,31 +37,46 @@ def solve_chain(
     leaky: bool = False,
     start: Array | None = None,
     tolerance: float = TOLERANCE,
+    slack: Any = 0.0,
 ) -> tuple[Array, Any]:
-    """``v`` and ``c``. With no discount, ``c`` is the average cost and ``v`` sums to zero; otherwise ``c`` is zero.
+    """``v`` and ``c``. With no discount, ``c`` is the average cost and ``v`` is fixed only up to a constant.
 
-    A ``leaky`` chain has rows that sum to less than one, as when terminal states are cut out.
+    A ``leaky`` chain has rows that sum to less than one, as when terminal states are cut out. Each state's residual
+    is small next to that state's own numbers, or else within its ``slack``.
     """
     if field is not FLOAT:
         return _solve_densely(chain, cost, discount, field, average=not leaky and discount == 1)
-    equation = _Equation(chain, cost, float(discount), leaky)
-    value, error = np.zeros(len(cost)), np.inf
-    for correct in _correctors(chain, equation.discount, leaky):
+    equation = Equation(chain, cost, float(discount), leaky, tolerance, slack)
+    value, offset = _solved(equation, start)
+    if equation.average and abs(value).max() > MOST_ROUNDED * abs(offset):
+        # Some values dwarf the average cost, so the constant is fixed where the least cost lies ahead.
+        ahead = solve_chain(chain, abs(cost), 1 - 1 / FAR_AHEAD, tolerance=1e-6)[0]
+        value, offset = _solved(replace(equation, anchor=int(ahead.argmin())), value)
+        _require_mixing(value, (ahead + ahead.min()) / FAR_AHEAD + abs(offset) + NEGLIGIBLE)
+    return value, offset
+
+
+def _solved(equation: Equation, start: Array | None) -> tuple[Array, float]:
+    value, error = np.zeros(len(equation.cost)), np.inf
+    for correct in _correctors(equation.chain, equation.discount, equation.leaky):
         with np.errstate(all="ignore"):
-            value, offset, error = equation.refined(correct, start, tolerance)
+            value, offset, error = equation.refined(correct, start)
         if not error:
             break
-    value = value - value.mean() if equation.average and not error else value
-    size = abs(cost).max() + (0 if start is None else FLOAT.epsilon * abs(start).max())
-    if (error or discount == 1) and not abs(value).max() <= SLOWEST_MIXING * size:
-        raise IllPosedError(
-            f"The chain takes over {SLOWEST_MIXING:.0e} steps to mix or exit, so float64 cannot resolve the value. "
-            "Use Discounted."
-        )
+    if error or equation.discount == 1:
+        _require_mixing(value, abs(equation.cost).max() + (0 if start is None else FLOAT.epsilon * abs(start).max()))
     if error:
         message = f"The linear Bellman solve stopped at a residual of {error:.1e}; use more discount."
         raise ConvergenceError(message, value)
     return value, offset
+
+
+def _require_mixing(value: Array, cost_size: Any) -> None:
+    if not (abs(value) / SLOWEST_MIXING <= cost_size).all():
+        raise IllPosedError(
+            f"The chain takes over {SLOWEST_MIXING:.0e} steps to mix or exit, so float64 cannot resolve the value. "
+            "Use Discounted."
+        )
 
 
 def _solve_densely(chain: Array, cost: Array, discount: Any, field: Field, *, average: bool) -> tuple[Array, Any]:
@@ -73,41 +87,6 @@ def _solve_densely(chain: Array, cost: Array, discount: Any, field: Field, *, av
     value = field.solve(matrix + field.one / len(cost), cost)
     mean = value.sum(keepdims=True) / len(cost)
     return value - mean, mean[0]
-
-
-@dataclass(frozen=True)
-class _Equation:
-    chain: Any
-    cost: Array
-    discount: float
-    leaky: bool
-
-    @property
-    def average(self) -> bool:
-        return self.discount == 1 and not self.leaky
-
-    def refined(self, correct: Corrector, start: Array | None, tolerance: float) -> tuple[Array, float, float]:
-        """``v``, ``c``, and the largest residual, which is given as zero once it is within the tolerance."""
-        value, offset = np.zeros(len(self.cost)) if start is None else start.copy(), 0.0
-        allowed, previous = tolerance * abs(self.cost).max(), np.inf
-        for count in range(ROUNDS):
-            untouched = start is None and not count
-            residual = self.cost if untouched else self.cost - offset - value + self.discount * (self.chain @ value)
-            error, rounding = abs(residual).max(), 64 * FLOAT.epsilon * abs(value).max()
-            # A start is corrected at least once, unless only rounding is left.
-            if error <= rounding + (allowed if count else 0) and error < np.inf:
-                return value, offset, 0.0
-            if not error < previous:
-                break
-            change, shift = correct(residual, allowed / error)
-            value += change
-            if self.average:
-                offset += shift
-            elif not self.leaky:
-                # Under discounting, a constant in the equation is a constant in the value.
-                value += shift / (1 - self.discount)
-            previous = error if count else np.inf
-        return value, offset, error
 
 
 def _correctors(chain: Any, discount: float, leaky: bool) -> Iterator[Corrector]:
@@ -179,21 +158,25 @@ def _iterative(method: Any, size: int, leaky: bool, most: int, finest: float = 1
 
 
 def _direct(chain: Any, discount: float, leaky: bool) -> Corrector:
-    """With no discount, the value of state 0 is held at zero, and its column serves for ``c``."""
+    """With no discount, the value of state 0 is held at zero, and its column serves for ``c``.
+
+    Otherwise the transpose is factored. Its columns are diagonally dominant, so no rows are exchanged, and a state's
+    value takes no rounding from states that it cannot reach.
+    """
     size, average = chain.shape[0], discount == 1 and not leaky
     if sparse.issparse(chain):
         matrix = sparse.csc_array(sparse.eye_array(size) - discount * chain)
         if average:
             matrix = sparse.hstack([np.ones((size, 1)), matrix[:, 1:]], format="csc")
-        solve = splu(matrix).solve
+        solve = splu(matrix).solve if average else partial(splu(sparse.csc_array(matrix.T)).solve, trans="T")
     else:
         matrix = np.eye(size) - discount * chain
         if average:
             matrix[:, 0] = 1
-        factors = linalg.lapack.dgetrf(matrix)[:2]
+        factors = linalg.lapack.dgetrf(matrix if average else matrix.T)[:2]
 
         def solve(right: Array) -> Array:
-            return linalg.lapack.dgetrs(*factors, right)[0]
+            return linalg.lapack.dgetrs(*factors, right, trans=int(not average))[0]
 
     def correct(residual: Array, share: float) -> tuple[Array, float]:
         change = solve(residual)
@@ -205,18 +188,28 @@ def _direct(chain: Any, discount: float, leaky: bool) -> Corrector:
     return correct
 
 
-def solve_until_exit(chain: Any, cost: Array, terminal: Array, final: Array, field: Field = FLOAT) -> Array:
+def solve_until_exit(
+    chain: Any,
+    cost: Array,
+    terminal: Array,
+    final: Array,
+    field: Field = FLOAT,
+    *,
+    tolerance: float = TOLERANCE,
+    slack: Any = 0.0,
+) -> Array:
     value, inside = np.where(terminal, final, field.zero), np.flatnonzero(~terminal)
     if len(inside):
         paid, chain = (cost + chain @ value)[inside], restricted(chain, inside)
-        tolerance = _exit_tolerance(chain, paid) if field is FLOAT else 0.0
-        value[inside] = solve_chain(chain, paid, 1, field, leaky=True, tolerance=tolerance)[0]
+        tolerance = min(tolerance, _exit_tolerance(chain, paid)) if field is FLOAT else 0.0
+        slack = np.broadcast_to(slack, len(value))[inside]
+        value[inside] = solve_chain(chain, paid, 1, field, leaky=True, tolerance=tolerance, slack=slack)[0]
     return value
 
 
 def _exit_tolerance(chain: Any, paid: Array) -> float:
     """A residual is paid at every step until the exit. That can dwarf a value to which most steps add nothing."""
-    if paid.min() >= 0.01 * abs(paid).max():
+    if paid.min() > 0.01 * abs(paid).max():
         return TOLERANCE
     steps = solve_chain(chain, np.ones(len(paid)), 1, leaky=True, tolerance=0.1)[0].max()
     return min(TOLERANCE, 100 * TOLERANCE / steps)

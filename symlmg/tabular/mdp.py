@@ -1,18 +1,19 @@
 """Markov decision processes: ``v + c = min_a cost(x, a) + discount * E v(next)``."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from ..errors import IllPosedError, InputError
+from ..errors import IllPosedError, InputError, LimitError
 from ..fields import FLOAT, Array, Field, choose_field
 from ..fields.choice import require_numbers
-from ..fields.reading import read_array, read_count, read_float
+from ..fields.reading import is_function, read_array, read_count, read_float
 from ..models.costs import required_arguments
-from ..models.criteria import AverageCost, Criterion, FirstExit, at_step, check_steps, varying
+from ..models.criteria import AverageCost, Criterion, FiniteHorizon, FirstExit, at_step, check_steps, varying
 from ..models.finite import Tabular
 from ..models.records import Record
 from ..progress import progress
@@ -21,25 +22,32 @@ from .grid import Grid
 from .iteration import METHODS, Optimum, optimum
 from .linear import solve_chain, solve_until_exit
 from .policies import GreedyPolicy
-from .problem import MOST_EXACT_STATES, read_table, read_tabular, tabulated, terminal_mask
+from .problem import MOST_EXACT_STATES, final_costs, read_table, read_tabular, tabulated, terminal_mask
 from .process import Process
+from .scales import Units, shared_and_rest
+from .walls import Copied, process_walls, safe_actions, stand_ins
 
 
 def pair_costs(cost: Any, x: Array, controls: Array) -> Array:
     """A function of ``(x, u)``, or of ``x`` alone, for each state and each control."""
-    if required_arguments(cost) == 1:
-        found = np.repeat(cost(x), len(controls))
+    if (arguments := required_arguments(cost)) > 2:
+        raise InputError(f"cost takes {arguments} arguments; give a function of (x, u), or a table for each step.")
+    if arguments == 1:
+        found, count = cost(x), len(x)
     else:
         found = cost(np.repeat(x, len(controls), axis=0), np.concatenate([controls] * len(x)))
-    found = FLOAT.array(read_array(found, "What cost returned", allow="inf"))
-    if found.size != len(x) * len(controls):
+        count = len(x) * len(controls)
+    found = read_array(found, "What cost returned", allow="inf")
+    require_numbers("A cost function", found)
+    if found.shape not in ((), (count,), (count, 1)):
         raise InputError(f"cost returned shape {found.shape}; return one number for each row of its arguments.")
-    return found.reshape(len(x), -1)
+    rows = np.broadcast_to(FLOAT.array(found).ravel(), count).reshape(len(x), -1)
+    return np.repeat(rows, len(controls), axis=1) if arguments == 1 else rows
 
 
-def read_action_costs(system: Tabular, cost: Any) -> Array:
-    """``cost[state, action]``, perhaps with a leading axis for time."""
-    if callable(cost):
+def read_action_costs(system: Tabular, cost: Any, terminal: Array | None = None) -> Array:
+    """``cost[state, action]``, perhaps with a leading axis for time. ``terminal`` states take no action."""
+    if is_function(cost):
         if isinstance(system, Grid):
             cost = pair_costs(cost, system.points, system.controls)
         else:
@@ -54,6 +62,9 @@ def read_action_costs(system: Tabular, cost: Any) -> Array:
     require_numbers("solve_mdp, which compares costs,", cost)
     if (cost == -np.inf).any():
         raise InputError("cost holds -inf. Costs are minimised, so forbid an action by +inf, and negate rewards.")
+    if system.unavailable is not None:
+        used = cost != np.inf if terminal is None else (cost != np.inf) & ~terminal[:, None]
+        system.require_available(used, "forbid it by a cost of inf")
     return cost
 
 
@@ -61,7 +72,7 @@ def read_action_costs(system: Tabular, cost: Any) -> Array:
 class MDPSolution(Record):
     """``value`` and the best ``actions``, both indexed by ``t`` for a finite horizon.
 
-    No value is off by more than ``error_bound``.
+    Under a discount, no value is off by more than ``error_bound``, which counts the rounding of the largest.
     """
 
     system: Tabular = dataclasses.field(repr=False)
@@ -73,6 +84,8 @@ class MDPSolution(Record):
     average_cost: Any = None
     error_bound: float | None = None
     iterations: int = 0
+    #: The values less an offset, where that rounds away digits that the policy needs.
+    reduced: Array | None = dataclasses.field(default=None, repr=False)
 
     @cached_property
     def value(self) -> Any:
@@ -94,12 +107,11 @@ class MDPSolution(Record):
 def _exact_best(system: Tabular, cost: Array, value: Array, field: Field) -> tuple[Array, Array]:
     allowed = cost != np.inf
     Q = field.array(np.where(allowed, cost, 0)) + system.action_values(value, field)
-    numbers = Q if field is FLOAT else field.restore(Q)
-    actions = np.where(allowed, numbers, np.inf).argmin(axis=1)
+    actions = np.where(allowed, field.restore(Q), np.inf).argmin(axis=1)
     return Q, actions
 
 
-def _backward(system: Tabular, cost: Array, criterion: Any, field: Field) -> tuple[Array, Array]:
+def _exact_backward(system: Tabular, cost: Array, criterion: Any, field: Field) -> tuple[Array, Array]:
     values = field.zeros((criterion.steps + 1, system.size))
     actions = np.empty((criterion.steps, system.size), int)
     values[-1] = field.array(criterion.final)
@@ -107,6 +119,62 @@ def _backward(system: Tabular, cost: Array, criterion: Any, field: Field) -> tup
         Q, actions[t] = _exact_best(system, at_step(cost, t), values[t + 1] * field.array(criterion.discount), field)
         values[t] = Q[np.arange(system.size), actions[t]]
     return values, actions
+
+
+def _backward(system: Tabular, cost: Array, final: Array, criterion: Any) -> tuple[Array, Array]:
+    values, states = np.empty((criterion.steps + 1, system.size)), np.arange(system.size)
+    actions, discount = np.empty((criterion.steps, system.size), int), float(criterion.discount)
+    values[-1], (shared, rest) = final, shared_and_rest(cost, axis=-1)
+    for t in progress(reversed(range(criterion.steps)), "backups", criterion.steps):
+        paid, following = at_step(rest, t), values[t + 1]
+        if (walls := following == np.inf).any():
+            paid, following = np.where(safe_actions(system, True, walls), paid, np.inf), np.where(walls, 0, following)
+        Q = paid + system.action_values(discount * following)
+        actions[t] = Q.argmin(axis=1)
+        values[t] = at_step(shared, t, 1) + Q[states, actions[t]]
+    return values, actions
+
+
+def _stationary(
+    system: Tabular, cost: Array, final: Array, criterion: Criterion, solve: Callable[[Process], Optimum]
+) -> Optimum:
+    terminal, discount = terminal_mask(system, criterion), float(criterion.discount)
+    walls = np.where(terminal, final == np.inf, (cost == np.inf).all(axis=1))
+    if not walls.any():
+        return solve(Process(system, cost.T, discount, terminal, final))
+    allowed = cost < np.inf
+    walls = process_walls(system, allowed, walls, terminal)
+    source, open_cost = stand_ins(walls), np.where(safe_actions(system, allowed, walls), cost, np.inf)
+    open_cost[terminal] = cost[terminal]
+    found = solve(Process(Copied(system, source), open_cost[source].T, discount, terminal[source], final[source]))
+    value, policy = np.where(walls, np.inf, found.value), np.where(walls, cost.argmin(axis=1), found.policy)
+    return found._replace(value=value, policy=policy)
+
+
+def _solve_in_floats(
+    system: Tabular, table: Array, criterion: Criterion, solve: Callable[[Process], Optimum]
+) -> dict[str, Any]:
+    """The fields of an ``MDPSolution`` that hold the result."""
+    cost, terminal, final = FLOAT.array(table), terminal_mask(system, criterion), final_costs(system, criterion)
+    if terminal.any():
+        # A terminal state pays nothing. Its action is one that it has, so that a simulation can run on.
+        lacking = np.zeros(cost.shape, bool) if system.unavailable is None else system.unavailable
+        cost = np.where(terminal[:, None], np.where(lacking & ~lacking.all(axis=1)[:, None], np.inf, 0), cost)
+    units = Units.of(cost, terminal, final)
+    cost, final = units.cost(cost), units.final_cost(final)
+    if isinstance(criterion, FiniteHorizon):
+        values, actions = _backward(system, cost, final, criterion)
+        values, reduced = units.values(values, criterion)
+        return {"values": values, "reduced": reduced, "actions": actions}
+    found = _stationary(system, cost, final, criterion, solve)
+    values, reduced = units.values(found.value[None], criterion, found.average)
+    result = {"values": values, "reduced": reduced, "actions": found.policy, "iterations": found.iterations}
+    if found.error_bound is not None:
+        rounding = 4 * FLOAT.epsilon * abs(values).max(initial=0, where=values < np.inf)
+        result["error_bound"] = float(found.error_bound / units.factor + rounding)
+    if isinstance(criterion, AverageCost):
+        result["average_cost"] = units.average(found.average)
+    return result
 
 
 def _polished(system: Tabular, cost: Array, criterion: Any, policy: Array, field: Field) -> Optimum:
@@ -137,6 +205,13 @@ def require_choices(table: Array, terminal: Array) -> None:
         )
 
 
+def _require_walls_that_bar(system: Tabular, table: Array, terminal: Array) -> None:
+    """A state with no allowed action is a wall. If nothing leads to any such state, it is a slip in the table."""
+    stuck = (table == np.inf).all(axis=-1) & ~terminal
+    if table.ndim == 2 and stuck.any() and (safe_actions(system, True, stuck) | stuck[:, None]).all():
+        require_choices(table, terminal)
+
+
 def solve_mdp(
     system: Any,
     cost: Any,
@@ -151,11 +226,13 @@ def solve_mdp(
 
     Parameters
     ----------
-    cost : ``cost[state, action]``, where ``inf`` forbids an action; or a function of batches ``(x, u)``
+    cost : ``cost[state, action]``, where ``inf`` forbids an action; ``cost[state]``; or a function of batches
+        ``(x, u)``. A state whose every action is forbidden is a wall, and the value is infinite where no policy keeps
+        clear of walls
     method : "policy_iteration" or "value_iteration"
-    tolerance : with a discount, the bound on the *values'* error at which to stop, relative to their size.
-        Without one, both methods stop only when the exact value of a policy shows that no action gains more than
-        1e-12 of the largest value
+    tolerance : with a discount, the bound on the *values'* error at which to stop, relative to their size less any
+        offset. Without one, or where values differ in size by over 100 times, both methods stop only when the exact
+        value of a policy shows that no action gains more than 1e-13 of its own state's numbers
 
     Under ``FirstExit`` the result is the best among the policies that do exit.
 
@@ -170,22 +247,30 @@ def solve_mdp(
     if method not in METHODS:
         raise InputError(f"method is {method!r}; give one of {', '.join(METHODS)}.")
     system = read_tabular(system)
-    table, criterion = read_action_costs(system, cost), tabulated(system, criterion)
+    criterion = tabulated(system, criterion, allow="inf")
+    terminal = terminal_mask(system, criterion)
+    table = read_action_costs(system, cost, terminal)
     require_numbers("solve_mdp, which compares costs,", system, criterion)
     check_steps(criterion, varying(cost=(table, 2)))
-    require_choices(table, terminal_mask(system, criterion))
-    chosen = choose_field(system, criterion, table if table.dtype != object else table[table != np.inf], field=field)
-    if chosen is not FLOAT:
-        read_count(system.size, "The number of states of an exact solve", most=MOST_EXACT_STATES)
-    kept_cost = cost if callable(cost) and isinstance(system, Grid) else table
-    solution = partial(MDPSolution, system, kept_cost, criterion, chosen)
-    if hasattr(criterion, "steps"):
-        values, actions = _backward(system, table, criterion, chosen)
-        return solution(chosen.restore(values), actions)
     tolerance = read_float(tolerance, "tolerance", above=0)
     max_iterations = read_count(max_iterations, "max_iterations", least=1)
-    found = optimum(Process(system, table, criterion), method, tolerance, max_iterations)
-    if chosen is not FLOAT:
-        found = _polished(system, table, criterion, found.policy, chosen)._replace(iterations=found.iterations)
+    solve = partial(optimum, method=method, tolerance=tolerance, limit=max_iterations)
+    chosen = choose_field(system, criterion, table if table.dtype != object else table[table != np.inf], field=field)
+    kept_cost = cost if is_function(cost) and isinstance(system, Grid) else table
+    solution = partial(MDPSolution, system, kept_cost, criterion, chosen)
+    if chosen is FLOAT:
+        _require_walls_that_bar(system, table, terminal)
+        return solution(**_solve_in_floats(system, table, criterion, solve))
+
+    if isinstance(system, Grid):
+        raise LimitError("Only a FiniteSystem is solved beyond float64; on a Grid, give floats and no field.")
+    read_count(system.size, "The number of states of an exact solve", most=MOST_EXACT_STATES)
+    require_choices(table, terminal)
+    criterion = tabulated(system, criterion)
+    if isinstance(criterion, FiniteHorizon):
+        values, actions = _exact_backward(system, table, criterion, chosen)
+        return solution(chosen.restore(values), actions)
+    rough = _solve_in_floats(system, table, criterion, solve)
+    found = _polished(system, table, criterion, rough["actions"], chosen)
     average = chosen.result(found.average) if isinstance(criterion, AverageCost) else None
-    return solution(chosen.restore(found.value[None]), found.policy, average, found.error_bound, found.iterations)
+    return solution(chosen.restore(found.value[None]), found.policy, average, found.error_bound, rough["iterations"])

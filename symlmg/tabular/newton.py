@@ -1,86 +1,179 @@
 """The stationary LMDP and its relatives, by Newton's method in the log domain.
 
-Each step is the game's linear solve, on the passive chain reweighted by the present value.
+Each step is the game's linear solve, on the passive chain reweighted by the present value. It solves for a change
+of the value; or, where huge values might cancel in that change, for the value of the reweighted chain itself.
 """
 
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import ConvergenceError, IllPosedError
 from ..fields import FLOAT, Array
-from ..models.criteria import AverageCost, FirstExit
 from ..progress import progress
-from .factored import factors_of, product_of
-from .graphs import require_exit, steps_to
+from .graphs import require_exit, steps_to, support
 from .linear import solve_chain, solve_until_exit
-from .problem import TabularGame, final_costs, terminal_mask
-from .tilting import tilted
+from .scales import NEGLIGIBLE, SPREAD
+from .tilting import divergence, tilted
 
-STEPS = 200
+STEPS = 500
 #: A first policy favours each move towards the exit by this many powers of e.
 STEEP = 20
+#: An exponent beyond this is huge: an inexact step would be off by more than the weights can bear.
+HUGE = 1e4
+#: Shares of a state's own numbers: the residual that is sought, and one that will do if rounding allows no better.
+SOUGHT, SUFFICIENT = 1e-13, 1e-10
+#: Huge values count as equal within the first of these shares that leaves a way out.
+TIES = (1e-13, 1e-11, 1e-9)
 
 
-def solve_tilted(game: TabularGame, tilt: float) -> tuple[Array, float]:
-    """The value, and the average cost or zero."""
-    criterion, chain, cost = game.criterion, game.chain(), FLOAT.array(game.cost)
-    terminal, final = terminal_mask(game.system, criterion), final_costs(game.system, criterion)
-    discount, average = float(criterion.discount), isinstance(criterion, AverageCost)
-    value = _first_value(chain, cost, terminal, final, tilt) if terminal.any() else np.zeros(len(cost))
-    size = abs(cost).max() + abs(final).max()
-    # A reweighted chain can fall apart into classes. An average is therefore reached through a vanishing discount.
-    leak = 0.1 if average else 0.0
-    for _ in progress(range(STEPS), "Newton steps"):
-        expected, reweighted = tilted(chain, (discount - leak) * value, tilt)
-        residual = np.where(terminal, 0, cost + expected - value)
-        offset = (residual.max() + residual.min()) / 2 if average else 0.0
-        residual -= offset
-        error, scale = abs(residual).max(), abs(value).max()
-        solved = error <= 1e-12 * size + 2e-14 * scale
-        if leak and (solved or error <= leak * size):
-            leak = leak / 100 if leak > 1e-12 else 0.0
-        elif solved:
-            if scale > 1e10 * size and discount == 1:
-                raise _infinite(tilt)
-            return value, offset
-        else:
-            try:
-                value = value + _step(reweighted, residual, criterion, leak)
-            except IllPosedError:
-                raise _infinite(tilt) from None
-        del reweighted  # It is as large as the chain, and the next one is about to be made.
-    if abs(value).max() > 1e8 * abs(cost).max():
-        raise _infinite(tilt)
-    raise ConvergenceError(
-        f"solve_lmdp stopped at a residual of {error:.1e}; use Discounted, or a smaller cost.", value
-    )
+class _Backup(NamedTuple):
+    """``size`` is that of the numbers in each state's equation, and ``error`` the largest share that is residual."""
+
+    expected: Array
+    reweighted: Any
+    average: float
+    residual: Array
+    size: Array
+    error: float
 
 
-def _first_value(chain: Any, cost: Array, terminal: Array, final: Array, tilt: float) -> Array:
-    """The passive value. If that is too far off to resolve, a slope that draws a minimising controller to the exit."""
+@dataclass(frozen=True)
+class Tilted:
+    """``v + c = cost + log(E exp(tilt * discount * v(next))) / tilt``. The ``walls`` are never entered."""
+
+    chain: Any
+    cost: Array
+    tilt: float
+    discount: float
+    terminal: Array
+    final: Array
+    walls: Array
+    #: For an average cost, the mask of the passive chain's recurrent class.
+    recurrent: Array | None = None
+
+    def solve(self) -> tuple[Array, float]:
+        """The value, and the average cost or zero."""
+        value, previous = self._first_value(), np.inf
+        # A reweighted chain can fall apart into classes. An average is therefore reached through a vanishing discount.
+        leak = 0.0 if self.recurrent is None else 0.1
+        for _ in progress(range(STEPS), "Newton steps"):
+            if self.recurrent is not None:
+                value = value - value[self._anchor(value)]
+            backup = self._backup(value, leak)
+            solved = backup.error <= SOUGHT or previous / 2 < backup.error <= SUFFICIENT
+            previous = backup.error
+            if leak and (solved or self._is_within(backup, leak)):
+                leak, previous = leak / 100 if leak > 1e-12 else 0.0, np.inf
+            elif solved:
+                if self.discount == 1 and abs(value).max() / 1e10 > abs(self.cost).max() + abs(self.final).max():
+                    raise _Unbounded
+                return value, backup.average
+            else:
+                value = self._step(value, backup, leak)
+            del backup  # It is as large as the chain, and the next one is about to be made.
+        if abs(value).max() / 1e8 > abs(self.cost).max():
+            raise _Unbounded
+        raise ConvergenceError(f"solve_lmdp stopped at a relative residual of {previous:.1e}; use Discounted.", value)
+
+    def _is_huge(self, value: Array) -> bool:
+        return bool(max(abs(value).max(), abs(self.cost).max()) > HUGE / abs(self.tilt))
+
+    def _is_within(self, backup: _Backup, share: float) -> bool:
+        allowed = share * np.minimum(SPREAD * backup.size, abs(self.cost).max()) + SOUGHT * backup.size
+        return bool((abs(backup.residual) <= allowed).all())
+
+    def _anchor(self, value: Array) -> int:
+        """The recurrent state that the reweighting favours most."""
+        return int(np.where(self.recurrent, np.sign(self.tilt) * value, -np.inf).argmax())
+
+    def _tilted(self, value: Array, ties: float = TIES[0]) -> tuple[Array, Any]:
+        return tilted(self.chain, np.where(self.walls, np.inf, value), self.tilt, ties)
+
+    def _backup(self, value: Array, leak: float) -> _Backup:
+        expected, reweighted = self._tilted((self.discount - leak) * value)
+        residual = np.where(self.terminal, 0, self.cost + expected - value)
+        size = abs(self.cost) + abs(value) + reweighted @ abs(value) + NEGLIGIBLE / SOUGHT
+        average = 0.0
+        if self.recurrent is not None:
+            anchor = self._anchor(value)
+            average = float(residual[anchor])
+            residual, size = residual - average, size + size[anchor]
+        return _Backup(expected, reweighted, average, residual, size, float((abs(residual) / size).max()))
+
+    def _first_value(self) -> Array:
+        """The passive value, or a slope that draws a minimising controller to the exit if that is too far off."""
+        if not self.terminal.any():
+            return self.cost if self._is_huge(self.cost) else np.zeros(len(self.cost))
+        passive = self._tilted(np.zeros(len(self.cost)))[1] if self.walls.any() else self.chain
+        try:
+            return self._until_exit(passive, self.cost + self._effort(passive))
+        except IllPosedError:
+            if self.tilt > 0:
+                raise
+        sloped = self._tilted(STEEP / -self.tilt * steps_to(support(passive), self.terminal))[1]
+        return self._until_exit(sloped, self.cost + self._effort(sloped))
+
+    def _effort(self, reweighted: Any) -> Any:
+        return 0.0 if reweighted is self.chain else divergence(reweighted, self.chain) / -self.tilt
+
+    def _until_exit(self, chain: Any, cost: Array) -> Array:
+        return solve_until_exit(chain, cost, self.terminal, self.final, tolerance=FLOAT.epsilon)
+
+    def _step(self, value: Array, backup: _Backup, leak: float) -> Array:
+        try:
+            if not self._is_huge(value):
+                return value + self._change(backup, leak)
+            if self.recurrent is None or leak:
+                return self._evaluated(value, backup, leak)
+            joined = np.isfinite(steps_to(support(backup.reweighted), np.arange(len(value)) == self._anchor(value)))
+            if self.tilt > 0 or (joined | (abs(backup.residual) <= SUFFICIENT * backup.size)).all():
+                return value + self._change(backup, leak)
+            # No discount is slight enough to draw these states over a huge cost, so they are given it as an exit.
+            crossing = replace(self, cost=self.cost - backup.average, terminal=joined, final=value, recurrent=None)
+            return crossing.solve()[0]
+        except IllPosedError:
+            raise _Unbounded from None
+
+    def _change(self, backup: _Backup, leak: float) -> Array:
+        chain, residual = backup.reweighted, backup.residual
+        if self.terminal.any():
+            require_exit(support(chain), self.terminal, "")
+            slack = FLOAT.epsilon * backup.size
+            return solve_until_exit(chain, residual, self.terminal, np.zeros(len(residual)), slack=slack)
+        discount = self.discount if self.recurrent is None else 1 - max(leak, 1e-10)
+        tolerance = 1e-4 * (1 - self.discount if self.recurrent is None else 1)
+        slack = tolerance * np.minimum(backup.error * backup.size, abs(residual).max())
+        residual = np.where(abs(residual) > SOUGHT / 10 * backup.size, residual, 0.0)
+        return solve_chain(chain, residual, discount, tolerance=tolerance, slack=slack)[0]
+
+    def _evaluated(self, value: Array, backup: _Backup, leak: float) -> Array:
+        """The value of following the reweighted chain, and paying for the divergence."""
+        chain, discount = backup.reweighted, self.discount - leak
+        for ties in TIES[1:] if self.terminal.any() else ():
+            if np.isinf(steps_to(support(chain), self.terminal)).any():
+                chain = self._tilted(value, ties)[1]
+        is_small = abs(backup.expected) < 1 / abs(self.tilt)
+        effort = np.where(is_small, backup.expected - chain @ (discount * value), self._effort(chain))
+        if self.terminal.any():
+            require_exit(support(chain), self.terminal, "")
+            return self._until_exit(chain, self.cost + effort)
+        # Taking the average out keeps the values small, but only an average that has settled is safe to take.
+        is_near = backup.error < 0.01
+        cost = self.cost + effort - (backup.average if is_near else 0.0)
+        return solve_chain(chain, cost, discount, start=value if is_near else None, tolerance=FLOAT.epsilon)[0]
+
+
+class _Unbounded(Exception):
+    pass
+
+
+def solve_tilted(problem: Tilted, alpha: float) -> tuple[Array, float]:
     try:
-        return solve_until_exit(chain, cost, terminal, final)
-    except IllPosedError:
-        if tilt > 0:
-            raise
-        return np.where(terminal, final, final[terminal].max() + STEEP / -tilt * steps_to(chain, terminal))
-
-
-def _step(chain: Any, residual: Array, criterion: Any, leak: float) -> Array:
-    if isinstance(criterion, FirstExit):
-        # Weights that have underflowed are no way out.
-        require_exit(product_of([factor > 0 for factor in factors_of(chain)]), criterion.terminal, "")
-        return solve_until_exit(chain, residual, criterion.terminal, np.zeros(len(residual)))
-    if isinstance(criterion, AverageCost):
-        change = solve_chain(chain, residual, 1 - max(leak, 1e-10), tolerance=1e-4)[0]
-        return change - change.mean()
-    discount = float(criterion.discount)
-    return solve_chain(chain, residual, discount, tolerance=1e-4 * (1 - discount))[0]
-
-
-def _infinite(tilt: float) -> IllPosedError:
-    return IllPosedError(
-        f"The value is not finite for alpha = {tilt + 1:g}: some states can be kept from the rest for ever, at a "
-        "gain that outweighs the divergence. Use Discounted, move alpha towards 1, or scale the cost down."
-    )
+        return problem.solve()
+    except _Unbounded:
+        raise IllPosedError(
+            f"The value is not finite for alpha = {alpha:g}: some states can be kept from the rest for ever, at a "
+            "gain that outweighs the divergence. Use Discounted, move alpha towards 1, or scale the cost down."
+        ) from None

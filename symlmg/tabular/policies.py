@@ -13,6 +13,7 @@ from ..algebra.evaluation import read_points
 from ..errors import InputError
 from ..fields import FLOAT, Array, Field, exact_field
 from ..fields.choice import require_numbers
+from ..fields.reading import read_rng
 from ..models.costs import Costs, state_cost
 from ..models.criteria import at_step, read_step
 from ..models.finite import read_indices
@@ -21,13 +22,15 @@ from ..models.records import Record
 from .grid import Grid
 from .interpolation import GridFunction
 from .problem import gaussian_log_weights
+from .scales import discounted, shared_and_rest
 from .tilting import soft_expectation
 
 
-def following_value(solution: Any, t: int, field: Field = FLOAT) -> Array:
-    """The discounted value that the choice at step ``t`` looks ahead to."""
+def following_value(solution: Any, t: int, field: Field = FLOAT, *, relative: bool = True) -> Array:
+    """The discounted value that the choice at step ``t`` looks ahead to; if ``relative``, up to a constant."""
     row = t + 1 if hasattr(solution.criterion, "steps") else 0
-    return field.array(solution.values[row]) * field.array(solution.criterion.discount)
+    values = solution.reduced if relative and solution.reduced is not None else solution.values
+    return discounted(field.array(values[row]), field.array(solution.criterion.discount))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,16 +53,16 @@ class ActionPolicy(Record, ABC):
     @abstractmethod
     def scores(self, x: Array, t: int) -> Array: ...
 
-    def lookahead(self, x: Array, t: int, tilt: float = 0.0) -> Array:
+    def lookahead(self, x: Array, t: int, tilt: float = 0.0, *, relative: bool = True) -> Array:
         """The discounted next value after each action."""
         require_numbers("A policy", self.solution.values)
-        system, value = self.system, following_value(self.solution, t)
+        system, value = self.system, following_value(self.solution, t, relative=relative)
         if isinstance(system, Grid):
             rows = system.moves_from(x)
             if system.blur:
                 value = system.remembered("blurred", (value, tilt), partial(system.blurred, value, tilt))
         elif len(x) > system.size:
-            return self.lookahead(np.arange(system.size), t, tilt)[x]
+            return self.lookahead(np.arange(system.size), t, tilt, relative=relative)[x]
         else:
             rows = system.stacked[(x[:, None] + system.size * np.arange(system.actions)).ravel()]
         return soft_expectation(rows, value, tilt).reshape(len(x), -1)
@@ -113,7 +116,7 @@ class ActionPolicy(Record, ABC):
         return self._each(x, t, limits, lambda scores: self._normalised(scores) @ self._controls())
 
     def sample(self, x: Any, t: int | None = None, rng: Any = None, *, limits: Any = None) -> Array:
-        generator = np.random.default_rng(rng)
+        generator = read_rng(rng)
         return self._each(
             x, t, limits, lambda scores: self._controls()[draw_actions(self._normalised(scores), generator)]
         )
@@ -147,7 +150,7 @@ class PassivePolicy(ActionPolicy):
     def scores(self, x: Array, t: int) -> Array:
         game, system = self.solution.game, self.system
         if isinstance(game.passive, GaussianPolicy):
-            return gaussian_log_weights(game.passive, system.controls, x)
+            return gaussian_log_weights(game.passive, system, x)
         table = game.probabilities(t)
         with np.errstate(divide="ignore"):
             return np.log(system.mesh.interpolate(table, x) if isinstance(system, Grid) else table[x])
@@ -160,7 +163,7 @@ class PassivePolicy(ActionPolicy):
 
 class _Factor(ActionPolicy):
     def scores(self, x: Array, t: int) -> Array:
-        return self.lookahead(x, t)
+        return self.lookahead(x, t, relative=False)
 
 
 class TiltedPolicy(ActionPolicy):
@@ -168,7 +171,11 @@ class TiltedPolicy(ActionPolicy):
 
     def scores(self, x: Array, t: int) -> Array:
         tilt = 0.0 if self.solution.alpha == 1 else -1.0
-        return PassivePolicy(self.solution).scores(x, t) - self.lookahead(x, t, tilt)
+        passive = PassivePolicy(self.solution).scores(x, t)
+        ahead = np.where(passive > -np.inf, self.lookahead(x, t, tilt), np.inf)
+        # Huge values would round the passive policy away. Where every action meets a wall, it is all that is left.
+        least = ahead.min(axis=1, keepdims=True)
+        return passive - np.subtract(ahead, least, where=least < np.inf, out=np.zeros(ahead.shape))
 
     def formula(self, t: int | None = None) -> Any:
         """The game's probabilities (states, actions) as an exact SymPy matrix."""
@@ -195,7 +202,7 @@ class GreedyPolicy(ActionPolicy):
 
     def scores(self, x: Array, t: int) -> Array:
         if isinstance(self.system, Grid):
-            return -self.solution.stage_cost(x, t) - self.lookahead(x, t)
+            return -shared_and_rest(self.solution.stage_cost(x, t), axis=1)[1] - self.lookahead(x, t)
         chosen = at_step(self.solution.actions, t, 1)[x]
         return np.where(chosen[:, None] == np.arange(self.system.actions), 0, -np.inf)
 

@@ -11,6 +11,7 @@ from ..fields import FLOAT, Array, Field, choose_field
 from ..fields.choice import require_numbers
 from ..fields.matrices import read_covariance
 from ..fields.reading import is_function, read_array
+from ..models.costs import required_arguments
 from ..models.criteria import Criterion, FiniteHorizon, FirstExit, at_step, check_steps, read_criterion, varying
 from ..models.finite import Tabular, in_field, read_distributions, read_indices
 from ..models.policies import GaussianPolicy
@@ -33,10 +34,14 @@ def read_tabular(system: Any) -> Tabular:
 def read_table(system: Tabular, value: Any, name: str, *, varying: bool = False, allow: str = "") -> Array:
     """One number for each state: from a number, a table, or a function of the states (on a grid, of its points)."""
     if varying and isinstance(value, list | tuple) and any(map(callable, value)):
-        return np.stack([read_table(system, item, f"{name}[{t}]") for t, item in enumerate(value)])
+        return np.stack([read_table(system, item, f"{name}[{t}]", allow=allow) for t, item in enumerate(value)])
     if is_function(value):
+        if required_arguments(value) > 1:
+            raise InputError(f"{name} takes several arguments; give a function of the states alone.")
         value = value(system.points if isinstance(system, Grid) else np.arange(system.size))
     array = read_array(0 if value is None else value, name, allow=allow)
+    if allow and (array == -np.inf).any():
+        raise InputError(f"{name} holds -inf. Costs are minimised, so bar a state by +inf, and negate rewards.")
     shape = getattr(system, "shape", (system.size,))
     if array.shape in (shape, (system.size,), (system.size, 1), ()):
         return np.broadcast_to(array.ravel(), system.size)
@@ -45,28 +50,43 @@ def read_table(system: Tabular, value: Any, name: str, *, varying: bool = False,
     raise InputError(f"{name} has shape {array.shape}; give one number for each of the {system.size:,} states.")
 
 
-def tabulated(system: Tabular, criterion: Any) -> Criterion:
+def tabulated(system: Tabular, criterion: Any, allow: str = "") -> Criterion:
     """The criterion with its final cost as a table, and its terminal states as a mask."""
     criterion = read_criterion(criterion)
     if isinstance(criterion, FiniteHorizon):
         if criterion.steps * system.size > MOST_VALUES:
             raise LimitError(f"The values would pass the limit of {MOST_VALUES:,} numbers; use Discounted instead.")
-        return replace(criterion, final=read_table(system, criterion.final, "final"))
+        return replace(criterion, final=read_table(system, criterion.final, "final", allow=allow))
     if not isinstance(criterion, FirstExit):
         return criterion
-    terminal, final = criterion.terminal, criterion.final
-    listed = not callable(terminal) and terminal.dtype != bool
-    if listed:
-        mask = np.isin(np.arange(system.size), read_indices(terminal, "terminal", system.size))
-    else:
-        mask = read_table(system, terminal, "terminal") != 0
+    listed, final = _terminal_states(system, criterion.terminal), criterion.final
+    mask = np.isin(np.arange(system.size), listed)
     if not mask.any():
         raise InputError("terminal holds no state, so there is no exit to reach; give at least one.")
-    if isinstance(final, np.ndarray) and final.shape == (mask.sum(),):
+    if isinstance(final, np.ndarray) and final.shape == listed.shape:
         # One number for each terminal state, in their order.
         final = np.zeros(system.size, final.dtype)
-        final[terminal if listed else mask] = criterion.final
-    return FirstExit(mask, final=read_table(system, final, "final"))
+        final[listed] = criterion.final
+        if (final[listed] != criterion.final).any():
+            raise InputError("terminal repeats a state, and final gives it two costs; list each state once.")
+    final = read_table(system, final, "final", allow="inf")
+    return FirstExit(mask, final=read_table(system, np.where(mask, final, 0), "final", allow=allow))
+
+
+def _terminal_states(system: Tabular, terminal: Any) -> Array:
+    """Indices, from indices, a mask or a function. So many zeros and ones that indices would repeat are a mask."""
+    if (
+        callable(terminal)
+        or terminal.dtype == bool
+        or (terminal.size == system.size > 2 and set(terminal.flat) <= {0, 1})
+    ):
+        return np.flatnonzero(read_table(system, terminal, "terminal") != 0)
+    if terminal.ndim > 1 and terminal.size > len(terminal) and len(getattr(system, "shape", ())) > 1:
+        raise InputError(
+            f"terminal has shape {terminal.shape}, which may hold flat indices or an index for each axis. Give flat "
+            "indices as a vector, or give a mask."
+        )
+    return read_indices(terminal, "terminal", system.size).ravel()
 
 
 def terminal_mask(system: Tabular, criterion: Criterion) -> Array:
@@ -95,6 +115,8 @@ def read_passive(system: Tabular, passive: Any) -> tuple[Tabular, Any]:
         return system, passive
     if passive is None:
         return system, None
+    if isinstance(passive, GaussianPolicy):
+        raise InputError("passive is a GaussianPolicy, which needs a Grid; give a probability for each action.")
     passive = read_distributions(passive, "passive")
     if passive.shape[-2:] not in ((system.actions,), (system.size, system.actions)) or passive.ndim > 3:
         raise InputError(
@@ -103,13 +125,10 @@ def read_passive(system: Tabular, passive: Any) -> tuple[Tabular, Any]:
     return system, passive
 
 
-def gaussian_log_weights(passive: GaussianPolicy, controls: Array, x: Array) -> Array:
-    """The log-density at each control, up to a constant, plus the log of the width that a control stands for."""
-    gaps = controls - passive.mode(x)[:, None]
-    weights = -((gaps @ np.linalg.inv(FLOAT.array(passive.cov))) * gaps).sum(axis=-1) / 2
-    if controls.shape[1] == 1 and len(controls) > 2 and (np.diff(controls[:, 0]) > 0).all():
-        weights += np.log(np.gradient(controls[:, 0]))
-    return weights
+def gaussian_log_weights(passive: GaussianPolicy, grid: Grid, x: Array) -> Array:
+    """The log-density at each control, up to a constant, plus the log of the volume that a control stands for."""
+    gaps = grid.controls - passive.mode(x)[:, None]
+    return grid.log_volumes - ((gaps @ np.linalg.inv(FLOAT.array(passive.cov))) * gaps).sum(axis=-1) / 2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -122,12 +141,16 @@ class TabularGame(Model):
     def __post_init__(self) -> None:
         system, passive = read_passive(read_tabular(self.system), self.passive)
         cost = read_table(system, self.cost, "cost", varying=True, allow="inf")
-        if cost.dtype == float and np.isinf(cost).any():
-            raise InputError(
-                "cost is infinite at some state, and so is the value wherever that can be reached; use a large number."
-            )
-        self._set(system=system, passive=passive, cost=cost, criterion=tabulated(system, self.criterion))
+        self._set(system=system, passive=passive, cost=cost, criterion=tabulated(system, self.criterion, allow="inf"))
         check_steps(self.criterion, varying(cost=(cost, 1), passive=(passive, 2)))
+        if system.unavailable is not None:
+            is_open = ~terminal_mask(system, self.criterion) & (cost != np.inf)
+            used = is_open[..., None] & (True if passive is None else passive != 0)
+            system.require_available(used, "give it no probability in passive")
+
+    @property
+    def has_walls(self) -> bool:
+        return bool(np.any(self.cost == np.inf) or np.any(getattr(self.criterion, "final", 0) == np.inf))
 
     @property
     def steps(self) -> int | None:
@@ -146,7 +169,7 @@ class TabularGame(Model):
         system, passive = self.system, self.passive
         if isinstance(passive, GaussianPolicy):
             x = system.points[: 1 if passive.K is None else None]
-            table = softmax(gaussian_log_weights(passive, system.controls, x), axis=1)
+            table = softmax(gaussian_log_weights(passive, system, x), axis=1)
         elif passive is None:
             table = field.ones(system.actions) / system.actions
         else:

@@ -9,23 +9,25 @@ from typing import Any
 import numpy as np
 
 from ..errors import IllPosedError
-from ..fields import FLOAT, Array
-from ..models.criteria import Criterion, FirstExit
+from ..fields import Array
 from .factored import restricted
 from .graphs import least_next, recurrent_classes, require_exit, require_one_class, steps_to
 from .linear import solve_chain, solve_until_exit
-from .problem import final_costs, terminal_mask
+from .scales import NEGLIGIBLE, SPREAD, shared_and_rest
 
 #: Entries of dense transition matrices that are copied at a time.
 CHUNK = 64_000
+#: A policy changes only for a gain of this share of the numbers compared.
+LEAST_GAIN = 1e-13
 
 
 class Process:
-    def __init__(self, system: Any, cost: Array, criterion: Criterion) -> None:
-        self.system, self.criterion, self.discount = system, criterion, float(criterion.discount)
-        self.cost, self.states = np.ascontiguousarray(FLOAT.array(cost).T), np.arange(system.size)
-        self.terminal, self.final = terminal_mask(system, criterion), final_costs(system, criterion)
-        self.cost_scale = float(abs(self.cost).max(initial=0, where=np.isfinite(self.cost)))
+    def __init__(self, system: Any, cost: Array, discount: float, terminal: Array, final: Array) -> None:
+        """``cost`` has a row for each action. With no discount and no terminal state, it is averaged."""
+        self.system, self.discount, self.terminal, self.final = system, discount, terminal, final
+        self.cost, self.states = np.ascontiguousarray(cost), np.arange(system.size)
+        self.exits = bool(terminal.any())
+        self.is_average = discount == 1 and not self.exits
         self._last = np.zeros(system.size), self.cost
 
     def under(self, policy: Array, table: Array) -> Array:
@@ -48,6 +50,14 @@ class Process:
         self._last = value, Q
         return Q
 
+    @cached_property
+    def split_cost(self) -> tuple[Array, Array]:
+        return shared_and_rest(self.cost, axis=0)
+
+    def choices(self, value: Array) -> Array:
+        """The action values, less the cost that all of a state's actions share and that might round them away."""
+        return self.split_cost[1] + self.system.action_values(self.discount * value).T
+
     def _contenders(self, Q: Array, change: Array, value: Array) -> Array | None:
         """The entries that the change could bring to the front, if rows are long enough to repay picking them out."""
         if not isinstance(getattr(self.system, "P", None), np.ndarray):
@@ -55,36 +65,59 @@ class Process:
         close = np.flatnonzero(Q.min(axis=0) + np.ptp(change) + 1e-9 * abs(value).max() >= Q)
         return close if len(close) < 0.4 * Q.size else None
 
-    def improved(self, policy: Array, Q: Array, value: Array) -> tuple[Array, Array]:
+    def improved(self, policy: Array, Q: Array, size: Any) -> tuple[Array, Array]:
         """The greedy policy, and where it differs.
 
-        It switches only for a gain beyond rounding, so that ties cause no cycling and no policy stops exiting.
+        It switches only for a gain beyond the rounding of numbers of this ``size``, so that ties cause no cycling.
         """
-        rounding = 1e-12 * abs(value).max() + 1e-14 * self.cost_scale
-        changed = (self.under(policy, Q) > Q.min(axis=0) + rounding) & ~self.terminal
+        changed = (self.under(policy, Q) > Q.min(axis=0) + LEAST_GAIN * size) & ~self.terminal
         policy = policy.copy()
         policy[changed] = Q[:, changed].argmin(axis=0)
         return policy, changed
 
-    def evaluate(self, policy: Array, start: Array | None = None, tolerance: float = 1e-13) -> tuple[Array, float]:
+    def evaluate(self, policy: Array, start: Array | None = None, slack: float = 0.0) -> tuple[Array, float]:
         """The policy's value, and its average cost or zero."""
-        chain, cost = self.system.chosen(policy), self.under(policy, self.cost)
-        if not isinstance(self.criterion, FirstExit):
-            return solve_chain(chain, cost, self.discount, start=start, tolerance=tolerance)
-        if np.isinf(steps_to(chain, self.terminal)).any():
-            raise IllPosedError(
-                "The cost is unbounded below: a cycle of negative cost never needs to exit. Use Discounted."
-            )
-        return solve_until_exit(chain, cost, self.terminal, self.final), 0.0
+        return self._value(self.system.chosen(policy), self.under(policy, self.cost), self.final, start, slack)
+
+    def _value(
+        self, chain: Any, cost: Array, final: Array, start: Array | None = None, slack: float = 0.0
+    ) -> tuple[Array, float]:
+        if self.exits:
+            return solve_until_exit(chain, cost, self.terminal, final, tolerance=1e-14), 0.0
+        return solve_chain(chain, cost, self.discount, start=start, tolerance=1e-14, slack=slack)
+
+    def cancelled(self, policy: Array, value: Array, average: float) -> Array:
+        """How much cancels in each state's expected next value, and so leaves rounding that its size does not show."""
+        cost = np.where(self.terminal, self.final, self.under(policy, self.cost))
+        if not self.is_average and not cost.min() < 0 < cost.max():
+            return np.zeros(len(value))
+        chain = self.system.chosen(policy)
+        if self.is_average:
+            gross = abs(value) + min(SPREAD * abs(average), abs(value).max())
+        else:
+            gross = self._value(chain, abs(cost), abs(self.final))[0]
+        return np.maximum(chain @ gross - abs(chain @ value), 0) + NEGLIGIBLE
+
+    def still_exiting(self, policy: Array, old: Array, is_clear: Array) -> Array:
+        """The policy, less any switches that rounding made and that close a cycle. Some switches are clear gains."""
+        for doubtful in (~is_clear, None):
+            stuck = np.isinf(steps_to(self.system.chosen(policy), self.terminal))
+            if not stuck.any():
+                return policy
+            if doubtful is not None:
+                policy = np.where(doubtful, old, policy)
+        raise IllPosedError(
+            "The cost is unbounded below: a cycle of negative cost never needs to exit. Use Discounted."
+        )
 
     @cached_property
     def _allowed(self) -> Array:
-        return np.isfinite(self.cost) | self.terminal
+        return np.isfinite(self.cost)
 
     @cached_property
     def _reach(self) -> Any:
         """A chain with every allowed transition."""
-        return self.system.operator((self._allowed / self._allowed.sum(axis=0)).T)
+        return self.system.operator((self._allowed / np.maximum(self._allowed.sum(axis=0), 1)).T)
 
     def _towards(self, distances: Array) -> Array:
         """For each state, among the allowed actions that can bring it closer, the one that does so most on average.
@@ -106,17 +139,17 @@ class Process:
     def with_one_class(self, policy: Array, preferred: Array | None = None) -> Array:
         """Keep one recurrent class, and steer all other states to it.
 
-        It is one that holds a ``preferred`` state, or without those the one with the least average cost.
+        It is the one with the least average cost, among those that hold a ``preferred`` state if any does.
         """
         chain = self.system.chosen(policy)
         labels, closed = recurrent_classes(chain)
         if len(closed) == 1:
             return policy
-        if preferred is None:
-            recurrent = np.flatnonzero(np.isin(labels, closed))
-            totals = solve_chain(restricted(chain, recurrent), self.under(policy, self.cost)[recurrent], 1 - 1e-7)[0]
-            preferred = self.states == recurrent[totals.argmin()]
-        kept = labels == next(iter(np.intersect1d(closed, labels[preferred])), closed[0])
+        if preferred is not None and len(favoured := np.intersect1d(closed, labels[preferred])):
+            closed = favoured
+        recurrent = np.flatnonzero(np.isin(labels, closed))
+        totals = solve_chain(restricted(chain, recurrent), self.under(policy, self.cost)[recurrent], 1 - 1e-7)[0]
+        kept = labels == labels[recurrent[totals.argmin()]]
         distances = steps_to(self._reach, kept)
         if (cut_off := np.isinf(distances)).any():
             raise IllPosedError(

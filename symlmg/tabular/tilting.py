@@ -4,46 +4,80 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.special import rel_entr
 
 from ..fields import FLOAT, Array
 from .factored import factors_of, product_of
 
 #: Entries handled at a time.
 CHUNK = 50_000
+#: A logarithm below this is taken from its argument's distance to one.
+NEAR_ZERO = 0.03
 
 
 def soft_expectation(rows: Any, value: Array, tilt: float) -> Array:
-    """``log(E exp(tilt * value)) / tilt`` under each row's distribution; the plain mean if ``tilt`` is zero."""
-    return tilted(rows, value, tilt)[0] if tilt else rows @ value
+    """``log(E exp(tilt * value)) / tilt`` under each row's distribution; the plain mean if ``tilt`` is zero.
+
+    Values may be infinite, unless ``tilt`` is positive.
+    """
+    if tilt:
+        return tilted(rows, value, tilt)[0]
+    if value.dtype != float or not (walls := value == np.inf).any():
+        return rows @ value
+    return np.where(rows @ walls.astype(float) > 0, np.inf, rows @ np.where(walls, 0, value))
 
 
-def tilted(rows: Any, value: Array, tilt: float) -> tuple[Array, Any]:
-    """That expectation, and the rows reweighted by ``exp(tilt * value)``. Both can be taken factor by factor."""
+def tilted(rows: Any, value: Array, tilt: float, ties: float = 0.0) -> tuple[Array, Any]:
+    """That expectation, and the rows reweighted by ``exp(tilt * value)``. Both can be taken factor by factor.
+
+    Where values are so large that their rounding would decide the weights, those within the share ``ties`` of a
+    row's peak are weighted as equal.
+    """
     factors: list[Any] = []
     for factor in reversed(factors_of(rows)):
-        value, reweighted = _tilted_matrix(factor, value, tilt)
+        with np.errstate(over="ignore", invalid="ignore"):
+            value, reweighted = _tilted_matrix(factor, value, tilt, ties)
         factors.insert(0, reweighted)
     return value, product_of(factors)
 
 
-def _tilted_matrix(rows: Any, value: Array, tilt: float) -> tuple[Array, Any]:
-    rows, scaled = sparse.csr_array(rows), tilt * value
-    logs = np.empty(rows.shape[0])
+def divergence(reweighted: Any, rows: Any) -> Array:
+    """Each row's Kullback-Leibler divergence from the row that ``tilted`` made it of."""
+    total = np.zeros(rows.shape[1])
+    for new, old in zip(reversed(factors_of(reweighted)), reversed(factors_of(rows))):
+        total = new @ total + np.add.reduceat(rel_entr(new.data, sparse.csr_array(old).data), new.indptr[:-1])
+    return total
+
+
+def _tilted_matrix(rows: Any, value: Array, tilt: float, ties: float) -> tuple[Array, Any]:
+    rows, signed, steepness = sparse.csr_array(rows), np.sign(tilt) * value, abs(tilt)
+    has_walls = np.isinf(value).any()
+    results = np.empty(rows.shape[0])
     weights = np.empty(rows.nnz)
     size = 1 + CHUNK * rows.shape[0] // (1 + rows.nnz)
-    for first in range(0, len(logs), size):
+    for first in range(0, len(results), size):
         ends = rows.indptr[first : first + size + 1]
         entries, starts, counts = slice(ends[0], ends[-1]), ends[:-1] - ends[0], np.diff(ends)
-        chances, exponents = rows.data[entries], scaled.take(rows.indices[entries])
-        peaks = np.maximum.reduceat(exponents, starts)
-        exponents -= np.repeat(peaks, counts)
+        chances, following = rows.data[entries], signed.take(rows.indices[entries])
+        peaks = np.maximum.reduceat(following, starts)
+        exponents = following - np.repeat(peaks, counts)
+        if steepness != 1:
+            exponents *= steepness
+        if has_walls:
+            # A row that meets only walls keeps its chances.
+            exponents[np.isnan(exponents)] = 0
         shares = chances * FLOAT.exp(exponents)
         sums = np.add.reduceat(shares, starts)
-        found = np.log(sums)
-        if abs(tilt) < 0.01:
-            # The sum is close to one, and its logarithm needs the difference.
-            shortfalls = np.add.reduceat(chances * np.expm1(exponents), starts)
-            found = np.where(sums > 0.5, np.log1p(np.maximum(shortfalls, -0.9)), found)
-        logs[first : first + size], weights[entries] = peaks + found, shares / np.repeat(sums, counts)
+        found = peaks + np.log(sums) / steepness
+        if (near := abs(found) < NEAR_ZERO / steepness).any():
+            picked = np.repeat(near, counts)
+            gaps = chances[picked] * np.expm1(np.minimum(steepness * following[picked], 709))
+            found[near] = np.log1p(np.add.reduceat(gaps, counts[near].cumsum() - counts[near])) / steepness
+        if ties and (widths := np.where(peaks > -np.inf, ties * steepness * abs(peaks), 0)).max() > 0.01:
+            widths = np.repeat(np.where(widths > 0.01, widths, 0), counts)
+            shares = chances * FLOAT.exp(np.fmin(exponents + widths, 0))
+            sums = np.add.reduceat(shares, starts)
+        results[first : first + size], weights[entries] = found, shares / np.repeat(sums, counts)
     # SciPy sorts and prunes indices in place, so the two matrices must not share them.
-    return logs / tilt, sparse.csr_array((weights, rows.indices.copy(), rows.indptr.copy()), shape=rows.shape)
+    reweighted = sparse.csr_array((weights, rows.indices.copy(), rows.indptr.copy()), shape=rows.shape)
+    return np.sign(tilt) * results, reweighted
