@@ -1,84 +1,38 @@
 """Kalman filtering and smoothing. The prior is for the state at the first reading; NaN is a missing reading."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from ..algebra.gausspoly import FieldName
-from ..errors import IllPosedError, InputError
-from ..fields import FLOAT, Array, Field, choose_field
+from ..errors import InputError
+from ..fields import Array, Field, choose_field, symbols_in
+from ..fields.choice import require_numbers
 from ..fields.matrices import read_covariance
-from ..fields.reading import read_vector
+from ..fields.reading import Values, read_values, read_vector, substitute
 from ..models.criteria import at_step
 from ..models.linear import LinearSystem
 from ..models.records import Record
-from .dare import dare
-from .kalman_steps import covariance_of, filter_loop, smoother_loop
-from .modes import Unstabilisable
-from .readings import Stacks, model_stacks, read_controls, read_observed, read_series, split_missing
+from .estimates import Call, Solved, conditions_for, positive
+from .factors import covariance_of, unpack
+from .kalman_passes import Start, prior, run_filter, run_smoother
+from .kalman_steady import steady_state
+from .readings import Stacks, given, model_stacks, read_controls, read_observed, read_series
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Estimates(Record):
-    """``mean[t]`` and ``cov[t]`` of the state at each reading, and the ``log_likelihood`` of all readings."""
+class Estimates(Solved):
+    """``mean[t]`` and ``cov[t]`` of the state at each reading, and the ``log_likelihood`` of all readings.
+
+    A reading that the earlier ones determine adds nothing to the likelihood if it agrees with them up to rounding,
+    and otherwise makes it minus infinity.
+    """
 
     mean: Any
     cov: Any
     log_likelihood: Any
-
-
-class Pass(NamedTuple):
-    """What one run of the filter leaves, in field elements. Factors and gains are kept only on request."""
-
-    means: Array
-    covs: Array
-    factors: Array
-    gains: Array
-    variances: Array
-    whitened: Array
-
-    def log_likelihood(self, field: Field) -> Any:
-        """A reading with no variance, missing or perfectly predicted, adds nothing."""
-        used = self.variances > 0 if field is FLOAT else self.variances != 0
-        variances, errors = (part.ravel() if used.all() else part[used] for part in (self.variances, self.whitened))
-        if field.exact:
-            import sympy
-
-            logs = sum(sympy.log(2 * sympy.pi * variance) for variance in field.restore(variances))
-            return -(logs + field.result((errors * errors / variances).sum())) / 2
-        logs = field.log(variances).sum() + len(variances) * field.log(2 * field.pi)
-        return field.result(-(logs + (errors * errors / variances).sum()) / 2)
-
-
-def run_filter(stacks: Stacks, y: Array, start: tuple[Array, ...], field: Field, keep: str = "") -> Pass:
-    """``start`` holds ``A``, ``W`` and the shift of the first prediction, then the mean and factor before it."""
-    (steps, p), n = y.shape, stacks.A.shape[1]
-    values, present = split_missing(y, field)
-    repeats = np.ones(steps, dtype=bool)
-    if not present.all():
-        repeats[1:] = (present[1:] == present[:-1]).all(axis=1)
-    shapes = (n,), (n, n), (n, n), (n + p, p), (p,), (p,)
-    counts = [1 if name in ("factors", "gains") and name != keep else steps for name in Pass._fields]
-    results = tuple(np.empty((count, *shape), field.dtype) for count, shape in zip(counts, shapes))
-    start = tuple(np.array(part, order="C") for part in start)
-    constant = all(len(stack) == 1 for stack in (stacks.A, stacks.W, stacks.C, stacks.V))
-    seen = np.where(present, field.one, field.zero)
-    loop = filter_loop(n, p, steps, field)
-    with np.errstate(all="ignore"):
-        loop(tuple(stacks), (values, seen, repeats), start, results, constant and field is FLOAT)
-    found = Pass(*results)
-    found.factors[-1:] = start[-1]
-    if field is FLOAT and not (np.isfinite(found.covs[-1:]).all() and np.isfinite(found.means[-1:]).all()):
-        raise IllPosedError("The estimate overflows float64: an unstable mode goes unseen for too long. Add a sensor.")
-    return found
-
-
-def prior(mean: Array, cov: Array, field: Field) -> tuple[Array, ...]:
-    """A prior is a prediction from a known state, with the prior's covariance as its noise."""
-    n = len(mean)
-    return field.eye(n), field.array(cov), field.zeros(n), field.array(mean), field.zeros((n, n))
 
 
 def _estimate(system: Any, y: Any, mean: Any, cov: Any, controls: Any, choice: FieldName, smooth: bool) -> Estimates:
@@ -86,14 +40,19 @@ def _estimate(system: Any, y: Any, mean: Any, cov: Any, controls: Any, choice: F
     y = read_series(y, "y", system.C.shape[-2], allow="nan")
     controls = read_controls(controls, system)
     mean, cov = read_vector(mean, "mean", system.dim), read_covariance(cov, "cov", system.dim)
-    # NaN marks a gap, and does not make the work inexact.
-    field = choose_field(system, y if y.dtype != object else y[y == y], mean, cov, controls, field=choice)
+    field = choose_field(system, given(y), mean, cov, controls, field=choice)
     stacks = model_stacks(system, len(y), controls, field)
-    found = run_filter(stacks, y, prior(mean, cov, field), field, "factors" if smooth else "")
+    found = run_filter(stacks, y, prior(mean, cov, field), field, "links" if smooth else "")
     if smooth:
-        smoother_loop(system.dim, len(y), field)(tuple(stacks[:3]), found.factors, found.means, found.covs)
+        run_smoother(found)
     means = tuple(map(field.result, found.means)) if field.exact else field.result(found.means)
-    return Estimates(means, field.result(found.covs), found.log_likelihood(field))
+    return Estimates(
+        means,
+        field.result(found.covs),
+        found.log_likelihood(field),
+        conditions=conditions_for(system, cov, found.variances, field),
+        call=Call.of(field, partial(_estimate, smooth=smooth), system, y, mean, cov, controls),
+    )
 
 
 def kalman_filter(
@@ -135,6 +94,9 @@ class Belief(Record):
     factor: Array
     t: int = 0
     log_likelihood: Any = 0
+    #: The covariance of the mean's rounding errors, once a reading has been redundant.
+    errors: Array | None = None
+    conditions: tuple[Any, ...] = ()
 
     def _shown(self) -> list[tuple[str, Any]]:
         return [("t", self.t), ("mean", self.mean), ("cov", self.cov)]
@@ -145,7 +107,7 @@ class Belief(Record):
 
     @cached_property
     def cov(self) -> Any:
-        return self.field.result(covariance_of(self.field.array(self.factor), self.field))
+        return self.field.result(covariance_of(*unpack(self.field.array(self.factor), self.field)))
 
     def _now(self, name: str, array: Array, axes: int = 2) -> Array:
         if array.ndim > axes and self.t >= len(array):
@@ -155,20 +117,48 @@ class Belief(Record):
     def _advance(self, A: Array, W: Array, shift: Array, y: Array | None, steps: int) -> "Belief":
         field, system = self.field, self.system
         p, n = system.C.shape[-2:]
-        C, V = field.zeros((p, n)), field.zeros((p, p))
-        if y is not None:
-            C = self._now("C", system.C)
-            V = V if system.sensor_noise is None else self._now("sensor_noise", system.sensor_noise)
-        stacks = Stacks.constant(A, W, shift, C, V)
-        start = A, W, shift, field.array(self.center), field.array(self.factor)
-        found = run_filter(stacks, np.full((1, p), np.nan) if y is None else y, start, field)
-        total = self.log_likelihood if y is None else self.log_likelihood + found.log_likelihood(field)
-        center, factor = field.restore(found.means[0]), field.restore(found.factors[0])
-        return replace(self, center=center, factor=factor, t=self.t + steps, log_likelihood=total)
+        # Even with no reading, the sensors' noise says how much rounding may be left in the factor.
+        V = field.zeros((p, p)) if system.sensor_noise is None else system.sensor_noise
+        if y is None:
+            C, V, y = field.zeros((p, n)), field.array(at_step(V, min(self.t, len(V) - 1))), np.full((1, p), np.nan)
+        else:
+            C, V = self._now("C", system.C), self._now("sensor_noise", V)
+        errors = None if self.errors is None else field.array(self.errors)
+        start = Start(A, W, shift, field.array(self.center), field.array(self.factor), errors)
+        found = run_filter(Stacks.constant(A, W, shift, C, V), y, start, field, carry_errors=True)
+        return replace(
+            self,
+            center=field.restore(found.means[0]),
+            factor=field.restore(found.factors[0]),
+            t=self.t + steps,
+            log_likelihood=self.log_likelihood + found.log_likelihood(field) if (y == y).any() else self.log_likelihood,
+            errors=None if found.errors is None else field.restore(found.errors),
+            conditions=tuple(dict.fromkeys(self.conditions + positive(found.variances, field))),
+        )
+
+    def _read(self, values: Array, name: str) -> Array:
+        if not self.field.exact:
+            require_numbers(f"{name} of a belief in {self.field.name}, which field='exact' would change,", values)
+        return values
+
+    @property
+    def free_symbols(self) -> frozenset[Any]:
+        return symbols_in(self.system, self.center, self.factor, self.log_likelihood)
+
+    def subs(self, values: Values) -> "Belief":
+        """The belief with values for its symbols."""
+        matched = read_values(values, self.free_symbols)
+        conditions = tuple(condition.xreplace(matched) for condition in self.conditions)
+        if broken := [old for old, new in zip(self.conditions, conditions) if new == False]:  # noqa: E712 (SymPy's)
+            raise InputError(f"This belief needs {broken[0]}; put these values into the system, and filter again.")
+        system, mean, cov = substitute((self.system, self.center, np.array(self.cov)), matched)
+        total = self.log_likelihood.xreplace(matched) if symbols_in(self.log_likelihood) else self.log_likelihood
+        conditions = tuple(condition for condition in conditions if symbols_in(condition))
+        return replace(kalman_belief(system, mean=mean, cov=cov), t=self.t, log_likelihood=total, conditions=conditions)
 
     def update(self, y: Any) -> "Belief":
         """The belief after one reading, in which NaN marks a silent sensor."""
-        y = read_series(y, "y", self.system.C.shape[-2], allow="nan")
+        y = self._read(read_series(y, "y", self.system.C.shape[-2], allow="nan"), "y")
         if len(y) != 1:
             raise InputError(f"y has {len(y)} rows; update takes one reading, and kalman_filter many.")
         n, field = self.system.dim, self.field
@@ -179,7 +169,10 @@ class Belief(Record):
         A, B, drift = self.system.matrices(self.field)
         shift = self._now("drift", drift, 1)
         if u is not None:
-            shift = shift + self._now("B", B) @ self.field.array(read_vector(u, "u", self.system.control_dim))
+            if not self.system.control_dim:
+                raise InputError("u is given, but system has no B; call predict().")
+            u = self._read(read_vector(u, "u", self.system.control_dim), "u")
+            shift = shift + self._now("B", B) @ self.field.array(u)
         _, W = self.system.noise_moments(self.field)
         return self._advance(self._now("A", A), self._now("noise", W), shift, None, 1)
 
@@ -195,8 +188,10 @@ def kalman_belief(system: Any, *, mean: Any, cov: Any, field: FieldName = None) 
     system = read_observed(system)
     mean, cov = read_vector(mean, "mean", system.dim), read_covariance(cov, "cov", system.dim)
     chosen = choose_field(system, mean, cov, field=field)
-    A, W, shift, center, factor = prior(mean, cov, chosen)
-    return Belief(system, chosen, chosen.restore(center), chosen.restore(factor))._advance(A, W, shift, None, 0)
+    A, W, shift, center, factor, _ = prior(mean, cov, chosen)
+    conditions = conditions_for(system, cov, chosen.zeros(0), chosen)
+    known = Belief(system, chosen, chosen.restore(center), chosen.restore(factor), conditions=conditions)
+    return known._advance(A, W, shift, None, 0)
 
 
 def kalman_dual(system: Any) -> tuple[LinearSystem, Array, Array]:
@@ -213,7 +208,7 @@ def kalman_dual(system: Any) -> tuple[LinearSystem, Array, Array]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SteadyFilter(Record):
+class SteadyFilter(Solved):
     """The filter's limit. With the innovation ``e = y - C predicted``:
 
     the estimate is ``predicted + filter_gain e``, with covariance ``cov``, and the next prediction is
@@ -228,18 +223,20 @@ class SteadyFilter(Record):
 
 def steady_kalman(system: Any, *, field: FieldName = None) -> SteadyFilter:
     """The steady-state Kalman filter of a constant system."""
+    system = read_observed(system)
     dual, W, V = kalman_dual(system)
     if dual.lengths or W.ndim > 2 or V.ndim > 2:
         raise InputError("system varies in time, so it has no steady state; use kalman_filter.")
-    try:
-        riccati = dare(dual.A, dual.B, W, V, field=field)
-    except Unstabilisable as error:
-        raise IllPosedError(
-            f"The system is not detectable: no sensor sees its mode with eigenvalue {error.eigenvalue}. Add one to C."
-        ) from None
-    chosen, (n, p) = riccati.field, dual.B.shape
-    A, C = chosen.array(dual.A.T), chosen.array(dual.B.T)
-    stacks = Stacks.constant(A, A, chosen.zeros(n), C, chosen.array(V))
-    found = run_filter(stacks, np.zeros((1, p), int), prior(np.zeros(n, int), np.asarray(riccati.S), chosen), chosen)
-    gain = found.gains[0, :n]
-    return SteadyFilter(chosen.result(gain), chosen.result(A @ gain), chosen.result(found.covs[0]), riccati.S)
+    chosen = choose_field(system.A, system.C, W, V, field=field)
+    predicted, found, conditions = steady_state(system.A, W, system.C, V, chosen)
+    gain = found.gains[-1, : system.dim]
+    return SteadyFilter(
+        *map(chosen.result, (gain, chosen.array(system.A) @ gain, found.covs[-1])),
+        predicted,
+        conditions=tuple(dict.fromkeys(conditions_for(system, None, found.variances, chosen) + conditions)),
+        call=Call.of(chosen, _steady, system),
+    )
+
+
+def _steady(system: LinearSystem, field: FieldName) -> SteadyFilter:
+    return steady_kalman(system, field=field)

@@ -1,180 +1,188 @@
-"""The steps of the Kalman filter and smoother, and the loops around them.
+"""The steps of the Kalman filter and smoother.
 
-A belief is ``x = mean + U e`` with independent ``e_i ~ N(0, d_i)``. The Gaussian step's Gram-Schmidt writes the
-readings and the state jointly in that form, which holds the gain and the new belief at once. No covariance is
-ever subtracted from another, so a prior of 1e17 costs no digits.
+A belief is ``x = mean + U e`` with independent ``e_i ~ N(0, d_i)``, kept as a factor. The noises come as roots.
+
+The smoother stays in the variables ``e``. Each step of the filter also writes the last step's variables in terms of
+its own, which is a contraction, and the smoother follows those links backwards. It inverts no covariance, so noise of
+any rank and noise-free sensors need no care there.
+
+A reading with no variance is *redundant*. It adds nothing in exact arithmetic, but rounding errors may grow unless it
+corrects them. So where there is such a reading, the filter also carries the covariance of its own rounding errors, in
+units of one rounding. That gives the reading its gain, and says by how much it may miss its prediction.
 """
 
-from collections.abc import Callable
-from functools import cache, partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from ..algebra.step import block_diagonal, orthogonalise
-from ..codegen import compiler
-from ..codegen.compiler import copy
-from ..codegen.threads import in_pieces
-from ..fields import FLOAT, Array, Field
-from ..fields.linalg import back_substitute, symmetrised
+from ..fields import Array, Field
+from ..fields.linalg import symmetrised
+from .factors import Arithmetic, conditioned, covariance_of, forward_substitute, packed, triangularised, unpack
 
-# Bound for each size by `compiler.Loop`, or for each field by `compiler.interpreted`.
-covariance_step: Any = None
-mean_step: Any = None
-smoothing_step: Any = None
+#: A gain's relative error, in roundings of the state.
+GAIN_ERROR = 256
+#: The share of a coefficient by which rounding may move it over many steps, where an unstable mode is known exactly.
+DRIFT = 2.0**-14
 
 
-def _joint_factor(noise: Array, weights: Array, field: Field) -> Array:
-    """Forms as a unit lower triangle times independent variables, whose variances take the diagonal's place."""
-    count = len(noise)
-    found = orthogonalise(noise, field.zeros((count, 0)), field.zeros(count), weights, field)
-    np.fill_diagonal(found.multipliers, found.variances)
-    return found.multipliers
+class Update(NamedTuple):
+    """What readings do to a factor, whatever their values."""
+
+    forms: Array
+    weights: Array
+    gain: Array
+    #: Turns an innovation into independent surprises, which have these variances.
+    whiten: Array
+    variances: Array
 
 
-def unpack(factor: Array, field: Field) -> tuple[Array, Array]:
-    """``U`` and ``diag(d)``."""
-    identity = field.eye(len(factor))
-    return np.where(np.tri(len(factor), k=-1, dtype=bool), factor, identity), identity * np.diagonal(factor)
+class Errors(NamedTuple):
+    """In units of one rounding: the covariance of the predicted mean's errors, and each reading's own variance."""
+
+    state: Array
+    readings: Array
 
 
-def covariance_of(factor: Array, field: Field) -> Array:
+def predicted_factor(arithmetic: Arithmetic, A: Array, W: Array, factor: Array, *, linked: bool = False) -> Array:
+    """If ``linked``, it is the joint factor of the next state and this state's own variables."""
+    field, n = arithmetic.field, len(A)
     U, d = unpack(factor, field)
-    return symmetrised(U @ d @ U.T)
+    moved, sizes = arithmetic.product(A, U)
+    forms, sizes = np.hstack([moved, W[:n]]), np.hstack([sizes, arithmetic.size(W[:n])])
+    if linked:
+        own = np.hstack([field.eye(n) * arithmetic.reciprocal(arithmetic.deviations(d)), field.zeros((n, n))])
+        forms, sizes = np.vstack([forms, own]), np.vstack([sizes, arithmetic.size(own)])
+    return triangularised(arithmetic, forms, np.concatenate([d, W[n]]), sizes)
 
 
-def _forward_substitute(lower: Array, right: Array) -> Array:
-    return back_substitute(lower[::-1, ::-1], right[::-1])[::-1]
+def joint_forms(arithmetic: Arithmetic, C: Array, V: Array, U: Array, d: Array) -> tuple[Array, Array, Array]:
+    """The readings' forms above ``U``, with the sensors' noises as the last variables; their sizes and weights."""
+    (p, n), field = C.shape, arithmetic.field
+    forms = field.zeros((p + len(U), len(d) + p))
+    forms[:p, len(d) :], forms[p:, : len(d)] = V[:p], U
+    sizes = arithmetic.size(forms)
+    forms[:p, : len(d)], sizes[:p, : len(d)] = arithmetic.product(C, U[:n])
+    return forms, sizes, np.concatenate([d, V[p]])
+
+
+def updated(
+    arithmetic: Arithmetic, C: Array, V: Array, seen: Array, U: Array, d: Array, errors: Errors | None = None
+) -> Update:
+    """Condition on the sensors that are ``seen`` (one or zero), one after another."""
+    field, p = arithmetic.field, len(C)
+    forms, sizes, weights = joint_forms(arithmetic, C, V, U, d)
+    multipliers, variances = field.zeros((len(forms), p)), field.zeros(p)
+    for i in range(p):
+        counts = seen[i : i + 1]
+        if errors is not None:
+            # A variance that has all but cancelled, and is lost in the mean's rounding too, is a drifted zero.
+            variance, uncancelled = ((part[:1] * weights) @ part[0] for part in (forms, sizes))
+            rounding = (errors.readings[i] + C[i : i + 1] @ errors.state @ C[i]) * (4 * arithmetic.epsilon) ** 2
+            drifted = field.less(variance, uncancelled * field.element(DRIFT**2)) & field.less(variance, rounding)
+            counts = field.where(drifted, field.zero, counts)
+        forms, sizes, weights, multipliers[i + 1 :, i], variances[i : i + 1] = conditioned(
+            arithmetic, forms[0] * counts, forms[1:], sizes[1:], weights
+        )
+    whiten = forward_substitute(multipliers[:p], field.eye(p))
+    return Update(forms[:, : len(d)], weights[: len(d)], multipliers[p:] @ whiten, whiten, variances)
+
+
+def repaired(arithmetic: Arithmetic, C: Array, seen: Array, update: Update, errors: Array) -> Update:
+    """Give redundant readings the gain that best removes errors whose covariance, before the update, is ``errors``."""
+    (p, n), field, size = C.shape, arithmetic.field, arithmetic.size
+    redundant = field.where(arithmetic.has_variance(update.variances), field.zero, seen)
+    whiten = update.whiten * redundant[:, None]
+    checks, sizes = arithmetic.product(whiten, C)
+    forms = np.vstack([checks, field.eye(n) - update.gain[:n] @ C])
+    joint, multipliers = covariance_through(forms, errors), field.zeros((p + n, p))
+    # A check whose row has nearly cancelled, as for twin sensors, shows its own rounding and not the state's.
+    unclear = (sizes * sizes) @ size(np.diagonal(errors)) * field.element(2.0**-20)
+    for i in range(p):
+        multipliers[i + 1 :, i] = joint[i, i + 1 :] * arithmetic.reciprocal(joint[i, i : i + 1] + unclear[i])
+        joint[i + 1 :, i + 1 :] -= multipliers[i + 1 :, i : i + 1] * joint[i, i + 1 :]
+    repair = multipliers[p:] @ forward_substitute(multipliers[:p], field.eye(p))
+    gain, U = update.gain.copy(), update.forms.copy()
+    gain[:n] += repair @ whiten
+    # The forms drift as the mean does. Their part of the repair goes to the states with no variable of their own.
+    alive = arithmetic.has_variance(update.weights)
+    own = field.where(alive[:, None], field.zero, forward_substitute(field.where(alive, U[:n], field.zero), repair))
+    change = own @ (checks @ U[:n])
+    slight = field.less(size(change), size(U[:n]) * field.element(DRIFT))
+    U[:n] -= field.where(np.tri(n, k=-1, dtype=bool), field.where(slight, change, field.zero), field.zero)
+    return update._replace(forms=U, gain=gain)
+
+
+def covariance_through(matrix: Array, cov: Array) -> Array:
+    return symmetrised(matrix @ cov @ matrix.T)
 
 
 def advance_covariance(
-    field: Field, A: Array, W: Array, C: Array, V: Array, seen: Array, factor: Array
+    arithmetic: Arithmetic, A: Array, W: Array, C: Array, V: Array, seen: Array, factor: Array, errors: Errors | None
 ) -> tuple[Array, ...]:
-    """Predict, then condition on the sensors that are ``seen`` (one or zero).
+    """Predict, then update. Returns the new factor, its covariance, the gains and the surprises' variances.
 
-    Returns the new factor, its covariance, the gain stacked on the matrix that whitens the innovation, and the
-    variances of the whitened innovation.
+    A smoother's ``factor`` has two more blocks to its right: the last step's variables as forms on this step's, and
+    the factor of what is left of them. Their gain follows the state's.
     """
-    p, n = C.shape
-    U, d = unpack(factor, field)
-    state = np.hstack([field.zeros((n, p)), field.eye(n), A @ U])
-    readings = (np.eye(p, p + 2 * n, dtype=int).astype(field.dtype) + C @ state) * seen[:, None]
-    weights = block_diagonal(block_diagonal(symmetrised(V), symmetrised(W), field), d, field)
-    joint = _joint_factor(np.vstack([readings, state]), weights, field)
-    whiten = _forward_substitute(joint[:p, :p], field.eye(p))
-    factor = field.label(joint[p:, p:], "factor")
-    return (factor, covariance_of(factor, field), np.vstack([joint[p:, :p] @ whiten, whiten]), np.diagonal(joint)[:p])
+    field, n = arithmetic.field, len(A)
+    linked = factor.shape[1] > n
+    joint = predicted_factor(arithmetic, A, W, factor[:, :n], linked=linked)
+    U, d = unpack(joint, field)
+    update = updated(arithmetic, C, V, seen, U[:, :n], d[:n], errors)
+    if errors is not None:
+        update = repaired(arithmetic, C, seen, update, errors.state)
+    U, d = update.forms, update.weights
+    factor = field.label(packed(U[:n], d, field), "factor")
+    factor = np.hstack([factor, U[n:], joint[n:, n:]]) if linked else factor
+    return factor, covariance_of(U[:n], d), np.vstack([update.gain, update.whiten]), update.variances
 
 
 def advance_mean(
     field: Field, A: Array, shift: Array, C: Array, y: Array, seen: Array, gains: Array, mean: Array
 ) -> tuple[Array, ...]:
-    """The new mean and the whitened innovation. Readings that are not seen must be finite."""
+    """The new mean, and what the other rows of ``gains`` make of the innovation. Unseen readings must be finite."""
     predicted = field.label(A @ mean + shift, "predicted")
     both = gains @ field.label((y - C @ predicted) * seen, "innovation")
     return predicted + both[: len(mean)], both[len(mean) :]
 
 
-def smooth(
-    field: Field, A: Array, W: Array, shift: Array, mean: Array, factor: Array, later_mean: Array, later_cov: Array
-) -> tuple[Array, ...]:
-    """Condition a filtered belief on the next state, and average over that state's smoothed law."""
-    n = len(mean)
-    U, d = unpack(factor, field)
-    noise = np.block([[field.eye(n), A @ U], [field.zeros((n, n)), U]])
-    joint = _joint_factor(noise, block_diagonal(symmetrised(W), d, field), field)
-    gain = joint[n:, :n] @ _forward_substitute(joint[:n, :n], field.eye(n))
-    cov = covariance_of(joint[n:, n:], field) + symmetrised(gain @ later_cov @ gain.T)
-    return mean + gain @ (later_mean - (A @ mean + shift)), cov
+def advance_with_errors(arithmetic: Arithmetic, *arrays: Array) -> tuple[Array, ...]:
+    """A whole step where readings are redundant.
+
+    Returns what ``advance_covariance`` and ``advance_mean`` do, then the covariance of the mean's rounding errors and
+    the variance of each surprise's. Those of each state are at least ``floor``.
+    """
+    A, W, shift, C, V, y, seen, floor, mean, factor, errors = arrays
+    field, size, (p, n) = arithmetic.field, arithmetic.size, C.shape
+    level = size(A) @ size(mean) + size(shift)
+    errors = covariance_through(A, errors) + field.eye(n) * (level * level + floor)
+    misread = size(y) + size(C) @ level
+    rounding = Errors(errors, misread * misread)
+    factor, cov, gains, variances = advance_covariance(arithmetic, A, W, C, V, seen, factor, rounding)
+    new_mean, surprises = advance_mean(field, A, shift, C, y, seen, gains, mean)
+    gain, whiten, C = gains[:n] * seen, gains[-p:] * seen, C * seen[:, None]
+    innovation = size(y - C @ (A @ mean + shift))
+    slack, forms = size(whiten) @ (misread + innovation * GAIN_ERROR), whiten @ C
+    spreads = size((forms @ errors * forms).sum(axis=1)) + slack * slack
+    kept, moved = field.eye(n) - gain @ C, size(gain) @ innovation
+    errors = covariance_through(kept, errors + field.eye(n) * moved * moved * GAIN_ERROR**2)
+    errors = errors + covariance_of(gain, rounding.readings)
+    errors = errors + field.eye(n) * (moved * moved + size(np.diagonal(errors)) - np.diagonal(errors))
+    if field.exact:
+        errors = field.array(errors.astype(float))
+    return factor, cov, gains, variances, new_mean, surprises, errors, spreads
 
 
-def _at(stack: Array, t: int) -> Array:
-    return stack[min(t, len(stack) - 1)]
+def smooth(arithmetic: Arithmetic, factor: Array, moved: Array, mean: Array, center: Array, spread: Array) -> tuple:
+    """Given all readings, this step's variables have the mean ``center`` and the factor ``spread``.
 
-
-def _unchanged(new: Array, old: Array) -> bool:
-    for i in range(len(new)):
-        for j in range(i + 1):
-            if not abs(new[i, j] - old[i, j]) <= 4.5e-16 * abs(new[i, j]):
-                return False
-    return True
-
-
-def _filter(model: Any, data: Any, start: Any, results: Any, may_settle: bool, first: int, end: int) -> None:
-    """The first step uses the transition in ``start``. Once a constant model's factor has settled, it is reused."""
-    A, W, shift, C, V = model
-    y, seen, repeats = data
-    first_A, first_W, first_shift, mean, factor = start
-    means, covs, factors, gains, variances, whitened = results
-    now_A, now_W, now_shift, previous = first_A, first_W, first_shift, factor.copy()
-    computed, settled = 0, False
-    for t in range(first, end):
-        if t:
-            now_A, now_W, now_shift, mean = _at(A, t - 1), _at(W, t - 1), _at(shift, t - 1), means[t - 1]
-        if settled and repeats[t]:
-            copy(covs[computed], covs[t])
-            copy(variances[computed], variances[t])
-        else:
-            copy(factor, previous)
-            covariance_step(
-                now_A, now_W, _at(C, t), _at(V, t), seen[t], previous, factor, covs[t], _at(gains, t), variances[t]
-            )
-            computed, settled = t, may_settle and t > 0 and _unchanged(factor, previous)
-        if len(factors) > 1:
-            copy(factor, factors[t])
-        if len(gains) > 1 and computed != t:
-            copy(gains[computed], gains[t])
-        mean_step(now_A, now_shift, _at(C, t), y[t], seen[t], _at(gains, t), mean, means[t], whitened[t])
-
-
-def _smoother(model: Any, factors: Array, means: Array, covs: Array, first: int, end: int) -> None:
-    """``first`` and ``end`` count back from the last step."""
-    A, W, shift = model
-    for back in range(max(first, 1), end):
-        t = len(means) - 1 - back
-        smoothing_step(
-            _at(A, t), _at(W, t), _at(shift, t), means[t], factors[t], means[t + 1], covs[t + 1], means[t], covs[t]
-        )
-
-
-def _operations(n: int, p: int) -> int:
-    return 4 * (n + p) ** 2 * (2 * n + p)
-
-
-def _compiles(name: str, n: int, p: int, steps: int, field: Field) -> bool:
-    return field is FLOAT and compiler.repays((name, n, p), steps * 3e-5 * (2 + n + p), _operations(n, p))
-
-
-def _interruptible(loop: Callable[..., None], n: int, p: int, steps: int) -> Callable[..., None]:
-    seconds = steps * (1e-7 + 1e-10 * _operations(n, p))
-    return lambda *arguments: in_pieces(partial(loop, *arguments), steps, seconds, threaded=False)
-
-
-def filter_loop(n: int, p: int, steps: int, field: Field) -> Callable[..., None]:
-    if _compiles("filter", n, p, steps, field):
-        loop = _compiled_filter(n, p).suited_to(steps * 6e-6)
-    else:
-        covariance, mean = compiler.in_place(advance_covariance, field, 6), compiler.in_place(advance_mean, field, 7)
-        loop = compiler.interpreted(_filter, covariance_step=covariance, mean_step=mean)
-    return _interruptible(loop, n, p, steps)
-
-
-@cache
-def _compiled_filter(n: int, p: int) -> compiler.Loop:
-    covariance = compiler.traced(advance_covariance, [(n, n), (n, n), (p, n), (p, p), (p,), (n, n)])
-    mean = compiler.traced(advance_mean, [(n, n), (n,), (p, n), (p,), (p,), (n + p, p), (n,)])
-    return compiler.Loop(_filter, covariance_step=compiler.step(covariance), mean_step=compiler.step(mean))
-
-
-def smoother_loop(n: int, steps: int, field: Field) -> Callable[..., None]:
-    if _compiles("smoother", n, n, steps, field):
-        loop = _compiled_smoother(n).suited_to(3e-6 * steps)
-    else:
-        loop = compiler.interpreted(_smoother, smoothing_step=compiler.in_place(smooth, field, 7))
-    return _interruptible(loop, n, n, steps)
-
-
-@cache
-def _compiled_smoother(n: int) -> compiler.Loop:
-    shapes = [(n, n), (n, n), (n,), (n,), (n, n), (n,), (n, n)]
-    return compiler.Loop(_smoother, smoothing_step=compiler.step(compiler.traced(smooth, shapes)))
+    Returns the state's mean and covariance, then the same pair for the step before. ``moved`` starts with what this
+    step's readings said of those earlier variables.
+    """
+    field, n = arithmetic.field, len(mean)
+    (U, d), (R, r), (S, s) = (unpack(part, field) for part in (factor[:, :n], factor[:, 2 * n :], spread))
+    forms = np.vstack([U, factor[:, n : 2 * n]]) * arithmetic.deviations(d)
+    shifts, (forms, sizes) = forms @ center, arithmetic.product(forms, S)
+    earlier, sizes = np.hstack([forms[n:], R]), np.hstack([sizes[n:], arithmetic.size(R)])
+    spread = triangularised(arithmetic, earlier, np.concatenate([s, r]), sizes)
+    return mean + shifts[:n], covariance_of(forms[:n], s), moved[:n] + shifts[n:], spread

@@ -12,19 +12,28 @@ import numpy as np
 
 from ..algebra.evaluation import read_points
 from ..algebra.gausspoly import FieldName, GaussPoly
+from ..errors import InputError
 from ..fields import FLOAT, Array, Field, choose_field, symbols_in
 from ..fields.choice import require_numbers
-from ..fields.matrices import read_covariance, read_matrix
-from ..fields.reading import Values, read_values, substitute
+from ..fields.matrices import covariance_conditions, read_covariance, read_matrix
+from ..fields.reading import Values, read_array, read_values, substitute
+from ..models.batches import read_batch
 from ..models.criteria import AverageCost, Criterion, at_step, read_step
 from ..models.linear import LinearSystem, read_pairs
 from ..models.policies import GaussianPolicy
 from ..models.records import Model, Record, Timeline
-from .kalman import prior, run_filter, steady_kalman
+from .estimates import positive
+from .kalman import steady_kalman
+from .kalman_passes import filter_gains
 from .lyapunov import stein
-from .problem import LQProblem
-from .readings import model_stacks, read_observed
+from .problem import LQProblem, read_terms
+from .readings import read_observed
 from .regulator import LQSolution
+
+
+def largest_usable(dtype: str) -> float:
+    """A controller takes a larger reading for a fault of its sensor: not even its square is finite."""
+    return 2.0 ** (np.finfo(dtype).maxexp // 2)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,25 +48,68 @@ class OutputFeedback(Model):
     filter_gain: Any = None
 
     def __post_init__(self) -> None:
-        system = read_observed(self.system)
-        gain = steady_kalman(system).filter_gain if self.filter_gain is None else self.filter_gain
+        system, policy = read_observed(self.system), getattr(self.policy, "policy", self.policy)
         p, n = system.C.shape[-2:]
-        self._set(system=system, filter_gain=read_matrix(gain, "filter_gain", n, p, varying=True))
+        if not system.control_dim:
+            raise InputError("system has no B; a controller needs controls.")
+        if not callable(policy):
+            raise InputError(f"policy is a {type(policy).__name__}; give a solution's policy, or a function (x, t).")
+        K = getattr(policy, "K", None)
+        sizes = (
+            getattr(policy, "control_dim", system.control_dim),
+            getattr(policy, "dim", n) if K is None else K.shape[-1],
+        )
+        if sizes != (system.control_dim, n):
+            raise InputError(
+                f"policy gives {sizes[0]} controls for {sizes[1]} states, but system has {system.control_dim} and "
+                f"{n}; use a policy made for this system."
+            )
+        gain = steady_kalman(system).filter_gain if self.filter_gain is None else self.filter_gain
+        self._set(system=system, policy=policy, filter_gain=read_matrix(gain, "filter_gain", n, p, varying=True))
 
     @property
     def steps(self) -> int | None:
-        return len(self.filter_gain) if self.filter_gain.ndim == 3 else getattr(self.policy, "steps", None)
+        """For how many steps all its parts are defined; None if none of them varies in time."""
+        lengths = [len(part) for part in (self.filter_gain, self.system.C) if part.ndim == 3]
+        lengths += [*self.system.lengths.values(), getattr(self.policy, "steps", None)]
+        return min((length for length in lengths if length is not None), default=None)
 
     def step(self, predicted: Any, y: Any, t: int | None = None) -> tuple[Array, Array]:
-        """The control for this reading, and the predicted next state. Start from the prior mean."""
+        """The control for this reading, and the predicted next state. Start from the prior mean.
+
+        Both are always finite. A reading that is not is skipped. A prediction that is not starts again from zero,
+        and gives the control nearest to zero.
+        """
         require_numbers("Running a controller", self)
-        t = read_step(t, self.steps)
+        t, m = read_step(t, self.steps), self.system.control_dim
         C, gain = (FLOAT.array(at_step(matrix, t)) for matrix in (self.system.C, self.filter_gain))
-        predicted, y, shape = read_pairs(predicted, y, *C.shape[::-1])
-        innovation = y - predicted @ C.T
-        estimate = predicted + np.where(np.isnan(innovation), 0, innovation) @ gain.T
-        u = self.policy(estimate, t)
-        return u.reshape(*shape, -1), self.system.step(estimate, u, t).reshape(*shape, -1)
+        predicted, y, shape = _read_step_inputs(predicted, y, *C.shape[::-1])
+        sound, seen = (abs(part) < largest_usable("float64") for part in (predicted, y))
+        predicted = np.where(sound, predicted, 0)
+        with np.errstate(all="ignore"):
+            estimate = _finite(predicted + np.where(seen, y - predicted @ C.T, 0) @ gain.T)
+            u = np.array(read_batch(self.policy(estimate, t), "policy", len(estimate), m))
+            if not (fine := sound.all(axis=1) & np.isfinite(u).all(axis=1)).all():
+                u[~fine] = self._safe_control()
+            return u.reshape(*shape, m), _finite(self.system.step(estimate, u, t)).reshape(*shape, -1)
+
+    def _safe_control(self) -> Array:
+        limits = self.policy.bounds(None) if hasattr(self.policy, "bounds") else getattr(self.policy, "limits", None)
+        return np.zeros(self.system.control_dim) if limits is None else np.clip(0, *limits)
+
+
+def _finite(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, 0)
+
+
+def _read_step_inputs(predicted: Any, y: Any, n: int, p: int) -> tuple[Array, Array, tuple[int, ...]]:
+    """Checked under their own names, before they are paired."""
+    parts = []
+    for value, name, size in ((predicted, "predicted", n), (y, "y", p)):
+        parts.append(read_array(value, name, allow="nan inf", copy=False))
+        require_numbers(name, parts[-1])
+        read_points(parts[-1], size, name)
+    return read_pairs(parts[0], parts[1], n, p)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,9 +159,7 @@ class LQGSolution(Record):
             first, gain, cov = map(field.array, (steady.predicted_cov, steady.filter_gain, steady.cov))
             return first if self.prior_cov is None else field.array(self.prior_cov), gain[None], cov[None]
         first = np.zeros((n, n), int) if self.prior_cov is None else self.prior_cov
-        y = np.zeros((steps, system.C.shape[-2]), int)
-        stacks = model_stacks(system, steps, None, field)
-        found = run_filter(stacks, y, prior(np.zeros(n, int), first, field), field, "gains")
+        found = filter_gains(system, steps, first, field)
         return field.array(first), found.gains[:, :n], found.covs
 
     @cached_property
@@ -172,8 +222,16 @@ class LQGSolution(Record):
     def extensive_term(self) -> Any:
         """The expected cost to go when the estimate is at the reference. It is infinite under ``AverageCost``."""
         if self.average_cost is not None:
-            return np.inf if self.average_cost != 0 else 0.0
+            return self._unbounded(self.average_cost)
         return self.regulator.over_time(self.regulator.values[:, 0, 0] / 2 + self._uncertainty)
+
+    def _unbounded(self, rate: Any) -> Any:
+        sign = self.field.sign(self.field.element(rate))
+        if sign is None:
+            import sympy
+
+            return sympy.Piecewise((sympy.oo, rate > 0), (-sympy.oo, rate < 0), (0, True))
+        return sign * np.inf if sign else 0.0
 
     def value_at(self, t: int) -> GaussPoly:
         value = self.regulator.value_at(t)
@@ -204,6 +262,21 @@ class LQGSolution(Record):
         read_points(mean, n, "mean")
         return total.expect(mean, np.zeros((n, n), int))
 
+    @cached_property
+    def conditions(self) -> tuple[Any, ...]:
+        """The inequalities on symbols under which the formulas hold."""
+        if not self.free_symbols:
+            return ()
+        field, steps = self.field, self.regulator.problem.steps
+        if steps is None:
+            filtering = steady_kalman(self.system, field=field).conditions
+        else:
+            filtering = positive(
+                filter_gains(self.system, steps, field.restore(self._filter[0]), field).variances, field
+            )
+        own = self.system.conditions + covariance_conditions(self.prior_cov) + filtering
+        return tuple(dict.fromkeys(self.regulator.conditions + own))
+
     @property
     def free_symbols(self) -> frozenset[Any]:
         return self.regulator.free_symbols | symbols_in(self.prior_cov)
@@ -211,7 +284,7 @@ class LQGSolution(Record):
     def subs(self, values: Values) -> "LQGSolution":
         """The solution with values for its parameters."""
         matched = read_values(values, self.free_symbols)
-        return _solve(self.regulator.problem.subs(matched), substitute(self.prior_cov, matched), None)
+        return _solve(substitute(self.regulator.problem, matched), substitute(self.prior_cov, matched), None)
 
 
 def _solve(problem: LQProblem, cov: Any, choice: FieldName) -> LQGSolution:
@@ -229,4 +302,9 @@ def lqg(
     ``cov`` is the covariance of the first state. By default it is zero for a finite horizon, and the steady
     state's for an infinite one, which always uses the steady gains. ``terms`` are those of ``lqr``.
     """
-    return _solve(LQProblem(read_observed(system), Q, R, criterion, **terms), cov, field)
+    if "limits" in terms:
+        raise InputError(
+            "limits would make lqg's policy and costs wrong. Use plan(system, ..., limits=...), which allows for them "
+            "and for the sensors; or clip this controller with export(..., limits=...) or simulate(..., limits=...)."
+        )
+    return _solve(LQProblem(read_observed(system), Q, R, criterion, **read_terms(terms, "lqg")), cov, field)

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError
-from ..fields import FLOAT, Array, Field
-from ..fields.reading import read_array, read_count, read_float, read_vector
+from ..errors import InputError, LimitError
+from ..fields import Array, Field
+from ..fields.choice import require_numbers
+from ..fields.reading import read_array, read_float, read_floats, read_vector
 from ..models.criteria import MOST_STEPS
 from ..models.linear import LinearSystem, read_linear
 
@@ -23,6 +24,9 @@ class Stacks(NamedTuple):
     @classmethod
     def constant(cls, A: Array, W: Array, shift: Array, C: Array, V: Array) -> "Stacks":
         return cls(*(np.array(part[None], order="C") for part in (A, W, shift, C, V)))
+
+    def since(self, t: int) -> "Stacks":
+        return Stacks(*(stack[min(t, len(stack) - 1) :] for stack in self))
 
 
 def read_observed(system: Any) -> LinearSystem:
@@ -42,6 +46,11 @@ def read_series(value: Any, name: str, width: int, *, allow: str = "") -> Array:
     if array.ndim < 2 and (width == 1 or array.size in (0, width)):
         return array.reshape(-1, width)
     raise InputError(f"{name} has shape {array.shape}; give one row of {width} numbers for each step.")
+
+
+def given(y: Array) -> Array:
+    """What decides the field: NaN marks a gap, and does not make the work inexact."""
+    return y if y.dtype != object else y[y == y]
 
 
 def split_missing(y: Array, field: Field) -> tuple[Array, Array]:
@@ -81,29 +90,48 @@ def read_controls(controls: Any, system: LinearSystem) -> Array | None:
 def resampled(times: Any, values: Any, dt: float) -> Array:
     """Time-stamped readings as one row for every ``dt`` from the first time on, with NaN where there is none.
 
-    Rows may come in any order, and times may jitter by up to a quarter of a step.
+    Rows may come in any order, and times may jitter by up to a quarter of a step. A ``dt`` that the times
+    steadily run away from is refused.
 
     >>> import symlmg as sl
     >>> sl.resampled([0.3, 0.0, 0.1], [7, 5, 6], 0.1)
     array([ 5.,  6., nan,  7.])
     """
-    times, dt = FLOAT.array(read_vector(times, "times")), read_float(dt, "dt", above=0)
-    values = FLOAT.array(read_array(values, "values", allow="nan"))
+    times, dt = read_vector(times, "times"), read_float(dt, "dt", above=0)
+    values = read_floats(values, "values", allow="nan")
     if values.shape[:1] != times.shape or not len(times):
         raise InputError(f"values has shape {values.shape}; give one row for each of the {len(times)} times.")
     if np.isnan(values).all():
         raise InputError("values holds no readings, only NaN; check the column, or leave this trial out.")
-    steps = (times - times.min()) / dt
+    require_numbers("times", times)
+    # Whole numbers, such as nanoseconds since 1970, are subtracted before they are rounded.
+    with np.errstate(over="ignore"):
+        steps = (times - times.min()).astype(float) / dt
+    if not 0 <= steps.min() <= steps.max() <= MOST_STEPS:
+        raise LimitError(f"times span more than the limit of {MOST_STEPS:,} steps of dt = {dt}; use a larger dt.")
     rows = np.rint(steps).astype(int)
     if abs(steps - rows).max() > 0.25:
         raise InputError(
             f"times holds {times[abs(steps - rows).argmax()]}, which is no multiple of dt = {dt} from the first; "
             "correct dt."
         )
-    read_count(rows.max(), "The number of steps", most=MOST_STEPS)
+    _require_no_drift(steps, rows, dt)
     if (counts := np.bincount(rows)).max() > 1:
-        repeated = times[rows == counts.argmax()][0]
-        raise InputError(f"times holds {repeated} more than once; resample each trial separately.")
+        first, second = times[rows == counts.argmax()][:2]
+        if first != second:
+            raise InputError(
+                f"times holds {first} and {second}, which fall on one step of dt = {dt}; use a smaller dt."
+            )
+        raise InputError(f"times holds {first} more than once; resample each trial separately.")
     result = np.full((len(counts), *values.shape[1:]), np.nan)
     result[rows] = values
     return result
+
+
+def _require_no_drift(steps: Array, rows: Array, dt: float) -> None:
+    """A short recording stays within the allowed jitter even if ``dt`` is wrong by several percent."""
+    if len(rows) > 2 and rows.max():
+        last = rows.argmax()
+        ratio = steps[last] / rows[last]
+        if abs(ratio - 1) > 0.005 and abs(steps - ratio * rows).max() < abs(steps[last] - rows[last]) / 100:
+            raise InputError(f"times are multiples of {ratio * dt:.6g}, but dt is {dt}; correct dt.")

@@ -178,3 +178,43 @@ def test_resampling_names_what_is_wrong_with_a_column():
         sl.resampled(np.array(["0.1", "0.2"], object), [1, 2], 0.1)
     with pytest.raises(sl.InputError, match="no readings"):
         sl.resampled([0, 0.1], [np.nan, np.nan], 0.1)
+
+
+def test_resampling_moves_no_reading_by_more_than_jitter():
+    close(sl.resampled(1_700_000_000_000_000_001 + np.array([0, 100, 300]), [1, 2, 3], 100)[[0, 1, 3]], [1, 2, 3])
+    close(sl.resampled([0, 0.102, 0.197, 0.305], [1, 2, 3, 4], 0.1), [1, 2, 3, 4])
+    with pytest.raises(sl.InputError, match=r"multiples of 0\.104"):
+        sl.resampled(0.104 * np.arange(5), np.arange(5), 0.1)
+    with pytest.raises(sl.InputError, match="fall on one step"):
+        sl.resampled([0, 0.01, 0.1], [1, 2, 3], 0.1)
+    with pytest.raises(sl.LimitError, match="larger dt"):
+        sl.resampled([0, 1e300], [1, 2], 1e-300)
+
+
+def test_a_steady_filter_with_no_useful_sensor():
+    steady = sl.steady_kalman(sl.LinearSystem(0.5, noise=3, C=0))
+    close([steady.cov, steady.predicted_cov, steady.filter_gain], [[[4]], [[4]], [[0]]])
+    with pytest.raises(sl.IllPosedError, match="not detectable"):
+        sl.steady_kalman(sl.LinearSystem(2, noise=3, C=0))
+    twins = sl.steady_kalman(sl.LinearSystem(2, noise=3, C=[[1], [2]]), field="exact")
+    assert (twins.cov[0], twins.predicted_cov[0], (twins.filter_gain @ sympy.Matrix([1, 2]))[0]) == (0, 3, 1)
+
+
+DRIVEN = sl.LinearSystem(1, 1, noise=1, C=1, sensor_noise=1)
+
+
+@pytest.mark.parametrize(("name", "words"), [("limits", "Use plan"), ("D", "no argument D"), ("final", "no argument")])
+def test_lqg_refuses_what_it_cannot_honour(name, words):
+    with pytest.raises(sl.InputError, match=words):
+        sl.lqg(DRIVEN, 1, 1, sl.AverageCost(), **{name: 1})
+
+
+def test_a_negative_average_cost_sums_to_minus_infinity():
+    assert sl.lqg(DRIVEN, 1, 1, sl.AverageCost(), q=100).extensive_term == -np.inf
+
+
+def test_a_controller_checks_its_parts():
+    with pytest.raises(sl.InputError, match="for 2 states"):
+        sl.OutputFeedback(DRIVEN, sl.GaussianPolicy(0, K=[[1, 2]]))
+    with pytest.raises(sl.InputError, match="no B"):
+        sl.kalman_belief(TRACK, mean=[0, 0], cov=np.eye(2)).predict(1)

@@ -1,0 +1,278 @@
+"""The loops around the steps of the Kalman filter and smoother."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ..codegen import compiler
+from ..codegen.compiler import copy
+from ..codegen.threads import in_pieces
+from ..errors import IllPosedError
+from ..fields import FLOAT, Array, Field
+from ..models.linear import LinearSystem
+from .factors import Arithmetic, precision, roots
+from .kalman_steps import advance_covariance, advance_mean, advance_with_errors, smooth
+from .readings import Stacks, model_stacks, split_missing
+
+# Bound for each size by `compiler.Loop`, or for each field by `compiler.interpreted`.
+covariance_step: Any = None
+mean_step: Any = None
+whole_step: Any = None
+smoothing_step: Any = None
+
+TINY = float(np.finfo(float).tiny)
+#: A redundant reading is possible if it misses its prediction by at most this many deviations of rounding error.
+ROUNDINGS = 32
+
+Kept = Literal["", "factors", "gains", "links"]
+Kernel = Callable[..., tuple[Array, ...]]
+Steps = dict[str, tuple[Kernel, list[tuple[int, ...]]]]
+
+
+class Start(NamedTuple):
+    """The first prediction, and the belief before it."""
+
+    A: Array
+    W: Array
+    shift: Array
+    mean: Array
+    factor: Array
+    #: The covariance of the mean's rounding errors, if it has been carried so far.
+    errors: Array | None = None
+
+
+class Pass(NamedTuple):
+    """What one run of the filter leaves, in field elements. Factors and gains are kept only on request."""
+
+    means: Array
+    covs: Array
+    factors: Array
+    gains: Array
+    variances: Array
+    #: Each reading's surprise, given those before it. In a smoother, the shifts of the links come first.
+    whitened: Array
+    arithmetic: Arithmetic
+    #: The surprises of the readings that had no variance, where they are more than rounding.
+    contradictions: Array
+    errors: Array | None
+
+    def log_likelihood(self, field: Field) -> Any:
+        """A reading that is missing, or was certain and came true, adds nothing."""
+        used, surprises = self.variances != 0, self.whitened[:, -self.variances.shape[1] :]
+        variances, errors = (part.ravel() if used.all() else part[used] for part in (self.variances, surprises))
+        with np.errstate(over="ignore"):
+            misfit = (errors / variances * errors).sum()
+        if field.exact:
+            import sympy
+
+            logs = sum(sympy.log(2 * sympy.pi * variance) for variance in field.restore(variances))
+            possible = sympy.And(*(sympy.Eq(miss, 0) for miss in field.restore(self.contradictions)))
+            return sympy.Piecewise((-(logs + field.result(misfit)) / 2, possible), (-sympy.oo, True))
+        logs = field.log(variances).sum() + len(variances) * field.log(2 * field.pi)
+        return field.result(-np.inf if len(self.contradictions) else -(logs + misfit) / 2)
+
+
+def prior(mean: Array, cov: Array, field: Field) -> Start:
+    """A prior is a prediction from a known state, with the prior's covariance as its noise."""
+    n = len(mean)
+    return Start(field.eye(n), field.array(cov), field.zeros(n), field.array(mean), field.zeros((n, n)))
+
+
+def arithmetic_for(field: Field, V: Array, *model: Array) -> tuple[Arithmetic, Array]:
+    """The arithmetic for a model with these sensor noises, and their roots."""
+    tiny = TINY if field is FLOAT else 0
+    wide = Arithmetic.of(field, precision(field, V, *model), noise_free=True, tiny=tiny)
+    found = roots(wide, V)
+    if wide.has_variance(found[:, -1]).all():
+        return Arithmetic.of(field, field.epsilon, noise_free=False, tiny=tiny), found
+    return wide, found
+
+
+def run_filter(
+    stacks: Stacks, y: Array, start: Start, field: Field, keep: Kept = "", *, carry_errors: bool = False
+) -> Pass:
+    """Filter the readings ``y``. ``keep`` asks for every step's factor, its gains, or its links for the smoother.
+
+    With ``carry_errors``, the pass is ready for redundant readings that may come after its end.
+    """
+    (steps, p), n = y.shape, stacks.A.shape[1]
+    arithmetic, V = arithmetic_for(field, stacks.V, stacks.A, stacks.W, stacks.C, start.W)
+    model = stacks.A, roots(arithmetic, stacks.W), stacks.shift, stacks.C, V
+    values, present = split_missing(y, field)
+    repeats = np.ones(steps, dtype=bool)
+    if not present.all():
+        repeats[1:] = (present[1:] == present[:-1]).all(axis=1)
+    data = values, np.where(present, field.one, field.zero), repeats
+    links = n * (keep == "links")
+    shapes = (n,), (n, n), (n, n + 2 * links), (n + links + p, p), (p,), (links + p,)
+    counts = steps, steps, steps if keep in ("factors", "links") else 1, steps if keep == "gains" else 1, steps, steps
+    results = tuple(np.empty((count, *shape), field.dtype) for count, shape in zip(counts, shapes))
+    variances, surprises = results[4], results[5][:, links:]
+
+    def run(loop: Callable[..., None], kernels: Steps, arithmetic: Arithmetic, last: Any) -> None:
+        factor = np.hstack([start.factor, field.zeros((n, 2 * links))])
+        first = start.A, roots(arithmetic, start.W[None])[0], start.shift, start.mean, factor
+        first = tuple(np.array(part, order="C") for part in first)
+        _run(loop, kernels, arithmetic, steps, _operations(n + links, p), model, data, first, results, last)
+        results[2][-1:] = first[-1]
+
+    errors = start.errors
+    if carry_errors and errors is None and not field.exact and not V[:, -1].all():
+        errors = field.zeros((n, n))
+    if errors is None:
+        constant = field is FLOAT and all(len(stack) == 1 for stack in (stacks.A, stacks.W, stacks.C, stacks.V))
+        run(_filter, _filter_steps(n, p, links), arithmetic, constant)
+    contradictions = field.zeros(0)
+    if errors is not None or (not variances.all() if field is FLOAT else True):
+        allowed = field.zeros((steps, p))
+        wanted = errors is not None or (present & (variances == 0)).any()
+        if wanted and (epsilon := precision(field, *stacks, start.W, start.mean, values)):
+            arithmetic = arithmetic if arithmetic.epsilon else replace(arithmetic, epsilon=field.element(epsilon))
+            errors = field.zeros((n, n)) if errors is None else np.array(errors, order="C")
+            floor = _typical_variances(stacks.W, start.W, field) * field.element(epsilon) ** 2
+            run(_filter_with_errors, _whole_steps(n, p, links), arithmetic, (floor, errors, allowed))
+            allowed *= field.element(ROUNDINGS * epsilon) ** 2
+        redundant = present & (variances == 0)
+        misses, allowed = surprises[redundant], allowed[redundant]
+        with np.errstate(all="ignore"):
+            contradictions = misses[misses != 0 if errors is None else misses * misses > allowed + arithmetic.tiny]
+    if field is FLOAT and not (np.isfinite(results[0][-1:]).all() and np.isfinite(results[1][-1:]).all()):
+        raise IllPosedError("The estimate overflows float64: an unstable mode goes unseen for too long. Add a sensor.")
+    return Pass(*results, arithmetic, contradictions, errors)
+
+
+def filter_gains(system: LinearSystem, steps: int, cov: Array, field: Field) -> Pass:
+    """A pass that keeps its gains. They do not depend on the readings, so it runs on zeros, with no drift."""
+    n, stacks = system.dim, model_stacks(system, steps, None, field)
+    y, start = np.zeros((steps, system.C.shape[-2]), int), prior(np.zeros(n, int), cov, field)
+    return run_filter(stacks._replace(shift=field.zeros((1, n))), y, start, field, "gains")
+
+
+def _typical_variances(W: Array, first: Array, field: Field) -> Array:
+    """Units for the errors' covariance, for as long as the mean is zero and gives it none."""
+    noise = np.diagonal(W, axis1=1, axis2=2).max(axis=0)
+    return np.where(noise > 0, noise, abs(np.diagonal(first)))
+
+
+def run_smoother(found: Pass) -> None:
+    """Put the smoothed means and covariances in place of the filtered ones, in a pass that has kept its links."""
+    (steps, n), arithmetic = found.means.shape, found.arithmetic
+    if steps:
+        field, d = arithmetic.field, np.diagonal(found.factors[-1])
+        last = field.zeros(n), field.eye(n) * (d if field.exact else 1)
+        shapes = [(n, 3 * n), (n,), (n,), (n,), (n, n)]
+        arrays = found.factors, found.whitened, found.means, found.covs
+        _run(_smoother, {"smoothing_step": (smooth, shapes)}, arithmetic, steps, _operations(n, 0), arrays, last)
+
+
+def _covariance(arithmetic: Arithmetic, *arrays: Array) -> tuple[Array, ...]:
+    return advance_covariance(arithmetic, *arrays, errors=None)
+
+
+def _mean(arithmetic: Arithmetic, *arrays: Array) -> tuple[Array, ...]:
+    return advance_mean(arithmetic.field, *arrays)
+
+
+def _filter_steps(n: int, p: int, links: int) -> Steps:
+    return {
+        "covariance_step": (_covariance, [(n, n), (n + 1, n), (p, n), (p + 1, p), (p,), (n, n + 2 * links)]),
+        "mean_step": (_mean, [(n, n), (n,), (p, n), (p,), (p,), (n + links + p, p), (n,)]),
+    }
+
+
+def _whole_steps(n: int, p: int, links: int) -> Steps:
+    model = [(n, n), (n + 1, n), (n,), (p, n), (p + 1, p)]
+    return {"whole_step": (advance_with_errors, [*model, (p,), (p,), (n,), (n,), (n, n + 2 * links), (n, n)])}
+
+
+def _at(stack: Array, t: int) -> Array:
+    return stack[min(t, len(stack) - 1)]
+
+
+def _unchanged(new: Array, old: Array) -> bool:
+    for i in range(len(new)):
+        for j in range(i + 1):
+            if not abs(new[i, j] - old[i, j]) <= 9e-16 * abs(new[i, j]):
+                return False
+    return True
+
+
+def _filter(model: Any, data: Any, start: Any, results: Any, may_settle: bool, first: int, end: int) -> None:
+    """The first step uses the transition in ``start``. Once a constant model's factor has settled, it is reused."""
+    A, W, shift, C, V = model
+    y, seen, repeats = data
+    first_A, first_W, first_shift, mean, factor = start
+    means, covs, factors, gains, variances, whitened = results
+    now_A, now_W, now_shift, previous = first_A, first_W, first_shift, factor.copy()
+    computed, settled = 0, False
+    for t in range(first, end):
+        if t:
+            now_A, now_W, now_shift, mean = _at(A, t - 1), _at(W, t - 1), _at(shift, t - 1), means[t - 1]
+        if settled and repeats[t]:
+            copy(covs[computed], covs[t])
+            copy(variances[computed], variances[t])
+        else:
+            copy(factor, previous)
+            covariance_step(
+                now_A, now_W, _at(C, t), _at(V, t), seen[t], previous, factor, covs[t], _at(gains, t), variances[t]
+            )
+            computed, settled = t, may_settle and t > 0 and _unchanged(factor, previous)
+        if len(factors) > 1:
+            copy(factor, factors[t])
+        if len(gains) > 1 and computed != t:
+            copy(gains[computed], gains[t])
+        mean_step(now_A, now_shift, _at(C, t), y[t], seen[t], _at(gains, t), mean, means[t], whitened[t])
+
+
+def _filter_with_errors(model: Any, data: Any, start: Any, results: Any, rounding: Any, first: int, end: int) -> None:
+    A, W, shift, C, V = model
+    y, seen, _ = data
+    now_A, now_W, now_shift, mean, factor = start
+    means, covs, factors, gains, variances, whitened = results
+    floor, errors, spreads = rounding
+    for t in range(first, end):
+        if t:
+            now_A, now_W, now_shift, mean = _at(A, t - 1), _at(W, t - 1), _at(shift, t - 1), means[t - 1]
+        inputs = now_A, now_W, now_shift, _at(C, t), _at(V, t), y[t], seen[t], floor, mean, factor, errors
+        outputs = factor, covs[t], _at(gains, t), variances[t], means[t], whitened[t], errors, spreads[t]
+        whole_step(*(inputs + outputs))
+        if len(factors) > 1:
+            copy(factor, factors[t])
+
+
+def _smoother(arrays: Any, last: Any, first: int, end: int) -> None:
+    """``first`` and ``end`` count back from the last step."""
+    factors, moved, means, covs = arrays
+    center, spread = last
+    for back in range(first, end):
+        t = len(means) - 1 - back
+        smoothing_step(factors[t], moved[t], means[t], center, spread, means[t], covs[t], center, spread)
+
+
+def _operations(n: int, p: int) -> int:
+    return 4 * (n + p) ** 2 * (2 * n + p)
+
+
+def _run(
+    loop: Callable[..., None], kernels: Steps, arithmetic: Arithmetic, steps: int, operations: int, *arguments: Any
+) -> None:
+    """Run a loop at the stage of compiling that its work has earned, in pieces between which Ctrl-C is heard."""
+    named = tuple((name, kernel, tuple(shapes)) for name, (kernel, shapes) in kernels.items())
+    if arithmetic.field is FLOAT and compiler.repays(named, steps * 7e-5 * operations ** (1 / 3) / 2, operations):
+        chosen = _compiled(loop, named, arithmetic).suited_to(steps * 6e-6)
+    else:
+        parts = {name: compiler.in_place(kernel, arithmetic, len(shapes)) for name, kernel, shapes in named}  # type: ignore[arg-type]
+        chosen = compiler.interpreted(loop, **parts)
+    with np.errstate(all="ignore"):
+        in_pieces(partial(chosen, *arguments), steps, steps * (1e-7 + 1e-10 * operations), threaded=False)
+
+
+@cache
+def _compiled(loop: Callable[..., None], named: tuple[Any, ...], arithmetic: Arithmetic) -> compiler.Loop:
+    def traced(kernel: Kernel, shapes: Any) -> Any:
+        return compiler.traced(lambda field, *arrays: kernel(replace(arithmetic, field=field), *arrays), shapes)
+
+    return compiler.Loop(loop, **{name: compiler.step(traced(kernel, shapes)) for name, kernel, shapes in named})
