@@ -1,5 +1,6 @@
 """Evaluating terms on float points: through NumPy at first, and compiled once that repays the wait."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -150,7 +151,7 @@ class Evaluator:
         total = 0.0
         for kernel, tiles in direct:
             total += kernel(point, _NOTHING, tiles)
-        return np.float64(total)
+        return np.float64(total) if total == total else self.derivatives(points, (0,))[0]
 
     def single(self, points: Any) -> Array | None:
         """``points`` as a kernel takes it, if that is plainly one point."""
@@ -168,11 +169,17 @@ class Evaluator:
             out = np.zeros(width)
             for kernel, tiles in direct:
                 kernel(point, out, tiles)
-            return split(out, (), self.dim, orders)
+            if not math.isnan(sum(out.tolist())):
+                return split(out, (), self.dim, orders)
         rows, shape = read_points(points, self.dim)
         out = np.zeros((len(rows), width))
         for table in self.tables if len(rows) else ():
             table.add(rows, orders, out, self.eager)
+        if len(rows) < FEW_POINTS and math.isnan(sum(out.ravel().tolist())):
+            # The zero terms that fill a tile turn an infinite value into NaN.
+            out[:] = 0
+            for table in self.tables:
+                table.through_numpy(rows, orders, out)
         if len(rows) == 1 and all(t.kept and (t.layout, orders, True) in _kernels for t in self.tables):
             self.direct[orders] = [(_kernels[t.layout, orders, True], t.tiles) for t in self.tables]
         return split(out, shape, self.dim, orders)

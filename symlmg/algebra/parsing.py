@@ -44,7 +44,7 @@ def read_expression(expr: Any, name: str) -> Any:
     array = read_array(expr, name)
     if array.size != 1:
         raise InputError(f"{name} has shape {array.shape}; give a scalar expression.")
-    return sympy.sympify(array.item(), strict=True)
+    return sympy.sympify(array.item(), strict=True).replace(sympy.UnevaluatedExpr, lambda inner: inner)
 
 
 def plain_symbols(expr: Any, variables: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
@@ -155,8 +155,8 @@ def _cancels(completed: Any, typed: Any, scale: Any) -> bool:
         return bool(abs(completed + scale) <= LARGEST_COMPLETION + abs(typed + scale))
     if (completed - typed).is_number:
         return bool(abs(completed - typed + scale) <= LARGEST_COMPLETION + abs(scale))
-    before, after = ([t for t in sympy.Add.make_args(sympy.expand(e)) if t.free_symbols] for e in (typed, completed))
-    return len(after) < len(before)
+    before, after = (set(sympy.expand(constant).as_coefficients_dict()) - {1} for constant in (typed, completed))
+    return after < before
 
 
 class _Reader:
@@ -204,8 +204,6 @@ class _Reader:
         return factor, rest
 
     def read(self, expr: Any) -> Blocks:
-        if isinstance(expr, sympy.UnevaluatedExpr):
-            return self.read(expr.args[0])
         if expr.is_Add and (self.affine(expr) is None or not self.varies(expr)):
             return merge([block for arg in expr.args for block in self.read(arg)], self.field)
         factor, rest = self.split(expr)
@@ -224,7 +222,7 @@ class _Reader:
             elif (count := self.whole(arg, base, power)) and (form := self.affine(base)) is not None:
                 monomial += [len(forms)] * count
                 forms.append(form)
-            elif base.is_Add or base.is_Mul or count > 1 or isinstance(base, sympy.UnevaluatedExpr):
+            elif base.is_Add or base.is_Mul or count > 1:
                 others.append(operations.power(self.field, self.read(base), exponent=count, dim=self.dim))
             else:
                 raise self.refuse(arg, "is not a polynomial or an exponential")

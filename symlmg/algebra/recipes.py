@@ -110,7 +110,8 @@ class Recipe:
 
     def _derive(self, field: Field, inputs: list[Blocks]) -> Blocks:
         """Where a later factor would bring back what floats have lost, the work is redone with unbounded exponents."""
-        self.faded = any(operand.faded for operand in self.operands)
+        if field is FLOAT:
+            self.faded = any(operand.faded for operand in self.operands)
         if field is not FLOAT or getattr(self.make, "func", self.make) not in _MULTIPLYING:
             return self.make(field, *inputs, *self.data)
         factor = abs(self.data[0].item()) if self.data else 1

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
 from functools import reduce
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 import sympy
-from flint import fmpq
+from flint import fmpq, fmpq_mpoly_ctx
 
 from ..errors import IllPosedError, LimitError
 from .base import Array, Field, elementwise
@@ -57,7 +58,7 @@ class Exact(Field):
             return self.element(_decimal(expr))
         if expr.is_Add:
             return sum(map(self._read, expr.args))
-        if expr.is_Mul:
+        if expr.is_Mul or isinstance(expr, sympy.UnevaluatedExpr):
             return math.prod(map(self._read, expr.args))
         if expr.is_Pow and expr.exp.is_Integer:
             base = self._read(expr.base)
@@ -79,8 +80,7 @@ class Exact(Field):
             return [sympy.Rational(int(value.p), int(value.q))]
         constant, powers = fmpq(1), []
         for polynomial, side in ((value.top, 1), (value.bottom, -1)):
-            short = len(polynomial) <= _LONGEST_FACTORED
-            content, parts = polynomial.factor() if short else polynomial.factor_squarefree()
+            content, parts = _factored(polynomial, value.ring)
             constant *= fmpq(content) ** side
             for part, power in parts:
                 sign = _preferred_sign(part, value.ring, leading)
@@ -197,6 +197,16 @@ def root(radicand: Any) -> Any:
         excess = EXACT.to_sympy(1 / EXACT.element(radicand) - 1)
         return 1 / sympy.sqrt(1 + excess)
     return plain
+
+
+def _factored(polynomial: Any, ring: Ring) -> tuple[Any, list[Any]]:
+    method = methodcaller("factor" if len(polynomial) <= _LONGEST_FACTORED else "factor_squarefree")
+    try:
+        return method(polynomial)
+    except OverflowError:  # python-flint cannot sort integer factors with long coefficients, but can rational ones.
+        rationals = fmpq_mpoly_ctx.get(("v", len(ring.atoms)))
+        content, parts = method(rationals.from_dict(polynomial.to_dict()))
+        return content, [(ring.context.from_dict({m: c.p for m, c in part.terms()}), power) for part, power in parts]
 
 
 def _expression(polynomial: Any, ring: Ring) -> Any:

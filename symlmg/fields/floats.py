@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import IllPosedError
+from ..errors import InputError
 from .base import Array, Field
 
 
@@ -21,15 +21,20 @@ class Float64(Field):
         return "FLOAT"
 
     def element(self, value: Any) -> float:
-        return float(value)
+        return float(self.array(value))
 
     def array(self, values: Any) -> Array:
         try:
             return np.asarray(values, dtype=np.float64)
         except OverflowError:
-            raise IllPosedError(
-                "An integer or fraction is too large for float64; rescale it, or work exactly."
+            raise InputError(
+                "An integer or a fraction is too large for float64; rescale it, or work exactly."
             ) from None
+        except TypeError as error:
+            from .choice import require_numbers
+
+            require_numbers("Work in float64", np.asarray(values, dtype=object))
+            raise InputError(f"A value is not a real number ({error}); give real numbers.") from None
 
     def exp(self, values: Any) -> Array:
         # Subnormal results cost up to fifty times as much, so they are flushed to zero.

@@ -4,6 +4,7 @@ Each value knows its own generators (SymPy symbols, or atoms such as ``sqrt(2)``
 different generators combine freely. A result that is constant comes back as a plain ``fmpq``.
 """
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -57,6 +58,15 @@ def _make(ring: Ring, top: Any, bottom: Any) -> Any:
     return Ratio(ring, top, bottom)
 
 
+def _unpickled(atoms: tuple[Any, ...], *parts: dict[tuple[int, ...], int]) -> Any:
+    """Another process may order the atoms differently, so the value is built up from them."""
+    generators = list(map(generator, atoms))
+    top, bottom = (
+        sum((c * math.prod(map(pow, generators, powers)) for powers, c in part.items()), fmpq(0)) for part in parts
+    )
+    return top / bottom
+
+
 def _reduced(top: Any, bottom: Any) -> tuple[Any, Any]:
     if bottom.is_one():
         return top, bottom
@@ -71,6 +81,10 @@ class Ratio:
 
     def __init__(self, ring: Ring, top: Any, bottom: Any) -> None:
         self.ring, self.top, self.bottom = ring, top, bottom
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        parts = ({tuple(map(int, powers)): int(c) for powers, c in part.terms()} for part in (self.top, self.bottom))
+        return _unpickled, (self.ring.atoms, *parts)
 
     def __repr__(self) -> str:
         return f"({self.top})/({self.bottom}) over {self.ring.atoms}"
