@@ -26,8 +26,7 @@ obstacle = sl.gaussian(center, cov=0.3**2, on=[0, 1], dim=4)
 
 def controller(weight):
     horizon = sl.FiniteHorizon(steps, final=50 * np.eye(4))
-    plan = sl.plan(system, weight * obstacle, horizon, start, R=0.05 * np.eye(2), limits=thrust, starts=8)
-    return sl.OutputFeedback(system, plan.policy)
+    return sl.plan(system, weight * obstacle, horizon, start, R=0.05 * np.eye(2), limits=thrust, starts=8).controller
 
 
 def share_clear(states):

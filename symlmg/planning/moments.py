@@ -24,7 +24,8 @@ class Moments(StageModel):
     """A stage of the planning problem in the state's mean and covariance.
 
     A data row holds the limits, the varying entries of ``[drift, A, B]``, ``W`` and ``R``, the weights of the penalty
-    on controls past their limits, and the extra covariance that smooths the cost.
+    on controls past their limits, and the extra covariance under which the cost is averaged: the estimate's error,
+    and any smoothing.
     """
 
     curves = False
@@ -100,6 +101,14 @@ class Moments(StageModel):
 
     def proximal(self, control: Array) -> Array:
         return np.hstack([TRACE.zeros((self.m, 1)), self._gain(control), TRACE.eye(self.m)])
+
+    def extra_stake(self, state: Array, control: Array | None, form: Array) -> Any:
+        """The spread costs something even where the mean is at rest."""
+        cov = self._cov(state)
+        variances = list(np.diagonal(cov))
+        if control is not None:
+            variances += list(np.diagonal(self._gain(control) @ cov @ self._gain(control).T))
+        return sum(call("fabs", form[i, i]) * variance for i, variance in enumerate(variances, 1)) / 2
 
     def extra_change(self, state: Array, control: Array, gain: Array, curvature: Array) -> Any:
         change = gain[:, 1:] - self._gain(control)

@@ -1,208 +1,228 @@
-"""``plan``: the affine feedback policy with the least exact expected cost.
+"""``plan``: the affine feedback policy, clipped to its limits, with the least expected cost."""
 
-Searches start from random bends of a direct route. They descend a smoothed cost and then the true one, and the best
-results are bent again.
-"""
-
-import itertools
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..algebra.gausspoly import GaussPoly
-from ..codegen.routine import Pattern
-from ..codegen.threads import in_pieces
-from ..errors import IllPosedError, InputError
+from ..errors import ConvergenceError, IllPosedError, InputError, LimitError
 from ..fields import FLOAT, Array
+from ..fields.choice import require_numbers
 from ..fields.matrices import float_definiteness, read_covariance, read_symmetric
-from ..fields.reading import read_count
+from ..fields.reading import read_count, read_flag, read_rng
 from ..games.problem import read_cost, read_costs
+from ..lq.lqg import OutputFeedback
+from ..models.costs import Costs, effort, state_cost
 from ..models.criteria import FiniteHorizon, check_steps, varying
+from ..models.limits import read_limits
 from ..models.linear import LinearSystem, read_linear
-from ..models.policies import GaussianPolicy, read_limits
+from ..models.policies import GaussianPolicy
 from . import descent_loop as loop
-from .bends import Route
-from .binding import joined_rows, linear_rows
-from .moments import moments_of
+from .beliefs import Law, Outcome, Problem
+from .binding import linear_rows
+from .clipping import best_law
+from .routes import FINAL_ITERATIONS, PENALTY, Planner
+from .runs import FEWEST_RUNS, Sampler
 from .search import Search
-from .stages import Numbers, term_tables
 from .trajectory import Trajectory, read_guess, read_horizon, read_start
 
-#: The spread, in widths of the terms, of the smoothing.
-SMOOTHING = 0.7
-#: The range of the bends' sizes, in the same unit.
-BENDS = (1.0, 8.0)
-ROUNDS, ELITE = 3, 4
-#: The weight of a control's excess over its limits, relative to its other curvature, in each final stage.
-PENALTIES = (30.0, 1e3, 1e4)
-FINAL_ITERATIONS = 3000
+MOST_COORDINATES, MOST_NUMBERS = 100, 1_000_000_000
+#: With fewer clipped controls than this in an average run, the cost is taken to be that without clipping.
+NEVER_CLIPPED = 1e-10
+#: With fewer than this, sampled runs would show no way to improve a law.
+RARELY_CLIPPED = 1e-4
+#: For ``headroom``, the later weights of a control's excess over its limits.
+STIFF_PENALTIES = (1e3, 1e4)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan(Trajectory):
-    """``states`` and ``controls`` are means, ``covariances`` are the state's, and ``cost`` is the exact expectation."""
+    """A controller, and what happens when it runs, clipping and the estimator's error included.
+
+    Attributes
+    ----------
+    states, controls : their means
+    covariances : of the state
+    cost, standard_error : the expected cost, and its error from sampling, which is zero where the cost is exact
+    saturation : the largest chance, over steps and controls, that feedback passes a limit by 1% of the largest control
+    controller : what ``simulate`` and ``export`` run: ``policy``, behind a Kalman filter if the system has sensors
+    """
 
     covariances: Array
+    standard_error: float
+    saturation: float
+    controller: GaussianPolicy | OutputFeedback = field(repr=False)
 
     @cached_property
-    def saturation(self) -> float:
-        """The largest chance, over steps and controls, that feedback passes a limit by 1% of the largest control."""
+    def policy(self) -> GaussianPolicy:
+        """The control for a state or, with sensors, for an estimate: ``-K[t] x - k[t]``, within the limits."""
+        return self.controller.policy if isinstance(self.controller, OutputFeedback) else self.controller
+
+    def exploring(self, cov: ArrayLike, *, clipped: bool = True) -> GaussianPolicy:
+        """The policy with Gaussian exploration added, which gives ``solve_lmg`` room to improve on it.
+
+        Feedback with limits has no closed-form value. Unless ``clipped``, the gains act about the means with no limits.
+        """
+        if clipped:
+            return GaussianPolicy(cov, K=self.K, k=self.policy.k, limits=self.limits)
+        return GaussianPolicy(cov, K=self.K, k=Law.of(self.states[:-1], self.controls, self.K).k)
+
+
+@dataclass(frozen=True)
+class _Solver:
+    """Its methods return an outcome, and the search whose status says if that can be trusted."""
+
+    problem: Problem
+    guess: Array
+    starts: int
+    rng: np.random.Generator
+
+    def solve(self, headroom: bool) -> tuple[Outcome, Search]:
+        limits = self.problem.limits
+        if limits is None or not self.problem.scatter[:-1].any():
+            return self._exact(self.problem)
+        sampler = Sampler(self.problem, limits, self.rng)
+        return self._held_back(sampler) if headroom else self._clipped(sampler)
+
+    def _exact(self, problem: Problem) -> tuple[Outcome, Search]:
+        """For a problem in which no control that depends on noise has limits."""
+        planner, penalty = Planner(problem), None if problem.limits is None else 0
+        search = planner.best_of(self.starts, self.guess, self.rng, penalty)
+        search = planner.continued(search, penalty, FINAL_ITERATIONS, 1e-10)
+        return planner.outcome(search), search
+
+    def _clipped(self, sampler: Sampler) -> tuple[Outcome, Search]:
+        free, search = self._exact(replace(self.problem, limits=None))
+        if search.converged and self._clips(free) < RARELY_CLIPPED:
+            return self._as_it_runs(free, sampler), search
+        planner = Planner(self.problem)
+        search = planner.continued(planner.best_of(self.starts, self.guess, self.rng, PENALTY), PENALTY, 60, 1e-7)
+        held, bolder = planner.outcome(search), planner.outcome(planner.continued(search, 1, 30, 1e-4))
+        firm = Law.of(held.law.centers, held.controls, free.law.K)
+        law = best_law(sampler, [free.law, held.law, bolder.law, firm])
+        return sampler.outcome(law), self._as_a_start(search)
+
+    def _held_back(self, sampler: Sampler) -> tuple[Outcome, Search]:
+        planner = Planner(self.problem)
+        search = planner.best_of(self.starts, self.guess, self.rng, PENALTY)
+        for penalty in (PENALTY, *STIFF_PENALTIES):
+            search = planner.continued(search, penalty, FINAL_ITERATIONS, 1e-7)
+        outcome = planner.outcome(planner.continued(search, 0, 0, 1))
+        return self._as_it_runs(outcome, sampler), self._as_a_start(search)
+
+    def _as_a_start(self, search: Search) -> Search:
+        """A penalised search only proposes a law, so it need not converge. Finite limits bound the true cost."""
+        unbounded = search.status == loop.UNBOUNDED and not np.isfinite(np.asarray(self.problem.limits)).all()
+        return search if unbounded or search.status == loop.BAD_START else replace(search, status=loop.CONVERGED)
+
+    def _as_it_runs(self, unclipped: Outcome, sampler: Sampler) -> Outcome:
+        return unclipped if self._clips(unclipped) < NEVER_CLIPPED else sampler.outcome(unclipped.law)
+
+    def _clips(self, unclipped: Outcome) -> float:
+        """How many controls pass a limit in an average run without clipping."""
         from scipy.special import ndtr
 
-        if self.limits is None:
-            return 0.0
-        deviations = np.sqrt(np.maximum(np.diagonal(self.K @ self.covariances[:-1] @ self.K.mT, axis1=1, axis2=2), 0))
-        gaps = np.array([self.controls - self.limits[0], self.limits[1] - self.controls])
-        gaps += 0.01 * abs(self.controls).max(axis=0)
-        return float(np.where(deviations > 1e-9, ndtr(-gaps / np.maximum(deviations, 1e-9)), 0).sum(axis=0).max())
-
-    def exploring(self, cov: Any) -> GaussianPolicy:
-        """The policy with Gaussian exploration added, which gives ``solve_lmg`` room to improve on it."""
-        return GaussianPolicy(cov, K=self.K, k=self.policy.k, limits=self.limits)
+        K, covariances = unclipped.law.K, (unclipped.covariances - self.problem.errors)[:-1]
+        deviations = np.sqrt(abs(np.diagonal(K @ covariances @ K.mT, axis1=1, axis2=2)))
+        lower, upper = np.asarray(self.problem.limits)
+        excess = np.array([lower - unclipped.controls, unclipped.controls - upper])
+        return float(np.where(deviations == 0, excess > 0, ndtr(excess / deviations)).sum())
 
 
-class _Planner:
-    def __init__(
-        self,
-        system: LinearSystem,
-        costs: list[GaussPoly],
-        criterion: FiniteHorizon,
-        x0: Array,
-        *,
-        cov: Array,
-        R: Array,
-        limits: Array | None,
-        headroom: bool,
-    ) -> None:
-        self.x0, self.cov, self.limits, self.discount = x0, cov, limits, float(criterion.discount)
-        self.n, self.m, self.steps = n, m, steps = system.dim, system.control_dim, criterion.steps
-        W = system.noise_moments(FLOAT)[1]
-        rows = joined_rows([linear_rows(system, criterion), W.reshape(-1, n * n), R.reshape(-1, m * m)], steps)
-        rows = np.broadcast_to(rows, (steps + 1, rows.shape[1]))
-        pattern = Pattern(np.zeros(rows.shape[1]), (rows != 0).any(axis=0))
-        layouts, self.tables = term_tables(costs)
-        self.model = moments_of(n, m, pattern, layouts, limits is not None, bool(W.any() or cov.any()))
-        bounds = np.zeros(2 * m) if limits is None else limits.ravel()
-        self.rows = np.hstack([np.tile(bounds, (steps + 1, 1)), rows[:, pattern.varying]])
-
-        matrices = rows[:steps, : n * (1 + n + m)].reshape(steps, n, -1)
-        self.route = Route(costs, matrices, np.broadcast_to(R, (steps, m, m)), self.discount, x0)
-        curvatures = np.diagonal(self.route.curvatures, axis1=1, axis2=2)
-        self.stiffness = curvatures.max(axis=0) if headroom else np.zeros(m)
-
-    def start(self, kicks: Array, parent: Search | None = None) -> Search:
-        """The direct route or an earlier result, to be bent by kicks to the controls under the route's feedback."""
-        n, m, model, gains = self.n, self.m, self.model, self.route.gains
-        states, controls = np.zeros((self.steps + 1, model.state_size)), np.zeros((self.steps, model.control_size))
-        states[:, :n] = self.x0 if parent is None else parent.states[:, :n]
-        controls[:, :m] = kicks + (-gains[:, :, 0] if parent is None else parent.controls[:, :m])
-        if model.noisy:
-            states[0, n:], controls[:, m:] = self.cov.ravel(), gains[:, :, 1:].reshape(self.steps, -1)
-        return Search(states, controls, gains.copy())
-
-    def start_at(self, guess: Array) -> Search:
-        search = self.start(np.zeros(guess.shape))
-        search.controls[:, : self.m], search.gains[:] = guess, 0
-        return search
-
-    def numbers(self, smoothing: float, penalty: float, *, unlimited: bool = False) -> Numbers:
-        weights = penalty * np.tile(self.stiffness, (self.steps + 1, 1))
-        data = np.hstack([self.rows, weights, smoothing**2 * self.route.spreads.reshape(self.steps + 1, -1)])
-        if unlimited:
-            data[:, : 2 * self.m] = np.repeat([-np.inf, np.inf], self.m)
-        return Numbers(np.ascontiguousarray(data), self.tables, self.discount)
-
-    def explore(self, searches: list[Search]) -> None:
-        """Every other search begins on the smoothed cost."""
-        smoothed, true = self.numbers(SMOOTHING, PENALTIES[0]), self.numbers(0, PENALTIES[0])
-        unlimited = [self.numbers(smoothing, 0, unlimited=True) for smoothing in (SMOOTHING, 0)]
-        model = self.model
-
-        def work(first: int, end: int) -> None:
-            for i in range(first, end):
-                if self.limits is not None and i % 4 < 2:
-                    # Tight limits can clip a start until it never feels the wells, so half set out without them.
-                    searches[i].improve(model, unlimited[i % 2], 25, 1e-3)
-                if i % 2 == 0:
-                    searches[i].improve(model, smoothed, 25, 1e-3)
-                searches[i].improve(model, true, 60, 1e-4)
-
-        seconds = 2e-8 * len(searches) * self.steps * model.operations
-        in_pieces(work, len(searches), seconds, threaded=model.loop.is_compiled)
-
-    def best_of(self, starts: int, guess: Array, rng: np.random.Generator) -> Search:
-        """Half of the starts bend the direct route, and the others the best results of the rounds before."""
-        done: list[Search] = []
-        ends = [starts // 2 + starts * k // (2 * ROUNDS - 2) for k in range(ROUNDS - 1)]
-        for indices in np.array_split(np.arange(starts), ends):
-            sizes = BENDS[0] * (BENDS[1] / BENDS[0]) ** rng.random(len(indices))
-            kicks = self.route.kicks(np.where(indices == 0, 0, sizes), rng)
-            if parents := _distinct(done)[:ELITE]:
-                searches = [self.start(kick / 2, parents[i % len(parents)]) for i, kick in enumerate(kicks)]
-            else:
-                # One search starts from the guess, or from doing nothing, in case the wells are not worth the trip.
-                searches = [*map(self.start, kicks), self.start_at(guess)]
-            self.explore(searches)
-            done = sorted(done + searches, key=lambda search: search.cost)
-        return done[0]
-
-    def finished(self, best: Search) -> Plan:
-        n, m, model = self.n, self.m, self.model
-        penalised = model.noisy and model.limited
-        if best.status not in (loop.BAD_START, loop.UNBOUNDED):
-            for penalty in PENALTIES if penalised else PENALTIES[:1]:
-                best.improve(model, self.numbers(0, penalty), FINAL_ITERATIONS, 1e-7 if penalised else 1e-10)
-        if penalised:
-            best = replace(best, cost=self._cost_without_penalty(best))
-        K = best.controls[:, m:].reshape(-1, m, n) if model.noisy else best.gains[:, :, 1:]
-        covariances = best.states[:, n:].reshape(-1, n, n) if model.noisy else np.zeros((self.steps + 1, n, n))
-        result = Plan(best.states[:, :n], best.controls[:, :m], best.cost, K, best.iterations, self.limits, covariances)
-        if best.status not in (loop.CONVERGED, loop.STALLED):
-            raise best.refusal(result, FINAL_ITERATIONS)
-        return result
-
-    def _cost_without_penalty(self, search: Search) -> float:
-        rollout = replace(search)
-        rollout.improve(self.model, self.numbers(0, 0), 0, 1.0)
-        return rollout.cost
+def _check_size(steps: int, n: int, m: int, starts: int, *, sampled: bool) -> None:
+    if n + m > MOST_COORDINATES:
+        raise LimitError(
+            f"system has {n + m} states and controls, past plan's limit of {MOST_COORDINATES}; reduce the model, "
+            "or use lqr or lqg."
+        )
+    searched, simulated = (8 + starts) * (1 + n) * (n + 2 * m), 8 * FEWEST_RUNS * (1 + n) * (1 + m)
+    if steps * max(searched, simulated * sampled) > MOST_NUMBERS:
+        raise LimitError(
+            f"A plan of {steps:,} steps from {starts:,} starts passes the limit of {MOST_NUMBERS:,} numbers; "
+            "use fewer steps or starts."
+        )
 
 
-def _distinct(ranked: list[Search]) -> list[Search]:
-    """Without those that ended at about the cost of the one before."""
-    later = [b for a, b in itertools.pairwise(ranked) if b.cost > a.cost + 1e-3 * abs(b.cost)]
-    return ranked[:1] + later
+def _read_problem(
+    system: LinearSystem, cost: Any, criterion: FiniteHorizon, x0: Any, *, R: Any, limits: Array | None, cov: Any
+) -> Problem:
+    steps, n, m = criterion.steps, system.dim, system.control_dim
+    matrices = linear_rows(system, criterion).reshape(-1, n, 1 + n + m)
+    running, R = read_costs(cost, n), read_symmetric(R, "R", m, varying=True)
+    check_steps(criterion, varying(R=(R, 2)) | ({"cost": len(running)} if isinstance(running, tuple) else {}))
+    costs = [*(running if isinstance(running, tuple) else [running] * steps), read_cost(criterion.final, n, "final")]
+    cov = np.zeros((n, n)) if cov is None else read_covariance(cov, "cov", n)
+    require_numbers("A planner", R, cov, *set(costs))
+    if float_definiteness(R := FLOAT.array(R)) < 1:
+        raise IllPosedError(
+            "R is not positive definite, so the cost may be unbounded; give every control a positive cost."
+        )
+    scatter = np.empty((steps + 1, n, n))
+    scatter[0], scatter[1:] = cov, system.noise_moments(FLOAT)[1]
+    return Problem(
+        matrices=np.broadcast_to(matrices, (steps, n, 1 + n + m)),
+        R=np.broadcast_to(R, (steps, m, m)),
+        costs=costs,
+        discount=float(criterion.discount),
+        x0=read_start(x0, n),
+        scatter=scatter,
+        errors=np.broadcast_to(0.0, scatter.shape),
+        limits=limits,
+    )
+
+
+def _policy(law: Law, problem: Problem) -> GaussianPolicy:
+    (steps, _, m), (*running, final) = problem.sizes, problem.costs
+    costs = Costs(partial(state_cost, tuple(running)), partial(effort, problem.R), final, steps, problem.discount)
+    return GaussianPolicy.computed(np.zeros((m, m)), law.K, law.k, problem.limits, costs)
+
+
+def _refusal(search: Search, result: Plan) -> Exception:
+    if search.status == loop.UNBOUNDED:
+        return search.refusal(result, FINAL_ITERATIONS)
+    if not np.isfinite(result.cost):
+        return IllPosedError(
+            "The expected cost overflows float64, as it does when an unstable plant escapes its controls for long. "
+            "Shorten the horizon, or widen the limits."
+        )
+    return ConvergenceError(
+        "plan stopped short of a minimum, as it can where rounding hides the cost's slope. Its best plan is "
+        "error.last; continue with controls=error.last, or widen the narrowest terms.",
+        result,
+    )
 
 
 def plan(
     system: Any,
     cost: Any,
     criterion: FiniteHorizon,
-    x0: Any,
+    x0: ArrayLike,
     *,
-    R: Any,
+    R: ArrayLike,
     limits: Any = None,
-    rng: Any = None,
-    cov: Any = None,
-    controls: Any = None,
+    rng: int | np.random.Generator | None = None,
+    cov: ArrayLike | None = None,
+    controls: ArrayLike | Trajectory | None = None,
     starts: int = 48,
-    headroom: bool = True,
+    headroom: bool = False,
 ) -> Plan:
-    """Minimise ``E sum(cost(x) + u'Ru/2) + E final(x)`` over affine feedback policies, with no sampling of the noise.
+    """Minimise ``E sum(cost(x) + u'Ru/2) + E final(x)`` over affine feedback policies, clipped to any limits.
+
+    Expectations are exact unless noise can drive a control into a limit. Then the policy is improved on sampled runs,
+    and its cost is measured on others.
 
     Parameters
     ----------
-    system : a ``LinearSystem``
+    system : a ``LinearSystem``. If it has sensors, the policy acts on the Kalman estimate, as in ``lqg``
     cost : a ``GaussPoly`` of the state, or a list with one for each step
-    limits : ``(lower, upper)``. Mean controls obey them, and the policy clips. The cost is that of the unclipped
-        policy, so it is exact to the extent that the result's ``saturation`` is small
-    headroom : under noise, hold back means and gains so that clipping is rare. Without it only the means are
-        limited, which often does better under heavy noise, but the cost is then too low
-    rng : for the random starts. By default they are the same each time
+    limits : ``(lower, upper)``
+    headroom : under noise, hold back means and gains so that clipping is rare, even though that costs more
+    rng : for the random starts and the sampled runs. By default they are the same each time
     cov : the covariance of the first state
     controls : a guess to search from as well: an array or an earlier result
-    starts : how many searches to run
+    starts : the most searches to run. A convex quadratic cost needs only one
 
     Examples
     --------
@@ -212,21 +232,35 @@ def plan(
     >>> round(result.cost, 6), result.K.ravel().round(6)
     (2.05, array([0.6, 0.5]))
     """
-    if hasattr(system, "next_state") or not (system := read_linear(system)).is_gaussian:
+    if hasattr(system, "law") or not (system := read_linear(system)).is_gaussian:
         raise InputError(
             "plan needs linear dynamics and Gaussian noise, under which expectations are exact; use ilqr or cem."
         )
     steps, n, m = read_horizon(criterion), system.dim, system.control_dim
-    running, R = read_costs(cost, n), read_symmetric(R, "R", m or None, varying=True)
-    check_steps(criterion, varying(R=(R, 2)) | ({"cost": len(running)} if isinstance(running, tuple) else {}))
-    if float_definiteness(R := FLOAT.array(R)) < 1:
-        raise IllPosedError(
-            "R is not positive definite, so the cost may be unbounded; give every control a positive cost."
-        )
-    costs = [*(running if isinstance(running, tuple) else [running] * steps), read_cost(criterion.final, n, "final")]
-    cov = np.zeros((n, n)) if cov is None else FLOAT.array(read_covariance(cov, "cov", n))
-    bounds = None if limits is None else read_limits(limits, m)
-    planner = _Planner(system, costs, criterion, read_start(x0, n), cov=cov, R=R, limits=bounds, headroom=headroom)
     starts = read_count(starts, "starts", least=1, most=100_000)
-    generator = np.random.default_rng(0 if rng is None else rng)
-    return planner.finished(planner.best_of(starts, read_guess(controls, steps, m), generator))
+    headroom = read_flag(headroom, "headroom")
+    bounds = None if limits is None else read_limits(limits, m)
+    _check_size(steps, n, m, starts, sampled=bounds is not None and not (system.noise is None and cov is None))
+    stated = _read_problem(system, cost, criterion, x0, R=R, limits=bounds, cov=cov)
+    problem, constant = stated.without_constants()
+    if estimates := system.C is not None and problem.noisy:
+        problem, filter_gain = problem.observed_by(system)
+    solver = _Solver(problem, read_guess(controls, steps, m), starts, read_rng(0 if rng is None else rng))
+    with np.errstate(all="ignore"):
+        found, search = solver.solve(headroom)
+        policy = _policy(found.law, stated)
+    result = Plan(
+        states=found.states,
+        controls=found.controls,
+        cost=found.cost + constant,
+        K=found.law.K,
+        iterations=search.iterations,
+        limits=bounds,
+        covariances=found.covariances,
+        standard_error=found.standard_error,
+        saturation=found.saturation,
+        controller=OutputFeedback(system, policy, filter_gain) if estimates else policy,
+    )
+    if not (search.converged and np.isfinite(result.cost)):
+        raise _refusal(search, result)
+    return result

@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import InputError
 from ..fields import FLOAT, Array
 from ..fields.choice import require_numbers
-from ..fields.reading import read_array, read_vector
+from ..fields.reading import read_count, read_floats, read_vector
 from ..models.criteria import FiniteHorizon
 from ..models.policies import GaussianPolicy
 from ..models.records import Record
@@ -37,15 +37,15 @@ class Trajectory(Record):
 
     def shifted(self, steps: int = 1) -> "Trajectory":
         """A warm start for later, to pass as ``controls``: the first steps are dropped, and the last is repeated."""
+        steps = min(read_count(steps, "steps"), len(self.controls))
         later = np.minimum(np.arange(len(self.states)) + steps, len(self.controls) - 1)
         return Trajectory(self.states[later], self.controls[later[:-1]], np.nan, self.K[later[:-1]], 0, self.limits)
 
 
 def read_horizon(criterion: Any) -> int:
-    if not isinstance(criterion, FiniteHorizon) or not 0 < criterion.steps <= MOST_STEPS:
-        raise InputError(
-            f"criterion must be FiniteHorizon(steps), with 1 to {MOST_STEPS:,} steps: a plan is a finite sequence."
-        )
+    if not isinstance(criterion, FiniteHorizon) or not criterion.steps:
+        raise InputError("criterion must be FiniteHorizon(steps), with at least one step: a plan is a finite sequence.")
+    read_count(criterion.steps, "The number of steps of a planner", most=MOST_STEPS)
     if criterion.discount.dtype == object:
         require_numbers("A planner", criterion.discount)
     return criterion.steps
@@ -61,9 +61,11 @@ def read_guess(controls: Any, steps: int, m: int) -> Array:
     """First controls (steps, m): zeros, one control for all steps, one for each, or an earlier result's."""
     guess = np.zeros((steps, m))
     if isinstance(controls, Trajectory):
+        if controls.controls.shape[1:] != (m,):
+            raise InputError(f"controls is a result for another system; give one with {m} controls at each step.")
         controls = controls.controls[np.minimum(np.arange(steps), len(controls.controls) - 1)]
     if controls is not None:
-        array = FLOAT.array(read_array(controls, "controls"))
+        array = read_floats(controls, "controls")
         if array.shape not in ((steps, m), (m,), ()) and not (m == 1 and array.shape == (steps,)):
             raise InputError(f"controls has shape {array.shape}; give ({steps}, {m}), or one control for all steps.")
         guess[:] = array.reshape(-1, m) if array.size > 1 else array.ravel()

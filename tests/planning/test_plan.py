@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.optimize
+import sympy
 
 import symlmg as sl
 
@@ -52,7 +53,7 @@ def test_limits_under_noise():
     problem = drone(0.03)
     result, bold = (sl.plan(*problem, R=R, limits=(-1, 1), headroom=headroom) for headroom in (True, False))
     runs, costs = simulated(problem, result.policy)
-    assert abs(costs.mean() - result.cost) < 4 * costs.std() / 20_000**0.5
+    assert abs(costs.mean() - result.cost) < 4 * np.hypot(costs.std() / 20_000**0.5, result.standard_error)
     assert abs(runs.controls).max() <= 1 and abs(bold.controls).max() <= 1 + 1e-12
     assert result.saturation < 0.05 < bold.saturation and bold.cost < result.cost < -20
 
@@ -89,7 +90,7 @@ def test_quadratic_costs_give_lqr():
 
 def test_the_plan_serves_as_a_passive_policy_and_exports(tmp_path):
     system, cost, criterion, x0 = problem = drone(0.1)
-    result = sl.plan(*problem, R=R, limits=(-5, 5))
+    result = sl.plan(*problem, R=R, limits=(-50, 50))
     effort = (
         0.05
         * (
@@ -98,8 +99,12 @@ def test_the_plan_serves_as_a_passive_policy_and_exports(tmp_path):
         )
         / 2
     )
-    close(sl.solve_lmg(system, cost, criterion, passive=result.policy).value[0](x0) + effort, result.cost)
-    game = sl.solve_lmg(system, cost, criterion, passive=result.exploring(0.1 * np.eye(2)))
+    close(
+        sl.solve_lmg(system, cost, criterion, passive=result.exploring(np.zeros((2, 2)), clipped=False)).value[0](x0)
+        + effort,
+        result.cost,
+    )
+    game = sl.solve_lmg(system, cost, criterion, passive=result.exploring(0.1 * np.eye(2), clipped=False))
     assert np.linalg.norm(sl.simulate(system, game.policy, x0, 40, rng=0).states[-1, :2]) < 0.5
     assert sl.export(result, tmp_path / "plan.c").table_bytes == 40 * 10 * 8
 
@@ -109,3 +114,40 @@ def test_refusals():
         sl.plan(sl.LinearSystem(1, 1), -sl.quadratic(5), sl.FiniteHorizon(4), 1, R=1)
     with pytest.raises(sl.InputError, match="crossed"):
         sl.plan(*drone(), R=R, limits=(1, 0))
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ({"headroom": "no"}, sl.InputError, "headroom"),
+        ({"rng": "seed"}, sl.InputError, "rng"),
+        ({"starts": 0}, sl.InputError, "starts"),
+        ({"R": sympy.Symbol("r", positive=True)}, sl.InputError, "free: r"),
+        ({"R": np.ones((3, 1, 1))}, sl.InputError, "R has 3 time steps"),
+        ({"cov": sympy.Symbol("s", positive=True)}, sl.InputError, "free: s"),
+        ({"controls": sympy.Symbol("u")}, sl.InputError, "free: u"),
+        ({"system": sl.LinearSystem(1)}, sl.InputError, "no B"),
+        ({"system": sl.LinearSystem(1, 1, noise=1, C=np.ones((3, 1, 1)))}, sl.InputError, "C has 3 time steps"),
+        ({"system": sl.LinearSystem(1, 1, scaled_noise=sl.ScaledNoise(state=1))}, sl.InputError, "Gaussian noise"),
+        ({"system": sl.LinearSystem(np.eye(200), np.eye(200))}, sl.LimitError, "states and controls"),
+        ({"criterion": sl.Discounted(0.9)}, sl.InputError, "FiniteHorizon"),
+        ({"criterion": sl.FiniteHorizon(2_000_000)}, sl.LimitError, "steps"),
+        ({"criterion": sl.FiniteHorizon(1_000_000), "starts": 10_000}, sl.LimitError, "numbers"),
+        ({"criterion": sl.FiniteHorizon(1_000_000), "limits": (-1, 1)}, sl.LimitError, "numbers"),
+        ({"system": sl.LinearSystem(1e60, 1, noise=1), "limits": (-1, 1)}, sl.IllPosedError, "overflows"),
+    ],
+)
+def test_an_argument_that_cannot_be_honoured_is_refused(change, error, message):
+    given = {"system": sl.LinearSystem(1, 1, noise=1), "cost": sl.quadratic(1), "criterion": sl.FiniteHorizon(5)}
+    with pytest.raises(error, match=message):
+        sl.plan(**given | {"x0": 1, "R": 1} | change)
+
+
+def test_a_warm_start_must_fit():
+    result = sl.plan(sl.LinearSystem(1, 1), sl.quadratic(1), sl.FiniteHorizon(5), 1, R=1)
+    close(result.shifted(2).controls, result.controls[[2, 3, 4, 4, 4]])
+    for steps in (-1, 1.5):
+        with pytest.raises(sl.InputError, match="steps"):
+            result.shifted(steps)
+    with pytest.raises(sl.InputError, match="another system"):
+        sl.plan(*drone(), R=R, controls=result)

@@ -1,0 +1,151 @@
+"""Sampled runs of a law whose controls are clipped. Clipping leaves no closed form for their cost.
+
+Arrays of states and controls have the axes (time, coordinate, run).
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..algebra.gausspoly import GaussPoly
+from ..fields import Array
+from ..fields.floats import square_root
+from .beliefs import Law, Outcome, Problem
+
+#: A batch holds about this many states and controls, and this range of runs.
+BATCH_NUMBERS, FEWEST_RUNS, MOST_RUNS = 300_000, 512, 4096
+#: The number of runs on which a cost is measured.
+MEASURED_RUNS = 16_384
+#: A sample is lopsided if one run makes this share of its variance, as when an unstable plant escapes now and then.
+LOPSIDED = 0.05
+#: A lopsided sample grows, to at most this many times its size.
+RARE_EFFORT = 8
+#: A control counts as saturated once it is past a limit by this share of its largest mean.
+MARGIN = 0.01
+
+
+class Noise(NamedTuple):
+    """At each time, the noise in the estimate and the estimate's error."""
+
+    kicks: Array
+    errors: Array | float
+
+
+class Runs(NamedTuple):
+    estimates: Array
+    states: Array
+    #: The controls before clipping.
+    wanted: Array
+    controls: Array
+    costs: Array
+
+
+class Sampler:
+    def __init__(self, problem: Problem, limits: Array, rng: np.random.Generator) -> None:
+        steps, n, m = problem.sizes
+        self.problem, self.rng = problem, rng
+        self.lower, self.upper = limits[..., None]
+        self.batch = int(np.clip(BATCH_NUMBERS // (steps * (n + m)), FEWEST_RUNS, MOST_RUNS))
+        self.kick_roots, self.error_roots = _roots(problem.scatter), _roots(problem.errors)
+
+    def noise(self, count: int, *, balanced: bool = False) -> Noise:
+        """Costs add up over time, so their mean does not depend on how the errors are correlated in time."""
+        times, _, kicks = self.kick_roots.shape
+        normal = self.rng.standard_normal((times, kicks + self.error_roots.shape[2], count))
+        if balanced:
+            _balance(normal.reshape(-1, count))
+        errors = _product(self.error_roots, normal[:, kicks:]) if self.error_roots.size else 0.0
+        return Noise(_product(self.kick_roots, normal[:, :kicks]), errors)
+
+    def fresh_noise(self, runs: int, is_lopsided: Callable[[], bool]) -> Iterator[Noise]:
+        """Batches that hold this many runs, and as many again for as long as the sample is lopsided."""
+        for _ in range(RARE_EFFORT):
+            yield from (self.noise(self.batch) for _ in range(math.ceil(runs / self.batch)))
+            if not is_lopsided():
+                return
+
+    def run(self, law: Law, noise: Noise) -> Runs:
+        problem, (steps, _, m), gains = self.problem, self.problem.sizes, -law.K
+        estimates = noise.kicks + np.concatenate([[problem.x0], problem.matrices[:, :, 0]])[..., None]
+        wanted, controls = np.empty((2, steps, m, estimates.shape[2]))
+        for t, (A, B, k) in enumerate(zip(problem.A, problem.B, law.k[..., None])):
+            np.subtract(np.dot(gains[t], estimates[t]), k, out=wanted[t])
+            np.minimum(np.maximum(wanted[t], self.lower), self.upper, out=controls[t])
+            estimates[t + 1] += np.dot(A, estimates[t]) + np.dot(B, controls[t])
+        states = estimates + noise.errors if self.error_roots.size else estimates
+        costs = self.at_each_time(GaussPoly.__call__, states)
+        costs[:-1] += np.einsum("tmr,tmr->tr", _product(problem.R / 2, controls), controls)
+        return Runs(estimates, states, wanted, controls, problem.discounts @ costs)
+
+    def at_each_time(self, evaluate: Callable[[GaussPoly, Array], Array], states: Array, *shape: int) -> Array:
+        """``evaluate(cost, points)`` for each time's cost, with the axes (time, run, *shape)."""
+        found = np.empty((len(states), states.shape[2], *shape))
+        for cost, times in self.problem.times.items():
+            found[times] = evaluate(cost, states[times].mT)
+        return found
+
+    def outcome(self, law: Law) -> Outcome:
+        """Means over fresh runs, which took no part in choosing the law."""
+        costs: list[Array] = []
+        means, covariances, controls, saturated = [], 0.0, 0.0, 0.0
+        for noise in self.fresh_noise(MEASURED_RUNS, lambda: is_lopsided(np.concatenate(costs))):
+            runs = self.run(law, noise)
+            mean, cov = mean_and_covariance(runs.estimates)
+            costs.append(runs.costs)
+            means.append(mean)
+            covariances, controls = covariances + cov, controls + runs.controls.mean(axis=2)
+            margins = MARGIN * np.abs(controls).max(axis=0) / len(means)
+            saturated = saturated + (abs(runs.wanted - runs.controls) > margins[:, None]).mean(axis=2)
+        totals, batches = np.concatenate(costs), len(means)
+        states, between = mean_and_covariance(np.stack(means, axis=-1))
+        return Outcome(
+            law,
+            states,
+            np.clip(controls / batches, self.lower.T, self.upper.T),
+            covariances / batches + between + self.problem.errors,
+            float(totals.mean()),
+            standard_error(totals),
+            float(np.max(saturated)) / batches,
+        )
+
+
+def standard_error(samples: Array) -> float:
+    size = abs(samples).max() or 1.0
+    return float(size * (samples / size).std(ddof=1) / np.sqrt(len(samples)))
+
+
+def is_lopsided(samples: Array) -> bool:
+    return bool(abs(samples - samples.mean()).max() > np.sqrt(LOPSIDED) * len(samples) * standard_error(samples))
+
+
+def mean_and_covariance(points: Array) -> tuple[Array, Array]:
+    """Over the last axis. A coordinate that is the same throughout gets no variance from rounding."""
+    gaps = points - points[..., :1]
+    shift = gaps.mean(axis=-1, keepdims=True)
+    gaps -= shift
+    return (points[..., :1] + shift)[..., 0], gaps @ gaps.mT / points.shape[-1]
+
+
+def _product(matrices: Array, columns: Array) -> Array:
+    """NumPy's matrix product is slow when the shared axis has one entry."""
+    return matrices * columns if matrices.shape[-1] == 1 else matrices @ columns
+
+
+def _roots(covariances: Array) -> Array:
+    """Square roots, with no more columns than the largest rank."""
+    roots = np.zeros(covariances.shape)
+    for t, cov in enumerate(covariances):
+        if not (t and np.array_equal(cov, covariances[t - 1])):
+            root = square_root(cov)
+        roots[t, :, : root.shape[1]] = root
+    return roots[:, :, roots.any(axis=(0, 1))]
+
+
+def _balance(rows: Array) -> None:
+    """Make the means and nearby covariances of standard normal rows exact, so that a fit has less chance to exploit."""
+    count = rows.shape[1]
+    rows -= rows.mean(axis=1, keepdims=True)
+    for group in np.array_split(rows, math.ceil(len(rows) / min(count // 8, 128))):
+        group[:] = np.linalg.inv(np.linalg.cholesky(group @ group.T / count)) @ group
