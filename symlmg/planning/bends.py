@@ -44,7 +44,7 @@ class Route:
         self.gains, values, _ = backward(stages, forms[costs[-1]], steps, FLOAT)
         self.curvatures = R + discount * B.mT @ values[1:, 1:, 1:] @ B
 
-        bends = np.linalg.cholesky(np.linalg.inv(self.curvatures))
+        bends = _unit_kicks(self.curvatures, R)
         path, covs = np.zeros((steps + 1, 1 + n)), np.zeros((steps + 1, n, n))
         path[:, 0] = 1
         loops = F[:, 1:, : 1 + n] - B @ self.gains
@@ -58,6 +58,13 @@ class Route:
         """For each size, in widths of the terms, a random change of the controls (steps, m)."""
         normal = rng.standard_normal((len(sizes), *self.bends.shape[:2], 1))
         return sizes[:, None, None] * (self.bends @ normal)[..., 0]
+
+
+def _unit_kicks(curvatures: Array, R: Array) -> Array:
+    """Roots of the inverse curvatures. Controls go by their influence, so that their given order changes no start."""
+    influence = np.log(np.diagonal(curvatures, axis1=1, axis2=2) / np.diagonal(R, axis1=1, axis2=2)).mean(axis=0)
+    order = np.argsort(influence.round(6), kind="stable")
+    return np.linalg.cholesky(np.linalg.inv(curvatures[:, order][:, :, order]))[:, np.argsort(order)]
 
 
 def _scales(hessians: Array) -> Array:

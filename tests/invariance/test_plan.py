@@ -52,7 +52,7 @@ def test_the_description_does_not_matter(kind, seed):
 @pytest.mark.parametrize("kind", ["noisy", "clipped"])
 def test_a_redundant_control_changes_nothing(kind):
     task = random_task(1, m=1, **KINDS[kind])
-    check_same(task.plan(starts=16), task.with_a_control_split().plan(starts=16))
+    check_same(task.plan(), task.with_a_control_split().plan())
 
 
 @pytest.mark.parametrize("kind", ["observed", "clipped"])
