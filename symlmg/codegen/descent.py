@@ -4,7 +4,7 @@ Variables are scaled so that one is a typical move. Where the curvature is negat
 direction, so the search never stops at a maximum or a saddle.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,28 +58,38 @@ def descend(
     iterations: int,
     epsilon: float,
     escapes: bool = True,
+    *,
+    near: Sequence[Any] = (),
+    searches: bool = False,
 ) -> tuple[Array, Any, Any]:
-    """A local minimum, its value, and one if the search converged. ``radius`` bounds the first step."""
+    """A local minimum, its value, and one if the search converged. ``radius`` bounds the first step.
+
+    ``near`` and ``searches`` are as for ``TRACE.iterate``.
+    """
     tolerance = epsilon**0.5
 
-    def body(point: Array, value: Any, step: Array, radius: Any, done: Any) -> tuple[tuple[Any, ...], Any]:
+    def body(point: Array, value: Any, step: Array, gain: Any, radius: Any, done: Any) -> tuple[tuple[Any, ...], Any]:
         trial = TRACE.label(clipped(point + step, lower, upper), "trial")
         found, gradient, hessian = objective(trial)
         running = less(done, 0.5)
         better = running & less(found - 8 * epsilon * call("fabs", found), value)
         size = TRACE.largest(step)
-        radius = where(better, maximum(radius, 3 * size), size / 4)
+        radius = where(running, where(better, maximum(radius, 3 * size), size / 4), radius)
         free = [negate(held) for held in held_by_limits(trial, gradient, lower, upper)]
         newton = _direction(gradient, hessian, free, radius, escapes)
         step = TRACE.where(running, TRACE.where(better, newton, step / 4), step)
+        gain = where(running, where(better, -(gradient @ newton), gain / 4), gain)
         point, value = TRACE.where(better, trial, point), where(better, found, value)
-        finished = less(TRACE.largest(step), tolerance * (1 + TRACE.largest(point) * epsilon**0.25))
-        return (point, value, step, radius, where(finished, 1.0, 0.0)), finished
+        size, extent = TRACE.largest(step), TRACE.largest(point)
+        # In a narrow well, even a short step can still gain much.
+        settled = less(gain, 16 * epsilon * (1 + call("fabs", value))) | less(size, 2 * epsilon * extent)
+        finished = less(size, tolerance * (1 + extent * epsilon**0.25)) & (settled | (not searches))
+        return (point, value, step, gain, radius, where(finished, 1.0, 0.0)), finished
 
-    state = (clipped(start, lower, upper), np.inf, TRACE.zeros(len(start)), radius, 0.0)
-    names = ("best", "best_value", "move", "radius", "done")
-    point, value, step, _, done = TRACE.iterate(
-        "iteration", iterations, state, body, names=names, near=(*lower, radius)
+    state = (clipped(start, lower, upper), np.inf, TRACE.zeros(len(start)), 0.0, radius, 0.0)
+    names = ("best", "best_value", "move", "gain", "radius", "done")
+    point, value, step, _, _, done = TRACE.iterate(
+        "iteration", iterations, state, body, names=names, near=(*lower, radius, *near), searches=searches
     )
     # The last step is too small to show in the value, but it squares the error.
     return clipped(point + step * done, lower, upper), value, done

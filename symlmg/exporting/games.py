@@ -1,36 +1,43 @@
 """Programs for a game's value over all steps, and for its policy's mode."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from ..algebra.bounds import heights
 from ..algebra.programs import TERM_FORM, Emitter, add_derivatives, function_program, typical_points
 from ..algebra.tables import flat_derivatives, flat_size
-from ..codegen.descent import clipped, descend
+from ..algebra.terms import Block
+from ..codegen.descent import clipped, held_by_limits
 from ..codegen.program import Program
+from ..errors import ConvergenceError, IllPosedError, SymlmgError
 from ..fields import FLOAT, Array, symbols_in
-from ..fields.reading import read_vector
-from ..fields.trace import Node, call, less, where
-from ..games.landscape import scaled_objective, whitening
+from ..fields.base import elementwise
+from ..fields.reading import Matched, read_vector
+from ..fields.trace import TRACE, Node, detached, is_finite, less, negate, vector, where
+from ..games.objective import Objective, Terms, scaled_box, slabs_of, whitening
 from ..games.policy import GamePolicy
+from ..games.relaxation import definite_inverse
+from ..games.search import search, usual_starts
 from ..games.solution import GameSolution
 from ..games.tracing import (
     action_segments,
     has_recursion,
+    recursion_sum,
     require_traceable,
+    seen_from,
+    segment_sum,
+    segment_terms,
     traced_recursion,
-    traced_segments,
     value_segments,
 )
 from ..games.values import Solver
-from ..models.policies import GaussianPolicy, read_limits
 from .options import SAMPLES, Options, at_time, feedback_at
 
 STATUS = (
-    "The status is 0 if the search converged, 1 if it ran out of iterations (the control is then the best one "
-    "found), and 2 if an input or a result was not finite (the control is then the safe one)."
+    "The status is 0 if the search finished, 1 if it ran out of starts or iterations (the control is then the best "
+    "one found), and 2 if an input or a result was not finite or no minimum exists (it is then the safe one)."
 )
 
 
@@ -57,101 +64,119 @@ def solution_program(solution: GameSolution, options: Options) -> Program:
     def trace(emitter: Emitter, x: Array, orders: tuple[int, ...], t: Node) -> Array:
         if has_recursion(solver):
             return traced_recursion(emitter, game, t, x, orders)
-        return traced_segments(emitter, segments, t, x, orders)
+        size = flat_size(len(x), orders)
+        return segment_sum(emitter, segments, t, lambda term: flat_derivatives(term, x, orders), size)
 
     add_derivatives(program, game.system.dim, options.parameters, trace, game.steps + 1)
     return program
 
 
-def _offsets(policy: GamePolicy, count: int | None) -> Array:
-    """Where the searches start, in passive deviations from the first one's result. They fill a cube evenly."""
-    m = policy.control_dim
-    count = count or (1 if policy.is_gaussian else 1 + 8 * m)
-    reach = 6.0
+def _traced_terms(emitter: Emitter, policy: GamePolicy, x: Array, t: Any) -> Terms:
+    solver = policy.solver
     if not policy.free_symbols:
-        depth = sum(heights(block)[0].sum() for block in policy.solver.following(0).blocks(FLOAT) if block.rank)
-        reach = float(np.clip(np.sqrt(depth), 2, 30))
-    strides = np.sqrt(np.resize([2, 3, 5, 7, 11, 13, 17, 19], m)) + np.arange(m) // 8 / 7
-    half = 2 * ((0.5 + np.outer(np.arange(1, count), strides)) % 1) - 1
-    return np.vstack([np.zeros(m), reach * np.stack([half, -half], axis=1).reshape(-1, m)])[:count]
+        return segment_terms(emitter, action_segments(solver, range(policy.steps or 1)), t, x)
 
-
-def _traced_action(emitter: Emitter, policy: GamePolicy, t: Any) -> Callable[[Array, tuple[int, ...]], Array]:
-    """The action value's derivatives in ``u``, as a function of ``[x, u]`` and their orders."""
-    solver, n, m = policy.solver, policy.dim, policy.control_dim
-    segments = [] if policy.free_symbols else action_segments(solver, range(policy.steps or 1))
-
-    def action(point: Array, orders: tuple[int, ...]) -> Array:
+    def terms(u: Array, evaluate: Callable[[Block], Array], size: int) -> Array:
+        point = np.concatenate([x, u])
         if has_recursion(solver):
-            return traced_recursion(emitter, solver.game, t, point, orders)
-        if policy.free_symbols:
-            recipe = policy.action_value().recipe
-            return emitter.sum(recipe, lambda term: flat_derivatives(term, point, orders, n), flat_size(m, orders))
-        return traced_segments(emitter, segments, t, point, orders, n)
+            return recursion_sum(emitter, solver.game, t, point, evaluate, size)
+        return emitter.sum(policy.action_value().recipe, lambda term: evaluate(seen_from(term, point, len(x))), size)
 
-    return action
+    return terms
 
 
-def _traced_passive(emitter: Emitter, passive: GaussianPolicy, x: Array, t: Any) -> tuple[Array, Array, Array]:
-    """The passive mean, the diagonal matrix of its deviations, and its precision in those units."""
-    m, mean = passive.control_dim, feedback_at(emitter, passive, x, t)
+def _traced_objective(emitter: Emitter, policy: GamePolicy, x: Array, t: Any, options: Options) -> Objective:
+    passive, m, limits = policy.solver.game.passive, policy.control_dim, policy.bounds(options.limits)
+    mean = emitter.label(feedback_at(emitter, passive, x, t), "passive_mean")
     if symbols_in(passive.cov):
         cov = at_time(emitter, "COVARIANCES", passive.cov, 2, t)
-        scale = emitter.eye(m) * emitter.sqrt(np.diagonal(cov))
-        precision = scale @ emitter.solve(cov, scale)
+        deviations = emitter.sqrt(np.diagonal(cov))
+        inverse = emitter.reciprocal(deviations)
+        correlation = np.where(np.eye(m), 1.0, cov * inverse * inverse[:, None])
+        scale, precision = emitter.eye(m) * deviations, emitter.solve(correlation, emitter.eye(m))
+        signs = np.diag([float(deviation != 0) for deviation in deviations])
     else:
         parts = np.array([whitening(cov) for cov in FLOAT.array(passive.cov).reshape(-1, m, m)])
         scale, precision = at_time(emitter, "SCALES", parts if passive.cov.ndim == 3 else parts[0], 3, t)
-    return emitter.label(mean, "passive_mean"), scale, precision
+        signs = np.sign(parts[:, 0])
+        signs = np.where((signs == signs[0]).all(axis=0), signs[0], np.nan)
+    lower, upper, tied = scaled_box(emitter, limits, mean, scale, signs)
+    terms, slabs = _traced_terms(emitter, policy, x, t), slabs_of(limits, mean, scale, tied)
+    return Objective(terms, mean, scale, precision, lower, upper, slabs, float(np.finfo(options.dtype).eps))
+
+
+def _traced_normals(emitter: Emitter, policy: GamePolicy, t: Any) -> Array | None:
+    """The faces of the library's boxes, with parameters at typical values. They affect only the search's speed."""
+    guesses = Matched({symbol: -0.7 if symbol.is_nonpositive else 0.7 for symbol in policy.free_symbols})
+    try:
+        typical = GamePolicy(policy.solver.subs(guesses)) if guesses else policy
+        normals = [typical.face_normals(step) for step in range(policy.steps or 1)]
+    except SymlmgError:
+        return None
+    if all(pair is None for pair in normals):
+        return None
+    upright = np.stack([np.eye(policy.control_dim)] * 2)
+    pairs = np.array([upright if pair is None else pair for pair in normals])
+    return at_time(emitter, "FACE_NORMALS", pairs[0] if (pairs == pairs[0]).all() else pairs, 3, t)
+
+
+def _is_convex_quadratic(policy: GamePolicy) -> bool:
+    try:
+        return not policy.free_symbols and policy.is_gaussian and policy.gaussian is not None
+    except IllPosedError:
+        return False
+
+
+def _following_inputs(objective: Objective, best: Array) -> Array:
+    """The minimum as it is, but with the derivative that the implicit function theorem gives it."""
+    best = vector(map(detached, best))
+    _, gradient, hessian = objective.derivatives(best)
+    held = held_by_limits(best, gradient, objective.lower, objective.upper)
+    limit = TRACE.where(TRACE.less(objective.lower, best), objective.upper, objective.lower)
+    shifts = vector(where(h, end - detached(end), 0.0) if h is not False else 0.0 for h, end in zip(held, limit))
+    hessian = elementwise(detached, hessian)
+    slopes = gradient - vector(map(detached, gradient)) + hessian @ shifts
+    free = np.array([[negate(a | b) for a in held] for b in held], dtype=object)
+    inverse = definite_inverse(TRACE.where(free, hessian, TRACE.eye(len(best))), TRACE.zeros(len(best)) + 1e-9)[0]
+    return best + shifts - inverse @ TRACE.where(np.diagonal(free), slopes, 0.0)
 
 
 def traced_mode(emitter: Emitter, policy: GamePolicy, x: Array, t: Any, options: Options) -> tuple[Array, Any]:
-    """The best of a fixed number of bounded searches, and its status."""
-    solver, m = policy.solver, policy.control_dim
-    require_traceable(solver)
-    limits = policy.bounds(options.limits)
+    """The result of the library's search, and its status."""
+    m, limits = policy.control_dim, policy.bounds(options.limits)
+    require_traceable(policy.solver)
+    safe = _read_safe(options.safe, limits)
     if not policy.free_symbols:
-        policy.mode(typical_states(solver)[:4], 0, limits=options.limits)  # An improper policy is refused here.
-    mean, scale, precision = _traced_passive(emitter, solver.game.passive, x, t)
-    inverse = emitter.reciprocal(np.diagonal(scale))
-    lower, upper = (
-        np.array([b if np.isinf(b) else (b - c) * i for b, c, i in zip(side.tolist(), mean, inverse)], dtype=object)
-        for side in limits
-    )
-    objective = scaled_objective(_traced_action(emitter, policy, t), x, mean, scale, precision)
-    offsets = _offsets(policy, options.starts)
-    summary = "Where each search starts, in passive deviations from the best control so far."
-    table = emitter.program.table("STARTS", offsets, summary)
-    epsilon = float(np.finfo(options.dtype).eps)
+        with suppress(ConvergenceError):  # An improper policy is refused here.
+            policy.mode(typical_states(policy.solver)[:4], 0, limits=options.limits)
+    objective = _traced_objective(emitter, policy, x, t, options)
+    starts = 1 if _is_convex_quadratic(policy) else options.starts or usual_starts(m)
+    found = search(emitter, objective, _traced_normals(emitter, policy, t), options.iterations, starts)
+    best = _following_inputs(objective, found.point) if options.differentiable else found.point
+    u = objective.mean + objective.scale @ best
+    sound = is_finite(found.value) & less(0.5, found.proper)
+    for entry in (*x, *u):
+        sound = sound & is_finite(entry)
+    status = where(sound, 1 - found.converged * found.proven, 2.0)
+    return emitter.where(sound, clipped(u, *limits.astype(object)), safe.astype(object)), status
 
-    def search(index: Node, state: Array) -> tuple[Array, bool]:
-        champion = emitter.label(state[:m], "champion")
-        (least,) = emitter.label(state[m : m + 1], "champion_value")
-        (converged,) = emitter.label(state[m + 1 :], "converged")
-        start = champion + emitter.routine.row(table, m, index)
-        point, value, done = descend(objective, start, 1.0, lower, upper, options.iterations, epsilon)
-        # Within rounding, a search that converged beats one that did not.
-        margin = 16 * epsilon * call("fabs", value) * (converged - done)
-        challenger = np.array([*point, value, done], dtype=object)
-        return emitter.where(less(value + margin, least), challenger, state), False
 
-    initial = np.array([*[0.0] * m, np.inf, 0.0], dtype=object)
-    *best, value, done = emitter.routine.graph.iterate("search", len(offsets), initial, search)
-    u = clipped(mean + scale @ np.array(best, dtype=object), *limits.astype(object))
-    finite = less(call("fabs", value + u.sum() + x.sum()), np.inf)
-    safe = np.clip(np.zeros(m) if options.safe is None else FLOAT.array(read_vector(options.safe, "safe", m)), *limits)
-    return emitter.where(finite, u, safe.astype(object)), where(finite, 1 - done, 2.0)
+def _read_safe(safe: Any, limits: Array) -> Array:
+    """The given control, which must lie within the limits, or else the one nearest to zero."""
+    if safe is None:
+        return np.zeros(limits.shape[1]).clip(*limits)
+    return FLOAT.array(read_vector(safe, "safe", limits.shape[1])).clip(*limits)
 
 
 def mode_program(policy: GamePolicy, options: Options) -> Program:
-    lower, upper = read_limits(policy.bounds(options.limits), policy.control_dim).tolist()
+    lower, upper = policy.bounds(options.limits).tolist()
     program = options.program(
         "The most probable control of a linearly solvable Markov game's policy:",
         "",
         "    u = argmin (u - passive mean)' cov^-1 (u - passive mean) / 2 + discount * E v_{t+1}(x+)",
         "",
-        f"It is sought between {lower} and {upper}, by Newton's method from several starts, with at most "
-        f"{options.iterations} iterations each.",
+        f"It is sought between {lower} and {upper}, by branch and bound, with Newton's method from each start that "
+        f"promises better. That takes at most {options.iterations} iterations each time.",
         TERM_FORM.replace("affine in x", "affine in [x, u]"),
         x=typical_states(policy.solver),
     )

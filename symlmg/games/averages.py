@@ -1,7 +1,7 @@
 """The normaliser and the mean of the density ``exp(-J)``.
 
-With one or two controls they come from Gauss-Legendre panels, refined until they agree. Otherwise, or where panels
-cannot resolve the density, they come from weighted samples.
+With one or two controls they come from Gauss-Legendre rules on boxes, which are halved until no term can hide between
+their nodes. Otherwise, or where that takes too many boxes, they come from weighted points.
 """
 
 from functools import cache
@@ -10,87 +10,109 @@ import numpy as np
 
 from ..fields import Array
 from .landscape import Landscape
-from .sampling import Proposal, in_chunks
+from .modes import find_modes
+from .peaks import at_modes, in_chunks
+from .sampling import Energy, Proposal, proposals, truncated
 
-#: Nodes in a panel along each axis, and the most panels there for one and two controls.
-ORDER, MOST_PANELS = 12, {1: 4096, 2: 128}
-AGREEMENT = 1e-8
+#: Nodes in a box along each axis.
+ORDER = 16
+#: Half a box spans at most this many widths of a term, and of the quadratic part.
+TERM_WIDTHS, BOWL_WIDTHS = 3.0, 4.5
+#: The error allowed in one box, as a share of the whole.
+ERROR = 1e-10
+MOST_BOXES = 40_000
 #: The effective number of weighted points behind each sampled mean.
-MEAN_POINTS = 20_000
+MEAN_POINTS = 30_000
 
 
-def integrals(land: Landscape) -> tuple[Array, Array]:
-    """The log of the integral of ``exp(-J)``, and the mean."""
-    proposal = Proposal(land)
-    panels = _Panels(proposal)
-    rest, logs, means = panels.refine(), panels.logs, panels.means
-    totals, moments = np.zeros(len(logs)), np.zeros(means.shape)
-
-    def absorb(states: Array, points: Array, weights: Array) -> None:
-        totals[states] += weights.sum(axis=1)
-        moments[states] += (weights[:, None] @ points)[:, 0]
-
-    drawn = proposal.until_effective(rest, MEAN_POINTS, np.random.default_rng(0), absorb)
-    logs[rest] = np.log(totals[rest] / drawn[rest]) - proposal.best[rest]
-    means[rest] = moments[rest] / totals[rest, None]
+def integrals(land: Landscape, energy: Energy = truncated) -> tuple[Array, Array]:
+    """The log of the integral of ``exp(-energy)`` over ``v``, and the mean of the controls held to their limits."""
+    logs, means, rest = np.zeros(len(land)), np.zeros(land.mean.shape), np.ones(len(land), bool)
+    if len(land.scale) <= 2 and energy is truncated:
+        for some in in_chunks(np.arange(len(land)), 2000):
+            logs[some], means[some], rest[some] = _Boxes(land[some]).integrals()
+    for some, proposal in proposals(land, np.flatnonzero(rest), energy):
+        logs[some], means[some] = _from_points(proposal)
     return logs, means
 
 
-class _Panels:
-    """For each state, a box around its modes and the latest integrals over it; a NaN log means none yet."""
+def _from_points(proposal: Proposal) -> tuple[Array, Array]:
+    land, rng = proposal.land, np.random.default_rng(0)
+    totals, moments = np.zeros(len(land)), np.zeros(land.mean.shape)
 
-    def __init__(self, proposal: Proposal) -> None:
-        self.land, self.finest = proposal.land, proposal.finest
-        self.low, self.high = self.land.within(proposal.low), self.land.within(proposal.high)
-        self.logs, self.means = np.full(len(self.land), np.nan), np.zeros(self.low.shape)
+    def absorb(states: Array, points: Array, weights: Array) -> None:
+        moves = (points @ land.scale.T).clip(*(land.limits[:, None, None] - land.mean[states, None]))
+        totals[states] += weights.sum(axis=1)
+        moments[states] += (weights[:, None] @ moves)[:, 0]
 
-    def refine(self) -> Array:
-        """Returns the states that panels cannot resolve."""
-        states, count, m = np.arange(len(self.land)), 2, self.low.shape[1]
-        for _ in range(60):
-            if not len(states) or count > MOST_PANELS.get(m, 0):
-                break
-            fine_enough = ((self.high - self.low)[states] <= 8 * count * self.finest[states]).all(axis=1)
-            agreed, widened = np.zeros((2, len(self.land)), bool)
-            for some in in_chunks(states[fine_enough], (ORDER * count) ** m):
-                agreed[some], widened[some] = self._integrate(some, count)
-            finished = ~np.isnan(self.logs) & (agreed | (count == MOST_PANELS[m]))
-            states, count = states[~finished[states]], count if widened.any() else 2 * count
-        return states
+    proposal.adapt(rng)
+    drawn = proposal.until_effective(np.arange(len(land)), MEAN_POINTS, rng, absorb)
+    return np.log(totals / drawn) - proposal.best, land.mean + moments / totals[:, None]
 
-    def _integrate(self, states: Array, count: int) -> tuple[Array, Array]:
-        """Whether each result agrees with the last, and whether its box had to be widened."""
-        size = self.high[states] - self.low[states]
-        nodes, weights = _rule(count, size.shape[1])
-        points = self.low[states, None] + size[:, None] * nodes
-        values = self.land[states].value(points)
-        least = values.min(axis=1)
-        heights = least[:, None] - values
-        masses = np.exp(heights) * weights
-        total = masses.sum(axis=1)
-        logs = np.log(total) + np.log(size).sum(axis=1) - least
-        means = (masses[:, None] @ points)[:, 0] / total[:, None]
-        slack = AGREEMENT ** (1 / size.shape[1]) + 1e-14 * abs(logs)
-        agree = abs(logs - self.logs[states]) <= slack
-        agree &= (abs(means - self.means[states]) <= slack[:, None] * size).all(axis=1)
-        widened = self._widen(states, heights, nodes)
-        self.logs[states], self.means[states] = np.where(widened, np.nan, logs), means
-        return agree, widened
 
-    def _widen(self, states: Array, heights: Array, nodes: Array) -> Array:
-        """Move each face that still has weight on it outwards, by half the box. Returns where any has moved."""
-        land, low, high = self.land[states], self.low[states], self.high[states]
-        for ends, old, edge, side in ((self.low, low, nodes.min(), -1), (self.high, high, nodes.max(), 1)):
-            spills = np.column_stack([heights[:, on_face].max(axis=1) > -20 for on_face in edge == nodes.T])
-            ends[states] = land.within(old + side * spills * (high - low) / 2)
-        return ((self.low[states] != low) | (self.high[states] != high)).any(axis=1)
+class _Boxes:
+    """The boxes still open, each with the state that ``owns`` it, and each state's sums over the others."""
+
+    def __init__(self, land: Landscape) -> None:
+        self.land, (self.mode, self.best) = land, find_modes(land)
+        low, high = land.region(self.mode, self.best, 40.0)
+        self.owns, self.center, self.half = np.arange(len(land)), (low + high) / 2, (high - low) / 2
+        self.totals, self.moments = np.zeros(len(land)), np.zeros(low.shape)
+        self.stiffness = np.sqrt(np.diagonal(land.bowl()[1], axis1=1, axis2=2))
+        #: The mass of the highest peak, which the whole cannot fall far short of.
+        self.least = np.exp(at_modes(land, self.mode[:, None]).masses[:, 0] + self.best) / 10
+
+    def integrals(self) -> tuple[Array, Array, Array]:
+        """The logs, the mean controls, and which states took too many boxes."""
+        used = np.zeros(len(self.land))
+        while len(self.owns):
+            used += np.bincount(self.owns, minlength=len(used))
+            self._keep(used[self.owns] <= MOST_BOXES)
+            if len(self.owns):
+                self._refine()
+        failed = (used > MOST_BOXES) | ~(self.totals > 0)
+        totals = np.where(failed, 1, self.totals)
+        return np.log(totals) - self.best, self.land.controls(self.mode + self.moments / totals[:, None]), failed
+
+    def _keep(self, boxes: Array) -> None:
+        self.owns, self.center, self.half = self.owns[boxes], self.center[boxes], self.half[boxes]
+
+    def _refine(self) -> None:
+        floor, widths = self.land[self.owns].box(self.center, self.half)
+        allowed = ERROR * np.maximum(self.totals, self.least)[self.owns]
+        most = np.exp(np.fmin(self.best[self.owns] - floor, 300)) * (2 * self.half).prod(axis=1)
+        coarseness = np.maximum(widths / TERM_WIDTHS, self.half * self.stiffness[self.owns] / BOWL_WIDTHS)
+        unfinished, axes = most > allowed, coarseness.argmax(axis=1)
+        for some in in_chunks(np.flatnonzero(unfinished & (coarseness.max(axis=1) <= 1)), ORDER ** widths.shape[1]):
+            unfinished[some], axes[some] = self._integrate(some, allowed[some])
+        self._keep(unfinished)
+        step = self.half / 2 * np.eye(widths.shape[1])[axes[unfinished]]
+        self.owns, self.half = np.tile(self.owns, 2), np.tile(self.half - step, (2, 1))
+        self.center = np.vstack([self.center - step, self.center + step])
+
+    def _integrate(self, boxes: Array, allowed: Array) -> tuple[Array, Array]:
+        """Add up the boxes that the rule resolves. Returns which it does not, and each one's roughest axis."""
+        owns, half = self.owns[boxes], self.half[boxes]
+        nodes, weights, highest = _rule(half.shape[1])
+        points = self.center[boxes, None] + half[:, None] * nodes
+        values = self.land[owns].value(points)
+        least = np.minimum(values.min(axis=1), 1e300)
+        shape = np.exp(least[:, None] - values) * weights
+        masses = shape * (np.exp(np.minimum(self.best[owns] - least, 300)) * half.prod(axis=1))[:, None]
+        # The rule is exact to twice the degree of these Legendre coefficients, so its error is about their square.
+        tails = abs(shape @ highest).sum(axis=-1).T / (shape.sum(axis=1)[:, None] + 1e-300)
+        tail, total = tails.max(axis=1), masses.sum(axis=1)
+        rough = (tail > 0.02) | (total * tail * (tail + 1e-4) > allowed)
+        np.add.at(self.totals, owns[~rough], total[~rough])
+        moments = (masses[:, None] @ (points - self.mode[owns, None]))[:, 0]
+        np.add.at(self.moments, owns[~rough], moments[~rough])
+        return rough, tails.argmax(axis=1)
 
 
 @cache
-def _rule(count: int, dim: int) -> tuple[Array, Array]:
-    """Nodes and weights on the unit cube."""
-    nodes, weights = np.polynomial.legendre.leggauss(ORDER)
-    line = (np.arange(count)[:, None] + (nodes + 1) / 2).ravel() / count
-    weights = np.tile(weights, count) / 2 / count
-    index = np.indices((len(line),) * dim).reshape(dim, -1).T
-    return line[index], weights[index].prod(axis=1)
+def _rule(dim: int) -> tuple[Array, Array, Array]:
+    """Nodes and weights for ``|y| <= 1``, and the highest Legendre polynomials of each axis at the nodes."""
+    line, weights = np.polynomial.legendre.leggauss(ORDER)
+    index = np.indices((ORDER,) * dim).reshape(dim, -1).T
+    highest = np.polynomial.legendre.legvander(line, ORDER - 1)[:, -2:] * (2 * ORDER - 1)
+    return line[index], weights[index].prod(axis=1), highest[index.T]

@@ -1,42 +1,27 @@
-"""Minus the log-density of the controller's policy, as compiled functions of a scaled control.
-
-With ``u = passive mean + scale @ v``, it is ``J(v) = v' precision v / 2 + Q(x, u)`` up to a constant. Where the
-passive covariance allows, ``scale`` is diagonal, so limits on ``u`` are a box in ``v``.
-"""
+"""The policy's objective ``J`` and its search, as compiled functions of batches of states."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from ..algebra.bounds import heights, whitened
 from ..algebra.programs import Emitter
-from ..algebra.terms import Block, Blocks
 from ..codegen.batches import Runner
-from ..codegen.descent import Objective, descend
+from ..codegen.descent import descend
 from ..codegen.program import Program
 from ..codegen.routine import Routine
 from ..errors import InputError
 from ..fields import FLOAT, Array
-from ..fields.floats import square_root
-from ..fields.matrices import float_definiteness
+from ..fields.trace import TRACE, vector, where
+from .bumps import Bumps, face_normals
 from .horizon import Segment
-from .tracing import traced_segments
+from .objective import Objective, is_smooth, scaled_box, slabs_of, whitening
+from .search import BOXES_PER_START, Found, floor_of, region, search, usual_starts, widths_in
+from .tracing import segment_terms
 
 ITERATIONS, USUAL_ITERATIONS = 100, 8
-
-
-def whitening(cov: Array) -> tuple[Array, Array]:
-    """``scale`` and ``precision`` for a passive covariance, which may be singular."""
-    deviations = np.sqrt(np.maximum(np.diagonal(cov), 0))
-    safe = np.where(deviations > 0, deviations, 1)
-    correlation = cov / safe / safe[:, None] + np.diag(deviations == 0)
-    if float_definiteness(correlation) > 0:
-        return np.diag(deviations), np.linalg.inv(correlation)
-    root = square_root(cov)
-    return np.pad(root, [(0, 0), (0, len(cov) - root.shape[1])]), np.eye(len(cov))
 
 
 @lru_cache(maxsize=16)
@@ -44,95 +29,87 @@ def _remembered_whitening(cov: bytes, size: int) -> tuple[Array, Array]:
     return whitening(np.frombuffer(cov).reshape(size, size))
 
 
-def scaled_objective(action: Any, x: Array, mean: Array, scale: Array, precision: Array) -> Objective:
-    """``J`` with its derivatives, from ``action(point, orders)``, which gives those of ``Q`` in ``u``."""
-    m = len(mean)
-
-    def objective(v: Array) -> tuple[Any, Array, Array]:
-        found, pull = action(np.concatenate([x, mean + scale @ v]), (0, 1, 2)), precision @ v
-        hessian = precision + scale.T @ found[1 + m :].reshape(m, m) @ scale
-        return found[0] + pull @ v / 2, pull + scale.T @ found[1 : 1 + m], hessian
-
-    return objective
-
-
-@dataclass(frozen=True)
-class Bumps:
-    """What the search for modes needs to know of Gaussian terms. Indexing it selects terms."""
-
-    degree: int
-    #: Whether they have no polynomial and no growth.
-    plain: bool
-    #: Whitened, in ``[1, x, u]``; and their slopes in ``v``.
-    rows: Array
-    slopes: Array
-    #: One over each term's width along each axis of ``v``.
-    sharpness: Array
-    #: Bounds on how far each term falls below zero, and, if they are plain, on its curvature in ``v``.
-    depth: Array
-    bend: Array
-
-    @classmethod
-    def of(cls, block: Block, scale: Array) -> "Bumps":
-        degree, rows = block.basis.degree, whitened(block)
-        slopes = rows[..., -len(scale) :] @ scale
-        squares, peaks = (slopes**2).sum(axis=1), block.coefficients[:, 0]
-        depth = heights(block)[0] if degree else np.maximum(-peaks, 0)
-        plain = not degree and not block.growth.shape[1]
-        return cls(
-            degree, plain, rows, slopes, np.sqrt(squares * (1 + degree)), depth, abs(peaks) * squares.sum(axis=1)
-        )
-
-    def __getitem__(self, terms: Any) -> "Bumps":
-        parts = self.rows, self.slopes, self.sharpness, self.depth, self.bend
-        return Bumps(self.degree, self.plain, *(part[terms] for part in parts))
-
-
 class Kernels:
-    """The routines for one set of tables. Each takes rows ``[x, mean, v, ...]``, then the scale, precision and step."""
+    """The routines for one set of tables.
+
+    Each takes rows ``[x, mean, lower, upper, ...]``, then the scale, precision, limits, face normals and step.
+    """
 
     def __init__(self, segments: list[Segment], n: int, m: int) -> None:
         self.segments, self.n, self.m = segments, n, m
         self.program = Program()
+        self._runners: dict[tuple[Any, ...], Runner] = {}
         self._bumps: dict[int, tuple[Array, Bumps]] = {}
+        self._normals: dict[tuple[int, bytes], Array | None] = {}
 
-    def bumps(self, index: int, terms: slice, scale: Array) -> Bumps:
-        """Some terms of one segment. While the scale stays the same, all of them are surveyed just once."""
-        block = self.segments[index][0]
-        if index not in self._bumps:
-            self._bumps[index] = scale, Bumps.of(block, scale)
-        surveyed, whole = self._bumps[index]
-        return whole[terms] if surveyed is scale or (surveyed == scale).all() else Bumps.of(block[terms], scale)
+    def bumps(self, step: int, scale: Array) -> Iterator[Bumps]:
+        """The Gaussian terms of one step. While the scale stays the same, all of them are surveyed just once."""
+        for index, (block, starts, stops) in enumerate(self.segments):
+            if block.rank and stops[step] > starts[step]:
+                if index not in self._bumps:
+                    self._bumps[index] = scale, Bumps.of(block, scale)
+                (surveyed, whole), terms = self._bumps[index], slice(starts[step], stops[step])
+                yield whole[terms] if (surveyed == scale).all() else Bumps.of(block[terms], scale)
 
-    def _trace(self, extra: int) -> tuple[Routine, Any, list[Array], Array, Array]:
-        n, m, routine = self.n, self.m, Routine("search")
-        row = routine.array("row", n + 2 * m + extra)
-        scale, precision, t = routine.array("scale", m, m), routine.array("precision", m, m), routine.index("t")
-        emitter = Emitter(self.program, routine)
+    def normals(self, step: int, scale: Array) -> Array | None:
+        key = step, scale.tobytes()
+        if key not in self._normals:
+            self._normals[key] = face_normals(list(self.bumps(step, scale)), self.m)
+        return self._normals[key]
 
-        def action(point: Array, orders: tuple[int, ...]) -> Array:
-            return traced_segments(emitter, self.segments, t, point, orders, n)
+    def runner(self, name: str, extra: int, tied: tuple[int, ...], slanted: bool) -> Runner:
+        """The routine of this name, whose rows end in ``extra`` numbers."""
+        key = name, tied, slanted
+        if key not in self._runners:
+            n, m, routine = self.n, self.m, Routine(name)
+            x, mean, lower, upper, rest = np.split(routine.array("row", n + 3 * m + extra), n + m * np.arange(4))
+            scale, precision = routine.array("scale", m, m), routine.array("precision", m, m)
+            limits, normals, t = routine.array("limits", 2, m), routine.array("normals", 2, m, m), routine.index("t")
+            emitter = Emitter(self.program, routine)
+            terms, slabs = segment_terms(emitter, self.segments, t, x), slabs_of(limits, mean, scale, tied)
+            objective = Objective(terms, mean, scale, precision, lower, upper, slabs)
+            _ = objective.bowl  # It is traced before any loop is.
+            found = ROUTINES[name](emitter, objective, rest, normals if slanted else None)
+            self._runners[key] = Runner(routine.returns(out=found), self.program.tables)
+        return self._runners[key]
 
-        return routine, action, np.split(row, n + m * np.arange(5)), scale, precision
 
-    @cached_property
-    def value(self) -> Runner:
-        routine, action, (x, mean, v, *_), scale, precision = self._trace(0)
-        value = action(np.concatenate([x, mean + scale @ v]), (0,))[0] + v @ precision @ v / 2
-        return Runner(routine.returns(out=value), self.program.tables)
+def _value(_: Emitter, objective: Objective, v: Array, normals: Any) -> Any:
+    return objective.value(v)
 
-    @cached_property
-    def curvature(self) -> Runner:
-        routine, action, (x, mean, v, *_), scale, precision = self._trace(0)
-        _, gradient, hessian = scaled_objective(action, x, mean, scale, precision)(v)
-        return Runner(routine.returns(out=np.vstack([gradient, hessian])), self.program.tables)
 
-    @cached_property
-    def descent(self) -> Runner:
-        routine, action, (x, mean, v, lower, upper, radius), scale, precision = self._trace(2 * self.m + 1)
-        objective = scaled_objective(action, x, mean, scale, precision)
-        point, value, done = descend(objective, v, radius[0], lower, upper, ITERATIONS, FLOAT.epsilon)
-        return Runner(routine.returns(out=np.array([*point, value, done])), self.program.tables)
+def _curvature(_: Emitter, objective: Objective, v: Array, normals: Any) -> Array:
+    return np.vstack(objective.derivatives(v)[1:])
+
+
+def _bowl(_: Emitter, objective: Objective, nothing: Array, normals: Any) -> Array:
+    bowl = objective.bowl
+    return np.vstack([bowl.center, TRACE.where(bowl.convex, bowl.hessian, objective.precision)])
+
+
+def _descent(_: Emitter, objective: Objective, start: Array, normals: Any) -> Array:
+    limits = objective.lower, objective.upper
+    point, value, _ = descend(objective.derivatives, start, 0.5, *limits, ITERATIONS, FLOAT.epsilon, searches=True)
+    return vector([*point, value])
+
+
+def _search(emitter: Emitter, objective: Objective, boxes: Array, normals: Any) -> Array:
+    point, *rest = search(emitter, objective, normals, ITERATIONS, usual_starts(len(objective.mean)), boxes[0])
+    return vector([*point, *rest])
+
+
+def _region(emitter: Emitter, objective: Objective, given: Array, normals: Any) -> Array:
+    return np.vstack(region(emitter, objective, given[:-2], given[-2], given[-1])[:2])
+
+
+def _box(_: Emitter, objective: Objective, given: Array, normals: Any) -> Array:
+    center, half = np.split(given, 2)
+    edges = TRACE.eye(len(half)) * half
+    floor, _, _, outside = floor_of(objective, center, edges, TRACE.zeros(len(half)), False, False)
+    return vector([where(outside, np.inf, floor), *widths_in(objective, center, edges)])
+
+
+ROUTINES: dict[str, Any] = {f.__name__[1:]: f for f in (_value, _curvature, _bowl, _descent, _search, _region, _box)}
 
 
 @dataclass(frozen=True)
@@ -143,69 +120,102 @@ class Landscape:
     step: int
     scale: Array
     precision: Array
+    #: On ``u``, and the controls whose limits are no part of the box from ``lower`` to ``upper``.
+    limits: Array
+    tied: tuple[int, ...]
     x: Array
     mean: Array
     lower: Array
     upper: Array
 
     @classmethod
-    def of(cls, kernels: Kernels, step: int, cov: Array, x: Array, mean: Array, limits: Array | None) -> "Landscape":
+    def of(cls, kernels: Kernels, step: int, cov: Array, x: Array, mean: Array, limits: Array) -> "Landscape":
         scale, precision = _remembered_whitening(cov.tobytes(), len(cov))
-        lower, upper = np.full(mean.shape, -np.inf), np.full(mean.shape, np.inf)
-        if limits is not None and np.isfinite(limits).any():
-            deviations = np.diagonal(scale)
-            if np.count_nonzero(scale) > np.count_nonzero(deviations):
-                raise InputError(
-                    "limits need a passive covariance that is definite or diagonal; change one or the other."
-                )
-            for scaled, bound in zip((lower, upper), limits):
-                np.divide(bound - mean, abs(deviations), out=scaled, where=deviations != 0)
-        return cls(kernels, step, scale, precision, x, mean, lower, upper)
+        lower, upper, tied = scaled_box(FLOAT, limits, mean, scale, np.sign(scale))
+        if (lower > upper + 1e-12 * (1 + abs(lower))).any():
+            raise out_of_reach()
+        return cls(kernels, step, scale, precision, limits, tied, x, mean, lower, upper)
 
     def __len__(self) -> int:
         return len(self.x)
 
     def __getitem__(self, states: Any) -> "Landscape":
-        parts = self.x, self.mean, self.lower, self.upper
-        return Landscape(self.kernels, self.step, self.scale, self.precision, *(part[states] for part in parts))
+        shared = self.kernels, self.step, self.scale, self.precision, self.limits, self.tied
+        return Landscape(*shared, self.x[states], self.mean[states], self.lower[states], self.upper[states])
 
-    def _terms(self) -> Iterator[tuple[int, Block, slice]]:
-        """The segments, and the ranges in them, that make up ``Q`` at this step."""
-        for index, (block, starts, stops) in enumerate(self.kernels.segments):
-            if stops[self.step] > starts[self.step]:
-                yield index, block, slice(starts[self.step], stops[self.step])
+    def replaced(self, **changes: Any) -> "Landscape":
+        return replace(self, **changes)
+
+    @property
+    def has_smooth_terms(self) -> bool:
+        return any(is_smooth(block) for block, _, _ in self.kernels.segments)
 
     def bumps(self) -> list[Bumps]:
-        return [self.kernels.bumps(index, terms, self.scale) for index, block, terms in self._terms() if block.rank]
-
-    def smooth_blocks(self) -> Blocks:
-        """The terms with no Gaussian."""
-        return tuple(block[terms] for _, block, terms in self._terms() if not block.rank)
+        return list(self.kernels.bumps(self.step, self.scale))
 
     def controls(self, v: Array) -> Array:
         return self.mean + v @ self.scale.T
 
     def within(self, v: Array) -> Array:
-        return np.minimum(np.maximum(v, self.lower), self.upper)
+        """Points ``v`` (states, count, m), moved into the box."""
+        return np.minimum(np.maximum(v, self.lower[:, None]), self.upper[:, None])
 
-    def _run(self, runner: Runner, v: Array, *extra: Array, share: float = 1.0) -> Array:
-        """For points ``v`` (states, count, m)."""
-        first = self.kernels.n + self.kernels.m
-        shared = np.concatenate([self.x, self.mean, v[:, 0], *extra], axis=1)
-        rows = shared[:, None].repeat(v.shape[1], axis=1)
-        rows[..., first : first + v.shape[2]] = v
-        found = runner(rows.reshape(-1, rows.shape[-1]), self.scale, self.precision, self.step, share=share)
-        return found.reshape(*v.shape[:2], *found.shape[1:])
+    def excess(self, v: Array) -> Array:
+        """By how many deviations points ``v`` (states, count, m) are outside the limits."""
+        excess = abs(v - self.within(v)).max(axis=-1)
+        for i in self.tied:
+            u = self.mean[:, i, None] + v @ self.scale[i]
+            excess = np.maximum(excess, abs(u - u.clip(*self.limits[:, i])) / np.linalg.norm(self.scale[i]))
+        return excess
+
+    def _run(self, name: str, given: Array, share: float = 1.0, normals: Array | None = None) -> Array:
+        """For several rows of numbers (states, count, any) at each state."""
+        runner = self.kernels.runner(name, given.shape[2], self.tied, normals is not None)
+        shared = np.concatenate([self.x, self.mean, self.lower, self.upper], axis=1)
+        rows = np.concatenate([shared[:, None].repeat(given.shape[1], axis=1), given], axis=2)
+        normals = np.zeros((2, *self.scale.shape)) if normals is None else normals
+        matrices = self.scale, self.precision, self.limits, normals
+        found = runner(rows.reshape(-1, rows.shape[-1]), *matrices, self.step, share=share)
+        return found.reshape(*given.shape[:2], *found.shape[1:])
 
     def value(self, v: Array) -> Array:
-        return np.fmin(self._run(self.kernels.value, v), np.inf)  # NaN becomes infinity.
+        return np.fmin(self._run("value", v), np.inf)  # NaN becomes infinity.
 
     def curvature(self, v: Array) -> tuple[Array, Array]:
-        found = self._run(self.kernels.curvature, v)
+        found = self._run("curvature", v)
         return found[:, :, 0], found[:, :, 1:]
 
-    def descend(self, start: Array, radius: float) -> tuple[Array, Array, Array]:
-        """From one start for each state: the local minimum, its value, and whether the search converged."""
-        settings = self.lower, self.upper, np.full((len(self), 1), radius)
-        found = self._run(self.kernels.descent, start[:, None], *settings, share=USUAL_ITERATIONS / ITERATIONS)[:, 0]
-        return found[:, :-2], found[:, -2], found[:, -1] > 0
+    def bowl(self) -> tuple[Array, Array]:
+        """The centre and Hessian of the quadratic part of ``J``; unless that is convex, of the passive policy's."""
+        found = self._run("bowl", np.zeros((len(self), 1, 0)))[:, 0]
+        return found[:, 0], found[:, 1:]
+
+    def descend(self, starts: Array) -> tuple[Array, Array]:
+        """Local minima and their values."""
+        found = self._run("descent", starts, USUAL_ITERATIONS / ITERATIONS)
+        return found[..., :-1], np.fmin(found[..., -1], np.inf)
+
+    def search(self, boxes: float, expected: int) -> Found:
+        """The best of at most so many ``boxes``, of which about the ``expected`` number will be needed."""
+        starts = usual_starts(len(self.scale))
+        share = (expected + 3) / (BOXES_PER_START * starts)
+        normals = self.kernels.normals(self.step, self.scale)
+        found = self._run("search", np.full((len(self), 1, 1), boxes), share, normals)[:, 0]
+        return Found(found[:, :-5], *found[:, -5:].T)
+
+    def region(self, best: Array, value: Array, margin: float) -> tuple[Array, Array]:
+        """The corners of a box that holds every point within ``margin`` of the best one's value."""
+        found = self._run("region", np.column_stack([best, value, np.full(len(self), margin)])[:, None])[:, 0]
+        return found[:, 0], found[:, 1]
+
+    def box(self, center: Array, half: Array) -> tuple[Array, Array]:
+        """For one box at each state: a lower bound on ``J``, and about how many of a term's widths each axis spans."""
+        found = self._run("box", np.hstack([center, half])[:, None])[:, 0]
+        return found[:, 0], found[:, 1:] ** (1 / 8)
+
+
+def out_of_reach() -> InputError:
+    return InputError(
+        "limits exclude every control that the passive policy can give, as its covariance is singular; widen the "
+        "limits or the covariance."
+    )

@@ -15,19 +15,19 @@ from ..algebra.terms import Blocks
 from ..errors import InputError
 from ..fields import FLOAT, Array, Field, symbols_in
 from ..fields.choice import require_numbers
-from ..fields.matrices import float_definiteness
-from ..fields.reading import read_array
+from ..fields.reading import read_array, read_rng
 from ..models.costs import Costs, state_cost
 from ..models.criteria import read_step
+from ..models.limits import read_limits
 from ..models.linear import LinearSystem, read_pairs
-from ..models.policies import GaussianPolicy, read_limits
+from ..models.policies import GaussianPolicy
 from ..models.records import Record, Timeline
 from .averages import integrals
 from .dynamics import Dynamics
 from .landscape import Kernels, Landscape
 from .modes import find_modes, improper
-from .sampling import Proposal
-from .tracing import action_segments
+from .sampling import Energy, require_room, sampled, truncated
+from .tracing import action_segments, varying_in_control
 from .values import Solver
 
 #: When steps share no terms, tables are made for as many steps at a time as have about this many.
@@ -41,6 +41,17 @@ def _action_terms(
 ) -> Blocks:
     blocks = Dynamics(system, passive, field).action_terms(value, t)
     return merge([block.scaled(field.array(discount)) for block in blocks], field)
+
+
+def _varying_terms(field: Field, blocks: Blocks, n: int) -> Blocks:
+    return tuple(varying_in_control(block, n) for block in blocks)
+
+
+def _whole(Q: GaussPoly, land: Landscape, v: Array) -> Array:
+    """The passive penalty of points ``v`` (states, count, m), plus ``Q`` at their controls held to the limits."""
+    u = (land.mean[:, None] + v @ land.scale.T).clip(*land.limits)
+    pairs = np.concatenate([land.x[:, None].repeat(v.shape[1], axis=1), u], axis=2)
+    return ((v @ land.precision) * v).sum(axis=-1) / 2 + Q(pairs).reshape(v.shape[:2])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,7 +118,11 @@ class Adversary(_Player):
 
 
 class GamePolicy(_Player):
-    """Every method takes states ``(..., n)``. With ``limits``, the density is cut off at them and normalised again."""
+    """Every method takes states ``(..., n)``. With ``limits``, the density is cut off at them and normalised again.
+
+    Without them, a passive policy that clips its controls is tilted as it is: some of the probability then lies on its
+    limits, and ``log_density`` describes the rest. The mode is the best control within the limits in both cases.
+    """
 
     @cached_property
     def is_gaussian(self) -> bool:
@@ -180,79 +195,127 @@ class GamePolicy(_Player):
         return read_limits(self.solver.game.passive.limits if limits is None else limits, self.control_dim)
 
     def _has_formula(self, limits: Any) -> bool:
-        return self.is_gaussian and limits is None and self.solver.game.passive.limits is None
+        return self.is_gaussian and not np.isfinite(self.bounds(limits)).any()
 
-    def _landscape(self, x: Array, t: int, bounds: Array | None) -> Landscape:
-        require_numbers("A policy", self)
+    def _landscape(self, x: Array, t: int, bounds: Array) -> Landscape:
+        require_numbers("A policy", self, x)
         cov, K, k = self.solver.game.passive.at(t, FLOAT, self.dim)
         window, step = divmod(t, self._window)
+        x = FLOAT.array(x)
         return Landscape.of(self._kernels[window], step, cov, x, -x @ K.T - k, bounds)
 
+    def face_normals(self, t: int) -> Array | None:
+        """How the search for the mode slants its boxes at this step, if it does."""
+        land = self._landscape(np.zeros((0, self.dim)), t, read_limits(None, self.control_dim))
+        return land.kernels.normals(land.step, land.scale)
+
+    def _states(self, x: Any) -> tuple[Array, tuple[int, ...]]:
+        return read_points(read_array(x, "x", copy=False), self.dim, "x")
+
     def _controls(self, x: Any, t: int | None, limits: Any, choose: Callable[[Landscape], Array]) -> Array:
-        t = read_step(t, self.steps)
-        x, shape = read_points(read_array(x, "x", copy=False), self.dim, "x")
+        t, (x, shape) = read_step(t, self.steps), self._states(x)
         u, bounds = np.empty((len(x), self.control_dim)), self.bounds(limits)
         for start in range(0, len(x), BATCH):
-            land = self._landscape(FLOAT.array(x[start : start + BATCH]), t, bounds)
-            u[start : start + BATCH] = land.controls(choose(land))
+            u[start : start + BATCH] = choose(self._landscape(x[start : start + BATCH], t, bounds))
         return u.clip(*bounds).reshape(*shape, self.control_dim)
 
     def mode(self, x: Any, t: int | None = None, *, limits: Any = None) -> Array:
         """The most probable control ``(..., m)``: the global mode, never a mere stationary point."""
         if self._has_formula(limits):
             return self.gaussian.mode(x, t)
-        return self._controls(x, t, limits, lambda land: find_modes(land).points[:, 0])
+        return self._controls(x, t, limits, lambda land: land.controls(find_modes(land)[0]))
 
     __call__ = mode
+
+    def _energy(self, land: Landscape, t: int | None, limits: Any) -> Energy:
+        """Minus the log-density of ``v``: cut off at ``limits``, or else with ``Q`` taken at the clipped control."""
+        if limits is not None or not np.isfinite(land.limits).any():
+            require_room(land)
+            return truncated
+        Q = self._varying_values[read_step(t, self.steps)]
+        return lambda part, v: _whole(Q, part, v)
 
     def mean(self, x: Any, t: int | None = None, *, limits: Any = None) -> Array:
         """The mean control. Dead ahead of an obstacle it lies between the two ways round, so prefer the mode there."""
         if self._has_formula(limits):
             return self.gaussian.mode(x, t)
-        return self._controls(x, t, limits, lambda land: integrals(land)[1])
+        return self._controls(x, t, limits, lambda land: integrals(land, self._energy(land, t, limits))[1])
 
     def sample(self, x: Any, t: int | None = None, rng: Any = None, *, limits: Any = None) -> Array:
         """One random control for each state."""
         if self._has_formula(limits):
             return self.gaussian.sample(x, t, rng)
-        generator = np.random.default_rng(rng)
-        return self._controls(x, t, limits, lambda land: Proposal(land).sample(generator))
+        generator = read_rng(rng)
+
+        def choose(land: Landscape) -> Array:
+            return land.controls(sampled(land, generator, self._energy(land, t, limits)))
+
+        return self._controls(x, t, limits, choose)
+
+    @cached_property
+    def _varying_values(self) -> Timeline[GaussPoly]:
+        """``Q`` without what is the same for all controls."""
+        return Timeline(self._varying_value, self.steps or 1, "action values")
+
+    def _varying_value(self, t: int) -> GaussPoly:
+        whole = self.action_value(t).recipe
+        return GaussPoly(Recipe(_varying_terms, whole.dim, (whole,), (self.dim,)))
+
+    def _normalisers(self, x: Array, t: int, limits: Any) -> tuple[Array, Array]:
+        """For each state, the mode as a ``v``, and the log-density of ``v`` there."""
+        x, repeats = np.unique(x, axis=0, return_inverse=True)
+        points, logs = np.zeros((len(x), 1, self.control_dim)), np.zeros(len(x))
+        for start in range(0, len(x), BATCH):
+            some = slice(start, start + BATCH)
+            land = self._landscape(x[some], t, self.bounds(limits))
+            if self._has_formula(limits):
+                self._gaussian_at(t)
+                center, hessian = land.bowl()
+                points[some, 0], logs[some] = center, np.linalg.slogdet(hessian / (2 * np.pi))[1] / 2
+            else:
+                energy = self._energy(land, t, limits)
+                points[some, 0] = find_modes(land)[0]
+                level = land.value(points[some]) if energy is truncated else energy(land, points[some])
+                logs[some] = -level[:, 0] - integrals(land, energy)[0]
+        return points[repeats.ravel()], logs[repeats.ravel()]
+
+    def _log_normaliser(self, Q: GaussPoly, x: Array, t: int, limits: Any) -> Array:
+        land = self._landscape(x, t, self.bounds(limits))
+        points, logs = self._normalisers(land.x, t, limits)
+        return np.linalg.slogdet(land.precision / (2 * np.pi))[1] / 2 - _whole(Q, land, points)[:, 0] - logs
 
     def log_normaliser(self, x: Any, t: int | None = None, *, limits: Any = None) -> Array:
-        """``log Z(x) = log E exp(-Q(x, u))`` under the passive policy, over the controls within the limits."""
-        t = read_step(t, self.steps)
-        x, shape = read_points(read_array(x, "x", copy=False), self.dim, "x")
-        x, repeats = np.unique(FLOAT.array(x), axis=0, return_inverse=True)
-        land = self._landscape(x, t, self.bounds(limits))
-        if self._has_formula(limits):
-            self._gaussian_at(t)
-            origin = np.zeros((len(x), 1, self.control_dim))
-            gradient, hessian = (part[:, 0] for part in land.curvature(origin))
-            drop = (gradient * np.linalg.solve(hessian, gradient[..., None])[..., 0]).sum(axis=1)
-            logs = (drop - np.linalg.slogdet(hessian / (2 * np.pi))[1]) / 2 - land.value(origin)[:, 0]
-        else:
-            logs = np.concatenate([integrals(land[at : at + BATCH])[0] for at in range(0, len(x), BATCH)])
-        return (logs + np.linalg.slogdet(land.precision / (2 * np.pi))[1] / 2)[repeats.ravel()].reshape(shape)[()]
+        """``log Z(x) = log E exp(-Q(x, u))`` under the passive policy, over the controls within ``limits``."""
+        t, (x, shape) = read_step(t, self.steps), self._states(x)
+        return self._log_normaliser(self.action_value(t), x, t, limits).reshape(shape)[()]
 
-    def _log_derivative(self, x: Any, u: Any, t: int | None, order: int) -> Array:
+    def _scaled(self, x: Any, u: Any, t: int, limits: Array) -> tuple[Landscape, Array, tuple[int, ...]]:
+        """The landscape of pairs of states and controls, each control as a ``v``, and the shape of the batch."""
         x, u, shape = read_pairs(x, u, self.dim, self.control_dim)
-        land = self._landscape(x, read_step(t, self.steps), None)
-        if float_definiteness(land.scale @ land.scale.T) < 1:
+        require_numbers("A policy's density", u)
+        land = self._landscape(x, t, limits)
+        if not np.diagonal(land.scale).all():
             raise InputError("The passive covariance is singular, so the policy has no density; use sample or mode.")
-        deviations = np.diagonal(land.scale)
-        v = ((u - land.mean) / deviations)[:, None]
-        if order == 0:
-            constant = np.linalg.slogdet(land.precision / (2 * np.pi))[1] / 2 - np.log(deviations).sum()
-            return (constant - land.value(v)).reshape(shape)
-        found = land.curvature(v)[order - 1][:, 0] / (deviations if order == 1 else np.outer(deviations, deviations))
-        return -found.reshape(shape + found.shape[1:])
+        return land, ((FLOAT.array(u) - land.mean) / np.diagonal(land.scale))[:, None], shape
 
     def log_density(self, x: Any, u: Any, t: int | None = None, *, limits: Any = None, normalise: bool = True) -> Array:
         """The log-density of controls ``u``. Without ``normalise``, the costly ``log_normaliser(x)`` stays in it."""
-        found = self._log_derivative(x, u, t, 0) - (self.log_normaliser(x, t, limits=limits) if normalise else 0)
-        rows, shape = read_points(u, self.control_dim, "u")
-        lower, upper = self.bounds(limits)
-        return np.where(((lower <= rows) & (rows <= upper)).all(axis=1).reshape(shape), found, -np.inf)[()]
+        t, bounds = read_step(t, self.steps), self.bounds(limits)
+        land, v, shape = self._scaled(x, u, t, bounds)
+        if normalise:
+            points, logs = self._normalisers(land.x, t, limits)
+            found = logs - np.diff(land.value(np.concatenate([points, v], axis=1)))[:, 0]
+        else:
+            found = np.linalg.slogdet(land.precision / (2 * np.pi))[1] / 2 - _whole(self.action_value(t), land, v)[:, 0]
+        rows = FLOAT.array(read_pairs(x, u, self.dim, self.control_dim)[1])
+        inside = ((bounds[0] <= rows) & (rows <= bounds[1])).all(axis=1)
+        return np.where(inside, found - np.log(np.diagonal(land.scale)).sum(), -np.inf).reshape(shape)[()]
+
+    def _log_derivative(self, x: Any, u: Any, t: int | None, order: int) -> Array:
+        land, v, shape = self._scaled(x, u, read_step(t, self.steps), read_limits(None, self.control_dim))
+        deviations = np.diagonal(land.scale)
+        found = land.curvature(v)[order - 1][:, 0] / (deviations if order == 1 else np.outer(deviations, deviations))
+        return -found.reshape(shape + found.shape[1:])
 
     def log_density_gradient(self, x: Any, u: Any, t: int | None = None) -> Array:
         """The gradient in ``u``."""
@@ -263,11 +326,12 @@ class GamePolicy(_Player):
         return self._log_derivative(x, u, t, 2)
 
     def _divergence(self, x: Array, u: Array, t: int) -> Array:
-        """``KL(passive || policy) = E Q + log Z``."""
+        """``KL(passive || policy) = E Q + log Z``, in which what is the same for all controls cancels."""
         game, t = self.solver.game, read_step(t, self.steps)
-        choice = Dynamics(game.system, game.passive, FLOAT).choice(t)
+        choice, Q = Dynamics(game.system, game.passive, FLOAT).choice(t), self._varying_values[t]
         mean, cov = x @ choice.matrix[1:, 1:].T + choice.matrix[1:, 0], choice.columns @ choice.columns.T
-        return self.action_value(t).expect(mean, cov) + self.log_normaliser(x, t)
+        rows, shape = self._states(x)
+        return Q.expect(mean, cov) + self._log_normaliser(Q, rows, t, None).reshape(shape)
 
     @property
     def costs(self) -> Costs:

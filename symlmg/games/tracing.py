@@ -4,6 +4,7 @@ With numbers, the terms go into tables that the steps share. With free parameter
 traced: a loop carries the state's Gaussian law forward, and takes each cost term through it.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,14 @@ import numpy as np
 from ..algebra.programs import Emitter
 from ..algebra.step import Transition, step
 from ..algebra.tables import flat_derivatives, flat_size
-from ..algebra.terms import Block
+from ..algebra.terms import Block, Blocks
 from ..errors import InputError
 from ..fields import FLOAT, Array
 from ..fields.linalg import symmetrised
 from ..fields.trace import Node, less
 from .dynamics import Dynamics
 from .horizon import Segment, concatenated
+from .objective import Terms, mapped, without_constant
 from .problem import Game
 from .values import Solver
 
@@ -28,26 +30,47 @@ def value_segments(solver: Solver) -> list[Segment]:
     return concatenated([solver.value(t).blocks(FLOAT) for t in range((solver.game.steps or 0) + 1)])
 
 
+def varying_in_control(block: Block, n: int) -> Block:
+    """Terms in ``[x, u]``, with zero in place of what does not vary with ``u``."""
+    forms = np.concatenate([block.rows, block.growth, block.features], axis=1)
+    return without_constant(block).scaled(forms[..., 1 + n :].any(axis=(1, 2)))
+
+
 def action_segments(solver: Solver, times: range) -> list[Segment]:
-    """``discount * E v(x+)`` as terms in ``[x, u]``, for some steps; when terms are shared, for all."""
+    """What varies with ``u`` in ``discount * E v(x+)``, as terms in ``[x, u]``, for some steps; when terms are shared,
+    for all."""
     game = solver.game
     dynamics, discount = Dynamics(game.system, game.passive, FLOAT), float(game.criterion.discount)
+
+    def acting(blocks: Blocks, t: int) -> Blocks:
+        return tuple(varying_in_control(b.scaled(discount), game.system.dim) for b in dynamics.action_terms(blocks, t))
+
     if solver.shares_terms:
-        return [
-            (dynamics.action_terms((block,), 0)[0].scaled(discount), starts, stops)
-            for block, starts, stops in solver.engine(FLOAT).segments(1)
-        ]
-    functions = (dynamics.action_terms(solver.following(t).blocks(FLOAT), t) for t in times)
-    return concatenated([tuple(block.scaled(discount) for block in blocks) for blocks in functions])
+        return [(acting((block,), 0)[0], starts, stops) for block, starts, stops in solver.engine(FLOAT).segments(1)]
+    return concatenated([acting(solver.following(t).blocks(FLOAT), t) for t in times])
 
 
-def traced_segments(
-    emitter: Emitter, segments: list[Segment], t: Any, point: Array, orders: tuple[int, ...], first: int = 0
+def seen_from(term: Block, point: Array, first: int) -> Block:
+    """A traced term as a function of the move from ``point``, in the coordinates from ``first`` on."""
+
+    def moved(forms: Array) -> Array:
+        return np.concatenate([(forms @ np.concatenate([[1.0], point]))[..., None], forms[..., 1 + first :]], axis=-1)
+
+    return mapped(term, moved)
+
+
+def segment_terms(emitter: Emitter, segments: list[Segment], t: Any, x: Array) -> Terms:
+    def terms(u: Array, evaluate: Callable[[Block], Array], size: int) -> Array:
+        point = np.concatenate([x, u])
+        return segment_sum(emitter, segments, t, lambda term: evaluate(seen_from(term, point, len(x))), size)
+
+    return terms
+
+
+def segment_sum(
+    emitter: Emitter, segments: list[Segment], t: Any, evaluate: Callable[[Block], Array], size: int
 ) -> Array:
-    def evaluate(term: Block) -> Array:
-        return flat_derivatives(term, point, orders, first)
-
-    total = emitter.zeros(flat_size(len(point) - first, orders))
+    total = emitter.zeros(size)
     for block, starts, stops in segments:
         bounds: list[Any] = []
         for name, ends in (("FIRST_TERM", starts), ("END_TERM", stops)):
@@ -62,28 +85,33 @@ def traced_segments(
 
 
 def has_recursion(solver: Solver) -> bool:
-    return bool(solver.free_symbols) and solver.game.steps is not None and solver.game.system.is_gaussian
+    game = solver.game
+    gaussian = game.system.is_gaussian and game.passive.limits is None
+    return bool(solver.free_symbols) and game.steps is not None and gaussian
 
 
 def traced_recursion(emitter: Emitter, game: Game, t: Any, point: Array, orders: tuple[int, ...]) -> Array:
-    """Derivatives of the value at step ``t``, a number or a traced index.
+    """Derivatives of the value at step ``t``, a number or a traced index."""
+    origin, size = emitter.zeros(len(point)), flat_size(len(point), orders)
+    return recursion_sum(emitter, game, t, point, lambda term: flat_derivatives(term, origin, orders), size)
 
-    If ``point`` is ``[x, u]``, they are those of the action value, in ``u``. Time-varying problems are unrolled.
+
+def recursion_sum(
+    emitter: Emitter, game: Game, t: Any, point: Array, evaluate: Callable[[Block], Array], size: int
+) -> Array:
+    """The sum of ``evaluate`` over the terms of the value at step ``t``, each a function of the move from ``point``.
+
+    If ``point`` is ``[x, u]``, they are those of the action value, and ``u`` moves. Time-varying problems are unrolled.
     """
     assert game.steps is not None
     n, steps, dynamics = game.system.dim, game.steps, Dynamics(game.system, game.passive, emitter)
     acting, discount = len(point) > n, emitter.array(game.criterion.discount)
     delay = int(acting)
-    inputs = emitter.zeros(len(point) - n if acting else n)
-    size = flat_size(len(inputs), orders)
 
-    def expected(s: int, matrix: Array, cov: Array) -> Array:
+    def expected(s: int, matrix: Array, cov: Array, weight: Array) -> Array:
         law = Transition(np.vstack([emitter.eye(matrix.shape[1])[:1], matrix]), emitter.eye(n), symmetrised(cov))
-
-        def evaluate(term: Block) -> Array:
-            return flat_derivatives(step(term, law, emitter), inputs, orders)
-
-        return emitter.sum(game.cost_at(s).recipe, evaluate, size)
+        recipe = game.cost_at(s).recipe
+        return emitter.sum(recipe, lambda term: evaluate(step(term, law, emitter).scaled(weight)), size)
 
     def moved(s: int, matrix: Array, cov: Array) -> tuple[Array, Array]:
         (passive,) = dynamics.passive(s)
@@ -104,14 +132,14 @@ def traced_recursion(emitter: Emitter, game: Game, t: Any, point: Array, orders:
     if not game.dynamics_vary and not isinstance(game.cost, tuple):
 
         def advance(matrix: Array, cov: Array, weight: Array, total: Array) -> tuple[tuple[Array, ...], bool]:
-            return (*moved(0, matrix, cov), weight * discount, total + weight * expected(0, matrix, cov)), False
+            return (*moved(0, matrix, cov), weight * discount, total + expected(0, matrix, cov, weight)), False
 
         state = (*begun(0), weight, total)
         if steps > delay:
             names = ("mean", "spread", "discount", "total")
             state = emitter.iterate("step", steps - delay, state, advance, start=t, names=names)
         matrix, cov, weight, total = state
-        return total + weight * expected(steps, matrix, cov)
+        return total + expected(steps, matrix, cov, weight)
 
     now = emitter.step_number(t, steps + 1) if type(t) is Node else t
     matrix, cov = begun(0)
@@ -120,7 +148,7 @@ def traced_recursion(emitter: Emitter, game: Game, t: Any, point: Array, orders:
         waiting = less(s - delay - 0.5, now)
         matrix, cov = (emitter.where(waiting, new, old) for new, old in zip(begun(s - delay), (matrix, cov)))
         if (counts := less(now, s - delay + 0.5)) is not False:
-            total = total + emitter.where(counts, weight * expected(s, matrix, cov), 0.0)
+            total = total + emitter.where(counts, expected(s, matrix, cov, weight), 0.0)
             weight = emitter.where(counts, weight * discount, weight)
         if s < steps:
             matrix, cov = moved(s, matrix, cov)

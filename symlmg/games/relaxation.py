@@ -1,0 +1,205 @@
+"""Traced quadratics that lie below a term throughout the cube ``|y| <= 1``, and their least value there.
+
+A term is ``p exp(-s)`` with ``s`` a convex quadratic. A tangent of ``exp(-s)`` in ``s`` lies below it, and a secant
+above it, and both are quadratic in ``y``. So an obstacle takes a tangent and a well takes a secant, at any rank and
+any slant. A quadratic is a symmetric ``V``, standing for ``[1, y]' V [1, y] / 2``.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..algebra import polynomials
+from ..algebra.terms import Block
+from ..fields import Array
+from ..fields.base import elementwise
+from ..fields.linalg import symmetrised
+from ..fields.trace import TRACE, call, less, maximum, minimum, vector, where
+
+TINY = 1e-30
+SWEEPS = 3
+
+
+def sizes(values: Array) -> Array:
+    return elementwise(lambda value: call("fabs", value), values)
+
+
+class Relaxed:
+    """One traced term on the cube. ``largest`` caps the exponent of a growing term."""
+
+    def __init__(self, term: Block, largest: float = 300.0) -> None:
+        self.term, self.largest, self.grows = term, largest, bool(term.growth.shape[1])
+        self.rows, self.weights, self.growth = term.rows[0], term.weights[0], term.growth[0].sum(axis=0) + 0.0
+        self.spans = sizes(self.rows[:, 1:])
+        distances, radii = sizes(self.rows[:, 0]), self.spans.sum(axis=1)
+        nearest, self.farthest = vector(maximum(gap, 0.0) for gap in distances - radii), distances + radii
+        rise = sizes(self.growth[1:]).sum()
+        self.least = self._half_square(nearest) - self.growth[0] - rise
+        self.most = self._half_square(self.farthest) - self.growth[0] + rise
+        self.high, self.low = self._bell(self.least), self._bell(self.most)
+
+    @cached_property
+    def _polynomial(self) -> dict[tuple[int, ...], Any]:
+        basis, coefficients = self.term.basis, self.term.coefficients
+        if basis.degree:
+            basis, coefficients = polynomials.compose(basis, coefficients, self.term.features, TRACE)
+        return dict(zip(basis.monomials, coefficients[0]))
+
+    @property
+    def constant(self) -> Any:
+        return self._polynomial.get((), 0.0)
+
+    @property
+    def coefficients(self) -> dict[tuple[int, ...], Any]:
+        """Of the other monomials in ``y``."""
+        return {monomial: c for monomial, c in self._polynomial.items() if monomial}
+
+    def _half_square(self, residuals: Array) -> Any:
+        return (residuals * self.weights) @ residuals / 2 if len(residuals) else 0.0
+
+    def _bell(self, s: Any) -> Any:
+        return call("exp", minimum(-s, self.largest)) if self.grows else call("decay", -s)
+
+    def _fall(self, degree: int) -> Any:
+        """The most that the monomials of this degree and above take from the polynomial."""
+        return sum(
+            maximum(-c, 0.0) if monomial[::2] == monomial[1::2] else call("fabs", c)
+            for monomial, c in self.coefficients.items()
+            if len(monomial) >= degree
+        )
+
+    @property
+    def variation(self) -> Any:
+        return sum(call("fabs", c) for c in self.coefficients.values())
+
+    @property
+    def depth(self) -> Any:
+        """The most that the term falls below zero."""
+        return maximum(self._fall(1) - self.constant, 0.0) * self.high
+
+    def below(self, best: Array, near: Any) -> Array:
+        """The quadratic. If the point ``best`` is ``near``, it touches the term there where it can."""
+        size = 1 + len(best)
+        form, peak = TRACE.zeros((size, size)), self.constant
+        if self.coefficients:
+            # Where the Gaussian is nearly level, the polynomial keeps its shape; elsewhere it takes its least value.
+            level = less(self.most - self.least, 1.0)
+            middle, swing = (where(level, (self.high + side * self.low) / 2, 0.0) for side in (1, -1))
+            for monomial, c in self.coefficients.items():
+                if len(monomial) <= 2:
+                    i, j = (*(1 + axis for axis in monomial), 0)[:2]
+                    form[i, j] = form[j, i] = middle * c * (1 + (i == j))
+            form[0, 0] = -2 * (middle * self._fall(3) + swing * self.variation)
+            peak = where(level, peak, peak - self._fall(1))
+        if self.term.is_polynomial:
+            form[0, 0] += 2 * peak
+            return form
+        return form + self._below_bell(peak, best, near)
+
+    def _below_bell(self, peak: Any, best: Array, near: Any) -> Array:
+        rows, weights, growth = self.rows, self.weights, self.growth
+        there = rows[:, 0] + rows[:, 1:] @ best
+        at_best = self._half_square(there) - growth[0] - growth[1:] @ best
+        mean = self._half_square(rows[:, 0]) + sum(map(self._half_square, rows[:, 1:].T)) / 3 - growth[0]
+        touch = where(near, at_best, mean)
+        touch = maximum(touch, -self.largest) if self.grows else touch
+        height = self._bell(touch)
+        # A tall obstacle's tangent would dive far below zero, so it moves out to where it cannot.
+        dives = less(where(near, 1e4, 1.0), peak * height * (self.most - touch - 1))
+        dives = dives & less(-self.largest, self.most) if self.grows else dives
+        touch, height = where(dives, self.most - 1, touch), where(dives, math.e * self.low, height)
+
+        # A well lies above its tangent less a multiple of the squared distance from the point of contact.
+        bend = maximum(self.high, height) * (self._half_square(self.farthest) + self._half_square(there)) / 2
+        mild = False if self.grows else near & less(bend, 4.0)
+        well = less(peak, 0.0)
+        tangent = less(0.0, peak) | mild
+        secant = (self.high - self.low) / (self.most - self.least + TINY)
+        slope = -peak * where(tangent, height, secant)
+        offset = peak * where(tangent, height, self.high) - slope * where(tangent, touch, self.least)
+        bend = where(well & mild, 2 * peak * bend, 0.0)
+
+        moves = np.column_stack([rows[:, 0] - there, rows[:, 1:]])
+        form = (rows.T * weights) @ (rows * slope + moves * bend) if len(rows) else TRACE.zeros((len(growth),) * 2)
+        if len(rows):
+            form[0] -= (there * weights) @ moves * bend
+        form[0] -= growth * slope
+        form[0, 0] += 2 * offset - growth[0] * slope
+        return symmetrised(form)
+
+    @property
+    def widths(self) -> Array:
+        """How much the exponent can change along each axis."""
+        return (self.farthest * self.weights) @ self.spans + sizes(self.growth[1:]) + 0.0
+
+    def blame(self) -> Array:
+        """Each axis's share in the gap between the term and its quadratic."""
+        widths = self.widths
+        change = (call("fabs", self.constant) + self.variation) * (self.high - self.low)
+        if not self.coefficients:
+            return widths * (1 / (widths.sum() + TINY))
+        parts = widths * (change / (widths.sum() + TINY))
+        for monomial, c in self.coefficients.items():
+            if len(monomial) > 2 or not self.term.is_polynomial:
+                for axis in monomial:
+                    parts[axis] += call("fabs", c) * self.high / len(monomial)
+        return parts * (1 / (parts.sum() + TINY))
+
+
+def definite_inverse(matrix: Array, least: Array, slopes: Array | None = None) -> tuple[Array, Array]:
+    """The inverse of ``matrix + diag(added)``, and ``added``, which is zero for a clearly definite matrix.
+
+    Pivots are at least ``least``, and large enough to keep the Newton step for these ``slopes`` near the cube.
+    """
+    m = len(matrix)
+    work = np.column_stack([matrix, TRACE.zeros(m) if slopes is None else slopes])
+    added = TRACE.zeros(m)
+    for i in range(m):
+        needed = maximum(least[i], call("fabs", work[i, m]) / 8)
+        for j in range(i + 1, m):
+            coupling = call("fabs", work[i, j])
+            needed = maximum(needed, coupling * (coupling / (maximum(work[j, j], 0.0) + coupling + TINY)))
+        pivot = maximum(work[i, i], needed)
+        added[i], row = pivot - work[i, i], work[i] * (1 / pivot)
+        work = work - np.outer(work[:, i], row)
+        work[i], work[:, i] = row, row[:m]
+        work[i, i] = -1 / pivot
+        work[:, :m] = symmetrised(work[:, :m])
+    return -work[:, :m], added
+
+
+def least_value(form: Array, slabs: Sequence[tuple[Array, Any, Any]]) -> tuple[Any, Array, Array]:
+    """A lower bound on a quadratic in the cube, the point that gives it, and the part of its slack on each axis.
+
+    A slab ``(normal, middle, radius)`` confines the point further. Each slab and each pair of faces adds a multiple of
+    ``(normal @ y - middle)^2 - radius^2``, which is nowhere positive, and the multiples are improved in turn.
+    """
+    m, slopes = len(form) - 1, form[0, 1:]
+    slabs = [*((axis, 0.0, 1.0) for axis in TRACE.eye(m)), *slabs]
+    inverse, added = definite_inverse(form[1:, 1:], TRACE.zeros(m) + 1e-15, slopes)
+    point, upper = -inverse @ slopes, np.triu_indices(m)
+
+    def sweep(floor: Any, point: Array, packed: Array, multiples: Array) -> tuple[tuple[Any, ...], bool]:
+        inverse, multiples = TRACE.zeros((m, m)), multiples.copy()
+        inverse[upper] = packed
+        for k, (normal, middle, radius) in enumerate(slabs):
+            inverse = symmetrised(inverse)
+            miss, response = normal @ point - middle, inverse @ normal
+            give = maximum(normal @ response, TINY)
+            ratio = minimum(maximum(call("fabs", miss) / radius, 0.1), 1e3)
+            change = maximum((ratio - 1) / give, -multiples[k])
+            share = change / (1 + change * give)
+            floor = floor + (share * miss * miss - change * radius * radius) / 2
+            point, inverse = point - response * (share * miss), inverse - np.outer(response, response * share)
+            multiples[k] += change
+        return (floor, point, inverse[upper], multiples), False
+
+    multiples = np.concatenate([added, TRACE.zeros(len(slabs) - m)])
+    state = ((form[0, 0] + slopes @ point - added.sum()) / 2, point, inverse[upper], multiples)
+    names = ("floor_value", "lowest", "response", "multiple")
+    floor, point, _, multiples = TRACE.iterate("sweep", SWEEPS if m > 1 else 2, state, sweep, names=names)
+    point = vector(minimum(maximum(entry, -1.0), 1.0) for entry in point)
+    return floor, point, multiples[:m] * (1 - point * point) / 2

@@ -1,0 +1,308 @@
+"""The global minimum of ``J`` by branch and bound, as one trace for the library and for exported code.
+
+A first descent bounds the region that can hold anything better. That region is halved again and again, depth first,
+and a box is dropped once a quadratic below ``J`` shows that it holds nothing better. Wherever such a quadratic points
+to a lower value, a new descent starts. In ordinary problems the first box is dropped whole.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..algebra import polynomials
+from ..algebra.programs import Emitter
+from ..algebra.tables import flat_derivatives
+from ..algebra.terms import Block
+from ..codegen.descent import descend
+from ..fields import Array
+from ..fields.linalg import symmetrised
+from ..fields.trace import TRACE, call, equal, less, maximum, minimum, negate, vector, where
+from .objective import Objective, is_quadratic, is_smooth, mapped
+from .relaxation import Relaxed, definite_inverse, least_value, sizes
+
+#: The most boxes between one descent and the next.
+BOXES_PER_START = 256
+#: A region wider than two to this power has no minimum.
+DOUBLINGS = 40
+#: How much lower than the answer ``J`` may be elsewhere: at first, and when the last box has been used.
+TOLERANCE, LAST_TOLERANCE = 1e-7, 0.02
+MOST_MONOMIALS = 220
+
+
+def usual_starts(controls: int) -> int:
+    return {1: 17, 2: 129, 3: 1025, 4: 4097}.get(controls, 33)
+
+
+class Found(NamedTuple):
+    point: Array
+    value: Any
+    #: One or zero: whether the descent converged, whether all else is ruled out, and whether ``J`` has a minimum.
+    converged: Any
+    proven: Any
+    proper: Any
+    #: How many boxes were looked at.
+    boxes: Any
+
+
+def _is_too_long(term: Block) -> bool:
+    """Whether the term's polynomial, multiplied out in the controls, has too many monomials to bound."""
+    controls = int((term.features[0, :, 1:] != 0).any(axis=0).sum())
+    return not is_quadratic(term) and math.comb(controls + term.basis.degree, controls) > MOST_MONOMIALS
+
+
+def on_cube(objective: Objective, term: Block, edges: Array) -> Relaxed:
+    """A term of the move in ``u``, on the box whose half edges in ``v`` are these columns."""
+    matrix = objective.scale @ edges
+    local = mapped(term, lambda forms: np.concatenate([forms[..., :1], forms[..., 1:] @ matrix], axis=-1))
+    return Relaxed(local, 300.0 if objective.epsilon < 1e-10 else 40.0)
+
+
+def _depth(objective: Objective, term: Block) -> Any:
+    """How far a Gaussian term can fall below zero; with a polynomial or growth, a generous estimate."""
+    if not term.basis.degree and not term.growth.shape[1]:
+        return maximum(-term.coefficients[0, 0], 0.0)
+    m = len(objective.mean)
+    local = on_cube(objective, term, TRACE.eye(m) * 4.0)
+    rows, features = local.rows, local.term.features[0]
+    moments = symmetrised((rows.T * local.weights) @ rows)
+    spread = definite_inverse(moments[1:, 1:] + TRACE.eye(m), TRACE.ones(m))[0]
+    peak = spread @ (local.growth[1:] - moments[0, 1:])
+    variances = sizes(((features[:, 1:] @ spread) * features[:, 1:]).sum(axis=1))
+    extents = sizes(features[:, 0] + features[:, 1:] @ peak) + TRACE.sqrt(variances * term.basis.degree)
+    size = polynomials.evaluate(term.basis, sizes(term.coefficients[0]), extents, TRACE)[()]
+    return size * call("exp", minimum(local.growth[0] + local.growth[1:] @ peak, local.largest))
+
+
+def region(emitter: Emitter, objective: Objective, best: Array, value: Any, margin: Any) -> tuple[Array, Array, Any]:
+    """The corners of a box outside which ``J`` is above ``value + margin``, and whether there is such a box."""
+    bowl, has_smooth = objective.bowl, objective.has(is_smooth)
+    gaussian, start = (lambda term: bool(term.rank)), objective.clipped(bowl.center)
+    (depth,) = objective.total(start, lambda term: vector([_depth(objective, term)]), 1, gaussian)
+    offset = best - bowl.center
+    rise = offset @ bowl.hessian @ offset / 2 + value - bowl.at(best)[0] + margin
+    rounding = 1e-3 + 64 * objective.epsilon * call("fabs", value)
+    quadratic, reach = bowl.convex & (not has_smooth), 1.0
+    if quadratic is not True:
+        ceiling = objective.value(start) + depth + margin + rounding
+        reach = _reach_along_rays(emitter, objective, start, ceiling, quadratic)
+
+    def corners(depth: Any) -> tuple[Array, Array]:
+        radii = TRACE.sqrt(sizes(np.diagonal(bowl.inverse) * (2 * (rise + depth + rounding))))
+        center, radii = TRACE.where(quadratic, bowl.center, start), TRACE.where(quadratic, radii, reach)
+        return objective.clipped(center - radii), objective.clipped(center + radii)
+
+    # Wells that cannot be reached from inside that box do not count.
+    low, high = corners(depth)
+    edges = TRACE.eye(len(best)) * ((high - low) / 2)
+
+    def depth_within(term: Block) -> Array:
+        return vector([minimum(_depth(objective, term), on_cube(objective, term, edges).depth)])
+
+    if not objective.has(_is_too_long):
+        (depth,) = objective.total((low + high) / 2, depth_within, 1, gaussian)
+    return *corners(depth), less(reach, 2.0**DOUBLINGS)
+
+
+def _reach_along_rays(emitter: Emitter, objective: Objective, start: Array, ceiling: Any, skip: Any) -> Any:
+    """How far from ``start`` the terms with no Gaussian stay below the ceiling."""
+    m, graph = len(start), emitter.routine.graph
+    rays = np.vstack([np.eye(m), np.random.default_rng(0).standard_normal((0 if m == 1 else 12 * m, m))])
+    rays = np.vstack([rays, -rays]) / np.tile(abs(rays).max(axis=1), 2)[:, None]
+    table = emitter.program.table("RAYS", rays, "Directions along which the search looks for its region's end.")
+
+    def doubling(_: Any, outer: Array) -> tuple[Array, Any]:
+        def along(ray: Any, inner: Array) -> tuple[Array, Any]:
+            v = objective.clipped(start + emitter.routine.row(table, m, ray) * outer[0])
+            below = less(objective.value(v, is_smooth), ceiling)
+            return vector([maximum(inner[0], where(below, 2 * TRACE.largest(v - start), 0.0))]), skip
+
+        return vector([2 * outer[0], *graph.iterate("ray", len(rays), outer[1:], along, searches=True)]), skip
+
+    return graph.iterate("doubling", DOUBLINGS + 1, vector([1.0, 1.0]), doubling, searches=True)[1]
+
+
+def floor_of(
+    objective: Objective, center: Array, edges: Array, best: Array, near: Any, slanted: bool
+) -> tuple[Any, Array, Array, Any]:
+    """For the box ``center + edges @ y``: a lower bound on ``J``, the ``y`` that gives it, the bound's slack on each
+    axis, and whether the box lies outside the limits. ``best`` is the best point so far, as a ``y``."""
+    m, bowl = len(center), objective.bowl
+    upper, form = np.triu_indices(1 + m), TRACE.zeros((1 + m, 1 + m))
+    form[upper] = objective.total(
+        center, lambda term: on_cube(objective, term, edges).below(best, near)[upper], len(upper[0])
+    )
+    value, gradient = bowl.at(center)
+    form[0] += np.concatenate([[2 * value], gradient @ edges])
+    form[1:, 1:] += edges.T @ bowl.hessian @ edges
+    limits = list(zip(TRACE.eye(m), objective.lower, objective.upper)) if slanted else []
+    slabs, outside = [], False
+    for normal, low, high in (*limits, *objective.slabs):
+        if (low, high) != (-np.inf, np.inf):
+            radius, middle = sizes(normal @ edges).sum(), normal @ center
+            low, high = maximum(-radius, low - middle), minimum(radius, high - middle)
+            outside = outside | less(high + 4 * objective.epsilon * call("fabs", middle), low)
+            slabs.append((normal @ edges, (low + high) / 2, maximum((high - low) / 2, 1e-3 * radius + 1e-30)))
+    return *least_value(symmetrised(form), slabs), outside
+
+
+def widths_in(objective: Objective, center: Array, edges: Array) -> Array:
+    """For each edge of a box, the eighth powers of how many widths it spans of the terms that show there, summed."""
+
+    def evaluate(term: Block) -> Array:
+        relaxed = on_cube(objective, term, edges)
+        squares = relaxed.weights @ (relaxed.spans * relaxed.spans) + TRACE.zeros(len(edges))
+        size = (call("fabs", relaxed.constant) + relaxed.variation) * relaxed.high
+        return squares * squares * squares * squares * where(less(1e-10, size), 1.0, 0.0)
+
+    return objective.total(center, evaluate, len(edges), lambda term: bool(term.rank))
+
+
+class _Path:
+    """The way down to a box, in a fixed number of floats, so that it needs no memory and no index.
+
+    On each axis the box is piece number ``index`` of those with this ``width``. Each halving leaves a digit in
+    ``words``: twice its axis, plus one while the other half is still to come.
+    """
+
+    def __init__(self, m: int, epsilon: float) -> None:
+        digits, bits = round(-math.log2(epsilon)), math.ceil(math.log2(2 * m))
+        self.base, self.word, self.narrowest = 2.0**bits, 2.0 ** (digits // bits * bits), 4 * epsilon
+        self.deepest = min(m * digits, 160)
+        self.start = (TRACE.zeros(m), TRACE.ones(m), TRACE.zeros(-(-self.deepest // (digits // bits))), 0.0)
+
+    def down(self, path: tuple[Any, ...], axis: Any, side: Array) -> tuple[Any, ...]:
+        index, width, words, depth = path
+        chosen = vector(equal(axis, j) for j in range(len(index)))
+        carries = vector(call("floor", word * (self.base / self.word)) for word in words)
+        words = words * self.base - carries * self.word + vector([2 * axis + 1, *carries[:-1]])
+        return TRACE.where(chosen, 2 * index + side, index), TRACE.where(chosen, width / 2, width), words, depth + 1
+
+    def onward(self, path: tuple[Any, ...], wanted: Any) -> tuple[Any, ...]:
+        """Where ``wanted``, the next box that is still to come. With none left, the depth is minus one."""
+
+        def body(index: Array, width: Array, words: Array, depth: Any, moving: Any) -> tuple[tuple[Any, ...], Any]:
+            kept = vector(call("floor", word / self.base) for word in words)
+            digits = words - kept * self.base
+            axis, active = call("floor", digits[0] / 2), less(0.5, moving)
+            turns = active & less(2 * axis, digits[0])
+            climbs = active & negate(turns)
+            chosen = vector(equal(axis, j) for j in range(len(index)))
+            parent = vector(call("floor", piece / 2) for piece in index)
+            index = TRACE.where(chosen & active, TRACE.where(turns, 4 * parent + 1 - index, parent), index)
+            words = TRACE.where(climbs, kept + vector([*digits[1:], 0.0]) * (self.word / self.base), words)
+            words[0] = where(turns, words[0] - 1, words[0])
+            again = climbs & less(0.5, depth)
+            width, depth = TRACE.where(chosen & climbs, 2 * width, width), where(climbs, depth - 1, depth)
+            return (index, width, words, depth, where(again, 1.0, 0.0)), negate(again)
+
+        state, names = (*path, where(wanted, 1.0, 0.0)), ("piece", "width", "path", "level", "moving")
+        return TRACE.iterate("climb", self.deepest + 1, state, body, names=names, searches=True)[:-1]
+
+
+def search(
+    emitter: Emitter, objective: Objective, normals: Any, iterations: int, starts: int, boxes: Any = None
+) -> Found:
+    """At most ``starts`` descents of so many ``iterations``, and no more than ``boxes`` boxes between them.
+
+    ``normals`` is None or holds two matrices: the normals of the boxes' faces as rows, and its inverse.
+    """
+    m, epsilon, bowl = len(objective.mean), objective.epsilon, objective.bowl
+    near = (next(iter(emitter.routine.graph.nodes.values())),)
+
+    def descent(start: Array, radius: Any) -> tuple[Array, Any, Any]:
+        limits = objective.lower, objective.upper
+        return descend(objective.derivatives, start, radius, *limits, iterations, epsilon, near=near, searches=True)
+
+    point, value, converged = descent(bowl.center, 1.0)
+    if starts == 1:
+        return Found(point, value, converged, 1.0, 1.0, 0.0)
+    low, high, proper = region(emitter, objective, point, value, 0.0)
+    if objective.has(_is_too_long):
+        return Found(point, value, converged, 0.0, where(proper, 1.0, 0.0), 0.0)
+    faces, axes = (TRACE.eye(m),) * 2 if normals is None else normals
+    extent = sizes(faces) @ ((high - low) / 2) + 1e-18
+    tree, most = _Path(m, epsilon), BOXES_PER_START * (starts - 1)
+    boxes = float(most) if boxes is None else boxes
+
+    def goes_on(path: tuple[Any, ...], used: Any) -> Any:
+        return less(-0.5, path[-1]) & less(used + 0.5, boxes) & proper
+
+    def explore(point: Array, value: Any, converged: Any, *state: Any) -> tuple[tuple[Any, ...], Any]:
+        def visit(lead: Array, radius: Any, used: Any, doubt: Any, *path: Any) -> tuple[tuple[Any, ...], Any]:
+            active, (index, width, _, depth) = goes_on(path, used) & equal(radius, 0.0), path
+            half = TRACE.label(extent * width, "half_width")
+            center = TRACE.label((low + high) / 2 + axes @ (extent * ((2 * index + 1) * width - 1)), "box_center")
+            best, edges = faces @ (point - center) / half, axes * half
+            close = less(TRACE.largest(best), 2.0)
+            best = TRACE.where(close, best, 0.0)
+            floor, lowest, slack, outside = floor_of(objective, center, edges, best, close, normals is not None)
+            trial = objective.clipped(center + edges @ lowest)
+            found, gaps = _gaps(objective, center, edges, best, close, faces @ (trial - center) / half)
+            found = found + bowl.at(trial)[0] + objective.penalty(trial)[0]
+
+            tolerance = TOLERANCE + LAST_TOLERANCE * (used / most) * (used / most)
+            target = value - tolerance - 64 * epsilon * (1 + call("fabs", value) + call("fabs", bowl.at(point)[0]))
+            improves = active & less(found, target)
+            axis, widest = _worst_axis(gaps + slack, half, width)
+            dropped = outside | less(target, floor)
+            stuck = negate(dropped) & (less(widest, tree.narrowest) | less(tree.deepest - 0.5, depth))
+            moves = active & negate(improves)
+            deeper = tree.down(path, axis, TRACE.where(TRACE.less(0.0, lowest), 1.0, 0.0))
+            splits = moves & negate(dropped | stuck)
+            path = tree.onward(_either(splits, deeper, path), moves & (dropped | stuck))
+            radius = where(improves, minimum(TRACE.largest(half), 1.0), radius)
+            used, doubt = where(moves, used + 1, used), where(moves & stuck, 1.0, doubt)
+            state = (TRACE.where(improves, trial, lead), radius, used, doubt, *path)
+            return state, negate(goes_on(path, used) & equal(radius, 0.0))
+
+        active = goes_on(state[2:], state[0])
+        names = ("lead", "lead_radius", "boxes", "doubt", "piece", "width", "path", "level")
+        lead, radius, *state = TRACE.iterate(
+            "box", BOXES_PER_START, (point, 0.0, *state), visit, names=names, searches=True
+        )
+        improved = less(0.0, radius)
+        result = descent(lead, where(improved, radius, 1e-3))
+        champion = _either(active & (improved | less(converged, 0.5)), result, (point, value, converged))
+        return (*champion, *state), negate(goes_on(tuple(state[2:]), state[0]))
+
+    names = ("champion", "champion_value", "converged", "boxes", "doubt", "piece", "width", "path", "level")
+    state = (point, value, converged, 0.0, 0.0, *tree.start)
+    point, value, converged, used, doubt, *path = TRACE.iterate(
+        "start", starts - 1, state, explore, names=names, searches=True
+    )
+    proven = where(less(path[-1], -0.5), 1 - doubt, 0.0)
+    return Found(point, value, converged, proven, where(proper, 1.0, 0.0), used)
+
+
+def _either(condition: Any, then: tuple[Any, ...], otherwise: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(TRACE.where(condition, new, old)[()] for new, old in zip(then, otherwise))
+
+
+def _gaps(objective: Objective, center: Array, edges: Array, best: Array, near: Any, y: Array) -> tuple[Any, Array]:
+    """The terms' sum at ``y``, and each axis's share in how far their quadratics lie below it."""
+    point = vector([1.0, *y])
+
+    def evaluate(term: Block) -> Array:
+        relaxed = on_cube(objective, term, edges)
+        (value,) = flat_derivatives(relaxed.term, y, (0,))
+        return vector([value, *relaxed.blame() * (value - point @ relaxed.below(best, near) @ point / 2)])
+
+    found = objective.total(center, evaluate, 1 + len(y))
+    return found[0], found[1:]
+
+
+def _worst_axis(gaps: Array, half: Array, width: Array) -> tuple[Any, Any]:
+    """The axis with the largest gap, and its width. Where gaps say little, it is the longest."""
+    total = sizes(gaps).sum()
+    known = less(total, math.inf)
+    scores = TRACE.where(known, gaps, 0.0) + half * (where(known, 1e-3 * total + 1e-20, 1.0) / TRACE.largest(half))
+    axis, worst, widest = 0.0, scores[0], width[0]
+    for j in range(1, len(gaps)):
+        worse = less(worst, scores[j])
+        axis, worst, widest = (
+            where(worse, float(j), axis),
+            where(worse, scores[j], worst),
+            where(worse, width[j], widest),
+        )
+    return axis, widest
