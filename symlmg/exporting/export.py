@@ -18,7 +18,7 @@ from ..codegen.python import python_module
 from ..codegen.text import STANDARD_FILES, identifier, is_reserved
 from ..errors import InputError
 from ..fields import symbols_in
-from ..fields.reading import read_count
+from ..fields.reading import read_count, read_flag
 from ..games.policy import GamePolicy
 from ..games.solution import GameSolution
 from ..lq.kalman import Belief
@@ -107,7 +107,7 @@ def export(
 
     An option that does not apply to ``obj`` or to the target is refused.
     """
-    path, dtype = _read_target(path, backend, self_test), _read_dtype(dtype)
+    path, dtype = _read_target(path, backend, read_flag(self_test, "self_test")), _read_dtype(dtype)
     name = _read_name(name, path)
     obj, parameters = _exportable(obj, parameters)
     given = {"limits": limits, "safe": safe, "iterations": iterations, "starts": starts}
