@@ -5,6 +5,11 @@ from .program import Program
 STRICT_MATH = """\
 /* This code tests for NaN and relies on the order of its operations, so fast math is switched off or refused. */
 #if defined(__clang__)
+__attribute__((used)) static void symlmg_check_flags(float x)
+{
+    if (__builtin_constant_p(x != x) || __builtin_constant_p(__builtin_isinf(x)))
+        __asm__(".error \\"This code needs NaN and infinity. Add -fno-fast-math for this file.\\"");
+}
 #pragma clang diagnostic push
 #pragma clang diagnostic ignored "-Wunknown-pragmas"
 #pragma clang diagnostic ignored "-Wignored-pragmas"

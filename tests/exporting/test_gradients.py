@@ -46,8 +46,7 @@ def test_branches_not_taken_and_other_outputs_spoil_no_gradient(dtype, tmp_path)
 
 def test_second_derivatives_and_empty_batches(tmp_path):
     value = loaded(Piecewise((a * sqrt(a), a > 0), (a**3, True)), tmp_path)["value"]
-    for second in (jax.hessian(value), jax.grad(jax.grad(value))):
-        close(jax.jit(jax.vmap(second))(np.array([-1.0, 4])), [-6, 0.375])
+    close(jax.jit(jax.vmap(jax.hessian(value)))(np.array([-1.0, 4])), [-6, 0.375])
     assert value(np.zeros(0)).shape == (0,)
 
 

@@ -113,7 +113,7 @@ def test_fast_math_works_or_does_not_compile(compiler, tmp_path):
     u, following = lqg.controller.step([0.1, 0.2], [np.nan], 1)
     succeed(tmp_path, compiler, "-c", "-I.", "-xc", "-", "-o", "use.o", text=USES_BOTH)
     refused = []
-    for flags in FAST_FLAGS + ["-O2 -fno-honor-nans"] * (compiler == "clang"):
+    for flags in FAST_FLAGS + ["-O2 -fno-honor-nans", "-O2 -fno-honor-infinities"] * (compiler == "clang"):
         built = run(tmp_path, compiler, *flags.split(), "-march=native", "steer.c", "formula.c", "use.o", "-lm")
         if built.returncode:
             assert "-fno-fast-math" in built.stderr
@@ -165,10 +165,10 @@ def test_no_name_collides_with_the_standard_headers(compiler, tmp_path):
     settings = [compiler, "-D_GNU_SOURCE", "-I.", "-xc", "-"]
     words = set(re.findall(r"\b[A-Za-z]\w*", succeed(tmp_path, *settings, "-E", "-dD", "-P", text=INCLUDES)))
     names = sorted({identifier(word) for word in words | {"class", "new", "not_eq", "typeof_unqual"}})
-    declarations = "".join(f"double f{i}(double {name}) {{ return {name}; }}\n" for i, name in enumerate(names))
+    declarations = "".join(f"double own_{i}(double {name}) {{ return {name}; }}\n" for i, name in enumerate(names))
     assert len(names) > 3000
-    succeed(tmp_path, *settings, "-fsyntax-only", "-w", text=INCLUDES + declarations.replace(" f", " own_f"))
-    succeed(tmp_path, compiler, "-xc++", "-", "-fsyntax-only", text=declarations.replace("double f", "double own_f"))
+    succeed(tmp_path, *settings, "-fsyntax-only", "-w", text=INCLUDES + declarations)
+    succeed(tmp_path, compiler, "-xc++", "-", "-fsyntax-only", text=declarations)
     sl.export(sum(map(sympy.Symbol, ["I", "complex", "stdout", "PRId32", "si_pid"])), tmp_path / "si.c")
     succeed(tmp_path, *settings, "-fsyntax-only", text=INCLUDES + '#include "si.h"\n')
 

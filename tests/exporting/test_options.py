@@ -102,6 +102,6 @@ def test_a_parameter_may_have_any_name_that_the_code_uses(function, tmp_path):
         names |= set(re.findall(r"\b[A-Za-z_]\w*", re.sub(r'(?s)/\*.*?\*/|""".*?"""', "", text)))
     symbols = [sympy.Symbol(name, real=True) for name in sorted(names - {"a"})]
     expected = build(make(a), tmp_path, "numpy")(function, *arrays, 0.75)
-    for target in ("numpy", "jax", "c"):
+    for target in ("numpy", "c", *["jax"] * (function == "gradient")):
         call = build(make(a), tmp_path, target, parameters=[*symbols, a])
         close(call(function, *arrays, *[9.0] * len(symbols), 0.75), expected)

@@ -125,6 +125,8 @@ class Reference:
         if name == "ITE":
             self.left_the_reals |= None in args
             return args[1] if args[0] else args[2] if args[0] is False or args[1] == args[2] else None
+        if name == "Pow" and None in args and (args[0] == 1 or args[1] == 0):
+            raise UnjudgedError
         if None in args or (name in _REAL_ONLY and any(isinstance(arg, mpmath.mpc) for arg in args)):
             self.left_the_reals = True
             return None
