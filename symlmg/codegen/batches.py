@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..fields import Array
+from ..fields.trace import keep_unfused
 from . import compiler
 from .program import Function, Program, Table
 from .python import numpy_functions
@@ -28,6 +29,8 @@ class Runner:
     def __init__(self, routine: Routine, tables: dict[str, Table] | None = None) -> None:
         self.routine, self.tables = routine, {} if tables is None else tables
         (self.output,) = routine.outputs.values()
+        if routine.graph.unfused and len(routine.scopes) == 1:
+            keep_unfused(self.output.flat)  # What is built on a user's formula is rounded as that is.
         self.operations = routine.operations()
         self.kernel: Any = None
 

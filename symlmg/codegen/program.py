@@ -10,6 +10,9 @@ from ..fields import Array
 from ..fields.trace import Node
 from .routine import Port, Routine
 
+#: Outputs that are passed back in at the next call, and the inputs that they become.
+CARRIED = {"following": "predicted", "new_mean": "mean", "new_cov": "cov"}
+
 
 @dataclass(frozen=True)
 class Function:
@@ -63,19 +66,20 @@ class Program:
     def outside_steps(self, function: Function) -> dict[str, Array | Port]:
         """Each output for a step outside the range, where code cannot raise an error.
 
-        A controller gives its safe control and status 2, and keeps its prediction. All else is NaN.
+        A controller gives its safe control and status 2, and an estimator keeps its estimate. All else is NaN.
         """
         ports, outputs = function.routine.ports, function.routine.outputs
         known: dict[str, Any] = {"status": 2.0, "u": np.nan if self.safe is None else self.safe}
         return {
-            name: ports["predicted"] if name == "following" else np.full(output.shape, known.get(name, np.nan))
+            name: ports[CARRIED[name]] if name in CARRIED else np.full(output.shape, known.get(name, np.nan))
             for name, output in outputs.items()
         }
 
     def describe_outside(self, function: Function) -> str:
         outputs = function.routine.outputs
-        result = "the safe control" + " and status 2" * ("status" in outputs) if "u" in outputs else "NaN"
-        return f"A step outside 0 to {function.steps - 1} gives {result}."
+        effects = ["gives the safe control" + " and status 2" * ("status" in outputs)] * ("u" in outputs)
+        effects += ["leaves the estimate as it is"] * any(name in CARRIED for name in outputs)
+        return f"A step outside 0 to {function.steps - 1} {', and '.join(effects) or 'gives NaN'}."
 
     def nodes(self) -> Iterator[Node]:
         return (node for function in self.functions for node in function.routine.nodes)

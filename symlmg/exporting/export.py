@@ -29,7 +29,7 @@ from ..models.linear import LinearSystem
 from ..models.nonlinear import sorted_symbols
 from ..models.policies import GaussianPolicy
 from ..models.records import Record
-from . import games, linear, measurement
+from . import filters, games, linear, measurement
 from .expressions import NumericFunction
 from .options import Options
 
@@ -46,8 +46,8 @@ PROGRAMS: dict[type, Any] = {
     GamePolicy: games.mode_program,
     LQSolution: linear.regulator_program,
     GaussianPolicy: linear.policy_program,
-    OutputFeedback: linear.feedback_program,
-    LinearSystem: linear.filter_program,
+    OutputFeedback: filters.feedback_program,
+    LinearSystem: filters.filter_program,
     RiccatiFormula: linear.riccati_program,
 }
 
@@ -100,7 +100,8 @@ def export(
     backend : for Python, "numpy" (the default) or "jax"
     parameters : the order of the free symbols, which become the last arguments; by default by name
     limits : ``(lower, upper)`` for a controller
-    safe : a controller's output when it has no answer, as when an input is not finite; zero by default
+    safe : a controller's output when it has no answer, as when an input is not finite; by default the control
+        nearest to zero
     iterations, starts : for a game's policy, the bounds on its search
     tolerance, bounds : ``prune`` a ``GaussPoly`` first
     self_test : also write a C program that compares the code with reference values

@@ -15,7 +15,6 @@ from ..lq.recursion import noisy_form
 from ..lq.regulator import LQSolution
 from ..lq.riccati import minimise, stage_form
 from ..models.policies import GaussianPolicy
-from .filters import feedback_program as feedback_program, filter_program as filter_program
 from .guards import SAFE, affine_control, finite_state, guarded
 from .options import Options, at_time, normal_samples
 

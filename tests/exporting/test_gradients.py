@@ -45,8 +45,8 @@ def test_branches_not_taken_and_other_outputs_spoil_no_gradient(dtype, tmp_path)
 
 
 def test_second_derivatives_and_empty_batches(tmp_path):
-    value = loaded(Piecewise((a * sqrt(a), a > 0), (a**3, True)), tmp_path)["value"]
-    close(jax.jit(jax.vmap(jax.hessian(value)))(np.array([-1.0, 4])), [-6, 0.375])
+    value = loaded(Piecewise((sqrt(a), a > 0), (a**3, True)), tmp_path)["value"]
+    close(jax.jit(jax.vmap(jax.hessian(value)))(np.array([-1.0, 4])), [-6, -1 / 32])
     assert value(np.zeros(0)).shape == (0,)
 
 
