@@ -71,7 +71,7 @@ class Program:
         ports, outputs = function.routine.ports, function.routine.outputs
         known: dict[str, Any] = {"status": 2.0, "u": np.nan if self.safe is None else self.safe}
         return {
-            name: ports[CARRIED[name]] if name in CARRIED else np.full(output.shape, known.get(name, np.nan))
+            name: ports[CARRIED[name]] if name in CARRIED else np.full(output.shape, known.get(name, np.nan), float)
             for name, output in outputs.items()
         }
 

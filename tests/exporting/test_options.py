@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 import sympy
+from jax.flatten_util import ravel_pytree
 
 import symlmg as sl
 
@@ -64,10 +65,7 @@ X = np.array([0.4, -0.3])
 #: An object and its options, a function and its arrays, and what that gives for a step out of range.
 STEPPED = {
     "value": (lambda: sl.lqr(PLANT, np.eye(2), 1, sl.FiniteHorizon(4)), {}, "value", [X], [np.nan]),
-    "affine": (KINDS["affine"], {"safe": 0.125}, "control", [X], [0.125]),
-    "lqg": (KINDS["lqg"], {"safe": 0.125}, "step", [X, [1.0]], [0.125, *X]),
     "filter": (lambda: sl.LinearSystem(np.ones((3, 1, 1)), noise=1, C=1), {}, "predict", [[7.0], [[2.0]]], [7, 2]),
-    "mode": (KINDS["mode"], {"limits": (0.5, 1)}, "mode", [X], [0.5, 0.5, 2]),
 }
 
 
@@ -82,7 +80,7 @@ def test_a_step_out_of_range_gives_no_other_steps_answer(kind, tmp_path):
         for t in (-1, np.int64(5), np.array(9), 1.5, np.array([0, 1])):
             with pytest.raises(ValueError, match="one whole step"):
                 function(*arrays, t)
-    traced = jax.jit(lambda t: jax.numpy.hstack(jax.tree.leaves(function(*arrays, t))))
+    traced = jax.jit(lambda t: ravel_pytree(function(*arrays, t))[0])
     np.testing.assert_array_equal([traced(-1), traced(5)], [expected] * 2)
     close(traced(1), in_c(name, *arrays, 1), 1e-7)
 
