@@ -15,7 +15,7 @@ from ..fields import FLOAT, Array, symbols_in
 from ..fields.trace import call, equal, is_finite, less, negate
 from ..games.policy import GamePolicy
 from ..lq.factors import Arithmetic, covariance_of, factored, forward_substitute, packed, roots, unpack
-from ..lq.kalman_passes import arithmetic_for
+from ..lq.kalman_passes import sensor_roots
 from ..lq.kalman_steady import settled_errors
 from ..lq.kalman_steps import Errors, advance_mean, predicted_factor, repaired, updated
 from ..lq.lqg import OutputFeedback, largest_usable
@@ -91,7 +91,8 @@ def feedback_program(controller: OutputFeedback, options: Options) -> Program:
     extra = {}
     if isinstance(policy, GamePolicy):
         u, status = traced_mode(emitter, policy, estimate, t, options)
-        u = emitter.where(all_of(sound), u, safe_control(options, policy.bounds(options.limits)))
+        program.safe = safe_control(options, policy.bounds(options.limits))
+        u = emitter.where(all_of(sound), u, program.safe)
         extra["status"] = emitter.where(all_of(sound), status, 2.0)
         summary += f" {STATUS}"
     else:
@@ -120,7 +121,7 @@ class Filter(NamedTuple):
         if cov is not None and symbols_in(cov):
             return roots(self.arithmetic(emitter), at_time(emitter, table, cov, 2, t)[None])[0]
         cov = np.zeros((size, size)) if cov is None else FLOAT.array(cov)
-        found = arithmetic_for(FLOAT, cov.reshape(-1, size, size))[1]
+        found = sensor_roots(FLOAT, cov.reshape(-1, size, size))[1]
         return at_time(emitter, f"{table}_ROOT", found if cov.ndim == 3 else found[0], 2, t)
 
     def read(self, emitter: Emitter, mean: Array, cov: Array) -> tuple[Array, Array]:

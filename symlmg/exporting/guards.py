@@ -27,12 +27,12 @@ def all_of(conditions: Iterable[Any]) -> Any:
 def safe_control(options: Options, limits: Array) -> Array:
     """The control when something is not finite: by default the one nearest to zero."""
     if options.safe is None:
-        return np.clip(0.0, *limits).astype(object)
+        return np.clip(0.0, *limits)
     safe = read_floats(options.safe, "safe")
     safe = read_vector(safe if safe.ndim else np.full(limits.shape[1], safe), "safe", limits.shape[1])
     if (safe != np.clip(safe, *limits)).any():
         raise InputError(f"safe is {safe}, outside the limits {limits[0]} to {limits[1]}; give a control within them.")
-    return safe.astype(object)
+    return safe
 
 
 def finite_state(emitter: Emitter, x: Array) -> tuple[Array, Any]:
@@ -43,10 +43,9 @@ def finite_state(emitter: Emitter, x: Array) -> tuple[Array, Any]:
 
 def guarded(emitter: Emitter, u: Array, sound: Any, limits: Any, options: Options) -> Array:
     bounds = read_limits(limits, len(u))
+    emitter.program.safe = safe = safe_control(options, bounds)
     sound &= all_of(map(is_finite, u))
-    return emitter.where(
-        sound, u if limits is None else clipped(u, *bounds.astype(object)), safe_control(options, bounds)
-    )
+    return emitter.where(sound, u if limits is None else clipped(u, *bounds.astype(object)), safe)
 
 
 def affine_control(emitter: Emitter, policy: GaussianPolicy, x: Array, t: Any, options: Options, sound: Any) -> Array:

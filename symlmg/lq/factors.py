@@ -23,7 +23,7 @@ class Arithmetic:
     """A field, and what counts as zero in it."""
 
     field: Field
-    #: The relative error of the model's numbers. It is zero where they are exact.
+    #: The relative error of the model's numbers. It is zero where they are exact, or where rounding is harmless.
     epsilon: Any
     #: The share of its terms up to which a coefficient is rounding.
     tolerance: Any
@@ -38,7 +38,7 @@ class Arithmetic:
 
     def size(self, values: Array) -> Array:
         if not self.epsilon:
-            return np.zeros(values.shape, int)
+            return np.zeros(values.shape)
         return elementwise(lambda value: call("fabs", value), values) if isinstance(self.field, Traced) else abs(values)
 
     def cleaned(self, values: Array, sizes: Array) -> Array:
@@ -98,19 +98,26 @@ def triangularised(arithmetic: Arithmetic, forms: Array, weights: Array, sizes: 
     sizes = arithmetic.size(forms) if sizes is None else sizes.copy()
     factor = field.zeros((len(forms), len(forms)))
     for i in range(len(forms)):
-        row = arithmetic.cleaned(work[i], sizes[i]) if i else work[i]
+        row = _without_residue(arithmetic, work[i], sizes[i], weights) if i and arithmetic.epsilon else work[i]
         weighted = row * weights
         factor[i : i + 1, i] = weighted[None] @ row
         if i + 1 < len(forms):
             inner = arithmetic.cleaned(work[i + 1 :] @ weighted, sizes[i + 1 :] @ arithmetic.size(weighted))
             factor[i + 1 :, i] = multipliers = inner * arithmetic.reciprocal(factor[i : i + 1, i])
             work[i + 1 :] -= multipliers[:, None] * row
-            sizes[i + 1 :] += arithmetic.size(multipliers)[:, None] * arithmetic.size(row)
-            # An underflowed variance takes nothing from the later forms, so none may be counted for it.
-            factor[i : i + 1, i] = field.where(
-                arithmetic.has_variance(factor[i : i + 1, i]), factor[i : i + 1, i], field.zero
-            )
+            if arithmetic.epsilon:
+                sizes[i + 1 :] += arithmetic.size(multipliers)[:, None] * arithmetic.size(row)
+    # An underflowed variance has taken nothing from the later forms, so it must not count beside them.
+    variances = np.diagonal(factor)
+    np.fill_diagonal(factor, field.where(arithmetic.has_variance(variances), variances, field.zero))
     return factor
+
+
+def _without_residue(arithmetic: Arithmetic, row: Array, sizes: Array, weights: Array) -> Array:
+    """A doubtful coefficient stays if it adds next to nothing to the variance, for then it may well be real."""
+    field, cleaned = arithmetic.field, arithmetic.cleaned(row, sizes)
+    certain = (cleaned * weights)[None] @ cleaned
+    return field.where(field.less(row * weights * row, certain * (4 * arithmetic.tolerance)), row, cleaned)
 
 
 def conditioned(
@@ -124,9 +131,10 @@ def conditioned(
     field, weighted = arithmetic.field, reading * weights
     variances, shares = _tail_sums(weighted * reading), _tail_sums(forms * weighted)
     inverses = arithmetic.reciprocal(variances)
-    added = _tail_sums(arithmetic.size(forms[:, 1:]) * arithmetic.size(weighted[1:]))
     forms, sizes = forms.copy(), sizes.copy()
-    sizes[:, :-1] += added * arithmetic.size(inverses[1:]) * arithmetic.size(reading[:-1])
+    if arithmetic.epsilon:
+        added = _tail_sums(arithmetic.size(forms[:, 1:]) * arithmetic.size(weighted[1:]))
+        sizes[:, :-1] += added * inverses[1:] * arithmetic.size(reading[:-1])
     forms[:, :-1] = arithmetic.cleaned(forms[:, :-1] - shares[:, 1:] * inverses[1:] * reading[:-1], sizes[:, :-1])
     there = arithmetic.has_variance(variances)
     weights = field.where(there, weights * (np.append(variances[1:], field.zero) * inverses), weights)

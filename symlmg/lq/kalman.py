@@ -125,7 +125,7 @@ class Belief(Record):
             C, V = self._now("C", system.C), self._now("sensor_noise", V)
         errors = None if self.errors is None else field.array(self.errors)
         start = Start(A, W, shift, field.array(self.center), field.array(self.factor), errors)
-        found = run_filter(Stacks.constant(A, W, shift, C, V), y, start, field, carry_errors=True)
+        found = run_filter(Stacks.constant(A, W, shift, C, V), y, start, field, continued=True)
         return replace(
             self,
             center=field.restore(found.means[0]),

@@ -13,7 +13,7 @@ from ..codegen.threads import in_pieces
 from ..errors import IllPosedError
 from ..fields import FLOAT, Array, Field
 from ..models.linear import LinearSystem
-from .factors import Arithmetic, precision, roots
+from .factors import Arithmetic, covariance_of, precision, roots, unpack
 from .kalman_steps import advance_covariance, advance_mean, advance_with_errors, smooth
 from .readings import Stacks, model_stacks, split_missing
 
@@ -26,6 +26,8 @@ smoothing_step: Any = None
 TINY = float(np.finfo(float).tiny)
 #: A redundant reading is possible if it misses its prediction by at most this many deviations of rounding error.
 ROUNDINGS = 32
+#: Up to this ratio of a signal's deviation to its sensor's, no residue matters, and none is looked for.
+TAME = 1e6
 
 Kept = Literal["", "factors", "gains", "links"]
 Kernel = Callable[..., tuple[Array, ...]]
@@ -72,7 +74,7 @@ class Pass(NamedTuple):
             possible = sympy.And(*(sympy.Eq(miss, 0) for miss in field.restore(self.contradictions)))
             return sympy.Piecewise((-(logs + field.result(misfit)) / 2, possible), (-sympy.oo, True))
         logs = field.log(variances).sum() + len(variances) * field.log(2 * field.pi)
-        return field.result(-np.inf if len(self.contradictions) else -(logs + misfit) / 2)
+        return field.result(-np.inf if len(self.contradictions) else 0 - (logs + misfit) / 2)
 
 
 def prior(mean: Array, cov: Array, field: Field) -> Start:
@@ -81,7 +83,7 @@ def prior(mean: Array, cov: Array, field: Field) -> Start:
     return Start(field.eye(n), field.array(cov), field.zeros(n), field.array(mean), field.zeros((n, n)))
 
 
-def arithmetic_for(field: Field, V: Array, *model: Array) -> tuple[Arithmetic, Array]:
+def sensor_roots(field: Field, V: Array, *model: Array) -> tuple[Arithmetic, Array]:
     """The arithmetic for a model with these sensor noises, and their roots."""
     tiny = TINY if field is FLOAT else 0
     wide = Arithmetic.of(field, precision(field, V, *model), noise_free=True, tiny=tiny)
@@ -91,57 +93,105 @@ def arithmetic_for(field: Field, V: Array, *model: Array) -> tuple[Arithmetic, A
     return wide, found
 
 
+def _is_tame(stacks: Stacks, start: Start, V: Array) -> bool:
+    """Whether the sensors' noise, whose roots are ``V``, is far above any rounding of the state's variances."""
+    A, W, C = (abs(stack).max(axis=0) for stack in (stacks.A, stacks.W, stacks.C))
+    with np.errstate(all="ignore"):
+        deviations = np.sqrt(W.diagonal() + abs(start.W.diagonal()))
+        if start.factor.any():
+            deviations += np.sqrt(covariance_of(*unpack(start.factor, FLOAT)).diagonal())
+        for _ in range(min(len(A), 4)):
+            deviations = np.maximum(deviations, A @ deviations)
+        # Each of a root's variables has the coefficient one in the sensor that was its pivot.
+        signals = (C @ deviations)[:, None] / np.where(V[:, :-1] == 1, np.sqrt(V[:, -1:]), np.inf)
+        return bool(signals.max() < TAME)
+
+
 def run_filter(
-    stacks: Stacks, y: Array, start: Start, field: Field, keep: Kept = "", *, carry_errors: bool = False
+    stacks: Stacks, y: Array, start: Start, field: Field, keep: Kept = "", *, continued: bool = False
 ) -> Pass:
     """Filter the readings ``y``. ``keep`` asks for every step's factor, its gains, or its links for the smoother.
 
-    With ``carry_errors``, the pass is ready for redundant readings that may come after its end.
+    A pass that will be ``continued`` is ready for whatever readings come after its end.
     """
     (steps, p), n = y.shape, stacks.A.shape[1]
-    arithmetic, V = arithmetic_for(field, stacks.V, stacks.A, stacks.W, stacks.C, start.W)
-    model = stacks.A, roots(arithmetic, stacks.W), stacks.shift, stacks.C, V
+    arithmetic, V = sensor_roots(field, stacks.V, stacks.A, stacks.W, stacks.C, start.W)
+    model = stacks._replace(W=roots(arithmetic, stacks.W), V=V)
+    first = start._replace(W=roots(arithmetic, start.W[None])[0])
+    noise_free = not arithmetic.has_variance(V[:, -1]).all()
+    if field is FLOAT and not (noise_free or continued) and _is_tame(stacks, start, V):
+        arithmetic = Arithmetic(FLOAT, 0.0, 0.0, TINY)
     values, present = split_missing(y, field)
-    repeats = np.ones(steps, dtype=bool)
-    if not present.all():
-        repeats[1:] = (present[1:] == present[:-1]).all(axis=1)
-    data = values, np.where(present, field.one, field.zero), repeats
-    links = n * (keep == "links")
-    shapes = (n,), (n, n), (n, n + 2 * links), (n + links + p, p), (p,), (links + p,)
-    counts = steps, steps, steps if keep in ("factors", "links") else 1, steps if keep == "gains" else 1, steps, steps
-    results = tuple(np.empty((count, *shape), field.dtype) for count, shape in zip(counts, shapes))
-    variances, surprises = results[4], results[5][:, links:]
+    job = _Job.of(model, values, present, first, keep, field)
 
-    def run(loop: Callable[..., None], kernels: Steps, arithmetic: Arithmetic, last: Any) -> None:
-        factor = np.hstack([start.factor, field.zeros((n, 2 * links))])
-        first = start.A, roots(arithmetic, start.W[None])[0], start.shift, start.mean, factor
-        first = tuple(np.array(part, order="C") for part in first)
-        _run(loop, kernels, arithmetic, steps, _operations(n + links, p), model, data, first, results, last)
-        results[2][-1:] = first[-1]
-
-    errors = start.errors
-    if carry_errors and errors is None and not field.exact and not V[:, -1].all():
+    errors, allowed = start.errors, None
+    if continued and errors is None and not field.exact and noise_free:
         errors = field.zeros((n, n))
     if errors is None:
         constant = field is FLOAT and all(len(stack) == 1 for stack in (stacks.A, stacks.W, stacks.C, stacks.V))
-        run(_filter, _filter_steps(n, p, links), arithmetic, constant)
-    contradictions = field.zeros(0)
-    if errors is not None or (not variances.all() if field is FLOAT else True):
-        allowed = field.zeros((steps, p))
-        wanted = errors is not None or (present & (variances == 0)).any()
-        if wanted and (epsilon := precision(field, *stacks, start.W, start.mean, values)):
-            arithmetic = arithmetic if arithmetic.epsilon else replace(arithmetic, epsilon=field.element(epsilon))
+        job.run(_filter, _filter_steps(n, p, job.links), arithmetic, constant)
+    if errors is not None or (noise_free and job.redundant().any()):
+        if (epsilon := field.element(precision(field, *stacks, start.W, start.mean, values))) != 0:
+            arithmetic = replace(arithmetic, epsilon=arithmetic.epsilon or epsilon)
             errors = field.zeros((n, n)) if errors is None else np.array(errors, order="C")
-            floor = _typical_variances(stacks.W, start.W, field) * field.element(epsilon) ** 2
-            run(_filter_with_errors, _whole_steps(n, p, links), arithmetic, (floor, errors, allowed))
-            allowed *= field.element(ROUNDINGS * epsilon) ** 2
-        redundant = present & (variances == 0)
-        misses, allowed = surprises[redundant], allowed[redundant]
-        with np.errstate(all="ignore"):
-            contradictions = misses[misses != 0 if errors is None else misses * misses > allowed + arithmetic.tiny]
-    if field is FLOAT and not (np.isfinite(results[0][-1:]).all() and np.isfinite(results[1][-1:]).all()):
+            floor, spreads = _typical_variances(stacks.W, start.W) * epsilon**2, field.zeros((steps, p))
+            job.run(_filter_with_errors, _whole_steps(n, p, job.links), arithmetic, (floor, errors, spreads))
+            allowed = spreads * (ROUNDINGS * epsilon) ** 2 + arithmetic.tiny
+        contradictions = job.contradictions(allowed)
+    else:
+        contradictions = field.zeros(0)
+    found = Pass(*job.results, arithmetic, contradictions, errors)
+    if field is FLOAT and not (np.isfinite(found.means[-1:]).all() and np.isfinite(found.covs[-1:]).all()):
         raise IllPosedError("The estimate overflows float64: an unstable mode goes unseen for too long. Add a sensor.")
-    return Pass(*results, arithmetic, contradictions, errors)
+    return found
+
+
+class _Job(NamedTuple):
+    """The arrays of one pass, with roots for the noises."""
+
+    model: Stacks
+    data: tuple[Array, Array, Array]
+    present: Array
+    start: Start
+    #: The arrays of a ``Pass``.
+    results: tuple[Array, Array, Array, Array, Array, Array]
+    #: How many of the last step's variables each step carries, for the smoother.
+    links: int
+
+    @classmethod
+    def of(cls, model: Stacks, values: Array, present: Array, start: Start, keep: Kept, field: Field) -> "_Job":
+        (steps, p), n = values.shape, len(start.mean)
+        links, repeats = n * (keep == "links"), np.ones(steps, dtype=bool)
+        if not present.all():
+            repeats[1:] = (present[1:] == present[:-1]).all(axis=1)
+        results = (
+            np.empty((steps, n), field.dtype),
+            np.empty((steps, n, n), field.dtype),
+            np.empty((steps if keep in ("factors", "links") else 1, n, n + 2 * links), field.dtype),
+            np.empty((steps if keep == "gains" else 1, n + links + p, p), field.dtype),
+            np.empty((steps, p), field.dtype),
+            np.empty((steps, links + p), field.dtype),
+        )
+        if links:
+            start = start._replace(factor=np.hstack([start.factor, field.zeros((n, 2 * links))]))
+        return cls(model, (values, np.where(present, field.one, field.zero), repeats), present, start, results, links)
+
+    def run(self, loop: Callable[..., None], kernels: Steps, arithmetic: Arithmetic, last: Any) -> None:
+        (steps, p), n = self.present.shape, len(self.start.mean)
+        start = tuple(np.array(part, order="C") for part in self.start[:5])
+        operations = 2 * (n + self.links + p) ** 2 * (2 * n + p)
+        _run(loop, kernels, arithmetic, steps, operations, tuple(self.model), self.data, start, self.results, last)
+        self.results[2][-1:] = start[-1]
+
+    def redundant(self) -> Array:
+        return self.present & (self.results[4] == 0)
+
+    def contradictions(self, allowed: Array | None) -> Array:
+        """The surprises of redundant readings whose squares are more than is ``allowed``."""
+        redundant = self.redundant()
+        misses = self.results[5][:, self.links :][redundant]
+        with np.errstate(all="ignore"):
+            return misses[misses != 0 if allowed is None else misses * misses > allowed[redundant]]
 
 
 def filter_gains(system: LinearSystem, steps: int, cov: Array, field: Field) -> Pass:
@@ -151,7 +201,7 @@ def filter_gains(system: LinearSystem, steps: int, cov: Array, field: Field) -> 
     return run_filter(stacks._replace(shift=field.zeros((1, n))), y, start, field, "gains")
 
 
-def _typical_variances(W: Array, first: Array, field: Field) -> Array:
+def _typical_variances(W: Array, first: Array) -> Array:
     """Units for the errors' covariance, for as long as the mean is zero and gives it none."""
     noise = np.diagonal(W, axis1=1, axis2=2).max(axis=0)
     return np.where(noise > 0, noise, abs(np.diagonal(first)))
@@ -165,7 +215,7 @@ def run_smoother(found: Pass) -> None:
         last = field.zeros(n), field.eye(n) * (d if field.exact else 1)
         shapes = [(n, 3 * n), (n,), (n,), (n,), (n, n)]
         arrays = found.factors, found.whitened, found.means, found.covs
-        _run(_smoother, {"smoothing_step": (smooth, shapes)}, arithmetic, steps, _operations(n, 0), arrays, last)
+        _run(_smoother, {"smoothing_step": (smooth, shapes)}, arithmetic, steps, 5 * n**3, arrays, last)
 
 
 def _covariance(arithmetic: Arithmetic, *arrays: Array) -> tuple[Array, ...]:
@@ -252,16 +302,13 @@ def _smoother(arrays: Any, last: Any, first: int, end: int) -> None:
         smoothing_step(factors[t], moved[t], means[t], center, spread, means[t], covs[t], center, spread)
 
 
-def _operations(n: int, p: int) -> int:
-    return 4 * (n + p) ** 2 * (2 * n + p)
-
-
 def _run(
     loop: Callable[..., None], kernels: Steps, arithmetic: Arithmetic, steps: int, operations: int, *arguments: Any
 ) -> None:
     """Run a loop at the stage of compiling that its work has earned, in pieces between which Ctrl-C is heard."""
+    operations *= 2 if arithmetic.epsilon else 1
     named = tuple((name, kernel, tuple(shapes)) for name, (kernel, shapes) in kernels.items())
-    if arithmetic.field is FLOAT and compiler.repays(named, steps * 7e-5 * operations ** (1 / 3) / 2, operations):
+    if arithmetic.field is FLOAT and compiler.repays(named, steps * 4e-5 * operations ** (1 / 3), operations):
         chosen = _compiled(loop, named, arithmetic).suited_to(steps * 6e-6)
     else:
         parts = {name: compiler.in_place(kernel, arithmetic, len(shapes)) for name, kernel, shapes in named}  # type: ignore[arg-type]

@@ -13,7 +13,7 @@ from ..fields import FLOAT, Array, Field
 from ..fields.reading import substitute
 from ..models.linear import LinearSystem
 from .dare import dare
-from .kalman_passes import Pass, arithmetic_for, prior, run_filter
+from .kalman_passes import Pass, prior, run_filter, sensor_roots
 from .modes import Unstabilisable, require_stabilisable
 from .readings import Stacks
 
@@ -60,7 +60,7 @@ def _predicted(stacks: Stacks, cov: Array) -> Array:
 
 def _informative(stacks: Stacks, field: Field) -> Array:
     """Which sensors go on telling something new. A rank can only fall for as many steps as there are states."""
-    _, V = arithmetic_for(field, stacks.V, stacks.A, stacks.W, stacks.C)
+    _, V = sensor_roots(field, stacks.V, stacks.A, stacks.W, stacks.C)
     if (V[0, -1] != 0).all():
         return np.ones(V.shape[-1], bool)
     return _run(stacks, broad_prior(stacks, field), stacks.A.shape[-1] + 1, field).variances[-1] != 0
@@ -89,7 +89,7 @@ def settled_errors(system: LinearSystem) -> tuple[bool, Array | None]:
         np.zeros(shape) if part is None else FLOAT.array(substitute(part, guesses))
         for part, shape in zip((system.A, system.noise, system.C, system.sensor_noise), (0, (n, n), 0, (p, p)))
     )
-    singular = np.flatnonzero(~arithmetic_for(FLOAT, V.reshape(-1, p, p))[1][:, -1].all(axis=1))
+    singular = np.flatnonzero(~sensor_roots(FLOAT, V.reshape(-1, p, p))[1][:, -1].all(axis=1))
     if not len(singular):
         return bool(symbols), None
     A, W, C, V = (part if part.ndim == 2 else part[min(singular[0], len(part) - 1)] for part in (A, W, C, V))

@@ -19,8 +19,8 @@ from ..fields import Array, Field
 from ..fields.linalg import symmetrised
 from .factors import Arithmetic, conditioned, covariance_of, forward_substitute, packed, triangularised, unpack
 
-#: A gain's relative error, in roundings of the state.
-GAIN_ERROR = 256
+#: The relative error of a move of the mean, by a gain or by the dynamics, in roundings.
+MOVE_ERROR = 256
 #: The share of a coefficient by which rounding may move it over many steps, where an unstable mode is known exactly.
 DRIFT = 2.0**-14
 
@@ -155,17 +155,19 @@ def advance_with_errors(arithmetic: Arithmetic, *arrays: Array) -> tuple[Array, 
     A, W, shift, C, V, y, seen, floor, mean, factor, errors = arrays
     field, size, (p, n) = arithmetic.field, arithmetic.size, C.shape
     level = size(A) @ size(mean) + size(shift)
-    errors = covariance_through(A, errors) + field.eye(n) * (level * level + floor)
+    predicted = A @ mean + shift
+    added = level + size(predicted - mean) * MOVE_ERROR
+    errors = covariance_through(A, errors) + field.eye(n) * (added * added + floor)
     misread = size(y) + size(C) @ level
     rounding = Errors(errors, misread * misread)
     factor, cov, gains, variances = advance_covariance(arithmetic, A, W, C, V, seen, factor, rounding)
     new_mean, surprises = advance_mean(field, A, shift, C, y, seen, gains, mean)
     gain, whiten, C = gains[:n] * seen, gains[-p:] * seen, C * seen[:, None]
-    innovation = size(y - C @ (A @ mean + shift))
-    slack, forms = size(whiten) @ (misread + innovation * GAIN_ERROR), whiten @ C
+    innovation = size(y - C @ predicted)
+    slack, forms = size(whiten) @ (misread + innovation * MOVE_ERROR), whiten @ C
     spreads = size((forms @ errors * forms).sum(axis=1)) + slack * slack
     kept, moved = field.eye(n) - gain @ C, size(gain) @ innovation
-    errors = covariance_through(kept, errors + field.eye(n) * moved * moved * GAIN_ERROR**2)
+    errors = covariance_through(kept, errors + field.eye(n) * moved * moved * MOVE_ERROR**2)
     errors = errors + covariance_of(gain, rounding.readings)
     errors = errors + field.eye(n) * (moved * moved + size(np.diagonal(errors)) - np.diagonal(errors))
     if field.exact:

@@ -91,7 +91,7 @@ class OutputFeedback(Model):
             u = np.array(read_batch(self.policy(estimate, t), "policy", len(estimate), m))
             if not (fine := sound.all(axis=1) & np.isfinite(u).all(axis=1)).all():
                 u[~fine] = self._safe_control()
-            return u.reshape(*shape, m), _finite(self.system.step(estimate, u, t)).reshape(*shape, -1)
+            return u.reshape(*shape, m), _finite(self.system.step(estimate, u, t)).reshape(*shape, C.shape[1])
 
     def _safe_control(self) -> Array:
         limits = self.policy.bounds(None) if hasattr(self.policy, "bounds") else getattr(self.policy, "limits", None)
