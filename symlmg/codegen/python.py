@@ -247,7 +247,9 @@ def _body(printer: Any, function: Function) -> str:
         )
         closing = "\n".join(["    return [", *folded, "    ]"])
     signature = ", ".join([*names, "rows"] if printer.module == "np" else names)
-    return "\n".join([f"def _{function.routine.name}({signature}):", *printer.lines, closing])
+    # JAX would otherwise trace and compile each loop anew at every call.
+    compiles = printer.module == "jnp" and any(loop and not loop.adds for loop in function.routine.scopes)
+    return "@jax.jit\n" * compiles + "\n".join([f"def _{function.routine.name}({signature}):", *printer.lines, closing])
 
 
 def _table(name: str, table: Table, module: str) -> str:
