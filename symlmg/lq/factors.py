@@ -98,7 +98,10 @@ def triangularised(arithmetic: Arithmetic, forms: Array, weights: Array, sizes: 
     sizes = arithmetic.size(forms) if sizes is None else sizes.copy()
     factor = field.zeros((len(forms), len(forms)))
     for i in range(len(forms)):
-        row = _without_residue(arithmetic, work[i], sizes[i], weights) if i and arithmetic.epsilon else work[i]
+        row = arithmetic.cleaned(work[i], sizes[i]) if i else work[i]
+        size = arithmetic.size(row)
+        if i and arithmetic.tolerance > 16 * arithmetic.epsilon:
+            row, size = _without_residue(arithmetic, work[i], sizes[i], weights)
         weighted = row * weights
         factor[i : i + 1, i] = weighted[None] @ row
         if i + 1 < len(forms):
@@ -106,18 +109,24 @@ def triangularised(arithmetic: Arithmetic, forms: Array, weights: Array, sizes: 
             factor[i + 1 :, i] = multipliers = inner * arithmetic.reciprocal(factor[i : i + 1, i])
             work[i + 1 :] -= multipliers[:, None] * row
             if arithmetic.epsilon:
-                sizes[i + 1 :] += arithmetic.size(multipliers)[:, None] * arithmetic.size(row)
+                sizes[i + 1 :] += arithmetic.size(multipliers)[:, None] * size
     # An underflowed variance has taken nothing from the later forms, so it must not count beside them.
     variances = np.diagonal(factor)
     np.fill_diagonal(factor, field.where(arithmetic.has_variance(variances), variances, field.zero))
     return factor
 
 
-def _without_residue(arithmetic: Arithmetic, row: Array, sizes: Array, weights: Array) -> Array:
-    """A doubtful coefficient stays if it adds next to nothing to the variance, for then it may well be real."""
+def _without_residue(arithmetic: Arithmetic, row: Array, sizes: Array, weights: Array) -> tuple[Array, Array]:
+    """The row, and sizes to pass on with it.
+
+    A doubtful coefficient that is more than a few roundings, and adds next to nothing to the variance, may well be
+    real. It stays, and so does the doubt.
+    """
     field, cleaned = arithmetic.field, arithmetic.cleaned(row, sizes)
-    certain = (cleaned * weights)[None] @ cleaned
-    return field.where(field.less(row * weights * row, certain * (4 * arithmetic.tolerance)), row, cleaned)
+    certain, doubtful = (cleaned * weights)[None] @ cleaned, arithmetic.size(row - cleaned)
+    harmless = field.less(doubtful * weights * doubtful, certain * (4 * arithmetic.tolerance))
+    stays = harmless & field.less(sizes * (16 * arithmetic.epsilon), doubtful)
+    return field.where(stays, row, cleaned), field.where(stays, sizes, arithmetic.size(cleaned))
 
 
 def conditioned(
