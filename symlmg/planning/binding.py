@@ -13,17 +13,19 @@ import sympy
 from ..algebra.gausspoly import GaussPoly
 from ..algebra.parsing import read_expression, read_variables
 from ..algebra.shapes import quadratic
-from ..errors import InputError
-from ..fields import FLOAT, Array
+from ..errors import IllPosedError, InputError
+from ..fields import FLOAT, Array, symbols_in
 from ..fields.choice import names_of, require_numbers
 from ..fields.matrices import read_symmetric
-from ..fields.reading import is_function, read_array
+from ..fields.reading import is_function
 from ..models.criteria import FiniteHorizon, check_steps, varying
+from ..models.limits import read_limits
 from ..models.linear import LinearSystem, read_linear
 from ..models.nonlinear import NonlinearSystem
-from ..models.policies import read_limits
 from .differentiable import Differentiable, Structure, model_of, placeholder
-from .stages import Numbers, term_tables
+from .parameters import Parameters
+from .room import require_room
+from .stages import Numbers, constant_cost, term_tables
 from .trajectory import read_horizon
 
 MOST_FORMS = 64
@@ -34,42 +36,64 @@ class Bound(NamedTuple):
     numbers: Numbers
     limits: Array | None
     steps: int
+    #: The part of the total cost that the model leaves out, as no control changes it.
+    constant: float
 
 
 def bind(
     system: Any, cost: Any, criterion: FiniteHorizon, *, limits: Any = None, parameters: Any, R: Any, x: Any, u: Any
 ) -> Bound:
     """The arguments are those of ``ilqr``."""
-    steps, values = read_horizon(criterion), dict(parameters or {})
+    values = Parameters(parameters)
+    criterion = values.in_discount(criterion)
+    steps = read_horizon(criterion)
     if isinstance(system, NonlinearSystem):
+        _require_own_symbols(system, x, u)
         x, u, formulas, matrices = system.x, system.u, system.formulas, []
-        values = dict(system.values or ()) | values
+        values.defaults = dict(system.values or ())
     else:
-        system, formulas = read_linear(system).subs(values), None
+        system, formulas = values.into(read_linear(system)), None
         matrices = [linear_rows(system, criterion)]
         x, u = _read_symbols(x, "x", system.dim), _read_symbols(u, "u", system.control_dim)
-    n, m = len(x), len(u)
+        read_variables(x + u, "x and u together")
+    if not (m := len(u)):
+        raise InputError("system has no controls; a planner needs some.")
     if R is not None:
-        R = read_symmetric(R, "R", m, varying=True)
+        R = values.into(read_symmetric(R, "R", m, varying=True))
+        require_numbers("A planner", R)
         check_steps(criterion, varying(R=(R, 2)))
         matrices.append(FLOAT.array(R).reshape(-1, m * m))
 
     if listed := isinstance(cost, list | tuple):
         check_steps(criterion, {"cost": len(cost)})
-    running, terms = zip(*(_split(item, n, m, values, "cost") for item in (cost if listed else [cost])))
-    final, final_terms = _split(criterion.final, n, m, values, "final")
+    running, terms = zip(*(_split(item, x, u, values, "cost") for item in (cost if listed else [cost])))
+    final, final_terms = _split(criterion.final, x, u, values, "final")
     layouts: tuple[Any, ...] = ()
     tables: tuple[Array, ...] = ()
+    constant, discount = 0.0, float(criterion.discount)
     if final_terms or any(terms):
-        layouts, tables = term_tables([*(terms if listed else terms * steps), final_terms])
+        functions = [*(terms if listed else terms * steps), final_terms]
+        (layouts, tables), constant = term_tables(functions, constants=False), constant_cost(functions, discount)
     forms, placeholders, changing = _templates(running) if len(set(running)) > 1 else (running[:1], 0, [])
 
     bounds = None if limits is None else read_limits(limits, m)
     model = model_of(Structure(x, u, formulas, forms, final, placeholders, R is not None, bounds is not None, layouts))
     columns = [np.zeros((1, 2 * m)) if bounds is None else bounds.reshape(1, -1)]
-    columns += [_column(parameter, values, steps) for parameter in model.parameters]
+    columns += [values.column(parameter, steps, final) for parameter in model.parameters]
+    values.check_spare_keys(x + u)
     data = joined_rows(columns + changing + matrices, steps)
-    return Bound(model, Numbers(data, tables, float(criterion.discount)), bounds, steps)
+    constant += model.constant_cost(data, steps, discount)
+    if not np.isfinite(constant):
+        raise IllPosedError(f"The constant terms of the cost sum to {constant}; check them and their parameters.")
+    return Bound(model, Numbers(data, tables, discount), bounds, steps, constant)
+
+
+def _require_own_symbols(system: NonlinearSystem, x: Any, u: Any) -> None:
+    for name, given, own in (("x", x, system.x), ("u", u, system.u)):
+        if given is not None and read_variables(given, name) != own:
+            raise InputError(
+                f"{name} is {given}, but the system's is {list(own)}; write the cost in those, and leave {name} out."
+            )
 
 
 def _read_symbols(given: Any, name: str, count: int) -> tuple[Any, ...]:
@@ -85,11 +109,14 @@ def _stand_ins(stem: str, count: int) -> tuple[Any, ...]:
     return sympy.symbols(f"{stem}:{count}", cls=sympy.Dummy)
 
 
-def _split(cost: Any, n: int, m: int, parameters: dict[Any, Any], name: str) -> tuple[Any, GaussPoly | None]:
+def _split(
+    cost: Any, x: tuple[Any, ...], u: tuple[Any, ...], values: Parameters, name: str
+) -> tuple[Any, GaussPoly | None]:
     """A cost as an expression and as Gaussian terms in ``[x, u]``, one of which is empty."""
     if isinstance(cost, sympy.Expr) and not cost.is_Matrix:
         return cost, None
-    if isinstance(cost, np.ndarray) and cost.shape == (n, n):
+    n, m = len(x), len(u)
+    if isinstance(cost, np.ndarray) and cost.shape == (n, n) and (n > 1 or symbols_in(cost).isdisjoint(x + u)):
         cost = quadratic(cost)
     if isinstance(cost, GaussPoly):
         if cost.dim != n and (cost.dim != n + m or name == "final"):
@@ -97,12 +124,23 @@ def _split(cost: Any, n: int, m: int, parameters: dict[Any, Any], name: str) -> 
                 f"{name} has {cost.dim} coordinates; give it the {n} of the state, or for a running cost also the "
                 f"control's {m}."
             )
-        return sympy.S.Zero, _widened(cost.subs(parameters) if cost.free_symbols else cost, n + m)
+        if not cost.free_symbols:
+            return sympy.S.Zero, _widened(cost, n + m)
+        if cost.free_symbols.isdisjoint(x + u) and values.are_constant(cost.free_symbols):
+            return sympy.S.Zero, _widened(values.into(cost), n + m)
+        return _formula(cost, (x + u)[: cost.dim]), None
     if isinstance(cost, np.ndarray) and not cost.ndim:
-        return _split(cost.item(), n, m, parameters, name)
+        return _split(cost.item(), x, u, values, name)
     if is_function(cost):
         raise InputError(f"{name} is a Python function, which has no derivatives; give a SymPy expression, or use cem.")
     return read_expression(0 if cost is None else cost, name), None
+
+
+@lru_cache(maxsize=1024)
+def _formula(function: GaussPoly, variables: tuple[Any, ...]) -> Any:
+    """For a function such as ``gaussian(...) + u**2``, whose coefficients hold variables or change in time."""
+    coordinates = _stand_ins("z", function.dim)
+    return function.to_sympy(coordinates).xreplace(dict(zip(coordinates, variables)))
 
 
 @lru_cache(maxsize=1024)
@@ -142,24 +180,10 @@ def _templates(costs: tuple[Any, ...]) -> tuple[tuple[Any, ...], int, list[Array
     return tuple(forms), width, columns
 
 
-def _column(symbol: Any, values: dict[Any, Any], steps: int) -> Array:
-    given = values.get(symbol, next((value for key, value in values.items() if str(key) == str(symbol)), None))
-    if given is None:
-        raise InputError(
-            f"The symbol {symbol} is unknown: it is not in the state or the control. Give it a value with "
-            f"parameters={{{symbol}: ...}}, or for a LinearSystem name the symbols with x= and u=."
-        )
-    column = FLOAT.array(read_array(given, f"The value of {symbol}")).reshape(-1, 1)
-    if len(column) not in (1, steps, steps + 1):
-        raise InputError(
-            f"The value of {symbol} has {len(column)} entries; give one, or one for each of the {steps + 1} times."
-        )
-    return column
-
-
 def joined_rows(columns: list[Array], steps: int) -> Array:
     """Side by side, with one row if none varies, and otherwise one for each time; the last row fills in."""
     if any(len(column) > 1 for column in columns):
+        require_room(steps * sum(column.shape[1] for column in columns), "The data of all steps")
         columns = [column[np.minimum(np.arange(steps + 1), len(column) - 1)] for column in columns]
     return np.ascontiguousarray(np.concatenate(columns, axis=1))
 

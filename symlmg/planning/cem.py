@@ -11,7 +11,7 @@ from ..fields import FLOAT, Array
 from ..fields.matrices import read_symmetric
 from ..fields.reading import is_function, read_array, read_count, read_float
 from ..models.criteria import FiniteHorizon, check_steps
-from ..models.policies import read_limits
+from ..models.limits import read_limits
 from ..progress import progress
 from .binding import bind
 from .scoring import LANES, BatchScorer, EnvironmentScorer, FormulaScorer, Scorer
@@ -83,7 +83,7 @@ def cem(
         sampler.refit(tried[..., _cheapest(score(tried)[0], kept)])
     totals, states = score(np.repeat(sampler.best[..., None], LANES, axis=-1), keep_states=True)
     no_feedback = np.zeros((steps, m, len(start)))
-    return Trajectory(states, sampler.best.copy(), float(totals[0]), no_feedback, iterations, bounds)
+    return Trajectory(states, sampler.best.copy(), float(totals[0]) + score.constant, no_feedback, iterations, bounds)
 
 
 def _are_formulas(cost: Any, final: Any) -> bool:

@@ -5,7 +5,7 @@ Each returns its results in its last arguments, and takes a row of ``data`` and 
 
     forward(state, old state, old control, gain, [length, blend], ...) -> control, next state, cost
     final(state, first state, ...) -> the form of the final cost, with twice the cost in its corner, and its sizes
-    backward(state, control, next form, settings, ...) -> gain, form, report
+    backward(state, control, next form, settings, next report, ...) -> gain, form, report
     curved: the same with the dynamics' curvature, which is what tells a minimum from a saddle
     measure(state, control, first state, ...) -> the sizes of a running cost
 
@@ -93,7 +93,7 @@ def _sweep(model: Any, path: Any, settings: Array, second_order: bool, gains: Ar
     _expand_final(model, states, form)
     form[0, 0] = 0.0
     for t in range(len(controls) - 1, -1, -1):
-        given = (states[t], controls[t], form, settings, data[min(t, len(data) - 1)], t)
+        given = (states[t], controls[t], form, settings, report, data[min(t, len(data) - 1)], t)
         arguments = given + tables + (gains[t], form, report)
         if second_order:
             curved(*arguments)
@@ -178,7 +178,7 @@ def _scan(model: Any, path: Any, gains: Array, bar: float, length: float, count:
 def _escape(model: Any, path: Any, cost: float, floor: float, damped: bool, shape: Any, trial: Any) -> float:
     """From a stationary point, the cost of a trajectory lower by ``floor``; infinity if it is a minimum."""
     m = shape[1]
-    gains, report, settings = np.zeros(shape), np.empty(SCALES + 2 * m), np.zeros(DAMPINGS + m)
+    gains, report, settings = np.zeros(shape), np.zeros(SCALES + 2 * m), np.zeros(DAMPINGS + m)
     settings[DISCOUNT] = model[2]
     for _ in range(8):
         failed = _sweep(model, path, settings, True, gains, report)
@@ -232,7 +232,7 @@ def improve(
 ) -> int:
     """Improve ``path`` in place, for at most this many iterations, and return a status. The first cost is NaN."""
     trial = (np.empty(path[0].shape), np.empty(path[1].shape))
-    report = np.empty(SCALES + 2 * gains.shape[1])
+    report = np.zeros(SCALES + 2 * gains.shape[1])
     if np.isnan(carried[COST]):
         carried[COST] = carried[FIRST_COST] = _rollout(model, path, gains, 0.0, 0.0, trial)
         carried[EXPECTED], settings[DISCOUNT] = np.inf, model[2]

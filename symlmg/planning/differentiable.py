@@ -1,7 +1,7 @@
 """The traced model of dynamics and costs that are given as SymPy expressions and ``GaussPoly``s."""
 
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +9,15 @@ import sympy
 
 from ..algebra.parsing import check_namesakes
 from ..algebra.tables import Layout, flat_derivatives, flat_size
+from ..codegen.batches import Runner
 from ..codegen.differentiation import gradient, jacobian
 from ..codegen.expressions import Tracer
+from ..codegen.routine import Routine
 from ..errors import InputError
 from ..fields import Array, symbols_in
 from ..fields.choice import names_of
 from ..fields.linalg import symmetrised
-from ..fields.trace import TRACE, equal, where
+from ..fields.trace import TRACE, equal, vector, where
 from ..models.nonlinear import NonlinearSystem, other_symbols, sorted_symbols
 from .stages import Stage, StageModel, with_constant
 
@@ -60,35 +62,62 @@ class Differentiable(StageModel):
         matrix, effort = 0 if self.curves else n * (1 + n + m), m * m if structure.has_effort else 0
         self.ends = np.cumsum([len(self.symbols), choice, matrix, effort])
         self.width = 2 * m + int(self.ends[-1])
+        self.constants, self.varying = zip(*(_constant_apart(form, variables) for form in expressions))
 
-    def _parts(self, stage: Stage, x: Array, u: Array) -> tuple[Array, Any, Any]:
-        """The next state, and the running and final costs without their Gaussian terms."""
-        values, which, matrix, R, _ = np.split(stage.data, self.ends)
-        known, structure = dict(zip(self.symbols, values)), self.structure
+    def _known(self, data: Array) -> dict[Any, Any]:
+        return dict(zip(self.symbols, data))
+
+    def _chosen(self, data: Array, costs: Array) -> Any:
+        """This step's running cost, among one for each form."""
+        cost = costs[0]
+        for i, other in enumerate(costs[1:], 1):
+            cost = where(equal(data[self.ends[0]], i), other, cost)
+        return cost
+
+    def running(self, data: Array, x: Array, u: Array) -> tuple[Array, Any]:
+        """The next state, and the running cost without its constant and its Gaussian terms."""
+        (_, _, matrix, R, _), known, structure = np.split(data, self.ends), self._known(data), self.structure
         if self.system is None:
             following = matrix.reshape(self.n, -1) @ np.concatenate([[1.0], x, u])
         else:
             following = self.system.traced(x, u, known)
         tracer = Tracer({**known, **dict(zip(structure.x + structure.u, [*x, *u]))}, "cost")
-        cost = tracer.number(structure.running[0])
-        for i, form in enumerate(structure.running[1:], 1):
-            cost = where(equal(which[0], i), tracer.number(form), cost)
-        if structure.has_effort:
-            cost = cost + u @ R.reshape(self.m, -1) @ u / 2
-        return following, cost, tracer.number(structure.final)
+        cost = self._chosen(data, tracer.array(self.varying[:-1]))
+        return following, cost + u @ R.reshape(self.m, -1) @ u / 2 if structure.has_effort else cost
+
+    def final(self, data: Array, x: Array) -> Any:
+        """The same part of the final cost."""
+        return Tracer({**self._known(data), **dict(zip(self.structure.x, x))}, "final").number(self.varying[-1])
+
+    @cached_property
+    def _constants_of_rows(self) -> Runner:
+        routine = Routine("constants")
+        data = routine.array("data", self.width)[2 * self.m :]
+        *running, final = Tracer(self._known(data), "cost").array(self.constants)
+        return Runner(routine.returns(out=[self._chosen(data, vector(running)), final]))
+
+    def constant_cost(self, data: Array, steps: int, discount: float) -> float:
+        """The discounted sum of the costs' constants, which a search leaves out so as to lose no digits to them."""
+        if all(constant is sympy.S.Zero for constant in self.constants):
+            return 0.0
+        running, final = np.broadcast_to(self._constants_of_rows(data), (steps + 1, 2)).T
+        return float(discount ** np.arange(steps + 1) @ np.append(running[:-1], final[-1]))
 
     def _terms(self, stage: Stage, point: Array, orders: tuple[int, ...]) -> Array:
         return stage.sum(lambda term: flat_derivatives(term, point, orders), flat_size(len(point), orders))
 
-    def costs(self, stage: Stage, x: Array, u: Array) -> tuple[Array, Any, Any]:
-        following, running, final = self._parts(stage, x, u)
-        terms = self._terms(stage, np.concatenate([x, u]), (0,))[0]
-        return following, running + terms, final + terms
+    def moved(self, stage: Stage, x: Array, u: Array) -> tuple[Array, Any]:
+        """The next state and the running cost."""
+        following, cost = self.running(stage.data, x, u)
+        return following, cost + self._terms(stage, np.concatenate([x, u]), (0,))[0]
+
+    def final_cost(self, stage: Stage, x: Array) -> Any:
+        return self.final(stage.data, x) + self._terms(stage, np.concatenate([x, TRACE.zeros(self.m)]), (0,))[0]
 
     def advance(
         self, stage: Stage, state: Array, u: Array, old_control: Array, gain: Array, blend: Any
     ) -> tuple[Array, Array, Any]:
-        return u, *self.costs(stage, state, u)[:2]
+        return u, *self.moved(stage, state, u)
 
     def _form(self, stage: Stage, point: Array, cost: Any, curving: Any = 0.0) -> Array:
         size, terms, slope = len(point), self._terms(stage, point, (0, 1, 2)), gradient(cost, point)
@@ -97,13 +126,20 @@ class Differentiable(StageModel):
 
     def expand(self, stage: Stage, state: Array, control: Array, slope: Array | None) -> tuple[Array, Array]:
         point = np.concatenate([state, control])
-        following, cost, _ = self._parts(stage, state, control)
+        following, cost = self.running(stage.data, state, control)
         return jacobian(following, point), self._form(stage, point, cost, 0.0 if slope is None else slope @ following)
 
     def expand_final(self, stage: Stage, state: Array) -> Array:
-        u = TRACE.zeros(self.m)
-        form = self._form(stage, np.concatenate([state, u]), self._parts(stage, state, u)[2])
+        form = self._form(stage, np.concatenate([state, TRACE.zeros(self.m)]), self.final(stage.data, state))
         return form[: 1 + self.n, : 1 + self.n]
+
+
+def _constant_apart(cost: Any, variables: tuple[Any, ...]) -> tuple[Any, Any]:
+    terms = sympy.Add.make_args(cost)
+    constants = [term for term in terms if not term.has(*variables)]
+    if not constants:
+        return sympy.S.Zero, cost
+    return sympy.Add(*constants), sympy.Add(*(term for term in terms if term not in constants))
 
 
 model_of: Callable[[Structure], Differentiable] = lru_cache(maxsize=64)(Differentiable)

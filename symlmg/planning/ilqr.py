@@ -4,12 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import LimitError
 from ..fields import FLOAT, Array
 from ..fields.reading import read_count, read_float
+from ..fields.trace import MOST_NODES
 from ..games.problem import read_passive
 from ..models.criteria import FiniteHorizon
 from ..models.policies import GaussianPolicy
 from .binding import Bound, bind
+from .descent_loop import BAD_START
+from .kinks import Descent
+from .room import require_room, within_memory
 from .search import Search
 from .trajectory import Trajectory, read_guess, read_start
 
@@ -29,21 +34,42 @@ def _first_search(controls: Any, x0: Array, steps: int, m: int) -> Search:
     return Search(states, guess, gains)
 
 
+def _check_size(problem: Bound) -> None:
+    n, m = problem.model.n, problem.model.m
+    require_room(problem.steps * (m + 2) * (n + 2), f"{problem.steps:,} steps of {n} states and {m} controls")
+    if problem.model.system is None and 2 * n * (n + m) * (2 * n + m) > MOST_NODES:
+        raise LimitError(
+            f"A sweep over {n} states and {m} controls would pass the limit of {MOST_NODES:,} operations; use a "
+            "smaller model, or lqr."
+        )
+
+
+def _inside(limits: Array) -> Array:
+    """Controls off their limits, for a cost that is infinite on them."""
+    lower, upper = np.nan_to_num(limits, posinf=0, neginf=0)
+    has_lower, has_upper = np.isfinite(limits)
+    return np.select([has_lower & has_upper, has_lower, has_upper], [(lower + upper) / 2, lower + 1, upper - 1], 0)
+
+
 def _solve(
     problem: Bound, x0: Any, controls: Any, tolerance: float, max_iterations: int, *, second_order: bool
 ) -> Trajectory:
-    model = problem.model
-    search = _first_search(controls, read_start(x0, model.n), problem.steps, model.m)
+    _check_size(problem)
+    model, start = problem.model, read_start(x0, problem.model.n)
     max_iterations = read_count(max_iterations, "max_iterations", least=1)
     tolerance = read_float(tolerance, "tolerance", above=0)
-    search.improve(model, problem.numbers, max_iterations, tolerance, second_order=second_order)
-    K = search.gains[:, :, 1:]
-    result = Trajectory(search.states, search.controls, search.cost, K, search.iterations, problem.limits)
+    descent = Descent(model, problem.numbers, max_iterations, tolerance, second_order)
+    search = descent.run(_first_search(controls, start, problem.steps, model.m))
+    if search.status == BAD_START and controls is None and problem.limits is not None:
+        search = descent.run(_first_search(_inside(problem.limits), start, problem.steps, model.m))
+    cost, K = search.cost + problem.constant, search.gains[:, :, 1:]
+    result = Trajectory(search.states, search.controls, cost, K, search.iterations, problem.limits)
     if not search.converged:
         raise search.refusal(result, max_iterations)
     return result
 
 
+@within_memory
 def ilqr(
     system: Any,
     cost: Any,
@@ -59,22 +85,23 @@ def ilqr(
     tolerance: float = 1e-9,
     max_iterations: int = 1000,
 ) -> Trajectory:
-    """A locally optimal trajectory and its feedback gains. Noise is ignored; ``plan`` accounts for it.
+    """A locally optimal trajectory and its feedback gains.
 
-    A stationary point that is not a minimum is escaped. A solve that stops short raises ``ConvergenceError``,
-    whose ``last`` is the best trajectory.
+    The trajectory and its cost are those with the noise at its mean; ``plan`` minimises an expected cost.
+    A stationary point that is not a minimum is escaped, and the minimum may lie on a kink, as of ``Abs`` or ``Max``.
+    A solve that stops short raises ``ConvergenceError``, whose ``last`` is the best trajectory.
 
     Parameters
     ----------
     system : a ``NonlinearSystem``, or a ``LinearSystem``
-    cost : a SymPy expression in the state and the control; a ``GaussPoly`` of the state, or of both; or a list with
-        one for each step. ``criterion.final`` is one of the state, or a matrix
+    cost : a SymPy expression in the state and the control; a ``GaussPoly`` of the state, or of both; their sum; or a
+        list with one for each step. ``criterion.final`` is one of the state, or a matrix
     controls : the first guess: an array, an earlier result (see ``shifted``), or an affine policy
     limits : ``(lower, upper)`` for the controls
-    parameters : ``{symbol: value}``, with one number or one for each time. Changing them never recompiles
+    parameters : ``{symbol or name: value}``, with one number or one for each time. Changing them never recompiles
     R : adds the cost ``u'Ru/2``
     x, u : for a ``LinearSystem``, the symbols that the cost is written in
-    tolerance : stop when the cost is expected to fall by less than this share
+    tolerance : stop when the cost would fall by less than this share of the part that the controls can change
 
     Examples
     --------
@@ -88,6 +115,7 @@ def ilqr(
     return _solve(problem, x0, controls, tolerance, max_iterations, second_order=False)
 
 
+@within_memory
 def ddp(
     system: Any,
     cost: Any,

@@ -28,6 +28,9 @@ finish: Any = None
 
 
 class Scorer(ABC):
+    #: What the scores leave out of every cost.
+    constant = 0.0
+
     @abstractmethod
     def __call__(self, controls: Array, *, keep_states: bool = False) -> tuple[Array, Array]:
         """For controls (steps, m, samples), each sample's cost, and on request the first sample's states."""
@@ -55,12 +58,12 @@ def _loop(model: Differentiable) -> tuple[compiler.Loop, int]:
     running = Routine("advance")
     x, total, u = running.array("x", model.n), running.array("total", 1), running.array("u", model.m)
     weight = running.array("weight")
-    following, cost, _ = model.costs(Stage(running, model), x, u)
+    following, cost = model.moved(Stage(running, model), x, u)
     running.returns(following=following, new_total=total + weight * cost)
 
     final = Routine("finish")
     x, total, weight = final.array("x", model.n), final.array("total", 1), final.array("weight")
-    final.returns(new_total=total + weight * model.costs(Stage(final, model), x, np.zeros(model.m))[2])
+    final.returns(new_total=total + weight * model.final_cost(Stage(final, model), x))
 
     steps = {routine.name: compiler.step(routine, LANES, ["x", "total", "u"]) for routine in (running, final)}
     return compiler.Loop(_rollouts, **steps), running.operations()
@@ -70,7 +73,7 @@ class FormulaScorer(Scorer):
     """The number of samples must be a multiple of ``LANES``."""
 
     def __init__(self, bound: Bound, x0: Array) -> None:
-        self.numbers, self.x0 = tuple(bound.numbers), x0
+        self.numbers, self.x0, self.constant = tuple(bound.numbers), x0, bound.constant
         self.loop, self.operations = _loop(bound.model)
 
     def __call__(self, controls: Array, *, keep_states: bool = False) -> tuple[Array, Array]:

@@ -25,6 +25,9 @@ class Search:
     cost: float = np.inf
     status: int = loop.RUNNING
     iterations: int = 0
+    #: The part of the cost that depends on the trajectory, and the cost's rounding error, when last measured.
+    stake: float = 0.0
+    noise: float = 0.0
 
     @property
     def converged(self) -> bool:
@@ -47,6 +50,7 @@ class Search:
             if self.status != loop.RUNNING or done >= iterations:
                 break
         self.cost, self.iterations = float(carried[loop.COST]), self.iterations + done
+        self.stake, self.noise = float(carried[loop.STAKE]), float(carried[loop.NOISE])
 
     def refusal(self, best: Any, max_iterations: int) -> Exception:
         """The error for a search that has not converged."""
@@ -62,7 +66,7 @@ class Search:
         if self.status == loop.RUNNING:
             cause = f"it reached max_iterations = {max_iterations}. Raise that, or continue with controls=error.last"
         elif self.status == loop.STALLED:
-            cause = "no step lowers the cost, though the slope is not zero. Smooth any kink, or raise tolerance"
+            cause = "no step lowers the cost, though the slope is not zero. Smooth any jump, or use cem"
         else:
             cause = "the derivatives are not finite along the trajectory. Smooth the model there, or pass controls="
         return ConvergenceError(f"The solver stopped short: {cause}. Its best trajectory is error.last.", best)

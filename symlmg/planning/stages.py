@@ -173,6 +173,7 @@ class StageModel(ABC):
         control = routine.array("control", self.control_size)
         V = symmetrised(routine.array("next_form", 1 + n, 1 + n))
         discount, ridge, *dampings = routine.array("settings", descent_loop.DAMPINGS + m)
+        later_scales = routine.array("next_report", descent_loop.SCALES + m)[descent_loop.SCALES :]
         stage, V = Stage(routine, self), V * discount
         jacobian, H = self.expand(stage, state, control, V[0, 1:] if second_order else None)
         H[0, 0] = 0.0
@@ -187,6 +188,11 @@ class StageModel(ABC):
         else:
             (gain, form), inner = minimise(M, m, TRACE), M[-m:, -m:]
         pivot, scale, *direction = _first_bad_pivot(inner, scales)
+        # A control that changes nothing at this step may need damping at others.
+        scales = [
+            own if _always_curves(H, i) else where(equal(own, 0), later_scales[i], own)
+            for i, own in enumerate(scales, -m)
+        ]
         report = [pivot, scale, self.extra_change(state, control, gain, M[-m:, -m:]), *scales]
         # Only an escape reads the direction, and it takes the most curved routine.
         return routine.returns(gain=gain, form=form, report=report + direction * (second_order or not self.curves))
