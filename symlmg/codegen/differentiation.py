@@ -61,7 +61,6 @@ _PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
     "floor": lambda y, a: (0,),
     "ceil": lambda y, a: (0,),
     "detached": lambda y, a: (0,),
-    "fmod": lambda y, a, b: (1, (y - a) / b),
     "pow": _power_partials,
     "erf": lambda y, a: (2 / math.sqrt(math.pi) * call("exp", -(a * a)),),
     "erfc": lambda y, a: (-2 / math.sqrt(math.pi) * call("exp", -(a * a)),),

@@ -44,30 +44,25 @@ def bind(
     system: Any, cost: Any, criterion: FiniteHorizon, *, limits: Any = None, parameters: Any, R: Any, x: Any, u: Any
 ) -> Bound:
     """The arguments are those of ``ilqr``."""
-    values = Parameters(parameters)
+    values = parameters if isinstance(parameters, Parameters) else Parameters(parameters)
     criterion = values.in_discount(criterion)
     steps = read_horizon(criterion)
     if isinstance(system, NonlinearSystem):
-        _require_own_symbols(system, x, u)
-        x, u, formulas, matrices = system.x, system.u, system.formulas, []
+        formulas, matrices = system.formulas, []
         values.defaults = dict(system.values or ())
     else:
         system, formulas = values.into(read_linear(system)), None
         matrices = [linear_rows(system, criterion)]
-        x, u = _read_symbols(x, "x", system.dim), _read_symbols(u, "u", system.control_dim)
-        read_variables(x + u, "x and u together")
+    x, u = symbols_of(system, x, u, system.dim, system.control_dim)
     if not (m := len(u)):
         raise InputError("system has no controls; a planner needs some.")
-    if R is not None:
-        R = values.into(read_symmetric(R, "R", m, varying=True))
-        require_numbers("A planner", R)
-        check_steps(criterion, varying(R=(R, 2)))
-        matrices.append(FLOAT.array(R).reshape(-1, m * m))
+    if (R := read_effort(R, m, criterion, values)) is not None:
+        matrices.append(R.reshape(-1, m * m))
 
     if listed := isinstance(cost, list | tuple):
         check_steps(criterion, {"cost": len(cost)})
-    running, terms = zip(*(_split(item, x, u, values, "cost") for item in (cost if listed else [cost])))
-    final, final_terms = _split(criterion.final, x, u, values, "final")
+    running, terms = zip(*(split_cost(item, x, u, values, "cost") for item in (cost if listed else [cost])))
+    final, final_terms = split_cost(criterion.final, x, u, values, "final")
     layouts: tuple[Any, ...] = ()
     tables: tuple[Array, ...] = ()
     constant, discount = 0.0, float(criterion.discount)
@@ -88,12 +83,28 @@ def bind(
     return Bound(model, Numbers(data, tables, discount), bounds, steps, constant)
 
 
-def _require_own_symbols(system: NonlinearSystem, x: Any, u: Any) -> None:
+def read_effort(R: Any, m: int, criterion: FiniteHorizon, values: Parameters) -> Array | None:
+    if R is None:
+        return None
+    R = values.into(read_symmetric(R, "R", m, varying=True))
+    require_numbers("A planner", R)
+    check_steps(criterion, varying(R=(R, 2)))
+    return FLOAT.array(R)
+
+
+def symbols_of(system: Any, x: Any, u: Any, n: int, m: int) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """The symbols of the state and of the control: the system's own, those given, or stand-ins."""
+    if not isinstance(system, NonlinearSystem):
+        named, x, u = x is not None and u is not None, _read_symbols(x, "x", n), _read_symbols(u, "u", m)
+        if named:
+            read_variables(x + u, "x and u together")
+        return x, u
     for name, given, own in (("x", x, system.x), ("u", u, system.u)):
         if given is not None and read_variables(given, name) != own:
             raise InputError(
                 f"{name} is {given}, but the system's is {list(own)}; write the cost in those, and leave {name} out."
             )
+    return system.x, system.u
 
 
 def _read_symbols(given: Any, name: str, count: int) -> tuple[Any, ...]:
@@ -109,7 +120,7 @@ def _stand_ins(stem: str, count: int) -> tuple[Any, ...]:
     return sympy.symbols(f"{stem}:{count}", cls=sympy.Dummy)
 
 
-def _split(
+def split_cost(
     cost: Any, x: tuple[Any, ...], u: tuple[Any, ...], values: Parameters, name: str
 ) -> tuple[Any, GaussPoly | None]:
     """A cost as an expression and as Gaussian terms in ``[x, u]``, one of which is empty."""
@@ -130,7 +141,7 @@ def _split(
             return sympy.S.Zero, _widened(values.into(cost), n + m)
         return _formula(cost, (x + u)[: cost.dim]), None
     if isinstance(cost, np.ndarray) and not cost.ndim:
-        return _split(cost.item(), x, u, values, name)
+        return split_cost(cost.item(), x, u, values, name)
     if is_function(cost):
         raise InputError(f"{name} is a Python function, which has no derivatives; give a SymPy expression, or use cem.")
     return read_expression(0 if cost is None else cost, name), None

@@ -5,24 +5,31 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..algebra.gausspoly import GaussPoly
 from ..errors import IllPosedError, InputError
-from ..fields import FLOAT, Array
-from ..fields.matrices import read_symmetric
-from ..fields.reading import is_function, read_array, read_count, read_float
-from ..models.criteria import FiniteHorizon, check_steps
+from ..fields import Array
+from ..fields.reading import read_array, read_count, read_float, read_floats, read_rng
+from ..models.criteria import FiniteHorizon
+from ..models.finite import FiniteSystem
 from ..models.limits import read_limits
+from ..models.linear import LinearSystem
+from ..models.nonlinear import NonlinearSystem
 from ..progress import progress
-from .binding import bind
-from .scoring import LANES, BatchScorer, EnvironmentScorer, FormulaScorer, Scorer
-from .simulators import Simulator
+from .binding import bind, read_effort, symbols_of
+from .calibration import RUNAWAY, calibrated
+from .environments import Environment
+from .functions import CostReader, dynamics_of, is_python, with_values
+from .parameters import Parameters
+from .room import require_room, within_memory
+from .scoring import LANES, BatchScorer, Costs, EnvironmentScorer, FormulaScorer, Scorer
 from .trajectory import Trajectory, read_guess, read_horizon, read_start
 
 #: Normal numbers are drawn once, and each control of each step takes a random window of them.
 POOL = 16_384
 MOST_NUMBERS = 200_000_000
+WIDEST_SPACE = 1e4
 
 
+@within_memory
 def cem(
     system: Any,
     cost: Any,
@@ -45,71 +52,107 @@ def cem(
 
     The first arguments are those of ``ilqr``. The system may also be a function ``f(x, u)`` of batches, with costs
     ``cost(x, u)`` and ``final(x)``; or a Gymnasium environment, with ``cost=None`` and ``x0=None`` for its
-    current state.
+    current state. Its wrappers, its bounds and its time limit apply, on a copy.
 
     Parameters
     ----------
     samples, iterations : sequences in each round, and rounds
     elite : the share of each round that is kept
-    deviation : of the first samples; by default a quarter of the limits' range, or one
+    deviation : of the first samples, for all steps or for each. By default it is a quarter of the limits' range, or
+        one, unless a trial of other powers of ten shows that to be far off
     """
-    steps, generator = read_horizon(criterion), np.random.default_rng(rng)
-    environment = Simulator(system, cost, None, generator) if hasattr(system, "unwrapped") else None
-    if environment:
-        x0, limits = environment.start(x0), environment.system.limits if limits is None else limits
-        if limits is None:
-            raise InputError("The environment has discrete actions; use mcts.")
-    if isinstance(cost, list | tuple):
-        check_steps(criterion, {"cost": len(cost)})
-    start = read_start(x0, getattr(system, "dim", None))
-    m = getattr(system, "control_dim", None) or _count_controls(controls, limits, deviation)
-    R = None if R is None else read_symmetric(R, "R", m, varying=True)
-    score: Scorer
-    if environment:
-        score = EnvironmentScorer(environment, criterion, start, R)
-    elif hasattr(system, "control_dim") and _are_formulas(cost, criterion.final):
-        score = FormulaScorer(bind(system, cost, criterion, parameters=parameters, R=R, x=x, u=u), start)
-    else:
-        score = BatchScorer(system, cost, criterion, start, R)
-
+    values, generator = Parameters(parameters), read_rng(rng)
+    criterion = values.in_discount(criterion)
+    steps, iterations = read_horizon(criterion), read_count(iterations, "iterations", least=1)
     samples = -(-read_count(samples, "samples", least=4) // LANES) * LANES
+    if (elite := read_float(elite, "elite", above=0)) > 1:
+        raise InputError(f"elite is {elite}; give the share of the samples to keep, up to one.")
+    if isinstance(system, FiniteSystem):
+        raise InputError("A FiniteSystem has discrete actions; use mcts or solve_mdp.")
+    environment = Environment(system, generator) if hasattr(system, "unwrapped") else None
+    if environment:
+        bounds = _within_space(limits, environment)
+        state = environment.state if x0 is None else environment.read_state(x0)
+        start, m = read_start(np.ravel(state), None), bounds.shape[1]
+    else:
+        start = read_start(x0, getattr(system, "dim", None))
+        m = getattr(system, "control_dim", None) or _count_controls(controls, limits, deviation, steps)
+        bounds = None if limits is None else read_limits(limits, m)
     read_count(samples * steps * m, "samples times steps times controls", most=MOST_NUMBERS)
-    kept = int(np.clip(read_float(elite, "elite", above=0) * samples, 2, samples - 1))
-    iterations = read_count(iterations, "iterations", least=1)
-    bounds = None if limits is None else read_limits(limits, m)
-    sampler = _Sampler(read_guess(controls, steps, m), _first_spread(deviation, bounds), bounds, samples, generator)
+    require_room((samples + steps * m) * len(start), "The states of the samples, and the gains,")
+
+    score: Scorer
+    if isinstance(system, LinearSystem | NonlinearSystem) and _are_formulas(cost, criterion.final):
+        score = FormulaScorer(bind(system, cost, criterion, parameters=values, R=R, x=x, u=u), start)
+    else:
+        system = with_values(system, values)
+        reader = CostReader(criterion, *symbols_of(system, x, u, len(start), m), values)
+        costs = Costs(read_effort(R, m, criterion, values), reader.final(), float(criterion.discount))
+        if environment:
+            score = EnvironmentScorer(environment, None if cost is None else reader.running(cost), costs, state)
+        else:
+            dynamics = dynamics_of(system, criterion, None if hasattr(system, "control_dim") else generator)
+            score = BatchScorer(dynamics, reader.running(cost), costs, start)
+        values.check_spare_keys(reader.x + reader.u)
+
+    guess, spread = read_guess(controls, steps, m), _first_spread(deviation, bounds, steps, m)
+    widest = RUNAWAY * spread.max() / 100
+    # An environment is slow, and its bounds give its units unless they only stand for infinity.
+    if deviation is None and not (environment and np.ptp(bounds, axis=0).max() < WIDEST_SPACE):
+        spread = calibrated(score, guess, spread, bounds)
+    sampler, kept = _Sampler(guess, spread, bounds, samples, generator), int(np.clip(elite * samples, 2, samples - 1))
     for _ in progress(range(iterations), "rounds", iterations):
         tried = sampler.draw()
         sampler.refit(tried[..., _cheapest(score(tried)[0], kept)])
+        if sampler.spread.max() > widest:
+            raise IllPosedError("The cost is unbounded below. Add a control cost, or give limits.")
     totals, states = score(np.repeat(sampler.best[..., None], LANES, axis=-1), keep_states=True)
     no_feedback = np.zeros((steps, m, len(start)))
     return Trajectory(states, sampler.best.copy(), float(totals[0]) + score.constant, no_feedback, iterations, bounds)
 
 
 def _are_formulas(cost: Any, final: Any) -> bool:
-    costs = cost if isinstance(cost, list | tuple) else [cost]
-    return all(isinstance(item, GaussPoly) or not is_function(item) for item in (*costs, final))
+    return not any(map(is_python, (*(cost if isinstance(cost, list | tuple) else [cost]), final)))
 
 
-def _count_controls(controls: Any, limits: Any, deviation: Any) -> int:
+def _within_space(limits: Any, environment: Environment) -> Array:
+    if (space := environment.limits) is None:
+        raise InputError("The environment has discrete actions; use mcts.")
+    lower, upper = read_limits(limits, space.shape[1])
+    if (lower > space[1]).any() or (upper < space[0]).any():
+        raise InputError(f"limits lie outside the environment's {environment.space}; widen them.")
+    return np.array([np.maximum(lower, space[0]), np.minimum(upper, space[1])])
+
+
+def _count_controls(controls: Any, limits: Any, deviation: Any, steps: int) -> int:
     """A plain function does not say how many controls it takes, but these arguments may."""
     guess = getattr(controls, "controls", controls)
-    if np.ndim(guess) == 2:
-        return np.shape(guess)[1]
-    return max(map(np.size, (deviation, *(() if limits is None else limits))))
+    shapes = [read_array(1 if part is None else part, "controls or deviation").shape for part in (guess, deviation)]
+    if tables := [shape[1] for shape in shapes if len(shape) == 2]:
+        return tables[0]
+    sides = (limits.lb, limits.ub) if hasattr(limits, "lb") else limits if np.iterable(limits) else ()
+    return max([1, *map(np.size, sides), *shapes[1], *(size for size in shapes[0] if size != steps)])
 
 
-def _first_spread(deviation: Any, bounds: Array | None) -> Any:
-    if deviation is not None:
-        return FLOAT.array(read_array(deviation, "deviation"))
-    width = np.inf if bounds is None else bounds[1] - bounds[0]
-    return np.where(np.isfinite(width), width / 4, 1)
+def _first_spread(deviation: Any, bounds: Array | None, steps: int, m: int) -> Array:
+    if deviation is None:
+        quarter = np.full(m, np.inf) if bounds is None else bounds[1] / 4 - bounds[0] / 4
+        return np.where(np.isfinite(quarter), quarter, 1)
+    spread = read_floats(deviation, "deviation")
+    if m == 1 and spread.shape == (steps,):
+        spread = spread[:, None]
+    if spread.shape not in ((), (1,), (m,), (1, m), (steps, 1), (steps, m)) or (spread < 0).any():
+        raise InputError(
+            f"deviation has shape {spread.shape}, or a negative entry; give one number from zero up, one for each of "
+            f"the {m} controls, or ({steps}, {m}) of them."
+        )
+    return spread
 
 
 def _cheapest(costs: Array, count: int) -> Array:
     """The indices of the least finite costs, best first."""
     order = np.argsort(costs)[:count]
-    if not -1e100 <= costs[order[0]] < np.inf:
+    if not np.isfinite(costs[order[0]]):
         raise IllPosedError(
             "No rollout has a finite cost: the plant overflows, the model gives NaN, or the cost is unbounded. "
             "Give limits or controls=."
@@ -121,6 +164,7 @@ class _Sampler:
     """Independent normal controls (steps, m, samples). The best sequence so far and the mean are always among them."""
 
     def __init__(self, mean: Array, spread: Any, bounds: Array | None, samples: int, rng: np.random.Generator) -> None:
+        mean = mean if bounds is None else np.clip(mean, *bounds)
         self.mean, self.best, self.spread = mean, mean, np.broadcast_to(spread, mean.shape)
         self.bounds, self.rng = bounds, rng
         pool = rng.standard_normal(max(POOL, 4 * samples) // 2)

@@ -1,7 +1,5 @@
 """Monte Carlo evaluation of a policy."""
 
-import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,15 +7,28 @@ import numpy as np
 
 from ..errors import ConvergenceError, InputError
 from ..fields import FLOAT, Array
-from ..fields.reading import read_array, read_count, read_float
-from ..models.criteria import AverageCost, Criterion, FirstExit, at_step, check_steps, read_criterion, varying
-from ..models.finite import FiniteSystem, read_distributions, read_indices
+from ..fields.choice import require_numbers
+from ..fields.reading import read_count, read_float, read_rng
+from ..models.batches import read_batch
+from ..models.criteria import (
+    AverageCost,
+    Criterion,
+    Discounted,
+    FirstExit,
+    at_step,
+    check_steps,
+    read_criterion,
+    varying,
+)
+from ..models.finite import FiniteSystem, read_indices
 from ..models.records import Record
 from ..progress import progress
 from ..tabular.mdp import read_action_costs
 from ..tabular.policies import draw_actions
 from ..tabular.problem import final_costs, tabulated, terminal_mask
-from .simulators import Endings, Simulator, steps_that_matter
+from .actors import Actor, read_policy
+from .room import require_room, within_memory
+from .simulators import Simulator, private, read_index, steps_that_matter
 
 #: The default length of a run under ``AverageCost``, whose first half is discarded.
 AVERAGE_STEPS = 2000
@@ -42,81 +53,111 @@ class Evaluation(Record):
 def _mean_and_error(costs: Array) -> tuple[float, float]:
     if len(costs) < 2:
         return np.nan, np.nan
-    return float(costs.mean()), float(costs.std(ddof=1) / np.sqrt(len(costs)))
+    # In units of the largest deviation no square overflows or vanishes.
+    deviations = costs - costs[0]
+    unit = abs(deviations).max() or 1.0
+    deviations /= unit
+    return float(costs[0] + unit * deviations.mean()), float(unit * deviations.std(ddof=1) / np.sqrt(len(costs)))
 
 
-def _as_function(policy: Any, rng: np.random.Generator, sample: bool) -> Callable[[Any, int], Any]:
-    policy = getattr(policy, "policy", policy)
-    if hasattr(policy, "sample") and sample:
-        return lambda x, t: policy.sample(x, t, rng)
-    if callable(policy):
-        return policy if len(inspect.signature(policy).parameters) > 1 else lambda x, t: policy(x)
-    table = read_array(policy, "policy")
-    if table.ndim == 1:
-        return lambda x, t: table[x].astype(int)
-    chances = FLOAT.array(read_distributions(table, "policy"))
-    return lambda x, t: draw_actions(chances[np.atleast_1d(x)], rng).reshape(np.shape(x))[()]
+class _Weights:
+    """What each step's cost counts for in a run's total, and what the final cost does."""
+
+    def __init__(self, criterion: Criterion, steps: Any) -> None:
+        self.criterion, self.discount = criterion, float(criterion.discount)
+        self.is_average = isinstance(criterion, AverageCost)
+        longest = AVERAGE_STEPS if self.is_average else EXIT_STEPS
+        self.steps = steps_that_matter(criterion, steps, "steps", negligible=1e-6, otherwise=longest)
+        self.stands_for_rest = isinstance(criterion, Discounted) and steps is None
+
+    def running(self, t: int, ended: Any) -> Any:
+        if self.is_average:
+            return (t >= self.steps // 2) / (self.steps - self.steps // 2)
+        if self.stands_for_rest and t == self.steps - 1:
+            # The last cost stands for all later ones, so that a constant in the cost is summed in full.
+            return self.discount**t / np.where(ended, 1, 1 - self.discount)
+        return self.discount**t
+
+    def final(self, length: Any, ended: Any) -> Any:
+        return (ended | (length == getattr(self.criterion, "steps", None))) * self.discount**length
+
+    def require_exits(self, going: int, totals: Array) -> None:
+        if going and isinstance(self.criterion, FirstExit):
+            raise ConvergenceError(
+                f"Some runs had not exited after {self.steps:,} steps; raise steps or epsilon, or use Discounted.",
+                totals,
+            )
 
 
-class _FiniteEpisodes:
+def _on_finite_system(
+    system: FiniteSystem,
+    cost: Any,
+    weights: _Weights,
+    act: Actor,
+    x0: Any,
+    *,
+    episodes: int,
+    epsilon: float,
+    rng: np.random.Generator,
+) -> Evaluation:
     """All episodes take each step together."""
-
-    def __init__(self, system: FiniteSystem, cost: Any, criterion: Criterion, x0: Any, count: int, rng: Any) -> None:
-        self.system, self.rng, self.table = system, rng, FLOAT.array(read_action_costs(system, cost))
-        check_steps(criterion, varying(cost=(self.table, 2)))
-        criterion = tabulated(system, criterion)
-        self.terminal, self.final = terminal_mask(system, criterion), final_costs(system, criterion)
-        self.states, self.first_actions = np.full(count, read_indices(x0, "x0", system.size)), np.full(count, -1)
-        self.ended = self.terminal[self.states]
-
-    def step(self, live: Array, explores: Array, act: Callable[[Any, int], Any], t: int) -> Array:
-        """Move these episodes on, and return their costs."""
-        x, table = self.states[live], at_step(self.table, t)
-        chosen = np.full(len(x), read_indices(act(x, t), "What policy returned", self.system.actions))
-        chosen[explores] = draw_actions(np.isfinite(table[x[explores]]), self.rng)
+    criterion = tabulated(system, weights.criterion)
+    terminal, final = terminal_mask(system, criterion), final_costs(system, criterion)
+    tables = FLOAT.array(read_action_costs(system, cost))
+    check_steps(criterion, varying(cost=(tables, 2)))
+    require_room(episodes * system.actions, "episodes times actions")
+    states, first_actions = np.full(episodes, read_index(x0, "x0", system.size)), np.full(episodes, -1)
+    totals = np.zeros(episodes)
+    for t in progress(range(weights.steps), "steps"):
+        if not len(live := np.flatnonzero(~terminal[states])):
+            break
+        x, table, explores = states[live], at_step(tables, t), rng.random(len(live)) < epsilon
+        chosen = read_indices(act(x.copy(), t), "What policy returned", system.actions)
+        chosen = read_batch(chosen, "policy", len(x), 1)[:, 0].astype(int)
+        chosen[explores] = draw_actions(np.isfinite(table[x[explores]]), rng) % system.actions
         paid = table[x, chosen]
         if np.isinf(paid).any():
             raise InputError(f"policy takes a forbidden action in state {x[np.isinf(paid).argmax()]}; correct it.")
-        self.states[live] = self.system.step(x, chosen, rng=self.rng)
-        self.ended[live] = self.terminal[self.states[live]]
+        states[live] = system.step(x, chosen, rng=rng)
+        totals[live] += paid * weights.running(t, False)
         if t == 0:
-            self.first_actions[live] = chosen
-        return paid
-
-    def final_costs(self) -> Array:
-        return self.final[self.states]
-
-    def result(self, totals: Array) -> Evaluation:
-        by_action = [_mean_and_error(totals[self.first_actions == action]) for action in range(self.system.actions)]
-        return Evaluation(*_mean_and_error(totals), *np.transpose(by_action))
+            first_actions[live] = chosen
+    weights.require_exits((~terminal[states]).sum(), totals)
+    totals += weights.final(weights.steps, terminal[states]) * final[states]
+    by_action = [_mean_and_error(totals[first_actions == action]) for action in range(system.actions)]
+    return Evaluation(*_mean_and_error(totals), *np.transpose(by_action))
 
 
-class _SimulatedEpisodes:
-    def __init__(self, simulator: Simulator, criterion: Criterion, x0: Any, count: int, rng: Any) -> None:
-        self.simulator, self.endings, self.rng = simulator, Endings(criterion), rng
-        self.states = [simulator.start(x0)] * count
-        self.ended = np.full(count, self.endings.is_terminal(self.states[0]))
-
-    def step(self, live: Array, explores: Array, act: Callable[[Any, int], Any], t: int) -> Array:
-        paid = np.empty(len(live))
-        for i, episode in enumerate(live):
-            state = self.states[episode]
-            if explores[i]:
-                listed = self.simulator.actions(state)
-                action = listed[self.rng.integers(len(listed))]
+def _on_simulator(
+    simulator: Simulator, weights: _Weights, act: Actor, *, episodes: int, epsilon: float, rng: np.random.Generator
+) -> Evaluation:
+    totals, environment = np.zeros(episodes), simulator.environment
+    first_seen = None if environment is None else environment.first_observation(simulator.start)
+    for episode in progress(range(episodes), "episodes"):
+        state, t, total, ended = simulator.start, 0, 0.0, simulator.is_terminal(simulator.start)
+        while t < weights.steps and not ended:
+            if epsilon and rng.random() < epsilon:
+                listed = simulator.actions(state)
+                action = listed[rng.integers(len(listed))]
+            elif environment is None or first_seen is None:
+                action = act(private(state), t)
             else:
-                action = act(state, t)
-            self.states[episode], paid[i], done = self.simulator.step(state, action)
-            self.ended[episode] = done or self.endings.is_terminal(self.states[episode])
-        return paid
+                action = act(environment.observation if t else private(first_seen), t)
+            state, paid, ended = simulator.step(state, action, t)
+            ended = ended or (callable(simulator.listed) and not len(simulator.actions(state)))
+            total, t = total + paid * weights.running(t, ended), t + 1
+        if weights.is_average and environment is not None and environment.truncated and t < weights.steps:
+            raise InputError(
+                f"The environment's time limit ends a run after {t} steps, so it has no long-run average; remove "
+                f"the limit, give steps={t}, or use another criterion."
+            )
+        weights.require_exits(not ended, totals[:episode])
+        share = weights.final(t, ended)
+        totals[episode] = total + (share * simulator.final_cost(state) if share else 0.0)
+    return Evaluation(*_mean_and_error(totals))
 
-    def final_costs(self) -> Array:
-        return np.array(list(map(self.endings.final_cost, self.states)))
 
-    def result(self, totals: Array) -> Evaluation:
-        return Evaluation(*_mean_and_error(totals))
-
-
+@within_memory
 def evaluate_policy(
     system: Any,
     cost: Any,
@@ -135,40 +176,24 @@ def evaluate_policy(
 
     Parameters
     ----------
-    system, cost, actions : as for ``mcts``. The library's continuous systems are simulators with a ``cost(x, u)``
+    system, cost, actions : as for ``mcts``. The library's continuous systems are simulators, whose cost is a function
+        ``(x, u)`` or is given as for ``ilqr``
     policy : a solution or its policy, a function ``(x, t)``, one action for each state, or probabilities (states,
-        actions)
+        actions). It is shown an environment's state, or the observation if a wrapper changes that
     epsilon : the chance of a uniformly random action in place of the policy's, which makes it near-greedy
     sample : whether a random policy is sampled, or its mode is taken
     steps : where to cut runs; by default the horizon, or where the discount reaches 1e-6
     """
-    criterion, generator = read_criterion(criterion), np.random.default_rng(rng)
+    require_numbers("evaluate_policy", read_criterion(criterion).discount)
+    generator, weights = read_rng(rng), _Weights(criterion, steps)
     episodes = read_count(episodes, "episodes", least=2, most=MOST_EPISODES)
     if not 0 <= (epsilon := read_float(epsilon, "epsilon")) <= 1:
         raise InputError(f"epsilon is {epsilon}; give a probability.")
-    average = isinstance(criterion, AverageCost)
-    longest = AVERAGE_STEPS if average else EXIT_STEPS
-    steps = steps_that_matter(criterion, steps, "steps", negligible=1e-6, otherwise=longest)
-    runs: _FiniteEpisodes | _SimulatedEpisodes
     if isinstance(system, FiniteSystem):
-        runs = _FiniteEpisodes(system, cost, criterion, x0, episodes, generator)
-    else:
-        runs = _SimulatedEpisodes(Simulator(system, cost, actions, generator), criterion, x0, episodes, generator)
-
-    act, totals, weights = _as_function(policy, generator, sample), np.zeros(episodes), np.ones(episodes)
-    for t in progress(range(steps), "steps"):
-        if not len(live := np.flatnonzero(~runs.ended)):
-            break
-        paid = runs.step(live, generator.random(len(live)) < epsilon, act, t)
-        if not average:
-            totals[live] += paid * weights[live]
-            weights[live] *= float(criterion.discount)
-        elif t >= steps // 2:
-            totals[live] += paid / (steps - steps // 2)
-    if isinstance(criterion, FirstExit) and (going := (~runs.ended).sum()):
-        raise ConvergenceError(
-            f"{going} runs had not exited after {steps:,} steps; raise steps or epsilon, or use Discounted.", totals
-        )
-    if isinstance(criterion, FirstExit) or steps == getattr(criterion, "steps", None):
-        totals += weights * runs.final_costs()
-    return runs.result(totals)
+        if actions is not None:
+            raise InputError("actions is for simulators; on a FiniteSystem, bar an action by an infinite cost.")
+        act = read_policy(policy, system, generator, sample=sample)
+        return _on_finite_system(system, cost, weights, act, x0, episodes=episodes, epsilon=epsilon, rng=generator)
+    simulator = Simulator(system, cost, criterion, x0, actions, generator)
+    act = read_policy(policy, simulator, generator, sample=sample)
+    return _on_simulator(simulator, weights, act, episodes=episodes, epsilon=epsilon, rng=generator)

@@ -22,6 +22,8 @@ FIRST_WIDTHS = (1e-2, 1e-4)
 SHRINKING, MOST_WIDTHS = 10, 20
 #: The iterations between looks at the gaps, and twice as many for one width.
 PATIENCE = 50
+#: By now DDP is creeping under the damping that concave dynamics need, and iLQR's steps do better.
+SECOND_ORDER_ITERATIONS = 300
 
 
 def _copied(search: Search) -> Search:
@@ -52,10 +54,7 @@ class Descent:
 
     def run(self, search: Search) -> Search:
         if not rounded(self.model).widths:
-            search.improve(
-                self.model, self.numbers, self.max_iterations, self.tolerance, second_order=self.second_order
-            )
-            return search
+            return self._smooth(search)
         sizes = _largest(self._gaps(self._rolled_out(search)))
         while True:
             self._improve(search, self.model, self.numbers, self.tolerance, second_order=self.second_order)
@@ -72,6 +71,13 @@ class Descent:
             if search.status != loop.RUNNING:
                 break
         return replace(search, iterations=self.spent)
+
+    def _smooth(self, search: Search) -> Search:
+        count = min(self.max_iterations, SECOND_ORDER_ITERATIONS) if self.second_order else self.max_iterations
+        search.improve(self.model, self.numbers, count, self.tolerance, second_order=self.second_order)
+        if search.status == loop.RUNNING and (left := self.max_iterations - count):
+            search.improve(self.model, self.numbers, left, self.tolerance)
+        return search
 
     def _gaps(self, search: Search) -> Array:
         return rounded(self.model).gaps(search.states, search.controls, self.numbers.data)

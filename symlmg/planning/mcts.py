@@ -1,22 +1,27 @@
 """Monte Carlo tree search with upper confidence bounds (UCT), here for costs."""
 
+from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from ..codegen import compiler
-from ..errors import InputError
+from ..errors import IllPosedError, InputError
 from ..fields import FLOAT, Array
-from ..fields.reading import read_count, read_float
+from ..fields.choice import require_numbers
+from ..fields.reading import is_function, read_count, read_float, read_floats, read_rng
 from ..models.criteria import AverageCost, Criterion, read_criterion
-from ..models.finite import FiniteSystem, read_indices
+from ..models.finite import FiniteSystem
 from ..models.records import Record
 from ..progress import progress
 from ..tabular.mdp import read_action_costs, require_choices
 from ..tabular.problem import final_costs, read_table, tabulated, terminal_mask
-from .simulators import Endings, Simulator, steps_that_matter
+from .outliers import Ceiling, ceilings, without_hopeless
+from .room import within_memory
+from .simulators import Simulator, read_cost, read_index, steps_that_matter
 from .tree import Chain, Settings, grow, planted
 
 MOST_EDGES = 200_000_000
@@ -30,7 +35,10 @@ _LOOP = compiler.Loop(grow)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SearchResult(Record):
-    """The most visited ``action`` and its mean ``cost`` to go; and each first action's ``visits`` and ``costs``."""
+    """The most visited ``action`` and its mean ``cost`` to go; and each first action's ``visits`` and ``costs``.
+
+    An action that was never tried has an infinite cost.
+    """
 
     action: Any
     cost: float
@@ -43,53 +51,88 @@ class _FiniteWorld:
 
     dtype, steps_at_a_time = np.int64, 2_000_000
 
-    def __init__(self, system: FiniteSystem, cost: Any, criterion: Criterion, state: Any, value: Any) -> None:
-        table, criterion = FLOAT.array(read_action_costs(system, cost)), tabulated(system, criterion)
+    def __init__(
+        self, system: FiniteSystem, cost: Any, criterion: Criterion, state: Any, value: Any, *, depth: int
+    ) -> None:
+        criterion = tabulated(system, criterion)
+        terminal, final = terminal_mask(system, criterion), final_costs(system, criterion)
+        table = FLOAT.array(read_action_costs(system, cost))
         if table.ndim > 2:
             raise InputError("cost varies in time; give mcts one table cost[state, action], or use solve_mdp.")
-        terminal, final = terminal_mask(system, criterion), final_costs(system, criterion)
         require_choices(table, terminal)
+        finals = final[terminal] if terminal.any() else final
+        # With no estimate, a run that is cut short must not escape a constant in the final cost.
+        estimate = FLOAT.array(read_table(system, finals.min() if value is None else value, "value"))
+        self.closing = np.concatenate([finals, estimate[~terminal]])
+        table = without_hopeless(table, ~terminal, self.closing, depth)
         counts, allowed = np.isfinite(table).sum(axis=1), np.argsort(np.isinf(table), axis=1, kind="stable")
-        tables = table, counts, allowed, terminal, final, FLOAT.array(read_table(system, value, "value"))
+        tables = table, counts, allowed, terminal, final, estimate
         self.model = Chain(*system.sampler, *(np.array(part, order="C") for part in tables))
-        self.state, self.width = int(read_indices(state, "state", system.size)), system.actions
+        self.state, self.width = read_index(state, "state", system.size), system.actions
         self.actions, self.order = range(system.actions), np.argsort(allowed[self.state])
         self.is_over = terminal[self.state]
 
     def grower(self, steps: int) -> Callable[..., None]:
         return _LOOP.suited_to(3e-6 * steps)
 
+    def ceilings(self) -> list[Ceiling]:
+        cost, going = self.model.cost, ~self.model.terminal
+        return ceilings(cost[np.isfinite(cost) & going[:, None]], self.closing, may_end=not going.all())
+
 
 class _SimulatedWorld:
     dtype, steps_at_a_time = object, 10_000
 
-    def __init__(self, simulator: Simulator, criterion: Criterion, state: Any, value: Any) -> None:
-        self.model, self.endings, self.value = simulator, Endings(criterion), value
-        self.state = simulator.start(state)
+    def __init__(self, simulator: Simulator, value: Any) -> None:
+        self.model, self.state = simulator, simulator.start
         self.actions = simulator.actions(self.state)
         self.order = np.arange(len(self.actions))
         self.width = max(len(self.actions), LISTED_ACTIONS if callable(simulator.listed) else 0)
-        self.is_over = self.endings.is_terminal(self.state) or not len(self.actions)
+        self.is_over = simulator.is_terminal(self.state) or not len(self.actions)
+        self.value = value if value is None or is_function(value) else read_floats(value, "value")
+        #: The costs met so far, and whether an episode has ended early.
+        self.running, self.final, self.has_ended = array("d"), array("d"), False
+        self.least_final = np.inf
+
+    def _estimate(self, state: Any) -> float:
+        if callable(self.value):
+            return read_cost(self.value(state), "value", state)
+        return read_cost(
+            self.model.entry(self.value, state, "value") if self.value.ndim else self.value, "value", state
+        )
 
     def grower(self, steps: int) -> Callable[..., None]:
         def choices(model: Simulator, state: Any) -> int:
             return read_count(len(model.actions(state)), "The number of actions in a state", most=self.width)
 
-        def move(model: Simulator, state: Any, choice: int, rng: Any) -> tuple[Any, float, bool]:
-            following, paid, ended = model.step(state, model.actions(state)[choice])
-            return following, paid, ended or self.endings.is_terminal(following)
+        def move(model: Simulator, state: Any, choice: int, t: int, rng: Any) -> tuple[Any, float, bool]:
+            following, paid, ended = model.step(state, model.actions(state)[choice], t)
+            self.running.append(paid)
+            self.has_ended |= ended
+            return following, paid, ended
 
         def closing(model: Simulator, state: Any, ended: bool) -> float:
-            if ended:
-                return self.endings.final_cost(state)
-            return 0.0 if self.value is None else float(self.value(state))
+            if not ended and self.value is None:
+                return self.least_final if self.final else 0.0
+            self.final.append(model.final_cost(state) if ended else self._estimate(state))
+            self.least_final = min(self.least_final, self.final[-1])
+            return self.final[-1]
 
-        def same(first: Any, second: Any) -> bool:
-            return bool(np.all(first == second))
+        return compiler.interpreted(grow, choices=choices, move=move, closing=closing, same=_same)
 
-        return compiler.interpreted(grow, choices=choices, move=move, closing=closing, same=same)
+    def ceilings(self) -> list[Ceiling]:
+        return ceilings(np.array(self.running), np.array(self.final), may_end=self.has_ended)
 
 
+def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, dict) and isinstance(second, dict):
+        return _same(list(first.items()), list(second.items()))
+    if isinstance(first, tuple | list) and isinstance(second, tuple | list):
+        return len(first) == len(second) and all(map(_same, first, second))
+    return np.array_equal(first, second) if isinstance(first, np.ndarray) else bool(first == second)
+
+
+@within_memory
 def mcts(
     system: Any,
     cost: Any,
@@ -109,38 +152,51 @@ def mcts(
     ----------
     system, cost : a ``FiniteSystem`` and ``cost[state, action]``. Or any object with ``step(state, action)``, which
         may take ``rng`` too, and returns the next state if ``cost(state, action)`` is given, and otherwise
-        ``(next, cost, done)``. Or a Gymnasium environment and None, where ``state=None`` means its current state
+        ``(next, cost, done)``. Or a Gymnasium environment and None, where ``state=None`` means its current state.
+        Its wrappers and its time limit apply, on a copy
     actions : for a simulator with no ``actions`` of its own: a count, a list, or a function of the state
-    exploration : the weight of the bonus, in units of the range of costs seen
+    exploration : the weight of the bonus, in units of the range of costs seen. Avoidable costs of a far larger
+        order, such as a wall's, do not count in that range
     value : an estimate of each state's cost to go, as a table or a function, to use in place of random rollouts
     depth : the most steps to look ahead; by default the horizon, or until the discount reaches 0.001, or 200
     """
     if isinstance(read_criterion(criterion), AverageCost):
         raise InputError("A tree has no long run; give mcts a FiniteHorizon, Discounted or FirstExit criterion.")
-    simulations, generator = read_count(simulations, "simulations", least=1), np.random.default_rng(rng)
+    require_numbers("mcts", criterion.discount)
+    simulations, generator = read_count(simulations, "simulations", least=1), read_rng(rng)
     depth = steps_that_matter(criterion, depth, "depth", negligible=1e-3, otherwise=DEPTH)
     world: _FiniteWorld | _SimulatedWorld
     if isinstance(system, FiniteSystem):
-        world = _FiniteWorld(system, cost, criterion, state, value)
+        if actions is not None:
+            raise InputError("actions is for simulators; on a FiniteSystem, bar an action by an infinite cost.")
+        world = _FiniteWorld(system, cost, criterion, state, value, depth=depth)
     else:
-        world = _SimulatedWorld(Simulator(system, cost, actions, generator), criterion, state, value)
+        world = _SimulatedWorld(Simulator(system, cost, criterion, state, actions, generator), value)
     if world.is_over or not depth:
         raise InputError("state is terminal, or no steps are left, so there is no action to choose.")
     read_count((simulations + 1) * world.width, "simulations times actions", most=MOST_EDGES)
-    tree = planted(world.state, simulations + 1, world.width, world.dtype)
-    settings = Settings(
-        depth,
-        float(criterion.discount),
-        read_float(exploration, "exploration", above=0),
-        rolls_out=value is None,
-        ends_at_depth=depth == getattr(criterion, "steps", None),
-    )
-    grower = world.grower(simulations * (20 + (depth if settings.rolls_out else 0)))
-    piece = 1 + world.steps_at_a_time // depth
-    for done in progress(range(0, simulations, piece), "simulations", -(-simulations // piece)):
-        grower(world.model, tree, settings, min(piece, simulations - done), generator)
+    exploration, discount = read_float(exploration, "exploration", above=0), float(criterion.discount)
+    rolls_out, ends_at_depth = value is None, depth == getattr(criterion, "steps", None)
 
-    visits = tree.visits[0, world.order].astype(int)
-    costs = np.where(visits > 0, tree.means[0, world.order], np.inf)
-    best = int(np.lexsort((costs, -visits))[0])
-    return SearchResult(world.actions[best], float(costs[best]), visits, costs)
+    @cache
+    def search(ceiling: Ceiling) -> tuple[SearchResult, bool]:
+        """The result, and whether its action avoids the costs above the ceiling."""
+        tree = planted(world.state, simulations + 1, world.width, world.dtype)
+        settings = Settings(depth, discount, exploration, rolls_out, ends_at_depth, *ceiling)
+        grower = world.grower(simulations * (20 + (depth if rolls_out else 0)))
+        piece = 1 + world.steps_at_a_time // depth
+        for done in progress(range(0, simulations, piece), "simulations", -(-simulations // piece)):
+            grower(world.model, tree, settings, min(piece, simulations - done), generator)
+        visits = tree.visits[0, world.order].astype(int)
+        costs = np.where(visits > 0, tree.means[0, world.order], np.inf)
+        best = int(np.lexsort((costs, -visits))[0])
+        if not np.isfinite(costs[best]):
+            raise IllPosedError("The sum of the costs overflows; give them in larger units.")
+        return SearchResult(world.actions[best], float(costs[best]), visits, costs), not tree.risky[
+            0, world.order[best]
+        ]
+
+    if isinstance(world, _SimulatedWorld):
+        # Only a search shows what a simulator's costs are.
+        search(Ceiling())
+    return next(result for result, avoids in map(search, world.ceilings()) if avoids)

@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import InputError
 from ..fields import FLOAT, Array, symbols_in
 from ..fields.choice import names_of, require_numbers
-from ..fields.reading import ASSUMPTIONS, read_array, read_values, substitute
+from ..fields.reading import ASSUMPTIONS, Matched, read_array, read_values, substitute
 from ..models.criteria import FiniteHorizon
 
 
@@ -50,11 +50,15 @@ class Parameters:
     def are_constant(self, symbols: frozenset[Any]) -> bool:
         return all(self._value(symbol).size == 1 for symbol in symbols)
 
+    def numbers(self, symbols: frozenset[Any]) -> Matched:
+        """One value for each of these symbols."""
+        return read_values({symbol: self._value(symbol) for symbol in symbols}, symbols)
+
     def into(self, model: Any) -> Any:
         """An array or a model with values for its symbols."""
         if not (symbols := symbols_in(model) if isinstance(model, np.ndarray) else model.free_symbols):
             return model
-        return substitute(model, read_values({symbol: self._value(symbol) for symbol in symbols}, symbols))
+        return substitute(model, self.numbers(symbols))
 
     def in_discount(self, criterion: FiniteHorizon) -> FiniteHorizon:
         if isinstance(criterion, FiniteHorizon) and criterion.discount.dtype == object:

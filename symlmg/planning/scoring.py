@@ -1,23 +1,23 @@
 """The costs of many control sequences at once: compiled for formulas, and step by step for Python functions."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..algebra.gausspoly import GaussPoly
 from ..codegen import compiler
 from ..codegen.routine import Routine
 from ..codegen.threads import in_pieces
 from ..errors import InputError
 from ..fields import Array
-from ..fields.reading import is_function
-from ..models.costs import effort, required_arguments
-from ..models.criteria import FiniteHorizon
+from ..models.batches import read_batch
+from ..models.costs import effort
 from .binding import Bound
 from .differentiable import Differentiable
-from .simulators import Simulator
+from .environments import Environment
+from .simulators import private, read_cost
 from .stages import Stage
 
 LANES = 16
@@ -25,6 +25,17 @@ LANES = 16
 # Bound for each model by `compiler.Loop`.
 advance: Any = None
 finish: Any = None
+
+
+class Costs(NamedTuple):
+    """What a scorer adds to the running costs that it calls."""
+
+    R: Array | None
+    final: Callable[[Array], Any]
+    discount: float
+
+    def effort(self, u: Array, t: int) -> Any:
+        return 0.0 if self.R is None else effort(self.R, u, u, t)
 
 
 class Scorer(ABC):
@@ -93,76 +104,71 @@ class FormulaScorer(Scorer):
         return totals.ravel(), states
 
 
-class StepwiseScorer(Scorer):
-    def __init__(self, criterion: FiniteHorizon, x0: Array, R: Array | None) -> None:
-        if criterion.final is not None:
-            _require_function(criterion.final)
-        self.final, self.discount, self.x0, self.R = criterion.final, float(criterion.discount), x0, R
+class BatchScorer(Scorer):
+    """For Python functions of batches."""
 
-    @abstractmethod
-    def step(self, x: Array, u: Array, t: int, going: Array) -> tuple[Array, Array]:
-        """Next states and costs. Samples whose episode ends are cleared in ``going``."""
+    def __init__(self, dynamics: Callable[..., Any], cost: Callable[..., Any], costs: Costs, x0: Array) -> None:
+        self.dynamics, self.cost, self.costs, self.x0 = dynamics, cost, costs, x0
 
     def __call__(self, controls: Array, *, keep_states: bool = False) -> tuple[Array, Array]:
-        samples = controls.shape[2]
-        x, totals, going, states = np.tile(self.x0, (samples, 1)), np.zeros(samples), np.ones(samples, bool), [self.x0]
+        steps, _, samples = controls.shape
+        if samples == len(self.x0):
+            # In a square batch, a transposed result would go unnoticed.
+            totals, path = self(np.concatenate([controls, controls[..., :1]], axis=-1))
+            return totals[:-1], path
+        x, totals, states = np.tile(self.x0, (samples, 1)), np.zeros(samples), [self.x0]
         with np.errstate(all="ignore"):
             for t, u in enumerate(controls.mT):
-                following, costs = self.step(x, u, t, going)
-                totals += self.discount**t * (costs if self.R is None else costs + effort(self.R, x, u, t))
+                following = _batch(self.dynamics, "system", len(self.x0), (x, u), t)
+                paid = _batch(self.cost, "cost", 1, (x, u), t)[:, 0]
+                # NaN from a state that has already blown up is only a bad sample.
+                broken = (np.isnan(following).any(axis=1) | np.isnan(paid)) & (abs(x) < 1e100).all(axis=1)
+                if broken.any():
+                    raise InputError(
+                        f"The simulator or the cost returned NaN at step {t}, for the state {x[broken.argmax()]} "
+                        f"and the control {u[broken.argmax()]}; correct it, or give limits."
+                    )
+                totals += self.costs.discount**t * (paid + self.costs.effort(u, t))
                 x = following
                 states.append(x[0].copy())
-            if self.final is not None:
-                totals += self.discount ** len(controls) * np.ravel(self.final(x))
+            totals += self.costs.discount**steps * _batch(self.costs.final, "final", 1, (x,))[:, 0]
         return totals, np.array(states)
 
 
-class EnvironmentScorer(StepwiseScorer):
-    """An environment takes one sample at a time."""
+class EnvironmentScorer(Scorer):
+    """An environment takes one sample at a time. After the end of an episode, the state stays and nothing is paid."""
 
-    def __init__(self, simulator: Simulator, criterion: FiniteHorizon, x0: Array, R: Array | None) -> None:
-        super().__init__(criterion, x0, R)
-        self.simulator = simulator
+    def __init__(self, environment: Environment, cost: Callable[..., Any] | None, costs: Costs, start: Any) -> None:
+        self.environment, self.cost, self.costs, self.start = environment, cost, costs, start
 
-    def step(self, x: Array, u: Array, t: int, going: Array) -> tuple[Array, Array]:
-        following, costs = x.copy(), np.zeros(len(x))
-        for i in np.flatnonzero(going):
-            following[i], costs[i], ended = self.simulator.step(x[i], u[i])
-            going[i] = not ended
-        return following, costs
+    def _episode(self, controls: Array) -> tuple[float, list[Any]]:
+        total, states = 0.0, [self.start]
+        for t, u in enumerate(controls):
+            following, paid, ended = self.environment.step(states[-1], u, t)
+            if self.cost is not None:
+                paid = self.cost(private(states[-1]), u.copy(), t)
+            paid = read_cost(paid, "The environment", states[-1], allow_infinity=True)
+            total += self.costs.discount**t * (paid + self.costs.effort(u, t))
+            states.append(following)
+            if ended:
+                break
+        return total, states
 
-
-class BatchScorer(StepwiseScorer):
-    """For Python functions of batches."""
-
-    def __init__(self, system: Any, cost: Any, criterion: FiniteHorizon, x0: Array, R: Array | None) -> None:
-        super().__init__(criterion, x0, R)
-        self.system, self.costs = system, cost if isinstance(cost, list | tuple) else [cost] * criterion.steps
-        for function in self.costs:
-            _require_function(function)
-
-    def _paid(self, x: Array, u: Array, t: int) -> Array:
-        cost = self.costs[t]
-        if isinstance(cost, GaussPoly):
-            return cost(x if cost.dim == x.shape[1] else np.hstack([x, u]))
-        return np.ravel(cost(*(x, u, t)[: required_arguments(cost)]))
-
-    def step(self, x: Array, u: Array, t: int, going: Array) -> tuple[Array, Array]:
-        system = self.system
-        following = system.step(x, u, t) if hasattr(system, "dim") else getattr(system, "step", system)(x, u)
-        following, costs = np.reshape(following, x.shape), self._paid(x, u, t)
-        # NaN from a state that has already blown up is only a bad sample.
-        broken = (np.isnan(following).any(axis=1) | np.isnan(costs)) & (abs(x) < 1e100).all(axis=1)
-        if broken.any():
-            raise InputError(
-                f"The simulator or the cost returned NaN at step {t}, for the state {x[broken.argmax()]} "
-                f"and the control {u[broken.argmax()]}; correct it, or give limits."
-            )
-        return following, costs
+    def __call__(self, controls: Array, *, keep_states: bool = False) -> tuple[Array, Array]:
+        totals, paths = zip(*map(self._episode, controls[..., : 1 if keep_states else None].transpose(2, 0, 1)))
+        ends = np.array([np.ravel(path[-1]) for path in paths], dtype=float)
+        shares = self.costs.discount ** np.array([len(path) - 1 for path in paths])
+        first = np.array([np.ravel(state) for state in paths[0]], dtype=float)
+        states = first[np.minimum(np.arange(len(controls) + 1), len(first) - 1)]
+        return np.array(totals) + shares * _batch(self.costs.final, "final", 1, (ends,))[:, 0], states
 
 
-def _require_function(cost: Any) -> None:
-    if not is_function(cost):
-        raise InputError(
-            "With a plain function as the system or a cost, cost and final must be functions of batches or GaussPolys."
-        )
+def _batch(function: Callable[..., Any], name: str, width: int, batches: tuple[Array, ...], *others: Any) -> Array:
+    """A row for each sample. The function is given copies, which it may change."""
+    count, returned = len(batches[0]), function(*(batch.copy() for batch in batches), *others)
+    rows = read_batch(returned, name, count, width)
+    if np.size(returned) < rows.size:
+        alone = read_batch(function(*(batch[-1:].copy() for batch in batches), *others), name, 1, width)
+        if not np.array_equal(alone[0], rows[0], equal_nan=True):
+            raise InputError(f"{name} returned one result for a batch of {count} states; return one for each row.")
+    return rows

@@ -33,11 +33,13 @@ class Tree(NamedTuple):
     states: Array
     visits: Array
     means: Array
+    #: Whether a choice has met an outlying cost that no later choice could avoid.
+    risky: Array
     children: Array
     siblings: Array
     #: The number of nodes in use.
     size: Array
-    #: The least and the greatest cost of a simulation, which set the size of the bonus.
+    #: The least and the greatest cost of a simulation, which set the size of the bonus; and the same with outliers.
     extremes: Array
 
 
@@ -47,6 +49,9 @@ class Settings(NamedTuple):
     exploration: float
     rolls_out: bool
     ends_at_depth: bool
+    #: As in ``outliers.Ceiling``.
+    ceiling: float
+    final_ceiling: float
 
 
 def planted(state: Any, nodes: int, width: int, dtype: Any) -> Tree:
@@ -54,14 +59,15 @@ def planted(state: Any, nodes: int, width: int, dtype: Any) -> Tree:
     states[0] = state
     visits, means = np.zeros((2, nodes, width))
     links = np.zeros((nodes, width), np.int32), np.zeros(nodes, np.int32)
-    return Tree(states, visits, means, *links, np.ones(1, np.int64), np.array([np.inf, -np.inf]))
+    risky, extremes = np.zeros((nodes, width), bool), np.array([np.inf, -np.inf] * 2)
+    return Tree(states, visits, means, risky, *links, np.ones(1, np.int64), extremes)
 
 
 def choices(model: Any, state: Any) -> int:
     return model.counts[state]
 
 
-def move(model: Any, state: Any, choice: int, rng: Any) -> tuple[Any, float, bool]:
+def move(model: Any, state: Any, choice: int, t: int, rng: Any) -> tuple[Any, float, bool]:
     """The next state, the cost, and whether the episode has ended."""
     # Numba counts a reference for each attribute read after a branch.
     starts, targets, running, cost, terminal = model.starts, model.targets, model.running, model.cost, model.terminal
@@ -84,34 +90,54 @@ def same(first: Any, second: Any) -> bool:
     return first == second
 
 
-def _most_promising(visits: Array, means: Array, node: int, count: int, weight: float, first: int) -> int:
+def _most_promising(
+    visits: Array, means: Array, risky: Array, node: int, count: int, weight: float, risky_weight: float, first: int
+) -> int:
     """The choice with the least lower confidence bound. Ties go to the earliest from ``first`` on."""
-    total, pick, best = 0.0, 0, np.inf
+    total, base, pick, best = 0.0, np.inf, 0, np.inf
     for choice in range(count):
-        total += visits[node, choice]
-    bonus = weight * math.sqrt(math.log(total + 1))
+        total, base = total + visits[node, choice], min(base, means[node, choice])
+    doubt = math.sqrt(math.log(total + 1))
     for offset in range(count):
         choice = (first + offset) % count
-        tries = visits[node, choice]
-        score = means[node, choice] - bonus / math.sqrt(tries) if tries else -np.inf
+        tries, bonus = visits[node, choice], doubt * (risky_weight if risky[node, choice] else weight)
+        # Without the base, rounding would swallow the bonus that decides among equal means.
+        score = means[node, choice] - base - bonus / math.sqrt(tries) if tries else -np.inf
         if score < best:
             pick, best = choice, score
     return pick
 
 
+def _safer(visits: Array, means: Array, risky: Array, node: int, count: int, untried: float) -> float:
+    """The least mean among the choices that are not risky; ``untried`` if none has one; infinity if there are none."""
+    best, waiting = np.inf, False
+    for choice in range(count):
+        if not visits[node, choice]:
+            waiting = True
+        elif not risky[node, choice]:
+            best = min(best, means[node, choice])
+    return untried if waiting and best == np.inf else best
+
+
 def grow(model: Any, tree: Tree, settings: Settings, simulations: int, rng: Any) -> None:
-    """Each simulation goes down the tree, adds one node, goes on at random, and reports its cost to its path."""
-    states, visits, means, children, siblings, size, extremes = tree
-    depth, discount, exploration, rolls_out, ends_at_depth = settings
+    """Each simulation goes down the tree, adds one node, goes on at random, and reports its cost to its path.
+
+    An outlying cost would drown all others, so it goes up the path only as far as the first node with a safer
+    choice. Random moves, which blunder into such costs, pay no more than the ceiling.
+    """
+    states, visits, means, risky, children, siblings, size, extremes = tree
+    depth, discount, exploration, rolls_out, ends_at_depth, ceiling, final_ceiling = settings
     nodes, picks, paid = np.empty(depth, np.int64), np.empty(depth, np.int64), np.empty(depth)
+    counts = np.empty(depth, np.int64)
     for _ in range(simulations):
         node, state, length, ended = 0, states[0], 0, False
         weight = exploration * max(extremes[1] - extremes[0], 1e-300)
+        risky_weight = exploration * max(extremes[3] - extremes[2], 1e-300)
         while node >= 0 and length < depth and not ended:
             count = choices(model, state)
-            pick = _most_promising(visits, means, node, count, weight, int(rng.random() * count))
-            nodes[length], picks[length] = node, pick
-            state, paid[length], ended = move(model, state, pick, rng)
+            pick = _most_promising(visits, means, risky, node, count, weight, risky_weight, int(rng.random() * count))
+            nodes[length], picks[length], counts[length] = node, pick, count
+            state, paid[length], ended = move(model, state, pick, length, rng)
             ended, length = ended or not choices(model, state), length + 1
             child = children[node, pick]
             while child and not same(states[child], state):
@@ -122,15 +148,28 @@ def grow(model: Any, tree: Tree, settings: Settings, simulations: int, rng: Any)
                 children[node, pick] = new
             node = child if child else -1
 
-        tail, factor, reached = 0.0, 1.0, length
+        tail, factor, reached, cost = 0.0, 1.0, length, -np.inf
         while rolls_out and reached < depth and not ended:
-            state, cost, ended = move(model, state, int(rng.random() * choices(model, state)), rng)
-            tail, factor, reached = tail + factor * cost, factor * discount, reached + 1
+            state, cost, ended = move(model, state, int(rng.random() * choices(model, state)), reached, rng)
+            tail, factor, reached = tail + factor * min(cost, ceiling), factor * discount, reached + 1
             ended = ended or not choices(model, state)
-        tail += factor * closing(model, state, ended or (ends_at_depth and reached == depth))
+        last = closing(model, state, ended or (ends_at_depth and reached == depth))
+        mild = tail + factor * min(last, final_ceiling)
+        if ended and reached > length and (cost > ceiling or last > final_ceiling):
+            # A fatal blunder must not look like a way to save the remaining steps.
+            left = depth - reached
+            mild += factor * max(ceiling, 0.0) * (left if discount == 1 else (1 - discount**left) / (1 - discount))
+        outlying = reached == length and last > final_ceiling
+        tail = last if outlying else mild
 
         for i in range(length - 1, -1, -1):
-            node, pick, tail = nodes[i], picks[i], paid[i] + discount * tail
+            node, pick, outlying = nodes[i], picks[i], outlying or paid[i] > ceiling
+            tail, mild = paid[i] + discount * tail, min(paid[i], ceiling) + discount * mild
             visits[node, pick] += 1
             means[node, pick] += (tail - means[node, pick]) / visits[node, pick]
-        extremes[0], extremes[1] = min(extremes[0], tail), max(extremes[1], tail)
+            if outlying or risky[node, pick]:
+                risky[node, pick], extremes[2], extremes[3] = True, min(extremes[2], mild), max(extremes[3], tail)
+                safer = _safer(visits, means, risky, node, counts[i], mild)
+                if safer < means[node, pick]:
+                    tail, mild, outlying = safer, safer, False
+        extremes[0], extremes[1] = min(extremes[0], mild), max(extremes[1], mild)
