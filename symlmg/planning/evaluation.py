@@ -103,7 +103,7 @@ def _on_finite_system(
     """All episodes take each step together."""
     criterion = tabulated(system, weights.criterion)
     terminal, final = terminal_mask(system, criterion), final_costs(system, criterion)
-    tables = FLOAT.array(read_action_costs(system, cost))
+    tables = FLOAT.array(read_action_costs(system, cost, terminal))
     check_steps(criterion, varying(cost=(tables, 2)))
     require_room(episodes * system.actions, "episodes times actions")
     states, first_actions = np.full(episodes, read_index(x0, "x0", system.size)), np.full(episodes, -1)

@@ -56,7 +56,7 @@ class _FiniteWorld:
     ) -> None:
         criterion = tabulated(system, criterion)
         terminal, final = terminal_mask(system, criterion), final_costs(system, criterion)
-        table = FLOAT.array(read_action_costs(system, cost))
+        table = FLOAT.array(read_action_costs(system, cost, terminal))
         if table.ndim > 2:
             raise InputError("cost varies in time; give mcts one table cost[state, action], or use solve_mdp.")
         require_choices(table, terminal)

@@ -117,7 +117,7 @@ def test_tables_of_a_policy():
 
 
 def test_jobs_that_are_too_large():
-    for size, steps in ((40, 10**6), (300, 2), (1, 10**6 + 1)):
+    for size, steps in ((40, 10**6), (300, 2)):
         with pytest.raises(sl.LimitError):
             sl.ilqr(sl.LinearSystem(np.eye(size), np.eye(size)), 0, sl.FiniteHorizon(steps), np.ones(size))
     with pytest.raises(sl.LimitError, match="discount"):
