@@ -166,12 +166,12 @@ def _scan(model: Any, path: Any, gains: Array, bar: float, length: float, count:
     for index in range(2 * count):
         side = length * 0.2 ** (index // 2) * (1 - 2 * (index % 2))
         if _rollout(model, path, gains, side, 0.0, trial) < bar:
-            for _ in range(60):
+            for _ in range(400):
                 found = _rollout(model, path, gains, side, 0.0, trial)
                 if not found < bar:
                     break
-                bar, side = found, 2 * side
-            return _rollout(model, path, gains, side / 2, 0.0, trial)
+                bar, side = found, 4 * side
+            return _rollout(model, path, gains, side / 4, 0.0, trial)
     return np.inf
 
 

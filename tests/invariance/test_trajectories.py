@@ -59,7 +59,7 @@ def sampled(*arguments, **options):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(
-    ("solve", "limit", "kink"), [(sl.ilqr, None, 0), (sl.ddp, 0.4, 0), (sl.ilqr, None, 3), (sampled, None, 0)]
+    ("solve", "limit", "kink"), [(sl.ilqr, np.inf, 0), (sl.ddp, 0.4, 0), (sl.ilqr, np.inf, 3), (sampled, None, 0)]
 )
 def test_offsets_units_origins_and_unused_walls(solve, limit, kink, seed, stage):
     start, (cost_error, error) = np.random.default_rng(seed).normal(size=2), (1e-7, 1e-3)
@@ -126,8 +126,8 @@ def test_parameters_of_either_sign_match_numbers_put_in_by_sympy(seed):
     close(found.cost, solved(sl.ilqr, start, values)[0], 1e-8)
 
 
-def test_controls_with_no_cost_to_speak_of_are_avoided_in_every_stage(stage):
+def test_controls_whose_cost_is_nan_or_infinite_are_avoided(stage):
     system = sl.NonlinearSystem([x[0] + u[0]], x[:1], u[:1])
-    cost = u[0] - sympy.log(u[0]) + sympy.exp(1000 * (u[0] - 1.5))
+    cost = u[0] - sympy.log(u[0]) + sympy.exp(1000 * (u[0] ** 2 - 2))
     for solve in (sl.ilqr, sampled):
         close(solve(system, cost, sl.FiniteHorizon(2), 0, controls=0.05).controls, np.ones((2, 1)), 1e-3)
