@@ -12,8 +12,18 @@ from ..codegen import compiler
 from ..codegen.threads import in_pieces
 from ..errors import IllPosedError, LimitError
 from ..fields import FLOAT, Array, Field
+from ..fields.floats import square_root
 from ..fields.linalg import eliminate, symmetrised
-from .riccati import Unbounded, check_saddle, control_sizes, minimise, minimise_singular, stage_columns, stage_form
+from ..fields.matrices import float_definiteness
+from .riccati import (
+    Unbounded,
+    check_saddle,
+    control_sizes,
+    minimise,
+    minimise_singular,
+    stage_columns,
+    stage_form,
+)
 from .units import magnitudes
 
 MOST_NUMBERS = 1_000_000_000
@@ -83,6 +93,24 @@ class _Cancellation:
         decades = np.ptp(np.log10(costs[costs > 0]))
         return with_digits(20 * (3 + int(decades) // 20))
 
+    @cached_property
+    def is_convex(self) -> bool:
+        size, H = self.values.shape[1], self.stages.H.astype(float)
+        own = np.r_[1:size, size + self.stages.adversaries : H.shape[1]]
+        return min(map(float_definiteness, (H[:, own[:, None], own], self.values[-1, 1:, 1:].astype(float)))) >= 0
+
+    def step(self, t: int) -> tuple[Array, Array, list[Any]]:
+        """The value of a convex cost is convex, so any negative curvature in it is rounding."""
+        following = self.values[t + 1]
+        try:
+            return _solved_step(self.stages, t, following, self.field)
+        except Unbounded as error:
+            if error.player == "adversary" or self.field is not FLOAT or not self.is_convex:
+                raise
+        root = square_root(following[1:, 1:])
+        following[1:, 1:] = root @ root.T
+        return _solved_step(self.stages, t, following, self.field)
+
     def mend(self, t: int) -> None:
         stages, field, size = self.stages, self.field, self.values.shape[1]
         (F, H, _), V, value = stages.at(t), self.values[t + 1] * stages.discount, self.values[t]
@@ -94,7 +122,8 @@ class _Cancellation:
             with suppress(Unbounded):
                 return self._redo(t)
         if lost:
-            residue = left <= 16 * len(H) * field.epsilon
+            reach = 1 + sizes[size:] @ abs(self.gains[t]) / sizes[:size]
+            residue = left <= 16 * len(H) * field.epsilon * reach * reach[:, None]
             spent = np.diagonal(residue) & (np.arange(size) > 0)
             value[residue & (spent | spent[:, None])] = field.zero
 
@@ -142,9 +171,10 @@ def backward(
 
     def careful_step(t: int) -> None:
         try:
-            gains[t], values[t], pivots = _solved_step(stages, t, values[t + 1], field)
+            found = cancellation.step(t) if cancellation else _solved_step(stages, t, values[t + 1], field)
         except Unbounded as error:
             raise explained(error, f"at step {t} ({steps - t} from the end)") from None
+        gains[t], values[t], pivots = found
         unknown.extend(pivots)
         if cancellation:
             cancellation.mend(t)

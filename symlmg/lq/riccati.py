@@ -39,7 +39,7 @@ def stage_columns(F: Array, F_columns: Array, H_columns: Array, V: Array, field:
 def minimise(M: Array, m: int, field: Field) -> tuple[Array, Array]:
     """The gain and the value at the stationary point in the last ``m`` variables."""
     n = len(M) - m
-    gain = field.solve(M[n:, n:], M[n:, :n])
+    gain = field.solve(M[n:, n:], M[n:, :n]) if m else M[n:, :n]
     return gain, symmetrised(M[:n, :n] - field.matmul(M[:n, n:], gain))
 
 
@@ -105,6 +105,10 @@ def check_saddle(M: Array, m: int, adversaries: int, sizes: Array, field: Field)
         if sign < 1:
             raise Breakdown("gamma^2 I - D' S D is not positive definite")
         inner = minimise(inner[::-1, ::-1], adversaries, field)[1]
+        if field is FLOAT:
+            # Near a breakdown the adversary's reply magnifies this matrix, and its rounding too.
+            roots = np.sqrt(np.maximum(abs(np.diagonal(inner)), 1))
+            inner = inner / roots / roots[:, None]
     sign, others = _curvature(inner, field)
     if sign < 0:
         raise Unbounded("R + B' S B has a direction of negative curvature")
