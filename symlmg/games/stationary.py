@@ -98,7 +98,13 @@ class Stationary:
         form = quadratic_form(cost, center, field)
         if form is None or self.dynamics.scaled or field.exact:
             return self._by_monomials(cost, center)
-        return self._by_lyapunov(form, center)
+        try:
+            return self._by_lyapunov(form, center)
+        except IllPosedError as error:
+            # A product of two states can settle though one of them does not.
+            with suppress(IllPosedError, LimitError):
+                return self._by_monomials(cost, center)
+            raise error
 
     def _rest_point(self, cost: Blocks) -> Array:
         """Where the mean settles. Under additive noise, only the states that the cost sees need to."""
