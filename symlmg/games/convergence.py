@@ -1,6 +1,7 @@
 """The conditions on symbols under which a discounted or average-cost value is finite."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from ..algebra.canonical import coordinates_of
 from ..algebra.terms import Block
 from ..errors import IllPosedError
 from ..fields import Array, exact_field, symbols_in
-from ..lq.conditions import Conditions, components, joined, stability
+from ..lq.conditions import Conditions, components, joined, real_sign, stability
 from ..lq.modes import is_stable, seen_states
 from .dynamics import Dynamics
 from .problem import Game
@@ -34,7 +35,15 @@ def convergence_conditions(game: Game) -> Conditions:
             "The value is infinite, whatever values the remaining symbols take: the discounted cost grows under the "
             "passive policy. Put a stabilising gain K in the passive policy, or discount more."
         )
-    return conditions
+    return tuple(condition for condition in conditions if not _follows_from_sign(condition, game.criterion.discount))
+
+
+def _follows_from_sign(condition: Any, discount: Array) -> bool:
+    """Whether a condition holds for every discount that is not negative, which is a condition of its own."""
+    import sympy
+
+    signed = {discount.item(): sympy.Dummy(nonnegative=True)} if symbols_in(discount) else {}
+    return real_sign(condition.lhs.xreplace(signed)) == 1
 
 
 def _for_polynomial(step: MonomialStep, A: Array, discount: Array, dynamics: Dynamics) -> Iterator[Array]:

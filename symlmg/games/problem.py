@@ -41,7 +41,9 @@ def read_cost(cost: Any, dim: int, name: str) -> GaussPoly:
 
 def read_costs(cost: Any, dim: int) -> GaussPoly | tuple[GaussPoly, ...]:
     """One cost, or one for each step."""
-    if isinstance(cost, list | tuple) and all(isinstance(c, GaussPoly) or np.ndim(c) != 1 for c in cost):
+    if isinstance(cost, list | tuple) and all(
+        callable(c) or c is None or read_array(c, "cost").ndim != 1 for c in cost
+    ):
         return tuple(read_cost(item, dim, f"cost[{t}]") for t, item in enumerate(cost))
     return read_cost(cost, dim, "cost")
 

@@ -97,9 +97,11 @@ def _sensitivities(cost: Blocks, A: Array) -> Array:
     for forms in ([whitened(block) for block in cost], [block.features for block in cost]):
         sizes = np.max([abs(form[..., 1:]).max(axis=(0, 1), initial=0) for form in forms], axis=0)
         felt = np.where(felt > 0, felt, sizes)
-    while ((passed_on := (felt[:, None] * abs(A)).max(axis=0)) > 0)[felt == 0].any():
+    # A state that persists passes its change on for many steps.
+    effects = abs(A) / np.clip(1 - abs(np.diagonal(A)), 0.05, 1)
+    while ((passed_on := (felt[:, None] * effects).max(axis=0)) > 0)[felt == 0].any():
         felt = np.where(felt > 0, felt, passed_on)
-    return np.ldexp((felt > 0) * 1.0, np.frexp(felt)[1])
+    return np.ldexp((felt > 0) * 1.0, np.frexp(felt)[1]) if felt.any() else np.ones(len(A))
 
 
 def _composed(blocks: Blocks, matrix: Array) -> Blocks:

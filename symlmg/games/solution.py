@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ..algebra.evaluation import read_points
 from ..algebra.gausspoly import read_factor
 from ..fields import FLOAT, Kind
+from ..fields.choice import require_numbers
 from ..fields.reading import Values, read_values
 from ..models.composition import Composable, require_same_dynamics
 from ..models.criteria import AverageCost, Criterion
@@ -54,6 +57,9 @@ class GameSolution(Record, Composable):
     def error_bound(self, points: Any) -> Any:
         """A proven bound on what cutting the series leaves out of the value; zero where there is no series."""
         rows, shape = read_points(points, self.system.dim)
+        if not self.solver.is_series:
+            return np.zeros(shape)[()]
+        require_numbers("error_bound", self, rows)
         return self.solver.error_bound(FLOAT.array(rows)).reshape(shape)[()]
 
     @property

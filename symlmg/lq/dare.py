@@ -89,7 +89,7 @@ class RiccatiSolution(Record):
 
         A move of ``Q`` or ``R`` counts through its symmetric part.
         """
-        if name not in (shapes := self._shapes()):
+        if name not in tuple(shapes := self._shapes()):
             raise InputError(f"name is {name!r}; give one of {', '.join(shapes)}.")
         shape = shapes[name]
         if shape[0] * shape[1] * len(self.problem[1]) ** 2 > MOST_JACOBIAN_NUMBERS:

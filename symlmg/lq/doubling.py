@@ -39,9 +39,8 @@ def lyapunov_sum(A: Array, Q: Array, field: Field) -> Array | None:
 
 def _shrinks(power: Array, X: Array, factor: Any) -> bool:
     """Whether ``power`` is below ``factor`` in the units that the diagonal of ``X`` sets too."""
-    sizes = abs(np.diagonal(X, axis1=-2, axis2=-1)).reshape(-1, len(power)).max(axis=0) ** 0.5
-    seen = sizes > 0
-    return bool((sizes[seen] @ abs(power[seen]) <= len(power) * factor * sizes).all())
+    sizes = abs(np.diagonal(X, axis1=-2, axis2=-1)).reshape(-1, len(power)).max(axis=0)
+    return bool((sizes @ (power * power) <= len(power) * factor * factor * sizes).all())
 
 
 def _doubled_while_thin(A: Array, G: Array, X: Array, B: Array, R: Array) -> tuple[Array, Array, Array]:

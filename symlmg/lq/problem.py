@@ -68,6 +68,8 @@ class LQProblem(Model):
                 self._set(**{name: read_vector(vector, name, size, varying=True)})
         if self.gamma is not None:
             self._set(gamma=read_scalar(self.gamma, "gamma"))
+            if self.gamma.dtype == float and abs(self.gamma) > 1e154:
+                raise InputError(f"gamma is {self.gamma}, whose square overflows float64; with no adversary, use lqr.")
         lengths = varying(**{name: (getattr(self, name), 1 if name in vectors else 2) for name in (*"QRND", *vectors)})
         if "reference" in lengths and self.steps is not None and lengths.pop("reference") != self.steps + 1:
             raise InputError(

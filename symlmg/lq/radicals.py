@@ -56,10 +56,15 @@ def scalar_solution(F: Array, H: Array, discount: Array, adversaries: int | None
         # Either form is 0 / 0 somewhere: the first where a is zero, and the second where c is.
         conjugate = not real_sign(EXACT.result(a)) and real_sign(EXACT.result(c))
         top, bottom = (-2 * c, b + slope) if conjugate else (slope - b, 2 * a)
-    if sympy.false in (conditions := positive(needed)):
+    if bottom == 0:
         raise _unsolvable(adversaries)
     S = np.array([[top / bottom]], dtype=object)
     gain = riccati_step(F, H, S * discount, EXACT)[0]
+    if sign == 0:
+        # Every gain costs the same, so nothing but the plant makes this one stabilise.
+        needed += list((1 - discount * (F[:, :1] - F[:, 1:] @ gain) ** 2).flat)
+    if sympy.false in (conditions := positive(needed)):
+        raise _unsolvable(adversaries)
     if not symbols_in(EXACT.restore(gain)):
         gain = EXACT.array([[sympy.radsimp(entry) for entry in row] for row in EXACT.restore(gain)])
     return S, gain, joined(conditions, () if a == 0 else nonzero(EXACT.result(bottom)))

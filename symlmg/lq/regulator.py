@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..fields import Array, Field, choose_field, symbols_in
 from ..fields.linalg import definiteness
 from ..fields.reading import Values
-from ..models.criteria import AverageCost, Criterion
+from ..models.criteria import AverageCost, Criterion, read_step
 from ..models.policies import GaussianPolicy
 from ..models.records import Record, Timeline
 from .conditions import Conditions, joined, model_conditions, positive
@@ -158,6 +158,8 @@ class LQSolution(Record):
         return self._policy(*self._control)
 
     def value_at(self, t: int) -> GaussPoly:
+        count = None if self.problem.steps is None else self.problem.steps + 1
+        t = read_step(t + count if count and t in range(-count, 0) else t, count)
         states, restore = self.problem.references(self.field)[0], self.field.restore
         value = quadratic_function(restore(self.values[t]), restore(states[min(t, len(states) - 1)]))
         if not self.conditions:

@@ -136,6 +136,14 @@ def _guesses(F: Array, H: Array, fine: Field) -> Iterator[Array]:
         yield doubled_riccati(fine.array(F), fine.array(definite), fine)
 
 
+def _enough_for(error: Any, fine: Any) -> Field:
+    """The next correction has about twice the leading zeros of the last, and needs no more digits than those."""
+    from ..fields.multiprecision import with_digits
+
+    zeros = 0 if error > 1e-100 else -fine.context.mag(error) * 3 // 10
+    return with_digits(1 << (2 * zeros).bit_length()) if 0 < 4 * zeros < fine.digits else fine
+
+
 def _newton(F: Array, H: Array, S: Array, field: Field, fine: Field) -> tuple[Array, Array, Any]:
     """Returns the last stabilising iterate, its gain and its relative error.
 
@@ -154,15 +162,16 @@ def _newton(F: Array, H: Array, S: Array, field: Field, fine: Field) -> tuple[Ar
         if in_floats:
             correction = lyapunov_sum(closed.astype(float), (residual / scale).astype(float), FLOAT)
         if correction is None:
-            correction = lyapunov_sum(closed, residual / scale, fine)
+            enough = _enough_for(error, fine)
+            correction = lyapunov_sum(enough.array(closed), enough.array(residual / scale), enough)
         if correction is None:
             break
         correction = fine.array(correction) * scale
         previous, error = error, fine.largest(correction) / (max(fine.largest(S), floor) or 1)
         gain, in_floats = new_gain, in_floats and (1e-100 < error < 0.6 * previous or count < 2)
         # While convergence is fast, it is cheap to go on until the small entries of S are right too.
-        roots = np.maximum(abs(np.diagonal(S)), floor * 1e-12) ** 0.5
-        settled = error > previous / 4 or (abs(correction) <= tolerance * roots * roots[:, None]).all()
+        sizes = np.maximum(abs(np.diagonal(S)), floor * 1e-12) * tolerance
+        settled = error > previous / 4 or (correction * correction <= sizes * sizes[:, None]).all()
         # The gain is a step behind, and may be far more sensitive than S.
         if error < tolerance and settled and (count or not error):
             return S, gain, 2 * error

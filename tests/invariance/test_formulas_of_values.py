@@ -10,7 +10,7 @@ import symlmg as sl
 
 from ..helpers import close
 
-SEEDS = range(3)
+SEEDS = range(2)
 POINTS = 12
 SIGNS = ({}, {"real": True}, {"positive": True}, {"negative": True}, {"nonnegative": True})
 

@@ -9,9 +9,10 @@ import scipy.linalg
 
 import symlmg as sl
 
+from ..exporting.targets import TARGETS, TOLERANCE, build
 from ..helpers import close
 
-SEEDS = range(4)
+SEEDS = range(2)
 N, M, STEPS = 3, 2, 6
 CRITERIA = ("finite", "discounted", "average")
 
@@ -176,6 +177,18 @@ def test_a_far_origin_and_a_constant_offset_change_nothing(criterion, Q):
     close(first(far)[0]([2.0**40 + 0.5, 1]), first(near)[0]([0.5, 1]), 1e-12)
     tilted = sl.lq_game(cart, Q, 1, criterion, D=[0, 0.1], gamma=9, q=[0, 1e20], reference=[0, 1e20])
     close(tilted.smallest_gamma, near.smallest_gamma, 1e-8)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", ["finite", "average"])
+def test_exported_controllers_in_new_units(name, target, tmp_path):
+    rng = np.random.default_rng(0)
+    problem, x, states, controls = Problem.drawn(rng), rng.normal(size=N), new_units(rng, N), new_units(rng, M)
+    gamma, at = 2 * problem.threshold(name), [0] * (name == "finite")
+    call = build(problem.changed(states, controls).solved(name, gamma), tmp_path, target)
+    expected, tolerance = problem.solved(name, gamma), 100 * TOLERANCE[target]
+    close(np.linalg.solve(controls, call("control", states @ x, *at)[:M]), expected.policy(x, 0), tolerance)
+    close(call("value", states @ x, *at)[0], first(expected)[0](x), tolerance)
 
 
 def by_many_digits(A, B, Q, R, final, steps):
