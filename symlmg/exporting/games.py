@@ -14,7 +14,7 @@ from ..codegen.program import Program
 from ..errors import ConvergenceError, IllPosedError, SymlmgError
 from ..fields import FLOAT, Array, symbols_in
 from ..fields.base import elementwise
-from ..fields.reading import Matched, read_vector
+from ..fields.reading import Matched
 from ..fields.trace import TRACE, Node, detached, is_finite, less, negate, vector, where
 from ..games.objective import Objective, Terms, scaled_box, slabs_of, whitening
 from ..games.policy import GamePolicy
@@ -33,6 +33,7 @@ from ..games.tracing import (
     value_segments,
 )
 from ..games.values import Solver
+from .guards import finite_state, safe_control
 from .options import SAMPLES, Options, at_time, feedback_at
 
 STATUS = (
@@ -145,27 +146,21 @@ def traced_mode(emitter: Emitter, policy: GamePolicy, x: Array, t: Any, options:
     """The result of the library's search, and its status."""
     m, limits = policy.control_dim, policy.bounds(options.limits)
     require_traceable(policy.solver)
-    safe = _read_safe(options.safe, limits)
+    safe = emitter.program.safe = safe_control(options, limits)
     if not policy.free_symbols:
         with suppress(ConvergenceError):  # An improper policy is refused here.
             policy.mode(typical_states(policy.solver)[:4], 0, limits=options.limits)
+    x, sound = finite_state(emitter, x)
     objective = _traced_objective(emitter, policy, x, t, options)
     starts = 1 if _is_convex_quadratic(policy) else options.starts or usual_starts(m)
     found = search(emitter, objective, _traced_normals(emitter, policy, t), options.iterations, starts)
     best = _following_inputs(objective, found.point) if options.differentiable else found.point
     u = objective.mean + objective.scale @ best
-    sound = is_finite(found.value) & less(0.5, found.proper)
-    for entry in (*x, *u):
+    sound = sound & is_finite(found.value) & less(0.5, found.proper)
+    for entry in u:
         sound = sound & is_finite(entry)
     status = where(sound, 1 - found.converged * found.proven, 2.0)
     return emitter.where(sound, clipped(u, *limits.astype(object)), safe.astype(object)), status
-
-
-def _read_safe(safe: Any, limits: Array) -> Array:
-    """The given control, which must lie within the limits, or else the one nearest to zero."""
-    if safe is None:
-        return np.zeros(limits.shape[1]).clip(*limits)
-    return FLOAT.array(read_vector(safe, "safe", limits.shape[1])).clip(*limits)
 
 
 def mode_program(policy: GamePolicy, options: Options) -> Program:

@@ -22,6 +22,7 @@ from .search import BOXES_PER_START, Found, floor_of, region, search, usual_star
 from .tracing import segment_terms
 
 ITERATIONS, USUAL_ITERATIONS = 100, 8
+USUAL_BOXES = 50
 
 
 @lru_cache(maxsize=16)
@@ -195,11 +196,13 @@ class Landscape:
         found = self._run("descent", starts, USUAL_ITERATIONS / ITERATIONS)
         return found[..., :-1], np.fmin(found[..., -1], np.inf)
 
-    def search(self, boxes: float, expected: int) -> Found:
-        """The best of at most so many ``boxes``, of which about the ``expected`` number will be needed."""
-        starts = usual_starts(len(self.scale))
-        share = (expected + 3) / (BOXES_PER_START * starts)
+    def search(self, boxes: float) -> Found:
+        """The best of at most so many ``boxes``."""
+        share = (min(boxes, USUAL_BOXES) + 3) / (BOXES_PER_START * usual_starts(len(self.scale)))
         normals = self.kernels.normals(self.step, self.scale)
+        # NumPy takes the boxes one by one, so a search with no limit repays compiling at once.
+        if boxes > USUAL_BOXES and self.kernels.runner("search", 1, self.tied, normals is not None).kernel is None:
+            share *= 1e5
         found = self._run("search", np.full((len(self), 1, 1), boxes), share, normals)[:, 0]
         return Found(found[:, :-5], *found[:, -5:].T)
 

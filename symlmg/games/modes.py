@@ -21,12 +21,12 @@ def improper() -> IllPosedError:
 
 def find_modes(land: Landscape) -> tuple[Array, Array]:
     """The global minima of ``J``, and their values."""
-    found = land.search(1, 1)
+    found = land.search(1)
     if not (found.proven * found.converged).all():
         _require_proper(found)
         # Hard states go on together, so that no easy one waits beside them.
         hard = np.flatnonzero(found.proven * found.converged == 0)
-        for whole, part in zip(found, land[hard].search(np.inf, 2000)):
+        for whole, part in zip(found, land[hard].search(np.inf)):
             whole[hard] = part
         _require_proper(found)
         wells = Wells.of(land)

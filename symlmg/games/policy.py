@@ -15,7 +15,9 @@ from ..algebra.terms import Blocks
 from ..errors import InputError
 from ..fields import FLOAT, Array, Field, symbols_in
 from ..fields.choice import require_numbers
-from ..fields.reading import read_array, read_rng
+from ..fields.linalg import definiteness
+from ..fields.reading import read_array, read_flag, read_rng
+from ..lq.conditions import Conditions, characteristic, joined, positive
 from ..models.costs import Costs, state_cost
 from ..models.criteria import read_step
 from ..models.limits import read_limits
@@ -34,6 +36,7 @@ from .values import Solver
 WINDOW_TERMS = 200_000
 #: States handled at a time.
 BATCH = 4096
+SHORT_HORIZON = 4
 
 
 def _action_terms(
@@ -131,15 +134,34 @@ class GamePolicy(_Player):
         functions = (*game.costs, game.final) if self.steps is not None else (getattr(self.solver, "known", game.cost),)
         return all(block.is_polynomial and block.basis.degree <= 2 for f in functions for block in f.blocks())
 
+    def _stiffness(self, t: int) -> tuple[Array, Array]:
+        """``Q`` as a quadratic form, and a matrix whose eigenvalues are all positive if the policy is proper."""
+        field, n, m = self.solver.field, self.dim, self.control_dim
+        form = quadratic_form(self._action_value(t).blocks(field), field.zeros(n + m), field)
+        assert form is not None
+        return form, field.eye(m) + self.solver.game.passive.at(t, field, n)[0] @ form[1 + n :, 1 + n :]
+
+    @cached_property
+    def conditions(self) -> Conditions:
+        """Inequalities under which the value is finite and, for quadratic costs, the policy is proper."""
+        if not self.free_symbols or not self.is_gaussian:
+            return self.solver.conditions
+        game, field, curvatures = self.solver.game, self.solver.field, []
+        for cost in (*game.costs, game.final):
+            form = quadratic_form(cost.blocks(field), field.zeros(self.dim), field)
+            curvatures.append((-1, []) if form is None else definiteness(form[1:, 1:], field))
+        pivots = [pivot for _, unknown in curvatures for pivot in unknown]
+        # Convex costs are enough, and over a long horizon nothing weaker is worth deriving.
+        if min(sign for sign, _ in curvatures) < 0 or (pivots and (self.steps or 1) <= SHORT_HORIZON):
+            pivots = [c for t in range(self.steps or 1) for c in characteristic(-self._stiffness(t)[1])[1:]]
+        return joined(self.solver.conditions, positive(pivots))
+
     def _gaussian_at(self, t: int) -> tuple[Array, Array, Array]:
         """Completing the square, with no inverse of the passive covariance."""
         if not self.is_gaussian:
             raise InputError("The cost is not quadratic, so the policy has no gain; use mode, mean or sample.")
         field, n, m = self.solver.field, self.dim, self.control_dim
-        form = quadratic_form(self._action_value(t).blocks(field), field.zeros(n + m), field)
-        assert form is not None
-        cov, K, k = self.solver.game.passive.at(t, field, n)
-        stiffness = field.eye(m) + cov @ form[1 + n :, 1 + n :]
+        (form, stiffness), (cov, K, k) = self._stiffness(t), self.solver.game.passive.at(t, field, n)
         numbers = field.restore(stiffness)
         if not symbols_in(numbers) and np.linalg.eigvals(numbers.astype(float)).real.min() <= 0:
             raise improper()
@@ -302,7 +324,7 @@ class GamePolicy(_Player):
         """The log-density of controls ``u``. Without ``normalise``, the costly ``log_normaliser(x)`` stays in it."""
         t, bounds = read_step(t, self.steps), self.bounds(limits)
         land, v, shape = self._scaled(x, u, t, bounds)
-        if normalise:
+        if read_flag(normalise, "normalise"):
             points, logs = self._normalisers(land.x, t, limits)
             found = logs - np.diff(land.value(np.concatenate([points, v], axis=1)))[:, 0]
         else:

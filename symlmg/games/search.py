@@ -31,7 +31,7 @@ MOST_MONOMIALS = 220
 
 
 def usual_starts(controls: int) -> int:
-    return {1: 17, 2: 129, 3: 1025, 4: 4097}.get(controls, 33)
+    return {1: 17, 2: 129, 3: 1025, 4: 4097}.get(controls, 33 if controls <= 8 else 2)
 
 
 class Found(NamedTuple):

@@ -12,6 +12,7 @@ from ..errors import InputError
 from ..fields import FLOAT, Array
 from ..fields.choice import require_numbers
 from ..fields.floats import square_root
+from ..fields.reading import read_count, read_rng
 from ..games.solution import GameSolution
 from ..games.solve import solve_lmg
 from ..models.criteria import at_step
@@ -39,7 +40,9 @@ def verify_game(solution: Any, *, states: int = 4, rng: Any = 0) -> Report:
             "solution must come from solve_lmg, on a FiniteSystem or a LinearSystem, with at least one step."
         )
     require_numbers("verify_game", solution)
-    return Report(tuple((_finite if finite else _linear)(solution, states, np.random.default_rng(rng))))
+    return Report(
+        tuple((_finite if finite else _linear)(solution, read_count(states, "states", least=1), read_rng(rng)))
+    )
 
 
 def _stage_theorems(
