@@ -9,7 +9,7 @@ import numpy as np
 
 from ..fields import FLOAT, Array, Field
 from . import polynomials
-from .losses import LARGEST_LOSS, all_features, curvatures, dominant_directions, loss
+from .losses import LARGEST_LOSS, all_features, curvatures, dominant_directions, loss, product_loss
 from .step import check_finite
 from .terms import Block, Blocks, by_shape, centred
 
@@ -187,7 +187,7 @@ def _multiplied_out(blocks: Sequence[Block], count: int, field: Field) -> Block 
 
     if is_safe(plain := about(field.array(center))):
         return plain
-    if field is FLOAT and len(used) > 1:
+    if field is FLOAT and 2 < 2 * len(used) < count:
         directions, inverse = dominant_directions(blocks)
         if is_safe(plain := total([_in_directions(block, center, directions, inverse) for block in blocks])):
             return plain
@@ -256,7 +256,7 @@ def fewest_monomials(block: Block, field: Field) -> Block:
     centers = np.stack([common_center([single], FLOAT) for single in singles])
     plain = in_coordinates(block, field.array(centers), used, field)
     rounded, allowed = _in_floats([plain], field), LARGEST_LOSS ** (1 + (len(basis) > MOST_FACTORED))
-    safe = rounded and all(loss([singles[i]], rounded[0][i : i + 1], centers[i]) <= allowed for i in terms)
+    safe = rounded and all(product_loss(singles[i], rounded[0][i : i + 1], centers[i]) <= allowed for i in terms)
     return plain if safe else block
 
 
@@ -291,7 +291,7 @@ def common_center(blocks: Sequence[Block], field: Field) -> Array:
     # Over a recursion the joint fit alone can drift away without bound; the first term's own centre anchors it.
     candidates = [center, nearest(first.basis.count), nearest(len(forms))]
     with np.errstate(all="ignore"):
-        sizes = [_magnitude(blocks, point, field) for point in candidates]
+        sizes = _magnitudes(blocks, np.array(candidates), field)
     # The earlier candidates read better, so they are taken unless they are clearly worse.
     return next((point for point, size in zip(candidates, sizes) if size <= 2 * min(sizes)), center)
 
@@ -314,15 +314,28 @@ def _exact_center(rows: Array, features: Array, field: Field) -> Array:
     return shared if near is not math.inf and (far is math.inf or far > 100 * (1 + near)) else center
 
 
-def _magnitude(blocks: Sequence[Block], point: Array, field: Field) -> float:
-    """The sizes of the terms' values and slopes at a point, which is what rounding errors there scale with."""
-    X, total = np.concatenate([field.ones(1), point]), 0
+def _magnitudes(blocks: Sequence[Block], points: Array, field: Field) -> Array:
+    """The sizes of the terms' values and slopes at each point, which is what rounding errors there scale with."""
+    X, total = np.column_stack([field.ones(len(points)), points]), field.zeros(len(points))
     for block in blocks:
-        z = block.features @ X
-        lower, slopes = polynomials.differentiate(block.basis, block.coefficients, field)
-        total += abs(polynomials.evaluate(block.basis, block.coefficients, z, field)).sum()
-        total += abs(polynomials.evaluate(lower, slopes, z[:, None], field)).sum()
+        z, coefficients = X @ block.features.mT, block.coefficients[:, None]
+        lower, slopes = polynomials.differentiate(block.basis, coefficients, field)
+        total += abs(polynomials.evaluate(block.basis, coefficients, z, field)).sum(axis=0)
+        total += abs(polynomials.evaluate(lower, slopes, z[:, :, None], field)).sum(axis=(0, 2))
     return total
+
+
+def separate_parts(block: Block) -> list[Block]:
+    """One term as several, of which no two share a feature."""
+    groups: list[set[int]] = []
+    for monomial in block.basis.monomials:
+        touched = [group for group in groups if not group.isdisjoint(monomial)]
+        groups = [*(group for group in groups if group not in touched), set(monomial).union(*touched)]
+    masks = [[set(m) <= group and bool(m) == bool(group) for m in block.basis.monomials] for group in groups]
+    zero = 0 * block.coefficients
+    return [
+        part for mask in masks for part in tidy(replace(block, coefficients=np.where(mask, block.coefficients, zero)))
+    ]
 
 
 def quadratic_form(blocks: Sequence[Block], center: Array, field: Field) -> Array | None:

@@ -16,6 +16,10 @@ from .terms import Block
 LARGEST_LOSS = 1e3
 #: Where the exponent is below minus half of this, a term has faded and its errors do not show.
 FADED = 100
+#: The degree from which a product may have been multiplied out many times.
+MANY_FACTORS = 10
+#: Features that were multiplied out earlier vanish at places that are no longer known, so the search goes wider.
+STRETCHES = [sign * 1.9**power for power in range(1, 8) for sign in (1, -1)]
 
 
 def curvatures(block: Block) -> Array:
@@ -97,6 +101,19 @@ def _is_round_bowl(plain: Block) -> bool:
     return bool(np.linalg.eigvalsh(form / scale / scale[:, None])[0] > 1 / LARGEST_LOSS)
 
 
+def _is_out_of_scale(block: Block) -> bool:
+    """Whether the powers of some feature's slope are past the range of floats."""
+    slopes = abs(block.features[..., 1:]).max(axis=-1, initial=0)
+    return bool(block.basis.degree * abs(np.log(slopes[slopes > 0])).max(initial=0) > 500)
+
+
+def _visible_probes(blocks: Sequence[Block], center: Array, stretches: Sequence[float] = ()) -> Array:
+    """The probes, also with their distances from the centre stretched, where the Gaussian has not faded."""
+    X, first = _probes(blocks, center), blocks[0]
+    X = np.concatenate([X, *(X[0] + stretch * (X - X[0]) for stretch in stretches)])
+    return X if first.growth.shape[1] else X[(X @ first.rows[0].T) ** 2 @ first.weights[0] < FADED]
+
+
 def loss(blocks: Sequence[Block], plain: Block, center: Array) -> float:
     """The factor by which rounding errors grow if like float terms are replaced by ``plain``, their sum."""
     with np.errstate(all="ignore"):
@@ -104,11 +121,26 @@ def loss(blocks: Sequence[Block], plain: Block, center: Array) -> float:
             return np.inf
         if _is_round_bowl(plain):
             return 1.0
+        if any(map(_is_out_of_scale, blocks)):
+            return np.inf
         try:
-            X = _probes(blocks, center)
+            X = _visible_probes(blocks, center)
         except np.linalg.LinAlgError:
             return np.inf
-        if not plain.growth.shape[1]:
-            X = X[(X @ plain.rows[0].T) ** 2 @ plain.weights[0] < FADED]
         ratios = _sizes(plain, X) / sum(_sizes(block, X) for block in blocks)
         return float(ratios[~np.isnan(ratios)].max(initial=1))
+
+
+def cancellation(factored: Sequence[Block], plain: Sequence[Block], center: Array) -> float:
+    """By what factor the monomials of ``plain`` can exceed their sum, about where ``factored`` terms are small."""
+    with np.errstate(all="ignore"):
+        X = _visible_probes(factored, center, STRETCHES)
+        parts = (polynomials.evaluate(b.basis, b.coefficients[:, None], X @ b.features.mT, FLOAT) for b in plain)
+        ratios = sum(_sizes(block, X) for block in plain) / abs(sum(part.sum(axis=0) for part in parts))
+        return float(ratios[~np.isnan(ratios)].max(initial=1))
+
+
+def product_loss(term: Block, plain: Block, center: Array) -> float:
+    """The loss for a product. Over many factors small losses pile up, so there the true values set the scale."""
+    found = loss([term], plain, center)
+    return found if term.basis.degree < MANY_FACTORS or found == np.inf else cancellation([term], [plain], center)

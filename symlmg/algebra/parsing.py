@@ -8,7 +8,7 @@ import numpy as np
 import sympy
 
 from ..errors import InputError
-from ..fields import Array, Field, Kind
+from ..fields import FLOAT, Array, Field, Kind
 from ..fields.choice import kind_of_constants
 from ..fields.exact import EXACT, UNEXPANDED, Exact, rationalised
 from ..fields.linalg import definiteness
@@ -76,6 +76,12 @@ class Formula:
     namings: tuple[tuple[Any, ...], ...]
     constants: Kind
 
+    def __post_init__(self) -> None:
+        if self.expr.has(sympy.I) or any(
+            part.is_number and part.is_real is False for part in self.expr.atoms(sympy.Pow)
+        ):
+            raise InputError(f"The expression {self.expr} holds a number that is not real; give real ones.")
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Formula, (self.expr, self.variables, self.namings, self.constants)
 
@@ -94,7 +100,7 @@ class Formula:
     def read(self, field: Exact) -> tuple[Blocks, tuple[Any, ...]]:
         """The exact terms, and the conditions under which they decay."""
         if field not in self._readings:
-            reader = _Reader(self.variables, field)
+            reader = _Reader(self.variables, field, rounded=self.constants == Kind.FLOAT)
             self._readings[field] = reader.read(self.expr), tuple(reader.conditions)
         return self._readings[field]
 
@@ -131,6 +137,19 @@ def _by_exponentials(hyperbolic: Any) -> Any:
     return sympy.Add(*halves, evaluate=False)
 
 
+def _without_residue(matrix: Array) -> Array:
+    """The matrix of a quadratic typed in floats, made exactly singular where it is so up to their rounding."""
+    matrix, rest = matrix.copy(), matrix.copy()
+    for i in range(1, len(matrix)):
+        if EXACT.sign(rest[i, i]) != 0:
+            rest = rest - np.outer(rest[i], rest[i] / rest[i : i + 1, i])
+        for place in map(tuple, np.argwhere((rest != 0) & (matrix != 0))):
+            share = EXACT.to_sympy(rest[place] / matrix[place])
+            if any(place) and share.is_number and abs(share) < 64 * FLOAT.epsilon:
+                matrix[place], rest[place] = matrix[place] - rest[place], EXACT.zero
+    return matrix
+
+
 def _squares(matrix: Array, *, shifted: bool) -> tuple[list[Array], list[Any], Array]:
     """Rows, weights and growth for the exponent ``-X' matrix X / 2``. Only ``shifted`` rows have constants."""
     rows, weights = [], []
@@ -160,8 +179,8 @@ def _cancels(completed: Any, typed: Any, scale: Any) -> bool:
 
 
 class _Reader:
-    def __init__(self, variables: tuple[Any, ...], field: Exact) -> None:
-        self.field, self.variables = field, variables
+    def __init__(self, variables: tuple[Any, ...], field: Exact, *, rounded: bool = False) -> None:
+        self.field, self.variables, self.rounded = field, variables, rounded
         self.index = {variable: 1 + i for i, variable in enumerate(variables)}
         self.dim = len(variables)
         self.conditions: list[Any] = []
@@ -309,6 +328,7 @@ class _Reader:
         matrix = quadratic_form(_Reader(self.variables, EXACT).read(exponent), EXACT.zeros(self.dim), EXACT)
         if matrix is None:
             raise self.refuse(sympy.exp(exponent, evaluate=False), "has an exponent that is not quadratic")
+        matrix = _without_residue(matrix) if self.rounded else matrix
         sign, unknown = definiteness(-matrix[1:, 1:], EXACT)
         if sign < 0:
             raise InputError(

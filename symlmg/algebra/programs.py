@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -69,8 +70,11 @@ class Emitter(Traced):
         name = self.program.table("TERMS", layout.pack(block), f"One term in each row: {layout.describe()}.")
         return traced_sum(self.routine, name, layout, rows or (0, len(block), len(block)), evaluate)
 
-    def sum(self, recipe: Recipe, evaluate: Callable[[Block], Array], size: int) -> Array:
-        """The sum of ``evaluate`` over a function's terms. Terms with parameters are written out."""
+    def sum(self, recipe: Recipe, evaluate: Callable[[Block], Array], size: int, *, steps: bool = True) -> Array:
+        """The sum of ``evaluate`` over a function's terms. Terms with parameters are written out.
+
+        If ``evaluate`` takes Gaussian ``steps``, which divide by the weights, no weight may be zero at run time.
+        """
         total = self.zeros(size)
         if not recipe.free_symbols:
             return sum((self.table_sum(block, evaluate) for block in recipe.blocks(FLOAT)), total)
@@ -82,7 +86,8 @@ class Emitter(Traced):
             for part in convert((block[~symbolic],), FLOAT.array, FLOAT) if not symbolic.all() else ():
                 total = total + self.table_sum(part, evaluate)
             for i in np.flatnonzero(symbolic):
-                total = sum(map(evaluate, convert((block[i : i + 1],), self.array, self)), total)
+                term = _with_nonzero_weights(block[i : i + 1]) if steps else block[i : i + 1]
+                total = sum(map(evaluate, convert((term,), self.array, self)), total)
         return total
 
     def derivatives(self, recipe: Recipe, point: Array, orders: tuple[int, ...]) -> Array:
@@ -90,7 +95,7 @@ class Emitter(Traced):
             return flat_derivatives(term, point, orders)
 
         if orders != (0,) or recipe.free_symbols or not self.program.multiplies_out:
-            return self.sum(recipe, evaluate, flat_size(len(point), orders))
+            return self.sum(recipe, evaluate, flat_size(len(point), orders), steps=False)
         total = self.zeros(1)
         for block in recipe.blocks(FLOAT):
             plan = expansion(block)
@@ -114,6 +119,14 @@ class Emitter(Traced):
             return np.array([bell * polynomial("FACTORS", *plan.factor, index)])
 
         return self.routine.graph.total("term", 0, count, count, body)
+
+
+def _with_nonzero_weights(term: Block) -> Block:
+    """A SymPy term whose rows have taken over any weight that its symbols could make zero."""
+    import sympy
+
+    roots = np.array([[1 if sympy.numer(w).is_nonzero else sympy.sqrt(w) for w in term.weights[0]]], dtype=object)
+    return replace(term, rows=term.rows * roots[..., None], weights=np.where(roots == 1, term.weights, sympy.S.One))
 
 
 def describe_parameters(parameters: Sequence[Any], taken: Sequence[str] = TAKEN) -> list[str]:

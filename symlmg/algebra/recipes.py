@@ -123,12 +123,16 @@ class Recipe:
             with np.errstate(under="call", call=lambda *_: setattr(self, "faded", True)):
                 blocks = self.make(field, *inputs, *self.data)
         except IllPosedError:
-            if not grows:
+            if not grows and not self._raises_degree(inputs):
                 raise
             return self._widely()
-        if self.faded and (grows or extreme):
+        if self.faded and (grows or extreme or self._raises_degree(inputs)):
             return self._widely()
         return convert(blocks, FLOAT.array, FLOAT) if grows and any(unbalanced(b).any() for b in blocks) else blocks
+
+    def _raises_degree(self, inputs: list[Blocks]) -> bool:
+        """Whether this multiplies plain polynomials, whose coefficients may leave the range as their values do not."""
+        return not self.data and all(any(b.is_polynomial and b.basis.degree for b in blocks) for blocks in inputs)
 
     def _widely(self) -> Blocks:
         wide = choose_field(field=DIGITS)
@@ -264,7 +268,7 @@ class Stored:
             blocks = tuple(block.map(partial(substitute, values=values)) for block in self.blocks)
         except InputError:
             raise IllPosedError(
-                f"The formula divides by zero at these values of {names_of(values)}; use nearby values."
+                f"The formula divides by zero or is not real at these values of {names_of(values)}; use others."
             ) from None
         parts = [block.parts for block in blocks]
         kind = Kind.SYMBOLIC if symbols_in(parts) else max(Kind.EXACT, kind_of(*values.values()))

@@ -23,6 +23,8 @@ from .polynomials import CONSTANT, Basis
 PARTS = ("rows", "weights", "growth", "features", "coefficients", "radicand")
 MOST_NUMBERS = 500_000_000
 MOST_DIMENSIONS = 500
+#: From this degree on a polynomial can overflow at ordinary points, so it is skipped where its Gaussian is zero.
+STEEP_DEGREE = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,6 +136,8 @@ def derivatives(block: Block, points: Array, order: int, field: Field, first: in
     bell = field.label(
         (field.exp if block.growth.shape[1] else field.decay)(field.label(exponent, "exponent")), "gaussian"
     )
+    if block.rank and block.basis.degree >= STEEP_DEGREE and field.overflows:
+        z = field.where(field.less(exponent, -750.0)[..., None], 0.0, z)
     coefficients = block.coefficients[:, None]
     value = bell * field.label(polynomials.evaluate(block.basis, coefficients, z, field), "polynomial")
     if order == 0:

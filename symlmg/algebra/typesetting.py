@@ -64,6 +64,9 @@ def latex(obj: Any, variables: Any = None, *, name: str = "f", width: int = 60) 
     v(x) &= w \\exp\\left(- \\frac{\\left(x - 1\\right)^{2}}{2}\\right)
     \\end{aligned}
     """
+    if not isinstance(name, str | sympy.Basic):
+        raise InputError(f"name is {name!r}; give the left side as LaTeX text or as a SymPy expression.")
+    name = name if isinstance(name, str) else sympy.latex(name)
     width = read_count(width, "width", least=20)
     conditions = open_conditions(obj.conditions) if isinstance(obj, GaussPoly) else []
     if isinstance(obj, GaussPoly):

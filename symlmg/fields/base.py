@@ -37,6 +37,11 @@ class Field(ABC):
     bits: int
     pi: Any
 
+    @property
+    def overflows(self) -> bool:
+        """Whether the numbers are, or stand for, machine floats, whose exponents are bounded."""
+        return isinstance(self.zero, float)
+
     def __repr__(self) -> str:
         return f"<{self.name} field>"
 

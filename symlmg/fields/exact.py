@@ -123,6 +123,16 @@ class Exact(Field):
             return 0
         return 0 if expr.is_zero else 1 if expr.is_positive else -1 if expr.is_negative else None
 
+    def cancel(self, left: Any, right: Any) -> Array:
+        """Roots act as symbols, so a zero such as ``sqrt(2)**2 - 2`` is looked for."""
+
+        def checked(value: Any) -> Any:
+            if not isinstance(value, Ratio) or not value.ring.has_roots or len(value.top) > _LONGEST_FACTORED:
+                return value
+            return self.zero if sympy.expand(_expression(value.top, value.ring)) == 0 else value
+
+        return elementwise(checked, super().cancel(left, right))
+
     def pivot(self, candidates: Array) -> int:
         return next((i for i, value in enumerate(candidates) if self.sign(value) != 0), 0)
 

@@ -27,6 +27,7 @@ class Ring:
     def __init__(self, atoms: frozenset[Any]) -> None:
         self.atoms = tuple(sorted(atoms, key=_spelling))
         self.context = fmpz_mpoly_ctx.get(("v", len(atoms)))
+        self.has_roots = any(atom.is_Pow or isinstance(atom, sympy.Abs) for atom in atoms)
         self.one = self.context.constant(1)
 
 

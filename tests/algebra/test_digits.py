@@ -71,6 +71,38 @@ def test_a_stiff_direction_leaves_the_soft_one_alone():
     assert sum(block.basis.count for block in value.blocks()) <= 4
 
 
+def test_many_factors():
+    f = np.prod([(U - i) ** 2 + 1 for i in range(14)])
+    points = np.arange(-1.0, 15)
+    assert_allclose(f(points), np.prod((points[:, None] - np.arange(14)) ** 2 + 1, axis=1), rtol=1e-9)
+
+
+@pytest.mark.parametrize("unit", [1e-40, 1e40])
+def test_high_powers_in_extreme_units(unit):
+    for f in ((U / unit) ** 10 + (U / unit - 1) ** 10, read((x / unit) ** 10 + (x / unit - 1) ** 10, x)):
+        assert_allclose((f * sl.gaussian(0, cov=unit**2))(2 * unit), 1025 * np.exp(-2), rtol=1e-12)
+
+
+def test_a_steep_polynomial_far_outside_its_gaussian():
+    f = U**90 * sl.gaussian(0, cov=1)
+    assert f(1e5) == f.gradient(1e5) == f.lambdify()(1e5) == 0
+
+
+def test_a_ridge_typed_in_floats_or_roots():
+    for slope in np.linspace(0.1, 1, 8):
+        ridge = read(exp(sympy.expand(-((slope * x + 0.7 * y - 0.2) ** 2) / 0.9)), [x, y])
+        assert_allclose(ridge([1.0, 1.0]), np.exp(-((slope + 0.5) ** 2) / 0.9), rtol=1e-13)
+    twice = read(exp(-((x + sympy.sqrt(2) * y) ** 2) - (sympy.sqrt(2) * x + 2 * y) ** 2), [x, y])
+    for f in (ridge, twice):
+        with pytest.raises(sl.IllPosedError, match="only 1 of the 2"):
+            f.integrate()
+
+
+def test_a_solution_exports_at_a_weight_of_zero(tmp_path):
+    solution = sl.solve_lmg(sl.LinearSystem(1, 1), read(exp(-c * x**2 + x), x), sl.FiniteHorizon(2))
+    assert_allclose(build(solution.value[0], tmp_path, "numpy")("value", [0.5], 0.0), np.exp(0.5) + np.e)
+
+
 def test_products_of_bumps_with_symbolic_centres(tmp_path):
     f = sl.gaussian(c, cov=1) * sl.gaussian(d, cov=2) * sl.gaussian(y, cov=s)
     found = build(f, tmp_path, "numpy", parameters=[c, d, y, s])("value", [1e9], 1e9 + 1, 1e9 - 2, 1e9 + 3, 3)
