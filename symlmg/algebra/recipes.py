@@ -58,8 +58,13 @@ class Recipe:
     def __getstate__(self) -> dict[str, Any]:
         return {**{name: value for name, value in vars(self).items() if name != "_bare"}, "_blocks": {}}
 
-    def lineage(self, follows: Callable[["Recipe"], Any] = bool) -> list["Recipe"]:
-        """This recipe and those behind it, each after its operands. Operands count only where ``follows`` holds."""
+    @property
+    def sources(self) -> tuple["Recipe", ...]:
+        """The operands, and any recipes that ``make`` reads through the data."""
+        return self.operands
+
+    def lineage(self, follows: Callable[["Recipe"], Any] = bool, *, sources: bool = False) -> list["Recipe"]:
+        """This recipe and those behind it, each after its operands or ``sources``, as far as ``follows`` holds."""
         ordered: list[Recipe] = []
         seen, pending = set(), [(self, False)]
         while pending:
@@ -70,7 +75,7 @@ class Recipe:
                 seen.add(recipe)
                 pending.append((recipe, True))
                 if follows(recipe):
-                    pending += [(operand, False) for operand in reversed(recipe.operands)]
+                    pending += [(part, False) for part in reversed(recipe.sources if sources else recipe.operands)]
         return ordered
 
     @property
