@@ -11,14 +11,14 @@ from ..algebra.recipes import stored
 from ..errors import InputError
 from ..fields import FLOAT, Array
 from ..fields.choice import require_numbers
-from ..fields.reading import Values, read_float
+from ..fields.reading import Values, read_choice, read_float
 from ..games.problem import Game
 from ..games.solution import GameSolution
 from ..games.values import Solver
 from ..tabular.games import TabularSolution
 from ..tabular.scales import SPREAD, nearest_zero
 from .grid import COARSER, GridCheck
-from .plant import Plant
+from .plant import Plant, is_checkable
 from .quadrature import QuadratureCheck
 from .report import Check, judged
 from .tables import by_residual
@@ -57,8 +57,7 @@ def check(
     method : "grid" or "quadrature", to insist on one
     """
     tolerance = read_float(tolerance, "tolerance", above=0)
-    if method not in (None, "grid", "quadrature"):
-        raise InputError(f"method is {method!r}; give 'grid' or 'quadrature', or leave it out.")
+    method = None if method is None else read_choice(method, "method", ("grid", "quadrature"))
     if not isinstance(solution, GameSolution | TabularSolution):
         raise InputError(f"solution is a {type(solution).__name__}; give what solve_lmg or solve_lmdp returned.")
     if not (values is None or isinstance(values, Mapping)):
@@ -70,7 +69,7 @@ def check(
             raise InputError(f"method is {method!r}, but a table is checked by its residual; leave method out.")
         return by_residual(solution, value, tolerance)
     game = solution.solver.game
-    if game.passive.limits is not None:
+    if not is_checkable(game):
         verdict = "unresolved: limits clip the passive policy, so solve the game on a Grid to compare"
         return Check(False, np.nan, np.inf, np.nan, method or "quadrature", verdict)
     given = _read_claims(value, values or {}, game.steps or 0)

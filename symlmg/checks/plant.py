@@ -12,6 +12,7 @@ from ..algebra.terms import Blocks
 from ..fields import FLOAT, Array
 from ..games.problem import Game
 from ..models.criteria import at_step
+from .clipped import binding, clipped_draws
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Plant:
         self.last_probed = self.steps - (game.steps is None)
         self.additive = game.system.scaled_noise is None
         degrees = (block.basis.degree for t in range(len(costs)) for block in self.terms(t))
-        degree = 0 if self.additive else max(degrees, default=0)
+        degree = 0 if self.additive and game.passive.limits is None else max(degrees, default=0)
         if game.dynamics_vary:
             self.laws = [list(_laws(game, t, degree)) for t in range(self.steps)]
         else:
@@ -98,21 +99,43 @@ def _places(blocks: Blocks, dim: int) -> tuple[Array, Array, Array]:
     return centers, widths, seen
 
 
+def _passive(game: Game, t: int) -> tuple[Array, Array, Array, Array, Array]:
+    """The passive policy's mean, covariance, gain and limits, and the mask of the controls that meet them."""
+    cov, K, k = game.passive.matrices(FLOAT, game.system.dim)
+    mean, cov, K = -at_step(k, t, 1), at_step(cov, t), at_step(K, t)
+    limits = np.full((2, len(mean)), [[-np.inf], [np.inf]]) if game.passive.limits is None else game.passive.limits
+    return mean, cov, K, FLOAT.array(limits), binding(mean, cov, K, FLOAT.array(limits))
+
+
+def is_checkable(game: Game) -> bool:
+    """Clipped controls are averaged exactly only in polynomial costs, and if they depend on nothing else."""
+    for t in range(0 if game.passive.limits is None else game.steps or 1):
+        _, cov, K, _, clipped = _passive(game, t)
+        if K[clipped].any() or (cov - np.diag(np.diagonal(cov)))[clipped].any():
+            return False
+        if cov[clipped].any():
+            costs = {game.cost} if game.steps is None else {game.cost_at(s) for s in range(t + 1, game.steps + 1)}
+            if not all(block.is_polynomial for cost in costs for block in cost.blocks(FLOAT)):
+                return False
+    return True
+
+
 def _laws(game: Game, t: int, degree: int) -> Iterator[Law]:
     """Given its scalars, scaled noise is one more linear plant; Gauss-Hermite nodes average those exactly."""
     n = game.system.dim
     A, B, drift = game.system.matrices(FLOAT)
-    cov, K, k = game.passive.matrices(FLOAT, n)
+    center, cov, K, limits, clipped = _passive(game, t)
+    draws, cov = list(clipped_draws(center, cov, limits, clipped, degree // 2 + 1)), cov * ~clipped * ~clipped[:, None]
     plain = np.column_stack([at_step(drift, t, 1), at_step(A, t), at_step(B, t)])
     forms = game.system.scaled_forms(FLOAT)
     nodes, weights = np.polynomial.hermite_e.hermegauss(degree // 2 + 1)
     for picks in itertools.product(zip(nodes, weights / weights.sum()), repeat=len(forms)):
         matrix = plain + sum(node * form for (node, _), form in zip(picks, forms))
         gain = matrix[:, 1 + n :]
-        for probability, mean, noise in game.system.noise_components(FLOAT):
+        for (probability, mean, noise), (chance, u) in itertools.product(game.system.noise_components(FLOAT), draws):
             yield Law(
-                probability * np.prod([weight for _, weight in picks]),
-                matrix[:, 1 : 1 + n] - gain @ at_step(K, t),
-                matrix[:, 0] + mean - gain @ at_step(k, t, 1),
-                at_step(noise, t) + gain @ at_step(cov, t) @ gain.T,
+                probability * chance * np.prod([weight for _, weight in picks]),
+                matrix[:, 1 : 1 + n] - gain @ K,
+                matrix[:, 0] + mean + gain @ u,
+                at_step(noise, t) + gain @ cov @ gain.T,
             )

@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..fields import FLOAT, Array, Field, Kind, exact_field, kind_of
 from ..fields.choice import require_numbers
 from ..fields.matrices import ROUNDING
-from ..fields.reading import read_array, read_rng
+from ..fields.reading import read_array, read_count, read_rng
 from .composition import same
 from .environments import read_environment
 from .records import Model
@@ -217,6 +217,8 @@ class FiniteSystem(Tabular):
     def step(self, x: Any, u: Any, t: int | None = None, *, rng: Any = None) -> Array:
         """Random next states for states ``x`` and actions ``u``."""
         x, u = read_indices(x, "x", self.size), read_indices(u, "u", self.actions)
+        if t is not None:
+            read_count(t, "t")
         try:
             x, u = np.broadcast_arrays(x, u)
         except ValueError:

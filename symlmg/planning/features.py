@@ -8,8 +8,10 @@ from ..algebra.evaluation import read_points
 from ..algebra.gausspoly import GaussPoly
 from ..errors import InputError
 from ..fields import FLOAT, Array
+from ..fields.choice import require_numbers
 from ..fields.matrices import read_matrix
-from ..fields.reading import read_array
+from ..fields.reading import read_floats
+from ..models.batches import read_batch
 from ..models.finite import read_indices
 from ..models.linear import LinearSystem
 from ..tabular.mdp import pair_costs, read_action_costs
@@ -20,17 +22,25 @@ DRAWS = 32
 
 def _matrix(features: Any, x: Array) -> Array:
     """(states, features), from one function or a list of them."""
-    columns = features(x) if callable(features) else np.column_stack([np.broadcast_to(f(x), len(x)) for f in features])
-    return FLOAT.array(read_array(columns, "What features returned")).reshape(len(x), -1)
+    if callable(features):
+        columns = read_floats(features(x), "What features returned")
+        if columns.ndim > 2 or columns.shape[:1] != (len(x),) or not columns.size:
+            raise InputError(f"features returned shape {columns.shape} for {len(x)} states; return a row for each.")
+        return columns.reshape(len(x), -1)
+    if not isinstance(features, list | tuple) or not features or not all(map(callable, features)):
+        raise InputError("features must be a function of the states, a list of functions, or on a table a matrix.")
+    return read_floats(
+        np.hstack([read_batch(f(x), "A feature", len(x), 1) for f in features]), "What features returned"
+    )
 
 
 class TableFeatures:
-    def __init__(self, system: Any, cost: Any, features: Any) -> None:
+    def __init__(self, system: Any, cost: Any, features: Any, terminal: Array) -> None:
         if callable(features) or (isinstance(features, list | tuple) and all(map(callable, features))):
             self.table = _matrix(features, getattr(system, "points", np.arange(system.size)))
         else:
-            self.table = FLOAT.array(read_matrix(features, "features", system.size))
-        self.system, self.costs = system, FLOAT.array(read_action_costs(system, cost))
+            self.table = read_matrix(read_floats(features, "features"), "features", system.size)
+        self.system, self.costs = system, FLOAT.array(read_action_costs(system, cost, terminal))
         self.controls = getattr(system, "controls", np.arange(system.actions))
         self.expected = np.stack([system.action_values(column) for column in self.table.T], axis=-1)
 
@@ -52,7 +62,14 @@ class SampledFeatures:
             raise InputError(
                 "A continuous system needs states= to fit at, controls= to choose among, and a function cost(x, u)."
             )
-        controls = FLOAT.array(np.atleast_1d(read_array(controls, "controls")))
+        if not (callable(system) or hasattr(system, "step")) or getattr(system, "lengths", None):
+            raise InputError("system must be a system or a function f(x, u), and must not vary in time.")
+        if hasattr(system, "free_symbols"):
+            require_numbers("fitted_value_iteration", system)
+        controls, states = np.atleast_1d(read_floats(controls, "controls")), read_floats(states, "states")
+        m = getattr(system, "control_dim", None) or (controls.shape[-1] if controls.ndim > 1 else 1)
+        if not controls.size or controls.ndim > 2 or controls.size != len(controls) * m:
+            raise InputError(f"controls has shape {controls.shape}; give one row of {m} for each action.")
         self.system, self.cost, self.basis = system, cost, features
         self.controls = controls.reshape(len(controls), -1)
         self.dim = getattr(system, "dim", np.shape(states)[-1] if np.ndim(states) > 1 else 1)
@@ -65,7 +82,7 @@ class SampledFeatures:
 
     def read(self, x: Any, name: str) -> tuple[Array, tuple[int, ...]]:
         rows, shape = read_points(x, self.dim, name)
-        return FLOAT.array(rows), shape
+        return read_floats(rows, name), shape
 
     def features(self, x: Array) -> Array:
         return _matrix(self.basis, x)
@@ -75,7 +92,7 @@ class SampledFeatures:
         states, controls = np.repeat(x, len(self.controls), axis=0), np.tile(self.controls, (len(x), 1))
         step = getattr(self.system, "step", self.system)
         if self.smoothed is not None:
-            expected = _matrix(self.smoothed, np.reshape(step(states, controls), states.shape))
+            expected = _matrix(self.smoothed, read_batch(step(states, controls), "system", *states.shape))
         else:
             rng = np.random.default_rng(0)
             expected = np.asarray(sum(self.features(step(states, controls, rng=rng)) for _ in range(DRAWS))) / DRAWS
@@ -83,4 +100,4 @@ class SampledFeatures:
 
 
 def _are_closed_forms(features: Any) -> bool:
-    return not callable(features) and all(isinstance(f, GaussPoly) for f in features)
+    return isinstance(features, list | tuple) and all(isinstance(f, GaussPoly) for f in features)

@@ -7,15 +7,29 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
 
-from ..errors import ConvergenceError
+from ..errors import ConvergenceError, IllPosedError, InputError
 from ..fields import FLOAT, Array
-from ..fields.reading import read_count, read_float
-from ..models.criteria import AverageCost, Criterion, FiniteHorizon, at_step, read_criterion, read_step
+from ..fields.reading import read_count, read_float, read_floats
+from ..models.batches import read_batch
+from ..models.criteria import (
+    AverageCost,
+    Criterion,
+    FiniteHorizon,
+    FirstExit,
+    at_step,
+    check_steps,
+    read_criterion,
+    read_step,
+    varying,
+)
 from ..models.finite import Tabular
 from ..models.records import Record
 from ..progress import progress
-from ..tabular.problem import tabulated
+from ..tabular.problem import tabulated, terminal_mask
+from ..tabular.scales import NEGLIGIBLE, SPREAD, Units, centred, nearest_zero, shared_and_rest, typical
 from .features import SampledFeatures, TableFeatures
 
 
@@ -48,19 +62,50 @@ class FittedValue(Record):
         rows, shape = self.model.read(x, "x")
         costs, expected = self.model.stage(rows)
         following = float(self.criterion.discount) * at_step(self.weights, t + 1, 1)
-        best = (at_step(costs, t) + expected @ following).argmin(axis=1)
+        best = (shared_and_rest(at_step(costs, t), axis=1)[1] + expected @ following).argmin(axis=1)
         return self.model.controls[best].reshape(shape + self.model.controls.shape[1:])[()]
+
+
+def _projection(basis: Array) -> Array:
+    """The pseudo-inverse, in each feature's own units. Features that share no state are fitted apart, so that a
+    huge value leaves no rounding in the others.
+    """
+    sizes = abs(basis).max(axis=0)
+    scaled, used = basis / np.where(sizes, sizes, 1), basis != 0
+    projection = np.zeros(basis.shape[::-1])
+    if used.all(axis=0).any():
+        projection = np.linalg.pinv(scaled)
+    else:
+        count, groups = csgraph.connected_components(sparse.csr_array(used).T @ sparse.csr_array(used))
+        for columns in (np.flatnonzero(groups == group) for group in range(count)):
+            rows = np.flatnonzero(used[:, columns].any(axis=1))
+            projection[np.ix_(columns, rows)] = np.linalg.pinv(scaled[np.ix_(rows, columns)])
+    return projection / np.where(sizes, sizes, 1)[:, None]
 
 
 class _Iteration:
     def __init__(self, model: TableFeatures | SampledFeatures, x: Array, criterion: Criterion, limit: int) -> None:
         self.model, self.criterion, self.limit, self.discount = model, criterion, limit, float(criterion.discount)
-        self.basis, (self.costs, self.expected) = model.features(x), model.stage(x)
-        self.projection = np.linalg.pinv(self.basis)
-        self.final = _at_states(getattr(criterion, "final", None), x)
-        self.terminal = _at_states(getattr(criterion, "terminal", None), x) != 0
+        self.basis, (costs, self.expected) = model.features(x), model.stage(x)
+        self.projection = _projection(self.basis)
+        final = _at_states(getattr(criterion, "final", None), x, "final")
+        self.terminal = _at_states(getattr(criterion, "terminal", None), x, "terminal") != 0
+        if (stuck := (costs == np.inf).all(axis=-1) & ~self.terminal).any():
+            raise IllPosedError(
+                f"cost forbids every action in state {x[np.argwhere(stuck)[0, -1]]}, and no features fit its infinite "
+                "value. Allow one, or leave the state out of states=."
+            )
+        if isinstance(criterion, FirstExit):
+            final = np.where(self.terminal, final, nearest_zero(final[self.terminal]))
+        # The weights of the constant one, if the features can make it. Only then does an offset change nothing else.
+        self.one = self.projection @ np.ones(len(x))
+        self.has_constant = all(abs(part @ self.one - 1).max() < 1e-11 for part in (self.basis, self.expected))
+        units = Units.of(costs, np.full(len(x), isinstance(criterion, FirstExit)), final)
+        self.units = units if self.has_constant else Units(0.0, 0.0, units.factor)
+        self.costs, self.final = self.units.cost(costs), self.units.final_cost(final)
         paying_steps = min(limit, 1 / (1 - self.discount)) if self.discount < 1 else limit
-        self.ceiling = 1e6 * paying_steps * (abs(self.costs[np.isfinite(self.costs)]).max() + abs(self.final).max())
+        largest = float(abs(self.costs).max(initial=0, where=self.costs < np.inf) + abs(self.final).max())
+        self.ceiling = min(1e6 * paying_steps * largest, 1e300)
 
     def _backup(self, weights: Array, t: int = 0) -> Array:
         best = (at_step(self.costs, t) + self.expected @ (self.discount * weights)).min(axis=1)
@@ -78,6 +123,12 @@ class _Iteration:
             )
         return weights, values
 
+    def _result(self, weights: Array, residual: float, count: int, average: float | None = None) -> FittedValue:
+        units = self.units
+        weights = weights / units.factor + (units.offsets(self.criterion) * self.one).reshape(weights.shape)
+        average = None if average is None else units.average(average)
+        return FittedValue(self.model, self.criterion, weights, residual / units.factor, count, average)
+
     def over_horizon(self) -> FittedValue:
         history, residual = [self.projection @ self.final], 0.0
         for count in progress(range(1, self.limit + 1), "backups", self.limit):
@@ -85,24 +136,45 @@ class _Iteration:
             weights, values = self._fit(target, count)
             history.append(weights)
             residual = max(residual, float(abs(values - target).max()))
-        return FittedValue(self.model, self.criterion, np.array(history[::-1]), residual, self.limit)
+        return self._result(np.array(history[::-1]), residual, self.limit)
+
+    def _half_step(self, old: Array, backed: Array) -> tuple[Array, float]:
+        """The target and the average cost. Half steps keep a periodic chain from oscillating."""
+        if not self.has_constant:
+            average = float((backed - old).mean())
+            return (old + backed - average) / 2, average
+        # The least value is held at zero, so that a huge one does not round the others away.
+        anchor = old.argmin()
+        average = float(self.basis[anchor] @ (self.projection @ (backed - old)))
+        return (old + backed - average) / 2 - old[anchor], average
+
+    def _is_settled(self, change: Array, values: Array, target: Array, share: float) -> bool:
+        """Whether the change is within this share of the largest value, and of each state's own numbers."""
+        size = abs(values)
+        if change.max() > (share + 64 * FLOAT.epsilon) * size.max():
+            return False
+        cost = abs(self.costs).min(axis=1)
+        own = np.minimum(SPREAD * (size + np.where(cost < np.inf, cost, 0)) + typical(cost), size.max())
+        rounding = 8 * FLOAT.epsilon * (abs(self.basis) @ (abs(self.projection) @ abs(target)))
+        return bool((change <= share * own + rounding).all())
 
     def until_settled(self, tolerance: float) -> FittedValue:
         (weights, values), average = self._fit(self.final, 0), None
         changes: deque[float] = deque(maxlen=11)
+        usual = typical(abs(self.costs).min(axis=1)) + NEGLIGIBLE
         for count in progress(range(1, self.limit + 1), "backups"):
             old, target = values, self._backup(weights)
             if isinstance(self.criterion, AverageCost):
-                # Half steps keep a periodic chain from oscillating.
-                average = float((target - old).mean())
-                target = (old + target - average) / 2
+                target, average = self._half_step(old, target)
             weights, values = self._fit(target, count)
-            changes.append(abs(values - old).max())
-            observed = (changes[-1] / changes[0]) ** (1 / len(changes)) if changes[0] else 0
+            change = abs(values - old)
+            changes.append((change / (abs(values) + abs(old) + usual)).max())
+            observed = min((changes[-1] / changes[0]) ** (1 / len(changes)), 1) if changes[0] else 0
             rate = max(observed, self.discount) if self.discount < 1 else observed
-            if changes[-1] <= (tolerance * (1 - rate) + 8 * FLOAT.epsilon) * abs(values).max():
-                residual = float(abs(values - target).max())
-                return FittedValue(self.model, self.criterion, weights, residual, count, average)
+            if self._is_settled(change, values, target, tolerance * (1 - rate)):
+                if average is not None and self.has_constant:
+                    weights = weights + (centred(values, average) - values)[values.argmin()] * self.one
+                return self._result(weights, float(abs(values - target).max()), count, average)
         raise ConvergenceError(
             f"Fitted value iteration neither settled nor blew up in {self.limit} iterations; it may diverge slowly or "
             "oscillate. Change the features.",
@@ -110,12 +182,15 @@ class _Iteration:
         )
 
 
-def _at_states(given: Any, x: Array) -> Array:
+def _at_states(given: Any, x: Array, name: str) -> Array:
     """A function, a table, a number or None, at these states."""
     if given is None:
         return np.zeros(len(x))
-    values = given(x) if callable(given) else given[x] if given.ndim else given
-    return np.broadcast_to(FLOAT.array(values).ravel(), len(x))
+    if callable(given):
+        return read_floats(read_batch(given(x), name, len(x), 1)[:, 0], name)
+    if x.ndim > 1 and given.ndim:
+        raise InputError(f"{name} is a table, but the states are continuous; give a function of them.")
+    return np.broadcast_to(read_floats(given[x] if given.ndim else given, name), len(x))
 
 
 def fitted_value_iteration(
@@ -142,12 +217,20 @@ def fitted_value_iteration(
     criterion = read_criterion(criterion)
     model: TableFeatures | SampledFeatures
     if isinstance(system, Tabular):
-        model, criterion = TableFeatures(system, cost, features), tabulated(system, criterion)
+        if controls is not None:
+            raise InputError("controls is given, but a finite system or a Grid has its own; leave it out.")
+        criterion = tabulated(system, criterion)
+        model = TableFeatures(system, cost, features, terminal_mask(system, criterion))
+        check_steps(criterion, varying(cost=(model.costs, 2)))
         states = np.arange(system.size) if states is None else states
     else:
         model = SampledFeatures(system, cost, features, states, controls)
-    x = model.read(states, "states")[0]
+    if not len(x := model.read(states, "states")[0]):
+        raise InputError("states is empty; give at least one state to fit at.")
+    limit, tolerance = (
+        read_count(max_iterations, "max_iterations", least=1),
+        read_float(tolerance, "tolerance", above=0),
+    )
     if isinstance(criterion, FiniteHorizon):
         return _Iteration(model, x, criterion, criterion.steps).over_horizon()
-    limit = read_count(max_iterations, "max_iterations", least=1)
-    return _Iteration(model, x, criterion, limit).until_settled(read_float(tolerance, "tolerance", above=0))
+    return _Iteration(model, x, criterion, limit).until_settled(tolerance)

@@ -1,8 +1,7 @@
 """Continuous systems as finite ones: each next state is shared out among the corners of its cell."""
 
-import itertools
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,10 +13,9 @@ from ..fields import FLOAT, Array, Field, Kind
 from ..fields.choice import require_numbers
 from ..fields.floats import square_root
 from ..fields.matrices import read_covariance
-from ..fields.reading import read_array
+from ..fields.reading import read_floats
 from ..models.finite import Tabular
 from ..models.linear import LinearSystem
-from ..models.policies import GaussianPolicy
 from ..progress import progress
 from .factored import check_entries, mixture, multiplied, product_of
 from .interpolation import Mesh
@@ -26,8 +24,6 @@ from .tilting import soft_expectation
 
 #: Entries made at a time.
 CHUNK = 1_000_000
-#: Default controls on each axis, for one, two and three controls.
-CONTROL_NODES = {1: 31, 2: 17, 3: 9}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,7 +57,7 @@ class Grid(Tabular):
         require_numbers("A Grid", system)
         self._set(axes=mesh, noise=None if self.noise is None else read_covariance(self.noise, "noise", n))
         if self.controls is not None:
-            controls = FLOAT.array(read_array(self.controls, "controls"))
+            controls = read_floats(self.controls, "controls")
             controls = controls.reshape(-1, 1) if controls.ndim < 2 else controls
             m = getattr(system, "control_dim", controls.shape[1])
             if controls.shape[1:] != (m,) or not controls.size:
@@ -107,26 +103,12 @@ class Grid(Tabular):
     def log_volumes(self) -> Array:
         return log_volumes(self.controls)
 
-    def spanning(self, passive: GaussianPolicy) -> "Grid":
-        """This grid, with controls up to 4.2 deviations around the passive policy's means if it has none."""
-        if self.controls is not None:
-            return self
-        m, means = passive.control_dim, passive.mode(self.points)
-        deviations = np.sqrt(np.diagonal(FLOAT.array(passive.cov)))
-        low, high = means.min(axis=0) - 4.2 * deviations, means.max(axis=0) + 4.2 * deviations
-        counts = np.maximum((high - low) / np.maximum(deviations, 1e-300) * 1.5, CONTROL_NODES.get(m, 9))
-        if counts.prod() > 5000:
-            raise InputError(
-                "The passive policy spans too many controls; choose them with Grid(system, axes, controls)."
-            )
-        lines = [np.linspace(a, b, int(count)) for a, b, count in zip(low, high, counts)]
-        return replace(self, controls=np.array(list(itertools.product(*lines))))
-
     def outcomes(self, x: Array) -> tuple[Array, Array]:
         """Next states (states, actions, outcomes, n) before additive noise, and each outcome's probability."""
         shape = (len(x), self.actions, 1, x.shape[1])
         x, u = np.repeat(x, self.actions, axis=0), np.tile(self.controls, (len(x), 1))
-        following = FLOAT.array(self.system.step(x, u) if hasattr(self.system, "step") else self.system(x, u))
+        following = self.system.step(x, u) if hasattr(self.system, "step") else self.system(x, u)
+        following = read_floats(following, "What system returned", allow="nan inf")
         if following.shape != x.shape and not (x.shape[1] == 1 and following.shape == (len(x),)):
             raise InputError(f"system returned shape {following.shape} for states of shape {x.shape}; return the same.")
         if np.isnan(following).any():

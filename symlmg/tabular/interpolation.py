@@ -12,7 +12,8 @@ from scipy import sparse
 from ..algebra.evaluation import read_points
 from ..errors import InputError, LimitError
 from ..fields import FLOAT, Array
-from ..fields.reading import read_array, read_count, read_float, read_vector
+from ..fields.choice import require_numbers
+from ..fields.reading import read_array, read_count, read_float, read_floats, read_vector
 from ..models.records import Record
 from .factored import check_entries
 
@@ -31,7 +32,7 @@ def _is_range(axis: Any, name: str) -> bool:
         return True
     if not isinstance(axis[2], int | np.integer) or axis[2] < 2:
         return False
-    if axis[2] < FEW_NODES and (np.diff(FLOAT.array(read_vector(axis, name))) > 0).all():
+    if axis[2] < FEW_NODES and (np.diff(read_floats(axis, name)) > 0).all():
         raise InputError(
             f"{name} is {axis}, which may be (low, high, count) or three nodes. Give a tuple for the first, and a "
             "NumPy array for the second."
@@ -53,7 +54,7 @@ def _read_axis(axis: Any, name: str, *, wraps: bool) -> tuple[Array, float]:
     elif wraps:
         raise InputError(f"{name} is periodic; give it as (low, high, count), where high is the same as low.")
     else:
-        nodes, period = FLOAT.array(read_vector(axis, name)), 0.0
+        nodes, period = read_vector(read_floats(axis, name), name), 0.0
     if len(np.unique(nodes)) < 2:
         raise InputError(f"{name} must have at least two different nodes.")
     return nodes, period
@@ -76,7 +77,8 @@ class Mesh(Record):
         ):
             raise InputError("axes must list one (low, high, count), or one array of nodes, for each state.")
         axes = [axes] if np.ndim(axes[0]) == 0 else list(axes)
-        wraps = np.atleast_1d(periodic)
+        wraps = np.atleast_1d(read_array(sorted(periodic) if isinstance(periodic, set) else periodic, "periodic"))
+        wraps = wraps != 0 if np.asarray(periodic).dtype == bool else wraps
         if wraps.dtype == bool and wraps.shape in ((1,), (len(axes),)):
             wraps = np.flatnonzero(np.broadcast_to(wraps, len(axes)))
         if wraps.dtype == bool or wraps.ndim > 1 or not all(axis in range(len(axes)) for axis in wraps.tolist()):
@@ -175,6 +177,7 @@ class GridFunction(Record):
 
     def __call__(self, points: Any) -> Array:
         rows, shape = read_points(points, len(self.mesh.axes))
+        require_numbers("A function on a Grid", rows)
         result = np.empty(len(rows))
         size = 1 + CHUNK // 2 ** len(self.mesh.axes)
         for start in range(0, len(rows), size):

@@ -11,7 +11,7 @@ import numpy as np
 from ..errors import IllPosedError, InputError, LimitError
 from ..fields import FLOAT, Array, Field, choose_field
 from ..fields.choice import require_numbers
-from ..fields.reading import is_function, read_array, read_count, read_float
+from ..fields.reading import is_function, read_array, read_choice, read_count, read_float
 from ..models.costs import required_arguments
 from ..models.criteria import AverageCost, Criterion, FiniteHorizon, FirstExit, at_step, check_steps, varying
 from ..models.finite import Tabular
@@ -244,8 +244,7 @@ def solve_mdp(
     >>> solution.value.round(4), solution.actions
     (array([ 8.5714, 20.    ]), array([0, 0]))
     """
-    if method not in METHODS:
-        raise InputError(f"method is {method!r}; give one of {', '.join(METHODS)}.")
+    method = read_choice(method, "method", METHODS)
     system = read_tabular(system)
     criterion = tabulated(system, criterion, allow="inf")
     terminal = terminal_mask(system, criterion)

@@ -12,7 +12,7 @@ import numpy as np
 from ..errors import ConvergenceError, IllPosedError
 from ..fields import FLOAT, Array
 from ..progress import progress
-from .graphs import require_exit, steps_to, support
+from .graphs import recurrent_classes, require_exit, steps_to, support
 from .linear import solve_chain, solve_until_exit
 from .scales import NEGLIGIBLE, SPREAD
 from .tilting import divergence, tilted
@@ -24,6 +24,8 @@ STEEP = 20
 HUGE = 1e4
 #: Shares of a state's own numbers: the residual that is sought, and one that will do if rounding allows no better.
 SOUGHT, SUFFICIENT = 1e-13, 1e-10
+#: Two classes whose average costs differ by less than this share are equally good.
+DISTINCT = 1e-7
 #: Huge values count as equal within the first of these shares that leaves a way out.
 TIES = (1e-13, 1e-11, 1e-9)
 
@@ -65,7 +67,7 @@ class Tilted:
             solved = backup.error <= SOUGHT or previous / 2 < backup.error <= SUFFICIENT
             previous = backup.error
             if leak and (solved or self._is_within(backup, leak)):
-                leak, previous = leak / 100 if leak > 1e-12 else 0.0, np.inf
+                leak, previous = leak / 100 if leak > 1e-10 else 0.0, np.inf
             elif solved:
                 if self.discount == 1 and abs(value).max() / 1e10 > abs(self.cost).max() + abs(self.final).max():
                     raise _Unbounded
@@ -127,14 +129,22 @@ class Tilted:
                 return value + self._change(backup, leak)
             if self.recurrent is None or leak:
                 return self._evaluated(value, backup, leak)
-            joined = np.isfinite(steps_to(support(backup.reweighted), np.arange(len(value)) == self._anchor(value)))
-            if self.tilt > 0 or (joined | (abs(backup.residual) <= SUFFICIENT * backup.size)).all():
+            if not (shut_in := self._shut_in(value, backup)).any():
                 return value + self._change(backup, leak)
-            # No discount is slight enough to draw these states over a huge cost, so they are given it as an exit.
-            crossing = replace(self, cost=self.cost - backup.average, terminal=joined, final=value, recurrent=None)
+            # No discount is slight enough to draw these states over a huge cost, so the others become their exit.
+            crossing = replace(self, cost=self.cost - backup.average, terminal=~shut_in, final=value, recurrent=None)
             return crossing.solve()[0]
         except IllPosedError:
             raise _Unbounded from None
+
+    def _shut_in(self, value: Array, backup: _Backup) -> Array:
+        """The states that a minimising controller lets into a class with a higher average cost than the best."""
+        moves = support(backup.reweighted)
+        labels, closed = recurrent_classes(moves)
+        gap = np.maximum(SOUGHT * backup.size, DISTINCT * (abs(self.cost) + abs(backup.average)))
+        worse = np.isin(labels, closed) & (backup.residual > gap) & (self.tilt < 0)
+        shut_in = np.isfinite(steps_to(moves, worse)) if worse.any() else worse
+        return shut_in & ~shut_in[self._anchor(value)]
 
     def _change(self, backup: _Backup, leak: float) -> Array:
         chain, residual = backup.reweighted, backup.residual

@@ -21,7 +21,7 @@ from ..models.policies import GaussianPolicy, read_limits
 from ..models.records import Record
 from .grid import Grid
 from .interpolation import GridFunction
-from .problem import gaussian_log_weights
+from .passive import gaussian_log_weights
 from .scales import discounted, shared_and_rest
 from .tilting import soft_expectation
 
@@ -82,16 +82,23 @@ class ActionPolicy(Record, ABC):
             raise InputError("limits exclude every control of the Grid; widen them.")
         return np.where(allowed, 0, np.inf)
 
+    def _scores_within(self, x: Array, t: int, barred: Array) -> Array:
+        scores = self.scores(x, t) - barred
+        if barred.any() and (stuck := (scores == -np.inf).all(axis=1)).any():
+            raise InputError(f"limits leave no control that the policy can take at {x[stuck.argmax()]}; widen them.")
+        return scores
+
     def _each(self, x: Any, t: int | None, limits: Any, reduce: Callable[[Array], Array]) -> Array:
         """``reduce`` of each state's scores, in the shape of the batch."""
         t, system, barred = read_step(t, self.steps), self.system, self._barred(limits)
         if isinstance(system, Grid):
             rows, shape = read_points(x, len(system.shape), "x")
+            require_numbers("A policy on a Grid", rows)
             pieces: Iterable[Array] = (FLOAT.array(rows[piece]) for piece in system.pieces(len(rows)))
         else:
             indices = read_indices(x, "x", system.size)
             shape, pieces = indices.shape, [indices.ravel()]
-        parts = [reduce(self.scores(piece, t) - barred) for piece in pieces if len(piece)]
+        parts = [reduce(self._scores_within(piece, t, barred)) for piece in pieces if len(piece)]
         result = np.concatenate(parts) if parts else reduce(np.zeros((0, system.actions)))
         return result.reshape(shape + result.shape[1:])[()]
 

@@ -17,6 +17,7 @@ from ..models.finite import Tabular, in_field, read_distributions, read_indices
 from ..models.policies import GaussianPolicy
 from ..models.records import Model
 from .grid import Grid
+from .passive import gaussian_log_weights, spanning
 
 MOST_EXACT_STATES = 200
 MOST_VALUES = 1_000_000_000
@@ -105,13 +106,11 @@ def read_passive(system: Tabular, passive: Any) -> tuple[Tabular, Any]:
         m = getattr(system.system, "control_dim", None) if system.controls is None else system.controls.shape[1]
         passive = passive or GaussianPolicy(np.eye(m or 1))
         require_numbers("A Grid", passive)
-        if passive.lengths or passive.limits is not None or passive.control_dim != (m or passive.control_dim):
-            raise InputError(
-                f"passive must be constant, have {m} controls and no limits; the Grid's controls limit it."
-            )
+        if passive.lengths or passive.control_dim != (m or passive.control_dim):
+            raise InputError(f"passive must be constant in time, and have the Grid's {m} controls.")
         read_covariance(passive.cov, "passive.cov", definite=True)
         if system.controls is None:
-            return system.remembered("spanning", passive, lambda: system.spanning(passive)), passive
+            return system.remembered("spanning", passive, lambda: spanning(system, passive)), passive
         return system, passive
     if passive is None:
         return system, None
@@ -123,12 +122,6 @@ def read_passive(system: Tabular, passive: Any) -> tuple[Tabular, Any]:
             f"passive has shape {passive.shape}; give probabilities of shape ({system.size}, {system.actions})."
         )
     return system, passive
-
-
-def gaussian_log_weights(passive: GaussianPolicy, grid: Grid, x: Array) -> Array:
-    """The log-density at each control, up to a constant, plus the log of the volume that a control stands for."""
-    gaps = grid.controls - passive.mode(x)[:, None]
-    return grid.log_volumes - ((gaps @ np.linalg.inv(FLOAT.array(passive.cov))) * gaps).sum(axis=-1) / 2
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -83,17 +83,21 @@ class Units:
     def average(self, average: float) -> float:
         return float(average / self.factor + self.running)
 
+    def offsets(self, criterion: Criterion) -> Array:
+        """What the offsets of the costs add to the value at each time, as a column."""
+        discount = float(criterion.discount)
+        if isinstance(criterion, FiniteHorizon):
+            weights = discount ** np.arange(criterion.steps + 1)
+            return (self.running * (weights.cumsum() - weights) + self.final * weights)[::-1, None]
+        return np.array([[self.running / (1 - discount) if discount < 1 else self.final]])
+
     def values(self, reduced: Array, criterion: Criterion, average: float = 0.0) -> tuple[Array, Array | None]:
         """The values (times, states); and the same without their offsets, if those round digits away."""
-        discount, walls = float(criterion.discount), reduced == np.inf
+        walls = reduced == np.inf
         with np.errstate(over="ignore", invalid="ignore"):
             if isinstance(criterion, AverageCost):
                 return require_in_range(centred(reduced[0], average)[None] / self.factor, walls), None
-            if isinstance(criterion, FiniteHorizon):
-                weights = discount ** np.arange(criterion.steps + 1)
-                offsets = (self.running * (weights.cumsum() - weights) + self.final * weights)[::-1, None]
-            else:
-                offsets = np.array([[self.running / (1 - discount) if discount < 1 else self.final]])
+            offsets = self.offsets(criterion)
             reduced = reduced if self.factor == 1 else reduced / self.factor
             if abs(offsets).max() > SPREAD * typical(abs(reduced[0])):
                 return require_in_range(reduced + offsets, walls), reduced

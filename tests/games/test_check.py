@@ -62,3 +62,33 @@ def test_singular_dynamics_that_turn_a_gaussian_into_a_constant():
 def test_a_series_without_noise_is_probed_near_its_cost():
     system, still = sl.LinearSystem(0.5, 0), sl.GaussianPolicy(0)
     assert sl.check(sl.solve_lmg(system, sl.gaussian(0, cov=1), sl.Discounted(0.9), passive=still)).ok
+
+
+@pytest.mark.parametrize("criterion", [sl.FiniteHorizon(4), sl.Discounted(0.5)], ids=["horizon", "discounted"])
+@pytest.mark.parametrize("dim", [1, 4])
+@pytest.mark.parametrize("spoiler", ["wall", "offset"])
+def test_a_huge_cost_elsewhere_hides_no_error(spoiler, dim, criterion):
+    system = sl.LinearSystem(0.9 * np.eye(dim), 0.3 * np.eye(dim))
+    bump = sl.gaussian(np.zeros(dim), cov=0.5)
+    cost = bump + (1e11 if spoiler == "offset" else 1e11 * sl.gaussian(np.full(dim, 30), cov=0.5))
+    solution = sl.solve_lmg(system, cost, criterion)
+    value = solution.value[0] if hasattr(criterion, "steps") else solution.value
+    assert sl.check(solution).ok
+    assert not sl.check(solution, value=value + 0.05 * bump).ok
+
+
+def test_an_offset_hides_no_error_in_a_polynomial():
+    solution = sl.solve_lmg(sl.LinearSystem(0.9, 0.3), sl.quadratic(1.0) + 1e10, sl.FiniteHorizon(3))
+    assert sl.check(solution).ok
+    assert not sl.check(solution, value=solution.value[0] + sl.quadratic(0.05)).ok
+
+
+@pytest.mark.parametrize("criterion", [sl.FiniteHorizon(3), sl.Discounted(0.5)], ids=["horizon", "discounted"])
+def test_the_game_of_a_limited_passive_policy_is_checked_as_it_is_played(criterion):
+    system, cost = sl.LinearSystem(0.5, 1), sl.coordinates(1)[0] ** 4
+    limited, free = (
+        sl.solve_lmg(system, cost, criterion, passive=sl.GaussianPolicy(1, limits=limits))
+        for limits in ((-1, 0.2), None)
+    )
+    assert sl.check(limited).ok
+    assert not sl.check(limited, value=free.value[0] if hasattr(criterion, "steps") else free.value).ok
