@@ -99,11 +99,15 @@ def _in_two_parts(
     plant = Plant(game, [smooth.game.cost_at(t) for t in range(len(costs))])
     second = _run(plant, smooth.value, times, tolerance, method)
 
-    def rest(t: int) -> GaussPoly:
-        return _part(claimed(t), polynomial=False) + (_part(claimed(t), polynomial=True) - smooth.value(t))
+    @cache
+    def leftover(t: int) -> GaussPoly:
+        return _part(claimed(t), polynomial=True) - smooth.value(t)
 
     plant = Plant(game, list(map(cache(partial(_part, polynomial=False)), costs)))
-    first = _run(plant, rest, times, tolerance, method, 1e-14 * np.nan_to_num(second.scale))
+    # What is left of the polynomials may be their rounding.
+    left = max(abs(leftover(t)(plant.probes(t, PROBES // 8, np.random.default_rng(0)))).max() for t in times)
+    slack = float(np.fmin(1e-14 * np.nan_to_num(second.scale), 4 * left))
+    first = _run(plant, lambda t: _part(claimed(t), polynomial=False) + leftover(t), times, tolerance, method, slack)
     worst = second if first.ok and not second.ok else first
     error, resolution, scale = (getattr(first, n) + getattr(second, n) for n in ("max_error", "resolution", "scale"))
     return Check(worst.ok, error, resolution, scale, worst.method, worst.verdict)

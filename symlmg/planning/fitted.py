@@ -29,7 +29,7 @@ from ..models.finite import Tabular
 from ..models.records import Record
 from ..progress import progress
 from ..tabular.problem import tabulated, terminal_mask
-from ..tabular.scales import NEGLIGIBLE, SPREAD, Units, centred, nearest_zero, shared_and_rest, typical
+from ..tabular.scales import NEGLIGIBLE, SPREAD, Units, centred, largest_finite, nearest_zero, shared_and_rest, typical
 from .features import SampledFeatures, TableFeatures
 
 
@@ -104,7 +104,7 @@ class _Iteration:
         self.units = units if self.has_constant else Units(0.0, 0.0, units.factor)
         self.costs, self.final = self.units.cost(costs), self.units.final_cost(final)
         paying_steps = min(limit, 1 / (1 - self.discount)) if self.discount < 1 else limit
-        largest = float(abs(self.costs).max(initial=0, where=self.costs < np.inf) + abs(self.final).max())
+        largest = largest_finite(self.costs) + largest_finite(self.final)
         self.ceiling = min(1e6 * paying_steps * largest, 1e300)
 
     def _backup(self, weights: Array, t: int = 0) -> Array:

@@ -180,7 +180,7 @@ def _nonlinear(game: TabularGame, cost: Array, final: Array, alpha: float, tilt:
         return _backward(game, cost, final, tilt, FLOAT), 0.0
     chain, terminal = game.chain(), terminal_mask(game.system, game.criterion)
     walls = chain_walls(chain, np.where(terminal, final, cost) == np.inf, terminal)
-    cost, moves = np.where(terminal, 0, cost), chain
+    moves = chain
     if walls.any():
         source = stand_ins(walls)
         chain, cost, terminal, final = with_rows(chain, source), cost[source], terminal[source], final[source]
@@ -193,7 +193,8 @@ def _nonlinear(game: TabularGame, cost: Array, final: Array, alpha: float, tilt:
 
 def _solve_in_floats(game: TabularGame, alpha: float) -> TabularSolution:
     criterion, terminal = game.criterion, terminal_mask(game.system, game.criterion)
-    cost, final = np.where(terminal, 0.0, FLOAT.array(game.cost)), final_costs(game.system, criterion)
+    cost, final = FLOAT.array(game.cost), final_costs(game.system, criterion)
+    cost = np.where(terminal, 0.0, cost) if terminal.any() else cost
     units = Units.of(cost, terminal, final)
     cost, final = units.cost(cost), units.final_cost(final)
     if alpha == 1:

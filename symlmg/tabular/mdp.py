@@ -24,7 +24,7 @@ from .linear import solve_chain, solve_until_exit
 from .policies import GreedyPolicy
 from .problem import MOST_EXACT_STATES, final_costs, read_table, read_tabular, tabulated, terminal_mask
 from .process import Process
-from .scales import Units, shared_and_rest
+from .scales import Units, largest_finite, shared_and_rest
 from .walls import Copied, process_walls, safe_actions, stand_ins
 
 
@@ -135,11 +135,16 @@ def _backward(system: Tabular, cost: Array, final: Array, criterion: Any) -> tup
     return values, actions
 
 
+def _forbids_all(table: Array) -> Array:
+    forbidden = table == np.inf
+    return forbidden.all(axis=-1) if forbidden.any() else forbidden[..., 0]
+
+
 def _stationary(
     system: Tabular, cost: Array, final: Array, criterion: Criterion, solve: Callable[[Process], Optimum]
 ) -> Optimum:
     terminal, discount = terminal_mask(system, criterion), float(criterion.discount)
-    walls = np.where(terminal, final == np.inf, (cost == np.inf).all(axis=1))
+    walls = np.where(terminal, final == np.inf, _forbids_all(cost))
     if not walls.any():
         return solve(Process(system, cost.T, discount, terminal, final))
     allowed = cost < np.inf
@@ -170,7 +175,7 @@ def _solve_in_floats(
     values, reduced = units.values(found.value[None], criterion, found.average)
     result = {"values": values, "reduced": reduced, "actions": found.policy, "iterations": found.iterations}
     if found.error_bound is not None:
-        rounding = 4 * FLOAT.epsilon * abs(values).max(initial=0, where=values < np.inf)
+        rounding = 4 * FLOAT.epsilon * largest_finite(values)
         result["error_bound"] = float(found.error_bound / units.factor + rounding)
     if isinstance(criterion, AverageCost):
         result["average_cost"] = units.average(found.average)
@@ -197,8 +202,7 @@ def _polished(system: Tabular, cost: Array, criterion: Any, policy: Array, field
 
 
 def require_choices(table: Array, terminal: Array) -> None:
-    forbidden = table == np.inf
-    if forbidden.any() and (stuck := forbidden.all(axis=-1) & ~terminal).any():
+    if (stuck := _forbids_all(table) & ~terminal).any():
         raise IllPosedError(
             f"cost forbids every action in state {int(np.argwhere(stuck)[0, -1])}, so its value is infinite. Allow "
             "one, or make the state terminal."
@@ -207,7 +211,7 @@ def require_choices(table: Array, terminal: Array) -> None:
 
 def _require_walls_that_bar(system: Tabular, table: Array, terminal: Array) -> None:
     """A state with no allowed action is a wall. If nothing leads to any such state, it is a slip in the table."""
-    stuck = (table == np.inf).all(axis=-1) & ~terminal
+    stuck = _forbids_all(table) & ~terminal
     if table.ndim == 2 and stuck.any() and (safe_actions(system, True, stuck) | stuck[:, None]).all():
         require_choices(table, terminal)
 

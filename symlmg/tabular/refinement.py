@@ -44,6 +44,10 @@ class Equation:
         return abs(self.cost)
 
     @cached_property
+    def _largest_cost(self) -> float:
+        return float(self._cost_size.max())
+
+    @cached_property
     def _free(self) -> Array:
         """The states that never meet a cost. Their value is zero, which no relative tolerance would reach."""
         paying = self.cost != 0
@@ -52,39 +56,47 @@ class Equation:
     def _allowed(self, value: Array, offset: float, tolerance: float) -> Array:
         """The residual that each state may keep."""
         size, paid = abs(value), self._cost_size + abs(offset)
-        share = np.minimum(SPREAD * (paid + (1 - self.discount) * size), self._cost_size.max())
+        share = np.minimum(SPREAD * (paid + (1 - self.discount) * size), self._largest_cost)
         return tolerance * share + ROUNDING * (size + paid) + (self.slack + NEGLIGIBLE)
 
-    def _excess(self, residual: Array, value: Array, offset: float, tolerance: float) -> tuple[float, Array]:
-        """The largest residual that may not stay, or zero; and what each state may keep."""
-        size, allowed = abs(residual), self._allowed(value, offset, tolerance)
-        error = size.max(initial=0, where=size > allowed)
-        if 0 < error <= ROUNDING * abs(value).max() and value.min() < 0 < value.max():
+    def _excess(self, residual: Array, value: Array, offset: float, tolerance: float) -> tuple[Array, float, float]:
+        """The part of the residual to remove next, its largest entry or zero, and how much of it may stay."""
+        size, lowest, highest = abs(residual), value.min(), value.max()
+        largest, rounding = float(size.max()), ROUNDING * max(-lowest, highest)
+        overall = self.tolerance * self._largest_cost
+        if not largest <= overall + rounding + np.max(self.slack):
+            return residual, largest, overall
+        # Values of like size share one tolerance.
+        if largest <= tolerance * min(
+            self._largest_cost, SPREAD * (abs(offset) + (1 - self.discount) * max(lowest, -highest, 0))
+        ):
+            return residual, 0.0, overall
+        allowed = self._allowed(value, offset, tolerance)
+        if lowest < 0 < highest and 0 < size.max(initial=0, where=size > allowed) <= rounding:
             # Next values of both signs cancel, and leave their rounding.
             allowed += ROUNDING * (self.chain @ abs(value))
-            error = size.max(initial=0, where=size > allowed)
-        return float(error) if np.isfinite(size.max()) else np.inf, allowed
+        if not (is_over := size > allowed).any():
+            return residual, 0.0, overall
+        largest = float(size[is_over].max())
+        return np.where(size <= largest, residual, 0.0), largest, float(allowed[is_over].min())
 
     def refined(self, correct: Corrector, start: Array | None) -> tuple[Array, float, float]:
         """``v``, ``c``, and the largest residual that is beyond its state's tolerance, or zero."""
         value, offset = np.zeros(len(self.cost)) if start is None else start.copy(), 0.0
         anchor = self._cost_size.argmin() if self.anchor is None else self.anchor
-        overall, previous, setbacks = self.tolerance * self._cost_size.max(), np.inf, 0
+        previous, setbacks = np.inf, 0
         for count in range(MOST_ROUNDS):
             if self.average:
                 value -= value[anchor]
-            if count > 1 and self._free.any() and (not self.average or self._free[anchor]):
+            if count > 2 and self._free.any() and (not self.average or self._free[anchor]):
                 value[self._free], offset = 0.0, 0.0
             untouched = start is None and not count
             residual = self.cost if untouched else self.cost - offset - value + self.discount * (self.chain @ value)
             # A start is corrected at least once, unless only rounding is left.
-            error, allowed = self._excess(residual, value, offset, self.tolerance if count else 0.0)
+            residual, error, wanted = self._excess(residual, value, offset, self.tolerance if count else 0.0)
             setbacks = 0 if error < previous / 2 else setbacks + 1
             if not 0 < error < np.inf or setbacks == MOST_SETBACKS:
                 break
-            if count or not untouched:
-                residual = np.where(abs(residual) <= error, residual, 0.0)
-            wanted = allowed.min(initial=np.inf, where=abs(residual) > allowed) if count else overall
             change, shift = correct(residual, wanted / error)
             value += change
             if self.average:

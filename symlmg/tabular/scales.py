@@ -23,6 +23,12 @@ def nearest_zero(array: Array) -> float:
     return float(entry) if np.isfinite(entry) else 0.0
 
 
+def largest_finite(array: Array) -> float:
+    """The largest magnitude, leaving out walls."""
+    highest = array.max()
+    return float(max(highest, -array.min()) if highest < np.inf else abs(array[array < np.inf]).max(initial=0))
+
+
 def shared_and_rest(cost: Array, axis: int) -> tuple[Array, Array]:
     """What every action along this axis costs, and what each costs beyond that. Only the latter bears on a choice."""
     shared = np.take_along_axis(cost, np.expand_dims(abs(cost).argmin(axis=axis), axis), axis)
@@ -38,6 +44,8 @@ def typical(sizes: Array) -> float:
 
 def centred(value: Array, average: float) -> Array:
     """A value that sums to zero, leaving out any states so far from the rest that they would round it away."""
+    if abs(value).max() / MOST_ROUNDED <= abs(average):
+        return value - value.mean()
     usual, counted = typical(abs(value) + abs(average)), np.isfinite(value)
     if abs((value[counted] / counted.sum()).sum()) / MOST_ROUNDED > usual > 0:
         counted &= abs(value) / SPREAD <= usual
@@ -68,7 +76,7 @@ class Units:
     @classmethod
     def of(cls, cost: Array, terminal: Array, final: Array) -> "Units":
         """Where the time until an exit varies, a constant in the running cost is no mere offset."""
-        size = max(abs(part).max(initial=0, where=part < np.inf) for part in (cost, final))
+        size = max(map(largest_finite, (cost, final)))
         factor = 2.0**-100 if size > 1e270 else 2.0**300 if 0 < size < 1e-200 else 1.0
         if terminal.any():
             return cls(0.0, nearest_zero(final[terminal]), factor)
@@ -78,7 +86,7 @@ class Units:
         return cost - self.running if self.factor == 1 else cost * self.factor - self.running * self.factor
 
     def final_cost(self, final: Array) -> Array:
-        return final * self.factor - self.final * self.factor
+        return final - self.final if self.factor == 1 else final * self.factor - self.final * self.factor
 
     def average(self, average: float) -> float:
         return float(average / self.factor + self.running)
@@ -99,6 +107,7 @@ class Units:
                 return require_in_range(centred(reduced[0], average)[None] / self.factor, walls), None
             offsets = self.offsets(criterion)
             reduced = reduced if self.factor == 1 else reduced / self.factor
-            if abs(offsets).max() > SPREAD * typical(abs(reduced[0])):
+            sizes, least = abs(reduced[0]), abs(offsets).max() / SPREAD
+            if least > sizes.min() and least > typical(sizes):
                 return require_in_range(reduced + offsets, walls), reduced
             return require_in_range(np.add(reduced, offsets, out=reduced), walls), None

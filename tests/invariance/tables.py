@@ -1,11 +1,11 @@
-"""Small random tables, and their values in 400 digits, which no spread of float64 numbers can spoil."""
+"""Small random tables, and their values in 1,000 digits, which no spread of float64 numbers can spoil."""
 
 import flint
 import numpy as np
 
 import symlmg as sl
 
-BITS = 2400
+BITS = 3600
 KINDS = ("horizon", "discounted", "average", "exit")
 STEPS, DISCOUNT = 6, 0.9
 
