@@ -26,6 +26,7 @@ TOLERANCE = 0.05
 FIRST_DAMPING, LEAST_DAMPING = 0.04, 0.002
 #: Laws are compared on this many runs, and one replaces another only if it is better by this many standard errors.
 COMPARED_RUNS, EVIDENCE = 4096, 2
+CAPPED_GAINS = 8
 
 
 class _Fit:
@@ -84,7 +85,7 @@ class _Curvature:
 
     def __init__(self, fit: _Fit) -> None:
         steps, n, m = fit.problem.sizes
-        curvatures, self.basis = fit.control_curvatures(), _whitening(fit.gaps, fit.free.any(axis=1, keepdims=True))
+        curvatures, self.basis = fit.control_curvatures(), _whitening(fit.gaps, fit.free.max(axis=1, keepdims=True))
         self.sizes = np.sqrt(np.diagonal(curvatures, axis1=1, axis2=2))[..., None]
         whitened = self.basis[:, :, 1:] @ fit.gaps + self.basis[:, :, :1]
         features = (fit.free[:, :, None] * whitened[:, None]).reshape(steps, m * (1 + n), -1)
@@ -160,6 +161,12 @@ def _descended(fit: _Fit) -> Law:
     return fit.law
 
 
+def _are_plain(gains: Array) -> bool:
+    """Whether the mean gain is positive beyond doubt. One vast gain adds more doubt than mean, so some are capped."""
+    capped = np.minimum(gains, np.sort(gains)[-CAPPED_GAINS])
+    return any(sample.mean() > EVIDENCE * standard_error(sample) for sample in (gains, capped))
+
+
 def _winner(sampler: Sampler, laws: list[Law]) -> Law:
     """On fresh runs. A law gives way only to a later one that is plainly better."""
     batches: list[list[Array]] = []
@@ -168,7 +175,7 @@ def _winner(sampler: Sampler, laws: list[Law]) -> Law:
     costs, best = np.hstack(batches), 0
     for i in np.flatnonzero(np.isfinite(costs).all(axis=1)):
         gains = costs[best] - costs[i]
-        if not np.isfinite(gains).all() or gains.mean() > EVIDENCE * standard_error(gains):
+        if not np.isfinite(gains).all() or _are_plain(gains):
             best = int(i)
     return laws[best]
 

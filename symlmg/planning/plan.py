@@ -28,7 +28,9 @@ from .runs import FEWEST_RUNS, Sampler
 from .search import Search
 from .trajectory import Trajectory, read_guess, read_horizon, read_start
 
-MOST_COORDINATES, MOST_NUMBERS = 100, 1_000_000_000
+#: The compiled sweep grows as the cube of the states and controls, to gigabytes at this many.
+MOST_COORDINATES = 64
+MOST_NUMBERS = 1_000_000_000
 #: With fewer clipped controls than this in an average run, the cost is taken to be that without clipping.
 NEVER_CLIPPED = 1e-10
 #: With fewer than this, sampled runs would show no way to improve a law.

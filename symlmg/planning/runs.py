@@ -89,15 +89,18 @@ class Sampler:
     def outcome(self, law: Law) -> Outcome:
         """Means over fresh runs, which took no part in choosing the law."""
         costs: list[Array] = []
-        means, covariances, controls, saturated = [], 0.0, 0.0, 0.0
+        steps, n, m = self.problem.sizes
+        means, covariances = [], np.zeros((steps + 1, n, n))
+        controls, saturated = np.zeros((2, steps, m))
         for noise in self.fresh_noise(MEASURED_RUNS, lambda: is_lopsided(np.concatenate(costs))):
             runs = self.run(law, noise)
             mean, cov = mean_and_covariance(runs.estimates)
             costs.append(runs.costs)
             means.append(mean)
-            covariances, controls = covariances + cov, controls + runs.controls.mean(axis=2)
+            covariances += cov
+            controls += runs.controls.mean(axis=2)
             margins = MARGIN * np.abs(controls).max(axis=0) / len(means)
-            saturated = saturated + (abs(runs.wanted - runs.controls) > margins[:, None]).mean(axis=2)
+            saturated += (abs(runs.wanted - runs.controls) > margins[:, None]).mean(axis=2)
         totals, batches = np.concatenate(costs), len(means)
         states, between = mean_and_covariance(np.stack(means, axis=-1))
         return Outcome(
@@ -107,7 +110,7 @@ class Sampler:
             covariances / batches + between + self.problem.errors,
             float(totals.mean()),
             standard_error(totals),
-            float(np.max(saturated)) / batches,
+            float(saturated.max()) / batches,
         )
 
 

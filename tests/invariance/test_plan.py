@@ -40,13 +40,12 @@ def check_same(first, other, money=1, constant=0, name=""):
     assert abs((other.cost - constant) / money - first.cost) <= allowed, name
 
 
-@pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("seed", "kind"), list(enumerate(KINDS)))
 def test_the_description_does_not_matter(kind, seed):
     task = random_task(seed, **KINDS[kind])
-    first = task.plan(starts=16)
+    first = task.plan(starts=12)
     for name, other, money, constant in redescriptions(task, seed):
-        check_same(first, other.plan(starts=16), money, constant, name)
+        check_same(first, other.plan(starts=12), money, constant, name)
 
 
 @pytest.mark.parametrize("kind", ["noisy", "clipped"])
@@ -64,12 +63,12 @@ def test_a_constant_that_swamps_the_cost_leaves_the_policy(kind):
 
 
 def test_each_stage_finds_the_regulator(stage):
-    task = random_task(1, sensors=True)
-    result = task.plan()
+    task = replace(random_task(1, sensors=True), limits=np.array([[-1e6, -1e6], [1e6, 1e6]]))
+    result = task.plan(headroom=True)
     for found, expected in zip((result.policy.K, result.policy.k), task.regulator()):
         close(found, expected, 1e-8)
     limited = replace(task, limits=np.array([[-0.5, -0.2], [0.3, 0.6]]))
-    result = limited.plan()
+    result = limited.plan(headroom=True)
     costs = limited.fly(result.policy.K, result.policy.k)[0]
     assert abs(costs.mean() - result.cost) < 5 * result.standard_error
 

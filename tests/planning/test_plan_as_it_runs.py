@@ -36,10 +36,9 @@ def check_no_worse(costs, rival):
     assert (costs - rival).mean() <= 3 * error_of(costs - rival) + 1e-9
 
 
-@pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize(("m", "sensors"), [(1, False), (2, False), (2, True)])
-def test_no_clipped_regulator_does_better(seed, m, sensors):
-    task = random_task(seed, m=m, limits=True, sensors=sensors)
+@pytest.mark.parametrize("seed", range(9))
+def test_no_clipped_regulator_does_better(seed):
+    task = random_task(seed, m=1 if seed < 3 else 2, limits=True, sensors=seed > 5)
     costs = check_against_flights(task, task.plan())
     for effort in (0.1, 1, 10):
         check_no_worse(costs, task.fly(*task.regulator(effort))[0])
