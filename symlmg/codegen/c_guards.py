@@ -2,6 +2,7 @@
 
 from .program import Program
 
+# Pragmas serve only for the flags that no macro reveals: under -Ofast, GCC drops tests for infinity in spite of them.
 STRICT_MATH = """\
 /* This code tests for NaN and relies on the order of its operations, so fast math is switched off or refused. */
 #if defined(__clang__)
@@ -19,10 +20,10 @@ __attribute__((used)) static void symlmg_check_flags(float x)
 #endif
 #pragma clang diagnostic pop
 #elif defined(__GCC_IEC_559) && __GCC_IEC_559 == 0
-#pragma GCC optimize("no-fast-math", "no-unsafe-math-optimizations", "no-finite-math-only")
-#pragma GCC optimize("no-associative-math", "no-reciprocal-math", "signed-zeros")
+#pragma GCC optimize("no-unsafe-math-optimizations", "no-associative-math", "no-reciprocal-math")
 #endif
-#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__) || defined(_M_FP_FAST)
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) \\
+    || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__) || defined(_M_FP_FAST)
 #error "Fast math would break this code. Add -fno-fast-math, or /fp:precise, for this file."
 #endif"""
 

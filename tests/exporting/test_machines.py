@@ -100,6 +100,9 @@ int main(void) {
     steer_step(predicted, y, 1, u, predicted);
     formula_value(0.7, 0.7, out);
     printf("%.17g %.17g %g %g %g %g", u[0], predicted[0], out[0], out[1], out[2], out[3]);
+    predicted[0] = INFINITY;
+    steer_step(predicted, y, 1, u, predicted);
+    printf(" %g", u[0]);
 }
 """
 
@@ -120,7 +123,7 @@ def test_fast_math_works_or_does_not_compile(compiler, tmp_path):
             refused.append(flags)
         else:
             found = list(map(float, succeed(tmp_path, "./a.out").split()))
-            np.testing.assert_allclose(found, [u[0], following[0], 0, np.nan, 1, 0], rtol=1e-13, err_msg=flags)
+            np.testing.assert_allclose(found, [u[0], following[0], 0, np.nan, 1, 0, 0], rtol=1e-13, err_msg=flags)
     assert not {FAST_FLAGS[0], FAST_FLAGS[-1]}.intersection(refused)
 
 
