@@ -19,8 +19,8 @@ from .stages import Numbers
 TOUCHING, CREEPING = 1e-6, 1e-3
 #: The first widths, in the same unit. The narrower is tried if the wider ends above the point where it began.
 FIRST_WIDTHS = (1e-2, 1e-4)
-SHRINKING, MOST_WIDTHS = 10, 20
-#: The iterations between looks at the gaps, and twice as many for one width.
+SHRINKING, MOST_WIDTHS, MOST_FAILURES = 10, 20, 3
+#: The iterations between looks at the gaps, and three times as many for one width.
 PATIENCE = 50
 #: By now DDP is creeping under the damping that concave dynamics need, and iLQR's steps do better.
 SECOND_ORDER_ITERATIONS = 300
@@ -66,7 +66,7 @@ class Descent:
             assumed = np.where(sizes < TOUCHING, 1.0, sizes)
             near = {loop.CONVERGED: TOUCHING, loop.RUNNING: CREEPING}.get(search.status, np.inf)
             if (_least(abs(gaps)) <= near * assumed).any():
-                search = self._settled(search, [FIRST_WIDTHS[0] * assumed, FIRST_WIDTHS[1] * sizes])
+                search = self._settled(search, FIRST_WIDTHS[0] * assumed, FIRST_WIDTHS[1] * sizes)
                 break
             if search.status != loop.RUNNING:
                 break
@@ -86,7 +86,7 @@ class Descent:
         self, search: Search, model: Differentiable, numbers: Numbers, tolerance: float, *, second_order: bool
     ) -> None:
         search.iterations = self.spent
-        count = min(PATIENCE if model is self.model else 2 * PATIENCE, self.max_iterations - self.spent)
+        count = min(PATIENCE if model is self.model else 3 * PATIENCE, self.max_iterations - self.spent)
         search.improve(model, numbers, count, tolerance, second_order=second_order)
         self.spent = search.iterations
 
@@ -99,12 +99,12 @@ class Descent:
     def _resolution(self, search: Search) -> float:
         return self.tolerance * search.stake + search.noise
 
-    def _settled(self, start: Search, attempts: list[Array]) -> Search:
+    def _settled(self, start: Search, wide: Array, narrow: Array) -> Search:
         """A minimum near the start, or else the lowest trajectory found, with the status that stopped it."""
         found, bar = [], start.cost + 1e3 * self._resolution(start)
-        for widths in attempts:
-            found.append(self._followed(start, widths))
-            if found[-1].converged and found[-1].cost <= bar:
+        for widths, ramps in ((wide, False), (narrow, False), (wide, True)):
+            found.append(self._followed(start, widths, ramps=ramps))
+            if (found[-1].converged and found[-1].cost <= bar) or self.spent >= self.max_iterations:
                 break
         best = min(found, key=lambda search: (not search.converged, search.cost))
         if best.status == loop.UNBOUNDED:
@@ -113,13 +113,15 @@ class Descent:
             return start
         return best if best.converged or best.cost < start.cost else replace(start, status=best.status)
 
-    def _followed(self, start: Search, widths: Array) -> Search:
+    def _followed(self, start: Search, widths: Array, *, ramps: bool) -> Search:
         search, before, best, gaps = _copied(start), start, replace(start, status=loop.STALLED), self._gaps(start)
         data, near, largest_effect = self.numbers.data, np.zeros(len(widths), bool), 0.0
+        failures = 0
         for count in range(MOST_WIDTHS):
             # A kink that is never approached stays sharp, so that the cost behind it is not felt.
             near |= _within(gaps, 3 * widths)
-            numbers = self.numbers._replace(data=np.hstack([data, np.tile(widths * near, (len(data), 1))]))
+            columns = np.tile(np.append(widths * near, ramps), (len(data), 1))
+            numbers = self.numbers._replace(data=np.hstack([data, columns]))
             # Over less than a width the rounded model is quadratic, so a looser tolerance could stop on a slope.
             tolerance = FIRST_WIDTHS[1] ** 1.5 / SHRINKING**count
             self._improve(search, rounded(self.model), numbers, tolerance, second_order=True)
@@ -130,7 +132,7 @@ class Descent:
                 return replace(true, status=loop.UNBOUNDED)
             effect, resolution = abs(true.cost - search.cost), self._resolution(search)
             largest_effect = max(largest_effect, effect if effect < np.inf else 0.0)
-            if search.converged and effect <= max(1e3 * resolution, self.tolerance * largest_effect):
+            if search.converged and not failures and effect <= max(1e3 * resolution, self.tolerance * largest_effect):
                 best = replace(true, status=loop.CONVERGED)
                 if effect <= max(resolution, 1e-3 * self.tolerance * largest_effect) and count:
                     break
@@ -138,6 +140,10 @@ class Descent:
                 best = replace(true, status=loop.STALLED)
             if self.spent >= self.max_iterations:
                 return best if best.converged else replace(best, status=loop.RUNNING)
+            # A very narrow kink can hold a search that has lost the path, so only one that keeps to it is believed.
+            failures = 0 if search.converged else failures + 1
+            if failures == MOST_FAILURES:
+                break
             gaps, widths, reached = self._gaps(search), widths / SHRINKING, _copied(search)
             if before.converged and search.converged and count:
                 # The minimum moves about in proportion to the width.

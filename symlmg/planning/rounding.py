@@ -2,6 +2,7 @@
 
 Every kink has a *gap*, which is zero on it: the argument of ``Abs``, the difference between the sides of a comparison,
 a norm. Rounding replaces ``|gap|`` by ``sqrt(gap^2 + width^2)``, and a width of zero leaves the kink as it is.
+Jumps become ramps only on request, because a ramp passes through values that the model never takes.
 """
 
 from functools import cached_property, lru_cache
@@ -20,7 +21,8 @@ from .differentiable import Differentiable
 class _Rounder:
     """Rewrites the nodes between ``point`` and ``outputs``. It adds an input to the routine for each width."""
 
-    def __init__(self, routine: Routine, point: Array, outputs: list[Any]) -> None:
+    def __init__(self, routine: Routine, point: Array, outputs: list[Any], ramps: Node) -> None:
+        self.ramps = ramps
         self.routine, self.point, self.new = routine, point, {node: node for node in point}
         #: The width for each gap of the model as it was given.
         self.widths: dict[Node, Node] = {}
@@ -53,7 +55,7 @@ class _Rounder:
         return node.graph.node(op, *args, data=node.data)
 
     def _chosen(self, condition: Node, then: Any, otherwise: Any) -> Any:
-        if condition not in self.new or condition.op == "equal" or np.inf in condition.args:
+        if condition not in self.new or condition.op == "equal" or any(map(_is_bookkeeping, condition.args)):
             return where(self._now(condition), then, otherwise)
         if condition.op == "not":
             return self._chosen(condition.args[0], otherwise, then)
@@ -80,7 +82,14 @@ class _Rounder:
         below = otherwise + half / (root - gap) * (bend + jump / root)
         # A guard's other branch may have no value on this side.
         blends = less(call("fabs", gap), 1e15 * width) & is_finite(difference + bend)
+        if jump != 0:
+            blends &= less(0, self.ramps) | less(call("fabs", jump), call("fabs", bend) * root)
         return where(less(left, right), where(blends, above, then), where(blends, below, otherwise))
+
+
+def _is_bookkeeping(side: Any) -> bool:
+    """Whether a comparison with this only tests for infinity, or puts a remainder in its range."""
+    return side.op == "fmod" if type(side) is Node else side == np.inf
 
 
 def _replayed(outputs: Array, inputs: dict[Node, Any]) -> Array:
@@ -93,7 +102,7 @@ def _replayed(outputs: Array, inputs: dict[Node, Any]) -> Array:
 
 
 class Rounded(Differentiable):
-    """A data row ends in the widths: those of a step's kinks, and then those of the final cost's."""
+    """A data row ends in the widths: those of a step's kinks and of the final cost's; and in one for ramps, or zero."""
 
     def __init__(self, model: Differentiable) -> None:
         super().__init__(model.structure)
@@ -101,17 +110,19 @@ class Rounded(Differentiable):
         self.row = routine.array("row", self.n + self.m + self.width)
         self.x, self.u, _, self.data = np.split(self.row, np.cumsum([self.n, self.m, 2 * self.m]))
         following, cost = model.running(self.data, self.x, self.u)
-        self.step = _Rounder(routine, self.row[: self.n + self.m], [*following, cost])
-        self.end = _Rounder(routine, self.x, [model.final(self.data, self.x)])
+        ramps = routine.array("ramps").item()
+        self.step = _Rounder(routine, self.row[: self.n + self.m], [*following, cost], ramps)
+        self.end = _Rounder(routine, self.x, [model.final(self.data, self.x)], ramps)
         self.widths = [*self.step.widths.values(), *self.end.widths.values()]
-        self.width += len(self.widths)
+        self.inputs = [*self.x, *self.data, *self.widths, ramps]
+        self.width += len(self.widths) + 1
 
     def running(self, data: Array, x: Array, u: Array) -> tuple[Array, Any]:
-        found = _replayed(self.step.outputs, dict(zip([*self.x, *self.data, *self.widths, *self.u], [*x, *data, *u])))
+        found = _replayed(self.step.outputs, dict(zip([*self.inputs, *self.u], [*x, *data, *u])))
         return found[:-1], found[-1]
 
     def final(self, data: Array, x: Array) -> Any:
-        return _replayed(self.end.outputs, dict(zip([*self.x, *self.data, *self.widths], [*x, *data])))[0]
+        return _replayed(self.end.outputs, dict(zip(self.inputs, [*x, *data])))[0]
 
     @cached_property
     def _gaps_of_rows(self) -> Runner:
