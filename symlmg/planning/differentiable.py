@@ -129,6 +129,9 @@ class Differentiable(StageModel):
         following, cost = self.running(stage.data, state, control)
         return jacobian(following, point), self._form(stage, point, cost, 0.0 if slope is None else slope @ following)
 
+    def expand_cost(self, stage: Stage, state: Array, control: Array) -> Array:
+        return self._form(stage, np.concatenate([state, control]), self.running(stage.data, state, control)[1])
+
     def expand_final(self, stage: Stage, state: Array) -> Array:
         form = self._form(stage, np.concatenate([state, TRACE.zeros(self.m)]), self.final(stage.data, state))
         return form[: 1 + self.n, : 1 + self.n]

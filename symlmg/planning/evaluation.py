@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import ConvergenceError, InputError
 from ..fields import FLOAT, Array
 from ..fields.choice import require_numbers
-from ..fields.reading import read_count, read_float, read_rng
+from ..fields.reading import read_count, read_flag, read_float, read_rng
 from ..models.batches import read_batch
 from ..models.criteria import (
     AverageCost,
@@ -185,7 +185,7 @@ def evaluate_policy(
     steps : where to cut runs; by default the horizon, or where the discount reaches 1e-6
     """
     require_numbers("evaluate_policy", read_criterion(criterion).discount)
-    generator, weights = read_rng(rng), _Weights(criterion, steps)
+    generator, weights, sample = read_rng(rng), _Weights(criterion, steps), read_flag(sample, "sample")
     episodes = read_count(episodes, "episodes", least=2, most=MOST_EPISODES)
     if not 0 <= (epsilon := read_float(epsilon, "epsilon")) <= 1:
         raise InputError(f"epsilon is {epsilon}; give a probability.")

@@ -113,6 +113,9 @@ class StageModel(ABC):
     @abstractmethod
     def expand_final(self, stage: Stage, state: Array) -> Array: ...
 
+    def expand_cost(self, stage: Stage, state: Array, control: Array) -> Array:
+        return self.expand(stage, state, control, None)[1]
+
     def proximal(self, control: Array) -> Array:
         """The change of the control that damping penalises, as forms in ``[1, dx, du]``."""
         return TRACE.eye(1 + self.n + self.m)[-self.m :]
@@ -164,7 +167,7 @@ class StageModel(ABC):
         state = routine.array("state", self.state_size)
         control = routine.array("control", self.control_size)
         first_state = routine.array("first_state", self.state_size)
-        form = self.expand(Stage(routine, self), state, control, None)[1]
+        form = self.expand_cost(Stage(routine, self), state, control)
         return routine.returns(sizes=self._sizes(state, control, first_state, form))
 
     def _backward(self, second_order: bool) -> Routine:

@@ -30,6 +30,7 @@ PROBLEMS = {
     "ridge at the start": (LINE, u**2 - Abs(x), 0, [0], None),
     "flat side at the start": ([x + Max(0, u)], u**2, (x - 1) ** 2, [0], None),
     "clipped rate": ([x + SPIN / 10, SPIN], Abs(Mod(x + pi, 2 * pi) - pi) + u**2 / 100, 0, [2.5, 1.5], (-2, 2)),
+    "wrapped by hand": ([x + SPIN / 10, SPIN], Piecewise((x - 2 * pi, x > pi), (x, True)) ** 2, 0, [2.9, 1.5], (-2, 2)),
     "root on a limit": (LINE, -sqrt(u), x**2, [0], (0, 1)),
     "logarithm on a limit": (LINE, -sympy.log(u), x**2, [0], (0, 1)),
     "drag from rest": ([x + u - DRAG * x, v + w - DRAG * v], u**2 + w**2, (x - 1) ** 2 + (v - 2) ** 2, [0, 0], None),
@@ -80,6 +81,21 @@ def test_absolute_costs_reach_the_optimum_of_a_linear_program(seed):
     horizon = sl.FiniteHorizon(steps, final=Abs(x) + Abs(v))
     result = sl.ilqr(sl.LinearSystem(A, B), Abs(x) + Abs(u) / 10, horizon, start, limits=(-1, 1), x=[x, v], u=u)
     close(result.cost, program.fun, 1e-7)
+
+
+@pytest.mark.parametrize("start", [[0.1, 7.2], [2.4, -0.4], [-0.6, -0.2]])
+def test_a_pendulum_that_spins_against_its_clip(start):
+    rate = Max(-8, Min(8, v + 0.75 * sin(x) + 0.15 * u))
+    system = sl.NonlinearSystem([x + rate / 20, rate], [x, v], [u])
+    cost = (Mod(x + pi, 2 * pi) - pi) ** 2 + v**2 / 10 + u**2 / 1000
+    result = sl.ilqr(system, cost, sl.FiniteHorizon(100), start, limits=(-2, 2), max_iterations=300)
+    moves = np.vstack([np.zeros(100), np.eye(100), -np.eye(100)]) / 1e4
+    (angle, speed), paid = start, 0
+    for torque in np.clip(result.controls + moves.T, -2, 2):
+        paid = paid + ((angle + np.pi) % (2 * np.pi) - np.pi) ** 2 + speed**2 / 10 + torque**2 / 1000
+        speed = np.clip(speed + 0.75 * np.sin(angle) + 0.15 * torque, -8, 8)
+        angle = angle + speed / 20
+    close([paid[0], paid.min()], [result.cost] * 2, 1e-7)
 
 
 def test_a_search_that_is_cut_short_on_a_kink_is_refused():
