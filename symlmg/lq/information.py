@@ -204,7 +204,8 @@ def _filtered(stacks: Stacks, y: Array, beliefs: list[Open], field: Field) -> tu
     covs = covariance_of(*unpack(factors, field))
     if t == len(y):
         return means, covs, factors
-    start = Start(*(stack[0] for stack in stacks.since(t - 1)[:3]), means[-1], factors[-1])
+    A, W, shift = (stack[0] for stack in stacks.since(t - 1)[:3])
+    start = Start(A, W, shift, means[-1], factors[-1])
     rest = run_filter(stacks.since(t), y[t:], start, field, "factors")
     if len(rest.contradictions):
         raise _impossible()

@@ -9,7 +9,6 @@ import numpy as np
 from ..algebra.gausspoly import FieldName
 from ..errors import InputError
 from ..fields import Array, Field, choose_field, symbols_in
-from ..fields.choice import require_numbers
 from ..fields.matrices import read_covariance
 from ..fields.reading import Values, read_values, read_vector, substitute
 from ..models.criteria import at_step
@@ -137,8 +136,10 @@ class Belief(Record):
         )
 
     def _read(self, values: Array, name: str) -> Array:
-        if not self.field.exact:
-            require_numbers(f"{name} of a belief in {self.field.name}, which field='exact' would change,", values)
+        if not self.field.exact and symbols_in(values):
+            raise InputError(
+                f"{name} holds symbols, but this belief is in {self.field.name}; make it with field='exact'."
+            )
         return values
 
     @property
@@ -231,7 +232,9 @@ def steady_kalman(system: Any, *, field: FieldName = None) -> SteadyFilter:
     predicted, found, conditions = steady_state(system.A, W, system.C, V, chosen)
     gain = found.gains[-1, : system.dim]
     return SteadyFilter(
-        *map(chosen.result, (gain, chosen.array(system.A) @ gain, found.covs[-1])),
+        chosen.result(gain),
+        chosen.result(chosen.array(system.A) @ gain),
+        chosen.result(found.covs[-1]),
         predicted,
         conditions=tuple(dict.fromkeys(conditions_for(system, None, found.variances, chosen) + conditions)),
         call=Call.of(chosen, _steady, system),

@@ -219,7 +219,8 @@ def run_smoother(found: Pass) -> None:
 
 
 def _covariance(arithmetic: Arithmetic, *arrays: Array) -> tuple[Array, ...]:
-    return advance_covariance(arithmetic, *arrays, errors=None)
+    A, W, C, V, seen, factor = arrays
+    return advance_covariance(arithmetic, A, W, C, V, seen, factor, None)
 
 
 def _mean(arithmetic: Arithmetic, *arrays: Array) -> tuple[Array, ...]:

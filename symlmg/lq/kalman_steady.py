@@ -17,7 +17,8 @@ from .kalman_passes import Pass, prior, run_filter, sensor_roots
 from .modes import Unstabilisable, require_stabilisable
 from .readings import Stacks
 
-MOST_STEPS = 2**16
+#: A filter that takes longer to settle gets a start from the Riccati equation.
+MOST_STEPS = 512
 
 
 def steady_state(A: Array, W: Array, C: Array, V: Array, field: Field) -> tuple[Any, Pass, tuple[Any, ...]]:
@@ -44,8 +45,11 @@ def _steady_state(stacks: Stacks, given: tuple[Array, ...], field: Field) -> tup
         riccati = dare(A.T, C[used].T, W, V[np.ix_(used, used)], field=field)
     else:
         riccati = dare(A.T, np.zeros((n, 1), int), W, np.ones((1, 1), int), field=field)
-    found = _run(stacks, np.asarray(riccati.S), 1, field)
-    return riccati.S, found, tuple(getattr(riccati, "conditions", ()))
+    if used.all() or field.exact:
+        return riccati.S, _run(stacks, np.asarray(riccati.S), 1, field), tuple(riccati.conditions)
+    # The slow modes are now at their limit, and the sensors that were left out can do the rest.
+    found = _run(stacks, np.asarray(riccati.S), MOST_STEPS + len(A), field)
+    return field.result(_predicted(stacks, found.covs[-1])), found, ()
 
 
 def _run(stacks: Stacks, cov: Array, steps: int, field: Field) -> Pass:
@@ -87,7 +91,9 @@ def settled_errors(system: LinearSystem) -> tuple[bool, Array | None]:
     n, p = system.dim, system.C.shape[-2]
     A, W, C, V = (
         np.zeros(shape) if part is None else FLOAT.array(substitute(part, guesses))
-        for part, shape in zip((system.A, system.noise, system.C, system.sensor_noise), (0, (n, n), 0, (p, p)))
+        for part, shape in zip(
+            (system.A, system.noise, system.C, system.sensor_noise), ((n, n), (n, n), (p, n), (p, p))
+        )
     )
     singular = np.flatnonzero(~sensor_roots(FLOAT, V.reshape(-1, p, p))[1][:, -1].all(axis=1))
     if not len(singular):
@@ -102,7 +108,7 @@ def settled_errors(system: LinearSystem) -> tuple[bool, Array | None]:
 def _limit(stacks: Stacks, field: Field) -> Pass | None:
     """None if the filter settles too slowly, as where a mode on the unit circle has no noise."""
     start, steps = broad_prior(stacks, field), 8 * stacks.A.shape[-1] + 24
-    while steps <= (MOST_STEPS if field is FLOAT else MOST_STEPS // 16):
+    while steps <= MOST_STEPS:
         found = _run(stacks, start, steps, field)
         last, earlier = found.covs[-1], found.covs[steps // 2]
         deviations = field.sqrt(np.diagonal(last) + np.diagonal(stacks.W[0]) + np.diagonal(start) * field.epsilon**2)

@@ -175,7 +175,9 @@ def advance_with_errors(arithmetic: Arithmetic, *arrays: Array) -> tuple[Array, 
     return factor, cov, gains, variances, new_mean, surprises, errors, spreads
 
 
-def smooth(arithmetic: Arithmetic, factor: Array, moved: Array, mean: Array, center: Array, spread: Array) -> tuple:
+def smooth(
+    arithmetic: Arithmetic, factor: Array, moved: Array, mean: Array, center: Array, spread: Array
+) -> tuple[Array, ...]:
     """Given all readings, this step's variables have the mean ``center`` and the factor ``spread``.
 
     Returns the state's mean and covariance, then the same pair for the step before. ``moved`` starts with what this

@@ -70,7 +70,7 @@ class OutputFeedback(Model):
     @property
     def steps(self) -> int | None:
         """For how many steps all its parts are defined; None if none of them varies in time."""
-        lengths = [len(part) for part in (self.filter_gain, self.system.C) if part.ndim == 3]
+        lengths: list[int | None] = [len(part) for part in (self.filter_gain, self.system.C) if part.ndim == 3]
         lengths += [*self.system.lengths.values(), getattr(self.policy, "steps", None)]
         return min((length for length in lengths if length is not None), default=None)
 

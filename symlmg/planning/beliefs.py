@@ -12,7 +12,7 @@ import numpy as np
 
 from ..algebra.gausspoly import GaussPoly
 from ..fields import FLOAT, Array
-from ..lq.kalman import prior, run_filter
+from ..lq.kalman_passes import filter_gains
 from ..lq.readings import model_stacks
 from ..models.linear import LinearSystem
 from .stages import constant_cost
@@ -103,8 +103,7 @@ class Problem:
         """This fully observed problem as the system's Kalman filter sees it, and that filter's gains."""
         steps, n, _ = self.sizes
         stacks = model_stacks(system, steps, None, FLOAT)
-        readings = np.zeros((steps, stacks.C.shape[1]))
-        found = run_filter(stacks, readings, prior(np.zeros(n), self.scatter[0], FLOAT), FLOAT, "gains")
+        found = filter_gains(system, steps, self.scatter[0], FLOAT)
         gains, predicted = found.gains[:, :n], self.scatter.copy()
         predicted[1:] += self.A @ found.covs @ self.A.mT
         seen = gains @ stacks.C

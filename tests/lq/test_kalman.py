@@ -200,6 +200,13 @@ def test_a_steady_filter_with_no_useful_sensor():
     assert (twins.cov[0], twins.predicted_cov[0], (twins.filter_gain @ sympy.Matrix([1, 2]))[0]) == (0, 3, 1)
 
 
+def test_a_steady_filter_with_a_slow_mode_and_a_redundant_sensor():
+    """The first sensor alone cannot recover the noise, for its zero is at -2. With the second, all becomes known."""
+    A, noise = np.diag([0, 0, 1]) + np.diag([1, 0], -1), np.diag([1, 0, 0])
+    system = sl.LinearSystem(A, noise=noise, C=[[1, 2, 0], [0, 1, 0], [0, 0, 1]], sensor_noise=np.diag([0, 0, 1]))
+    np.testing.assert_allclose(sl.steady_kalman(system).predicted_cov, noise, atol=1e-7)
+
+
 DRIVEN = sl.LinearSystem(1, 1, noise=1, C=1, sensor_noise=1)
 
 
