@@ -65,7 +65,10 @@ X = np.array([0.4, -0.3])
 #: An object and its options, a function and its arrays, and what that gives for a step out of range.
 STEPPED = {
     "value": (lambda: sl.lqr(PLANT, np.eye(2), 1, sl.FiniteHorizon(4)), {}, "value", [X], [np.nan]),
+    "affine": (KINDS["affine"], {"safe": 0.125}, "control", [X], [0.125]),
+    "lqg": (KINDS["lqg"], {"safe": 0.125}, "step", [X, [1.0]], [0.125, *X]),
     "filter": (lambda: sl.LinearSystem(np.ones((3, 1, 1)), noise=1, C=1), {}, "predict", [[7.0], [[2.0]]], [7, 2]),
+    "mode": (KINDS["mode"], {"limits": (0.5, 1)}, "mode", [X], [0.5, 0.5, 2]),
 }
 
 
