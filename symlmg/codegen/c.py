@@ -152,7 +152,9 @@ class CPrinter(Printer):
 
 def _without_unread(lines: list[str]) -> list[str]:
     """Mark the variables that are only ever written, such as a loop's state that nothing needs, as meant to be so."""
-    sides = [re.fullmatch(r"( *)((?:const )?(?:double|float|int) )?(\w+) \+?= (.*)", line) for line in lines]
+    sides = [
+        re.fullmatch(r"( *)(?:for \(.*\) )?((?:const )?(?:double|float|int) )?(\w+) \+?= (.*)", line) for line in lines
+    ]
     read = set(re.findall(r"\w+", " ".join(parts[4] if parts else line for parts, line in zip(sides, lines))))
     marked = []
     for line, parts in zip(lines, sides):

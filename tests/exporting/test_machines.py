@@ -17,6 +17,7 @@ from .targets import STRICT
 a, b = sympy.symbols("a b", real=True)
 PLANT = sl.LinearSystem([[1, 0.1], [0, 0.9]], [0.05, 0.4], noise=0.01 * np.eye(2), C=[[1, 0]], sensor_noise=0.1)
 WALK = sl.LinearSystem(np.eye(2), 0.1 * np.eye(2))
+WELLS = sl.quadratic(0.1) - sum((5 + k) * sl.gaussian(1.5 * k - 2, cov=0.1) for k in range(4))
 HEADERS = """
     assert complex ctype errno fenv float inttypes iso646 limits locale math setjmp signal stdalign stdarg stdatomic
     stdbool stddef stdint stdio stdlib stdnoreturn string tgmath threads time uchar wchar wctype
@@ -54,6 +55,7 @@ KINDS = {
     "bumps": lambda: sum(sl.gaussian([k, -k], cov=1 + k) * (1 + sl.coordinates(2)[0]) for k in range(11)),
     "symbolic value": lambda: game(a, sl.FiniteHorizon(12)),
     "mode": lambda: game(1, sl.FiniteHorizon(3)).policy,
+    "mode among wells": lambda: sl.solve_lmg(sl.LinearSystem(1, 1), WELLS, sl.FiniteHorizon(3)).policy,
     "symbolic regulator": lambda: sl.lqr(PLANT, [[1 + a**2, 0], [0, 1]], 1, sl.FiniteHorizon(20)),
     "affine": lambda: sl.GaussianPolicy(1, K=np.zeros((3, 1, 2)), k=np.ones((3, 1))),
     "lqg": lambda: sl.lqg(PLANT, np.eye(2), 1, sl.FiniteHorizon(4), cov=np.eye(2)),

@@ -15,12 +15,13 @@ from ..helpers import close
 from .targets import build
 from .test_machines import KINDS, PLANT, a, b, kind_named
 
-CONTROLLERS = ("mode", "symbolic regulator", "affine", "lqg")
+MODES = ("mode", "mode among wells")
+CONTROLLERS = (*MODES, "symbolic regulator", "affine", "lqg")
 OPTIONS = {
     "limits": ((-0.25, 0.5), CONTROLLERS),
     "safe": (0.125, CONTROLLERS),
-    "iterations": (7, ["mode"]),
-    "starts": (3, ["mode"]),
+    "iterations": (7, MODES),
+    "starts": (3, MODES),
     "tolerance": (30.0, ["zero", "quadratic", "bumps"]),
     "bounds": ([(0, 1), (0, 1)], []),
 }
@@ -35,7 +36,7 @@ def test_each_option_changes_the_code_or_is_refused(kind, tmp_path):
     plain = made()
     for option, (value, kinds) in OPTIONS.items():
         if kind in kinds:
-            assert made(**{option: [value] * 2 if (kind, option) == ("mode", "safe") else value}) != plain, option
+            assert made(**{option: value}) != plain, option
         else:
             with pytest.raises(sl.InputError, match=option.replace("tolerance", "pruned")):
                 made(**{option: value})
@@ -78,6 +79,8 @@ def test_a_step_out_of_range_gives_no_other_steps_answer(kind, tmp_path):
     in_c = build(make(), tmp_path, "c", **options)
     for t in (-1, 5, 2**31 - 1, -(2**31)):
         np.testing.assert_array_equal(in_c(name, *arrays, t), expected)
+    if kind == "mode":
+        return  # Python's checks are the same for every kind, and JAX is slow to compile a search.
     for backend in ("numpy", "jax"):
         function = runpy.run_path(str(sl.export(make(), tmp_path / "m.py", backend=backend, **options).files[0]))[name]
         for t in (-1, np.int64(5), np.array(9), 1.5, np.array([0, 1])):
