@@ -13,6 +13,7 @@ from ..fields.matrices import covariance_conditions, read_covariance, read_matri
 from ..fields.reading import Values, read_array, read_count, read_vector
 from . import operations
 from .evaluation import Evaluator, Orders, accumulate, read_points, split
+from .integrals import integral
 from .lambdified import Lambdified
 from .recipes import Recipe, from_lineage
 from .terms import Blocks, term
@@ -161,6 +162,9 @@ class GaussPoly:
             raise InputError("A GaussPoly can be divided only by a number or a parameter that is not zero.")
         return self._derived(operations.divide, data=(divisor,))
 
+    def __rtruediv__(self, other: Any) -> "GaussPoly":
+        return self._operand(other) / self
+
     def __pow__(self, exponent: int) -> "GaussPoly":
         exponent = read_count(exponent, "The exponent", most=HIGHEST_POWER)
         return self._derived(partial(operations.power, exponent=exponent, dim=self.dim))._checked()
@@ -293,20 +297,7 @@ class GaussPoly:
 
     def integrate(self, *, field: FieldName = None) -> Any:
         """The integral over all of space; a ``Piecewise`` if ``conditions`` alone do not make it finite."""
-        chosen = self._field(field)
-        blocks = operations.integral(self.blocks(chosen), chosen)
-        if chosen.exact:
-            import sympy
-
-            from .conditions import decay_conditions, provided
-            from .formulas import expression
-
-            needed = decay_conditions(self.blocks(chosen), self.conditions) if self.free_symbols else ()
-            return provided(sympy.sqrt(2 * sympy.pi) ** self.dim * expression(blocks, (), chosen), needed)
-        out = chosen.zeros((1, 1))
-        for block in blocks:
-            accumulate(block, np.zeros((1, 0)), (0,), out, chosen)
-        return chosen.result(out[0, 0])
+        return integral(self.recipe, self._field(field))
 
     def _field(self, field: FieldName) -> Field:
         return self.recipe.field if field is None else choose_field(self, field=field)

@@ -74,7 +74,7 @@ class Lambdified:
         return python_module(function_program(self.recipe, self.parameters))
 
     def _bind(self, values: tuple[float, ...]) -> Evaluator:
-        given = {p: float(value) for p, value in zip(self.parameters, values) if p in self.recipe.free_symbols}
+        given = {p: FLOAT.element(value) for p, value in zip(self.parameters, values) if p in self.recipe.free_symbols}
         bound = self.recipe.subs(read_values(given, self.recipe.free_symbols))
         return Evaluator(bound.blocks(FLOAT), bound.dim, eager=True)
 

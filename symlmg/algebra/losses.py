@@ -136,7 +136,7 @@ def cancellation(factored: Sequence[Block], plain: Sequence[Block], center: Arra
     with np.errstate(all="ignore"):
         X = _visible_probes(factored, center, STRETCHES)
         parts = (polynomials.evaluate(b.basis, b.coefficients[:, None], X @ b.features.mT, FLOAT) for b in plain)
-        ratios = sum(_sizes(block, X) for block in plain) / abs(sum(part.sum(axis=0) for part in parts))
+        ratios = np.sum([_sizes(block, X) for block in plain], axis=0) / abs(sum(part.sum(axis=0) for part in parts))
         return float(ratios[~np.isnan(ratios)].max(initial=1))
 
 

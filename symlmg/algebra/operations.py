@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..errors import IllPosedError, InputError
+from ..errors import InputError
 from ..fields import Array, Field
-from ..fields.linalg import back_substitute
 from . import polynomials
-from .canonical import fewest_monomials, fewest_rows, merge, triangular
-from .step import Transition, check_finite, propagate, step
+from .canonical import fewest_monomials, fewest_rows, merge
+from .step import Transition, check_finite, propagate
 from .terms import Block, Blocks, check_count, term
 
 if TYPE_CHECKING:
@@ -85,43 +84,6 @@ def expectation(field: Field, blocks: Blocks, A: Array, b: Array, cov: Array) ->
 
 def through(blocks: Blocks, transition: Transition, field: Field) -> Blocks:
     return merge([propagate(block, [transition], field) for block in blocks], field)
-
-
-def integral(blocks: Blocks, field: Field) -> Blocks:
-    """The integral over all of space, as terms in no variables. Exact ones leave out ``(2 pi)^(dim/2)``.
-
-    In echelon form the rows are independent coordinates with unit Jacobian, in which the Gaussian is a density.
-    """
-    results = []
-    for block in blocks:
-        for _, form in triangular(block, field):
-            count, dim = len(form), form.dim
-            if form.rank < dim:
-                raise IllPosedError(
-                    f"The integral is infinite: a term decays in only {form.rank} of the {dim} directions. "
-                    "Multiply by a Gaussian in all coordinates, or use expect."
-                )
-            identity = np.broadcast_to(field.eye(dim), (count, dim, dim))
-            solved = back_substitute(form.rows[..., 1:], np.concatenate([-form.rows[..., :1], identity], axis=-1))
-            mean = np.concatenate([field.ones((count, 1, 1)), solved[..., :1]], axis=1)
-            law = Transition(mean, solved[..., 1:], identity / form.weights[:, None])
-            rest = replace(form, rows=form.rows[:, :0], weights=form.weights[:, :0])
-            if field.exact:
-                rest = replace(rest, radicand=form.radicand / form.weights.prod(axis=1))
-            else:
-                rest = _times_widths(rest, field.sqrt(2 * field.pi / form.weights), field)
-            results.append(step(rest, law, field))
-    return tuple(results)
-
-
-def _times_widths(block: Block, widths: Array, field: Field) -> Block:
-    """Each term times the product of its widths, in the exponent if floats might not hold that product."""
-    if field.dtype is object or abs(np.log(widths)).sum(axis=1).max() < 100:
-        return block.scaled(widths.prod(axis=1))
-    sizes = abs(block.coefficients).max(axis=1)
-    growth = block.growth.sum(axis=1, keepdims=True)
-    growth[:, 0, 0] += np.log(widths).sum(axis=1) + np.log(sizes)
-    return replace(block, growth=growth, coefficients=block.coefficients / sizes[:, None])
 
 
 def state_derivative(field: Field, blocks: Blocks, *, axis: int) -> Blocks:

@@ -140,7 +140,7 @@ class Field(ABC):
         difference = np.asarray(left - right, dtype=self.dtype)
         if not self.epsilon:
             return difference
-        return np.where(abs(difference) <= 16 * self.epsilon * abs(left), self.zero, difference)
+        return np.where(abs(difference) < 16 * self.epsilon * abs(left), self.zero, difference)
 
     def split_root(self, radicand: Array) -> tuple[Array, Array]:
         """``(a, b)`` with ``a * sqrt(b) = sqrt(radicand)``: the root is taken where the field has roots."""

@@ -12,7 +12,7 @@ import numpy as np
 import sympy
 from flint import fmpq, fmpq_mpoly_ctx
 
-from ..errors import IllPosedError, LimitError
+from ..errors import IllPosedError, InputError, LimitError
 from .base import Array, Field, elementwise
 from .ratio import Ratio, Ring, generator, join
 
@@ -48,6 +48,8 @@ class Exact(Field):
         if hasattr(value, "_mpf_"):
             sign, mantissa, exponent, _ = _in_range(value)._mpf_
             return fmpq(-1 if sign else 1) * int(mantissa) * fmpq(2) ** int(exponent)
+        if not isinstance(value, Fraction) and not math.isfinite(value):
+            raise InputError(f"Exact work cannot hold {value}; give finite numbers, or work in floats.")
         fraction = value if isinstance(value, Fraction) else Fraction(repr(float(value)))
         return fmpq(fraction.numerator, fraction.denominator)
 

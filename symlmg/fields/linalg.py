@@ -39,7 +39,7 @@ def solve_pivoted(matrix: Array, right: Array, field: Field) -> Array:
     work = np.concatenate([matrix, right.reshape(size, -1)], axis=1)
     for i in range(size):
         pivot = i + field.pivot(work[i:, i])
-        if work[pivot, i] == 0:
+        if (field.cancel(work[pivot, i], field.zero) if field.exact else work[pivot, i]) == 0:
             raise np.linalg.LinAlgError("singular matrix")
         work[[i, pivot]] = work[[pivot, i]]
         work[i, i:] = work[i, i:] * (1 / work[i, i : i + 1])

@@ -1,7 +1,7 @@
 """Floating point with any number of digits, in an mpmath context of its own."""
 
 from fractions import Fraction
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import mpmath
@@ -19,7 +19,11 @@ class Multiprecision(Field):
         self.context = mpmath.MPContext()
         self.context.dps = digits
         self.zero, self.one, self.epsilon = self.context.zero, self.context.one, +self.context.eps
-        self.bits, self.pi = self.context.prec, +self.context.pi
+        self.bits = self.context.prec
+
+    @cached_property
+    def pi(self) -> Any:
+        return +self.context.pi
 
     def __reduce__(self) -> tuple[Any, ...]:
         return with_digits, (self.digits,)
@@ -40,7 +44,10 @@ class Multiprecision(Field):
             return super().matmul(left, right)
         from flint import fmpz_mat
 
-        (rows, row_scales), (columns, column_scales) = self._integers(left), self._integers(right.T)
+        first, second = self._integers(left), self._integers(right.T)
+        if first is None or second is None:
+            return super().matmul(left, right)
+        (rows, row_scales), (columns, column_scales) = first, second
         product = (fmpz_mat(rows) * fmpz_mat(columns).transpose()).tolist()
         make, bits = self.context.make_mpf, self.bits
         return np.array(
@@ -50,14 +57,19 @@ class Multiprecision(Field):
             ]
         )
 
-    def _integers(self, matrix: Array) -> tuple[list[list[int]], list[int]]:
+    def _integers(self, matrix: Array) -> tuple[list[list[int]], list[int]] | None:
+        """Each row as integers times a power of two; None if one is not finite, or spans too many digits."""
         rows, scales = [], []
         for row in matrix:
             raw = [self.context.convert(entry)._mpf_ for entry in row]
             top = max((exponent + length for _, mantissa, exponent, length in raw if mantissa), default=0)
             lowest = min((exponent for _, mantissa, exponent, _ in raw if mantissa), default=0)
-            scales.append(max(lowest, top - 4 * self.bits))
-            rows.append([int(to_fixed(entry, -scales[-1])) for entry in raw])
+            if top - lowest > 8 * self.bits + 4000 or any(
+                exponent and not mantissa for _, mantissa, exponent, _ in raw
+            ):
+                return None
+            scales.append(lowest)
+            rows.append([int(to_fixed(entry, -lowest)) for entry in raw])
         return rows, scales
 
     def exp(self, values: Any) -> Array:

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from sympy import exp
 
 import symlmg as sl
+from symlmg.fields import choose_field
 
 from ..exporting.targets import build
 
@@ -200,6 +201,12 @@ def test_a_long_chain_keeps_few_terms():
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert held < 150 * 8 * sum(block.width * len(block) for block in f.blocks())
+
+
+def test_a_multiprecision_product_keeps_small_entries():
+    field = choose_field(field=20)
+    rows = field.array([[1e300, 1e-300, 1]] * 3)
+    assert_allclose(field.matmul(rows, field.eye(3)).astype(float), rows.astype(float), rtol=1e-15)
 
 
 def test_floats_of_many_digits():

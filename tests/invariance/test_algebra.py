@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 import mpmath
 import numpy as np
@@ -109,6 +110,20 @@ def test_integrals(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+def test_degenerate_rank_has_no_integral(seed):
+    rng = np.random.default_rng(seed)
+    f, g = (sl.gaussian(rng.normal(size=DIM), cov=covariance(rng)) for _ in range(2))
+    for _ in range(5):
+        whole = rng.integers(-5, 6, (DIM, DIM - 1)) @ rng.integers(-5, 6, (DIM - 1, DIM))
+        rounded = rng.normal(size=(DIM, DIM - 1)) @ rng.normal(size=(DIM - 1, DIM))
+        for flat in (f.affine(whole), f.affine(whole) * g.propagate(whole, cov=1), f.affine(rounded)):
+            with pytest.raises(sl.IllPosedError, match="infinite"):
+                flat.integrate()
+    thin = sl.gaussian(0, cov=1e-40).affine([[1, 1]]) * sl.gaussian([0, 0], cov=1)
+    assert_allclose(thin.integrate(), np.sqrt(2) * np.pi * 1e-20, rtol=1e-12)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_an_offset_or_an_unused_wall_changes_nothing_else(seed):
     points, f = np.random.default_rng(seed).normal(size=(5, DIM)), function(seed, PLAIN)
     wall = 1e200 * sl.gaussian(np.full(DIM, 100), cov=1)
@@ -170,6 +185,35 @@ def test_the_bound_of_prune_is_true(seed, boxed):
         smaller, bound = sl.prune(f, 1e-3, bounds=box)
         assert smaller.term_count < 55 and bound <= 1e-3
         assert abs(smaller(frame.point(points)) - f(frame.point(points))).max() <= bound
+
+
+def random_polynomial(rng, coordinates, places, depth):
+    """Sums and products of distances from some places, as a function; and the same for exact values and sizes."""
+    if not depth:
+        place, slopes = places[rng.integers(len(places))], rng.permutation(DIM * [0] + [1, 2, -1])[:DIM].tolist()
+        slopes[rng.integers(DIM)] = 1
+        shift = int(slopes @ place) + int(rng.integers(-2, 3))
+
+        def form(x):
+            return sum(slope * entry for slope, entry in zip(slopes, x)) - shift
+
+        return form(coordinates), lambda x: np.array([form(x), abs(form(x))], dtype=object)
+    (f, first), (g, second) = (random_polynomial(rng, coordinates, places, rng.integers(depth)) for _ in range(2))
+    weight = 10 ** int(rng.choice([0, 0, 1, 9]))
+    if rng.random() < 0.3:
+        return f * g, lambda x: first(x) * second(x)
+    return weight * f**2 + g * g + 1, lambda x: weight * first(x) ** 2 + second(x) ** 2 + 1
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_polynomials_about_far_places(seed):
+    rng = np.random.default_rng(seed)
+    for _ in range(6):
+        places = rng.integers(-(10**6), 10**6, (rng.integers(1, 3), DIM))
+        f, exact = random_polynomial(rng, sl.coordinates(DIM), places, 3)
+        for point in np.repeat(places, 3, axis=0) + rng.integers(-20, 20, (3 * len(places), DIM)) / 8 + 1 / 64:
+            value, size = exact(list(map(Fraction, point)))
+            assert abs(f(point) - value) <= 1e-7 * size
 
 
 def test_empty_batches(own_kernels):
