@@ -9,16 +9,16 @@ import numpy as np
 from ..algebra.programs import TERM_FORM, Emitter, add_derivatives, function_program, typical_points
 from ..algebra.tables import flat_derivatives, flat_size
 from ..algebra.terms import Block
-from ..codegen.descent import clipped, held_by_limits
+from ..codegen.descent import held_by_limits
 from ..codegen.program import Program
 from ..errors import ConvergenceError, IllPosedError, SymlmgError
 from ..fields import FLOAT, Array, symbols_in
 from ..fields.base import elementwise
 from ..fields.reading import Matched
-from ..fields.trace import TRACE, Node, detached, is_finite, less, negate, vector, where
+from ..fields.trace import TRACE, Node, call, detached, is_finite, is_nan, less, negate, vector, where
 from ..games.objective import Objective, Terms, scaled_box, slabs_of, whitening
 from ..games.policy import GamePolicy
-from ..games.relaxation import definite_inverse
+from ..games.relaxation import definite_inverse, sizes
 from ..games.search import search, usual_starts
 from ..games.solution import GameSolution
 from ..games.tracing import (
@@ -33,7 +33,7 @@ from ..games.tracing import (
     value_segments,
 )
 from ..games.values import Solver
-from .guards import finite_state, safe_control
+from .guards import all_of, finite_state, guarded
 from .options import SAMPLES, Options, at_time, feedback_at
 
 STATUS = (
@@ -142,11 +142,19 @@ def _following_inputs(objective: Objective, best: Array) -> Array:
     return best + shifts - inverse @ TRACE.where(np.diagonal(free), slopes, 0.0)
 
 
+def _onto_limits(objective: Objective, u: Array, limits: Array) -> Array:
+    """A control within rounding of a limit becomes that constant, so its derivative is exactly zero."""
+    rounding = (sizes(u) + sizes(objective.mean)) * (4 * objective.epsilon)
+    for side, i in zip(*np.nonzero(np.isfinite(limits))):
+        limit = float(limits[side, i])
+        u[i] = where(less(rounding[i], call("fabs", u[i] - limit)) | is_nan(u[i]), u[i], limit)
+    return u
+
+
 def traced_mode(emitter: Emitter, policy: GamePolicy, x: Array, t: Any, options: Options) -> tuple[Array, Any]:
     """The result of the library's search, and its status."""
     m, limits = policy.control_dim, policy.bounds(options.limits)
     require_traceable(policy.solver)
-    safe = emitter.program.safe = safe_control(options, limits)
     if not policy.free_symbols:
         with suppress(ConvergenceError):  # An improper policy is refused here.
             policy.mode(typical_states(policy.solver)[:4], 0, limits=options.limits)
@@ -154,13 +162,15 @@ def traced_mode(emitter: Emitter, policy: GamePolicy, x: Array, t: Any, options:
     objective = _traced_objective(emitter, policy, x, t, options)
     starts = 1 if _is_convex_quadratic(policy) else options.starts or usual_starts(m)
     found = search(emitter, objective, _traced_normals(emitter, policy, t), options.iterations, starts)
-    best = _following_inputs(objective, found.point) if options.differentiable else found.point
-    u = objective.mean + objective.scale @ best
+    u = objective.mean + objective.scale @ found.point
+    if options.differentiable:
+        u = _onto_limits(
+            objective, objective.mean + objective.scale @ _following_inputs(objective, found.point), limits
+        )
     sound = sound & is_finite(found.value) & less(0.5, found.proper)
-    for entry in u:
-        sound = sound & is_finite(entry)
+    sound = sound & all_of(map(is_finite, u))
     status = where(sound, 1 - found.converged * found.proven, 2.0)
-    return emitter.where(sound, clipped(u, *limits.astype(object)), safe.astype(object)), status
+    return guarded(emitter, u, sound, limits if np.isfinite(limits).any() else None, options), status
 
 
 def mode_program(policy: GamePolicy, options: Options) -> Program:

@@ -15,11 +15,11 @@ from .peaks import at_modes, in_chunks
 from .sampling import Energy, Proposal, proposals, truncated
 
 #: Nodes in a box along each axis.
-ORDER = 16
+ORDER = 20
 #: Half a box spans at most this many widths of a term, and of the quadratic part.
-TERM_WIDTHS, BOWL_WIDTHS = 3.0, 4.5
+TERM_WIDTHS, BOWL_WIDTHS = 4.0, 6.5
 #: The error allowed in one box, as a share of the whole.
-ERROR = 1e-10
+ERROR = 1e-9
 MOST_BOXES = 40_000
 #: The effective number of weighted points behind each sampled mean.
 MEAN_POINTS = 30_000

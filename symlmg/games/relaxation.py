@@ -17,7 +17,7 @@ from ..algebra.terms import Block
 from ..fields import Array
 from ..fields.base import elementwise
 from ..fields.linalg import symmetrised
-from ..fields.trace import TRACE, call, less, maximum, minimum, vector, where
+from ..fields.trace import TRACE, call, less, maximum, minimum, negate, vector, where
 
 TINY = 1e-30
 SWEEPS = 3
@@ -25,6 +25,10 @@ SWEEPS = 3
 
 def sizes(values: Array) -> Array:
     return elementwise(lambda value: call("fabs", value), values)
+
+
+def _fourth_root(value: Any) -> Any:
+    return call("sqrt", call("sqrt", value))
 
 
 class Relaxed:
@@ -83,7 +87,7 @@ class Relaxed:
     def below(self, best: Array, near: Any) -> Array:
         """The quadratic. If the point ``best`` is ``near``, it touches the term there where it can."""
         size = 1 + len(best)
-        form, peak = TRACE.zeros((size, size)), self.constant
+        form, peak, widened = TRACE.zeros((size, size)), self.constant, False
         if self.coefficients:
             # Where the Gaussian is nearly level, the polynomial keeps its shape; elsewhere it takes its least value.
             level = less(self.most - self.least, 1.0)
@@ -94,12 +98,30 @@ class Relaxed:
                     form[i, j] = form[j, i] = middle * c * (1 + (i == j))
             form[0, 0] = -2 * (middle * self._fall(3) + swing * self.variation)
             peak = where(level, peak, peak - self._fall(1))
+            if len(self.rows) == 1 and not self.grows:
+                depth = self._envelope()
+                widened = negate(level) & less(peak * self.high, -depth * _fourth_root(self.high))
+                peak = where(widened, -depth, peak)
         if self.term.is_polynomial:
             form[0, 0] += 2 * peak
             return form
-        return form + self._below_bell(peak, best, near)
+        return form + self._below_bell(peak, best, near, widened)
 
-    def _below_bell(self, peak: Any, best: Array, near: Any) -> Array:
+    def _envelope(self) -> Any:
+        """A multiple of ``exp(-s / 4)`` that bounds a ridge's size, however far across it the cube reaches."""
+        row, features, basis = self.rows[0], self.term.features[0], self.term.basis
+        across = features[:, 1:] @ row[1:] * (1 / (row[1:] @ row[1:] + TINY))
+        along = sizes(features - np.outer(across, row)).sum(axis=1)
+        per_width, coefficients = sizes(across) * (1 / call("sqrt", self.weights[0])), sizes(self.term.coefficients[0])
+        heights = [
+            polynomials.evaluate(basis, coefficients, along + per_width * y, TRACE)[()] * math.exp(-3 / 8 * y * y)
+            for y in np.arange(0, math.sqrt(basis.degree / 0.75) + 0.5, 0.5).tolist()
+        ]
+        # Between points half a width apart, the peak is at most this much higher.
+        return 1.06 * TRACE.largest(vector(heights))
+
+    def _below_bell(self, peak: Any, best: Array, near: Any, widened: Any) -> Array:
+        """Below ``peak exp(-s)``, or below ``peak exp(-s / 4)`` if it is ``widened``."""
         rows, weights, growth = self.rows, self.weights, self.growth
         there = rows[:, 0] + rows[:, 1:] @ best
         at_best = self._half_square(there) - growth[0] - growth[1:] @ best
@@ -114,12 +136,13 @@ class Relaxed:
 
         # A well lies above its tangent less a multiple of the squared distance from the point of contact.
         bend = maximum(self.high, height) * (self._half_square(self.farthest) + self._half_square(there)) / 2
-        mild = False if self.grows else near & less(bend, 4.0)
+        mild = False if self.grows else near & less(bend, 4.0) & negate(widened)
         well = less(peak, 0.0)
         tangent = less(0.0, peak) | mild
-        secant = (self.high - self.low) / (self.most - self.least + TINY)
+        high, low = (where(widened, _fourth_root(end), end) for end in (self.high, self.low))
+        secant = (high - low) / (self.most - self.least + TINY)
         slope = -peak * where(tangent, height, secant)
-        offset = peak * where(tangent, height, self.high) - slope * where(tangent, touch, self.least)
+        offset = peak * where(tangent, height, high) - slope * where(tangent, touch, self.least)
         bend = where(well & mild, 2 * peak * bend, 0.0)
 
         moves = np.column_stack([rows[:, 0] - there, rows[:, 1:]])
