@@ -123,5 +123,5 @@ class Planner:
 
 def _distinct(ranked: list[Search]) -> list[Search]:
     """Without those that ended at about the cost of the one before."""
-    later = [b for a, b in itertools.pairwise(ranked) if b.cost > a.cost + 1e-3 * abs(b.cost)]
+    later = [b for a, b in itertools.pairwise(ranked) if b.cost > a.cost + 1e-3 * a.stake]
     return ranked[:1] + later
