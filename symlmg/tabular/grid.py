@@ -24,6 +24,8 @@ from .tilting import soft_expectation
 
 #: Entries made at a time.
 CHUNK = 1_000_000
+#: A state is followed this many deviations of the noise past an edge, on at most this many nodes.
+MARGIN, MARGIN_NODES = 3.5, 10
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -136,20 +138,29 @@ class Grid(Tabular):
         own = getattr(self.system, "noise", None)
         return [(1.0, np.zeros(n), extra if own is None else extra + FLOAT.array(own))]
 
+    @cached_property
+    def _padded(self) -> Mesh:
+        """Where a state lies before additive noise. Clamping it to an edge by then would let too much noise back in."""
+        reaches = [abs(shift) + MARGIN * np.sqrt(np.diagonal(cov)) for _, shift, cov in self._noise_components()]
+        return self.mesh.padded(np.max(reaches, axis=0), MARGIN_NODES)
+
     def _gaussian_factors(self, shift: Array, cov: Array) -> list[Any]:
         cell = np.array([np.diff(nodes).min() for nodes, _ in self.mesh.rising])
-        factors = [self.mesh.shifts(shift[None], np.ones(1))] if shift.any() else []
+        factors = [self._padded.shifts(shift[None], np.ones(1))] if shift.any() else []
         for direction in square_root(cov).T:
             nodes, weights = _normal_nodes(int(min(3 + 8 * abs(direction / cell).max(), 81)))
-            factors.append(self.mesh.shifts(nodes[:, None] * direction, weights))
+            factors.append(self._padded.shifts(nodes[:, None] * direction, weights))
         return factors
 
     @cached_property
     def blur(self) -> tuple[Any, ...]:
-        """Additive noise, as the factors of a matrix on the nodes."""
+        """Additive noise, as the factors of a matrix from the padded mesh to the nodes."""
         chances, shifts, covs = zip(*self._noise_components())
         chains = list(map(self._gaussian_factors, shifts, covs))
-        return tuple(chains[0] if len(chains) == 1 else mixture(chances, chains, self.size))
+        factors = chains[0] if len(chains) == 1 else mixture(chances, chains, len(self._padded.points))
+        if self._padded.shape != self.shape:
+            factors[-1] = factors[-1] @ self.mesh.matrix(self._padded.points[:, None], np.ones(1))
+        return tuple(factors)
 
     def blurred(self, value: Array, tilt: float = 0.0) -> Array:
         """The value before additive noise, in the sense of ``soft_expectation``."""
@@ -163,7 +174,7 @@ class Grid(Tabular):
         for piece in self.pieces(self.size):
             following, chances = self.outcomes(self.points[piece])
             shares = (policy[piece, :, None] * chances).reshape(len(following), -1)
-            rows.append(self.mesh.matrix(following.reshape(*shares.shape, -1), shares))
+            rows.append(self._padded.matrix(following.reshape(*shares.shape, -1), shares))
             check_entries(sum(part.nnz for part in rows))
         return product_of([sparse.vstack(rows, format="csr"), *self.blur])
 
@@ -176,7 +187,7 @@ class Grid(Tabular):
     def moves_from(self, x: Array) -> Any:
         """The same from any states."""
         following, chances = self.outcomes(x)
-        return self.mesh.matrix(following.reshape(-1, *following.shape[2:]), chances)
+        return self._padded.matrix(following.reshape(-1, *following.shape[2:]), chances)
 
     def action_values(self, value: Array, field: Field = FLOAT) -> Array:
         return (self.moves @ self.blurred(value)).reshape(self.size, self.actions)

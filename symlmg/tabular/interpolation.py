@@ -106,6 +106,15 @@ class Mesh(Record):
         """For each axis, its different nodes in rising order, and where each first stands."""
         return [np.unique(nodes, return_index=True) for nodes in self.axes]
 
+    def padded(self, reaches: Array, most: int) -> "Mesh":
+        """With more nodes up to these distances past the ends of each axis that does not wrap."""
+        axes = []
+        for nodes, (rising, _), period, reach in zip(self.axes, self.rising, self.periods, reaches):
+            count = 0 if period else min(math.ceil(reach / min(np.diff(rising)[[0, -1]])), most)
+            beyond = np.linspace(0, reach, count + 1)[1:]
+            axes.append(np.concatenate([rising[0] - beyond[::-1], nodes, rising[-1] + beyond]))
+        return Mesh(tuple(axes), self.periods)
+
     @cached_property
     def _rounding(self) -> list[float]:
         """For each axis, the share of a cell by which rounding may move a point."""

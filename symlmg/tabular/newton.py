@@ -22,8 +22,10 @@ STEPS = 500
 STEEP = 20
 #: An exponent beyond this is huge: an inexact step would be off by more than the weights can bear.
 HUGE = 1e4
-#: Shares of a state's own numbers: the residual that is sought, and one that will do if rounding allows no better.
-SOUGHT, SUFFICIENT = 1e-13, 1e-10
+#: Residuals, as shares of a state's own numbers. The first always does, the second once a step fails to halve it,
+#: and the third once ``PATIENCE`` steps have failed.
+ROUNDING, SOUGHT, SUFFICIENT = 8 * FLOAT.epsilon, 1e-13, 1e-10
+PATIENCE = 20
 #: Two classes whose average costs differ by less than this share are equally good.
 DISTINCT = 1e-7
 #: Huge values count as equal within the first of these shares that leaves a way out.
@@ -57,17 +59,18 @@ class Tilted:
 
     def solve(self) -> tuple[Array, float]:
         """The value, and the average cost or zero."""
-        value, previous = self._first_value(), np.inf
+        value, least, stalls = self._first_value(), np.inf, 0
+        enough = np.clip(SUFFICIENT * (1 - self.discount), ROUNDING, SOUGHT) if self.discount < 1 else SOUGHT / 10
         # A reweighted chain can fall apart into classes. An average is therefore reached through a vanishing discount.
         leak = 0.0 if self.recurrent is None else 0.1
         for _ in progress(range(STEPS), "Newton steps"):
             if self.recurrent is not None:
                 value = value - value[self._anchor(value)]
             backup = self._backup(value, leak)
-            solved = backup.error <= SOUGHT or previous / 2 < backup.error <= SUFFICIENT
-            previous = backup.error
+            least, stalls = (backup.error, 0) if backup.error < least / 2 else (least, stalls + 1)
+            solved = backup.error <= (enough if not stalls else SOUGHT if stalls < PATIENCE else SUFFICIENT)
             if leak and (solved or self._is_within(backup, leak)):
-                leak, previous = leak / 100 if leak > 1e-10 else 0.0, np.inf
+                leak, least = leak / 100 if leak > 1e-10 else 0.0, np.inf
             elif solved:
                 if self.discount == 1 and abs(value).max() / 1e10 > abs(self.cost).max() + abs(self.final).max():
                     raise _Unbounded
@@ -77,7 +80,7 @@ class Tilted:
             del backup  # It is as large as the chain, and the next one is about to be made.
         if abs(value).max() / 1e8 > abs(self.cost).max():
             raise _Unbounded
-        raise ConvergenceError(f"solve_lmdp stopped at a relative residual of {previous:.1e}; use Discounted.", value)
+        raise ConvergenceError(f"solve_lmdp stopped at a relative residual of {least:.1e}; use Discounted.", value)
 
     def _is_huge(self, value: Array) -> bool:
         return bool(max(abs(value).max(), abs(self.cost).max()) > HUGE / abs(self.tilt))
@@ -155,7 +158,7 @@ class Tilted:
         discount = self.discount if self.recurrent is None else 1 - max(leak, 1e-10)
         tolerance = 1e-4 * (1 - self.discount if self.recurrent is None else 1)
         slack = tolerance * np.minimum(backup.error * backup.size, abs(residual).max())
-        residual = np.where(abs(residual) > SOUGHT / 10 * backup.size, residual, 0.0)
+        residual = np.where(abs(residual) > ROUNDING / 2 * backup.size, residual, 0.0)
         return solve_chain(chain, residual, discount, tolerance=tolerance, slack=slack)[0]
 
     def _evaluated(self, value: Array, backup: _Backup, leak: float) -> Array:

@@ -170,3 +170,10 @@ def test_a_limited_passive_policy_is_clipped(limits):
 def test_refusals(call, words):
     with pytest.raises(sl.SymlmgError, match=words):
         call()
+
+
+def test_a_next_state_is_clamped_only_after_its_noise():
+    """From the edge, the state drifts out by one deviation, so noise brings it back with chance 0.159."""
+    grid = sl.Grid(sl.LinearSystem(1, 1, noise=0.25), [(-2, 2, 401)], [0.5])
+    solution = sl.solve_lmg(grid, 0, sl.FiniteHorizon(1, final=lambda x: 2 - x[:, 0]))
+    close(solution.value[0](2.0), 0.5 * (0.241971 - 0.158655), 2e-3)
