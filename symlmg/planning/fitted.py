@@ -93,7 +93,7 @@ class _Iteration:
         if (stuck := (costs == np.inf).all(axis=-1) & ~self.terminal).any():
             raise IllPosedError(
                 f"cost forbids every action in state {x[np.argwhere(stuck)[0, -1]]}, and no features fit its infinite "
-                "value. Allow one, or leave the state out of states=."
+                "value. Allow one; or forbid the actions that lead there, and leave it out of states=."
             )
         if isinstance(criterion, FirstExit):
             final = np.where(self.terminal, final, nearest_zero(final[self.terminal]))

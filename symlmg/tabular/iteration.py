@@ -69,7 +69,8 @@ def _discounted(process: Process, tolerance: float, *, by_values: bool) -> Itera
             break
         yield found, False
     size, cost = abs(found.value), abs(process.under(found.policy, process.cost))
-    if done and size.max() <= SPREAD * (size + cost).min():
+    is_tight = found.error_bound <= _allowed_error(size, process.discount, tolerance)
+    if is_tight and size.max() / SPREAD <= (size + cost).min():
         yield found, True
     else:
         yield from _exact(process, found.policy if done else process.backup(found.value).argmin(axis=0), with_runs=True)
@@ -120,7 +121,7 @@ def _discounted_policies(process: Process, tolerance: float) -> Iterates:
             interval = interval / 2 if changes > 2 * before else 2 * interval
         value, bound = _bracket(value, Q.min(axis=0), discount)
         allowed = _allowed_error(value, discount, tolerance)
-        yield Optimum(value, policy, error_bound=bound), bound <= allowed or (solved and not changes)
+        yield Optimum(value, policy, error_bound=bound), bound <= allowed or (not changes and (solved or not before))
         wanted = max(allowed, bound * min(changes / len(policy), 0.5) ** 0.5)
 
 
