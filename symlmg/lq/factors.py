@@ -31,6 +31,7 @@ class Arithmetic:
     tiny: Any = 0
 
     @classmethod
+    @lru_cache(maxsize=16)
     def of(cls, field: Field, epsilon: Any, *, noise_free: bool, tiny: Any = 0) -> "Arithmetic":
         """A noise-free sensor turns any residue into information, so then the rounding of many steps must go."""
         tolerance = epsilon**0.75 if noise_free else 8 * epsilon
@@ -39,7 +40,9 @@ class Arithmetic:
     def size(self, values: Array) -> Array:
         if not self.epsilon:
             return np.zeros(values.shape)
-        return elementwise(lambda value: call("fabs", value), values) if isinstance(self.field, Traced) else abs(values)
+        if self.field is FLOAT or not isinstance(self.field, Traced):
+            return abs(values)
+        return elementwise(lambda value: call("fabs", value), values)
 
     def cleaned(self, values: Array, sizes: Array) -> Array:
         if not self.epsilon:
@@ -140,8 +143,9 @@ def conditioned(
     field, weighted = arithmetic.field, reading * weights
     variances, shares = _tail_sums(weighted * reading), _tail_sums(forms * weighted)
     inverses = arithmetic.reciprocal(variances)
-    forms, sizes = forms.copy(), sizes.copy()
+    forms = forms.copy()
     if arithmetic.epsilon:
+        sizes = sizes.copy()
         added = _tail_sums(arithmetic.size(forms[:, 1:]) * arithmetic.size(weighted[1:]))
         sizes[:, :-1] += added * inverses[1:] * arithmetic.size(reading[:-1])
     forms[:, :-1] = arithmetic.cleaned(forms[:, :-1] - shares[:, 1:] * inverses[1:] * reading[:-1], sizes[:, :-1])

@@ -26,8 +26,8 @@ smoothing_step: Any = None
 TINY = float(np.finfo(float).tiny)
 #: A redundant reading is possible if it misses its prediction by at most this many deviations of rounding error.
 ROUNDINGS = 32
-#: Up to this ratio of a signal's deviation to its sensor's, no residue matters, and none is looked for.
-TAME = 1e6
+#: Up to this ratio of a signal's variance to its sensor's, no residue matters, and none is looked for.
+TAME = 1e12
 
 Kept = Literal["", "factors", "gains", "links"]
 Kernel = Callable[..., tuple[Array, ...]]
@@ -95,16 +95,15 @@ def sensor_roots(field: Field, V: Array, *model: Array) -> tuple[Arithmetic, Arr
 
 def _is_tame(stacks: Stacks, start: Start, V: Array) -> bool:
     """Whether the sensors' noise, whose roots are ``V``, is far above any rounding of the state's variances."""
-    A, W, C = (abs(stack).max(axis=0) for stack in (stacks.A, stacks.W, stacks.C))
     with np.errstate(all="ignore"):
-        deviations = np.sqrt(W.diagonal() + abs(start.W.diagonal()))
+        A, C = ((stack * stack).max(axis=0) for stack in (stacks.A, stacks.C))
+        variances = np.diagonal(stacks.W, axis1=1, axis2=2).max(axis=0) + start.W.diagonal()
         if start.factor.any():
-            deviations += np.sqrt(covariance_of(*unpack(start.factor, FLOAT)).diagonal())
+            variances += covariance_of(*unpack(start.factor, FLOAT)).diagonal()
         for _ in range(min(len(A), 4)):
-            deviations = np.maximum(deviations, A @ deviations)
+            variances = np.maximum(variances, A @ variances)
         # Each of a root's variables has the coefficient one in the sensor that was its pivot.
-        signals = (C @ deviations)[:, None] / np.where(V[:, :-1] == 1, np.sqrt(V[:, -1:]), np.inf)
-        return bool(signals.max() < TAME)
+        return bool(((C @ variances)[:, None] / np.where(V[:, :-1] == 1, V[:, -1:], np.inf)).max() < TAME)
 
 
 def run_filter(

@@ -80,6 +80,19 @@ def test_redundant_readings_keep_rounding_from_growing(stage):
         agree(made.run(sl.kalman_filter), posterior(made, smooth=False), tolerance=1e-7)
 
 
+@pytest.mark.parametrize("seed", [138, 286])
+def test_a_fading_variance_leaves_no_false_one(seed):
+    made = plant(seed, 4, 3, 32)
+    agree(made.run(sl.kalman_filter), posterior(made, smooth=False))
+
+
+def test_a_wide_prior_hides_no_precise_sensor(stage):
+    for seed in range(4):
+        made, small = plant(seed, N, P, STEPS), fmpq(1, 10**12)
+        zeros = {name: 0 * getattr(made, name) for name in ("y", "mean", "drift")}
+        check_all(replace(made, P=identity(N) * 10**9, H=identity(P) * small, G=made.G * small, **zeros), units=1e-12)
+
+
 def rationals(array):
     return np.vectorize(lambda value: sympy.Rational(int(value.p), int(value.q)), [object])(array + fmpq(0))
 

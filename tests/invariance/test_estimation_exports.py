@@ -35,6 +35,28 @@ def test_exported_filters_of_every_rank(tmp_path):
         check_filter(made, build(made.system(), tmp_path, "numpy"), 1e-6)
 
 
+def test_ranks_may_vary_in_time_and_with_parameters(tmp_path):
+    rng, w = np.random.default_rng(0), sympy.Symbol("w", nonnegative=True)
+    G, H = (rng.normal(size=(6, size, size)) * (rng.random((6, 1, size)) < 0.5) for size in (N, P))
+    A, C, prior = rng.normal(size=(N, N)) / 2, rng.normal(size=(P, N)), {"mean": np.zeros(N), "cov": np.eye(N)}
+    varying = sl.LinearSystem(A, noise=G @ G.mT, C=C, sensor_noise=H @ H.mT)
+    tunable = sl.LinearSystem(A, noise=np.eye(N), C=[C[0], 3 * C[0]], sensor_noise=w * np.array([[1, 3], [3, 9]]))
+    x, y = rng.normal(size=N), []
+    for noise, misreading in zip(G, H):
+        y.append(C @ x + misreading @ rng.normal(size=P))
+        x = A @ x + noise @ rng.normal(size=N)
+    twins = np.outer(np.array(y)[:, 0], [1, 3])
+    for system, readings, value in ((varying, y, None), (tunable, twins, 0.0), (tunable, twins, 0.7)):
+        expected = sl.kalman_filter(system if value is None else system.subs({w: value}), readings, **prior)
+        assert np.isfinite(expected.log_likelihood)
+        call, (mean, cov) = build(system, tmp_path, "numpy"), prior.values()
+        for t, reading in enumerate(readings):
+            last = t if value is None else value
+            mean, cov = np.split(call("update", mean, cov.reshape(N, N), reading, last), [N])
+            np.testing.assert_allclose(mean, expected.mean[t], atol=1e-9)
+            mean, cov = np.split(call("predict", mean, cov.reshape(N, N), last), [N])
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_wide_prior_in_any_units(target, tmp_path):
     single = target == "c32"
