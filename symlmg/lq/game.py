@@ -15,16 +15,18 @@ from ..fields.linalg import definiteness
 from ..models.criteria import Criterion
 from ..models.policies import GaussianPolicy
 from .conditions import Conditions, positive
+from .doubling import lyapunov_sum
 from .modes import Unstabilisable, require_stabilisable, spectral_radius
 from .problem import LQProblem, read_terms
 from .recursion import Stages, backward
 from .regulator import LQSolution
 from .riccati import Breakdown, Unbounded, check_saddle, control_sizes, riccati_step, stage_form, without_idle_controls
-from .stationary import NoSolution, float_guesses
+from .stationary import NoSolution, float_guesses, nominal_prices
 from .units import balancing_units, units_of
 
 #: How far back to look for the step at which an infinite game breaks down.
 SEARCHED_STEPS = 2000
+NEWTON_STEPS = 5
 
 
 class LQGameSolution(LQSolution):
@@ -92,23 +94,36 @@ def _stationary_feasible(stages: Stages) -> bool:
     F, H = stages.F[0, 1:, 1:] * np.sqrt(stages.discount), stages.H[0, 1:, 1:]
     units = balancing_units(F, H)
     F, H = without_idle_controls(units.dynamics(F), units.form(H), FLOAT)
-    for S in float_guesses(F, H):
-        with suppress(Unbounded, np.linalg.LinAlgError), np.errstate(all="ignore"):
-            if _is_saddle(F, H, S, stages.adversaries):
-                return True
+    prices = nominal_prices(F, H)
+    # Free controls may leave the gain open, which a slight price settles.
+    for cost in (H, H + 1e-10 * prices) if prices.any() else (H,):
+        for S in float_guesses(F, cost):
+            with suppress(Unbounded, np.linalg.LinAlgError), np.errstate(all="ignore"):
+                if _is_saddle(F, cost, S, stages.adversaries):
+                    return True
     return False
 
 
 def _is_saddle(F: Array, H: Array, S: Array, adversaries: int) -> bool:
-    """Past a blow-up the equation has solutions again, but their control does not stabilise the plant alone."""
-    n, sizes = len(F), control_sizes(F, H, S, FLOAT)
-    check_saddle(stage_form(F, H, S, FLOAT), len(H) - n, adversaries, sizes, FLOAT)
-    gain, value = riccati_step(F, H, S, FLOAT)
-    loops = (F[:, :n] - F[:, n + first :] @ gain[first:] for first in (0, adversaries))
-    # A state that costs nothing may hold the rounding of the others.
-    units = units_of(np.maximum(abs(np.diagonal(S)), 1e-6 * abs(S).max()))
-    solves = abs(units.form(value - S)).max() <= 1e-8 * max(abs(units.form(S)).max(), 1e-6)
-    return solves and all(spectral_radius(loop) <= 1 + 1e-9 for loop in loops)
+    """Whether Newton's method, from a guess, finds the game's value.
+
+    Past a blow-up the equation has solutions again, but their control does not stabilise the plant alone.
+    """
+    n = len(F)
+    for _ in range(NEWTON_STEPS):
+        gain, value = riccati_step(F, H, S, FLOAT)
+        both, alone = (F[:, :n] - F[:, n + first :] @ gain[first:] for first in (0, adversaries))
+        sizes = control_sizes(F, H, S, FLOAT)
+        # A state that costs next to nothing holds the rounding of what cancelled in it, and of the other states.
+        parts = (sizes[:n] + sizes[n:] @ abs(gain)) ** 2
+        units = units_of(np.maximum(abs(np.diagonal(S)), 1e-6 * np.maximum(parts, abs(S).max())))
+        if abs(units.form(value - S)).max() <= 1e-8:
+            check_saddle(stage_form(F, H, S, FLOAT), len(H) - n, adversaries, sizes, FLOAT)
+            return max(spectral_radius(both), spectral_radius(alone)) <= 1 + 1e-9
+        if (correction := lyapunov_sum(both, value - S, FLOAT)) is None:
+            break
+        S = S + correction
+    return False
 
 
 def _feasible(problem: LQProblem, gamma: float) -> bool:

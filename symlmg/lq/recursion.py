@@ -83,6 +83,8 @@ class _Cancellation:
 
     def __init__(self, stages: Stages, gains: Array, values: Array, field: Field) -> None:
         self.stages, self.gains, self.values, self.field = stages, gains, values, field
+        #: What each step adds to the value, once the reworked steps of a constant problem repeat.
+        self.steady_cost: Any = None
         self.held: tuple[int, Any] = (2 * len(values) + values.shape[1], None)
 
     @cached_property
@@ -143,6 +145,14 @@ class _Cancellation:
             )
             self.gains[s], self.values[s] = gain, value
         self.held = t, value
+        if t + 1 < len(self.gains) and max(map(len, (stages.F, stages.H, stages.W))) == 1:
+            now, following = self.values[t : t + 2]
+            if (now[1:] == following[1:]).all() and (self.gains[t] == self.gains[t + 1]).all():
+                self.steady_cost = now[0, 0] - stages.discount * following[0, 0]
+
+    def repeat(self, t: int) -> None:
+        self.gains[t], self.values[t] = self.gains[t + 1], self.values[t + 1]
+        self.values[t, 0, 0] = self.steady_cost + self.stages.discount * self.values[t + 1, 0, 0]
 
 
 def _nearly_singular(matrix: Array) -> bool:
@@ -183,6 +193,10 @@ def backward(
         """``first`` and ``end`` count back from the last step."""
         t, stop = steps - 1 - first, steps - 1 - end
         while t > stop:
+            if cancellation and cancellation.steady_cost is not None:
+                cancellation.repeat(t)
+                t -= 1
+                continue
             if kernel:
                 t = kernel(stages.F, stages.H, stages.W, float(stages.discount), t, stop, gains, values)
             if t > stop:

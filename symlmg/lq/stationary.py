@@ -8,6 +8,7 @@ effect of ill-conditioning.
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from ..codegen import compiler
 from ..errors import ConvergenceError, IllPosedError
 from ..fields import FLOAT, Array, Field
+from ..fields.matrices import float_definiteness
 from .doubling import appraise, doubled_riccati, lyapunov_sum
 from .modes import require_stabilisable, spectral_radius
 from .polishing import polished
@@ -56,11 +58,16 @@ def _by_newton(F: Array, H: Array, field: Field, units: Units) -> Stationary:
     require_stabilisable(floats[0][:, : len(F)], floats[0][:, len(F) :])
     fine = with_digits(getattr(field, "digits", 20) + 40)
     last = None
-    for guess in _guesses(*floats, fine):
+    attempts: Iterator[tuple[Array, Array]] = ((guess, fine.array(H)) for guess in _guesses(*floats, fine))
+    if (prices := nominal_prices(*floats)).any():
+        # Where several gains cost the same, a price below rounding picks one that stabilises.
+        priced = fine.array(H) + fine.array(prices) * (fine.epsilon * 1e20)
+        attempts = chain(attempts, ((guess, priced) for guess in float_guesses(floats[0], floats[1] + 1e-9 * prices)))
+    for guess, cost in attempts:
         if field is FLOAT and len(F) > LARGEST_COMPILED and (found := _in_floats(F, H, guess)):
             return found
         with suppress(Unbounded, np.linalg.LinAlgError):
-            S, gain, error = _newton(fine.array(F), fine.array(H), fine.array(guess), field, fine)
+            S, gain, error = _newton(fine.array(F), cost, fine.array(guess), field, fine)
             last = field.array(S)
             if error < 1e-7 and spectral_radius(fine.array(F) @ np.vstack([fine.eye(len(S)), -gain])) < 1 + 1e-7:
                 return Stationary(last, field.array(gain), float(max(error, field.epsilon)))
@@ -126,6 +133,14 @@ def float_guesses(F: Array, H: Array) -> Iterator[Array]:
             yield guess
 
 
+def nominal_prices(F: Array, H: Array) -> Array:
+    """A unit cost for each minimising control, if some are free and their cost is convex; otherwise zeros."""
+    own = np.diagonal(H) >= 0
+    controls = own & (np.arange(len(H)) >= len(F))
+    free = controls.any() and float_definiteness(H[np.ix_(controls, controls)]) == 0
+    return np.diag(controls * float(free and float_definiteness(H[np.ix_(own, own)]) >= 0))
+
+
 def _guesses(F: Array, H: Array, fine: Field) -> Iterator[Array]:
     yield from float_guesses(F, H)
     # With a definite cost the solution stabilises whatever can be stabilised, and Newton's method descends from it.
@@ -133,7 +148,8 @@ def _guesses(F: Array, H: Array, fine: Field) -> Iterator[Array]:
     definite = H + np.diag(2 * sizes + np.where(sizes > 0, 0, sizes.max() or 1))
     yield from float_guesses(F, definite)
     if len(F) <= 40:
-        yield doubled_riccati(fine.array(F), fine.array(definite), fine)
+        with suppress(np.linalg.LinAlgError):
+            yield doubled_riccati(fine.array(F), fine.array(definite), fine)
 
 
 def _enough_for(error: Any, fine: Any) -> Field:

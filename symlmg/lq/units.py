@@ -59,9 +59,18 @@ def balancing_units(F: Array, H: Array) -> Units:
         powers = np.linalg.solve(coupling + np.diag(degrees + 1e-9), pulls)
         balanced = logs + np.stack([powers - powers[:, None], powers + powers[:, None]])
         weights = (entries > 0) / (1 + (np.minimum(balanced, 0) / 4) ** 2)
+    # A control that is too dear to use must not shrink the states' cost, so the largest entries have the last word.
+    logs[entries == 0] = -np.inf
+    powers[:n] -= _finite((logs[1, :n, :n] + powers[:n] + powers[:n, None]).max()) / 2
+    reaches = (logs[0, :n, n:] - powers[:n, None]).max(axis=0)
+    powers[n:] = -_finite(np.maximum(reaches, np.diagonal(logs[1])[n:] / 2))
     if abs(powers).max() <= CLOSE_ENOUGH:
         return Units(np.ones(width))
     return Units(np.ldexp(1.0, np.rint(powers.clip(-500, 500)).astype(int)))
+
+
+def _finite(logs: Array) -> Array:
+    return np.where(np.isfinite(logs), logs, 0)
 
 
 def magnitudes(values: Array, field: Field) -> Array:

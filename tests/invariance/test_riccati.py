@@ -154,7 +154,36 @@ def test_redundant_and_useless_controls_change_nothing(name, seed):
     close(wider.dare().S, problem.dare().S, 1e-8)
 
 
-@pytest.mark.parametrize("criterion", [sl.FiniteHorizon(200), sl.Discounted(0.9), sl.AverageCost()])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_feeble_adversary_leaves_the_regulator_with_free_controls(seed):
+    rng = np.random.default_rng(seed)
+    A, B, D = rng.normal(size=(N, N)) * 0.6, rng.normal(size=(N, 1)), rng.normal(size=(N, 1))
+    problem = sl.LinearSystem(A, B), np.diag([1, 0, 0]), 0, sl.AverageCost()
+    S, least = sl.lqr(*problem).S, sl.smallest_gamma(*problem, D=D)
+    assert 0.999 < least**2 / (D.T @ S @ D).item() < 1e6
+    for gamma in (1e6, 1e9, 1e15, 1e40):
+        close(sl.lq_game(*problem, D=D, gamma=gamma * least).S, S, 1e-8)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_more_free_controls_than_costs_still_stabilise(seed):
+    rng = np.random.default_rng(seed)
+    A, B, D, Q = rng.normal(size=(N, N)), rng.normal(size=(N, M)), rng.normal(size=(N, 1)), np.diag([1, 0, 0])
+    solution = sl.dare(A, B, Q, np.zeros((M, M)))
+    close(solution.S, Q)
+    assert abs(solution.poles).max() < 1
+    problem = sl.LinearSystem(A, B), Q, np.zeros((M, M)), sl.AverageCost()
+    close(sl.smallest_gamma(*problem, D=D), abs(D[0, 0]), 1e-5)
+    close(sl.lq_game(*problem, D=D, gamma=2 * abs(D[0, 0])).S, Q)
+
+
+def test_a_mode_that_zeros_put_out_of_reach_is_named():
+    poles, rng = np.linspace(-1.2, 1.1, 12), np.random.default_rng(0)
+    with pytest.raises(sl.IllPosedError, match=r"not stabilisable.*eigenvalue 1\.1"):
+        sl.dare(np.diag(poles), np.r_[rng.normal(size=11), 0], np.eye(12), 1)
+
+
+@pytest.mark.parametrize("criterion", [sl.FiniteHorizon(100), sl.Discounted(0.9), sl.AverageCost()])
 def test_with_no_effective_control_the_value_is_a_lyapunov_sum(criterion):
     A, D, discount = np.array([[0.5, 1], [0, -0.3]]), np.array([[0.0], [1]]), float(criterion.discount)
     problem = sl.LinearSystem(A, np.zeros((2, 2))), np.eye(2), np.zeros((2, 2)), criterion
@@ -216,6 +245,19 @@ def test_a_huge_cost_that_stands_for_a_constraint_spoils_nothing(where, seed, st
     found, areas = sl.dare(A, B, Q, np.eye(M)), np.sqrt(np.outer(np.diagonal(S), np.diagonal(S)))
     close(found.S / areas, S / areas, 1e-8)
     close(found.K, K, 1e-8)
+
+
+@pytest.mark.parametrize("discount", [0.9, 1])
+def test_a_long_horizon_under_a_constraint_settles(discount):
+    system = sl.LinearSystem([[0.3, 0.7], [0.1, 0.5]], [0.3, 0], noise=np.diag([0, 1]))
+    problem = system, np.diag([1e20, 1]), 1
+    long = sl.lqr(*problem, sl.FiniteHorizon(20_000, discount=discount))
+    steady = sl.lqr(*problem, sl.Discounted(discount) if discount < 1 else sl.AverageCost())
+    close(long.S[0, 1, 1], steady.S[1, 1])
+    if discount < 1:
+        close(long.constant[0], steady.constant)
+    else:
+        close(long.constant[0] - long.constant[1000], 1000 * steady.average_cost)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
