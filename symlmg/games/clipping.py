@@ -20,9 +20,9 @@ from ..models.policies import GaussianPolicy
 
 
 class Clipped(NamedTuple):
-    """The control ``index`` is ``N(center, variance)``, clipped to ``limits``."""
+    """The control at ``position`` is ``N(center, variance)``, clipped to ``limits``."""
 
-    index: int
+    position: int
     center: float
     variance: float
     limits: Array

@@ -49,7 +49,7 @@ class Dynamics:
         offset = np.concatenate([field.zeros(n), -at_step(self.k, t, 1)])
         cov = block_diagonal(field.zeros((n, n)), at_step(self.cov, t), field)
         for control in self.clipped(t):
-            axis = n + control.index
+            axis = n + control.position
             offset[axis], cov[axis, axis] = control.moments(2, field)
         return Transition.of(matrix, offset, field.eye(n + self.m), cov, field)
 
@@ -117,7 +117,7 @@ class Dynamics:
             return self.mixed(blocks, self.passive(t))
         terms = self.action_terms(blocks, t)
         for control in clipped:
-            terms = [with_higher_moments(block, self.n + control.index, control, self.field) for block in terms]
+            terms = [with_higher_moments(block, self.n + control.position, control, self.field) for block in terms]
         return [propagate(block, [self.choice(t)], self.field) for block in terms]
 
     def backup(self, cost: Blocks, following: Blocks, discount: Array, t: int) -> Blocks:

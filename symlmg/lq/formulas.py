@@ -10,7 +10,7 @@ from ..errors import InputError
 from .conditions import Conditions
 
 
-class ConditionalMatrix(sympy.ImmutableMatrix):  # type: ignore[misc]
+class ConditionalMatrix(sympy.ImmutableMatrix):
     """A matrix of formulas that hold under ``conditions``. Arithmetic on it gives plain matrices."""
 
     derive: Callable[[], Conditions]

@@ -50,7 +50,7 @@ def seen_states(A: Array, seen: Array) -> Array:
 
 def require_stabilisable(A: Array, B: Array) -> None:
     """A mode counts as out of reach only if it is so both in the given units and in balanced ones."""
-    apart = ~seen_states(A.T, B.any(axis=1))
+    apart = ~seen_states(A.T, np.count_nonzero(B, axis=1) > 0)
     if apart.any():
         # Zeros settle this beyond the doubt that rounding leaves.
         _require_reached(A[np.ix_(apart, apart)], B[apart])
