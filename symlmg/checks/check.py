@@ -194,6 +194,7 @@ def _judge(
         size = variation + min(faintest, variation.max())
         is_like = size <= SPREAD * size[:, None]
         rounding = ROUNDING * np.sqrt(1 + plant.steps) * np.where(is_like, abs(best[t]), 0).max(axis=1)
+        rounding += ROUNDING * plant.steps * abs(plant.offset)
         errors.append(abs(found - best[t]))
         resolutions.append(np.where(is_like, doubt, 0).max(axis=1) + slack + 1e-10 * size + rounding)
         roundings.append(rounding)

@@ -62,7 +62,8 @@ class Tabular(Model, ABC):
     def require_available(self, used: Array, remedy: str) -> None:
         """Refuse an action with no transitions among those ``used``, a mask (..., states, actions)."""
         if self.unavailable is not None and (wrong := used & self.unavailable).any():
-            raise _empty_row(*np.argwhere(wrong)[0, -2:], remedy)
+            state, action = np.argwhere(wrong)[0, -2:]
+            raise _empty_row(state, action, remedy)
 
 
 def _empty_row(state: int, action: int, remedy: str) -> InputError:

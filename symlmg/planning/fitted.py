@@ -74,7 +74,7 @@ def _projection(basis: Array) -> Array:
     scaled, used = basis / np.where(sizes, sizes, 1), basis != 0
     projection = np.zeros(basis.shape[::-1])
     if used.all(axis=0).any():
-        projection = np.linalg.pinv(scaled)
+        projection[:] = np.linalg.pinv(scaled)
     else:
         count, groups = csgraph.connected_components(sparse.csr_array(used).T @ sparse.csr_array(used))
         for columns in (np.flatnonzero(groups == group) for group in range(count)):

@@ -69,7 +69,7 @@ def _discounted(process: Process, tolerance: float, *, by_values: bool) -> Itera
             break
         yield found, False
     size, cost = abs(found.value), abs(process.under(found.policy, process.cost))
-    is_tight = found.error_bound <= _allowed_error(size, process.discount, tolerance)
+    is_tight = (found.error_bound or 0) <= _allowed_error(size, process.discount, tolerance)
     if is_tight and size.max() / SPREAD <= (size + cost).min():
         yield found, True
     else:

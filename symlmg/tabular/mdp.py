@@ -164,7 +164,7 @@ def _solve_in_floats(
     if terminal.any():
         # A terminal state pays nothing. Its action is one that it has, so that a simulation can run on.
         lacking = np.zeros(cost.shape, bool) if system.unavailable is None else system.unavailable
-        cost = np.where(terminal[:, None], np.where(lacking & ~lacking.all(axis=1)[:, None], np.inf, 0), cost)
+        cost = np.where(terminal[:, None], np.where(lacking & ~lacking.all(axis=1, keepdims=True), np.inf, 0), cost)
     units = Units.of(cost, terminal, final)
     cost, final = units.cost(cost), units.final_cost(final)
     if isinstance(criterion, FiniteHorizon):
@@ -173,7 +173,12 @@ def _solve_in_floats(
         return {"values": values, "reduced": reduced, "actions": actions}
     found = _stationary(system, cost, final, criterion, solve)
     values, reduced = units.values(found.value[None], criterion, found.average)
-    result = {"values": values, "reduced": reduced, "actions": found.policy, "iterations": found.iterations}
+    result: dict[str, Any] = {
+        "values": values,
+        "reduced": reduced,
+        "actions": found.policy,
+        "iterations": found.iterations,
+    }
     if found.error_bound is not None:
         rounding = 4 * FLOAT.epsilon * largest_finite(values)
         result["error_bound"] = float(found.error_bound / units.factor + rounding)

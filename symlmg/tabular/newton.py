@@ -91,7 +91,8 @@ class Tilted:
 
     def _anchor(self, value: Array) -> int:
         """The recurrent state that the reweighting favours most."""
-        return int(np.where(self.recurrent, np.sign(self.tilt) * value, -np.inf).argmax())
+        states = np.arange(len(value))[self.recurrent]
+        return int(states[(np.sign(self.tilt) * value[states]).argmax()])
 
     def _tilted(self, value: Array, ties: float = TIES[0]) -> tuple[Array, Any]:
         return tilted(self.chain, np.where(self.walls, np.inf, value), self.tilt, ties)

@@ -65,8 +65,8 @@ def _clipping(passive: GaussianPolicy, grid: Grid) -> tuple[Array, Array, sparse
         raise LimitError("The passive policy spans too many controls to be clipped; give passive as a table.")
     lines = []
     for i, step in enumerate(steps):
-        below = np.arange(min(lower[i], high[i]), low[i] - step, -step) if lower[i] > low[i] else []
-        above = np.arange(max(upper[i], low[i]), high[i] + step, step) if upper[i] < high[i] else []
+        below = np.arange(min(lower[i], high[i]), low[i] - step, -step) if lower[i] > low[i] else np.zeros(0)
+        above = np.arange(max(upper[i], low[i]), high[i] + step, step) if upper[i] < high[i] else np.zeros(0)
         lines.append(np.unique(np.concatenate([below, controls[:, i], above])))
     if np.prod(list(map(len, lines)), dtype=float) > MOST_DRAWS:
         raise LimitError("The Grid's controls take too many values to be clipped; give passive as a table.")

@@ -92,3 +92,8 @@ def test_the_game_of_a_limited_passive_policy_is_checked_as_it_is_played(criteri
     )
     assert sl.check(limited).ok
     assert not sl.check(limited, value=free.value[0] if hasattr(criterion, "steps") else free.value).ok
+
+
+def test_the_rounding_of_a_huge_average_cost_is_no_error():
+    cost = sl.gaussian(1, cov=0.5) + sl.quadratic(0.01) + 1e10
+    assert sl.check(sl.solve_lmg(sl.LinearSystem(0.8, 0.3), cost, sl.AverageCost())).ok

@@ -205,3 +205,17 @@ def test_check_finds_an_error_planted_in_any_state(spoiler, kind, alpha):
         assert not sl.check(solution, value=solution.values[0] + 1e-3 * np.eye(9)[state]).ok
     for constant in (np.inf, np.nan, 1e250):
         assert not sl.check(solution, value=solution.values + constant).ok
+
+
+def test_a_wall_does_not_hide_a_chain_too_slow_to_resolve():
+    system = sl.FiniteSystem([[1 - 1e-14, 1e-14, 0], [1e-14, 1 - 1e-14, 0], [1, 0, 0]])
+    with pytest.raises(sl.IllPosedError, match="steps to mix"):
+        sl.solve_lmg(system, [0, 1, 1e30], sl.AverageCost())
+
+
+@pytest.mark.parametrize("alpha", [0, 0.999])
+def test_a_slight_discount_costs_an_lmdp_few_digits(alpha):
+    _, P, cost, _ = problem(3)
+    cost[[2, 8]] = 1e12
+    slight = solve(alpha, P, cost, sl.Discounted(1 - 2.0**-30))[0]
+    assert slight.min() * 2.0**-30 == pytest.approx(solve(alpha, P, cost, sl.AverageCost())[1], rel=2e-5)
