@@ -65,7 +65,7 @@ def _piecewise(values: Sequence[Any], conditions: Sequence[_Truth]) -> Any:
 
 def _times(a: Any, b: Any) -> Any:
     """Zero times NaN or infinity stays NaN."""
-    if type(a) is not type(b) and 0 in (a, b):
+    if Node in (type(a), type(b)) and 0 in (a, b):
         node = a if type(a) is Node else b
         return node.graph.node("mul", 0.0, node)
     return a * b
@@ -73,7 +73,7 @@ def _times(a: Any, b: Any) -> Any:
 
 def _over(a: Any, b: Any) -> Any:
     if type(b) is Node:
-        return b.graph.node("div", a, b)
+        return b.graph.node("div", a if type(a) is Node else float(a), b)
     with np.errstate(all="ignore"):
         return a / b if type(a) is Node else float(np.divide(a, b))
 
@@ -128,7 +128,7 @@ def _sinc(x: Any) -> Any:
 
 
 #: For each of SymPy's classes whose arguments are numbers, how it is traced.
-_RULES: dict[str, Callable[..., Any]] = {
+_RULES: dict[str, Any] = {
     "Abs": lambda x: call("fabs", x),
     "ceiling": lambda x: call("ceil", x),
     "log": lambda x, base=None: call("log", x) if base is None else _over(call("log", x), call("log", base)),

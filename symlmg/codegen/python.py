@@ -108,7 +108,12 @@ def _treacherous(routine: Routine) -> set[Node]:
             wild.add(node)
             if singular or op in FUNCTIONS or (op == "mul" and type(args[0]) is Node):
                 found.add(node)
-    return found
+    # Nothing is differentiated inside a search. An outer loop's node comes after those of the loops within it.
+    searching = set()
+    for node in reversed(routine.nodes):
+        if node.op == "loop" and (node.data.searches or node.scope in searching):
+            searching.add(node.data)
+    return {node for node in found if node.scope not in searching}
 
 
 class JaxPrinter(NumPyPrinter):
