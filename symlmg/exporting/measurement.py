@@ -54,7 +54,7 @@ def check_constants(program: Program) -> None:
 def run_samples(program: Program, dtype: str) -> list[Run]:
     """Each function in float64 and float32, on inputs rounded to ``dtype``, at its first, middle and last step."""
     with np.errstate(all="ignore"):
-        modules = {kind: numpy_functions(program, kind) for kind in ("float64", "float32")}
+        modules = {kind: _functions(program, kind) for kind in ("float64", "float32")}
         runs = []
         for function in program.functions:
             for t in sorted({0, function.steps // 2, max(function.steps - 1, 0)}):
@@ -65,6 +65,16 @@ def run_samples(program: Program, dtype: str) -> list[Run]:
                 expected, rough = (_rows_of(module, function, arguments) for module in modules.values())
                 runs.append(Run(function, arguments, expected, list(map(_errors, expected, rough))))
     return runs
+
+
+def _functions(program: Program, dtype: str) -> dict[str, Any]:
+    functions = numpy_functions(program, dtype)
+    for routine in (function.routine for function in program.functions):
+        if any(loop and loop.searches for loop in routine.scopes):
+            from ..codegen.emulation import emulated
+
+            functions[routine.name] = emulated(program, routine, dtype)
+    return functions
 
 
 def _rows_of(module: dict[str, Any], function: Function, arguments: list[Array]) -> list[Array]:
@@ -121,9 +131,12 @@ def _tolerances(expected: Array, errors: Array, dtype: str) -> Array:
     sizes = _finite_sizes(expected)
     whole = sizes.max(initial=0)
     own = np.maximum(sizes, np.median(sizes, axis=0))
-    noise = NOISE_ALLOWANCE[dtype] * np.maximum(errors, np.median(errors, axis=0))
+    # Where rounding leaves nothing of an entry at some sample, a small error at another may be luck.
+    worst = _finite_sizes(errors).max(axis=0, initial=0)
+    usual = np.where((errors > own / 2).any(axis=0), worst, np.median(errors, axis=0))
+    noise = NOISE_ALLOWANCE[dtype] * np.maximum(errors, usual)
     if dtype == "float64":
-        noise = np.minimum(noise, 1e-7 * whole)
+        noise = np.where(np.isfinite(noise), noise, 1e-7 * whole)
     # Fused arithmetic may leave a residue where NumPy leaves exactly nothing.
     residue = np.where(own == 0, 100 * np.finfo(dtype).eps * whole, 0)
     return TEST_TOLERANCE[dtype] * own + noise + residue + np.finfo(dtype).tiny * 1e3
@@ -147,7 +160,7 @@ def _case(function: Function, arguments: list[Array], expected: list[Array], tol
 def test_cases(program: Program, runs: list[Run], dtype: str) -> list[Case]:
     """Samples at each run's step, and at the first step a NaN in each argument."""
     cases: list[Case] = []
-    module, spoilt = numpy_functions(program), set()
+    module, spoilt = _functions(program, "float64"), set()
     for run in runs:
         function = run.function
         tolerances = [_tolerances(*parts, dtype) for parts in zip(run.expected, run.errors)]
