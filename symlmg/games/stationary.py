@@ -10,7 +10,16 @@ from typing import Any
 import numpy as np
 
 from ..algebra import polynomials
-from ..algebra.canonical import common_center, coordinates_of, in_coordinates, merge, quadratic_form, tidy
+from ..algebra.canonical import (
+    common_center,
+    coordinates_of,
+    in_coordinates,
+    merge,
+    quadratic_form,
+    separate_parts,
+    tidy,
+)
+from ..algebra.losses import cancellation
 from ..algebra.polynomials import Monomial
 from ..algebra.shapes import quadratic_terms
 from ..algebra.terms import Block, Blocks, centred, term
@@ -25,6 +34,7 @@ from .problem import Game
 from .series import Series
 
 MOST_MONOMIALS = 2000
+MOST_SUMMED_STEPS = 100_000
 
 
 class MonomialStep:
@@ -71,7 +81,7 @@ class Stationary:
         self.field, self.dynamics = field, Dynamics(game.system, game.passive, field)
         self.discount = field.array(game.criterion.discount)
         cost = game.cost.blocks(field)
-        self.blocks, self.average = self._polynomial(tuple(block for block in cost if block.is_polynomial))
+        self.blocks, self.average = self._with_its_digits(tuple(block for block in cost if block.is_polynomial))
         self.series = None
         if gaussians := tuple(block for block in cost if not block.is_polynomial):
             if field.exact:
@@ -89,6 +99,31 @@ class Stationary:
 
     def value(self, t: int) -> Blocks:
         return self.blocks
+
+    def _with_its_digits(self, cost: Blocks) -> tuple[Blocks, Any]:
+        """A linear solve multiplies the cost out, which a cost that is still in factored form may not survive."""
+        field = self.field
+        factored = [block for block in cost if block.basis.count > len(coordinates_of(block.features))]
+        if not factored or not field.rounds or self.discount == 1:
+            return self._polynomial(cost)
+        if field.exact:
+            parts = [part for block in cost for i in range(len(block)) for part in separate_parts(block[i : i + 1])]
+            return tuple(block for part in parts for block in self._polynomial((part,))[0]), field.zero
+        rest, average = self._polynomial(cost)
+        if field is not FLOAT or (lost := cancellation(cost, rest, common_center(cost, field))) < 1e5:
+            return rest, average
+        # The first steps are summed as they stand, until the discount hides the errors of the rest.
+        first: Blocks = ()
+        count = np.log(min(lost, 1e32)) / -np.log(self.discount) if self.discount else 1
+        if count > MOST_SUMMED_STEPS:
+            raise LimitError(
+                f"The cost's terms differ so much in size or place that its value takes {count:,.0f} steps to resolve, "
+                f"past the limit of {MOST_SUMMED_STEPS:,}; discount more, or make its stiff direction a coordinate."
+            )
+        for _ in range(int(np.ceil(count))):
+            first = self.dynamics.backup(cost, first, self.discount, 0)
+            rest = self.dynamics.backup((), rest, self.discount, 0)
+        return merge(first + rest, field), average
 
     def _polynomial(self, cost: Blocks) -> tuple[Blocks, Any]:
         field = self.field

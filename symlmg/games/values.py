@@ -1,5 +1,6 @@
 """Value functions that are derived when they are asked for, in the field that is asked for."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -152,7 +153,23 @@ class ValueRecipe(Recipe):
 
     @cached_property
     def conditions(self) -> Conditions:  # type: ignore[override]
+        self._oldest_first(lambda recipe: "conditions" in vars(recipe), lambda recipe: recipe.conditions)
         return self.solver.conditions
+
+    @property
+    def sources(self) -> tuple[Recipe, ...]:
+        game = self.solver.game
+        return tuple(cost.recipe for cost in (game.costs if game.steps is None else (*game.costs, game.final)))
+
+    def _oldest_first(self, is_known: Callable[[Recipe], bool], ask: Callable[[Recipe], Any]) -> None:
+        """A value may be the cost of the next game, over and over. Asking in this order keeps the stack shallow."""
+        for recipe in self.lineage(lambda recipe: not is_known(recipe), sources=True)[:-1]:
+            if isinstance(recipe, ValueRecipe):
+                ask(recipe)
+
+    def blocks(self, field: Field) -> Blocks:
+        self._oldest_first(lambda recipe: field in recipe._blocks, lambda recipe: recipe.blocks(field))
+        return super().blocks(field)
 
     def subs(self, values: Values, done: dict[int, Recipe] | None = None) -> Recipe:
         """A game checks its new numbers for itself, so conditions that are costly to derive can wait."""
@@ -164,11 +181,10 @@ class ValueRecipe(Recipe):
     def field(self) -> Field:
         return self.solver.field
 
-    @property
+    @cached_property
     def variables(self) -> tuple[tuple[Any, ...], ...]:
-        game = self.solver.game
-        costs = game.costs if game.steps is None else (*game.costs, game.final)
-        return tuple(dict.fromkeys(names for cost in costs for names in cost.recipe.variables))
+        self._oldest_first(lambda recipe: "variables" in vars(recipe), lambda recipe: recipe.variables)
+        return tuple(dict.fromkeys(names for cost in self.sources for names in cost.variables))
 
     @property
     def effort(self) -> float:

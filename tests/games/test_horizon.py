@@ -129,3 +129,11 @@ def test_models_copy_their_input_and_are_frozen():
 def test_bad_input(call, words):
     with pytest.raises(sl.SymlmgError, match=words):
         call()
+
+
+def test_values_as_final_costs_to_any_depth():
+    f = sl.gaussian(0, cov=1)
+    for _ in range(300):
+        f = sl.solve_lmg(sl.LinearSystem(1, 1), 0, sl.FiniteHorizon(1, final=f)).value[0]
+    assert f.expect(0, 1, field="exact") == 1 / sympy.sqrt(302)
+    close(f.diff("x")(1.0), f.gradient(1.0)[0])

@@ -112,3 +112,19 @@ def test_solutions_add_with_no_new_solve(criterion, monkeypatch):
 def test_refusals(system, cost, criterion, words):
     with pytest.raises(sl.SymlmgError, match=words):
         sl.solve_lmg(system, cost, criterion)
+
+
+def test_a_stiff_or_far_flung_cost_keeps_its_digits():
+    (z,), (p, q), half = sl.coordinates(1), sl.coordinates(2), sl.Discounted(0.5)
+    wells = sl.solve_lmg(sl.LinearSystem(1, 1e-7), (z - 1e6) ** 2 * (z + 1e6) ** 2 + 1, half)
+    close(wells.value(1e6), 2 + 2 * 4e12 * 1e-14)
+    system = sl.LinearSystem(np.eye(2) / 2, [[1], [1]])
+    stiff, soft = (sl.solve_lmg(system, weight * (p - q) ** 2 + p**2 + q**2, half) for weight in (1e18, 0))
+    close(stiff.value([3.0, 3.0]), soft.value([3.0, 3.0]))
+
+
+def test_two_symbolic_centres_keep_their_digits_in_code():
+    (z,), (c, d), scope = sl.coordinates(1), sympy.symbols("c d"), {}
+    value = sl.solve_lmg(sl.LinearSystem(1, 1), (z - c) ** 4 + (z - d) ** 4, sl.Discounted(0.5)).value
+    exec(value.lambdify([c, d]).source, scope)
+    close(scope["value"]([1e7 + 0.5], 1e7, 1e7 + 1), value.subs({c: 0, d: 1})(0.5))
