@@ -22,7 +22,7 @@ from ..algebra.canonical import (
 from ..algebra.losses import cancellation
 from ..algebra.polynomials import Monomial
 from ..algebra.shapes import quadratic_terms
-from ..algebra.terms import Block, Blocks, centred, term
+from ..algebra.terms import Block, Blocks, centred, derivatives, term
 from ..errors import IllPosedError, InputError, LimitError
 from ..fields import FLOAT, Array, Field, symbols_in
 from ..lq.conditions import components
@@ -104,7 +104,7 @@ class Stationary:
         """A linear solve multiplies the cost out, which a cost that is still in factored form may not survive."""
         field = self.field
         factored = [block for block in cost if block.basis.count > len(coordinates_of(block.features))]
-        if not factored or not field.rounds or self.discount == 1:
+        if not factored or not field.rounds or (field.exact and self.discount == 1):
             return self._polynomial(cost)
         if field.exact:
             parts = [part for block in cost for i in range(len(block)) for part in separate_parts(block[i : i + 1])]
@@ -112,9 +112,10 @@ class Stationary:
         rest, average = self._polynomial(cost)
         if field is not FLOAT or (lost := cancellation(cost, rest, common_center(cost, field))) < 1e5:
             return rest, average
-        # The first steps are summed as they stand, until the discount hides the errors of the rest.
+        # The first steps are summed as they stand, until the discount or the dynamics hide the errors of the rest.
         first: Blocks = ()
-        count = np.log(min(lost, 1e32)) / -np.log(self.discount) if self.discount else 1
+        rate = self.discount if self.discount < 1 else self._mixing_rate(cost)
+        count = np.log(min(lost, 1e32)) / -np.log(rate) if rate > 1e-3 else self.dynamics.n + 11
         if count > MOST_SUMMED_STEPS:
             raise LimitError(
                 f"The cost's terms differ so much in size or place that its value takes {count:,.0f} steps to resolve, "
@@ -123,7 +124,24 @@ class Stationary:
         for _ in range(int(np.ceil(count))):
             first = self.dynamics.backup(cost, first, self.discount, 0)
             rest = self.dynamics.backup((), rest, self.discount, 0)
-        return merge(first + rest, field), average
+        if self.discount < 1:
+            return merge(first + rest, field), average
+        return self._normalised(cost, merge(first + rest, field))
+
+    def _mixing_rate(self, cost: Blocks) -> float:
+        """The factor by which a step shrinks the slowest monomial of the value."""
+        return spectral_radius(MonomialStep(cost, self._rest_point(cost), self.dynamics).matrix[1:, 1:])
+
+    def _normalised(self, cost: Blocks, value: Blocks) -> tuple[Blocks, Any]:
+        """An average-cost value that is zero at the rest point, and the average, which a step adds to it there."""
+        field, center = self.field, self._rest_point(cost)[None]
+
+        def at_rest(blocks: Blocks) -> Any:
+            return sum(derivatives(block, center, 0, field)[0].sum() for block in blocks)
+
+        for _ in range(2):  # The second pass sees what a huge constant hid from the first.
+            value = merge([*value, term(self.dynamics.n, field, coefficients=-field.ones(1) * at_rest(value))], field)
+        return value, at_rest(self.dynamics.backup(cost, value, self.discount, 0)) - at_rest(value)
 
     def _polynomial(self, cost: Blocks) -> tuple[Blocks, Any]:
         field = self.field

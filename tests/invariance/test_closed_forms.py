@@ -78,6 +78,16 @@ def test_the_tail_bound_follows_neither_units_nor_a_huge_term(criterion):
         close(solution.value(point), plain.value([1.0, 1]), 1e-9)
 
 
+@pytest.mark.parametrize("name", ["discounted", "average"])
+def test_a_huge_cost_on_a_direction_that_nothing_excites(name):
+    (p, q), system = sl.coordinates(2), sl.LinearSystem(np.eye(2) / 2, [1, 1], drift=[1, 1])
+    stiff, soft = (sl.solve_lmg(system, weight * (p - q) ** 2 + p**2 + q**2, CRITERIA[name]) for weight in (1e18, 0))
+    close(stiff.value([3.0, 3.0]), soft.value([3.0, 3.0]))
+    close(stiff.average_cost or 0, soft.average_cost or 0)
+    excited = sl.LinearSystem(np.eye(2) / 2, [1, 0], drift=[1, 1])
+    close(sl.solve_lmg(excited, stiff.cost, sl.AverageCost()).value([3.0, 3.0]), 56 / 3)
+
+
 def clipped_mean(function, mean, deviation, lower, upper):
     law = scipy.stats.norm(mean, deviation)
     inside = scipy.integrate.quad(lambda u: function(u) * law.pdf(u), lower, min(upper, 50), epsabs=1e-13)[0]
