@@ -4,6 +4,8 @@ Rounding errors scale with the sum of the sizes of a polynomial's monomials. Tha
 where the factored form is smallest: where features vanish, and along the direction in which they grow least.
 """
 
+import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +18,9 @@ from .terms import Block
 LARGEST_LOSS = 1e3
 #: Where the exponent is below minus half of this, a term has faded and its errors do not show.
 FADED = 100
+MOST_CORNERS = 500
+#: With more features, a recursion has kept them apart for long, and only nearby losses stop it from joining them.
+MOST_FOLLOWED = 16
 #: The degree from which a product may have been multiplied out many times.
 MANY_FACTORS = 10
 #: Features that were multiplied out earlier vanish at places that are no longer known, so the search goes wider.
@@ -62,23 +67,50 @@ def dominant_directions(blocks: Sequence[Block]) -> tuple[Array, Array]:
 
 
 def _probes(blocks: Sequence[Block], center: Array) -> Array:
-    """Points ``[1, x]`` where one feature vanishes, or several in a row do; and points along the softest direction."""
+    """The centre, the nearest point where each feature vanishes, and points along the softest direction."""
     forms, (slopes, units) = all_features(blocks), _weighted_slopes(blocks)
-    used = np.flatnonzero(units)
     normals = forms[:, 1:] * units**2
-    normals = normals * FLOAT.reciprocal((normals * forms[:, 1:]).sum(axis=1))[:, None]
-    points, found = np.tile(center, (len(forms), 1)), [center[None]]
-    for turn in range(len(used)):
-        which = (np.arange(len(forms)) + turn) % len(forms)
-        points = points - (forms[which, 0] + (forms[which, 1:] * points).sum(axis=1))[:, None] * normals[which]
-        if turn < 3 or turn == len(used) - 1:
-            found.append(points)
-    if len(used) > 1:
+    gaps = (forms[:, 0] + forms[:, 1:] @ center) * FLOAT.reciprocal((normals * forms[:, 1:]).sum(axis=1))
+    found = [center[None], center - gaps[:, None] * normals]
+    if len(used := np.flatnonzero(units)) > 1:
         softest = np.zeros(len(center))
         softest[used] = np.linalg.svd(slopes[:, used], full_matrices=False)[2][-1] * units[used]
         found.append(center + np.outer([1, 1e4, 1e8, 1e12], softest))
-    points = np.concatenate(found)
-    return np.column_stack([np.ones(len(points)), points])
+    return np.concatenate(found)
+
+
+def _corners(blocks: Sequence[Block], center: Array) -> Array:
+    """Points where several features vanish together: for each choice of them, or else for neighbours and a sample."""
+    forms = all_features(blocks)
+    used = np.flatnonzero(forms[:, 1:].any(axis=0))
+    count, size = len(forms), len(used)
+    if size < 2:
+        return center[None]
+    if math.comb(count + size - 1, size) <= MOST_CORNERS:
+        choices = np.array(list(itertools.combinations_with_replacement(range(count), size)))
+    else:
+        runs = [np.arange(count)[:, None] + np.arange(size) % length for length in {2, 3, size}]
+        sample = np.random.default_rng(0).integers(count, size=(MOST_CORNERS * 9 // size**2, size))
+        choices = np.concatenate([*runs, sample]) % count
+    slopes = forms[:, 1 + used]
+    units = 1 / abs(slopes).max(axis=0)
+    lengths = FLOAT.reciprocal(abs(slopes * units).max(axis=1))
+    slopes = slopes * units * lengths[:, None]
+    inverses = np.linalg.pinv(slopes[choices], rcond=1e-12)
+    # Fewer features vanish along a whole valley, which is followed outwards.
+    outwards = _weighted_slopes(blocks)[1] * (2 + np.cos(np.arange(len(center))))
+    starts = center + np.outer([0, 1e2, 1e4, 1e7] if count <= MOST_FOLLOWED else [0], outwards)
+    gaps = (forms[:, 0] + starts @ forms[:, 1:].T) * lengths
+    points = np.repeat(starts[:, None], len(choices), axis=1)
+    points[..., used] -= units * (inverses @ gaps[:, choices, None])[..., 0]
+    return points.reshape(-1, len(center))
+
+
+def _own_center(block: Block, center: Array) -> Array:
+    """The point nearest to ``center`` at which all features of the first term vanish."""
+    forms = block.features[0]
+    units = FLOAT.reciprocal(abs(forms[:, 1:]).max(axis=0, initial=0))
+    return center - units * np.linalg.lstsq(forms[:, 1:] * units, forms[:, 0] + forms[:, 1:] @ center, rcond=None)[0]
 
 
 def _sizes(block: Block, X: Array) -> Array:
@@ -107,11 +139,14 @@ def _is_out_of_scale(block: Block) -> bool:
     return bool(block.basis.degree * abs(np.log(slopes[slopes > 0])).max(initial=0) > 500)
 
 
-def _visible_probes(blocks: Sequence[Block], center: Array, stretches: Sequence[float] = ()) -> Array:
-    """The probes, also with their distances from the centre stretched, where the Gaussian has not faded."""
-    X, first = _probes(blocks, center), blocks[0]
-    X = np.concatenate([X, *(X[0] + stretch * (X - X[0]) for stretch in stretches)])
-    return X if first.growth.shape[1] else X[(X @ first.rows[0].T) ** 2 @ first.weights[0] < FADED]
+def _visible(block: Block, points: Array) -> Array:
+    """``[1, x]`` for the points at which the Gaussian has not faded."""
+    X = np.column_stack([np.ones(len(points)), points])
+    return X if block.growth.shape[1] else X[(X @ block.rows[0].T) ** 2 @ block.weights[0] < FADED]
+
+
+def _largest(ratios: Array) -> float:
+    return float(ratios[~np.isnan(ratios)].max(initial=1))
 
 
 def loss(blocks: Sequence[Block], plain: Block, center: Array) -> float:
@@ -124,20 +159,28 @@ def loss(blocks: Sequence[Block], plain: Block, center: Array) -> float:
         if any(map(_is_out_of_scale, blocks)):
             return np.inf
         try:
-            X = _visible_probes(blocks, center)
+            full = [b for b in blocks if b.basis.count <= plain.basis.count and 2 * len(b.basis) > len(plain.basis)]
+            X = _visible(plain, np.vstack([_probes(blocks, center), *(_own_center(b, center) for b in full)]))
+            after = _sizes(plain, X)
+            before = {block: _sizes(block, X) for block in blocks}
+            # A large term that is multiplied out already, as in a recursion, leaves no valleys to look for.
+            if any((LARGEST_LOSS * before[block] >= after).all() for block in full):
+                return _largest(after / sum(before.values()))
+            X = np.concatenate([X, _visible(plain, _corners(blocks, center))])
         except np.linalg.LinAlgError:
             return np.inf
-        ratios = _sizes(plain, X) / sum(_sizes(block, X) for block in blocks)
-        return float(ratios[~np.isnan(ratios)].max(initial=1))
+        return _largest(_sizes(plain, X) / sum(_sizes(block, X) for block in blocks))
 
 
 def cancellation(factored: Sequence[Block], plain: Sequence[Block], center: Array) -> float:
     """By what factor the monomials of ``plain`` can exceed their sum, about where ``factored`` terms are small."""
     with np.errstate(all="ignore"):
-        X = _visible_probes(factored, center, STRETCHES)
+        points = _probes(factored, center)
+        stretched = [center + stretch * (points - center) for stretch in STRETCHES]
+        X = _visible(factored[0], np.concatenate([points, _corners(factored, center), *stretched]))
         parts = (polynomials.evaluate(b.basis, b.coefficients[:, None], X @ b.features.mT, FLOAT) for b in plain)
-        ratios = np.sum([_sizes(block, X) for block in plain], axis=0) / abs(sum(part.sum(axis=0) for part in parts))
-        return float(ratios[~np.isnan(ratios)].max(initial=1))
+        sizes = np.sum([_sizes(block, X) for block in plain], axis=0)
+        return _largest(sizes / abs(sum(part.sum(axis=0) for part in parts)))
 
 
 def product_loss(term: Block, plain: Block, center: Array) -> float:

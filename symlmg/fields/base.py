@@ -152,6 +152,8 @@ class Field(ABC):
 
     def group(self, keys: Array) -> Array:
         """One integer for each row of ``keys``, the same for rows that differ only by rounding."""
+        if (keys == keys[:1]).all():
+            return np.ones(len(keys), dtype=int)
         spread = np.cbrt(np.cbrt(keys.astype(float)))
         order = np.argsort((spread * (2 + np.cos(np.arange(keys.shape[1])))).sum(axis=1), kind="stable")
         ranked = keys[order]
