@@ -104,8 +104,8 @@ class _Iteration:
         self.units = units if self.has_constant else Units(0.0, 0.0, units.factor)
         self.costs, self.final = self.units.cost(costs), self.units.final_cost(final)
         paying_steps = min(limit, 1 / (1 - self.discount)) if self.discount < 1 else limit
-        largest = largest_finite(self.costs) + largest_finite(self.final)
-        self.ceiling = min(1e6 * paying_steps * largest, 1e300)
+        self.largest = largest_finite(self.costs) + largest_finite(self.final)
+        self.ceiling = min(1e6 * paying_steps * self.largest, 1e300)
 
     def _backup(self, weights: Array, t: int = 0) -> Array:
         best = (at_step(self.costs, t) + self.expected @ (self.discount * weights)).min(axis=1)
@@ -158,8 +158,8 @@ class _Iteration:
         rounding = 8 * FLOAT.epsilon * (abs(self.basis) @ (abs(self.projection) @ abs(target)))
         return bool((change <= share * own + rounding).all())
 
-    def until_settled(self, tolerance: float) -> FittedValue:
-        (weights, values), average = self._fit(self.final, 0), None
+    def until_settled(self, tolerance: float, start: Array | None = None) -> FittedValue:
+        (weights, values), average = self._fit(self.final if start is None else start, 0), None
         changes: deque[float] = deque(maxlen=11)
         usual = typical(abs(self.costs).min(axis=1)) + NEGLIGIBLE
         for count in progress(range(1, self.limit + 1), "backups"):
@@ -175,6 +175,9 @@ class _Iteration:
                 if average is not None and self.has_constant:
                     weights = weights + (centred(values, average) - values)[values.argmin()] * self.one
                 return self._result(weights, float(abs(values - target).max()), count, average)
+        if start is None and self.terminal.any() and self.largest > self.limit * usual:
+            # Values that rise from below can take for ever to reach a huge cost that has to be paid in the end.
+            return self.until_settled(tolerance, np.where(self.terminal, self.final, self.limit * self.largest))
         raise ConvergenceError(
             f"Fitted value iteration neither settled nor blew up in {self.limit} iterations; it may diverge slowly or "
             "oscillate. Change the features.",

@@ -219,3 +219,10 @@ def test_a_slight_discount_costs_an_lmdp_few_digits(alpha):
     cost[[2, 8]] = 1e12
     slight = solve(alpha, P, cost, sl.Discounted(1 - 2.0**-30))[0]
     assert slight.min() * 2.0**-30 == pytest.approx(solve(alpha, P, cost, sl.AverageCost())[1], rel=2e-5)
+
+
+@pytest.mark.parametrize("huge", [1e9, 1e300])
+def test_fitted_values_reach_a_huge_cost_that_can_only_be_put_off(huge):
+    line = sl.FiniteSystem([np.eye(5)[np.clip(np.arange(5) + step, 0, 4)] for step in (-1, 1)])
+    fit = sl.fitted_value_iteration(line, [0, 1, huge, 1, 1], sl.FirstExit([0]), np.eye(5), max_iterations=100)
+    np.testing.assert_allclose(fit.value, [0, 1, huge + 1, huge + 2, huge + 3], rtol=1e-12)
