@@ -56,7 +56,7 @@ def calibrated(score: Scorer, guess: Array, spread: Array, bounds: Array | None)
         # One control may act only once another has moved.
         for _ in range(min(2, len(spread))):
             start = trials.best
-            for control in np.flatnonzero((found == spread) & (spread > 0)):
+            for control in np.flatnonzero((found == spread) & (spread > 0)).tolist():
                 found[control] = trials.size_for(control, spread[control])
             if (found == spread).all() or trials.best is start:
                 break

@@ -50,7 +50,8 @@ def cem(
 ) -> Trajectory:
     """The best control sequence found by sampling. It needs no derivatives, and its policy has no feedback.
 
-    The first arguments are those of ``ilqr``. The system may also be a function ``f(x, u)`` of batches, with costs
+    The first arguments are those of ``ilqr``, and as there a system's noise is held at its mean.
+    The system may also be a function ``f(x, u)`` of batches, with costs
     ``cost(x, u)`` and ``final(x)``; or a Gymnasium environment, with ``cost=None`` and ``x0=None`` for its
     current state. Its wrappers, its bounds and its time limit apply, on a copy.
 
@@ -70,6 +71,7 @@ def cem(
     if isinstance(system, FiniteSystem):
         raise InputError("A FiniteSystem has discrete actions; use mcts or solve_mdp.")
     environment = Environment(system, generator) if hasattr(system, "unwrapped") else None
+    bounds: Array | None
     if environment:
         bounds = _within_space(limits, environment)
         state = environment.state if x0 is None else environment.read_state(x0)

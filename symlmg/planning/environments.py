@@ -150,5 +150,5 @@ def _bare_observation(bare: Any, state: Any) -> Any:
     for name in ("_get_obs", "_get_ob"):
         if hasattr(bare, name):
             return getattr(bare, name)()
-    space = getattr(bare, "observation_space", None)
+    space: Any = getattr(bare, "observation_space", None)
     return np.array(state, space.dtype) if is_one_of(space, "Box") else state

@@ -40,7 +40,8 @@ def adapted(
     except (TypeError, ValueError):
         count = getattr(function, "nin", len(listed) - (listed[-1] == "t"))
         return lambda *given: function(*given[:count])
-    extra = {"rng": rng} if rng is not None and parameters.pop("rng", None) else {}
+    extra = {"rng": rng} if rng is not None and "rng" in parameters else {}
+    parameters = {key: parameter for key, parameter in parameters.items() if key not in extra}
     positional = [p for p in parameters.values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     count = sum(p.default is p.empty or p.name in (*listed, "state", "action") for p in positional)
     if any(p.kind == p.VAR_POSITIONAL for p in parameters.values()):

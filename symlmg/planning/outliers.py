@@ -12,10 +12,18 @@ MOST_LEVELS = 3
 
 
 class Ceiling(NamedTuple):
-    """Running and final costs above these are outliers."""
+    """Running and final costs above these are outliers. A random move that meets one pays the stand-in instead."""
 
     running: float = np.inf
     final: float = np.inf
+    running_stand_in: float = 0.0
+    final_stand_in: float = 0.0
+
+
+def _stand_in(costs: Array, least: float, span: float) -> float:
+    """A little above the typical cost: enough to be shunned, and too little to drown the differences among them."""
+    shares = (costs[costs <= least + 2 * span] - least) / span
+    return least + span * (float(shares.mean()) + 0.25 if shares.size else 0.0)
 
 
 def without_hopeless(cost: Array, going: Array, closing: Array, depth: int) -> Array:
@@ -42,7 +50,8 @@ def ceilings(running: Array, final: Array, *, may_end: bool) -> list[Ceiling]:
     excesses = np.unique(np.concatenate([running - least[0], final - least[1], [0.0, may_end * abs(least[0])]]))
     spans = excesses[:-1]
     wide = (np.diff(excesses) > GAP * spans) & (spans > 1e-14 * max(map(abs, least)))
-    return [
-        *(Ceiling(least[0] + 1.1 * span, least[1] + 1.1 * span) for span in spans[wide][:MOST_LEVELS].tolist()),
-        Ceiling(),
-    ]
+    found = []
+    for span in spans[wide][:MOST_LEVELS].tolist():
+        stand_ins = map(_stand_in, (running, final), least, (span, span))
+        found.append(Ceiling(least[0] + 2 * span, least[1] + 2 * span, *stand_ins))
+    return [*found, Ceiling()]

@@ -100,7 +100,8 @@ class Simulator:
     def _final_table(self, table: Any) -> Callable[[Any], Any]:
         if not isinstance(self.terminal, np.ndarray) or self.terminal.dtype == bool or len(table) != len(self.terminal):
             return lambda state: self.entry(table, state, "final")
-        return lambda state: table[self.terminal.tolist().index(self.index(state, "final"))]
+        listed = self.terminal.tolist()
+        return lambda state: table[listed.index(self.index(state, "final"))]
 
     def index(self, state: Any, name: str) -> int:
         """The row of a table that belongs to a state."""

@@ -133,7 +133,7 @@ class StageModel(ABC):
 
         The stake is each slope times the way to the minimum along it, or the way already gone if that is shorter.
         """
-        u = [] if control is None else control[: self.m]
+        u = [] if control is None else list(control[: self.m])
         stake, rounded = self.extra_stake(state, control, form), call("fabs", form[0, 0]) / 2
         for i, (value, origin) in enumerate(zip([*state[: self.n], *u], [*first_state[: self.n], *[0.0] * len(u)]), 1):
             slope, curvature, gone = (call("fabs", size) for size in (form[0, i], form[i, i], value - origin))

@@ -52,6 +52,8 @@ class Settings(NamedTuple):
     #: As in ``outliers.Ceiling``.
     ceiling: float
     final_ceiling: float
+    stand_in: float
+    final_stand_in: float
 
 
 def planted(state: Any, nodes: int, width: int, dtype: Any) -> Tree:
@@ -123,10 +125,10 @@ def grow(model: Any, tree: Tree, settings: Settings, simulations: int, rng: Any)
     """Each simulation goes down the tree, adds one node, goes on at random, and reports its cost to its path.
 
     An outlying cost would drown all others, so it goes up the path only as far as the first node with a safer
-    choice. Random moves, which blunder into such costs, pay no more than the ceiling.
+    choice. Random moves, which blunder into such costs, pay a stand-in.
     """
     states, visits, means, risky, children, siblings, size, extremes = tree
-    depth, discount, exploration, rolls_out, ends_at_depth, ceiling, final_ceiling = settings
+    depth, discount, exploration, rolls_out, ends_at_depth, ceiling, final_ceiling, stand_in, final_stand_in = settings
     nodes, picks, paid = np.empty(depth, np.int64), np.empty(depth, np.int64), np.empty(depth)
     counts = np.empty(depth, np.int64)
     for _ in range(simulations):
@@ -151,20 +153,21 @@ def grow(model: Any, tree: Tree, settings: Settings, simulations: int, rng: Any)
         tail, factor, reached, cost = 0.0, 1.0, length, -np.inf
         while rolls_out and reached < depth and not ended:
             state, cost, ended = move(model, state, int(rng.random() * choices(model, state)), reached, rng)
-            tail, factor, reached = tail + factor * min(cost, ceiling), factor * discount, reached + 1
+            tail += factor * (stand_in if cost > ceiling else cost)
+            factor, reached = factor * discount, reached + 1
             ended = ended or not choices(model, state)
         last = closing(model, state, ended or (ends_at_depth and reached == depth))
-        mild = tail + factor * min(last, final_ceiling)
+        mild = tail + factor * (final_stand_in if last > final_ceiling else last)
         if ended and reached > length and (cost > ceiling or last > final_ceiling):
             # A fatal blunder must not look like a way to save the remaining steps.
             left = depth - reached
-            mild += factor * max(ceiling, 0.0) * (left if discount == 1 else (1 - discount**left) / (1 - discount))
+            mild += factor * max(stand_in, 0.0) * (left if discount == 1 else (1 - discount**left) / (1 - discount))
         outlying = reached == length and last > final_ceiling
         tail = last if outlying else mild
 
         for i in range(length - 1, -1, -1):
             node, pick, outlying = nodes[i], picks[i], outlying or paid[i] > ceiling
-            tail, mild = paid[i] + discount * tail, min(paid[i], ceiling) + discount * mild
+            tail, mild = paid[i] + discount * tail, (stand_in if paid[i] > ceiling else paid[i]) + discount * mild
             visits[node, pick] += 1
             means[node, pick] += (tail - means[node, pick]) / visits[node, pick]
             if outlying or risky[node, pick]:
