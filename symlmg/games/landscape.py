@@ -106,7 +106,7 @@ def _region(emitter: Emitter, objective: Objective, given: Array, normals: Any) 
 def _box(_: Emitter, objective: Objective, given: Array, normals: Any) -> Array:
     center, half = np.split(given, 2)
     edges = TRACE.eye(len(half)) * half
-    floor, _, _, outside = floor_of(objective, center, edges, TRACE.zeros(len(half)), False, False)
+    floor, *_rest, outside = floor_of(objective, center, edges, TRACE.zeros(len(half)), False, False)
     return vector([where(outside, np.inf, floor), *widths_in(objective, center, edges)])
 
 

@@ -8,8 +8,8 @@ from .landscape import Landscape, out_of_reach
 from .peaks import Wells, in_chunks, peak_starts
 from .search import DOUBLINGS, Found
 
-#: Scattered descents for each control, where the boxes run out.
-SCATTERED = 64
+#: With more controls than this, the boxes often run out, and the best mode that is found has to do.
+FEW_CONTROLS = 4
 
 
 def improper() -> IllPosedError:
@@ -47,13 +47,14 @@ def _require_proper(found: Found) -> None:
 def _among_peaks(land: Landscape, wells: Wells, point: Array, value: Array) -> tuple[Array, Array]:
     """Where the boxes ran out, as they do on a whole sphere of modes: the best of the places where wells meet.
 
-    If that search misses the point that the boxes found, neither can be trusted.
+    With few controls this search is thorough, so if it misses the point that the boxes found, neither can be trusted.
     """
-    points, values = land.descend(peak_starts(land, wells, *land.region(point, value, 0.0), SCATTERED)[1])
+    few = len(land.scale) <= FEW_CONTROLS
+    points, values = land.descend(peak_starts(land, wells, *land.region(point, value, 0.0), 64 if few else 4)[1])
     states, best = np.arange(len(land)), values.argmin(axis=1)
     points, values = points[states, best], values[states, best]
     point = np.where((values < value)[:, None], points, point)
-    if not (values <= value + 1e-6 * (1 + abs(value))).all() or not np.isfinite(values).all():
+    if (few and not (values <= value + 1e-6 * (1 + abs(value))).all()) or not np.isfinite(values).all():
         raise ConvergenceError(
             "The search could not settle which of the policy's modes is highest; widen the narrowest cost terms, or "
             "give limits.",

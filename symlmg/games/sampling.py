@@ -90,7 +90,7 @@ class Proposal:
             tails = (1 + z * z / 4).prod(axis=1)
             peak = self.shares[states, j] * self.heights[states, j] * 0.375 ** points.shape[2]
             with np.errstate(over="ignore"):
-                yield j, peak[:, None] / (tails * tails * np.sqrt(tails))
+                yield int(j), peak[:, None] / (tails * tails * np.sqrt(tails))
 
     def _draw(self, states: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         """Points, the density at them relative to the best mode's, and the proposal's."""

@@ -27,7 +27,7 @@ BOXES_PER_START = 256
 DOUBLINGS = 40
 #: How much lower than the answer ``J`` may be elsewhere: at first, and when the last box has been used.
 TOLERANCE, LAST_TOLERANCE = 1e-7, 0.02
-MOST_MONOMIALS = 220
+MOST_MONOMIALS, MOST_CONTROLS = 220, 12
 
 
 def usual_starts(controls: int) -> int:
@@ -46,9 +46,10 @@ class Found(NamedTuple):
 
 
 def _is_too_long(term: Block) -> bool:
-    """Whether the term's polynomial, multiplied out in the controls, has too many monomials to bound."""
+    """Whether the term has too many controls, or too many monomials in them, for its bound to be written out."""
     controls = int((term.features[0, :, 1:] != 0).any(axis=0).sum())
-    return not is_quadratic(term) and math.comb(controls + term.basis.degree, controls) > MOST_MONOMIALS
+    long = controls > 4 and math.comb(controls + term.basis.degree, controls) > MOST_MONOMIALS
+    return not is_quadratic(term) and (long or term.dim > MOST_CONTROLS)
 
 
 def on_cube(objective: Objective, term: Block, edges: Array) -> Relaxed:
@@ -258,13 +259,13 @@ def search(
 
         active = goes_on(state[2:], state[0])
         names = ("lead", "lead_radius", "boxes", "doubt", "piece", "width", "path", "level")
-        lead, radius, *state = TRACE.iterate(
+        lead, radius, *place = TRACE.iterate(
             "box", BOXES_PER_START, (point, 0.0, *state), visit, names=names, searches=True
         )
         improved = less(0.0, radius)
         result = descent(lead, where(improved, radius, 1e-3))
         champion = _either(active & (improved | less(converged, 0.5)), result, (point, value, converged))
-        return (*champion, *state), negate(goes_on(tuple(state[2:]), state[0]))
+        return (*champion, *place), negate(goes_on(tuple(place[2:]), place[0]))
 
     names = ("champion", "champion_value", "converged", "boxes", "doubt", "piece", "width", "path", "level")
     state = (point, value, converged, 0.0, 0.0, *tree.start)

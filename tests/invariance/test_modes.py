@@ -68,6 +68,15 @@ def test_the_best_crossing_of_slanted_ridges(seed):
     assert energy(one_step(sum(ridges), 3)(np.zeros(3), 0)) <= least + 1e-7
 
 
+def test_an_ordinary_state_takes_one_box():
+    target = -75 * sl.gaussian([0, 0], cov=4)
+    cost = 0.02 * target + 0.8 * sum(sl.gaussian(center, cov=0.16) for center in [(2, 0.6), (-1.2, 1.8)])
+    system, passive = sl.LinearSystem(np.eye(2), 0.1 * np.eye(2)), sl.GaussianPolicy(0.4 * np.eye(2))
+    policy = sl.solve_lmg(system, cost, sl.FiniteHorizon(100, final=target), passive=passive).policy
+    found = policy._landscape(np.random.default_rng(0).uniform(-4, 4, (50, 2)), 0, policy.bounds()).search(np.inf)
+    assert found.proven.all() and found.boxes.max() == 1
+
+
 def test_a_whole_sphere_of_modes():
     origin = np.zeros(4)
     policy = one_step(6 * sl.gaussian(origin, cov=0.5) - 3 * sl.gaussian(origin, cov=3), 4)
