@@ -1,5 +1,6 @@
 """``dlyap``: the sum of a matrix series, exact or to full accuracy."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,9 +12,9 @@ from ..fields import FLOAT, Array, Field, choose_field, exact_field, symbols_in
 from ..fields.matrices import read_square, read_symmetric
 from .conditions import Conditions, components, stability
 from .doubling import lyapunov_sum
-from .modes import is_stable, seen_states, worst_mode
+from .modes import MARGINAL, is_stable, seen_states, worst_mode
 from .polishing import polished
-from .units import units_of
+from .units import balancing_units, units_of
 
 MOST_EXACT_STATES = 20
 MOST_SYMBOLIC_STATES = 8
@@ -58,6 +59,8 @@ def stein(A: Array, Q: Array, field: Field, name: str = "A") -> Array:
     X = None if field.exact else lyapunov_sum(A, Q, field)
     if field is FLOAT and X is not None and _accurate(A, Q, X):
         return X
+    if field is FLOAT and (reduced := _beside_unpriced_modes(A, Q, name)) is not None:
+        return reduced
     require_convergence(A, field, name)
     if field.exact:
         return _exactly(A, Q, field)
@@ -68,6 +71,21 @@ def stein(A: Array, Q: Array, field: Field, name: str = "A") -> Array:
     if X is None:
         raise diverges(name, worst_mode(A)[1])
     return X
+
+
+def _beside_unpriced_modes(A: Array, Q: Array, name: str) -> Array | None:
+    """The sum, if ``Q`` cancels on the modes that never settle, as a cost on differences does."""
+    import scipy.linalg
+
+    units = balancing_units(A, abs(Q).reshape(-1, *A.shape).max(axis=0))
+    A, Q = units.dynamics(A), units.form(Q)
+    with suppress(np.linalg.LinAlgError):
+        _, axes, count = scipy.linalg.schur(A, sort=lambda real, imaginary: np.hypot(real, imaginary) >= MARGINAL)
+        lasting = axes[:, :count]
+        if 0 < count < len(A) and (abs(Q @ lasting) <= 8 * len(A) * FLOAT.epsilon * (abs(Q) @ abs(lasting))).all():
+            rest = axes[:, count:]
+            return units.inverse.form(rest @ stein(rest.T @ A @ rest, rest.T @ Q @ rest, FLOAT, name) @ rest.T)
+    return None
 
 
 def require_convergence(A: Array, field: Field, name: str) -> None:

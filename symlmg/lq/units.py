@@ -62,7 +62,7 @@ def balancing_units(F: Array, H: Array) -> Units:
     # A control that is too dear to use must not shrink the states' cost, so the largest entries have the last word.
     logs[entries == 0] = -np.inf
     powers[:n] -= _finite((logs[1, :n, :n] + powers[:n] + powers[:n, None]).max()) / 2
-    reaches = (logs[0, :n, n:] - powers[:n, None]).max(axis=0)
+    reaches = (logs[0, :n, n:] - powers[:n, None]).max(axis=0, initial=-np.inf)
     powers[n:] = -_finite(np.maximum(reaches, np.diagonal(logs[1])[n:] / 2))
     if abs(powers).max() <= CLOSE_ENOUGH:
         return Units(np.ones(width))

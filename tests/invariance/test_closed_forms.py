@@ -88,6 +88,16 @@ def test_a_huge_cost_on_a_direction_that_nothing_excites(name):
     close(sl.solve_lmg(excited, stiff.cost, sl.AverageCost()).value([3.0, 3.0]), 56 / 3)
 
 
+def test_a_cost_on_differences_ignores_the_common_mode():
+    (p, q), mixing, gap = sl.coordinates(2), np.array([[0.7, 0.3], [0.1, 0.9]]), np.array([[1, -1], [-1, 1]])
+    for d in (np.ones(2), np.array([1e8, 1e-8])):
+        close(sl.dlyap(mixing.T * d[:, None] / d, gap * np.outer(d, d)) / np.outer(d, d), gap / (1 - 0.6**2))
+    solution = sl.solve_lmg(sl.LinearSystem(mixing, np.eye(2)), (p - q) ** 2, sl.AverageCost())
+    close([solution.value([5.0, 4]), solution.average_cost], np.array([1, 2]) / (1 - 0.6**2))
+    with pytest.raises(sl.IllPosedError, match="diverges"):
+        sl.dlyap(mixing.T, gap + 1e-9 * np.eye(2))
+
+
 def clipped_mean(function, mean, deviation, lower, upper):
     law = scipy.stats.norm(mean, deviation)
     inside = scipy.integrate.quad(lambda u: function(u) * law.pdf(u), lower, min(upper, 50), epsabs=1e-13)[0]
