@@ -100,7 +100,7 @@ def cem(
     guess, spread = read_guess(controls, steps, m), _first_spread(deviation, bounds, steps, m)
     widest = RUNAWAY * spread.max() / 100
     # An environment is slow, and its bounds give its units unless they only stand for infinity.
-    if deviation is None and not (environment and np.ptp(bounds, axis=0).max() < WIDEST_SPACE):
+    if deviation is None and not (environment and bounds is not None and np.ptp(bounds, axis=0).max() < WIDEST_SPACE):
         spread = calibrated(score, guess, spread, bounds)
     sampler, kept = _Sampler(guess, spread, bounds, samples, generator), int(np.clip(elite * samples, 2, samples - 1))
     for _ in progress(range(iterations), "rounds", iterations):
