@@ -17,7 +17,7 @@ from ..algebra.terms import Block
 from ..codegen.descent import descend
 from ..fields import Array
 from ..fields.linalg import symmetrised
-from ..fields.trace import TRACE, call, equal, less, maximum, minimum, negate, vector, where
+from ..fields.trace import TRACE, call, equal, is_finite, less, maximum, minimum, negate, vector, where
 from .objective import Objective, is_quadratic, is_smooth, mapped
 from .relaxation import Relaxed, definite_inverse, least_value, sizes
 
@@ -102,7 +102,7 @@ def region(emitter: Emitter, objective: Objective, best: Array, value: Any, marg
 
     if not objective.has(_is_too_long):
         (depth,) = objective.total((low + high) / 2, depth_within, 1, gaussian)
-    return *corners(depth), less(reach, 2.0**DOUBLINGS)
+    return *corners(depth), less(reach, 2.0**DOUBLINGS) & is_finite(value)
 
 
 def _reach_along_rays(emitter: Emitter, objective: Objective, start: Array, ceiling: Any, skip: Any) -> Any:
