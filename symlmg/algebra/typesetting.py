@@ -68,7 +68,7 @@ def latex(obj: Any, variables: Any = None, *, name: str = "f", width: int = 60) 
         raise InputError(f"name is {name!r}; give the left side as LaTeX text or as a SymPy expression.")
     name = name if isinstance(name, str) else sympy.latex(name)
     width = read_count(width, "width", least=20)
-    conditions = open_conditions(obj.conditions) if isinstance(obj, GaussPoly) else []
+    conditions = open_conditions(getattr(obj, "conditions", ())) if hasattr(obj, "free_symbols") else []
     if isinstance(obj, GaussPoly):
         if obj.term_count > MOST_TERMS:
             raise LimitError(

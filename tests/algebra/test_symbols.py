@@ -101,6 +101,10 @@ def test_conditions_print():
     assert all(r"b \geq 0" in text and "a > 0" in text for text in (f._repr_latex_(), sl.latex(f)))
 
 
+def test_latex_shows_the_conditions_of_a_matrix():
+    assert r"\text{if}" in sl.latex(sl.dlyap(r, 1))
+
+
 def test_an_integral_states_what_it_newly_needs():
     found = read(exp(-a * x**2), x).integrate()
     assert found.subs(a, 4) == sqrt(pi) / 2 and found.subs(a, 0) is found.subs(a, -1) is sympy.nan
