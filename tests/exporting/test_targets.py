@@ -158,7 +158,7 @@ def test_cortex_m4(tmp_path):
     needs = subprocess.run(
         ["arm-none-eabi-nm", "-uj", "made.o"], cwd=tmp_path, check=True, capture_output=True, text=True
     )
-    assert set(needs.stdout.split()) <= {"expf", "fabsf"} and made.error < 1e-4
+    assert set(needs.stdout.split()) <= {"expf", "fabsf", "floorf", "sqrtf"} and made.error < 1e-4
 
 
 @pytest.mark.parametrize("bounds", [None, [(-2, 2), (-1, 1)]])
