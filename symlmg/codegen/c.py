@@ -12,7 +12,6 @@ from .c_guards import preamble
 from .c_numbers import TYPES, decay_function, literal
 from .printing import CHOICE, UNARY, Printer
 from .program import Function, Program, Table
-from .routine import Port
 from .text import comment_text, listed_integers, wrapped
 
 #: Long sums keep this many partial sums, which lets a compiler vectorise them without reordering anything.
@@ -130,25 +129,6 @@ class CPrinter(Printer):
         for target, text in pairs:
             self.write(f"{target} = {text};")
 
-    def leave_outside(self, step: str, function: Function, program: Program) -> None:
-        """Return early for a step that has no answer, before any table is read."""
-        result, outputs = returned(function), program.outside_steps(function)
-        with self.block(f"if ({step} < 0 || {step} > {function.steps - 1}) {{"):
-            # Inputs are copied first, as an output may overwrite them.
-            for name, value in sorted(outputs.items(), key=lambda item: not isinstance(item[1], Port)):
-                if isinstance(value, Port):
-                    self.fill(name, value.size, f"{value.name}[{{}}]")
-                elif name != result and np.isnan(value).all():
-                    self.fill(name, value.size, self.number(np.nan))
-                elif name != result:
-                    self.store([f"{name}[{i}]" for i in range(value.size)], list(map(self.get, value.flat)), [])
-            self.write({None: "return;", "status": "return 2;"}.get(result, f"return {self.number(np.nan)};"))
-        self.write("}")
-
-    def fill(self, name: str, size: int, entry: str) -> None:
-        i = self.fresh("i")
-        self.write(f"for (int {i} = 0; {i} < {size}; ++{i}) {name}[{i}] = {entry.format(i)};")
-
 
 def _without_unread(lines: list[str]) -> list[str]:
     """Mark the variables that are only ever written, such as a loop's state that nothing needs, as meant to be so."""
@@ -191,14 +171,14 @@ def _comment(lines: list[str]) -> str:
     return "\n".join(["/*", *(f" * {line}".rstrip() for line in folded), " */"])
 
 
-def _description(function: Function, program: Program) -> list[str]:
+def _description(function: Function) -> list[str]:
     arrays = [(port.name, port.shape) for port in function.arguments]
     arrays += [(name, output.shape) for name, output in function.routine.outputs.items()]
     lines = [function.summary]
     if shapes := [name + _sizes(shape) for name, shape in arrays if shape]:
         lines.append(f"Shapes: {', '.join(shapes)}.")
     if function.steps:
-        lines.append(program.describe_outside(function))
+        lines.append(f"A step outside 0 to {function.steps - 1} counts as the nearest one.")
     return lines
 
 
@@ -215,7 +195,7 @@ def header(program: Program, name: str, dtype: str) -> str:
         '#ifdef __cplusplus\nextern "C" {\n#endif',
     ]
     for function in program.functions:
-        parts.append(f"{_comment(_description(function, program))}\n{_signature(function, name, dtype)};")
+        parts.append(f"{_comment(_description(function))}\n{_signature(function, name, dtype)};")
     return "\n\n".join([*parts, "#ifdef __cplusplus\n}\n#endif", "#endif"]) + "\n"
 
 
@@ -240,12 +220,13 @@ def source(program: Program, name: str, dtype: str, header_file: str) -> str:
 
 def _definition(function: Function, name: str, dtype: str, program: Program) -> str:
     printer, result = CPrinter(function, dtype, program), returned(function)
-    used = {node.data[0].name for node in function.routine.nodes if node.op == "input"}
+    used = {node.data[0].name for node in function.routine.nodes if node.op in ("input", "index")}
     for port in function.arguments:
-        if port.kind == "index":
-            printer.leave_outside(port.name, function, program)
-        elif port.name not in used:
+        if port.name not in used:
             printer.write(f"(void){port.name};")
+        elif port.kind == "index":
+            t, last = port.name, function.steps - 1
+            printer.write(f"{t} = {t} < 0 ? 0 : {t} > {last} ? {last} : {t};")
     for output in (name for name, array in function.routine.outputs.items() if not array.size):
         printer.write(f"(void){output};")
     results = dict(printer.run().results)

@@ -2,16 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from ..fields import Array
 from ..fields.trace import Node
 from .routine import Port, Routine
-
-#: Outputs that are passed back in at the next call, and the inputs that they become.
-CARRIED = {"following": "predicted", "new_mean": "mean", "new_cov": "cov"}
 
 
 @dataclass(frozen=True)
@@ -46,9 +42,6 @@ class Program:
     #: The target has fast matrix products, and the precision to multiply well-placed terms out.
     multiplies_out: bool = False
 
-    #: For a controller, what it puts out when it has no answer.
-    safe: Array | None = None
-
     def add(self, routine: Routine, summary: str, steps: int | None = None) -> None:
         self.functions.append(Function(routine, summary, steps or 0))
 
@@ -62,24 +55,6 @@ class Program:
         name = f"{stem}{count + 1}" if count else stem
         self.tables[name] = Table(np.require(values, requirements=["C", "A", "W"]), summary)
         return name
-
-    def outside_steps(self, function: Function) -> dict[str, Array | Port]:
-        """Each output for a step outside the range, where code cannot raise an error.
-
-        A controller gives its safe control and status 2, and an estimator keeps its estimate. All else is NaN.
-        """
-        ports, outputs = function.routine.ports, function.routine.outputs
-        known: dict[str, Any] = {"status": 2.0, "u": np.nan if self.safe is None else self.safe}
-        return {
-            name: ports[CARRIED[name]] if name in CARRIED else np.full(output.shape, known.get(name, np.nan), float)
-            for name, output in outputs.items()
-        }
-
-    def describe_outside(self, function: Function) -> str:
-        outputs = function.routine.outputs
-        effects = ["gives the safe control" + " and status 2" * ("status" in outputs)] * ("u" in outputs)
-        effects += ["leaves the estimate as it is"] * any(name in CARRIED for name in outputs)
-        return f"A step outside 0 to {function.steps - 1} {', and '.join(effects) or 'gives NaN'}."
 
     def nodes(self) -> Iterator[Node]:
         return (node for function in self.functions for node in function.routine.nodes)

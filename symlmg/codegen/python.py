@@ -10,7 +10,7 @@ from ..fields.trace import CONDITIONS, FUNCTIONS, Loop, Node
 from . import python_support as support
 from .printing import ATOM, PRODUCT, Printer
 from .program import Function, Program, Table
-from .routine import Port, Routine
+from .routine import Routine
 from .text import comment_text, listed_integers, wrapped
 
 _RENAMED = {name: "arc" + name[1:] for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2")}
@@ -202,7 +202,7 @@ def python_module(program: Program, *, backend: str = "numpy", dtype: str = "flo
     parts[0] += f"\n\nDTYPE = {module}.{dtype}"
     taken = [*OWN_NAMES, *program.tables, *(function.routine.name for function in program.functions)]
     printers = [(JaxPrinter if jax else NumPyPrinter)(function.routine, taken).run() for function in program.functions]
-    parts += [_wrapper(function, program, jax) for function in program.functions]
+    parts += [_wrapper(function, jax) for function in program.functions]
     bodies = list(map(_body, printers, program.functions))
     helpers = [support.ARGUMENTS.format(np=module), support.JAX_SUPPORT if jax else support.NUMPY_SUPPORT]
     if any(function.steps for function in program.functions):
@@ -220,26 +220,16 @@ def _jax_helpers(printers: list[Any], bodies: str) -> list[str]:
     return [*helpers, support.JAX_GUARD, "\n".join(guarded)] if guarded else helpers
 
 
-def _wrapper(function: Function, program: Program, jax: bool) -> str:
+def _wrapper(function: Function, jax: bool) -> str:
     routine, summary = function.routine, function.summary
     inputs = ", ".join(f"({port.name}, {port.shape})" for port in function.arguments if port.kind == "array")
     steps = [f"{port.name}, {function.steps}" for port in function.arguments if port.kind == "index"]
     indices = "".join(f", _checked_step({step})" for step in steps)
     results = f"_batched(_{routine.name}, [{inputs}], {[out.shape for out in routine.outputs.values()]}{indices})"
-    lines = [f"return {results}"]
     if jax and steps:
-        summary += " " + program.describe_outside(function).replace("A step", "A traced step")
-        outside = program.outside_steps(function)
-        mended = [f"_inside({steps[0]}, _{name}_found{_otherwise(value)})" for name, value in outside.items()]
-        lines = [f"{', '.join(f'_{name}_found' for name in outside)} = {results}", f"return {', '.join(mended)}"]
+        summary += f" A traced step outside 0 to {function.steps - 1} counts as the nearest one."
     signature = f"def {routine.name}({', '.join(port.name for port in function.arguments)}):"
-    return "\n    ".join([signature, f'"""{comment_text(summary)}"""', *lines])
-
-
-def _otherwise(value: Any) -> str:
-    if isinstance(value, Port):
-        return f", _argument({value.name}, {value.shape})"
-    return "" if np.isnan(value).all() else f", {value.tolist()}"
+    return "\n    ".join([signature, f'"""{comment_text(summary)}"""', f"return {results}"])
 
 
 def _body(printer: Any, function: Function) -> str:

@@ -106,18 +106,9 @@ def _checked_step(t, steps):
 
 JAX_STEP = '''
 def _checked_step(t, steps):
-    """A traced step cannot be refused for its value, so `_inside` mends the results afterwards."""
+    """A traced step cannot be refused for its value, so it is held within the range."""
     step, traced = jnp.asarray(t), isinstance(t, jax.core.Tracer)
     if step.ndim or step.dtype.kind not in "iu" or not (traced or 0 <= int(t) < steps):
         raise ValueError(f"t is {t!r}; give one whole step from 0 to {steps - 1}.")
     return jnp.clip(step.astype(int), 0, steps - 1)
-
-
-def _inside(t, steps, result, otherwise=None):
-    """`result` for a step in the range. With nothing `otherwise`, it and its derivatives are NaN for other steps."""
-    step = jnp.asarray(t).astype(int)
-    inside = (step >= 0) & (step < steps)
-    if otherwise is None:
-        return result * jnp.where(inside, 1.0, jnp.nan)
-    return jnp.where(inside, result, jnp.asarray(otherwise, DTYPE))
 '''

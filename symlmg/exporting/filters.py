@@ -91,8 +91,8 @@ def feedback_program(controller: OutputFeedback, options: Options) -> Program:
     extra = {}
     if isinstance(policy, GamePolicy):
         u, status = traced_mode(emitter, policy, estimate, t, options)
-        program.safe = safe_control(options, policy.bounds(options.limits))
-        u = emitter.where(all_of(sound), u, program.safe)
+        safe = safe_control(options, policy.bounds(options.limits))
+        u = emitter.where(all_of(sound), u, safe)
         extra["status"] = emitter.where(all_of(sound), status, 2.0)
         summary += f" {STATUS}"
     else:

@@ -43,9 +43,9 @@ def finite_state(emitter: Emitter, x: Array) -> tuple[Array, Any]:
 
 def guarded(emitter: Emitter, u: Array, sound: Any, limits: Any, options: Options) -> Array:
     bounds = read_limits(limits, len(u))
-    emitter.program.safe = safe = safe_control(options, bounds)
     sound &= all_of(map(is_finite, u))
-    return emitter.where(sound, u if limits is None else clipped(u, *bounds.astype(object)), safe)
+    within = u if limits is None else clipped(u, *bounds.astype(object))
+    return emitter.where(sound, within, safe_control(options, bounds))
 
 
 def affine_control(emitter: Emitter, policy: GaussianPolicy, x: Array, t: Any, options: Options, sound: Any) -> Array:

@@ -72,7 +72,8 @@ def no_closed_form(cause: str) -> InputError:
     return InputError(
         f"passive has limits, and the clipped policy's value has no closed form when {cause}. Solve it on a grid: "
         "solve_lmg(Grid(system, [(low, high, count), ...]), cost, criterion, passive=passive). To bound only the "
-        "controller, leave the limits out of passive, and call policy(x, limits=...) or export(..., limits=...)."
+        "controller, leave the limits out of passive, and call policy(x, limits=...) or export(..., limits=...); "
+        "a plan's exploring(cov, clipped=False) has none."
     )
 
 

@@ -63,32 +63,28 @@ def test_unusable_targets_are_refused(file, options, words, tmp_path):
 
 
 X = np.array([0.4, -0.3])
-#: An object and its options, a function and its arrays, and what that gives for a step out of range.
+#: An object, a function and its arrays, and its last step.
 STEPPED = {
-    "value": (lambda: sl.lqr(PLANT, np.eye(2), 1, sl.FiniteHorizon(4)), {}, "value", [X], [np.nan]),
-    "affine": (KINDS["affine"], {"safe": 0.125}, "control", [X], [0.125]),
-    "lqg": (KINDS["lqg"], {"safe": 0.125}, "step", [X, [1.0]], [0.125, *X]),
-    "filter": (lambda: sl.LinearSystem(np.ones((3, 1, 1)), noise=1, C=1), {}, "predict", [[7.0], [[2.0]]], [7, 2]),
-    "mode": (KINDS["mode"], {"limits": (0.5, 1)}, "mode", [X], [0.5, 0.5, 2]),
+    "value": (lambda: sl.lqr(PLANT, np.eye(2), 1, sl.FiniteHorizon(4)), "value", [X], 4),
+    "control": (lambda: sl.lqr(PLANT, np.eye(2), 1, sl.FiniteHorizon(4)), "control", [X], 3),
+    "filter": (lambda: sl.LinearSystem([[[1]], [[2]], [[3]]], noise=1, C=1), "predict", [[7.0], [[2.0]]], 2),
 }
 
 
 @pytest.mark.parametrize("kind", STEPPED)
-def test_a_step_out_of_range_gives_no_other_steps_answer(kind, tmp_path):
-    make, options, name, arrays, expected = STEPPED[kind]
-    in_c = build(make(), tmp_path, "c", **options)
+def test_a_step_out_of_range_is_refused_or_held_at_the_nearest(kind, tmp_path):
+    make, name, arrays, last = STEPPED[kind]
+    in_c = build(make(), tmp_path, "c")
     for t in (-1, 5, 2**31 - 1, -(2**31)):
-        np.testing.assert_array_equal(in_c(name, *arrays, t), expected)
-    if kind == "mode":
-        return  # Python's checks are the same for every kind, and JAX is slow to compile a search.
+        np.testing.assert_array_equal(in_c(name, *arrays, t), in_c(name, *arrays, 0 if t < 0 else last))
     for backend in ("numpy", "jax"):
-        function = runpy.run_path(str(sl.export(make(), tmp_path / "m.py", backend=backend, **options).files[0]))[name]
+        function = runpy.run_path(str(sl.export(make(), tmp_path / "m.py", backend=backend).files[0]))[name]
         for t in (-1, np.int64(5), np.array(9), 1.5, np.array([0, 1])):
             with pytest.raises(ValueError, match="one whole step"):
                 function(*arrays, t)
     traced = jax.jit(lambda t: ravel_pytree(function(*arrays, t))[0])
-    np.testing.assert_array_equal([traced(-1), traced(5)], [expected] * 2)
-    close(traced(1), in_c(name, *arrays, 1), 1e-7)
+    for t in (-1, 1, 5):
+        close(traced(t), in_c(name, *arrays, t))
 
 
 MODELS = {
