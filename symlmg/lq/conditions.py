@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..fields import Array, Kind, exact_field, kind_of
+from ..fields.linalg import definiteness
 from ..models.criteria import Criterion, Discounted
 from ..models.linear import LinearSystem
 
@@ -58,6 +59,15 @@ def positive(quantities: Iterable[Any]) -> Conditions:
         product = sign * sympy.Mul(*open_factors)
         found.append(sympy.Gt(_with_real_roots(product), 0, evaluate=not product.free_symbols))
     return joined(found)
+
+
+def is_convex(form: Array) -> bool:
+    """Whether an exact quadratic form is semidefinite for all values of its symbols."""
+    field = exact_field()
+    sign, open_pivots = definiteness(form, field)
+    diagonal = np.count_nonzero(form != 0) == np.count_nonzero(np.diagonal(form) != 0)
+    # A pivot that can be zero may be divided by, unless the form is diagonal.
+    return sign >= 0 and all(diagonal and as_real(field.result(pivot)).is_nonnegative for pivot in open_pivots)
 
 
 def nonzero(expr: Any) -> Conditions:

@@ -32,6 +32,11 @@ NEWTON_STEPS = 5
 class LQGameSolution(LQSolution):
     """As for ``lqr``; the worst disturbance is ``w = -adversary_K x - adversary_k``."""
 
+    _rules = (
+        "gamma**2 I - discount D' S D positive definite",
+        "the cost after the adversary's reply strictly convex in the control",
+    )
+
     @classmethod
     def solve(cls, problem: LQProblem, choice: FieldName = None) -> Self:
         if problem.steps is not None or problem.kind == Kind.SYMBOLIC:

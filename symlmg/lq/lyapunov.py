@@ -15,9 +15,12 @@ from .doubling import lyapunov_sum
 from .modes import MARGINAL, is_stable, seen_states, worst_mode
 from .polishing import polished
 from .units import balancing_units, units_of
+from .views import narrow_view
 
 MOST_EXACT_STATES = 20
 MOST_SYMBOLIC_STATES = 8
+#: With more states, conditions are costly enough to be derived only when they are asked for.
+FEW_STATES = 3
 
 
 def dlyap(A: Any, Q: Any, *, field: FieldName = None) -> Any:
@@ -37,12 +40,16 @@ def dlyap(A: Any, Q: Any, *, field: FieldName = None) -> Any:
     if symbols_in(A):
         from .formulas import ConditionalMatrix
 
-        return ConditionalMatrix.of(X, partial(_convergence, A.T, Q))
+        X = ConditionalMatrix.of(X, partial(_convergence, A.T, Q))
+        if len(A) <= FEW_STATES and False in X.conditions:
+            raise IllPosedError("The series diverges, whatever values the symbols of A take. Stabilise the dynamics.")
     return X.copy() if isinstance(X, np.ndarray) else X
 
 
 def _convergence(A: Array, Q: Array) -> Conditions:
     A, Q = map(exact_field().array, (A, Q))
+    if view := narrow_view(Q, [A], exact_field()):
+        return stability(view.into @ A @ view.back)
     seen = _seen(A, Q)
     return stability(A[np.ix_(seen, seen)]) if seen.any() else ()
 
@@ -61,6 +68,10 @@ def stein(A: Array, Q: Array, field: Field, name: str = "A") -> Array:
         return X
     if field is FLOAT and (reduced := _beside_unpriced_modes(A, Q, name)) is not None:
         return reduced
+    doubtful = field.exact or (field is not FLOAT and not is_stable(A, field))
+    if doubtful and (view := narrow_view(Q.reshape(-1, len(A)), [A], field)):
+        into, back = view
+        return into.T @ stein(into @ A @ back, back.T @ Q @ back, field, name) @ into
     require_convergence(A, field, name)
     if field.exact:
         return _exactly(A, Q, field)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..algebra.canonical import quadratic_form
+from ..algebra.canonical import common_center, quadratic_form
 from ..algebra.gausspoly import GaussPoly
 from ..algebra.shapes import quadratic_function
 from ..algebra.step import block_diagonal
@@ -135,19 +135,28 @@ class LQProblem(Model):
         return effort(self.R, x, v, t) + cross + (0 if self.r is None else u @ FLOAT.array(at_step(self.r, t, 1)))
 
     def _final_cost(self, x: Array) -> Array:
-        return quadratic_function(self.final_form(FLOAT), self.references(FLOAT)[0][-1])(x)
+        centre = self.final_centre()
+        return quadratic_function(self.final_form(FLOAT, centre), centre)(x)
 
     @property
     def costs(self) -> Costs:
         return Costs(self._state_cost, self._control_cost, self._final_cost, self.steps, self.criterion.discount)
 
-    def final_form(self, field: Field) -> Array:
+    def final_centre(self) -> Array:
+        """The point about which the final cost is written, in float64."""
+        final = getattr(self.criterion, "final", None)
+        blocks = final.blocks(FLOAT) if isinstance(final, GaussPoly) else ()
+        return common_center(blocks, FLOAT) if blocks else self.references(FLOAT)[0][-1]
+
+    def final_form(self, field: Field, centre: Array | None = None) -> Array:
+        """The final cost about the last reference. One that is a ``GaussPoly`` may be written about another centre."""
         final, n = getattr(self.criterion, "final", None), self.system.dim
         if final is None:
             return field.zeros((1 + n, 1 + n))
         if not isinstance(final, GaussPoly):
             return block_diagonal(field.zeros((1, 1)), field.array(read_symmetric(final, "final", n)), field)
-        form = quadratic_form(final.blocks(field), self.references(field)[0][-1], field) if final.dim == n else None
+        centre = self.references(field)[0][-1] if centre is None else centre
+        form = quadratic_form(final.blocks(field), centre, field) if final.dim == n else None
         if form is None:
             raise InputError(f"final must be a matrix, or a quadratic in {n} coordinates; for Gaussian costs use plan.")
         return form

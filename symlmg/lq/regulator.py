@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -11,32 +11,23 @@ from ..algebra.gausspoly import FieldName, GaussPoly
 from ..algebra.recipes import Recipe
 from ..algebra.shapes import quadratic_function
 from ..errors import InputError
-from ..fields import Array, Field, choose_field, symbols_in
+from ..fields import FLOAT, Array, Field, choose_field
 from ..fields.linalg import definiteness
 from ..fields.reading import Values
 from ..models.criteria import AverageCost, Criterion, read_step
 from ..models.policies import GaussianPolicy
 from ..models.records import Record, Timeline
-from .conditions import Conditions, joined, model_conditions, positive
-from .dare import Derivative, RiccatiSolution, solve_stationary
-from .modes import is_stable, seen_states
+from .centres import Centred, constants_at, recentred, value_view
+from .conditions import Conditions, is_convex, joined, model_conditions, positive
+from .dare import Derivative, RiccatiSolution
+from .endless import Solved, endless_solution
 from .problem import LQProblem
-from .recursion import Stages, backward, explained, noisy_form
-from .riccati import Unbounded, check_saddle, control_sizes, minimise_singular
-from .units import solve_refined
+from .recursion import backward, explained
+from .riccati import Unbounded
+from .views import View
 
 #: A symbolic solution with more steps is not derived just to be displayed.
 SHOWN_STEPS = 4
-
-
-class Solved(NamedTuple):
-    """Field elements in the problem's own variables, with a leading axis for time even when stationary."""
-
-    gains: Array
-    values: Array
-    positive: list[Any]
-    stationary: RiccatiSolution | None = None
-    average_cost: Any = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,6 +39,7 @@ class LQSolution(Record):
 
     problem: LQProblem
     choice: Any
+    _rules: ClassVar[tuple[str, ...]] = ("R + discount B' S B positive definite",)
 
     @classmethod
     def solve(cls, problem: LQProblem, choice: FieldName = None) -> Self:
@@ -64,7 +56,7 @@ class LQSolution(Record):
         if problem.steps is not None:
             return Solved(*backward(stages, problem.final_form(field), problem.steps, field, mended=True))
         try:
-            return _stationary(stages, isinstance(problem.criterion, AverageCost), field)
+            return endless_solution(stages, isinstance(problem.criterion, AverageCost), field)
         except Unbounded as error:
             raise explained(error, "over an infinite horizon") from None
 
@@ -72,9 +64,30 @@ class LQSolution(Record):
     def gains(self) -> Array:
         return self._solved.gains
 
-    @property
+    @cached_property
+    def _summed(self) -> Centred:
+        gains, values = self._solved[:2]
+        if self.field is FLOAT and (gains[..., 0].any() or values[:, 1:, 0].any()):
+            return recentred(self.problem, gains, values)
+        return Centred(self.problem.references(self.field)[0], values)
+
+    @cached_property
+    def centred(self) -> Centred:
+        """The values, about points near which they keep their digits."""
+        if not isinstance(self.problem.criterion, AverageCost):
+            return self._summed
+        forms = self._solved.values.copy()
+        forms[0, 0, 0] = self.field.zero
+        return Centred(self.problem.references(self.field)[0], forms)
+
+    @cached_property
     def values(self) -> Array:
-        return self._solved.values
+        """The values' forms about the references."""
+        if self._summed.forms is self._solved.values or isinstance(self.problem.criterion, AverageCost):
+            return self.centred.forms
+        values = self._solved.values.copy()
+        values[:, 0, 0] = constants_at(self.centred, self.problem.references(FLOAT)[0])
+        return values
 
     @property
     def stationary(self) -> RiccatiSolution | None:
@@ -83,7 +96,8 @@ class LQSolution(Record):
     @property
     def average_cost(self) -> Any:
         """The cost per step under ``AverageCost``, and otherwise None."""
-        return self._solved.average_cost if self.problem.steps is None else None
+        average = isinstance(self.problem.criterion, AverageCost)
+        return self.field.result(self._summed.forms[0, 0, 0] / 2) if average else None
 
     @cached_property
     def field(self) -> Field:
@@ -102,8 +116,12 @@ class LQSolution(Record):
         return bool(self.free_symbols) and (self.problem.steps or 0) > SHOWN_STEPS
 
     def _entries(self) -> list[tuple[str, Any]]:
-        """The conditions are derived with the formulas, and are shown when those are."""
-        return self._shown() if self._is_long else super()._entries()
+        """Over a long horizon, the steps' conditions swell as the formulas do, so they print as a rule."""
+        if not self._is_long:
+            return super()._entries()
+        rules = [] if self._has_minima else [f"{rule} at each step" for rule in self._rules]
+        stated = [*self._given_conditions, *rules]
+        return [*self._shown(), *([("conditions", stated)] if stated else [])]
 
     def _shown(self) -> list[tuple[str, Any]]:
         if self._is_long:
@@ -137,7 +155,7 @@ class LQSolution(Record):
 
     @cached_property
     def S(self) -> Any:
-        return self.over_time(self.values[:, 1:, 1:])
+        return self.over_time(self._solved.values[:, 1:, 1:])
 
     @cached_property
     def K(self) -> Any:
@@ -157,11 +175,19 @@ class LQSolution(Record):
         """Call it as ``policy(x, t)``."""
         return self._policy(*self._control)
 
+    @cached_property
+    def _view(self) -> View | None:
+        return value_view(self.problem, self.gains) if self.field is FLOAT else None
+
     def value_at(self, t: int) -> GaussPoly:
         count = None if self.problem.steps is None else self.problem.steps + 1
         t = read_step(t + count if count and t in range(-count, 0) else t, count)
-        states, restore = self.problem.references(self.field)[0], self.field.restore
-        value = quadratic_function(restore(self.values[t]), restore(states[min(t, len(states) - 1)]))
+        (centres, forms), restore = self.centred, self.field.restore
+        form, centre = restore(forms[t]), restore(centres[min(t, len(centres) - 1)])
+        if view := self._view:
+            back = view.beside(0, FLOAT)
+            return quadratic_function(back.T @ form @ back, view.into @ centre).affine(view.into)
+        value = quadratic_function(form, centre)
         if not self.conditions:
             return value
         return GaussPoly(Recipe(operations.total, value.dim, (value.recipe,), (), self.conditions))
@@ -171,21 +197,37 @@ class LQSolution(Record):
         """The cost to go, as a ``GaussPoly``."""
         if self.problem.steps is None:
             return self.value_at(0)
-        return Timeline(self.value_at, len(self.values), "value functions")
+        return Timeline(self.value_at, self.problem.steps + 1, "value functions")
 
     @cached_property
     def conditions(self) -> Conditions:
         """Inequalities on the parameters under which this is the optimum."""
         if not self.free_symbols:
             return ()
-        problem, stationary = self.problem, self.stationary
+        if self._has_minima:
+            return self._given_conditions
         return joined(
-            model_conditions(problem.system, problem.criterion),
-            getattr(getattr(problem.criterion, "final", None), "conditions", ()),
-            stationary.conditions if stationary else (),
+            self._given_conditions,
+            self.stationary.conditions if self.stationary else (),
             positive(self._solved.positive),
             self._further_conditions(),
         )
+
+    @property
+    def _given_conditions(self) -> Conditions:
+        criterion = self.problem.criterion
+        final = getattr(criterion, "final", None)
+        return joined(model_conditions(self.system, criterion), getattr(final, "conditions", ()))
+
+    @cached_property
+    def _has_minima(self) -> bool:
+        """Whether convex costs and a price on every control give each step a minimum, for all values of the symbols."""
+        problem, field, n = self.problem, self.field, self.system.dim
+        if problem.steps is None or problem.adversaries:
+            return False
+        costs = problem.stages(field).H[:, 1:, 1:]
+        convex = all(is_convex(form) for form in (*costs, problem.final_form(field)[1:, 1:]))
+        return convex and all(definiteness(H[n:, n:], field) == (1, []) for H in costs)
 
     def _further_conditions(self) -> Conditions:
         return ()
@@ -217,38 +259,6 @@ def _result_at(field: Field, stack: Array, t: int) -> Any:
     return field.result(stack[t])
 
 
-def _stationary(stages: Stages, average: bool, field: Field) -> Solved:
-    (F, H, W), discount = stages.at(0), stages.discount
-    riccati = solve_stationary(F[1:, 1:].copy(), H[1:, 1:].copy(), field, discount, stages.adversaries)
-    n, m = len(W), F.shape[1] - len(F)
-    V = field.zeros((1 + n, 1 + n))
-    V[1:, 1:], K = field.array(riccati.S), field.array(riccati.K)
-    M, sizes = noisy_form(F, H, W, V * discount, field), control_sizes(F, H, V * discount, field)
-    pivots = check_saddle(M, m, stages.adversaries, sizes, field)
-    if field.exact and (m == 1 or definiteness(H[1:, 1:], field) == (1, [])):
-        pivots = []  # The conditions on the root say the same, with no radical.
-    gain, value = minimise_singular(M, m, sizes, field)
-    if (value[1:, 0] != 0).any():
-        # The step is affine in the value's slope, and moves it by the closed loop's transpose.
-        closed = (F[1:, 1 : 1 + n] - F[1:, 1 + n :] @ K) * discount
-        V[0, 1:] = V[1:, 0] = _summed_slope(closed, value[1:, 0], field)
-        gain, value = minimise_singular(noisy_form(F, H, W, V * discount, field), m, sizes, field)
-    gain[:, 1:] = K
-    if not average:
-        V[0, 0] = (value[0, :1] / (1 - discount))[0]
-    return Solved(gain[None], V[None], pivots, riccati, field.result(value[0, 0] / 2) if average else None)
-
-
-def _summed_slope(closed: Array, slope: Array, field: Field) -> Array:
-    """``sum_k closed'^k slope``. Modes that the slope never sees need not settle."""
-    seen = seen_states(closed, slope != 0)
-    loop, total = closed[np.ix_(seen, seen)], field.zeros(len(slope))
-    if not symbols_in(field.restore(loop)) and not is_stable(loop, field):
-        raise Unbounded("a linear cost acts on a mode that never settles")
-    total[seen] = solve_refined(field.eye(len(loop)) - loop.T, slope[seen], field)
-    return total
-
-
 def lqr(
     system: Any,
     Q: Any,
@@ -266,7 +276,8 @@ def lqr(
 
     Here ``e = x - reference`` and ``v = u - control_reference``. For a finite horizon any argument may have a
     leading axis for time, ``reference`` with one row more than the steps, and ``final`` is a matrix about the
-    last reference or a quadratic ``GaussPoly``. An infinite horizon gives the best *stabilising* control.
+    last reference or a quadratic ``GaussPoly``. An infinite horizon gives the best *stabilising* control; where
+    there is none, the best that stabilises all that the cost sees.
 
     >>> import symlmg as sl
     >>> solution = sl.lqr(sl.LinearSystem(0.9, 1, noise=1), 1, 1, sl.AverageCost())
