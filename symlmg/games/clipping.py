@@ -7,7 +7,7 @@ differential operator supplies the higher moments.
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,11 +20,11 @@ from ..models.policies import GaussianPolicy
 
 
 class Clipped(NamedTuple):
-    """The control at ``position`` is ``N(center, variance)``, clipped to ``limits``."""
+    """The control at ``position`` is ``N(center, variance)``, clipped to ``limits``. All are the user's numbers."""
 
     position: int
-    center: float
-    variance: float
+    center: Any
+    variance: Any
     limits: Array
 
     @property
@@ -33,39 +33,57 @@ class Clipped(NamedTuple):
 
     def is_negligible(self, bits: int) -> bool:
         """Whether the chance of reaching a limit is below rounding."""
-        room = min(self.center - self.limits[0], self.limits[1] - self.center)
+        room = min(float(self.center) - self.limits[0], self.limits[1] - float(self.center))
         return bool(room >= math.sqrt(2 * math.log(2) * (bits + 8) * self.variance))
 
     def moments(self, degree: int, field: Field) -> Array:
         """The mean, the variance, and ``c_r`` from ``r = 3`` with ``E p(u) = E (p + sum_r c_r p^(r))(stand-in)``."""
-        from ..fields.multiprecision import with_digits
-
         degree, lower, upper = max(degree, 2), *self.limits
+        nearest = min(max(self.center, lower), upper)
         if not self.is_random:
-            return field.array([np.clip(self.center, lower, upper), *[0] * (degree - 1)])
-        # The recursion for moments cancels digits when the limits are close together or far in the tail.
-        widths = abs(math.log10(min(upper - lower, math.sqrt(self.variance)) / math.sqrt(self.variance)))
-        fine = with_digits(50 * (2 + (getattr(field, "digits", 0) + degree * int(4 + widths)) // 50))
-        mp, origin = fine.context, fine.element(float(np.clip(self.center, lower, upper)))
+            return field.array([nearest, *[0] * (degree - 1)])
+        fine = field if field.exact else self._enough_digits(degree, field)
+        origin = fine.element(nearest)
         center, variance = fine.element(self.center) - origin, fine.element(self.variance)
         ends = [
             (fine.element(float(end)) - origin, side) for end, side in ((lower, 1), (upper, -1)) if np.isfinite(end)
         ]
-        deviation = mp.sqrt(variance)
-        atoms = [(end, mp.ncdf(side * (end - center) / deviation)) for end, side in ends]
-        inside = [1 - sum(chance for _, chance in atoms)]
+        tails = [(end, side, *_normal_tail(side * (end - center), variance, fine)) for end, side in ends]
+        inside = [1 - sum(chance for _, _, chance, _ in tails)]
         for r in range(degree):
-            flux = sum(side * end**r * mp.npdf(end, center, deviation) for end, side in ends)
+            flux = sum(side * end**r * density for end, side, _, density in tails)
             inside.append(center * inside[r] + variance * (r * inside[r - 1] + flux))
-        raw = [part + sum(chance * end**r for end, chance in atoms) for r, part in enumerate(inside)]
-        mean, spread = raw[1], max(raw[2] - raw[1] ** 2, 0)
+        raw = [part + sum(chance * end**r for end, _, chance, _ in tails) for r, part in enumerate(inside)]
+        mean, spread = raw[1], raw[2] - raw[1] ** 2
+        spread = spread if field.exact else max(spread, 0)
         # The moment generating function, over that of the stand-in.
         inverse = [fine.one]
         for r in range(degree):
             inverse.append(-(mean * inverse[r] + spread * (inverse[r - 1] if r else 0)) / (r + 1))
         excess = np.convolve([moment / math.factorial(r) for r, moment in enumerate(raw)], inverse)
         found = fine.restore([origin + mean, spread, *excess[3 : degree + 1]])
-        return field.array(found if hasattr(field, "digits") else found.astype(float))
+        return field.array(found if field.exact or hasattr(field, "digits") else found.astype(float))
+
+    def _enough_digits(self, degree: int, field: Field) -> Field:
+        """The recursion for moments cancels digits when the limits are close together or far in the tail."""
+        from ..fields.multiprecision import with_digits
+
+        deviation = math.sqrt(self.variance)
+        widths = abs(math.log10(min(self.limits[1] - self.limits[0], deviation) / deviation))
+        return with_digits(50 * (2 + (getattr(field, "digits", 0) + degree * int(4 + widths)) // 50))
+
+
+def _normal_tail(point: Any, variance: Any, field: Any) -> tuple[Any, Any]:
+    """The chance that ``N(0, variance)`` is below a point, and its density there."""
+    if not field.exact:
+        deviation = field.context.sqrt(variance)
+        return field.context.ncdf(point / deviation), field.context.npdf(point, 0, deviation)
+    import sympy
+
+    point, variance = field.result(point), field.result(variance)
+    chance = (1 + sympy.erf(point / sympy.sqrt(2 * variance))) / 2
+    density = sympy.exp(-(point**2) / (2 * variance)) / sympy.sqrt(2 * sympy.pi * variance)
+    return field.element(chance), field.element(density)
 
 
 def no_closed_form(cause: str) -> InputError:
@@ -86,7 +104,7 @@ def clipped_controls(passive: GaussianPolicy, t: int, bits: int) -> list[Clipped
             raise no_closed_form("a limited control has a gain K")
         if symbols_in(cov[j], offset):
             raise no_closed_form("a limited control has symbols in cov or k")
-        control = Clipped(int(j), -float(offset), abs(float(cov[j])), passive.limits[:, j])
+        control = Clipped(int(j), -np.asarray(offset).item(), abs(cov.item(j)), passive.limits[:, j])
         if control.is_negligible(bits):
             continue
         if (np.delete(cov, j) != 0).any():

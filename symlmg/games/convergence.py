@@ -12,22 +12,22 @@ from ..fields import Array, exact_field, symbols_in
 from ..lq.conditions import Conditions, components, joined, real_sign, stability
 from ..lq.modes import is_stable, seen_states
 from .dynamics import Dynamics
+from .narrowing import Narrowed
 from .problem import Game
 from .stationary import MonomialStep
 
 
 def convergence_conditions(game: Game) -> Conditions:
-    system, passive = game.system, game.passive
     if game.steps is not None or not game.free_symbols:
         return ()
     field = exact_field()
-    dynamics, discount = Dynamics(system, passive, field), field.array(game.criterion.discount)
-    cost = game.cost.blocks(field)
+    dynamics, cost, _ = Narrowed.whole(game, field).narrowest()
+    discount = field.array(game.criterion.discount)
     polynomial = tuple(block for block in cost if block.is_polynomial)
     A = dynamics.passive(0)[0].matrix[1:, 1:]
     matrices = [part for block in cost if not block.is_polynomial for part in _for_series(block, A, discount)]
     if polynomial:
-        matrices += _for_polynomial(MonomialStep(polynomial, field.zeros(system.dim), dynamics), A, discount, dynamics)
+        matrices += _for_polynomial(MonomialStep(polynomial, field.zeros(dynamics.n), dynamics), A, discount, dynamics)
     symbolic = [matrix for matrix in matrices if symbols_in(field.restore(matrix))]
     conditions = joined(*map(stability, symbolic))
     if False in conditions or not all(is_stable(m, field) for m in matrices if not symbols_in(field.restore(m))):

@@ -11,6 +11,7 @@ from ..algebra.step import Transition, block_diagonal, overflow, propagate
 from ..algebra.terms import Block, Blocks
 from ..errors import InputError
 from ..fields import FLOAT, Array, Field
+from ..lq.views import View
 from ..models.criteria import at_step
 from ..models.linear import LinearSystem
 from ..models.policies import GaussianPolicy
@@ -89,6 +90,16 @@ class Dynamics:
         measured._jumps = [measured.stay()]
         return measured
 
+    def seen_through(self, view: View) -> "Dynamics":
+        """Constant dynamics of a view of the state, which the passive policy must keep to itself."""
+        (into, back), seen = view, copy(self)
+        seen.n, seen.K = len(into), self.K @ back
+        seen.A, seen.B, seen.drift = into @ self.A @ back, into @ self.B, into @ self.drift
+        seen.components = [(weight, into @ mean, into @ cov @ into.T) for weight, mean, cov in self.components]
+        seen.scaled = [into @ form @ view.beside(self.m, self.field) for form in self.scaled]
+        seen._passive, seen._jumps = {}, [seen.stay()]
+        return seen
+
     def mixed(self, blocks: Blocks, transitions: list[Transition]) -> list[Block]:
         if len(transitions) == 1:
             return [propagate(block, transitions, self.field) for block in blocks]
@@ -147,6 +158,14 @@ def _with_scaled_noise(block: Block, slopes: Array, forms: list[Array], field: F
         polynomial = polynomials.add(series, field)
     features = np.concatenate([block.features, *(slopes @ form for form in forms)], axis=1)
     return replace(block, features=features, basis=polynomial[0], coefficients=polynomial[1])
+
+
+def composed(blocks: Blocks, matrix: Array) -> Blocks:
+    """The terms as functions of ``y``, where ``[1, x] = matrix [1, y]``."""
+    return tuple(
+        replace(block, rows=block.rows @ matrix, growth=block.growth @ matrix, features=block.features @ matrix)
+        for block in blocks
+    )
 
 
 def discount_powers(discount: Array, last: int, field: Field) -> Array:

@@ -1,7 +1,7 @@
 """Stationary values of Gaussian terms: ``sum_k discount^k E l(x_k)``, cut where its tail is provably small."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from ..fields import FLOAT, Array, Field
 from ..lq.lyapunov import stein
 from ..lq.modes import MARGINAL, worst_mode
 from ..lq.units import solve_refined
-from .dynamics import Dynamics, discount_powers
+from .dynamics import Dynamics, composed, discount_powers
 
 MOST_STEPS = 2**16
 
@@ -76,11 +76,11 @@ class Series:
         back = FLOAT.reciprocal(into.T)
         shared, rough = rough is dynamics, rough.measured_in(units)
         dynamics = rough if shared else dynamics.measured_in(units)
-        steps, self.tail = _truncation(_composed(floats, back), rough, float(discount), tolerance)
-        cost, powers = _composed(cost, field.array(back)), discount_powers(discount, steps, field)
+        steps, self.tail = _truncation(composed(floats, back), rough, float(discount), tolerance)
+        cost, powers = composed(cost, field.array(back)), discount_powers(discount, steps, field)
         jumps = dynamics.jumps(0, steps)
         blocks = (propagate(block, jumps, field).scaled(np.repeat(powers[:-1], len(block))) for block in cost)
-        self.blocks = _composed(tuple(blocks), field.array(into))
+        self.blocks = composed(tuple(blocks), field.array(into))
         self.average = field.zero
         if isinstance(self.tail, MixingTail):
             self.average = _stationary_mean(cost, dynamics, field)
@@ -104,14 +104,6 @@ def _sensitivities(cost: Blocks, A: Array) -> Array:
     return np.ldexp((felt > 0) * 1.0, np.frexp(felt)[1]) if felt.any() else np.ones(len(A))
 
 
-def _composed(blocks: Blocks, matrix: Array) -> Blocks:
-    """The terms as functions of ``y``, where ``[1, x] = matrix [1, y]``."""
-    return tuple(
-        replace(block, rows=block.rows @ matrix, growth=block.growth @ matrix, features=block.features @ matrix)
-        for block in blocks
-    )
-
-
 def _stationary_law(dynamics: Dynamics) -> tuple[Array, Array]:
     field, (step,) = dynamics.field, dynamics.passive(0)
     A = step.matrix[1:, 1:]
@@ -123,6 +115,12 @@ def _stationary_mean(cost: Blocks, dynamics: Dynamics, field: Field) -> Any:
     (mean, cov), n = _stationary_law(dynamics), dynamics.n
     law = Transition.of(field.zeros((n, 0)), mean, field.eye(n), cov, field)
     return sum(derivatives(propagate(block, [law], field), field.zeros((1, 0)), 0, field)[0].sum() for block in cost)
+
+
+def _blurred_height(cost: Blocks, jump: Transition) -> float:
+    """A bound on the expectation of plain Gaussians after this jump or a longer one, which blurs them more."""
+    blurs = (np.linalg.norm(whitened(block)[..., 1:] @ jump.columns, 2, axis=(1, 2)) for block in cost)
+    return sum((heights(block)[0] / np.hypot(1, blur)).sum() for block, blur in zip(cost, blurs))
 
 
 def _truncation(
@@ -170,6 +168,9 @@ def _truncation(
         if (halved := np.flatnonzero(growth <= 0.5)).size:
             total = size.sum() * growth[: halved[0]].sum() / (1 - growth[halved[0]])
             tails += [(N, DiscountTail(mean, total * growth[N], degree)) for N in candidates]
+        if not stable and not any(block.basis.degree for block in cost):
+            peaks = [(N, powers[N] * _blurred_height(cost, jumps[N])) for N in candidates]
+            tails += [(N, DiscountTail(mean, peak / (1 - discount), 0)) for N, peak in peaks]
         if enough := [(N, tail) for N, tail in tails if tail(radius) <= target]:
             return min(enough, key=lambda pair: pair[0])
         count *= 2

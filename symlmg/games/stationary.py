@@ -29,7 +29,9 @@ from ..lq.conditions import components
 from ..lq.lyapunov import stein
 from ..lq.modes import is_stable, seen_states, spectral_radius
 from ..lq.units import solve_refined
+from ..lq.views import View
 from .dynamics import Dynamics
+from .narrowing import Narrowed
 from .problem import Game
 from .series import Series
 
@@ -74,13 +76,26 @@ class MonomialStep:
         return plain.basis.monomials, plain.coefficients * self.field.sqrt(plain.radicand)[:, None]
 
 
+def stationary_engine(game: Game, field: Field, tolerance: float) -> "Stationary":
+    """The search for a view can cost more than a plain solve in floats, so it waits for a sign that there is one."""
+    whole = Narrowed.whole(game, field)
+    if field.exact or whole.has_mixed_terms:
+        return Stationary(game, whole.narrowest(), tolerance)
+    try:
+        return Stationary(game, whole, tolerance)
+    except IllPosedError:
+        if (narrowed := whole.narrowest()) is whole:
+            raise
+    return Stationary(game, narrowed, tolerance)
+
+
 class Stationary:
     """The value of one game in one field. Under ``AverageCost`` its polynomial is zero at the passive rest point."""
 
-    def __init__(self, game: Game, field: Field, tolerance: float) -> None:
-        self.field, self.dynamics = field, Dynamics(game.system, game.passive, field)
+    def __init__(self, game: Game, narrowed: Narrowed, tolerance: float) -> None:
+        self.dynamics, cost, self.view = narrowed
+        self.field = field = self.dynamics.field
         self.discount = field.array(game.criterion.discount)
-        cost = game.cost.blocks(field)
         self.blocks, self.average = self._with_its_digits(tuple(block for block in cost if block.is_polynomial))
         self.series = None
         if gaussians := tuple(block for block in cost if not block.is_polynomial):
@@ -89,16 +104,23 @@ class Stationary:
                     "Over an infinite horizon, Gaussian terms give a series whose length depends on the numbers. "
                     "Give the symbols values with subs, or use a FiniteHorizon for a formula."
                 )
-            floats = tuple(block for block in game.cost.blocks(FLOAT) if not block.is_polynomial)
-            rough = self.dynamics if field is FLOAT else Dynamics(game.system, game.passive, FLOAT)
-            self.series = series = Series(gaussians, floats, self.dynamics, rough, self.discount, tolerance)
+            rough = narrowed if field is FLOAT else Narrowed.whole(game, FLOAT)
+            if self.view and field is not FLOAT:
+                rough = rough.through(View(*(part.astype(float) for part in self.view)))
+            floats = tuple(block for block in rough.cost if not block.is_polynomial)
+            self.series = series = Series(gaussians, floats, self.dynamics, rough.dynamics, self.discount, tolerance)
             parts = self.blocks + series.blocks
             polynomial = merge([block for block in parts if block.is_polynomial], field)
             self.blocks = (*(block for block in parts if not block.is_polynomial), *polynomial)
             self.average = self.average + series.average
+        self.blocks = narrowed.widened(self.blocks)
 
     def value(self, t: int) -> Blocks:
         return self.blocks
+
+    def error_bound(self, points: Array) -> Array:
+        seen = points @ self.view.into.T if self.view else points
+        return self.series.error_bound(seen) if self.series else np.zeros(len(points))
 
     def _with_its_digits(self, cost: Blocks) -> tuple[Blocks, Any]:
         """A linear solve multiplies the cost out, which a cost that is still in factored form may not survive."""

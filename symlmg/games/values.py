@@ -12,15 +12,14 @@ from ..algebra.terms import Blocks
 from ..fields import FLOAT, Array, Field, Kind, choose_field, symbols_in
 from ..fields.reading import Values, substitute
 from ..lq.conditions import Conditions, joined
+from ..lq.lyapunov import FEW_STATES
 from ..models.criteria import AverageCost
 from .convergence import convergence_conditions
 from .horizon import Horizon
 from .problem import Game
-from .stationary import Stationary
+from .stationary import stationary_engine
 
 TOLERANCE = 1e-10
-#: With more states, conditions are costly enough to be derived only when they are asked for.
-FEW_STATES = 3
 
 
 class Solver:
@@ -72,8 +71,8 @@ class Solver:
 
     def engine(self, field: Field) -> Any:
         if field not in self._engines:
-            finite = self.game.steps is not None
-            self._engines[field] = Horizon(self.game, field) if finite else Stationary(self.game, field, self.tolerance)
+            game, finite = self.game, self.game.steps is not None
+            self._engines[field] = Horizon(game, field) if finite else stationary_engine(game, field, self.tolerance)
         return self._engines[field]
 
     def value(self, t: int) -> GaussPoly:
@@ -94,8 +93,7 @@ class Solver:
         return None
 
     def error_bound(self, points: Array) -> Array:
-        series = getattr(self.engine(FLOAT), "series", None)
-        return np.zeros(len(points)) if series is None else series.error_bound(points)
+        return self.engine(FLOAT).error_bound(points) if self.is_series else np.zeros(len(points))
 
 
 class WeightedSum(Solver):
