@@ -18,7 +18,7 @@ from ..games.values import Solver
 from ..tabular.games import TabularSolution
 from ..tabular.scales import SPREAD, nearest_zero
 from .grid import COARSER, GridCheck
-from .plant import Plant, is_checkable
+from .plant import Plant, disagreements, is_checkable
 from .quadrature import QuadratureCheck
 from .report import Check, judged
 from .tables import by_residual
@@ -44,9 +44,10 @@ def check(
 
     Up to three states this uses a grid, placed from the costs and the dynamics. With more states, or features
     too narrow for any affordable grid, it uses quadrature, with random nodes only for high degrees in many
-    coordinates. Probes lie near the cost terms, at the first, middle and last times. On a finite system, it evaluates
-    the equation at every state. Each probe or state is judged by its own numbers, so neither a huge cost elsewhere nor
-    a constant offset hides an error.
+    coordinates. Probes lie near the cost terms, at the first, middle and last times, and near any stray terms of a
+    claimed value. On a finite system, it evaluates the equation at every state, and sums the residuals along the chain.
+    Each probe or state is judged by its own numbers, so neither a huge cost elsewhere nor a constant offset hides an
+    error.
 
     Parameters
     ----------
@@ -67,16 +68,18 @@ def check(
     if isinstance(solution, TabularSolution):
         if method is not None:
             raise InputError(f"method is {method!r}, but a table is checked by its residual; leave method out.")
-        return by_residual(solution, value, tolerance)
+        return by_residual(solution, value, values or {}, tolerance)
     game = solution.solver.game
     if not is_checkable(game):
         verdict = "unresolved: limits clip the passive policy, so solve the game on a Grid to compare"
         return Check(False, np.nan, np.inf, np.nan, method or "quadrature", verdict)
-    given = _read_claims(value, values or {}, game.steps or 0)
+    given, dim = _read_claims(value, values or {}, game), game.system.dim
+    own = [solution.value] if game.steps is None else solution.value
+    suspects = {t: disagreements(claim, own[t], dim) for t, claim in given.items()}
     if game.steps is None:
         claim = given.get(0, solution.value)
         costs, times = [game.cost] * _mixing_steps(game) + [claim], [0]
-        plant = Plant(game, costs, float(solution.average_cost or 0))
+        plant = Plant(game, costs, float(solution.average_cost or 0), suspects)
         # A series is cut where its tail is below the solver's own tolerance, which each backup may add again.
         slack = len(costs) * float(solution.error_bound(plant.probes(0, PROBES, np.random.default_rng(0))).max())
         return _run(plant, lambda t: claim, times, tolerance, method, slack)
@@ -87,12 +90,18 @@ def check(
     costs = [game.cost_at(t) for t in range(game.steps + 1)]
     times = sorted({0, game.steps // 2, max(game.steps - 1, 0), game.steps, *given})
     if len({block.is_polynomial for cost in set(costs) for block in cost.blocks(FLOAT)}) < 2:
-        return _run(Plant(game, costs), claimed, times, tolerance, method)
-    return _in_two_parts(game, costs, claimed, times, tolerance, method)
+        return _run(Plant(game, costs, suspects=suspects), claimed, times, tolerance, method)
+    return _in_two_parts(game, costs, claimed, times, suspects, tolerance, method)
 
 
 def _in_two_parts(
-    game: Game, costs: list[GaussPoly], claimed: Claim, times: list[int], tolerance: float, method: str | None
+    game: Game,
+    costs: list[GaussPoly],
+    claimed: Claim,
+    times: list[int],
+    suspects: dict[int, Array],
+    tolerance: float,
+    method: str | None,
 ) -> Check:
     """Polynomials can dwarf the Gaussians, so their value is checked alone, and then what the claim has beyond it."""
     smooth = Solver(game.with_costs(cache(partial(_part, polynomial=True))))
@@ -103,7 +112,7 @@ def _in_two_parts(
     def leftover(t: int) -> GaussPoly:
         return _part(claimed(t), polynomial=True) - smooth.value(t)
 
-    plant = Plant(game, list(map(cache(partial(_part, polynomial=False)), costs)))
+    plant = Plant(game, list(map(cache(partial(_part, polynomial=False)), costs)), suspects=suspects)
     # What is left of the polynomials may be their rounding.
     left = max(abs(leftover(t)(plant.probes(t, PROBES // 8, np.random.default_rng(0)))).max() for t in times)
     slack = float(np.fmin(1e-14 * np.nan_to_num(second.scale), 4 * left))
@@ -113,11 +122,18 @@ def _in_two_parts(
     return Check(worst.ok, error, resolution, scale, worst.method, worst.verdict)
 
 
-def _read_claims(value: Any, values: Values, steps: int) -> dict[int, GaussPoly]:
+def _read_claims(value: Any, values: Values, game: Game) -> dict[int, GaussPoly]:
+    steps, dim = game.steps or 0, game.system.dim
     given = {} if value is None else dict(value) if hasattr(value, "keys") else {0: value}
     if not all(isinstance(f, GaussPoly) for f in given.values()) or not set(given) <= set(range(steps + 1)):
         raise InputError(f"value must be a GaussPoly, or a dictionary of them with times from 0 to {steps} as keys.")
-    return {t: f.subs(values) for t, f in given.items()}
+    if others := {f.dim for f in given.values()} - {dim}:
+        raise InputError(
+            f"value has {others.pop()} coordinates, but the system has {dim}; give a function of its state."
+        )
+    claims = {t: f.subs(values) for t, f in given.items()}
+    require_numbers("check, without values={...},", *claims.values())
+    return claims
 
 
 def _part(function: GaussPoly, *, polynomial: bool) -> GaussPoly:

@@ -14,6 +14,9 @@ from ..games.problem import Game
 from ..models.criteria import at_step
 from .clipped import binding, clipped_draws
 
+#: A claim is compared with the solver's value at up to this many of its terms, and probed at this many.
+MOST_CANDIDATES, SUSPECTS = 5000, 4
+
 
 @dataclass(frozen=True)
 class Law:
@@ -26,10 +29,15 @@ class Law:
 
 
 class Plant:
-    """``v_t = costs[t] - offset + discount * E v_{t+1}``, with ``v = costs[-1]`` at the end."""
+    """``v_t = costs[t] - offset + discount * E v_{t+1}``, with ``v = costs[-1]`` at the end.
 
-    def __init__(self, game: Game, costs: list[GaussPoly], offset: float = 0.0) -> None:
-        self.costs, self.offset, self.steps = costs, offset, len(costs) - 1
+    ``suspects`` are further states to probe at some times.
+    """
+
+    def __init__(
+        self, game: Game, costs: list[GaussPoly], offset: float = 0.0, suspects: dict[int, Array] | None = None
+    ) -> None:
+        self.costs, self.offset, self.steps, self.suspects = costs, offset, len(costs) - 1, suspects or {}
         self.dim, self.discount = game.system.dim, float(game.criterion.discount)
         # A stationary problem ends with the claimed series, whose late terms can be as wide as they are faint.
         self.last_probed = self.steps - (game.steps is None)
@@ -81,7 +89,18 @@ class Plant:
             left, sizes, right = np.linalg.svd(seen @ law.A)
             miss = left.T @ seen @ (point - law.A @ point - law.b)
             points.append(point + right.T @ np.where(sizes > 0.3, miss / np.maximum(sizes, 0.3), 0))
-        return np.array(points) if points else rng.uniform(-1, 1, (count, self.dim))
+        return np.array([*(points or rng.uniform(-1, 1, (count, self.dim))), *self.suspects.get(start, ())])
+
+
+def disagreements(claim: GaussPoly, own: GaussPoly, dim: int) -> Array:
+    """The few points near the claim's Gaussian terms where it differs most from the solver's own value."""
+    centers, widths, _ = _places(tuple(block for block in claim.blocks(FLOAT) if not block.is_polynomial), dim)
+    rng = np.random.default_rng(0)
+    points = rng.permutation(centers + widths @ rng.uniform(0.3, 1, dim))[:MOST_CANDIDATES]
+    with np.errstate(all="ignore"):
+        first, second = claim(points), own(points)
+        gaps = abs(first - second) - 1e-13 * abs(second)
+    return points[[i for i in np.argsort(-gaps)[:SUSPECTS] if gaps[i] > 1e-3 * gaps.max(where=gaps > 0, initial=0) > 0]]
 
 
 def _places(blocks: Blocks, dim: int) -> tuple[Array, Array, Array]:

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import ConvergenceError, IllPosedError, InputError
 from ..fields import FLOAT, Array
-from ..fields.choice import require_numbers
-from ..fields.reading import read_array
+from ..fields.choice import require_numbers, symbols_in
+from ..fields.reading import Values, read_array, read_values, substitute
 from ..models.criteria import AverageCost, at_step
 from ..tabular.games import TabularSolution
+from ..tabular.linear import solve_chain, solve_until_exit
 from ..tabular.problem import final_costs, terminal_mask
 from ..tabular.scales import discounted, nearest_zero, typical
 from ..tabular.tilting import soft_expectation, tilted
@@ -21,8 +22,8 @@ OWN_SHARE, LARGEST_SHARE = 2e-8, 1e-9
 ROUNDING = 8 * FLOAT.epsilon
 
 
-def by_residual(solution: TabularSolution, claim: Any, tolerance: float) -> Check:
-    game, values = solution.game, _read_claim(solution, claim)
+def by_residual(solution: TabularSolution, claim: Any, given: Values, tolerance: float) -> Check:
+    game, values = solution.game, _read_claim(solution, claim, given)
     terminal, final = terminal_mask(game.system, game.criterion), final_costs(game.system, game.criterion)
     with np.errstate(all="ignore"):
         if game.steps is None:
@@ -38,23 +39,22 @@ def by_residual(solution: TabularSolution, claim: Any, tolerance: float) -> Chec
             )
         )
     errors, resolutions = map(np.concatenate, zip(*rows))
-    resolved = True
-    if game.steps is None and solution.alpha < 1:
+    resolved, agrees = True, bool((errors <= resolutions).all())
+    if game.steps is None:
         # Infinity solves the equation in any closed set of states, so those of infinite value are found afresh.
-        walls = chain_walls(game.chain(), np.where(terminal, final, FLOAT.array(game.cost)) == np.inf, terminal)
-        errors = np.append(errors, np.inf if (walls != (values[0] == np.inf)).any() else 0)
-    else:
-        errors = np.append(errors, np.inf if game.steps is None and np.isinf(values).any() else 0)
+        walls = chain_walls(game.chain(), game.walls, terminal)
+        if (walls != (values[0] == np.inf)).any():
+            errors, agrees = np.append(errors, np.inf), False
     if isinstance(game.criterion, AverageCost):
         # Any constant may be added to the value, but a huge one rounds the rest away.
         level = nearest_zero(values)
         usual = typical(abs(values[0] - level) + abs(FLOAT.array(game.cost)) + abs(float(solution.average_cost)))
         resolved = ROUNDING * abs(level) <= tolerance * usual or not usual
-    agrees, scale = (errors <= np.append(resolutions, 0)).all(), float(_finite(abs(values)).max())
+    scale = float(_finite(abs(values)).max())
     return judged("residual", errors, resolutions, scale, tolerance, resolved=resolved, agrees=agrees)
 
 
-def _read_claim(solution: TabularSolution, claim: Any) -> Array:
+def _read_claim(solution: TabularSolution, claim: Any, given: Values) -> Array:
     """(times, states). A dictionary, or one table for a finite horizon, stands in for some times only."""
     values = FLOAT.array(solution.values).copy()
     if claim is None:
@@ -68,7 +68,8 @@ def _read_claim(solution: TabularSolution, claim: Any) -> Array:
         rows = dict(enumerate(claim)) if claim.shape[1:] in shapes and len(claim) == times else {0: claim}
     for t, row in rows.items():
         table = read_array(row, "value", allow="nan inf")
-        require_numbers("check", table)
+        table = substitute(table, read_values(given, symbols_in(table)))
+        require_numbers("check, without values={...},", table)
         if t not in range(times) or table.shape not in shapes:
             raise InputError(
                 f"value has shape {table.shape} at time {t}; give one number for each of the {size:,} states, at "
@@ -96,9 +97,29 @@ def _residuals(
     ahead, chain = discounted(following - next_level, discount), game.chain(t)
     expected, chain = tilted(chain, ahead, tilt) if tilt else (soft_expectation(chain, ahead, 0), chain)
     shared, spread = average + (level - discount * next_level), chain @ _finite(abs(ahead))
-    errors = _gaps(cost - shared + expected, value - level)
+    backed = cost - shared + expected
+    errors = _gaps(backed, value - level)
     offset = nearest_zero(cost) if inside.all() else 0.0
     size = _finite(abs(cost - offset) + abs(shared - offset) + abs(value - level) + spread)[inside]
     rounding = ROUNDING * _finite(abs(cost) + abs(average) + abs(value) + abs(next_level))[inside]
     share = min(OWN_SHARE, tolerance)
-    return errors[inside], np.minimum(share * size, LARGEST_SHARE * size.max(initial=0)) + rounding + 1e-304
+    errors = errors[inside]
+    resolutions = np.minimum(share * size, LARGEST_SHARE * size.max(initial=0)) + rounding + 1e-304
+    if game.steps is None and (errors <= resolutions).all() and (errors > rounding).any():
+        residuals = np.zeros(len(value))
+        residuals[inside] = np.where(errors > rounding, (backed - (value - level))[inside], 0)
+        summed = _summed(chain, residuals, discount, inside)[inside]
+        allowed = tolerance * (size + typical(size) + _finite(abs(value))[inside])
+        errors = np.where(summed > allowed + resolutions, summed, errors)
+    return errors, resolutions
+
+
+def _summed(chain: Any, residuals: Array, discount: float, inside: Array) -> Array:
+    """The errors of the values. A residual is paid at every step, so on a slow chain a tiny one makes a large error."""
+    try:
+        if inside.all():
+            return abs(solve_chain(chain, residuals, discount, tolerance=1e-6)[0])
+        return abs(solve_until_exit(chain, residuals, ~inside, np.zeros(len(inside))))
+    except (IllPosedError, ConvergenceError):
+        # Reweighting by huge values can cut a chain apart.
+        return abs(residuals)

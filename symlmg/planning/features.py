@@ -1,5 +1,8 @@
 """Features of the state, with their expected next values: on a finite system, and on samples of a continuous one."""
 
+import itertools
+from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,15 +12,18 @@ from ..algebra.gausspoly import GaussPoly
 from ..errors import InputError
 from ..fields import FLOAT, Array
 from ..fields.choice import require_numbers
-from ..fields.matrices import read_matrix
+from ..fields.floats import square_root
+from ..fields.matrices import read_covariance, read_matrix
 from ..fields.reading import read_floats
 from ..models.batches import read_batch
 from ..models.finite import read_indices
 from ..models.linear import LinearSystem
 from ..tabular.mdp import pair_costs, read_action_costs
 
-#: Draws of the noise where its expectation has no closed form.
-DRAWS = 32
+#: Gauss-Hermite nodes on each axis, for noise of rank one to six.
+NODES = {1: 64, 2: 16, 3: 7, 4: 4, 5: 3, 6: 3}
+#: Quasi-random nodes for noise of a higher rank.
+SCATTERED_NODES = 1024
 
 
 def _matrix(features: Any, x: Array) -> Array:
@@ -73,7 +79,7 @@ class SampledFeatures:
         self.system, self.cost, self.basis = system, cost, features
         self.controls = controls.reshape(len(controls), -1)
         self.dim = getattr(system, "dim", np.shape(states)[-1] if np.ndim(states) > 1 else 1)
-        #: The features averaged over the noise, where that takes no sampling.
+        #: The features averaged over the noise, where that takes no quadrature.
         self.smoothed = None
         if getattr(system, "noise", None) is None and getattr(system, "scaled_noise", None) is None:
             self.smoothed = features
@@ -91,12 +97,43 @@ class SampledFeatures:
         """Each control's cost, and its expected features."""
         states, controls = np.repeat(x, len(self.controls), axis=0), np.tile(self.controls, (len(x), 1))
         step = getattr(self.system, "step", self.system)
+        means = read_batch(step(states, controls), "system", *states.shape)
         if self.smoothed is not None:
-            expected = _matrix(self.smoothed, read_batch(step(states, controls), "system", *states.shape))
+            expected = _matrix(self.smoothed, means)
         else:
-            rng = np.random.default_rng(0)
-            expected = np.asarray(sum(self.features(step(states, controls, rng=rng)) for _ in range(DRAWS))) / DRAWS
+            outcomes = _noise_outcomes(self.system, states, controls)
+            expected = np.asarray(sum(chance * self.features(means + noise) for chance, noise in outcomes))
         return pair_costs(self.cost, x, self.controls), expected.reshape(len(x), len(self.controls), -1)
+
+
+def _noise_outcomes(system: Any, x: Array, u: Array) -> Iterator[tuple[float, Array]]:
+    """Quadrature weights, and the next states' distances from their means. Every control meets the same nodes."""
+    if isinstance(system, LinearSystem):
+        components, center = system.noise_components(FLOAT), system.noise_moments(FLOAT)[0]
+        scaled = [form[:, 0] + np.hstack([x, u]) @ form[:, 1:].T for form in system.scaled_forms(FLOAT)]
+    else:
+        cov = FLOAT.array(read_covariance(system.noise, "system.noise", x.shape[1]))
+        components, center, scaled = [(1.0, np.zeros(len(cov)), cov)], np.zeros(len(cov)), []
+    for chance, mean, cov in components:
+        directions = [*square_root(cov).T, *scaled]
+        for node, weight in zip(*_normal_rule(len(directions))):
+            yield chance * weight, mean - center + sum(z * direction for z, direction in zip(node, directions))
+
+
+@cache
+def _normal_rule(rank: int) -> tuple[Array, Array]:
+    """Nodes and weights for ``N(0, I)``. They are exact for polynomials up to degree five; above rank six, three."""
+    if rank > max(NODES):
+        from scipy.stats import qmc
+
+        half = qmc.MultivariateNormalQMC(np.zeros(rank), seed=0).random(
+            max(SCATTERED_NODES // 2, 2 ** rank.bit_length())
+        )
+        whitened = np.linalg.qr(half)[0] * np.sqrt(len(half))
+        return np.vstack([whitened, -whitened]), np.full(2 * len(half), 0.5 / len(half))
+    line, weights = np.polynomial.hermite_e.hermegauss(NODES.get(rank, 1))
+    picks = np.array(list(itertools.product(range(len(line)), repeat=rank)), int)
+    return line[picks], (weights / weights.sum())[picks].prod(axis=1)
 
 
 def _are_closed_forms(features: Any) -> bool:

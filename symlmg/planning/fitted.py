@@ -32,6 +32,9 @@ from ..tabular.problem import tabulated, terminal_mask
 from ..tabular.scales import NEGLIGIBLE, SPREAD, Units, centred, largest_finite, nearest_zero, shared_and_rest, typical
 from .features import SampledFeatures, TableFeatures
 
+#: The share of the values that the rounding of a fit may take.
+MOST_NOISE = 1e-7
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FittedValue(Record):
@@ -148,10 +151,13 @@ class _Iteration:
         average = float(self.basis[anchor] @ (self.projection @ (backed - old)))
         return (old + backed - average) / 2 - old[anchor], average
 
-    def _is_settled(self, change: Array, values: Array, target: Array, share: float) -> bool:
-        """Whether the change is within this share of the largest value, and of each state's own numbers."""
+    def _is_settled(self, change: Array, values: Array, target: Array, share: float, *, stalled: bool) -> bool:
+        """Whether the change is within this share of the largest value, and of each state's own numbers.
+
+        Features that nearly cancel, as powers of a far coordinate do, leave a change that stalls at their rounding.
+        """
         size = abs(values)
-        if change.max() > (share + 64 * FLOAT.epsilon) * size.max():
+        if change.max() > (share + (MOST_NOISE if stalled else 64 * FLOAT.epsilon)) * size.max():
             return False
         cost = abs(self.costs).min(axis=1)
         own = np.minimum(SPREAD * (size + np.where(cost < np.inf, cost, 0)) + typical(cost), size.max())
@@ -171,7 +177,7 @@ class _Iteration:
             changes.append((change / (abs(values) + abs(old) + usual)).max())
             observed = min((changes[-1] / changes[0]) ** (1 / len(changes)), 1) if changes[0] else 0
             rate = max(observed, self.discount) if self.discount < 1 else observed
-            if self._is_settled(change, values, target, tolerance * (1 - rate)):
+            if self._is_settled(change, values, target, tolerance * (1 - rate), stalled=observed == 1):
                 if average is not None and self.has_constant:
                     weights = weights + (centred(values, average) - values)[values.argmin()] * self.one
                 return self._result(weights, float(abs(values - target).max()), count, average)

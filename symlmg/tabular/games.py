@@ -79,6 +79,11 @@ class TabularSolution(Record, Composable):
         return self.game.free_symbols
 
     @property
+    def conditions(self) -> tuple[Any, ...]:
+        """Inequalities on the symbols under which the formulas hold."""
+        return self.game.conditions
+
+    @property
     def kind(self) -> Kind:
         return kind_of(self.values)
 
@@ -98,7 +103,7 @@ class TabularSolution(Record, Composable):
 
     def subs(self, values: Values) -> "TabularSolution":
         game = self.game.subs(values)
-        return solve_game(game) if self.alpha == 1 else self
+        return solve_game(game) if self.free_symbols else self
 
     def transitions(self, t: int | None = None) -> Any:
         """The controlled chain, as a matrix (state, next)."""
@@ -179,7 +184,7 @@ def _nonlinear(game: TabularGame, cost: Array, final: Array, alpha: float, tilt:
     if game.steps is not None:
         return _backward(game, cost, final, tilt, FLOAT), 0.0
     chain, terminal = game.chain(), terminal_mask(game.system, game.criterion)
-    walls = chain_walls(chain, np.where(terminal, final, cost) == np.inf, terminal)
+    walls = chain_walls(chain, game.walls, terminal)
     moves = chain
     if walls.any():
         source = stand_ins(walls)

@@ -14,6 +14,7 @@ from ..errors import ConvergenceError
 from ..fields import FLOAT, Array
 from ..progress import progress
 from .backups import PolicyBackups
+from .linear import SLOW
 from .process import LEAST_GAIN, Process
 from .scales import SPREAD, typical
 
@@ -70,7 +71,7 @@ def _discounted(process: Process, tolerance: float, *, by_values: bool) -> Itera
         yield found, False
     size, cost = abs(found.value), abs(process.under(found.policy, process.cost))
     is_tight = (found.error_bound or 0) <= _allowed_error(size, process.discount, tolerance)
-    if is_tight and size.max() / SPREAD <= (size + cost).min():
+    if is_tight and size.max() / SPREAD <= (size + cost).min() and SLOW * (1 - process.discount) > 1:
         yield found, True
     else:
         yield from _exact(process, found.policy if done else process.backup(found.value).argmin(axis=0), with_runs=True)
@@ -119,7 +120,9 @@ def _discounted_policies(process: Process, tolerance: float) -> Iterates:
         before, changes = changes, int(changed.sum())
         if solved:
             interval = interval / 2 if changes > 2 * before else 2 * interval
-        value, bound = _bracket(value, Q.min(axis=0), discount)
+        largest, (value, bound) = abs(value).max(), _bracket(value, Q.min(axis=0), discount)
+        # The bracket may cancel a large constant, whose rounding in the backup it then magnifies.
+        bound += 4 * FLOAT.epsilon / (1 - discount) * max(largest - abs(value).max(), 0)
         allowed = _allowed_error(value, discount, tolerance)
         yield Optimum(value, policy, error_bound=bound), bound <= allowed or (not changes and (solved or not before))
         wanted = max(allowed, bound * min(changes / len(policy), 0.5) ** 0.5)

@@ -1,6 +1,6 @@
 """The linear Bellman equation ``v + c = cost + discount P v``, with its true residual checked."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,7 +13,7 @@ from scipy.sparse.linalg import splu
 from ..codegen.compiler import repays_loop
 from ..errors import ConvergenceError, IllPosedError
 from ..fields import FLOAT, Array, Field
-from .factored import Factored, restricted
+from .factored import Factored, multiplied, restricted
 from .krylov import bicgstab
 from .refinement import Corrector, Equation
 from .scales import MOST_ROUNDED, NEGLIGIBLE
@@ -22,10 +22,17 @@ from .sweeps import GaussSeidel, count_runs
 TOLERANCE = 1e-10
 #: With no discount, rounding errors grow by the number of steps that a chain takes to mix or exit.
 SLOWEST_MIXING = 1e11
+#: Past this many steps, that growth is undone by corrections that are worked out from differences of values.
+SLOW = 2e7
+MOST_POLISHES = 30
 SMALL = 250
 MOST_ITERATIONS = 4000
 #: The steps over which costs are summed to tell calm states from those near a huge cost.
 FAR_AHEAD = 1e6
+
+
+class SlowChainError(IllPosedError):
+    """The value is finite, but float64 cannot resolve it."""
 
 
 def solve_chain(
@@ -53,6 +60,32 @@ def solve_chain(
         ahead = solve_chain(chain, abs(cost), 1 - 1 / FAR_AHEAD, tolerance=1e-6)[0]
         value, offset = _solved(replace(equation, anchor=int(ahead.argmin())), value)
         _require_mixing(value, (ahead + ahead.min()) / FAR_AHEAD + abs(offset) + NEGLIGIBLE)
+    if leaky or tolerance > TOLERANCE or np.any(slack):
+        return value, offset
+    if _is_slow(value, cost) if equation.average else SLOW * (1 - equation.discount) < 1:
+        return _polished(equation, value, offset, partial(solve_chain, chain, discount=discount, tolerance=1e-6))
+    return value, offset
+
+
+def _is_slow(value: Array, cost: Array) -> bool:
+    return bool(abs(value).max() / SLOW > abs(cost).max())
+
+
+def _polished(
+    equation: Equation, value: Array, offset: float, solve: Callable[[Array], tuple[Array, float]]
+) -> tuple[Array, float]:
+    """The residual is summed from the change of value along each move. So it holds neither the rounding of the
+    values' common size, nor that of a chance near one, which would pass for a small chance of leaving.
+    """
+    moves, previous = sparse.coo_array(multiplied(equation.chain)), np.inf
+    for _ in range(MOST_POLISHES):
+        rise = np.bincount(moves.row, moves.data * (value[moves.col] - value[moves.row]), len(value))
+        change, shift = solve(equation.cost - offset - (1 - equation.discount) * value + equation.discount * rise)
+        if not (size := abs(change).max()) < previous:
+            break
+        value, offset, previous = value + change, offset + shift, size / 1.5
+        if size <= 1e-13 * abs(value).max():
+            break
     return value, offset
 
 
@@ -73,7 +106,7 @@ def _solved(equation: Equation, start: Array | None) -> tuple[Array, float]:
 
 def _require_mixing(value: Array, cost_size: Any) -> None:
     if not (abs(value) / SLOWEST_MIXING <= cost_size).all():
-        raise IllPosedError(
+        raise SlowChainError(
             f"The chain takes over {SLOWEST_MIXING:.0e} steps to mix or exit, so float64 cannot resolve the value. "
             "Use Discounted."
         )
@@ -199,12 +232,21 @@ def solve_until_exit(
     slack: Any = 0.0,
 ) -> Array:
     value, inside = np.where(terminal, final, field.zero), np.flatnonzero(~terminal)
-    if len(inside):
-        paid, chain = (cost + chain @ value)[inside], restricted(chain, inside)
-        tolerance = min(tolerance, _exit_tolerance(chain, paid)) if field is FLOAT else 0.0
-        slack = np.broadcast_to(slack, len(value))[inside]
-        value[inside] = solve_chain(chain, paid, 1, field, leaky=True, tolerance=tolerance, slack=slack)[0]
-    return value
+    if not len(inside):
+        return value
+    paid, staying = (cost + chain @ value)[inside], restricted(chain, inside)
+    tolerance = min(tolerance, _exit_tolerance(staying, paid)) if field is FLOAT else 0.0
+    slack = np.broadcast_to(slack, len(value))[inside]
+    value[inside] = solve_chain(staying, paid, 1, field, leaky=True, tolerance=tolerance, slack=slack)[0]
+    if field is not FLOAT or slack.any() or not _is_slow(value[inside], paid):
+        return value
+
+    def solve(residual: Array) -> tuple[Array, float]:
+        change = np.zeros(len(value))
+        change[inside] = solve_chain(staying, residual[inside], 1, leaky=True, tolerance=1e-6)[0]
+        return change, 0.0
+
+    return _polished(Equation(chain, cost, 1.0, True, tolerance), value, 0.0, solve)[0]
 
 
 def _exit_tolerance(chain: Any, paid: Array) -> float:

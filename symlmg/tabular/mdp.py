@@ -13,14 +13,23 @@ from ..fields import FLOAT, Array, Field, choose_field
 from ..fields.choice import require_numbers
 from ..fields.reading import is_function, read_array, read_choice, read_count, read_float
 from ..models.costs import required_arguments
-from ..models.criteria import AverageCost, Criterion, FiniteHorizon, FirstExit, at_step, check_steps, varying
+from ..models.criteria import (
+    AverageCost,
+    Criterion,
+    Discounted,
+    FiniteHorizon,
+    FirstExit,
+    at_step,
+    check_steps,
+    varying,
+)
 from ..models.finite import Tabular
 from ..models.records import Record
 from ..progress import progress
 from .games import presented
 from .grid import Grid
 from .iteration import METHODS, Optimum, optimum
-from .linear import solve_chain, solve_until_exit
+from .linear import SLOWEST_MIXING, SlowChainError, solve_chain, solve_until_exit
 from .policies import GreedyPolicy
 from .problem import MOST_EXACT_STATES, final_costs, read_table, read_tabular, tabulated, terminal_mask
 from .process import Process
@@ -47,11 +56,12 @@ def pair_costs(cost: Any, x: Array, controls: Array) -> Array:
 
 def read_action_costs(system: Tabular, cost: Any, terminal: Array | None = None) -> Array:
     """``cost[state, action]``, perhaps with a leading axis for time. ``terminal`` states take no action."""
+    actions = np.arange(system.actions)
     if is_function(cost):
         if isinstance(system, Grid):
             cost = pair_costs(cost, system.points, system.controls)
         else:
-            cost = pair_costs(cost, np.arange(system.size), np.arange(system.actions))
+            cost = pair_costs(cost, np.arange(system.size), actions)
     cost = read_array(cost, "cost", allow="inf")
     if cost.shape[-2:] != (system.size, system.actions) or cost.ndim > 3:
         if cost.ndim > 1 and cost.size != system.size:
@@ -206,6 +216,31 @@ def _polished(system: Tabular, cost: Array, criterion: Any, policy: Array, field
         policy = np.where(changed, best, policy)
 
 
+def _first_policy(
+    system: Tabular, table: Array, criterion: Criterion, solve: Callable[[Process], Optimum]
+) -> tuple[Array, int]:
+    """The float optimum and its iterations; or any policy of finite value, where floats cannot resolve the chain."""
+    if isinstance(criterion, Discounted) and float(criterion.discount) > 1 - 1 / SLOWEST_MIXING:
+        criterion = Discounted(1 - 1 / SLOWEST_MIXING)
+    try:
+        rough = _solve_in_floats(system, table, criterion, solve)
+    except SlowChainError:
+        if not isinstance(criterion, FirstExit):
+            raise
+        cost = np.where(table == np.inf, np.inf, 0.0)
+        return Process(system, cost.T, 1.0, criterion.terminal, np.zeros(system.size)).exiting_policy(), 0
+    return rough["actions"], rough["iterations"]
+
+
+def _deciding_costs(system: Tabular, table: Array, criterion: Criterion) -> Array:
+    """The costs that choose the field. A forbidden action's infinity makes floats of the whole numbers beside it."""
+    if (table.dtype != object and system.size > MOST_EXACT_STATES) or (allowed := table != np.inf).all():
+        return table
+    costs, has_walls = table[allowed], _forbids_all(table).any() or np.any(getattr(criterion, "final", 0) == np.inf)
+    is_whole = costs.dtype == float and not (costs % 1).any()
+    return np.zeros(0, int) if is_whole and not has_walls else costs
+
+
 def require_choices(table: Array, terminal: Array) -> None:
     if (stuck := _forbids_all(table) & ~terminal).any():
         raise IllPosedError(
@@ -263,7 +298,7 @@ def solve_mdp(
     tolerance = read_float(tolerance, "tolerance", above=0)
     max_iterations = read_count(max_iterations, "max_iterations", least=1)
     solve = partial(optimum, method=method, tolerance=tolerance, limit=max_iterations)
-    chosen = choose_field(system, criterion, table if table.dtype != object else table[table != np.inf], field=field)
+    chosen = choose_field(system, criterion, _deciding_costs(system, table, criterion), field=field)
     kept_cost = cost if is_function(cost) and isinstance(system, Grid) else table
     solution = partial(MDPSolution, system, kept_cost, criterion, chosen)
     if chosen is FLOAT:
@@ -278,7 +313,7 @@ def solve_mdp(
     if isinstance(criterion, FiniteHorizon):
         values, actions = _exact_backward(system, table, criterion, chosen)
         return solution(chosen.restore(values), actions)
-    rough = _solve_in_floats(system, table, criterion, solve)
-    found = _polished(system, table, criterion, rough["actions"], chosen)
+    policy, iterations = _first_policy(system, table, criterion, solve)
+    found = _polished(system, table, criterion, policy, chosen)
     average = chosen.result(found.average) if isinstance(criterion, AverageCost) else None
-    return solution(chosen.restore(found.value[None]), found.policy, average, found.error_bound, rough["iterations"])
+    return solution(chosen.restore(found.value[None]), found.policy, average, found.error_bound, iterations)

@@ -4,6 +4,7 @@ Each step is the game's linear solve, on the passive chain reweighted by the pre
 of the value; or, where huge values might cancel in that change, for the value of the reweighted chain itself.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -13,13 +14,13 @@ from ..errors import ConvergenceError, IllPosedError
 from ..fields import FLOAT, Array
 from ..progress import progress
 from .graphs import recurrent_classes, require_exit, steps_to, support
-from .linear import solve_chain, solve_until_exit
+from .linear import SLOW, solve_chain, solve_until_exit
 from .scales import NEGLIGIBLE, SPREAD
 from .tilting import divergence, tilted
 
 STEPS = 500
-#: A first policy favours each move towards the exit by this many powers of e.
-STEEP = 20
+#: A first policy favours each move towards the exit by this many powers of e, or more if those moves are rare.
+SLOPES = (20, 100, 800)
 #: An exponent beyond this is huge: an inexact step would be off by more than the weights can bear.
 HUGE = 1e4
 #: Residuals, as shares of a state's own numbers. The first always does, the second once a step fails to halve it,
@@ -68,11 +69,13 @@ class Tilted:
                 value = value - value[self._anchor(value)]
             backup = self._backup(value, leak)
             least, stalls = (backup.error, 0) if backup.error < least / 2 else (least, stalls + 1)
+            if self.discount == 1 and self._is_slow(backup):
+                enough = FLOAT.epsilon
             solved = backup.error <= (enough if not stalls else SOUGHT if stalls < PATIENCE else SUFFICIENT)
             if leak and (solved or self._is_within(backup, leak)):
                 leak, least = leak / 100 if leak > 1e-10 else 0.0, np.inf
             elif solved:
-                if self.discount == 1 and abs(value).max() / 1e10 > abs(self.cost).max() + abs(self.final).max():
+                if self._may_diverge and abs(value).max() / 1e10 > abs(self.cost).max() + abs(self.final).max():
                     raise _Unbounded
                 return value, backup.average
             else:
@@ -82,8 +85,17 @@ class Tilted:
             raise _Unbounded
         raise ConvergenceError(f"solve_lmdp stopped at a relative residual of {least:.1e}; use Discounted.", value)
 
+    @property
+    def _may_diverge(self) -> bool:
+        """Until an exit, the value is finite unless the reweighting gains by staying somewhere."""
+        return self.recurrent is not None or (self.discount == 1 and bool((np.sign(self.tilt) * self.cost > 0).any()))
+
     def _is_huge(self, value: Array) -> bool:
         return bool(max(abs(value).max(), abs(self.cost).max()) > HUGE / abs(self.tilt))
+
+    def _is_slow(self, backup: _Backup) -> bool:
+        """Whether values sum the costs of so many steps that a tiny residual makes a large error."""
+        return bool(backup.size.max() / SLOW > abs(self.cost).max())
 
     def _is_within(self, backup: _Backup, share: float) -> bool:
         allowed = share * np.minimum(SPREAD * backup.size, abs(self.cost).max()) + SOUGHT * backup.size
@@ -113,13 +125,12 @@ class Tilted:
         if not self.terminal.any():
             return self.cost if self._is_huge(self.cost) else np.zeros(len(self.cost))
         passive = self._tilted(np.zeros(len(self.cost)))[1] if self.walls.any() else self.chain
-        try:
-            return self._until_exit(passive, self.cost + self._effort(passive))
-        except IllPosedError:
-            if self.tilt > 0:
-                raise
-        sloped = self._tilted(STEEP / -self.tilt * steps_to(support(passive), self.terminal))[1]
-        return self._until_exit(sloped, self.cost + self._effort(sloped))
+        chain = passive
+        for slope in SLOPES if self.tilt < 0 else ():
+            with suppress(IllPosedError):
+                return self._until_exit(chain, self.cost + self._effort(chain))
+            chain = self._tilted(slope / -self.tilt * steps_to(support(passive), self.terminal))[1]
+        return self._until_exit(chain, self.cost + self._effort(chain))
 
     def _effort(self, reweighted: Any) -> Any:
         return 0.0 if reweighted is self.chain else divergence(reweighted, self.chain) / -self.tilt
@@ -156,7 +167,10 @@ class Tilted:
             require_exit(support(chain), self.terminal, "")
             slack = FLOAT.epsilon * backup.size
             return solve_until_exit(chain, residual, self.terminal, np.zeros(len(residual)), slack=slack)
-        discount = self.discount if self.recurrent is None else 1 - max(leak, 1e-10)
+        discount = self.discount
+        if self.recurrent is not None:
+            # A step converges fast only if the chain mixes before it leaks.
+            discount = 1 - max(leak, 1e-14 if self._is_slow(backup) else 1e-10)
         tolerance = 1e-4 * (1 - self.discount if self.recurrent is None else 1)
         slack = tolerance * np.minimum(backup.error * backup.size, abs(residual).max())
         residual = np.where(abs(residual) > ROUNDING / 2 * backup.size, residual, 0.0)

@@ -49,6 +49,18 @@ def gaussian_log_weights(passive: GaussianPolicy, grid: Grid, x: Array) -> Array
         return np.log(np.concatenate(chances))
 
 
+def gaussian_log_density(passive: GaussianPolicy, grid: Grid, x: Array) -> Array:
+    """The log-density at each control within the limits, up to a constant. The controls' spacing plays no part."""
+    if passive.limits is None:
+        return _log_density(passive, grid.controls, x)
+    return np.where(_within(passive, grid), _log_density(replace(passive, limits=None), grid.controls, x), -np.inf)
+
+
+def _within(passive: GaussianPolicy, grid: Grid) -> Array:
+    lower, upper = FLOAT.array(passive.limits)
+    return ((lower <= grid.controls) & (grid.controls <= upper)).all(axis=1)
+
+
 def _log_density(passive: GaussianPolicy, controls: Array, x: Array) -> Array:
     gaps = controls - passive.mode(x)[:, None]
     return -((gaps @ np.linalg.inv(FLOAT.array(passive.cov))) * gaps).sum(axis=-1) / 2
@@ -57,7 +69,7 @@ def _log_density(passive: GaussianPolicy, controls: Array, x: Array) -> Array:
 def _clipping(passive: GaussianPolicy, grid: Grid) -> tuple[Array, Array, sparse.csr_array, GaussianPolicy]:
     """Draws that run on past the limits, their log-volumes, the control that each is clipped to, and their law."""
     (lower, upper), (low, high, deviations) = FLOAT.array(passive.limits), _span(passive, grid)
-    allowed = np.flatnonzero(((lower <= grid.controls) & (grid.controls <= upper)).all(axis=1))
+    allowed = np.flatnonzero(_within(passive, grid))
     if not len(allowed):
         raise InputError("passive.limits exclude every control of the Grid; give it controls that reach the limits.")
     controls, steps = grid.controls[allowed], deviations / (4 if len(deviations) < 3 else 1.5)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -21,9 +21,12 @@ from ..models.policies import GaussianPolicy, read_limits
 from ..models.records import Record
 from .grid import Grid
 from .interpolation import GridFunction
-from .passive import gaussian_log_weights
+from .passive import gaussian_log_density, gaussian_log_weights
 from .scales import discounted, shared_and_rest
 from .tilting import soft_expectation
+
+#: Action values within this share of each other are equal but for rounding.
+TIE = 1e-12
 
 
 def following_value(solution: Any, t: int, field: Field = FLOAT, *, relative: bool = True) -> Array:
@@ -38,6 +41,8 @@ class ActionPolicy(Record, ABC):
     """The methods of every policy, from one score for each action: its log-probability, up to a constant."""
 
     solution: Any
+    #: Whether a Gaussian passive policy scores a control by its density, and not by the volume that it stands for too.
+    by_density: bool = False
 
     def _shown(self) -> list[tuple[str, Any]]:
         return [("system", self.system)]
@@ -114,8 +119,10 @@ class ActionPolicy(Record, ABC):
         return softmax(scores, axis=1)
 
     def mode(self, x: Any, t: int | None = None, *, limits: Any = None) -> Array:
-        """The most probable action, or on a grid its control."""
-        return self._each(x, t, limits, lambda scores: self._controls()[scores.argmax(axis=1)])
+        """The most probable action; on a grid, the control of highest density."""
+        return replace(self, by_density=True)._each(
+            x, t, limits, lambda scores: self._controls()[scores.argmax(axis=1)]
+        )
 
     __call__ = mode
 
@@ -157,7 +164,7 @@ class PassivePolicy(ActionPolicy):
     def scores(self, x: Array, t: int) -> Array:
         game, system = self.solution.game, self.system
         if isinstance(game.passive, GaussianPolicy):
-            return gaussian_log_weights(game.passive, system, x)
+            return (gaussian_log_density if self.by_density else gaussian_log_weights)(game.passive, system, x)
         table = game.probabilities(t)
         with np.errstate(divide="ignore"):
             return np.log(system.mesh.interpolate(table, x) if isinstance(system, Grid) else table[x])
@@ -178,7 +185,7 @@ class TiltedPolicy(ActionPolicy):
 
     def scores(self, x: Array, t: int) -> Array:
         tilt = 0.0 if self.solution.alpha == 1 else -1.0
-        passive = PassivePolicy(self.solution).scores(x, t)
+        passive = PassivePolicy(self.solution, self.by_density).scores(x, t)
         ahead = np.where(passive > -np.inf, self.lookahead(x, t, tilt), np.inf)
         # Huge values would round the passive policy away. Where every action meets a wall, it is all that is left.
         least = ahead.min(axis=1, keepdims=True)
@@ -208,10 +215,16 @@ class GreedyPolicy(ActionPolicy):
     """The best action of a decision process."""
 
     def scores(self, x: Array, t: int) -> Array:
-        if isinstance(self.system, Grid):
-            return -shared_and_rest(self.solution.stage_cost(x, t), axis=1)[1] - self.lookahead(x, t)
-        chosen = at_step(self.solution.actions, t, 1)[x]
-        return np.where(chosen[:, None] == np.arange(self.system.actions), 0, -np.inf)
+        actions = at_step(self.solution.actions, t, 1)
+        if not isinstance(self.system, Grid):
+            return np.where(actions[x][:, None] == np.arange(self.system.actions), 0, -np.inf)
+        scores = -shared_and_rest(self.solution.stage_cost(x, t), axis=1)[1] - self.lookahead(x, t)
+        # A tie goes to the action of the nearest node. Another might circle at no cost, and never exit.
+        (corners, weights), rows, best = self.system.mesh.stencil(x), np.arange(len(x)), scores.max(axis=1)
+        solved = actions[corners[rows, weights.argmax(axis=1)]]
+        tied = (scores[rows, solved] >= best - TIE * abs(best)) & (best > -np.inf)
+        scores[rows[tied], solved[tied]] = np.nextafter(best[tied], np.inf)
+        return scores
 
     def _normalised(self, scores: Array) -> Array:
         return (scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])).astype(float)

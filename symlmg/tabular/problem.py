@@ -1,6 +1,7 @@
 """A problem on a finite system or a grid, with its costs and its passive policy as tables."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy.special import softmax
 
 from ..errors import InputError, LimitError
 from ..fields import FLOAT, Array, Field, choose_field
-from ..fields.choice import require_numbers
+from ..fields.choice import require_numbers, symbols_in
 from ..fields.matrices import read_covariance
 from ..fields.reading import is_function, read_array
 from ..models.costs import required_arguments
@@ -141,13 +142,35 @@ class TabularGame(Model):
             used = is_open[..., None] & (True if passive is None else passive != 0)
             system.require_available(used, "give it no probability in passive")
 
+    @cached_property
+    def walls(self) -> Array:
+        """The mask of the states that cost infinity at some time. A terminal state pays only its final cost."""
+        running = np.atleast_2d(self.cost == np.inf).any(axis=0) & ~terminal_mask(self.system, self.criterion)
+        return running | (getattr(self.criterion, "final", 0) == np.inf)
+
     @property
     def has_walls(self) -> bool:
-        return bool(np.any(self.cost == np.inf) or np.any(getattr(self.criterion, "final", 0) == np.inf))
+        return bool(np.any(self.cost == np.inf) or self.walls.any())
 
     @property
     def steps(self) -> int | None:
         return getattr(self.criterion, "steps", None)
+
+    @cached_property
+    def conditions(self) -> tuple[Any, ...]:
+        """Chances are not negative and a discount is below one. With no discount, no move may lose its chance."""
+        if not self.free_symbols:
+            return ()
+        discount, moves = self.criterion.discount.item(), []
+        found = [] if self.steps is not None else [discount >= 0, discount < 1]
+        if self.steps is None and discount == 1 and symbols_in(self.system, self.passive):
+            field, is_open = self.field(None), ~terminal_mask(self.system, self.criterion)
+            chain = field.restore(self.chain(0, field))
+            moves = list(chain[is_open[:, None] & ~np.eye(self.system.size, dtype=bool)])
+        tables = [table for table in (getattr(self.system, "P", ()), self.passive) if symbols_in(table)]
+        found += [chance > 0 for chance in moves]
+        found += [chance >= 0 for table in tables for chance in np.ravel(table) if chance not in moves]
+        return tuple(condition for condition in dict.fromkeys(found) if symbols_in(condition))
 
     def field(self, choice: Any) -> Field:
         field = choose_field(self, field=choice)
