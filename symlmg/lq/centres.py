@@ -11,7 +11,7 @@ import numpy as np
 
 from ..fields import FLOAT, Array
 from .problem import LQProblem
-from .views import View, narrow_view
+from .views import View, narrow_view, prices_differences
 
 #: How many times a bound on rounding must be beaten before the new sum replaces the old.
 MARGIN = 1e3
@@ -65,7 +65,7 @@ def constants_at(centred: Centred, points: Array) -> Array:
 def value_view(problem: LQProblem, gains: Array) -> View | None:
     """The differences on which alone the values depend, if any. Written in those, they keep their digits far out."""
     Q, A = FLOAT.array(problem.Q), FLOAT.array(problem.system.A)
-    if Q.ndim > 2 or A.ndim > 2 or np.linalg.matrix_rank(Q, hermitian=True) >= np.count_nonzero(np.diagonal(Q)):
+    if Q.ndim > 2 or A.ndim > 2 or not prices_differences(Q):
         return None
     x = slice(1, 1 + len(A))
     rows = np.vstack([*problem.stages(FLOAT).H[..., x], problem.final_form(FLOAT)[:, x]])

@@ -8,11 +8,14 @@ import numpy as np
 from ..fields import Array, Field, symbols_in
 from ..fields.linalg import definiteness
 from .dare import RiccatiSolution, solve_stationary
-from .modes import Unstabilisable, is_stable, seen_states
+from .modes import Unstabilisable, is_stable, seen_states, spectral_radius
 from .recursion import Stages, noisy_form
 from .riccati import Unbounded, check_saddle, control_sizes, minimise_singular
 from .units import solve_refined
-from .views import narrow_view
+from .views import View, narrow_view, prices_differences
+
+#: A mode this close to the unit circle needs no stabilising.
+NEUTRAL = 1e-7
 
 
 class Solved(NamedTuple):
@@ -29,23 +32,44 @@ class Solved(NamedTuple):
 
 def endless_solution(stages: Stages, average: bool, field: Field) -> Solved:
     """A mode that no control reaches need not settle, if the cost never sees it."""
-    try:
-        return _stationary(stages, average, field)
-    except Unstabilisable:
-        F, H, W = stages.at(0)
-        x, m = slice(1, len(F)), len(H) - len(F)
-        if (view := narrow_view(H[:, x], [F[x, x]], field)) is None:
-            raise
+    if not (view := neutral_view(stages, field)):
+        try:
+            return _stationary(stages, average, field)
+        except Unstabilisable:
+            if not (view := _cost_view(stages, field)):
+                raise
+    gains, values, pivots, seen = _stationary(seen_through(view, stages, field), average, field)
     into = view.affine(field)
-    back = view.beside(m, field)
-    narrow = replace(
-        stages, F=(into @ F @ back)[None], H=(back.T @ H @ back)[None], W=(view.into @ W @ view.into.T)[None]
-    )
-    gains, values, pivots, seen = _stationary(narrow, average, field)
     gains, values = gains @ into, into.T @ values @ into
-    S, K, whole = values[0, 1:, 1:], gains[0, :, 1:], (F[1:, 1:], H[1:, 1:], stages.discount)
-    riccati = replace(seen, S=field.result(S), K=field.result(K), problem=tuple(map(field.restore, whole)))  # type: ignore[type-var]
-    return Solved(gains, values, pivots, riccati)
+    S, K = field.result(values[0, 1:, 1:]), field.result(gains[0, :, 1:])
+    F, H, discount = map(field.restore, (stages.F[0, 1:, 1:], stages.H[0, 1:, 1:], stages.discount))
+    return Solved(gains, values, pivots, seen and replace(seen, S=S, K=K, problem=(F, H, discount)))
+
+
+def neutral_view(stages: Stages, field: Field) -> View | None:
+    """The view of a cost on differences, if it hides modes on the unit circle and none beyond.
+
+    Such modes are best left alone. In the whole state, rounding would give them a slight cost and a slight control.
+    """
+    x = slice(1, stages.F.shape[1])
+    if field.exact or not prices_differences(stages.H[0, x, x].astype(float)):
+        return None
+    A = stages.F[0, x, x].astype(float) * float(stages.discount) ** 0.5
+    if spectral_radius(A) < 1 - NEUTRAL or not (view := _cost_view(stages, field)):
+        return None
+    hidden = A - A @ (view.back @ view.into).astype(float)
+    return view if abs(spectral_radius(hidden) - 1) <= NEUTRAL else None
+
+
+def _cost_view(stages: Stages, field: Field) -> View | None:
+    x = slice(1, stages.F.shape[1])
+    return narrow_view(stages.H[0, :, x], [stages.F[0, x, x]], field)
+
+
+def seen_through(view: View, stages: Stages, field: Field) -> Stages:
+    F, H, W = stages.F, stages.H, stages.W
+    back = view.beside(F.shape[2] - F.shape[1], field)
+    return replace(stages, F=view.affine(field) @ F @ back, H=back.T @ H @ back, W=view.into @ W @ view.into.T)
 
 
 def _stationary(stages: Stages, average: bool, field: Field) -> Solved:

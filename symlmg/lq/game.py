@@ -16,6 +16,7 @@ from ..models.criteria import Criterion
 from ..models.policies import GaussianPolicy
 from .conditions import Conditions, positive
 from .doubling import lyapunov_sum
+from .endless import neutral_view, seen_through
 from .modes import Unstabilisable, require_stabilisable, spectral_radius
 from .problem import LQProblem, read_terms
 from .recursion import Stages, backward
@@ -41,8 +42,8 @@ class LQGameSolution(LQSolution):
     def solve(cls, problem: LQProblem, choice: FieldName = None) -> Self:
         if problem.steps is not None or problem.kind == Kind.SYMBOLIC:
             return super().solve(problem, choice)
-        stages = problem.stages(FLOAT)
-        F, n = stages.F[0, 1:, 1:] * np.sqrt(stages.discount), problem.system.dim
+        stages = _seen_stages(problem)
+        F, n = stages.F[0, 1:, 1:] * np.sqrt(stages.discount), stages.W.shape[1]
         require_stabilisable(F[:, :n], F[:, n + problem.adversaries :])
         with suppress(NoSolution, Unbounded, Unstabilisable):
             if _stationary_feasible(stages):
@@ -95,6 +96,12 @@ class LQGameSolution(LQSolution):
         return _threshold(self.problem)
 
 
+def _seen_stages(problem: LQProblem) -> Stages:
+    stages = problem.stages(FLOAT)
+    view = problem.steps is None and neutral_view(stages, FLOAT)
+    return seen_through(view, stages, FLOAT) if view else stages
+
+
 def _stationary_feasible(stages: Stages) -> bool:
     F, H = stages.F[0, 1:, 1:] * np.sqrt(stages.discount), stages.H[0, 1:, 1:]
     units = balancing_units(F, H)
@@ -132,7 +139,7 @@ def _is_saddle(F: Array, H: Array, S: Array, adversaries: int) -> bool:
 
 
 def _feasible(problem: LQProblem, gamma: float) -> bool:
-    stages = replace(problem, gamma=gamma).stages(FLOAT)
+    stages = _seen_stages(replace(problem, gamma=gamma))
     if problem.steps is None:
         return _stationary_feasible(stages)
     try:

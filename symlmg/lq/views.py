@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..fields import Array, Field, symbols_in
+from .units import units_of
 
 
 class View(NamedTuple):
@@ -29,6 +30,14 @@ class View(NamedTuple):
 
 def _joined(field: Field, *parts: Array) -> Array:
     return np.block([[a if a is b else field.zeros((len(a), b.shape[1])) for b in parts] for a in parts])
+
+
+def prices_differences(Q: Array) -> bool:
+    """Whether a quadratic form in floats may vanish on some combination of the states that it prices."""
+    if np.count_nonzero(Q) == (priced := np.count_nonzero(np.diagonal(Q))):
+        return False
+    scaled = units_of(abs(np.diagonal(Q))).form(Q)
+    return bool(np.linalg.matrix_rank(scaled, 1e-9, hermitian=True) < priced)
 
 
 def narrow_view(rows: Array, moves: list[Array], field: Field) -> View | None:

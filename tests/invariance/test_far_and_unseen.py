@@ -1,8 +1,11 @@
 """Values whose minima lie far from the reference, and costs that see only differences of states."""
 
+from functools import partial
+
 import mpmath
 import numpy as np
 import pytest
+import scipy.linalg
 import sympy
 from numpy.testing import assert_allclose
 
@@ -14,7 +17,7 @@ CART = sl.LinearSystem([[1, 0.125], [0, 1]], [0, 0.125], noise=0.25)
 LAG = sl.LinearSystem([[0, 1], [0, 1]], [0, 1], noise=0.25)
 DIFFERENCE = np.array([[1, -1], [-1, 1]])
 CRITERIA = [sl.FiniteHorizon(5), sl.Discounted(0.875), sl.AverageCost()]
-SOLVERS = [sl.lqr, lambda *problem, **terms: sl.lq_game(*problem, D=[0, 1], gamma=9, **terms)]
+SOLVERS = [sl.lqr, partial(sl.lq_game, D=[0, 1], gamma=9)]
 
 
 def first_value(solution):
@@ -69,6 +72,17 @@ def test_a_target_that_no_control_moves_may_be_a_state(field):
     assert_allclose(float(solution.average_cost), 3 * golden / 2)
     with pytest.raises(sl.IllPosedError, match="not stabilisable"):
         sl.lqr(system, DIFFERENCE + 1e-9 * np.eye(2), 1, sl.AverageCost(), field=field)
+
+
+@pytest.mark.parametrize("n", [6, 20])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_conserved_total_that_rounding_alone_moves_is_left_alone(n, seed):
+    links = np.random.default_rng(seed).random((n, n))
+    laplacian = np.diag((links + links.T).sum(axis=1)) - links - links.T
+    transfer = np.eye(n)[0] - np.eye(n)[1]
+    problem = sl.LinearSystem(scipy.linalg.expm(-laplacian / 10), transfer), laplacian, 1
+    for solve in (sl.lqr, partial(sl.lq_game, D=np.eye(n)[2], gamma=30)):
+        assert_allclose(solve(*problem, sl.AverageCost()).K, solve(*problem, sl.FiniteHorizon(200)).K[0], atol=1e-10)
 
 
 def consensus(common, rate):
