@@ -16,7 +16,7 @@ from ..fields import FLOAT, Array, symbols_in
 from ..fields.base import elementwise
 from ..fields.reading import Matched
 from ..fields.trace import TRACE, Node, call, detached, is_finite, is_nan, less, negate, vector, where
-from ..games.objective import Objective, Terms, scaled_box, slabs_of, whitening
+from ..games.objective import Objective, Terms, has_convex_quadratics, scaled_box, slabs_of, whitening
 from ..games.policy import GamePolicy
 from ..games.relaxation import definite_inverse, sizes
 from ..games.search import search, usual_starts
@@ -72,10 +72,13 @@ def solution_program(solution: GameSolution, options: Options) -> Program:
     return program
 
 
-def _traced_terms(emitter: Emitter, policy: GamePolicy, x: Array, t: Any) -> Terms:
+def _traced_terms(emitter: Emitter, policy: GamePolicy, x: Array, t: Any) -> tuple[Terms, bool]:
+    """The terms, and whether the quadratic ones are known to be convex."""
     solver = policy.solver
     if not policy.free_symbols:
-        return segment_terms(emitter, action_segments(solver, range(policy.steps or 1)), t, x)
+        segments = action_segments(solver, range(policy.steps or 1))
+        convex = has_convex_quadratics((block for block, _, _ in segments), policy.control_dim)
+        return segment_terms(emitter, segments, t, x), convex
 
     def terms(u: Array, evaluate: Callable[[Block], Array], size: int) -> Array:
         point = np.concatenate([x, u])
@@ -83,7 +86,7 @@ def _traced_terms(emitter: Emitter, policy: GamePolicy, x: Array, t: Any) -> Ter
             return recursion_sum(emitter, solver.game, t, point, evaluate, size)
         return emitter.sum(policy.action_value().recipe, lambda term: evaluate(seen_from(term, point, len(x))), size)
 
-    return terms
+    return terms, False
 
 
 def _traced_objective(emitter: Emitter, policy: GamePolicy, x: Array, t: Any, options: Options) -> Objective:
@@ -102,8 +105,8 @@ def _traced_objective(emitter: Emitter, policy: GamePolicy, x: Array, t: Any, op
         signs = np.sign(parts[:, 0])
         signs = np.where((signs == signs[0]).all(axis=0), signs[0], np.nan)
     lower, upper, tied = scaled_box(emitter, limits, mean, scale, signs)
-    terms, slabs = _traced_terms(emitter, policy, x, t), slabs_of(limits, mean, scale, tied)
-    return Objective(terms, mean, scale, precision, lower, upper, slabs, float(np.finfo(options.dtype).eps))
+    (terms, convex), slabs = _traced_terms(emitter, policy, x, t), slabs_of(limits, mean, scale, tied)
+    return Objective(terms, mean, scale, precision, lower, upper, slabs, float(np.finfo(options.dtype).eps), convex)
 
 
 def _traced_normals(emitter: Emitter, policy: GamePolicy, t: Any) -> Array | None:

@@ -1,7 +1,8 @@
 """The normaliser and the mean of the density ``exp(-J)``.
 
-With one or two controls they come from Gauss-Legendre rules on boxes, which are halved until no term can hide between
-their nodes. Otherwise, or where that takes too many boxes, they come from weighted points.
+With one or two controls they come from one even lattice if the density is gentle and fades before any limit. If not,
+they come from Gauss-Legendre rules on boxes, which are halved until no term can hide between their nodes. With more
+controls, or where that takes too many boxes, they come from weighted points.
 """
 
 from functools import cache
@@ -18,6 +19,8 @@ from .sampling import Energy, Proposal, proposals, truncated
 ORDER = 20
 #: Half a box spans at most this many widths of a term, and of the quadratic part.
 TERM_WIDTHS, BOWL_WIDTHS = 4.0, 6.5
+#: Nodes of the lattices along each axis, and how many widths of a term, or of the quadratic part, may lie between two.
+LATTICES, SPACING = (24, 36, 54), 0.7
 #: The error allowed in one box, as a share of the whole.
 ERROR = 1e-9
 MOST_BOXES = 40_000
@@ -55,15 +58,17 @@ class _Boxes:
 
     def __init__(self, land: Landscape) -> None:
         self.land, (self.mode, self.best) = land, find_modes(land)
-        low, high = land.region(self.mode, self.best, 40.0)
+        #: The mass of the highest peak, which the whole cannot fall far short of.
+        self.least = np.exp(at_modes(land, self.mode[:, None]).masses[:, 0] + self.best) / 10
+        low, high = land.region(self.mode, self.best, 22 - np.log(self.least.clip(1e-30, 0.1)))
+        self.fades = ((land.lower < low) & (high < land.upper)).all(axis=1) & (not land.tied)
         self.owns, self.center, self.half = np.arange(len(land)), (low + high) / 2, (high - low) / 2
         self.totals, self.moments = np.zeros(len(land)), np.zeros(low.shape)
         self.stiffness = np.sqrt(np.diagonal(land.bowl()[1], axis1=1, axis2=2))
-        #: The mass of the highest peak, which the whole cannot fall far short of.
-        self.least = np.exp(at_modes(land, self.mode[:, None]).masses[:, 0] + self.best) / 10
 
     def integrals(self) -> tuple[Array, Array, Array]:
         """The logs, the mean controls, and which states took too many boxes."""
+        self._try_lattices()
         used = np.zeros(len(self.land))
         while len(self.owns):
             used += np.bincount(self.owns, minlength=len(used))
@@ -76,6 +81,34 @@ class _Boxes:
 
     def _keep(self, boxes: Array) -> None:
         self.owns, self.center, self.half = self.owns[boxes], self.center[boxes], self.half[boxes]
+
+    def _try_lattices(self) -> None:
+        """Close each state's only box if a lattice resolves it."""
+        spans = 2 * np.maximum(self.land.box(self.center, self.half)[1], self.half * self.stiffness).max(axis=1)
+        unfinished = np.ones(len(self.land), bool)
+        for count in LATTICES:
+            if len(states := np.flatnonzero(unfinished & self.fades & (spans <= SPACING * count))):
+                unfinished[states] = ~self._on_lattice(states, count)
+        self._keep(unfinished)
+
+    def _on_lattice(self, states: Array, count: int) -> Array:
+        """Add up the states that a lattice resolves, and return which they are."""
+        half, m = self.half[states], self.half.shape[1]
+        nodes, signs = _lattice(count, m)
+        points = self.center[states, None] + half[:, None] * nodes
+        rise = np.minimum(self.land[states].value(points) - self.best[states, None], 1e100)
+        masses = np.exp(np.minimum(-rise, 300)) * (2 * half / count).prod(axis=1)[:, None]
+        totals = masses.sum(axis=1)
+        # Alternating sums give the error at twice the spacing, and the lattice's own is at most about its square.
+        resolved = abs(masses @ signs).max(axis=1) < ERROR**0.5 * totals
+        # No peak that counts may be too sharp for the nodes around it.
+        for axis in range(1, 1 + m):
+            lines = rise.reshape(-1, *(count,) * m).swapaxes(axis, -1)
+            bends = np.diff(lines, 2)
+            resolved &= ((bends < 4) | (lines[..., 1:-1] - bends > 20)).reshape(len(states), -1).all(axis=1)
+        moments = (masses[:, None] @ (points - self.mode[states, None]))[:, 0]
+        self.totals[states[resolved]], self.moments[states[resolved]] = totals[resolved], moments[resolved]
+        return resolved
 
     def _refine(self) -> None:
         floor, widths = self.land[self.owns].box(self.center, self.half)
@@ -107,6 +140,15 @@ class _Boxes:
         moments = (masses[:, None] @ (points - self.mode[owns, None]))[:, 0]
         np.add.at(self.moments, owns[~rough], moments[~rough])
         return rough, tails.argmax(axis=1)
+
+
+@cache
+def _lattice(count: int, dim: int) -> tuple[Array, Array]:
+    """Even nodes for ``|y| <= 1``, and columns of signs. These alternate along each set of axes. They come again
+    times each coordinate, so that no symmetry of the density cancels them all."""
+    index = np.indices((count,) * dim).reshape(dim, -1).T
+    nodes, signs = (2 * index + 1) / count - 1, (-1.0) ** (index @ np.indices((2,) * dim).reshape(dim, -1)[:, 1:])
+    return nodes, np.hstack([signs, *(signs * 4 * place[:, None] for place in nodes.T)])
 
 
 @cache

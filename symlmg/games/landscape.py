@@ -17,8 +17,8 @@ from ..fields import FLOAT, Array
 from ..fields.trace import TRACE, vector, where
 from .bumps import Bumps, face_normals
 from .horizon import Segment
-from .objective import Objective, is_smooth, scaled_box, slabs_of, whitening
-from .search import BOXES_PER_START, Found, floor_of, region, search, usual_starts, widths_in
+from .objective import Objective, has_convex_quadratics, is_smooth, scaled_box, slabs_of, whitening
+from .search import BOXES_PER_START, Found, first_look, floor_of, region, search, usual_starts, widths_in
 from .tracing import segment_terms
 
 ITERATIONS, USUAL_ITERATIONS = 100, 8
@@ -38,7 +38,7 @@ class Kernels:
 
     def __init__(self, segments: list[Segment], n: int, m: int) -> None:
         self.segments, self.n, self.m = segments, n, m
-        self.program = Program()
+        self.program, self.convex = Program(), has_convex_quadratics((block for block, _, _ in segments), m)
         self._runners: dict[tuple[Any, ...], Runner] = {}
         self._bumps: dict[int, tuple[Array, Bumps]] = {}
         self._normals: dict[tuple[int, bytes], Array | None] = {}
@@ -68,7 +68,7 @@ class Kernels:
             limits, normals, t = routine.array("limits", 2, m), routine.array("normals", 2, m, m), routine.index("t")
             emitter = Emitter(self.program, routine)
             terms, slabs = segment_terms(emitter, self.segments, t, x), slabs_of(limits, mean, scale, tied)
-            objective = Objective(terms, mean, scale, precision, lower, upper, slabs)
+            objective = Objective(terms, mean, scale, precision, lower, upper, slabs, convex=self.convex)
             _ = objective.bowl  # It is traced before any loop is.
             found = ROUTINES[name](emitter, objective, rest, normals if slanted else None)
             self._runners[key] = Runner(routine.returns(out=found), self.program.tables)
@@ -94,8 +94,13 @@ def _descent(_: Emitter, objective: Objective, start: Array, normals: Any) -> Ar
     return vector([*point, value])
 
 
-def _search(emitter: Emitter, objective: Objective, boxes: Array, normals: Any) -> Array:
-    point, *rest = search(emitter, objective, normals, ITERATIONS, usual_starts(len(objective.mean)), boxes[0])
+def _first_look(emitter: Emitter, objective: Objective, nothing: Array, normals: Any) -> Array:
+    point, *rest = first_look(emitter, objective, normals, ITERATIONS)
+    return vector([*point, *rest])
+
+
+def _search(emitter: Emitter, objective: Objective, nothing: Array, normals: Any) -> Array:
+    point, *rest = search(emitter, objective, normals, ITERATIONS, usual_starts(len(objective.mean)))
     return vector([*point, *rest])
 
 
@@ -110,7 +115,9 @@ def _box(_: Emitter, objective: Objective, given: Array, normals: Any) -> Array:
     return vector([where(outside, np.inf, floor), *widths_in(objective, center, edges)])
 
 
-ROUTINES: dict[str, Any] = {f.__name__[1:]: f for f in (_value, _curvature, _bowl, _descent, _search, _region, _box)}
+ROUTINES: dict[str, Any] = {
+    f.__name__[1:]: f for f in (_value, _curvature, _bowl, _descent, _first_look, _search, _region, _box)
+}
 
 
 @dataclass(frozen=True)
@@ -196,17 +203,21 @@ class Landscape:
         found = self._run("descent", starts, USUAL_ITERATIONS / ITERATIONS)
         return found[..., :-1], np.fmin(found[..., -1], np.inf)
 
-    def search(self, boxes: float) -> Found:
-        """The best of at most so many ``boxes``."""
-        share = (min(boxes, USUAL_BOXES) + 3) / (BOXES_PER_START * usual_starts(len(self.scale)))
-        normals = self.kernels.normals(self.step, self.scale)
-        # NumPy takes the boxes one by one, so a search with no limit repays compiling at once.
-        if boxes > USUAL_BOXES and self.kernels.runner("search", 1, self.tied, normals is not None).kernel is None:
-            share *= 1e5
-        found = self._run("search", np.full((len(self), 1, 1), boxes), share, normals)[:, 0]
-        return Found(found[:, :-5], *found[:, -5:].T)
+    def _found(self, name: str, share: float) -> Found:
+        found = self._run(name, np.zeros((len(self), 1, 0)), share, self.kernels.normals(self.step, self.scale))[:, 0]
+        return Found(found[:, :-4], *found[:, -4:].T)
 
-    def region(self, best: Array, value: Array, margin: float) -> tuple[Array, Array]:
+    def first_look(self) -> Found:
+        return self._found("first_look", USUAL_ITERATIONS / ITERATIONS)
+
+    def search(self) -> Found:
+        slanted = self.kernels.normals(self.step, self.scale) is not None
+        # NumPy takes the boxes one by one, so a search repays compiling at once.
+        compiled = self.kernels.runner("search", 0, self.tied, slanted).kernel is not None
+        boxes = USUAL_BOXES if compiled else 1e5 * USUAL_BOXES
+        return self._found("search", boxes / (BOXES_PER_START * usual_starts(len(self.scale))))
+
+    def region(self, best: Array, value: Array, margin: float | Array) -> tuple[Array, Array]:
         """The corners of a box that holds every point within ``margin`` of the best one's value."""
         found = self._run("region", np.column_stack([best, value, np.full(len(self), margin)])[:, None])[:, 0]
         return found[:, 0], found[:, 1]

@@ -4,13 +4,14 @@ With ``u = passive mean + scale @ v``, it is ``J(v) = v' precision v / 2 + Q(x, 
 ``v``, so that no constant costs any digits.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..algebra import polynomials
 from ..algebra.tables import flat_derivatives, flat_size
 from ..algebra.terms import Block
 from ..fields import FLOAT, Array, Field
@@ -78,6 +79,20 @@ def is_smooth(term: Block) -> bool:
     return not term.rank and not is_quadratic(term)
 
 
+def has_convex_quadratics(blocks: Iterable[Block], m: int) -> bool:
+    """Whether each quadratic term, in numbers, is convex in the last ``m`` coordinates."""
+    for block in blocks:
+        if is_quadratic(block) and block.basis.degree == 2 and len(block):
+            lower, partials = polynomials.differentiate(block.basis, block.coefficients, FLOAT)
+            second, slopes = polynomials.differentiate(lower, partials, FLOAT)[1][..., 0], block.features[..., -m:]
+            hessians = slopes.mT @ second @ slopes
+            units = np.sqrt(abs(np.diagonal(hessians, axis1=1, axis2=2))) + 1e-150
+            scaled = hessians / units[:, None] / units[..., None]
+            if not np.isfinite(scaled).all() or np.linalg.eigvalsh(scaled).min() < -16 * m * FLOAT.epsilon:
+                return False
+    return True
+
+
 def without_constant(block: Block) -> Block:
     if not block.is_polynomial or block.basis.monomials[0]:
         return block
@@ -126,6 +141,8 @@ class Objective:
     #: Limits that are no box in ``v``. A stiff penalty holds a descent inside them.
     slabs: tuple[Slab, ...] = ()
     epsilon: float = FLOAT.epsilon
+    #: Whether the quadratic terms are known to be convex.
+    convex: bool = False
 
     def clipped(self, v: Array) -> Array:
         return vector(minimum(maximum(entry, low), high) for entry, low, high in zip(v, self.lower, self.upper))
@@ -169,7 +186,7 @@ class Objective:
         _, gradient, hessian = self._derivatives(origin, is_quadratic)
         hessian = hessian + symmetrised(self.precision)
         inverse, added = definite_inverse(hessian, origin + 1e-9)
-        convex = less(added.sum(), 1e-30) if self.has(is_quadratic) else True
+        convex = self.convex or not self.has(is_quadratic) or less(added.sum(), 1e-30)
         center = TRACE.label(TRACE.where(convex, -inverse @ gradient, 0.0), "bowl_center")
         anchor = self.clipped(center) if self.has(is_quadratic) else origin
         return Bowl(anchor, gradient + hessian @ anchor, hessian, inverse, center, convex)
@@ -188,9 +205,9 @@ class Objective:
         (found,) = self.total(v, lambda term: flat_derivatives(term, TRACE.zeros(len(v)), (0,)), 1, wanted)
         return found + self.bowl.at(v)[0]
 
-    def derivatives(self, v: Array) -> tuple[Any, Array, Array]:
+    def derivatives(self, v: Array, wanted: Callable[[Block], bool] | None = None) -> tuple[Any, Array, Array]:
         """The value, gradient and Hessian, with the penalty."""
-        parts = self._derivatives(v), (*self.bowl.at(v), self.bowl.hessian), self.penalty(v)
+        parts = self._derivatives(v, wanted), (*self.bowl.at(v), self.bowl.hessian), self.penalty(v)
         value, gradient, hessian = (first + second + third for first, second, third in zip(*parts))
         return value, gradient, hessian
 

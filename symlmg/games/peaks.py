@@ -12,10 +12,12 @@ import numpy as np
 from ..fields import Array
 from .landscape import Landscape
 
-#: The most sets of wells of one size that are kept.
+#: The most sets of wells of one size that are kept at first.
 BEAM = 256
 #: A Gaussian this far below the heaviest in log mass is dropped.
 NEGLIGIBLE = 16.0
+#: The quantiles, by mass, at which dropped Gaussians are compared with those that are kept.
+PROBES = (np.arange(32) + 0.5) / 32
 #: Points handled at a time.
 CHUNK = 400_000
 
@@ -35,6 +37,26 @@ class Peaks(NamedTuple):
 
     def chosen(self, places: Array) -> "Peaks":
         return Peaks(*(part[np.arange(len(places))[:, None], places] for part in self))
+
+    @property
+    def heights(self) -> Array:
+        return self.masses + np.linalg.slogdet(self.precisions)[1] / 2
+
+    def lost(self, places: Array, others: list["Peaks"]) -> Array:
+        """The share of mass that is neither at these places, nor under the heavy tails of them or of the ``others``."""
+        dropped, m = self.masses.copy(), self.centers.shape[-1]
+        np.put_along_axis(dropped, places, -np.inf, axis=1)
+        if (dropped == -np.inf).all():
+            return np.zeros(len(places))
+        kept = joined([self.chosen(places), *others])
+        top = kept.masses.max(axis=1, keepdims=True).clip(-1e300)
+        running = np.exp(dropped - top).cumsum(axis=1)
+        probes = self.chosen(np.array([np.searchsorted(row, row[-1] * PROBES) for row in running]))
+        moves = probes.centers[:, None] - kept.centers[:, :, None]
+        squares = ((moves @ kept.precisions) * moves).sum(axis=-1)
+        cover = (kept.heights[..., None] - (4 + m) / 2 * np.log1p(abs(squares) / 4)).max(axis=1)
+        whole = running[:, -1] + np.exp(kept.masses - top).sum(axis=1) + 1e-300
+        return (cover < probes.heights - 5).mean(axis=1) * running[:, -1] / whole
 
     def heaviest(self, most: int, margin: float = np.inf) -> Array:
         """The places of the heaviest distinct ones, and of at least one. Repeats lose their mass."""
@@ -107,13 +129,15 @@ def broad(land: Landscape) -> Peaks:
     return _weighed(land, point, _against_limits(land, point, gradient, hessian))
 
 
-def where_wells_meet(land: Landscape, base: Peaks, wells: Wells) -> list[Peaks]:
-    """For sets of one well, of two and so on, the heaviest products with the ``base``."""
-    m, count = len(land.scale), len(wells.terms)
+def where_wells_meet(land: Landscape, base: Peaks, wells: Wells, beam: int = BEAM) -> tuple[list[Peaks], Array]:
+    """The ``base``, and its heaviest products with sets of one well, of two and so on; and the share of mass lost."""
+    m, count, lost = len(land.scale), len(wells.terms), np.zeros(len(land))
+    if not count:
+        return [base], lost
     slopes = wells.rows[..., -m:] @ land.scale
     offsets = np.einsum("jrk,sk->sjr", wells.rows, np.column_stack([np.ones(len(land)), land.x, land.mean]))[:, None]
     found, members = [base], np.zeros((len(land), 1, 0), int)
-    for _ in range(min(m + 1, 5, len(set(wells.terms)))):
+    for _ in range(min(m + 1, len(set(wells.terms)))):
         centers, precisions, masses = found[-1]
         residuals = offsets + np.einsum("jrm,scm->scjr", slopes, centers)
         precisions = precisions[:, :, None] + slopes.mT @ slopes
@@ -126,28 +150,46 @@ def where_wells_meet(land: Landscape, base: Peaks, wells: Wells) -> list[Peaks]:
         sets.masses[~(possible & (misses < 50)).reshape(len(land), -1)] = -np.inf
         if (sets.masses == -np.inf).all():
             break
-        places = sets.heaviest(int(np.clip(CHUNK // 4 // count, 4, BEAM)))
+        places = sets.heaviest(int(np.clip(CHUNK // 4 // count, 4, BEAM)) * beam // BEAM)
+        lost = np.maximum(lost, sets.lost(places, found))
         parents = members[np.arange(len(land))[:, None], places // count]
         members = np.concatenate([parents, wells.terms[places % count, None]], axis=2)
         found.append(sets.chosen(places))
-    return found[1:]
+    return found, lost
 
 
-def peak_starts(land: Landscape, wells: Wells, low: Array, high: Array, scattered: int) -> tuple[list[Peaks], Array]:
-    """The products of wells; and their centres, then so many points for each control between these corners."""
-    m, base = len(land.scale), broad(land)
-    products = [base, *where_wells_meet(land, base, wells)]
-    starts = [part.centers for part in products]
-    if scattered:
-        unit = np.random.default_rng(0).beta(2, 2, (scattered * m, 8, m))
-        points = low[:, None, None] + (high - low)[:, None, None] * unit
-        values = land.value(points.reshape(len(land), -1, m)).reshape(points.shape[:3])
-        starts.append(np.take_along_axis(points, values.argmin(axis=2)[..., None, None], axis=2)[:, :, 0])
-    return products, np.concatenate(starts, axis=1)
+def peak_starts(land: Landscape, products: list[Peaks], low: Array, high: Array, scattered: int) -> Array:
+    """The centres of the ``products``, then so many points for each control between these corners."""
+    m, starts = len(land.scale), [part.centers for part in products]
+    unit = np.random.default_rng(0).beta(2, 2, (scattered * m, 8, m))
+    points = low[:, None, None] + (high - low)[:, None, None] * unit
+    values = land.value(points.reshape(len(land), -1, m)).reshape(points.shape[:3])
+    starts.append(np.take_along_axis(points, values.argmin(axis=2)[..., None, None], axis=2)[:, :, 0])
+    return np.concatenate(starts, axis=1)
 
 
-def local_modes(land: Landscape, wells: Wells, low: Array, high: Array) -> list[Peaks]:
-    """The products of wells, and the modes below them and below points scattered between these corners."""
-    bends = sum((group.size * group.sharpness[:, 0] ** 2).sum() for group in land.bumps()) > 0.5
-    products, starts = peak_starts(land, wells, low, high, 4 if bends or land.has_smooth_terms else 0)
-    return [*products, at_modes(land, land.descend(starts)[0])] if starts.shape[1] > 1 else products
+def _bending(land: Landscape, low: Array, high: Array) -> Array:
+    """For each state, about the most that Gaussian terms take from the curvature of ``J`` between these corners."""
+    middle = np.column_stack([np.ones(len(land)), land.x, land.controls((low + high) / 2)])
+    total = np.zeros(len(land))
+    for group in land.bumps():
+        gaps = np.maximum(abs(middle @ group.rows.mT) - (high - low) / 2 @ abs(group.slopes).mT, 0).clip(max=1e3)
+        fading = (
+            1.5 * np.exp(-np.einsum("jsr,jsr->js", gaps, gaps) / 4) if not group.degree else np.ones(gaps.shape[:2])
+        )
+        total += group.size * group.sharpness[:, 0] ** 2 @ np.minimum(fading, 1)
+    return total
+
+
+def local_modes(land: Landscape, products: list[Peaks], low: Array, high: Array) -> list[Peaks]:
+    """The modes below the ``products`` and below points scattered between these corners, where there may be several."""
+    states = np.flatnonzero((_bending(land, low, high) > 0.5) | land.has_smooth_terms | (len(products) > 1))
+    if not len(states):
+        return []
+    part, products = land[states], [Peaks(*(array[states] for array in peaks)) for peaks in products]
+    modes = at_modes(part, part.descend(peak_starts(part, products, low[states], high[states], 4))[0])
+    modes, rows = modes.chosen(modes.heaviest(modes.masses.shape[1])), np.zeros(len(land), int)
+    rows[states] = np.arange(len(states))
+    modes = Peaks(*(array[rows] for array in modes))
+    modes.masses[~np.isin(np.arange(len(land)), states)] = -np.inf
+    return [modes]

@@ -4,16 +4,32 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..errors import ConvergenceError, InputError
+from ..errors import ConvergenceError, InputError, LimitError
 from ..fields import Array
 from .landscape import Landscape
+from .mixtures import mixture_density, student_quantiles
 from .modes import find_modes
-from .peaks import CHUNK, NEGLIGIBLE, Peaks, Wells, at_modes, broad, in_chunks, joined, local_modes
+from .peaks import (
+    BEAM,
+    CHUNK,
+    NEGLIGIBLE,
+    Peaks,
+    Wells,
+    at_modes,
+    broad,
+    in_chunks,
+    joined,
+    local_modes,
+    where_wells_meet,
+)
 
 #: The effective number of weighted points behind each sample.
 SAMPLE_POINTS = 40
 MOST_POINTS = 2**22
-MOST_PEAKS = 512
+#: The most points times bumps for one state.
+MOST_WORK = 2**32
+#: The share of mass that may lie in peaks with no bump: before more sets of wells are kept, and in the end.
+LOST, LAST_LOST = 1e-3, 1e-2
 #: The part of the points that goes to bumps that are kept whatever their mass.
 RESERVE = 0.15
 
@@ -34,7 +50,24 @@ def proposals(land: Landscape, states: Array, energy: Energy = truncated) -> Ite
     """Groups of these states, with their proposals."""
     wells = Wells.of(land)
     for some in in_chunks(states, 4 * wells.most_sets(len(land.scale))):
-        yield some, Proposal(land[some], wells, energy)
+        proposal = Proposal(land[some], wells, energy, BEAM)
+        if proposal.lost.max() <= LOST:
+            yield some, proposal
+        else:
+            yield from ((state, _with_all_peaks(land[state], wells, energy)) for state in some[:, None])
+
+
+def _with_all_peaks(land: Landscape, wells: Wells, energy: Energy) -> "Proposal":
+    for beam in (BEAM, 4 * BEAM, 16 * BEAM):
+        proposal = Proposal(land, wells, energy, beam)
+        if proposal.lost[0] <= LOST:
+            break
+    if proposal.lost[0] > LAST_LOST:
+        raise LimitError(
+            f"The policy's probability is spread over more than {beam:,} separate peaks, which is too many to add up; "
+            "widen the narrowest wells, or use its mode."
+        )
+    return proposal
 
 
 def _evenly(rng: np.random.Generator, states: int, count: int, dim: int) -> Array:
@@ -46,26 +79,22 @@ def _evenly(rng: np.random.Generator, states: int, count: int, dim: int) -> Arra
     return (rng.random((states, 1, dim)) + np.arange(count)[:, None] * strides) % 1
 
 
-def _student(uniform: Array) -> Array:
-    """Quantiles of Student's t with four degrees of freedom."""
-    root = np.sqrt(np.maximum(4 * uniform * (1 - uniform), 1e-30))
-    return np.copysign(2 * np.sqrt(np.maximum(np.cos(np.arccos(root) / 3) / root - 1, 0)), uniform - 0.5)
-
-
 class Proposal:
     """For each state, a mixture of products of Student's t distributions: one on each peak, and wide ones."""
 
-    def __init__(self, land: Landscape, wells: Wells, energy: Energy) -> None:
+    def __init__(self, land: Landscape, wells: Wells, energy: Energy, beam: int) -> None:
         self.land, self.energy, m = land, energy, len(land.scale)
         point, value = find_modes(land)
         low, high = land.region(point, value, 12.0)
-        mode = at_modes(land, point[:, None])
-        peaks = joined([mode, *local_modes(land, wells, low, high)])
-        peaks = peaks.chosen(peaks.heaviest(MOST_PEAKS, NEGLIGIBLE))
+        mode, base = at_modes(land, point[:, None]), broad(land)
+        products, lost = where_wells_meet(land, base, wells, beam)
+        peaks = joined([mode, *products, *local_modes(land, products, low, high)])
+        places = peaks.heaviest(2 * beam, NEGLIGIBLE)
+        self.lost, peaks = np.maximum(lost, peaks.lost(places, [])), peaks.chosen(places)
         spread = np.where((peaks.masses > peaks.masses[:, :1] - 8)[..., None], peaks.centers, point[:, None])
         widths = np.minimum(np.maximum(np.ptp(spread, axis=1), 1), np.maximum(high - low, 1e-100))
         wide = Peaks(spread.mean(axis=1, keepdims=True), np.eye(m) / widths[:, None, None] ** 2, mode.masses)
-        kept = [mode, wide, broad(land)]
+        kept = [mode, wide, base]
         if energy is not truncated:
             passive = np.broadcast_to(land.precision, mode.precisions.shape)
             kept += [Peaks(center, passive, mode.masses) for center in (mode.centers, 0 * mode.centers)]
@@ -82,35 +111,24 @@ class Proposal:
         self.shares = (1 - RESERVE) * shares / shares.sum(axis=1, keepdims=True)
         self.shares[:, : self.reserved] += RESERVE / self.reserved
 
-    def _densities(self, states: Array, points: Array) -> Iterator[tuple[int, Array]]:
-        """Each bump's part of the proposal's density."""
-        columns = np.ascontiguousarray(points.mT)
-        for j in np.flatnonzero((self.shares[states] > 1e-100).any(axis=0)):
-            z = self.whiteners[states, j].mT @ (columns - self.centers[states, j, :, None])
-            tails = (1 + z * z / 4).prod(axis=1)
-            peak = self.shares[states, j] * self.heights[states, j] * 0.375 ** points.shape[2]
-            with np.errstate(over="ignore"):
-                yield int(j), peak[:, None] / (tails * tails * np.sqrt(tails))
-
     def _draw(self, states: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
-        """Points, the density at them relative to the best mode's, and the proposal's."""
+        """Points, their weights relative to the density at the best mode, and the bump that each came from."""
         uniform = _evenly(rng, len(states), count, 1 + len(self.land.scale))
         rows = np.arange(len(states))[:, None]
         ends = (self.shares[states].cumsum(axis=1).clip(max=1) + rows).ravel()
         which = np.searchsorted(ends, uniform[..., 0] + rows) - rows * self.shares.shape[1]
         drawn = states[:, None], which.clip(0, self.shares.shape[1] - 1)
-        points = self.centers[drawn] + (self.roots[drawn] * _student(uniform[..., None, 1:])).sum(axis=-1)
+        points = self.centers[drawn] + (self.roots[drawn] * student_quantiles(uniform[..., None, 1:])).sum(axis=-1)
         heights = np.exp(np.minimum(self.best[states, None] - self.energy(self.land[states], points), 300))
-        return points, heights, sum((part for _, part in self._densities(states, points)), np.array(1e-300))
+        masses = np.where(self.shares[states] > 1e-100, self.shares[states] * self.heights[states], 0)
+        return points, heights / mixture_density(masses, self.centers[states], self.whiteners[states], points), drawn[1]
 
     def adapt(self, rng: np.random.Generator) -> None:
         """Move the shares towards the mass that each bump is seen to carry."""
         count, masses = 2000 + 24 * self.shares.shape[1], np.zeros(self.shares.shape)
         for some in in_chunks(np.arange(len(self.land)), count):
-            points, heights, density = self._draw(some, count, rng)
-            weights = heights / density / density
-            for j, part in self._densities(some, points):
-                masses[some, j] = (weights * part).sum(axis=1)
+            _, weights, bumps = self._draw(some, count, rng)
+            np.add.at(masses, (some[:, None], bumps), weights)
         weights = (masses / (masses.sum(axis=1, keepdims=True) + 1e-300)) ** 0.75 + 0.1 * self.shares
         self._share(weights[:, self.reserved :], weights[:, : self.reserved])
 
@@ -124,11 +142,10 @@ class Proposal:
         sums, squares, drawn = np.zeros((3, len(states)))
         places, count = np.arange(len(states)), 2 * wanted
         while len(places):
-            if drawn.max() >= MOST_POINTS:
+            if drawn.max() >= min(MOST_POINTS, MOST_WORK / self.shares.shape[1]):
                 raise ConvergenceError("The policy's density is too irregular to sample; use its mode, or a Grid.")
             for some in in_chunks(places, count):
-                points, heights, density = self._draw(states[some], count, rng)
-                weights = heights / density
+                points, weights, _ = self._draw(states[some], count, rng)
                 absorb(some, points, weights)
                 sums[some] += weights.sum(axis=1)
                 squares[some] += (weights**2).sum(axis=1)

@@ -19,12 +19,12 @@ from ..fields import Array
 from ..fields.linalg import symmetrised
 from ..fields.trace import TRACE, call, equal, is_finite, less, maximum, minimum, negate, vector, where
 from .objective import Objective, is_quadratic, is_smooth, mapped
+from .paths import Path
+from .reach import DOUBLINGS, reach
 from .relaxation import Relaxed, definite_inverse, least_value, sizes
 
 #: The most boxes between one descent and the next.
 BOXES_PER_START = 256
-#: A region wider than two to this power has no minimum.
-DOUBLINGS = 40
 #: How much lower than the answer ``J`` may be elsewhere: at first, and when the last box has been used.
 TOLERANCE, LAST_TOLERANCE = 1e-7, 0.02
 MOST_MONOMIALS, MOST_CONTROLS = 220, 12
@@ -41,8 +41,6 @@ class Found(NamedTuple):
     converged: Any
     proven: Any
     proper: Any
-    #: How many boxes were looked at.
-    boxes: Any
 
 
 def _is_too_long(term: Block) -> bool:
@@ -67,7 +65,10 @@ def _depth(objective: Objective, term: Block) -> Any:
     local = on_cube(objective, term, TRACE.eye(m) * 4.0)
     rows, features = local.rows, local.term.features[0]
     moments = symmetrised((rows.T * local.weights) @ rows)
-    spread = definite_inverse(moments[1:, 1:] + TRACE.eye(m), TRACE.ones(m))[0]
+    # The spread is the Gaussian's own, however wide, and that of the cube along directions in which it is level.
+    level = minimum(np.trace(moments[1:, 1:]) * objective.epsilon**0.5 + 1e-12, 1.0)
+    inverse = definite_inverse(moments[1:, 1:] + TRACE.eye(m) * level, TRACE.ones(m) * level)[0]
+    spread = inverse - inverse @ inverse * (level * (1 - level))
     peak = spread @ (local.growth[1:] - moments[0, 1:])
     variances = sizes(((features[:, 1:] @ spread) * features[:, 1:]).sum(axis=1))
     extents = sizes(features[:, 0] + features[:, 1:] @ peak) + TRACE.sqrt(variances * term.basis.degree)
@@ -83,14 +84,13 @@ def region(emitter: Emitter, objective: Objective, best: Array, value: Any, marg
     offset = best - bowl.center
     rise = offset @ bowl.hessian @ offset / 2 + value - bowl.at(best)[0] + margin
     rounding = 1e-3 + 64 * objective.epsilon * call("fabs", value)
-    quadratic, reach = bowl.convex & (not has_smooth), 1.0
+    quadratic, radius = bowl.convex & (not has_smooth), 1.0
     if quadratic is not True:
-        ceiling = objective.value(start) + depth + margin + rounding
-        reach = _reach_along_rays(emitter, objective, start, ceiling, quadratic)
+        radius = reach(emitter, objective, best, value + depth + margin + rounding, quadratic)
 
     def corners(depth: Any) -> tuple[Array, Array]:
         radii = TRACE.sqrt(sizes(np.diagonal(bowl.inverse) * (2 * (rise + depth + rounding))))
-        center, radii = TRACE.where(quadratic, bowl.center, start), TRACE.where(quadratic, radii, reach)
+        center, radii = TRACE.where(quadratic, bowl.center, best), TRACE.where(quadratic, radii, radius)
         return objective.clipped(center - radii), objective.clipped(center + radii)
 
     # Wells that cannot be reached from inside that box do not count.
@@ -102,25 +102,7 @@ def region(emitter: Emitter, objective: Objective, best: Array, value: Any, marg
 
     if not objective.has(_is_too_long):
         (depth,) = objective.total((low + high) / 2, depth_within, 1, gaussian)
-    return *corners(depth), less(reach, 2.0**DOUBLINGS) & is_finite(value)
-
-
-def _reach_along_rays(emitter: Emitter, objective: Objective, start: Array, ceiling: Any, skip: Any) -> Any:
-    """How far from ``start`` the terms with no Gaussian stay below the ceiling."""
-    m, graph = len(start), emitter.routine.graph
-    rays = np.vstack([np.eye(m), np.random.default_rng(0).standard_normal((0 if m == 1 else 12 * m, m))])
-    rays = np.vstack([rays, -rays]) / np.tile(abs(rays).max(axis=1), 2)[:, None]
-    table = emitter.program.table("RAYS", rays, "Directions along which the search looks for its region's end.")
-
-    def doubling(_: Any, outer: Array) -> tuple[Array, Any]:
-        def along(ray: Any, inner: Array) -> tuple[Array, Any]:
-            v = objective.clipped(start + emitter.routine.row(table, m, ray) * outer[0])
-            below = less(objective.value(v, is_smooth), ceiling)
-            return vector([maximum(inner[0], where(below, 2 * TRACE.largest(v - start), 0.0))]), skip
-
-        return vector([2 * outer[0], *graph.iterate("ray", len(rays), outer[1:], along, searches=True)]), skip
-
-    return graph.iterate("doubling", DOUBLINGS + 1, vector([1.0, 1.0]), doubling, searches=True)[1]
+    return *corners(depth), (quadratic | less(radius + TRACE.largest(best - start), 2.0**DOUBLINGS)) & is_finite(value)
 
 
 def floor_of(
@@ -159,75 +141,52 @@ def widths_in(objective: Objective, center: Array, edges: Array) -> Array:
     return objective.total(center, evaluate, len(edges), lambda term: bool(term.rank))
 
 
-class _Path:
-    """The way down to a box, in a fixed number of floats, so that it needs no memory and no index.
-
-    On each axis the box is piece number ``index`` of those with this ``width``. Each halving leaves a digit in
-    ``words``: twice its axis, plus one while the other half is still to come.
-    """
-
-    def __init__(self, m: int, epsilon: float) -> None:
-        digits, bits = round(-math.log2(epsilon)), math.ceil(math.log2(2 * m))
-        self.base, self.word, self.narrowest = 2.0**bits, 2.0 ** (digits // bits * bits), 4 * epsilon
-        self.deepest = min(m * digits, 160)
-        self.start = (TRACE.zeros(m), TRACE.ones(m), TRACE.zeros(-(-self.deepest // (digits // bits))), 0.0)
-
-    def down(self, path: tuple[Any, ...], axis: Any, side: Array) -> tuple[Any, ...]:
-        index, width, words, depth = path
-        chosen = vector(equal(axis, j) for j in range(len(index)))
-        carries = vector(call("floor", word * (self.base / self.word)) for word in words)
-        words = words * self.base - carries * self.word + vector([2 * axis + 1, *carries[:-1]])
-        return TRACE.where(chosen, 2 * index + side, index), TRACE.where(chosen, width / 2, width), words, depth + 1
-
-    def onward(self, path: tuple[Any, ...], wanted: Any) -> tuple[Any, ...]:
-        """Where ``wanted``, the next box that is still to come. With none left, the depth is minus one."""
-
-        def body(index: Array, width: Array, words: Array, depth: Any, moving: Any) -> tuple[tuple[Any, ...], Any]:
-            kept = vector(call("floor", word / self.base) for word in words)
-            digits = words - kept * self.base
-            axis, active = call("floor", digits[0] / 2), less(0.5, moving)
-            turns = active & less(2 * axis, digits[0])
-            climbs = active & negate(turns)
-            chosen = vector(equal(axis, j) for j in range(len(index)))
-            parent = vector(call("floor", piece / 2) for piece in index)
-            index = TRACE.where(chosen & active, TRACE.where(turns, 4 * parent + 1 - index, parent), index)
-            words = TRACE.where(climbs, kept + vector([*digits[1:], 0.0]) * (self.word / self.base), words)
-            words[0] = where(turns, words[0] - 1, words[0])
-            again = climbs & less(0.5, depth)
-            width, depth = TRACE.where(chosen & climbs, 2 * width, width), where(climbs, depth - 1, depth)
-            return (index, width, words, depth, where(again, 1.0, 0.0)), negate(again)
-
-        state, names = (*path, where(wanted, 1.0, 0.0)), ("piece", "width", "path", "level", "moving")
-        return TRACE.iterate("climb", self.deepest + 1, state, body, names=names, searches=True)[:-1]
+def _descent(emitter: Emitter, objective: Objective, iterations: int, start: Array, radius: Any) -> tuple[Any, ...]:
+    near, limits = (next(iter(emitter.routine.graph.nodes.values())),), (objective.lower, objective.upper)
+    return descend(
+        objective.derivatives, start, radius, *limits, iterations, objective.epsilon, near=near, searches=True
+    )
 
 
-def search(
-    emitter: Emitter, objective: Objective, normals: Any, iterations: int, starts: int, boxes: Any = None
-) -> Found:
-    """At most ``starts`` descents of so many ``iterations``, and no more than ``boxes`` boxes between them.
+def _target(objective: Objective, point: Array, value: Any, tolerance: Any) -> Any:
+    """The value below which another point is better than this one."""
+    size = 1 + call("fabs", value) + call("fabs", objective.bowl.at(point)[0])
+    return value - tolerance - 64 * objective.epsilon * size
+
+
+def first_look(emitter: Emitter, objective: Objective, normals: Any, iterations: int) -> Found:
+    """The search as far as its first box, where ordinary states end. It is far shorter to trace."""
+    point, value, converged = _descent(emitter, objective, iterations, objective.bowl.center, 1.0)
+    low, high, proper = region(emitter, objective, point, value, 0.0)
+    proven = False
+    if not objective.has(_is_too_long):
+        faces, axes = (TRACE.eye(len(point)),) * 2 if normals is None else normals
+        center, half = (low + high) / 2, sizes(faces) @ ((high - low) / 2) + 1e-18
+        best = faces @ (point - center) / half
+        close = less(TRACE.largest(best), 2.0)
+        floor = floor_of(objective, center, axes * half, TRACE.where(close, best, 0.0), close, normals is not None)[0]
+        proven = proper & less(_target(objective, point, value, TOLERANCE), floor)
+    return Found(point, value, converged, where(proven, 1.0, 0.0), where(proper, 1.0, 0.0))
+
+
+def search(emitter: Emitter, objective: Objective, normals: Any, iterations: int, starts: int) -> Found:
+    """At most ``starts`` descents of so many ``iterations``.
 
     ``normals`` is None or holds two matrices: the normals of the boxes' faces as rows, and its inverse.
     """
-    m, epsilon, bowl = len(objective.mean), objective.epsilon, objective.bowl
-    near = (next(iter(emitter.routine.graph.nodes.values())),)
-
-    def descent(start: Array, radius: Any) -> tuple[Array, Any, Any]:
-        limits = objective.lower, objective.upper
-        return descend(objective.derivatives, start, radius, *limits, iterations, epsilon, near=near, searches=True)
-
-    point, value, converged = descent(bowl.center, 1.0)
+    m, bowl = len(objective.mean), objective.bowl
+    point, value, converged = _descent(emitter, objective, iterations, bowl.center, 1.0)
     if starts == 1:
-        return Found(point, value, converged, 1.0, 1.0, 0.0)
+        return Found(point, value, converged, 1.0, 1.0)
     low, high, proper = region(emitter, objective, point, value, 0.0)
     if objective.has(_is_too_long):
-        return Found(point, value, converged, 0.0, where(proper, 1.0, 0.0), 0.0)
+        return Found(point, value, converged, 0.0, where(proper, 1.0, 0.0))
     faces, axes = (TRACE.eye(m),) * 2 if normals is None else normals
     extent = sizes(faces) @ ((high - low) / 2) + 1e-18
-    tree, most = _Path(m, epsilon), BOXES_PER_START * (starts - 1)
-    boxes = float(most) if boxes is None else boxes
+    tree, most = Path(m, objective.epsilon), BOXES_PER_START * (starts - 1)
 
     def goes_on(path: tuple[Any, ...], used: Any) -> Any:
-        return less(-0.5, path[-1]) & less(used + 0.5, boxes) & proper
+        return less(-0.5, path[-1]) & less(used + 0.5, float(most)) & proper
 
     def explore(point: Array, value: Any, converged: Any, *state: Any) -> tuple[tuple[Any, ...], Any]:
         def visit(lead: Array, radius: Any, used: Any, doubt: Any, *path: Any) -> tuple[tuple[Any, ...], Any]:
@@ -242,8 +201,7 @@ def search(
             found, gaps = _gaps(objective, center, edges, best, close, faces @ (trial - center) / half)
             found = found + bowl.at(trial)[0] + objective.penalty(trial)[0]
 
-            tolerance = TOLERANCE + LAST_TOLERANCE * (used / most) * (used / most)
-            target = value - tolerance - 64 * epsilon * (1 + call("fabs", value) + call("fabs", bowl.at(point)[0]))
+            target = _target(objective, point, value, TOLERANCE + LAST_TOLERANCE * (used / most) * (used / most))
             improves = active & less(found, target)
             axis, widest = _worst_axis(gaps + slack, half, width)
             dropped = outside | less(target, floor)
@@ -263,17 +221,17 @@ def search(
             "box", BOXES_PER_START, (point, 0.0, *state), visit, names=names, searches=True
         )
         improved = less(0.0, radius)
-        result = descent(lead, where(improved, radius, 1e-3))
+        result = _descent(emitter, objective, iterations, lead, where(improved, radius, 1e-3))
         champion = _either(active & (improved | less(converged, 0.5)), result, (point, value, converged))
         return (*champion, *place), negate(goes_on(tuple(place[2:]), place[0]))
 
     names = ("champion", "champion_value", "converged", "boxes", "doubt", "piece", "width", "path", "level")
     state = (point, value, converged, 0.0, 0.0, *tree.start)
-    point, value, converged, used, doubt, *path = TRACE.iterate(
+    point, value, converged, _, doubt, *path = TRACE.iterate(
         "start", starts - 1, state, explore, names=names, searches=True
     )
     proven = where(less(path[-1], -0.5), 1 - doubt, 0.0)
-    return Found(point, value, converged, proven, where(proper, 1.0, 0.0), used)
+    return Found(point, value, converged, proven, where(proper, 1.0, 0.0))
 
 
 def _either(condition: Any, then: tuple[Any, ...], otherwise: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import scipy.optimize
+import scipy.special
 import scipy.stats
 import sympy
 
@@ -73,8 +74,8 @@ def test_an_ordinary_state_takes_one_box():
     cost = 0.02 * target + 0.8 * sum(sl.gaussian(center, cov=0.16) for center in [(2, 0.6), (-1.2, 1.8)])
     system, passive = sl.LinearSystem(np.eye(2), 0.1 * np.eye(2)), sl.GaussianPolicy(0.4 * np.eye(2))
     policy = sl.solve_lmg(system, cost, sl.FiniteHorizon(100, final=target), passive=passive).policy
-    found = policy._landscape(np.random.default_rng(0).uniform(-4, 4, (50, 2)), 0, policy.bounds()).search(np.inf)
-    assert found.proven.all() and found.boxes.max() == 1
+    found = policy._landscape(np.random.default_rng(0).uniform(-4, 4, (50, 2)), 0, policy.bounds()).first_look()
+    assert found.proven.all()
 
 
 def test_a_whole_sphere_of_modes():
@@ -202,3 +203,42 @@ def test_symbolic_policies():
     ):
         with pytest.raises(sl.InputError, match="q"):
             call()
+
+
+@pytest.mark.parametrize(
+    ("cost", "end"),
+    [
+        (10 * (Y - 1) ** 2 * (Y - 20) ** 2 - 15 * Y, 30),
+        (Y**2 * (Y**2 - 150) ** 2 - 8 * Y, 15),
+        (-1e-6 * Y**6 * sl.gaussian(1, cov=1e4), 300),
+    ],
+    ids=["two pits", "three pits", "a wide well"],
+)
+def test_a_polynomial_pit_behind_a_wall(cost, end):
+    line = np.linspace(-end, end, 300_001)
+    logs = scipy.stats.norm.logpdf(line) - cost(line[:, None])
+    expected = line[logs.argmax()], scipy.special.softmax(logs) @ line, scipy.special.logsumexp(logs, b=end / 150_000)
+    mode, *found = answers(one_step(cost, 1), [0.0])
+    agree([mode], expected[:1], end / 150_000)
+    agree(found, expected[1:], 1e-6)
+
+
+def test_valleys_between_the_axes():
+    a, b = sl.coordinates(2)
+    cost = 1e3 * (a - 0.37 * b) ** 2 * (1 + a**2) + 0.05 * b**2 * (b - 20) ** 2 - 15 * b
+    right = scipy.optimize.minimize(lambda u: u @ u / 2 + cost(u), [7.4, 20], method="Nelder-Mead", tol=1e-10).x
+    agree([one_step(cost, 2)([0, 0], 0)], [right], 1e-5)
+    with pytest.raises(sl.IllPosedError, match="improper"):
+        one_step(1e3 * (a - 0.37 * b) ** 4 - b**2, 2)([0, 0], 0)
+
+
+def test_more_peaks_than_are_kept_at_first():
+    wells = Separable.random(1, 3, 12, rotated=True)
+    wells.width, wells.wells[..., 1] = 0.01, 9 + wells.wells[..., 0] ** 2 / 2
+    agree([one_step(wells.cost, 3).mean(np.zeros(3), 0)], wells.answers(np.zeros(3))[1:2], 0.02)
+
+
+def test_six_controls():
+    wells = Separable.random(1, 6, 3, rotated=True)
+    wells.width = 0.01
+    agree([one_step(wells.cost, 6)(np.zeros(6), 0)], wells.answers(np.zeros(6))[:1], 3e-4)
