@@ -14,7 +14,7 @@ from ..errors import ConvergenceError
 from ..fields import FLOAT, Array
 from ..progress import progress
 from .backups import PolicyBackups
-from .linear import SLOW
+from .linear import SLOW, is_slow
 from .process import LEAST_GAIN, Process
 from .scales import SPREAD, typical
 
@@ -28,6 +28,8 @@ SLIGHT_DISCOUNT = 1e-7
 MOST_BACKUPS = 10_000
 #: A gain of this share of the numbers compared is not rounding.
 CLEAR_GAIN = 1e-9
+#: A slow chain sums a gain over very many steps, and its values are polished, so there this share counts.
+SLOW_GAIN = 2e-15
 
 
 class Optimum(NamedTuple):
@@ -167,7 +169,8 @@ def _exact(process: Process, policy: Array, *, with_runs: bool) -> Iterates:
         value, average = process.evaluate(policy, start)
         Q, cancelled = process.choices(value), process.cancelled(policy, value, average)
         size, lowest = compared(policy, Q), Q.min(axis=0)
-        better = process.improved(policy, Q, size)[0]
+        share = SLOW_GAIN if is_slow(value, process.under(policy, process.cost)) else LEAST_GAIN
+        better = process.improved(policy, Q, share / LEAST_GAIN * size)[0]
         is_clear = ~process.terminal & (process.under(policy, Q) > lowest + CLEAR_GAIN * size)
         if process.exits:
             better = process.still_exiting(better, policy, is_clear)

@@ -62,12 +62,13 @@ def solve_chain(
         _require_mixing(value, (ahead + ahead.min()) / FAR_AHEAD + abs(offset) + NEGLIGIBLE)
     if leaky or tolerance > TOLERANCE or np.any(slack):
         return value, offset
-    if _is_slow(value, cost) if equation.average else SLOW * (1 - equation.discount) < 1:
+    if is_slow(value, cost) if equation.average else SLOW * (1 - equation.discount) < 1:
         return _polished(equation, value, offset, partial(solve_chain, chain, discount=discount, tolerance=1e-6))
     return value, offset
 
 
-def _is_slow(value: Array, cost: Array) -> bool:
+def is_slow(value: Array, cost: Array) -> bool:
+    """Whether the values sum the costs of so many steps that a tiny residual makes a large error."""
     return bool(abs(value).max() / SLOW > abs(cost).max())
 
 
@@ -238,7 +239,7 @@ def solve_until_exit(
     tolerance = min(tolerance, _exit_tolerance(staying, paid)) if field is FLOAT else 0.0
     slack = np.broadcast_to(slack, len(value))[inside]
     value[inside] = solve_chain(staying, paid, 1, field, leaky=True, tolerance=tolerance, slack=slack)[0]
-    if field is not FLOAT or slack.any() or not _is_slow(value[inside], paid):
+    if field is not FLOAT or slack.any() or not is_slow(value[inside], paid):
         return value
 
     def solve(residual: Array) -> tuple[Array, float]:

@@ -14,7 +14,7 @@ from ..errors import ConvergenceError, IllPosedError
 from ..fields import FLOAT, Array
 from ..progress import progress
 from .graphs import recurrent_classes, require_exit, steps_to, support
-from .linear import SLOW, solve_chain, solve_until_exit
+from .linear import is_slow, solve_chain, solve_until_exit
 from .scales import NEGLIGIBLE, SPREAD
 from .tilting import divergence, tilted
 
@@ -69,7 +69,7 @@ class Tilted:
                 value = value - value[self._anchor(value)]
             backup = self._backup(value, leak)
             least, stalls = (backup.error, 0) if backup.error < least / 2 else (least, stalls + 1)
-            if self.discount == 1 and self._is_slow(backup):
+            if self.discount == 1 and is_slow(backup.size, self.cost):
                 enough = FLOAT.epsilon
             solved = backup.error <= (enough if not stalls else SOUGHT if stalls < PATIENCE else SUFFICIENT)
             if leak and (solved or self._is_within(backup, leak)):
@@ -92,10 +92,6 @@ class Tilted:
 
     def _is_huge(self, value: Array) -> bool:
         return bool(max(abs(value).max(), abs(self.cost).max()) > HUGE / abs(self.tilt))
-
-    def _is_slow(self, backup: _Backup) -> bool:
-        """Whether values sum the costs of so many steps that a tiny residual makes a large error."""
-        return bool(backup.size.max() / SLOW > abs(self.cost).max())
 
     def _is_within(self, backup: _Backup, share: float) -> bool:
         allowed = share * np.minimum(SPREAD * backup.size, abs(self.cost).max()) + SOUGHT * backup.size
@@ -170,7 +166,7 @@ class Tilted:
         discount = self.discount
         if self.recurrent is not None:
             # A step converges fast only if the chain mixes before it leaks.
-            discount = 1 - max(leak, 1e-14 if self._is_slow(backup) else 1e-10)
+            discount = 1 - max(leak, 1e-14 if is_slow(backup.size, self.cost) else 1e-10)
         tolerance = 1e-4 * (1 - self.discount if self.recurrent is None else 1)
         slack = tolerance * np.minimum(backup.error * backup.size, abs(residual).max())
         residual = np.where(abs(residual) > ROUNDING / 2 * backup.size, residual, 0.0)

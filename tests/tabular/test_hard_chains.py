@@ -48,6 +48,13 @@ def test_a_tiny_cost_until_a_rare_exit_is_finite():
     assert solution.value[0] == pytest.approx(np.log(1.01), rel=1e-5)
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_a_small_gain_counts_when_it_is_made_for_very_long(method):
+    system = sl.FiniteSystem([[[1 - 1e-9, 1e-9], [0, 1]]] * 2)
+    solution = sl.solve_mdp(system, [[1.00002, 1], [0, 0]], sl.FirstExit([1]), method=method)
+    assert solution.value[0] == pytest.approx(1e9, rel=1e-12)
+
+
 def test_rationals_solve_a_chain_too_slow_for_floats():
     rare = Fraction(1, 10**20)
     system, cost = sl.FiniteSystem([[[1 - rare, rare], [0, 1]], [[1 - 2 * rare, 2 * rare], [0, 1]]]), [[1, 3], [0, 0]]
