@@ -268,7 +268,7 @@ def common_center(blocks: Sequence[Block], field: Field) -> Array:
     if not (forms[:, 0] != 0).any():
         return center
     if field.exact:
-        return _exact_center(first.rows[0], all_features(blocks), field)
+        return _exact_center(blocks, field)
     forms = forms.astype(float)
     with np.errstate(all="ignore"):
         if first.rank:
@@ -296,22 +296,34 @@ def common_center(blocks: Sequence[Block], field: Field) -> Array:
     return next((point for point, size in zip(candidates, sizes) if size <= 2 * min(sizes)), center)
 
 
-def _exact_center(rows: Array, features: Array, field: Field) -> Array:
-    """The Gaussian's centre where that is simple; else a symbolic or far one that all features share; else zero."""
-    center, shared = field.zeros(rows.shape[1] - 1), field.zeros(rows.shape[1] - 1)
-    for point, forms in ((shared, features[::-1]), (shared, rows), (center, rows)):
+def _exact_center(blocks: Sequence[Block], field: Field) -> Array:
+    """The Gaussian's centre where that is simple; else a symbolic or far one of the highest powers; else zero."""
+    rows, features = blocks[0].rows[0], all_features(blocks)
+    powers = np.concatenate([np.tile(block.basis.powers, len(block)) for block in blocks])
+    center, shared = field.zeros(blocks[0].dim), field.zeros(blocks[0].dim)
+    # A feature whose slope is symbolic has no centre where that slope is zero.
+    ranked = [features[i] for i in np.argsort(-powers, kind="stable")[::-1] if not _atoms(features[i, 1:])]
+    for point, forms in ((shared, ranked), (shared, rows), (center, rows)):
         for form in forms:
             if len(axes := coordinates_of(form)) == 1:
                 point[axes[0]] = -form[0] / form[1 + axes[0]]
     if field.rounds:
         return shared
 
-    def distance(point: Array) -> Any:
-        offsets = features[:, 0] + features[:, 1:] @ point
-        return math.inf if any(hasattr(offset, "ring") for offset in offsets) else max(map(abs, offsets), default=0)
+    def distance(point: Array, forms: Array) -> Any:
+        offsets = forms[:, 0] + forms[:, 1:] @ point
+        return math.inf if _atoms(offsets) else max(map(abs, offsets), default=0)
 
-    near, far = distance(shared), distance(center)
-    return shared if near is not math.inf and (far is math.inf or far > 100 * (1 + near)) else center
+    for forms in (features, features[powers == powers.max(initial=0)]):
+        near, far = distance(shared, forms), distance(center, forms)
+        if near is not math.inf and (far is math.inf or far > 100 * (1 + near)):
+            return shared
+    # About one of several symbolic centres, the coefficients hold only the gaps between them.
+    return shared if len(_atoms(features[:, 0])) > 1 else center
+
+
+def _atoms(values: Array) -> set[Any]:
+    return {atom for value in values if hasattr(value, "ring") for atom in value.atoms()}
 
 
 def _magnitudes(blocks: Sequence[Block], points: Array, field: Field) -> Array:

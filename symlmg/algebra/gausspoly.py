@@ -139,6 +139,8 @@ class GaussPoly:
         return GaussPoly(self.recipe.plus(self._operand(other).recipe))
 
     def __mul__(self, other: Any) -> "GaussPoly":
+        if other is self:
+            return self**2
         if isinstance(other, GaussPoly):
             return self._derived(operations.product, self._operand(other))._checked()
         return self._derived(operations.scale, data=(read_factor(other),))
@@ -232,7 +234,11 @@ class GaussPoly:
 
         result = self
         for meant in read_derivatives(self.recipe, symbols, HIGHEST_POWER):
-            result = result.partial(meant) if isinstance(meant, int) else GaussPoly(result.recipe.diff(meant))
+            if isinstance(meant, int):
+                result = result.partial(meant)
+            else:
+                result = GaussPoly(result.recipe.diff(meant))
+                result.recipe.varied = meant
         return result
 
     def subs(self, values: Values | Any, value: Any = None) -> Any:

@@ -4,6 +4,8 @@ import re
 from typing import Any
 
 import sympy
+from sympy.core.function import AppliedUndef
+from sympy.matrices.expressions.matexpr import MatrixElement
 
 from ..errors import InputError
 from ..fields.choice import names_of
@@ -35,6 +37,14 @@ def meaning(recipe: Recipe, key: Any) -> Any:
     found: set[Any] = {axis for axis, symbol in axes if _is_called(symbol, key) or symbol == key}
     if not any(symbol == key for _, symbol in axes):
         found |= {symbol for symbol in recipe.free_symbols if _is_called(symbol, key)}
+    if not found and isinstance(key, AppliedUndef | MatrixElement) and key.free_symbols & recipe.free_symbols:
+        raise InputError(f"{key} is no parameter of its own; write a plain symbol in its place to vary it.")
+    varied = (part.varied for part in recipe.lineage(sources=True) if part.varied is not None)
+    if any(isinstance(f, int) for f in found) and any(_is_called(symbol, key) for symbol in varied):
+        raise InputError(
+            f"{key} could be a coordinate, or the parameter that a derivative took out of this function. For the "
+            "coordinate, use partial(axis) or to_sympy(variables); for the parameter, give it another name."
+        )
     if len(found) > 1:
         readings = sorted(f"coordinate {f}" if isinstance(f, int) else f"the parameter {sympy.srepr(f)}" for f in found)
         raise InputError(
@@ -61,6 +71,8 @@ def read_derivatives(recipe: Recipe, arguments: tuple[Any, ...], most: int) -> l
             steps[-1:], counted = steps[-1:] * read_count(item, "The order of a derivative", most=most), True
             continue
         steps, counted = [*steps, meaning(recipe, item)], False
+        if getattr(steps[-1], "is_Matrix", False):
+            raise InputError(f"{item} is a matrix; write plain symbols for its entries, and vary one of those.")
         if steps[-1] is None and isinstance(item, str):
             raise _unknown(recipe, item)
     return steps

@@ -1,7 +1,7 @@
 """Products, derivatives, expectations and integrals of sums of terms."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from .terms import Block, Blocks, check_count, term
 
 if TYPE_CHECKING:
     from ..fields.exact import Exact
+
+#: A double well that is narrower than this stays in plain powers, which a recursion handles faster.
+FAR_ROOT = 30
 
 
 def total(field: Field, *summands: Blocks) -> Blocks:
@@ -70,10 +73,31 @@ def _block_product(first: Block, second: Block, field: Field) -> list[Block]:
 
 def power(field: Field, blocks: Blocks, *, exponent: int, dim: int) -> Blocks:
     polynomials.check_size(1, exponent * max((block.basis.degree for block in blocks), default=0))
+    if exponent > 1 and field.rounds and len(blocks) == 1 and len(blocks[0]) == 1:
+        blocks = (_by_its_roots(blocks[0], exponent, field),)
     result = blocks if exponent else (term(dim, field),)
     for _ in range(exponent - 1):
         result = product(field, result, blocks)
     return result
+
+
+def _by_its_roots(base: Block, exponent: int, field: Field) -> Block:
+    """``z^2 - r^2`` as ``(z - r)(z + r)``, if its power would otherwise cancel many digits at the roots."""
+    if base.basis.monomials != ((), (0, 0)) or hasattr(scale := base.coefficients[0, 1], "ring"):
+        return base
+    with np.errstate(all="ignore"):
+        square = -base.coefficients[0, 0] / scale
+    if hasattr(square, "ring"):
+        root = cast("Exact", field).polynomial_root(square)
+    else:
+        is_far = exponent > 2 or square > FAR_ROOT**2
+        root = field.sqrt(np.array([square]))[0] if is_far and square > 0 and square != np.inf else None
+    if root is None:
+        return base
+    features = np.repeat(base.features, 2, axis=1)
+    features[0, :, 0] += [-root, root]
+    basis = polynomials.basis_of(2, [(0, 1)])
+    return replace(base, features=features, coefficients=base.coefficients[:, 1:], basis=basis)
 
 
 def expectation(field: Field, blocks: Blocks, A: Array, b: Array, cov: Array) -> Blocks:

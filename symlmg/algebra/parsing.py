@@ -236,6 +236,9 @@ class _Reader:
                 exponents.append(exponent)
             elif isinstance(arg, sympy.sinh | sympy.cosh):
                 others.append(self.read(_by_exponentials(arg)))
+            elif isinstance(arg, sympy.Piecewise) and len(arg.args) == 1 and not self.varies(arg.args[0].cond):
+                self.conditions += sympy.And.make_args(arg.args[0].cond)
+                others.append(self.read(arg.args[0].expr))
             elif power.is_zero:
                 continue
             elif (count := self.whole(arg, base, power)) and (form := self.affine(base)) is not None:

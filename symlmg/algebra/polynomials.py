@@ -79,6 +79,15 @@ class Basis:
         return slice(sum(len(m) < self.degree for m in self.monomials), None)
 
     @cached_property
+    def powers(self) -> Array:
+        """The highest power of each variable."""
+        highest = np.zeros(self.count, int)
+        for monomial in self.monomials:
+            for variable, power in Counter(monomial).items():
+                highest[variable] = max(highest[variable], power)
+        return highest
+
+    @cached_property
     def pairs(self) -> tuple[Array, Array]:
         """For monomials up to the second degree, their places in a quadratic form in ``[1, z]``."""
         i, j = np.array([(*(1 + v for v in monomial), 0, 0)[:2] for monomial in self.monomials]).T

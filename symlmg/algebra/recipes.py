@@ -36,6 +36,8 @@ class Recipe:
     #: Whether some float coefficient on the way here underflowed.
     faded = False
     keeps_terms = True
+    #: The parameter in which this is a derivative, and which it may no longer contain.
+    varied: Any = None
 
     def __init__(
         self,

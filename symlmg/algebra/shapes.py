@@ -7,15 +7,19 @@ import numpy as np
 
 from ..errors import InputError
 from ..fields import Array, Field, Kind, exact_field, kind_of
-from ..fields.linalg import definiteness, eliminate
+from ..fields.linalg import definiteness, eliminate, symmetrised
 from ..fields.matrices import read_covariance, read_symmetric
 from ..fields.reading import read_array, read_count, read_vector
 from .canonical import tidy
 from .gausspoly import GaussPoly
+from .losses import LARGEST_LOSS
 from .polynomials import basis_of, full_basis
 from .recipes import Recipe
 from .step import block_diagonal, check_finite
 from .terms import MOST_DIMENSIONS, Blocks, centred, term
+
+#: Up to this size, squares are completed exactly, so that a direction that costs nothing gets no rounding error.
+MOST_EXACT_SQUARES = 24
 
 
 def gaussian(center: Any, *, cov: Any, on: Any = None, dim: int | None = None) -> GaussPoly:
@@ -99,9 +103,52 @@ def _bump(field: Field, center: Array, cov: Array, *, axes: tuple[int, ...], dim
 
 
 def _bowl(field: Field, center: Array, Q: Array, *, axes: tuple[int, ...], dim: int) -> Blocks:
-    return quadratic_terms(
-        field, _forms(field, center, axes, dim), block_diagonal(field.zeros((1, 1)), field.array(Q), field)
-    )
+    features, form = _forms(field, center, axes, dim), field.array(Q)
+    if _has_valleys(Q):
+        work = exact_field() if field.exact or len(Q) <= MOST_EXACT_SQUARES else field
+        rows, form = (field.array(work.restore(part)) for part in _squares(work.array(Q), work))
+        features = rows @ features
+    return quadratic_terms(field, features, block_diagonal(field.zeros((1, 1)), form, field))
+
+
+def _has_valleys(Q: Array) -> bool:
+    """Whether the monomials of ``x' Q x`` may nearly cancel along some direction, as those of ``(x0 - x1)^2`` do."""
+    used = np.flatnonzero(Q.diagonal() != 0)
+    if np.count_nonzero(Q != 0) == len(used) or len(used) < 2:
+        return False
+    try:
+        form = Q[np.ix_(used, used)].astype(float)
+    except (TypeError, OverflowError):  # Symbols, or numbers past the range of floats.
+        return True
+    with np.errstate(all="ignore"):
+        scale = np.sqrt(abs(form.diagonal()))
+        form = form / scale / scale[:, None]
+    return bool(np.isfinite(form).all() and abs(np.linalg.eigvalsh(form)).min() < 1 / LARGEST_LOSS)
+
+
+def _squares(Q: Array, field: Field) -> tuple[Array, Array]:
+    """``rows`` and ``form`` with ``Q = rows' form rows``: every square that can safely be completed is."""
+    rows, form, left = field.eye(len(Q)), Q.copy(), list(range(len(Q)))
+    while (pivot := next((i for i in left if _is_safe_pivot(form, i)), None)) is not None:
+        left.remove(pivot)
+        rows[pivot, left] = form[pivot, left] / form[pivot, pivot : pivot + 1]
+        rest = np.ix_(left, left)
+        form[rest] = symmetrised(form[rest] - np.outer(form[pivot, left], rows[pivot, left]))
+        form[pivot, left] = form[left, pivot] = field.zero
+    return rows, form
+
+
+def _is_safe_pivot(form: Array, i: int) -> bool:
+    """Whether completing this square divides by no symbol, and leaves no entry much larger than it was."""
+    if form[i, i] == 0:
+        return False
+    shares = form[i] / form[i, i : i + 1]
+    if any(hasattr(share, "ring") for share in shares):
+        return False
+    if hasattr(form[i, i], "ring"):
+        return True
+    pairs = zip(shares * form[i], form.diagonal())
+    return all(not taken or (not hasattr(own, "ring") and abs(taken) <= 4 * abs(own)) for taken, own in pairs)
 
 
 def quadratic_terms(field: Field, features: Array, form: Array) -> Blocks:

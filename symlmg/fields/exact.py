@@ -1,7 +1,7 @@
 """Rationals and rational functions, read from SymPy and given back to it in factored form."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from functools import reduce
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import sympy
-from flint import fmpq, fmpq_mpoly_ctx
+from flint import fmpq, fmpq_mat, fmpq_mpoly_ctx
 
 from ..errors import IllPosedError, InputError, LimitError
 from .base import Array, Field, elementwise
@@ -87,7 +87,7 @@ class Exact(Field):
             for part, power in parts:
                 sign = _preferred_sign(part, value.ring, leading)
                 constant *= sign**power
-                powers.append(_expression(sign * part, value.ring) ** (side * int(power)))
+                powers.append(_in_differences(sign * part, value.ring) ** (side * int(power)))
         return [self.to_sympy(constant), *powers]
 
     def restore(self, values: Any) -> Array:
@@ -107,6 +107,14 @@ class Exact(Field):
 
     def sqrt(self, values: Any) -> Array:
         return self.array(elementwise(root, self.restore(values)))
+
+    def polynomial_root(self, value: Any) -> Any:
+        """An element in the same atoms whose square is ``value``, or None."""
+        constant, *factors = self.factors(value)
+        powers = [factor.as_base_exp() for factor in factors]
+        if not sympy.sqrt(constant).is_Rational or not all(power.is_even for _, power in powers):
+            return None
+        return self.element(sympy.Mul(sympy.sqrt(constant), *(base ** (power / 2) for base, power in powers)))
 
     def split_root(self, radicand: Array) -> tuple[Array, Array]:
         return self.ones(radicand.shape), radicand
@@ -131,7 +139,7 @@ class Exact(Field):
         def checked(value: Any) -> Any:
             if not isinstance(value, Ratio) or not value.ring.has_roots or len(value.top) > _LONGEST_FACTORED:
                 return value
-            return self.zero if sympy.expand(_expression(value.top, value.ring)) == 0 else value
+            return self.zero if sympy.expand(_expression(value.top.terms(), value.ring.atoms)) == 0 else value
 
         return elementwise(checked, super().cancel(left, right))
 
@@ -203,12 +211,13 @@ def _decimal(number: sympy.Float) -> float | Fraction:
 
 
 def root(radicand: Any) -> Any:
-    """The square root of a positive expression, in a form from which SymPy extracts no ``Abs``."""
+    """The square root of a positive expression, with no ``Abs`` if it can be written ``1 / (1 + excess)``."""
     plain = sympy.sqrt(radicand)
-    if plain.has(sympy.Abs):
-        excess = EXACT.to_sympy(1 / EXACT.element(radicand) - 1)
-        return 1 / sympy.sqrt(1 + excess)
-    return plain
+    if not plain.has(sympy.Abs) or not isinstance(value := EXACT.element(radicand), Ratio):
+        return plain
+    # A one that is added only to be cancelled would take the digits of a small sum with it.
+    cancels = not set(value.top.monoms()) <= set(value.bottom.monoms())
+    return plain if cancels else 1 / sympy.sqrt(1 + EXACT.to_sympy(1 / value - 1))
 
 
 def _factored(polynomial: Any, ring: Ring) -> tuple[Any, list[Any]]:
@@ -221,13 +230,28 @@ def _factored(polynomial: Any, ring: Ring) -> tuple[Any, list[Any]]:
         return content, [(ring.context.from_dict({m: c.p for m, c in part.terms()}), power) for part, power in parts]
 
 
-def _expression(polynomial: Any, ring: Ring) -> Any:
+def _expression(terms: Iterable[Any], atoms: Sequence[Any]) -> Any:
     return sympy.Add(
         *(
-            sympy.Mul(int(coefficient), *(atom ** int(p) for atom, p in zip(ring.atoms, powers) if p))
-            for powers, coefficient in polynomial.terms()
+            sympy.Mul(int(coefficient), *(atom ** int(p) for atom, p in zip(atoms, powers) if p))
+            for powers, coefficient in terms
         )
     )
+
+
+def _in_differences(polynomial: Any, ring: Ring) -> Any:
+    """The expression, in sums such as ``a - b`` where it depends on no more than these, so that no powers cancel."""
+    curved = [index for index, degree in enumerate(polynomial.degrees()) if degree > 1]
+    if len(curved) < 2 or len(polynomial) > _LONGEST_FACTORED:
+        return _expression(polynomial.terms(), ring.atoms)
+    slopes = [polynomial.derivative(index).to_dict() for index in curved]
+    mixing, rank = fmpq_mat([[slope.get(m, 0) for slope in slopes] for m in set().union(*slopes)]).rref()
+    atoms, spare = list(ring.atoms), set(curved)
+    for row in range(rank):
+        shares = {index: mixing[row, column] for column, index in enumerate(curved) if mixing[row, column]}
+        spare.remove(min(shares))
+        atoms[min(shares)] = sympy.Add(*(EXACT.to_sympy(share) * ring.atoms[i] for i, share in shares.items()))
+    return _expression((term for term in polynomial.terms() if not any(term[0][i] for i in spare)), atoms)
 
 
 def _preferred_sign(polynomial: Any, ring: Ring, leading: Sequence[Any]) -> int:

@@ -57,7 +57,7 @@ def _stacked(value: Any) -> Array:
         value = value.as_explicit()
     if hasattr(value, "toarray"):
         return value.toarray()
-    if type(value).__module__.startswith("mpmath") and hasattr(value, "tolist"):
+    if str(type(value).__module__).startswith("mpmath") and hasattr(value, "tolist"):
         value = value.tolist()
     array = np.asarray(value)
     if not isinstance(value, list | tuple):

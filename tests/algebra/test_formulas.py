@@ -148,7 +148,7 @@ def test_long_chains_of_operations():
         (lambda: sl.quadratic(1).integrate(), "infinite"),
         (lambda: sl.quadratic(1) ** 0.5, "whole number"),
         (lambda: sl.quadratic(1) ** 500, "limit"),
-        (lambda: sl.quadratic(np.ones((60, 60))) ** 5, "limit"),
+        (lambda: sl.quadratic(np.ones((60, 60)) + np.eye(60)) ** 5, "limit"),
         (lambda: sl.coordinates(10**6), "limit"),
     ],
 )

@@ -145,3 +145,27 @@ def test_latex_of_a_matrix_formula():
         assert "^{-1}" in sl.latex(formula.K) and "^{-1}" in sl.latex(formula.S, width=20)
     text = sl.latex(sl.riccati_formula(2, 1).S)
     assert "^{-1}" in text and "A^{T} S A" in text
+
+
+def test_a_parameter_that_a_derivative_removes_is_not_taken_for_the_state():
+    weighted = x * sl.quadratic(2)
+    assert weighted.diff(x, 2).term_count == 0
+    for call in (lambda f: f.diff(x), lambda f: f.subs({x: 3})):
+        with pytest.raises(sl.InputError, match="could be a coordinate"):
+            call(weighted.diff(x))
+
+
+def test_parts_of_a_parameter_are_not_varied():
+    M, curve = sympy.MatrixSymbol("M", 2, 2), sympy.Function("curve")(a)
+    f = sl.quadratic(2) * M[0, 0] * curve
+    assert f.diff(a).to_sympy() == x**2 * M[0, 0] * curve.diff(a)
+    for key in (M, M[0, 0], curve):
+        with pytest.raises(sl.InputError, match="plain symbol"):
+            f.diff(key)
+
+
+def test_a_conditional_average_is_read_back():
+    f = read(sl.gaussian(0, cov=1).expect(x, b), x)
+    assert_allclose(f.subs({b: 3})(2.0), np.exp(-0.5) / 2)
+    with pytest.raises(sl.InputError, match="b >= 0"):
+        f.subs({b: -0.5})
