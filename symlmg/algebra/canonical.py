@@ -107,6 +107,8 @@ def merge(blocks: Sequence[Block], field: Field) -> Blocks:
     blocks = by_shape([part for block in by_shape(blocks) for part in tidy(block)])
     if sum(map(len, blocks)) < 2:
         return blocks
+    if not field.exact and all(block.is_polynomial for block in blocks):
+        return tuple(_summed(blocks, field))
     by_rank: dict[int, list[tuple[Block, Array]]] = {}
     for block in blocks:
         for terms, form in triangular(block, field):
@@ -129,12 +131,15 @@ def merge(blocks: Sequence[Block], field: Field) -> Blocks:
                 order = np.flatnonzero(many)[np.argsort(mine[many], kind="stable")]
                 for terms in np.split(order, np.flatnonzero(np.diff(mine[order])) + 1):
                     alike.setdefault(mine[terms[0]], []).append(block[terms])
-        with np.errstate(over="ignore", invalid="ignore"):
-            sums = [add_alike(group, field) for group in alike.values()]
-        for total in sums:
-            check_finite(total)
-            merged += tidy(_as_one_feature(total, field))
+        merged += [total for group in alike.values() for total in _summed(group, field)]
     return by_shape(merged)
+
+
+def _summed(alike: Sequence[Block], field: Field) -> list[Block]:
+    with np.errstate(over="ignore", invalid="ignore"):
+        total = add_alike(alike, field)
+    check_finite(total)
+    return tidy(_as_one_feature(total, field))
 
 
 def _far_offsets(form: Block) -> Array:

@@ -139,6 +139,12 @@ def _is_out_of_scale(block: Block) -> bool:
     return bool(block.basis.degree * abs(np.log(slopes[slopes > 0])).max(initial=0) > 500)
 
 
+def _is_rescaled(forms: Array, center: Array) -> bool:
+    """Whether each feature is a multiple of one coordinate of ``x - center``, so that no monomial splits."""
+    slopes = forms[:, 1:]
+    return bool((slopes != 0).sum(axis=1).max() == 1 and not (forms[:, 0] + slopes @ center).any())
+
+
 def _visible(block: Block, points: Array) -> Array:
     """``[1, x]`` for the points at which the Gaussian has not faded."""
     X = np.column_stack([np.ones(len(points)), points])
@@ -158,6 +164,8 @@ def loss(blocks: Sequence[Block], plain: Block, center: Array) -> float:
             return 1.0
         if any(map(_is_out_of_scale, blocks)):
             return np.inf
+        if _is_rescaled(all_features(blocks), center):
+            return 1.0
         try:
             full = [b for b in blocks if b.basis.count <= plain.basis.count and 2 * len(b.basis) > len(plain.basis)]
             X = _visible(plain, np.vstack([_probes(blocks, center), *(_own_center(b, center) for b in full)]))

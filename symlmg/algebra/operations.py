@@ -154,11 +154,22 @@ def _chain_rule(blocks: Blocks, changes: list[Block], field: Field) -> Blocks:
             return base.scaled(factor)
 
         ones = field.ones(len(block))
-        parts += [replace(block, coefficients=change.coefficients), times(change.radicand / block.radicand / 2)]
-        parts += [times(ones, form) for form in change.growth.swapaxes(0, 1)]
-        for i, row in enumerate(block.rows.swapaxes(0, 1)):
-            parts += [times(-block.weights[:, i], row, change.rows[:, i]), times(-change.weights[:, i] / 2, row, row)]
-        lower, slopes = polynomials.differentiate(block.basis, block.coefficients, field)
-        for i, form in enumerate(change.features.swapaxes(0, 1)):
-            parts.append(times(ones, form, base=replace(block, coefficients=slopes[:, i], basis=lower)))
+        if (change.coefficients != 0).any():
+            parts.append(replace(block, coefficients=change.coefficients))
+        if (change.radicand != 0).any():
+            parts.append(times(change.radicand / block.radicand / 2))
+        parts += [times(ones, change.growth[:, i]) for i in _changing(change.growth)]
+        parts += [times(-block.weights[:, i], block.rows[:, i], change.rows[:, i]) for i in _changing(change.rows)]
+        for i in _changing(change.weights[..., None]):
+            parts.append(times(-change.weights[:, i] / 2, block.rows[:, i], block.rows[:, i]))
+        if len(moving := _changing(change.features)):
+            lower, slopes = polynomials.differentiate(block.basis, block.coefficients, field)
+            for i in moving:
+                slope = replace(block, coefficients=slopes[:, i], basis=lower)
+                parts.append(times(ones, change.features[:, i], base=slope))
     return merge(parts, field)
+
+
+def _changing(changes: Array) -> Array:
+    """Which of the forms of a stack of terms change at all."""
+    return np.flatnonzero((changes != 0).any(axis=(0, 2))) if changes.size else np.zeros(0, int)

@@ -13,7 +13,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from ..errors import LimitError
-from ..fields import Array, Field
+from ..fields import FLOAT, Array, Field
 
 Monomial = tuple[int, ...]
 
@@ -222,6 +222,8 @@ def prune(basis: Basis, coefficients: Array) -> tuple[Basis, Array]:
 def compose(basis: Basis, coefficients: Array, affine: Array, field: Field) -> tuple[Basis, Array]:
     """Substitute ``z = affine @ [1, y]`` by Horner's rule, for stacks with one leading axis."""
     count = affine.shape[-1] - 1
+    if basis.degree == 2 and field is FLOAT:
+        return _composed_quadratic(basis, coefficients, affine)
     constant, linear = full_basis(count, 0), full_basis(count, 1)
     current, value = constant, coefficients[:, basis.top, None]
     for variables, own, scatter in basis.horner:
@@ -231,3 +233,14 @@ def compose(basis: Basis, coefficients: Array, affine: Array, field: Field) -> t
         constants[..., 0] = coefficients[:, own]
         current, value = prune(current, scatter(np.concatenate([constants, products], axis=1).mT, field).mT)
     return current, value[:, 0]
+
+
+def _composed_quadratic(basis: Basis, coefficients: Array, affine: Array) -> tuple[Basis, Array]:
+    """The same by two matrix products."""
+    stack, size, width = affine.shape
+    form, change = np.zeros((stack, 1 + size, 1 + size)), np.zeros((stack, 1 + size, width))
+    form[(slice(None), *basis.pairs)] = coefficients
+    change[:, 0, 0], change[:, 1:] = 1, affine
+    form, full = change.mT @ form @ change, full_basis(width - 1, 2)
+    i, j = full.pairs
+    return prune(full, form[:, i, j] + np.where(i == j, 0, form[:, j, i]))

@@ -157,7 +157,12 @@ def _checked_step(block: Block, transition: Transition, field: Field) -> Block:
 
 
 def check_finite(block: Block) -> None:
-    if block.rows.dtype != object and not (all(np.isfinite(p).all() for p in block.parts) and block.weights.all()):
+    if block.rows.dtype == object:
+        return
+    for part in block.parts:
+        if part.size and not np.isfinite(part).all():
+            raise overflow()
+    if not block.weights.all():
         raise overflow()
 
 

@@ -73,7 +73,8 @@ class Exact(Field):
 
     def to_sympy(self, value: Any, leading: Sequence[Any] = ()) -> Any:
         """The factored expression. Signs are chosen so that factors rise with the ``leading`` symbols."""
-        return sympy.Mul(*self.factors(value, leading))
+        factors = self.factors(value, leading)
+        return sympy.Mul(*factors) if len(factors) > 1 else factors[0]
 
     def factors(self, value: Any, leading: Sequence[Any] = ()) -> list[Any]:
         """A rational, then powers of polynomials, whose product is ``value``."""

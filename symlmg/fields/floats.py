@@ -36,6 +36,9 @@ class Float64(Field):
             require_numbers("Work in float64", np.asarray(values, dtype=object))
             raise InputError(f"A value is not a real number ({error}); give real numbers.") from None
 
+    def zeros(self, shape: int | tuple[int, ...]) -> Array:
+        return np.zeros(shape)
+
     def exp(self, values: Any) -> Array:
         # Subnormal results cost up to fifty times as much, so they are flushed to zero.
         return np.exp(np.maximum(values, -708.0)) * (values >= -708.0)
