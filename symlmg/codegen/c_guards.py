@@ -42,6 +42,12 @@ _WIDE_DOUBLE = """\
 #error "double has too few digits on this target. Export with dtype float32."
 #endif"""
 
+_NARROW_DOUBLE = """\
+/* Where double is float, as on an AVR, fabsf may be another name for fabs, and promoting costs nothing. */
+#if defined(__SIZEOF_DOUBLE__) && __SIZEOF_DOUBLE__ == __SIZEOF_FLOAT__
+#pragma GCC diagnostic ignored "-Wdouble-promotion"
+#endif"""
+
 _WIDE_INT = """\
 #if INT_MAX < {largest}
 #error "int cannot count this code's steps and terms on this target. Export a smaller problem."
@@ -67,6 +73,8 @@ def preamble(program: Program, dtype: str, header_file: str, overrun: int) -> li
     if dtype == "float64":
         headers.append("float")
         checks.append(_WIDE_DOUBLE)
+    else:
+        pragmas.append(_NARROW_DOUBLE)
     if (largest := _largest_count(program) + overrun) > SMALLEST_INT_MAX:
         headers.append("limits")
         checks.append(_WIDE_INT.format(largest=largest))

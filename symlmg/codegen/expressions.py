@@ -19,6 +19,8 @@ from ..errors import InputError
 from ..fields import Array
 from ..fields.base import elementwise
 from ..fields.trace import FUNCTIONS, Node, call, equal, is_nan, keep_unfused, less, maximum, minimum, negate, where
+from .matrices import reads_computed, traced_matrix
+from .rewriting import rewritten
 
 
 class _Truth(NamedTuple):
@@ -170,9 +172,16 @@ class Tracer:
 
     def __init__(self, symbols: Mapping[Any, Any], name: str = "expr") -> None:
         self.known, self.name = dict(symbols), name
+        self._matrices: dict[Any, Array] = {}
+        self._rewritten: dict[Any, Any] = {}
 
     def array(self, expressions: Any) -> Array:
         return elementwise(self.number, np.asarray(expressions, dtype=object))
+
+    def matrix(self, expr: Any) -> Array:
+        if expr not in self._matrices:
+            self._matrices[expr] = traced_matrix(self, expr)
+        return self._matrices[expr]
 
     def number(self, expr: Any) -> Any:
         expr = sympy.sympify(expr, strict=True)
@@ -190,20 +199,32 @@ class Tracer:
         keep_unfused([result])
         return result
 
+    def holds(self, condition: Any) -> Any:
+        """A traced truth, which is false where the condition hangs on NaN."""
+        self.number(condition)
+        truth = _as_truth(self.known[condition])
+        return truth.holds & truth.decided
+
     def _parts(self, expr: Any) -> Sequence[Any]:
         """What must be traced first. Constants are worked out together, so that they lose no digits to each other."""
         if expr.is_Piecewise:
             return [part for pair in expr.args for part in pair.args if part is not sympy.nan]
         if expr in (sympy.true, sympy.false) or expr.is_number:
             return ()
+        if reads_computed(expr) or isinstance(expr, sympy.Trace):
+            return ()
+        name, is_sympys = type(expr).__name__, str(type(expr).__module__).startswith("sympy.")
+        is_sympys &= not isinstance(expr, sympy.core.function.AppliedUndef)
+        if is_sympys and expr not in self._rewritten:
+            self._rewritten[expr] = rewritten(expr)
+        if self._rewritten.get(expr, expr) != expr:
+            return [self._rewritten[expr]]
         if expr.is_Add or expr.is_Mul:
             return [part for part in expr.args if not part.is_number]
-        name = type(expr).__name__
         listed = name in _RULES or name in _LOGIC or (name in FUNCTIONS and name not in _OWN_FUNCTIONS)
-        is_sympys = str(type(expr).__module__).startswith("sympy.")
-        if expr.is_Pow or (listed and is_sympys and not isinstance(expr, sympy.core.function.AppliedUndef)):
+        if expr.is_Pow or (listed and is_sympys):
             return expr.args
-        if expr.is_Symbol:
+        if expr.is_symbol:
             raise InputError(f"{self.name} contains the unknown symbol {expr}; list it, or give it a value with subs.")
         raise InputError(
             f"{self.name} contains {described(expr)}, which cannot be turned into code. Rewrite it with arithmetic, "
@@ -218,7 +239,13 @@ class Tracer:
             return _piecewise(values, [_as_truth(self.known[pair.cond]) for pair in expr.args])
         if expr.is_number:
             return self._constant(expr)
+        if reads_computed(expr):
+            return self.matrix(expr.parent)[expr.i, expr.j]
+        if isinstance(expr, sympy.Trace):
+            return self.matrix(expr.arg).trace()
         name, parts = type(expr).__name__, [self.known[part] for part in self._parts(expr)]
+        if self._rewritten.get(expr, expr) != expr:
+            return parts[0]
         if name in _LOGIC:
             return _LOGIC[name](*map(_as_truth, parts))
         args = list(map(_as_number, parts))
@@ -227,8 +254,9 @@ class Tracer:
             return self._sum(args, constants) if expr.is_Add else self._scaled_product(args, constants)
         if not expr.is_Pow:
             return _RULES[name](*args) if name in _RULES else call(name, *args)
-        if expr.exp.is_Integer and expr.exp.is_odd and abs(expr.exp) > 2**53:
-            return args[0] * _power(*args)  # The exponent has been rounded to an even one.
+        if expr.exp.is_Integer and expr.exp.is_odd and abs(expr.exp) > 2**24:
+            size = _power(call("fabs", args[0]), args[1])  # Rounding may make the exponent even.
+            return where(less(args[0], 0), -size, size)
         return call("exp", args[1]) if expr.base is sympy.E else _power(*args)
 
     def _sum(self, terms: list[Any], constants: list[Any]) -> Any:
@@ -249,11 +277,15 @@ class Tracer:
             value = float(precise)
         except (TypeError, ValueError, ArithmeticError):
             value = math.nan
-        if math.isnan(value) or (precise.is_finite and (math.isinf(value) or (value == 0 and expr.is_nonzero))):
+        if math.isnan(value):
             raise InputError(
-                f"{self.name} contains the constant {described(precise.evalf(6) if precise.is_Number else precise)}, "
-                "which is not a real number that float64 can hold. Rescale it; if expand split an exponential, pass "
-                "the expression unexpanded."
+                f"{self.name} contains the constant {described(expr)}, which is not a real number; take re, im, Abs or "
+                "arg of a complex value."
+            )
+        if precise.is_finite and (math.isinf(value) or (value == 0 and expr.is_nonzero)):
+            raise InputError(
+                f"{self.name} contains the constant {described(precise.evalf(6))}, which float64 cannot hold. Rescale "
+                "it; if expand split an exponential, pass the expression unexpanded."
             )
         return value
 

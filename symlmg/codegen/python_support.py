@@ -5,6 +5,8 @@ def _argument(value, shape):
     """An array of floats whose last axes have this shape. Axes of length one may be left out."""
     if type(value).__name__ == "MaskedArray":
         value = value.astype(DTYPE).filled(math.nan)
+    if getattr(getattr(value, "dtype", None), "kind", None) == "c":
+        raise ValueError("Expected real numbers, got complex ones.")
     array = {np}.asarray(value, dtype=DTYPE)
     if array.shape[array.ndim - len(shape) :] == shape:
         return array

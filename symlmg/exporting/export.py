@@ -30,6 +30,7 @@ from ..models.nonlinear import sorted_symbols
 from ..models.policies import GaussianPolicy
 from ..models.records import Record
 from . import filters, games, linear, measurement
+from .conditions import conditions_of, restrict
 from .expressions import NumericFunction
 from .options import Options
 
@@ -110,6 +111,7 @@ def export(
     """
     path, dtype = _read_target(path, backend, read_flag(self_test, "self_test")), _read_dtype(dtype)
     name = _read_name(name, path)
+    original = obj
     obj, parameters = _exportable(obj, parameters)
     given = {"limits": limits, "safe": safe, "iterations": iterations, "starts": starts}
     _check_applicable(obj, {option for option, value in given.items() if value is not None})
@@ -127,7 +129,7 @@ def export(
         plain_numpy=path.suffix == ".py" and backend != "jax" and dtype == "float64",
         differentiable=backend == "jax",
     )
-    program = _program(obj, parameters, options)
+    program = _program(obj, original, parameters, options)
     if dtype == "float32":
         measurement.check_constants(program)
     runs = measurement.run_samples(program, dtype) if dtype == "float32" or self_test else []
@@ -216,14 +218,19 @@ def _check_applicable(obj: Any, given: set[str]) -> None:
         )
 
 
-def _program(obj: Any, parameters: Any, options: Options) -> Program:
+def _program(obj: Any, original: Any, parameters: Any, options: Options) -> Program:
+    """``obj`` stands for the ``original``, whose conditions hold for it too."""
     if isinstance(obj, NumericFunction):
         return obj.program()
     for kind, build in PROGRAMS.items():
         if isinstance(obj, kind):
             symbols = symbols_in(obj)
             parameters = read_parameters(sorted_symbols(symbols) if parameters is None else parameters, symbols)
-            return build(obj, replace(options, parameters=parameters))
+            conditions = conditions_of([obj, original], parameters) if symbols else ()
+            program = build(obj, replace(options, parameters=parameters, conditions=conditions))
+            if conditions:
+                restrict(program, conditions, parameters, options.dtype)
+            return program
     if isinstance(obj, Record) or (callable(obj) and not hasattr(obj, "free_symbols")):
         raise InputError(
             f"obj is a {type(obj).__name__}, which has no formula to export; give a closed form or an expression."

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 import sympy
+from sympy.matrices.expressions.matexpr import MatrixElement
 
 from ..algebra.evaluation import read_points
 from ..algebra.parsing import check_namesakes, read_variables
 from ..algebra.programs import describe_parameters, parameter_names
 from ..codegen.batches import Runner
 from ..codegen.expressions import Tracer, described
+from ..codegen.matrices import fixed_shape, reads_computed
 from ..codegen.program import Program
 from ..codegen.python import OWN_NAMES, python_module
 from ..codegen.routine import Routine
@@ -24,6 +26,10 @@ from .options import SAMPLES
 TAKEN = (*OWN_NAMES[:2], "value", "out")
 
 
+def _symbols_of(arg: Any) -> Array:
+    return _entries(arg) if isinstance(arg, sympy.MatrixSymbol) else np.array(arg, dtype=object)
+
+
 def _entries(expr: Any) -> Array:
     def entry(item: Any) -> Any:
         try:
@@ -34,8 +40,9 @@ def _entries(expr: Any) -> Array:
     def explicit(item: Any) -> Any:
         if isinstance(item, list | tuple):
             return [explicit(part) for part in item]
-        if isinstance(item, sympy.MatrixExpr):
-            return item.as_explicit()
+        if isinstance(item, sympy.MatrixExpr) and not isinstance(item, sympy.MatrixBase):
+            rows, columns = fixed_shape(item)
+            return [[MatrixElement(item, i, j) for j in range(columns)] for i in range(rows)]
         return item.as_expr() if isinstance(item, sympy.Poly) else item
 
     return elementwise(entry, np.array(explicit(expr), dtype=object))
@@ -63,10 +70,7 @@ class NumericFunction:
         if isinstance(args, set | frozenset) and len(args) > 1:
             raise InputError("args is a set, which has no order; give a list.")
         self.args = list(args) if listed and not isinstance(args, str | sympy.MatrixSymbol) else [args]
-        self.groups = [
-            np.array(arg.as_explicit() if isinstance(arg, sympy.MatrixSymbol) else arg, dtype=object)
-            for arg in self.args
-        ]
+        self.groups = list(map(_symbols_of, self.args))
         symbols = read_variables([symbol for group in self.groups for symbol in group.flat], "args")
         check_namesakes(symbols_in(self.entries), symbols)
         routine = Routine("value")
@@ -135,9 +139,10 @@ class NumericFunction:
             for arg, group in zip(self.args, self.groups)
         ]
         known: dict[Any, Any] = {}
-        shown = list(map(described, self.entries.flat[:9]))
-        if self.entries.size > len(shown):
-            shown.append("...")
+        # A matrix expression is shown once, in place of its first entry.
+        parts = [entry.parent if reads_computed(entry) else entry for entry in self.entries.flat]
+        parts = [part for part, before in zip(parts, [None, *parts]) if not (part.is_Matrix and part is before)]
+        shown = [*map(described, parts[:9]), *["..."] * (len(parts) > 9)]
         heading = ["A SymPy expression:", "", f"    {', '.join(shown)}", "", *describe_parameters(labels, TAKEN)]
         program = Program(heading, exact_constants=True)
         for name, group, samples in zip(parameter_names(labels, TAKEN), self.groups, self._samples()):

@@ -15,6 +15,7 @@ from ..lq.recursion import noisy_form
 from ..lq.regulator import LQSolution
 from ..lq.riccati import minimise, stage_form
 from ..models.policies import GaussianPolicy
+from .conditions import with_saddle
 from .guards import SAFE, affine_control, finite_state, guarded
 from .options import Options, at_time, normal_samples
 
@@ -41,7 +42,8 @@ def _riccati_at(emitter: Emitter, solution: LQSolution, t: Any, *, wants_gain: b
             F, H, W, discount, final = (emitter.array(exact.restore(part)) for part in parts)
 
             def back(gain: Array, V: Array) -> tuple[tuple[Array, Array], bool]:
-                return minimise(noisy_form(F, H, W, symmetrised(V) * discount, emitter), len(gain), emitter), False
+                form = noisy_form(F, H, W, symmetrised(V) * discount, emitter)
+                return minimise(with_saddle(form, len(gain), problem.adversaries), len(gain), emitter), False
 
             state = emitter.zeros((len(H) - len(final), len(final))), final
             gain, form = emitter.iterate("step", problem.steps, state, back, start=t, names=("gain", "form"), near=[t])

@@ -142,10 +142,15 @@ def _tolerances(expected: Array, errors: Array, dtype: str) -> Array:
     return TEST_TOLERANCE[dtype] * own + noise + residue + np.finfo(dtype).tiny * 1e3
 
 
+def _read_arrays(function: Function) -> list[int]:
+    """The places of the array arguments that the function reads."""
+    read = {node.data[0] for node in function.routine.nodes if node.op == "input"}
+    return [i for i, port in enumerate(function.arguments) if port in read]
+
+
 def _spoilt(run: Run, sample: int) -> list[Array]:
-    """Arguments with one row for each array, in which that array's first entry is NaN."""
-    ports = run.function.arguments
-    arrays = [i for i, port in enumerate(ports) if port.kind == "array" and port.size]
+    """Arguments with one row for each array that is read, in which that array's first entry is NaN."""
+    ports, arrays = run.function.arguments, _read_arrays(run.function)
     arguments = [a if p.kind == "index" else a[[sample] * len(arrays)] for a, p in zip(run.arguments, ports)]
     for row, i in enumerate(arrays):
         arguments[i].reshape(len(arrays), -1)[row, 0] = np.nan
@@ -168,7 +173,7 @@ def test_cases(program: Program, runs: list[Run], dtype: str) -> list[Case]:
         measured = np.all([np.isfinite(part).all(axis=1) for part in tolerances], axis=0)
         usable = np.flatnonzero((finite == np.max(finite)) & (finite > 0) & measured)[:CASES_PER_STEP]
         cases += [_case(function, run.arguments, run.expected, tolerances, row) for row in usable]
-        if len(usable) and any(port.kind == "array" for port in function.arguments) and id(function) not in spoilt:
+        if len(usable) and id(function) not in spoilt and _read_arrays(function):
             spoilt.add(id(function))
             arguments = _spoilt(run, usable[0])
             expected = _rows_of(module, function, arguments)

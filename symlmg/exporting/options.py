@@ -11,6 +11,7 @@ from ..codegen.routine import Routine
 from ..fields import FLOAT, Array, symbols_in
 from ..fields.trace import less
 from ..models.policies import GaussianPolicy
+from .conditions import CONTROLLING, is_met
 
 SAMPLES = 32
 
@@ -27,6 +28,8 @@ class Options:
     #: The target is JAX, whose users differentiate the code.
     differentiable: bool = False
     parameters: tuple[Any, ...] = ()
+    #: What the parameters must meet.
+    conditions: tuple[Any, ...] = ()
 
     def program(self, *heading: str, **samples: Array) -> Program:
         """An empty program, with typical values of its arguments."""
@@ -36,11 +39,17 @@ class Options:
     def begin(
         self, program: Program, name: str, steps: int | None, **shapes: tuple[int, ...]
     ) -> tuple[Emitter, Any, list[Array]]:
-        """A new function's emitter, its step if there is one, and its arrays."""
+        """A new function's emitter, its step if there is one, and its arrays.
+
+        Where a condition fails, a controller sees NaN for its first array, the state, and so gives its safe control.
+        """
         routine = Routine(name)
         arrays = [routine.array(label, *shape) for label, shape in shapes.items()]
         t = routine.index("t") if steps else None
-        return Emitter(program, routine, self.parameters), t, arrays
+        emitter = Emitter(program, routine, self.parameters)
+        if self.conditions and name in CONTROLLING:
+            arrays[0] = emitter.where(is_met(routine, self.conditions, self.parameters, self.dtype), arrays[0], np.nan)
+        return emitter, t, arrays
 
 
 def normal_samples(*shape: int, seed: int = 0) -> Array:

@@ -14,7 +14,7 @@ TARGETS = ["numpy", "jax", "c", "c32"]
 TOLERANCE = {"numpy": 1e-11, "jax": 1e-11, "c": 1e-11, "c32": 2e-4}
 
 
-def build(obj, folder, target, **options):
+def build(obj, folder, target, optimise="-O1", **options):
     """``call(function, *arguments)`` on one point, giving all outputs as one flat array with any status last."""
     if target in ("numpy", "jax"):
         sl.export(obj, folder / "made.py", backend=target, **options)
@@ -29,7 +29,7 @@ def build(obj, folder, target, **options):
     folder = folder / str(len(list(folder.iterdir())))
     real, dtype = (ctypes.c_float, "float32") if target == "c32" else (ctypes.c_double, "float64")
     source, header, test = sl.export(obj, folder / "made.c", dtype=dtype, self_test=True, **options).files
-    subprocess.run(["gcc", *STRICT, "-O1", "-fPIC", "-shared", source, "-o", folder / "made.so", "-lm"], check=True)
+    subprocess.run(["gcc", *STRICT, optimise, "-fPIC", "-shared", source, "-o", folder / "made.so", "-lm"], check=True)
     subprocess.run(["gcc", *STRICT, test, folder / "made.so", "-o", folder / "test", "-lm"], check=True)
     subprocess.run([folder / "test"], check=True)
     library = ctypes.CDLL(str(folder / "made.so"))

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import sympy
-from sympy import E, Rational, exp, pi, sqrt
+from sympy import E, I, Rational, exp, log, pi, sqrt
+from sympy.codegen.cfunctions import exp2, expm1, hypot, log1p, log2, log10
 
 import symlmg as sl
 from symlmg.codegen.differentiation import gradient, jacobian
@@ -75,6 +76,47 @@ def test_every_function_in_process(both_paths):
     )
 
 
+def test_functions_without_an_instruction_of_their_own():
+    k, z = sympy.Symbol("k", integer=True), sympy.Symbol("z")
+    names = ["acot", "asec", "acsc", "csch", "acoth", "asech", "acsch", "frac", "arg"]
+    formulas = [getattr(sympy, name)(z) for name in names] + [exp2(z), log2(z), log10(z), log1p(z), expm1(z)]
+    formulas += [f(1 / (1 + I * z)) for f in (sympy.Abs, sympy.arg, sympy.re, sympy.im)]
+    formulas += [sympy.Sum(z**k, (k, 0, 120)), sympy.Product(z + k, (k, 1, 3)), sympy.Subs(y**2, y, z)]
+    formulas += [sympy.KroneckerDelta(z, 1), sympy.Piecewise((1, (z > 0) ^ (z > 1)), (0, True)), hypot(z, 2)]
+    for point in map(Rational, ["-5/2", "-1/4", "1/1000000000000", "1/2", "1", "3"]):
+        exact = np.array([complex(formula.subs(z, point).doit().rewrite(log).evalf(40)) for formula in formulas])
+        expected = np.where(np.isfinite(exact) & (abs(exact.imag) < 1e-30), exact.real, np.nan)
+        found = sl.lambdify(z, formulas)(point)
+        np.testing.assert_allclose(np.where(np.isfinite(found), found, np.nan), expected, rtol=1e-13)
+    assert sl.lambdify(z, [sympy.Abs(z).diff(z), sympy.Derivative(z**3, z)])(-2).tolist() == [-1, 12]
+    assert sl.lambdify([x, y], hypot(x, y))([0, 3e200], [0, 4e200]) == pytest.approx([0, 5e200])
+
+
+def test_matrix_expressions_match_numpy():
+    M, N = sympy.MatrixSymbol("M", 6, 6), sympy.MatrixSymbol("N", 6, 6)
+    m, n = np.random.default_rng(0).standard_normal((2, 6, 6))
+    m[0, 0], inv = 0, np.linalg.inv
+    for expr, expected in [
+        (x * M.T * N + N**-2, 2 * m.T @ n + inv(n @ n)),
+        (sympy.Trace(N * M.I) * M, np.trace(n @ inv(m)) * m),
+        (sympy.BlockMatrix([[M.I, (N * M).applyfunc(sympy.sin)]]), np.hstack([inv(m), np.sin(n @ m)])),
+        (sympy.Determinant((M * N)[:3, :3]), np.linalg.det((m @ n)[:3, :3])),
+    ]:
+        close(sl.lambdify([M, N, x], expr)(m, n, 2), expected, 1e-11)
+
+
+@pytest.mark.parametrize("target", ["numpy", "c"])
+def test_an_inverse_keeps_its_digits_in_any_units(target, tmp_path):
+    inverse = build(sympy.MatrixSymbol("M", 3, 3).I, tmp_path, target)
+    gap, units = 2.0**-20, np.array([[1e-200], [1], [1e200]])
+    exact = (np.eye(3) - 1 / (3 + gap)) / gap
+    np.testing.assert_allclose(inverse("value", (1 + gap * np.eye(3)) * units), np.ravel(exact / units.T), rtol=1e-8)
+
+
+def test_a_huge_odd_power_keeps_its_sign_in_float32(tmp_path):
+    assert build(x ** (2**24 + 1), tmp_path, "c32")("value", -1) == -1
+
+
 def test_traced_derivatives_match_sympy():
     routine, out = Routine("f"), np.empty((2, len(SMOOTH), 2))
     point = routine.array("point", 2)
@@ -111,7 +153,8 @@ TRAPS = {
 @pytest.mark.parametrize("name", TRAPS)
 def test_numbers_keep_their_digits(name, tmp_path):
     expr, at, expected = TRAPS[name]
-    for found in (sl.lambdify(x, expr)(at), build(expr, tmp_path, "c")("value", at)):
+    in_c = build(expr, tmp_path, "c", optimise="-O0" if "long" in name else "-O1")
+    for found in (sl.lambdify(x, expr)(at), in_c("value", at)):
         np.testing.assert_allclose(found, expected, rtol=1e-13)
 
 
@@ -163,7 +206,12 @@ def test_refusals():
         ("x", x, "not a symbol"),
         (x, y, "unknown symbol y"),
         (x, sympy.Symbol("x"), "both named"),
-        (x, sympy.I * x, "real"),
+        (x, I * x, "real"),
+        (x, sympy.floor(x).diff(x), "cannot be turned"),
+        (x, sympy.Sum(1 / y**2, (y, 1, x)), "cannot be turned"),
+        (x, sympy.MatrixSymbol("M", 2, 2) ** x, "whole powers"),
+        (x, sympy.Trace(sympy.MatrixSymbol("M", x, x)), "whole numbers"),
+        (x, sympy.Inverse(sympy.ImmutableMatrix([[0, 1], [0, x]])), "singular"),
         (x, sympy.Function("sin")(x), "cannot be turned"),
         (x, sympy.expand(exp(-((x - 40) ** 2) / 2)), "unexpanded"),
     ]:

@@ -158,6 +158,8 @@ def test_a_processor_with_16_bit_integers_and_32_bit_doubles(tmp_path):
     shown = run(tmp_path, "simavr", "-m", "atmega328p", "-f", "16000000", "a.out")
     (found,) = re.findall(r"\d\.\d{5}", shown.stdout + shown.stderr)
     assert float(found) == pytest.approx(np.exp(-((np.arange(9) - 2) ** 2) / 4).sum(), abs=2e-5)
+    sl.export(sl.lqr(sl.LinearSystem(1, 1), 1, 1, sl.AverageCost()), tmp_path / "made.c", dtype="float32")
+    succeed(tmp_path, *avr, *STRICT, "-c", "made.c")
     long = sl.lqr(sl.LinearSystem(1, 1), 1 + a**2, 1, sl.FiniteHorizon(40_000))
     for obj, dtype, words in ((bumps, "float64", "too few digits"), (long, "float32", "int cannot count")):
         sl.export(obj, tmp_path / "made.c", dtype=dtype)

@@ -3,6 +3,7 @@
 import runpy
 import shutil
 import subprocess
+from functools import cache
 
 import jax
 import mpmath
@@ -57,6 +58,7 @@ def test_an_unclear_dtype_is_refused(dtype, tmp_path):
         sl.export(a**2, tmp_path / "made.c", dtype=dtype)
 
 
+@cache
 def game(kind):
     bump = sl.gaussian([a if "symbolic" in kind else 0.7], cov=0.3, on=[0], dim=2) * (w if "symbolic" in kind else 2)
     system = sl.LinearSystem(A + np.linspace(0, 0.1, 4)[:, None, None], B) if "varying" in kind else SYSTEM
