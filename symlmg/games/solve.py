@@ -61,7 +61,7 @@ def solve_lmg(
             "First exit has no closed form on a continuous system. "
             + ON_A_GRID.format("FirstExit(lambda x: abs(x[:, 0]) > 1)")
         )
-    if hasattr(system, "next_state") or (callable(system) and not hasattr(system, "dt")):
+    if hasattr(system, "law") or (callable(system) and not hasattr(system, "dt")):
         raise InputError("Nonlinear dynamics have no closed form. " + ON_A_GRID.format("criterion"))
     solver = Solver(Game(read_linear(system), cost, criterion, passive), field, tolerance)
     if solver.field is FLOAT:

@@ -14,9 +14,9 @@ from ..errors import ConvergenceError, IllPosedError
 from ..fields import FLOAT, Array
 from ..progress import progress
 from .graphs import recurrent_classes, require_exit, steps_to, support
-from .linear import is_slow, solve_chain, solve_until_exit
+from .linear import MOST_POLISHES, SLOW, is_slow, solve_chain, solve_until_exit
 from .scales import NEGLIGIBLE, SPREAD
-from .tilting import divergence, tilted
+from .tilting import divergence, soft_rise, tilted
 
 STEPS = 500
 #: A first policy favours each move towards the exit by this many powers of e, or more if those moves are rare.
@@ -77,13 +77,30 @@ class Tilted:
             elif solved:
                 if self._may_diverge and abs(value).max() / 1e10 > abs(self.cost).max() + abs(self.final).max():
                     raise _Unbounded
-                return value, backup.average
+                slow = is_slow(value, self.cost) if self.discount == 1 else SLOW * (1 - self.discount) < 1
+                return self._polished(value, backup) if slow else (value, backup.average)
             else:
                 value = self._step(value, backup, leak)
             del backup  # It is as large as the chain, and the next one is about to be made.
         if abs(value).max() / 1e8 > abs(self.cost).max():
             raise _Unbounded
         raise ConvergenceError(f"solve_lmdp stopped at a relative residual of {least:.1e}; use Discounted.", value)
+
+    def _polished(self, value: Array, backup: _Backup) -> tuple[Array, float]:
+        """On a slow chain, the last steps take the residual from changes of value, which round far less than values."""
+        average, previous, zeros = backup.average, 1e-3, np.zeros(len(value))
+        with suppress(IllPosedError, ConvergenceError):
+            for _ in range(MOST_POLISHES):
+                rise = soft_rise(self.chain, self.discount * value, self.walls, self.tilt)
+                residual = np.where(self.terminal, 0, self.cost - average - (1 - self.discount) * value + rise)
+                if self.terminal.any():
+                    change, shift = solve_until_exit(backup.reweighted, residual, self.terminal, zeros), 0.0
+                else:
+                    change, shift = solve_chain(backup.reweighted, residual, self.discount, tolerance=1e-6)
+                if not (size := (abs(change) / backup.size).max()) < previous:
+                    break
+                value, average, previous = value + change, average + shift, size / 1.5
+        return value, average
 
     @property
     def _may_diverge(self) -> bool:

@@ -17,7 +17,8 @@ from ..fields.reading import read_rng
 from ..models.costs import Costs, state_cost
 from ..models.criteria import at_step, read_step
 from ..models.finite import read_indices
-from ..models.policies import GaussianPolicy, read_limits
+from ..models.limits import read_limits
+from ..models.policies import GaussianPolicy
 from ..models.records import Record
 from .grid import Grid
 from .interpolation import GridFunction

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.special import rel_entr
 
 from ..fields import FLOAT, Array
-from .factored import factors_of, product_of
+from .factored import factors_of, multiplied, product_of
 
 #: Entries handled at a time.
 CHUNK = 50_000
@@ -25,6 +25,14 @@ def soft_expectation(rows: Any, value: Array, tilt: float) -> Array:
     if value.dtype != float or not (walls := value == np.inf).any():
         return rows @ value
     return np.where(rows @ walls.astype(float) > 0, np.inf, rows @ np.where(walls, 0, value))
+
+
+def soft_rise(rows: Any, value: Array, walls: Array, tilt: float) -> Array:
+    """That expectation less each state's own value, worked from the change along each move."""
+    rows = sparse.csr_array(multiplied(rows))
+    changes = np.where(walls, np.inf, value)[rows.indices] - np.repeat(value, np.diff(rows.indptr))
+    moves = sparse.csr_array((rows.data, np.arange(rows.nnz), rows.indptr), shape=(len(value), rows.nnz))
+    return soft_expectation(moves, changes, tilt)
 
 
 def tilted(rows: Any, value: Array, tilt: float, ties: float = 0.0) -> tuple[Array, Any]:

@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..fields import FLOAT, Array
 from ..fields.choice import require_numbers
 from ..fields.floats import square_root
-from ..fields.reading import read_count
+from ..fields.reading import read_count, read_rng
 from ..games.solve import solve_lmg
 from ..lq.game import lq_game, smallest_gamma
 from ..lq.kalman import kalman_dual, kalman_filter
@@ -36,7 +36,7 @@ def verify_lq(system: Any, Q: Any, R: Any, *, steps: int = 5, rng: Any = 0) -> R
     if system.lengths or problem.Q.ndim > 2 or problem.R.ndim > 2:
         raise InputError("verify_lq takes constant matrices.")
     plain = replace(system, A=FLOAT.array(system.A), drift=None)
-    generator = np.random.default_rng(rng)
+    generator = read_rng(rng)
     given = (plain, FLOAT.array(problem.Q), FLOAT.array(problem.R), FiniteHorizon(steps, final=FLOAT.array(problem.Q)))
     return Report((*_control(*given), *(() if system.C is None else _estimation(*given, generator))))
 

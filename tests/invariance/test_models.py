@@ -186,3 +186,9 @@ def test_short_names_in_plots():
 
     line = sl.plot.trajectories(np.zeros((5, 3)), on=np.array([2, 0]), ax=Figure().gca(), lw=3, c="k").lines[0]
     assert (line.get_linewidth(), line.get_color()) == (3, "k")
+
+
+def test_a_discount_whose_assumptions_rule_it_out_is_refused():
+    for gamma in (sympy.Symbol("g", negative=True), 1 + sympy.Symbol("r", nonnegative=True)):
+        with pytest.raises(sl.InputError, match="from 0 to below 1"):
+            sl.Discounted(gamma)

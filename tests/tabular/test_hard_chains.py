@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+import mpmath
 import numpy as np
 import pytest
 import sympy
@@ -45,7 +46,21 @@ def test_the_lmdp_pays_for_a_very_rare_exit(rare):
 
 def test_a_tiny_cost_until_a_rare_exit_is_finite():
     solution = sl.solve_lmdp(sl.FiniteSystem([[1 - 5e-11, 5e-11], [0, 1]]), [5e-13, 0], sl.FirstExit([1]))
-    assert solution.value[0] == pytest.approx(np.log(1.01), rel=1e-5)
+    assert solution.value[0] == pytest.approx(-np.log1p(-np.expm1(5e-13) / (5e-11 + np.expm1(5e-13))), rel=1e-11)
+
+
+@pytest.mark.parametrize("alpha", [-1, 0, 0.5])
+@pytest.mark.parametrize("gap", [1e-8, 1e-10])
+def test_the_lmdp_keeps_its_digits_under_a_discount_near_one(alpha, gap):
+    chain, cost, discount = [[0.25, 0.75], [0.5, 0.5]], [1, 2], 1 - gap
+    found = sl.solve_lmdp(sl.FiniteSystem(chain), cost, sl.Discounted(discount), alpha=alpha).value
+
+    def residuals(*value):
+        weights = [mpmath.exp((alpha - 1) * mpmath.mpf(discount) * v) for v in value]
+        return [c + mpmath.log(mpmath.fdot(row, weights)) / (alpha - 1) - v for c, row, v in zip(cost, chain, value)]
+
+    with mpmath.workdps(60):
+        assert found == pytest.approx([float(v) for v in mpmath.findroot(residuals, list(found))], rel=1e-12)
 
 
 @pytest.mark.parametrize("method", METHODS)
