@@ -122,6 +122,11 @@ class Filter(NamedTuple):
             return roots(self.arithmetic(emitter), at_time(emitter, table, cov, 2, t)[None])[0]
         cov = np.zeros((size, size)) if cov is None else FLOAT.array(cov)
         found = sensor_roots(FLOAT, cov.reshape(-1, size, size))[1]
+        if 0 < (largest := found[:, -1].max()) < np.finfo(self.options.dtype).tiny:
+            raise InputError(
+                f"{name} has variances of {largest:.3g} or less, which {self.options.dtype} cannot hold; "
+                "use smaller units, or float64."
+            )
         return at_time(emitter, f"{table}_ROOT", found if cov.ndim == 3 else found[0], 2, t)
 
     def read(self, emitter: Emitter, mean: Array, cov: Array) -> tuple[Array, Array]:

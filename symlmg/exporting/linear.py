@@ -48,7 +48,7 @@ def _riccati_at(emitter: Emitter, solution: LQSolution, t: Any, *, wants_gain: b
             state = emitter.zeros((len(H) - len(final), len(final))), final
             gain, form = emitter.iterate("step", problem.steps, state, back, start=t, names=("gain", "form"), near=[t])
             return gain if wants_gain else form
-    stack = field.restore(solution.gains if wants_gain else solution.values)
+    stack = field.restore(solution.gains if wants_gain else solution.centred.forms)
     return at_time(emitter, "GAINS" if wants_gain else "FORMS", stack if problem.steps is not None else stack[0], 2, t)
 
 
@@ -56,7 +56,7 @@ def regulator_program(solution: LQSolution, options: Options) -> Program:
     problem, n, field = solution.problem, solution.system.dim, solution.field
     heading = (
         "A linear-quadratic regulator. With X = [1, x - reference], the control is reference - gain X and the value "
-        "X' form X / 2."
+        "X' form X / 2. For the value, a table of centres may take the reference's place."
     )
     program = options.program(heading, SAFE, x=normal_samples(n))
     for name in ("control", "value", "gradient"):
@@ -64,7 +64,11 @@ def regulator_program(solution: LQSolution, options: Options) -> Program:
         emitter, t, (x,) = options.begin(program, name, steps, x=(n,))
         x, sound = finite_state(emitter, x) if name == "control" else (x, True)
         states, controls = (field.restore(r if len(r) > 1 else r[0]) for r in problem.references(field))
-        X = np.concatenate([[1.0], x - at_time(emitter, "REFERENCES", states, 1, t)])
+        table = "REFERENCES"
+        if name != "control" and not problem.free_symbols:
+            centres = solution.centred.centres
+            table, states = "CENTRES", field.restore(centres if len(centres) > 1 else centres[0])
+        X = np.concatenate([[1.0], x - at_time(emitter, table, states, 1, t)])
         matrix = _riccati_at(emitter, solution, t, wants_gain=name == "control")
         if name == "control":
             u = at_time(emitter, "CONTROL_REFERENCES", controls, 1, t) - matrix[problem.adversaries :] @ X

@@ -23,7 +23,18 @@ class Columns:
     time: Any = None
 
 
-def read_frame(frame: Any, n: int, m: int, columns: Columns) -> list[tuple[Array, Array | None, Array | None]]:
+def read_frames(frames: Any, n: int, m: int, columns: Columns) -> list[tuple[Array, Array | None, Array | None]]:
+    """Columns are matched by name, and the first frame gives their order."""
+    order = list(frames[0].columns)
+    frames = [frame[order] if _is_permuted(list(frame.columns), order) else frame for frame in frames]
+    return [trial for frame in frames for trial in _read_frame(frame, n, m, columns)]
+
+
+def _is_permuted(names: list[Any], order: list[Any]) -> bool:
+    return names != order and len(names) == len(order) and set(names) == set(order)
+
+
+def _read_frame(frame: Any, n: int, m: int, columns: Columns) -> list[tuple[Array, Array | None, Array | None]]:
     import pandas
 
     if not hasattr(frame, "iloc"):
@@ -66,16 +77,16 @@ def _resolved(columns: Columns, frame: Any, n: int, m: int) -> Columns:
     plain = {str(name).strip().lower(): name for name in present}
     controls, states = _listed(columns.controls, "controls"), _listed(columns.states, "states")
     trial = plain.get("trial") if columns.trial is None else columns.trial
+    for name in (trial, columns.time, *states, *controls):
+        if name is not None and not (np.isscalar(name) or isinstance(name, tuple)):
+            raise InputError(f"With a data frame, controls, states, trial and time name its columns, {present}.")
+        if name is not None and name not in present:
+            raise InputError(f"trajectories has no column {name!r}; its columns are {present}.")
     time = columns.time
     if time is None:
         candidates = [plain[name] for name in ("time", "t") if name in plain]
         candidates += [name for name in present if _holds_times(frame[name])]
         time = next((name for name in candidates if name not in (trial, *states, *controls)), None)
-    for name in (trial, time, *states, *controls):
-        if name is not None and not (np.isscalar(name) or isinstance(name, tuple)):
-            raise InputError(f"With a data frame, controls, states, trial and time name its columns, {present}.")
-        if name is not None and name not in present:
-            raise InputError(f"trajectories has no column {name!r}; its columns are {present}.")
     states = states or [name for name in present if name not in (trial, time, *controls)]
     if len(states) != n or len(controls) not in (0, m):
         raise InputError(

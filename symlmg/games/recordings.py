@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import InputError
 from ..fields import Array
 from ..fields.reading import read_array, read_floats
-from .frames import Columns, read_frame
+from .frames import Columns, read_frames
 
 
 class Pairs(NamedTuple):
@@ -37,7 +37,7 @@ def read_recordings(trajectories: Any, n: int, m: int, columns: Columns) -> Pair
     """Pairs with a NaN, or that are not one step apart, are left out."""
     frames = [trajectories] if hasattr(trajectories, "columns") else trajectories
     if isinstance(frames, list | tuple) and frames and all(hasattr(frame, "columns") for frame in frames):
-        trials = [Trial(*parts) for frame in frames for parts in read_frame(frame, n, m, columns)]
+        trials = [Trial(*parts) for parts in read_frames(frames, n, m, columns)]
     elif named := [name for name in ("states", "trial", "time") if getattr(columns, name) is not None]:
         raise InputError(f"{named[0]} names a column, but trajectories is not a data frame; leave {named[0]} out.")
     elif hasattr(trajectories, "states"):

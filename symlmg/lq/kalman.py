@@ -8,7 +8,7 @@ import numpy as np
 
 from ..algebra.gausspoly import FieldName
 from ..errors import InputError
-from ..fields import Array, Field, choose_field, symbols_in
+from ..fields import FLOAT, Array, Field, choose_field, symbols_in
 from ..fields.matrices import read_covariance
 from ..fields.reading import Values, read_values, read_vector, substitute
 from ..models.criteria import at_step
@@ -16,7 +16,7 @@ from ..models.linear import LinearSystem
 from ..models.records import Record
 from .estimates import Call, Solved, conditions_for, positive
 from .factors import covariance_of, unpack
-from .kalman_passes import Start, prior, run_filter, run_smoother
+from .kalman_passes import Start, prior, run_filter, run_smoother, wider_field
 from .kalman_steady import steady_state
 from .readings import Stacks, given, model_stacks, read_controls, read_observed, read_series
 
@@ -42,6 +42,9 @@ def _estimate(system: Any, y: Any, mean: Any, cov: Any, controls: Any, choice: F
     field = choose_field(system, given(y), mean, cov, controls, field=choice)
     stacks = model_stacks(system, len(y), controls, field)
     found = run_filter(stacks, y, prior(mean, cov, field), field, "links" if smooth else "")
+    if wider := wider_field(found, stacks, y):
+        again = _estimate(system, y, mean, cov, controls, wider, smooth)
+        return Estimates(FLOAT.array(again.mean), FLOAT.array(again.cov), float(again.log_likelihood))
     if smooth:
         run_smoother(found)
     means = tuple(map(field.result, found.means)) if field.exact else field.result(found.means)
@@ -118,22 +121,32 @@ class Belief(Record):
         p, n = system.C.shape[-2:]
         # Even with no reading, the sensors' noise says how much rounding may be left in the factor.
         V = field.zeros((p, p)) if system.sensor_noise is None else system.sensor_noise
+        reads = y is not None
         if y is None:
             C, V, y = field.zeros((p, n)), field.array(at_step(V, min(self.t, len(V) - 1))), np.full((1, p), np.nan)
         else:
             C, V = self._now("C", system.C), self._now("sensor_noise", V)
         errors = None if self.errors is None else field.array(self.errors)
         start = Start(A, W, shift, field.array(self.center), field.array(self.factor), errors)
-        found = run_filter(Stacks.constant(A, W, shift, C, V), y, start, field, continued=True)
-        return replace(
-            self,
+        stacks = Stacks.constant(A, W, shift, C, V)
+        found = run_filter(stacks, y, start, field, continued=True)
+        if reads and (wider := wider_field(found, stacks, y)):
+            return replace(self, field=wider).update(y)._rounded()
+        return Belief(
+            system,
+            field,
             center=field.restore(found.means[0]),
             factor=field.restore(found.factors[0]),
             t=self.t + steps,
-            log_likelihood=self.log_likelihood + found.log_likelihood(field) if (y == y).any() else self.log_likelihood,
+            log_likelihood=self.log_likelihood + found.log_likelihood(field) if reads else self.log_likelihood,
             errors=None if found.errors is None else field.restore(found.errors),
             conditions=tuple(dict.fromkeys(self.conditions + positive(found.variances, field))),
         )
+
+    def _rounded(self) -> "Belief":
+        center, factor = FLOAT.array(self.center), FLOAT.array(self.factor)
+        errors = None if self.errors is None else FLOAT.array(self.errors)
+        return Belief(self.system, FLOAT, center, factor, self.t, float(self.log_likelihood), errors)
 
     def _read(self, values: Array, name: str) -> Array:
         if not self.field.exact and symbols_in(values):
@@ -201,11 +214,14 @@ def kalman_dual(system: Any) -> tuple[LinearSystem, Array, Array]:
     Its gain ``K`` is the predictor gain transposed, and its time runs backwards.
     """
     system = read_observed(system)
-    n, p = system.dim, system.C.shape[-2]
-    W = np.zeros((n, n), int) if system.noise is None else system.noise
-    V = np.zeros((p, p), int) if system.sensor_noise is None else system.sensor_noise
-    A, B, Q, R = (part[::-1] if part.ndim == 3 else part for part in (system.A.mT, system.C.mT, W, V))
+    A, B, Q, R = (part[::-1] if part.ndim == 3 else part for part in (system.A.mT, system.C.mT, *_noises(system)))
     return LinearSystem(A, B), Q, R
+
+
+def _noises(system: LinearSystem) -> tuple[Array, Array]:
+    p, n = system.C.shape[-2:]
+    W = np.zeros((n, n), int) if system.noise is None else system.noise
+    return W, np.zeros((p, p), int) if system.sensor_noise is None else system.sensor_noise
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -225,8 +241,8 @@ class SteadyFilter(Solved):
 def steady_kalman(system: Any, *, field: FieldName = None) -> SteadyFilter:
     """The steady-state Kalman filter of a constant system."""
     system = read_observed(system)
-    dual, W, V = kalman_dual(system)
-    if dual.lengths or W.ndim > 2 or V.ndim > 2:
+    W, V = _noises(system)
+    if max(system.A.ndim, system.C.ndim, W.ndim, V.ndim) > 2:
         raise InputError("system varies in time, so it has no steady state; use kalman_filter.")
     chosen = choose_field(system.A, system.C, W, V, field=field)
     predicted, found, conditions = steady_state(system.A, W, system.C, V, chosen)

@@ -10,8 +10,8 @@ import numpy as np
 from ..codegen import compiler
 from ..codegen.compiler import copy
 from ..codegen.threads import in_pieces
-from ..errors import IllPosedError
-from ..fields import FLOAT, Array, Field
+from ..errors import IllPosedError, LimitError
+from ..fields import FLOAT, Array, Field, choose_field
 from ..models.linear import LinearSystem
 from .factors import Arithmetic, covariance_of, precision, roots, unpack
 from .kalman_steps import advance_covariance, advance_mean, advance_with_errors, smooth
@@ -28,6 +28,10 @@ TINY = float(np.finfo(float).tiny)
 ROUNDINGS = 32
 #: Up to this ratio of a signal's variance to its sensor's, no residue matters, and none is looked for.
 TAME = 1e12
+#: A prediction this many times the readings' size leaves them too few digits.
+SWAMPING = 2.0**30
+#: The most steps, times the cube of the states and sensors, that are done again with more digits.
+MOST_WIDE_WORK = 2e6
 
 Kept = Literal["", "factors", "gains", "links"]
 Kernel = Callable[..., tuple[Array, ...]]
@@ -198,6 +202,30 @@ def filter_gains(system: LinearSystem, steps: int, cov: Array, field: Field) -> 
     n, stacks = system.dim, model_stacks(system, steps, None, field)
     y, start = np.zeros((steps, system.C.shape[-2]), int), prior(np.zeros(n, int), cov, field)
     return run_filter(stacks._replace(shift=field.zeros((1, n))), y, start, field, "gains")
+
+
+def wider_field(found: Pass, stacks: Stacks, y: Array) -> Field | None:
+    """A field with enough digits, if a prediction was so far off that float64 lost the reading beside it.
+
+    That happens where an unstable mode runs unseen through a long gap, or a wide prior has a far mean.
+    """
+    if found.arithmetic.field is not FLOAT or not len(y) or len(found.contradictions):
+        return None
+    misses = abs(found.whitened[:, -y.shape[1] :])
+    if not (misses > SWAMPING * abs(y)).any():
+        return None
+    W, V = (np.sqrt(abs(np.diagonal(stack, axis1=1, axis2=2))) for stack in (stacks.W, stacks.V))
+    scales = np.fmax.reduce(abs(y), initial=0) + V.max(axis=0) + abs(stacks.C).max(axis=0) @ W.max(axis=0)
+    ratio = (misses.max(axis=0) / np.where(scales > 0, scales, np.inf)).max()
+    if ratio <= SWAMPING:
+        return None
+    digits = 30 + 2 * int(min(np.log10(ratio), 620))
+    if len(y) * sum(stacks.C.shape[1:]) ** 3 > MOST_WIDE_WORK:
+        raise LimitError(
+            f"A prediction is {ratio:.0e} times the size of the readings, so float64 loses them, and y is too long to "
+            f"filter again at once. Start afresh after a long gap or from a nearer mean, or pass field={digits}."
+        )
+    return choose_field(field=digits)
 
 
 def _typical_variances(W: Array, first: Array) -> Array:

@@ -41,7 +41,9 @@ def _steady_state(stacks: Stacks, given: tuple[Array, ...], field: Field) -> tup
             return field.result(_predicted(stacks, limit.covs[-1])), limit, ()
     if field.exact and not used.all() and ((found := _run(stacks, field.eye(n), n + 2, field)).covs[-1] == 0).all():
         return field.result(stacks.W[0]), found, ()
-    if used.any():
+    if field is FLOAT and used.all():
+        riccati = dare(stacks.A[0].T, stacks.C[0].T, stacks.W[0], stacks.V[0])
+    elif used.any():
         riccati = dare(A.T, C[used].T, W, V[np.ix_(used, used)], field=field)
     else:
         riccati = dare(A.T, np.zeros((n, 1), int), W, np.ones((1, 1), int), field=field)

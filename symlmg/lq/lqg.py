@@ -54,7 +54,7 @@ class OutputFeedback(Model):
             raise InputError("system has no B; a controller needs controls.")
         if not callable(policy):
             raise InputError(f"policy is a {type(policy).__name__}; give a solution's policy, or a function (x, t).")
-        K = getattr(policy, "K", None)
+        K = None if hasattr(policy, "dim") else getattr(policy, "K", None)
         sizes = (
             getattr(policy, "control_dim", system.control_dim),
             getattr(policy, "dim", n) if K is None else K.shape[-1],

@@ -1,5 +1,6 @@
 """Readings and controls, matched to a system's sensors and steps."""
 
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from ..fields.choice import require_numbers
 from ..fields.reading import read_array, read_float, read_floats, read_vector
 from ..models.criteria import MOST_STEPS
 from ..models.linear import LinearSystem, read_linear
+
+SECOND = np.timedelta64(1, "s")
 
 
 class Stacks(NamedTuple):
@@ -87,16 +90,19 @@ def read_controls(controls: Any, system: LinearSystem) -> Array | None:
     return None if controls is None else read_series(controls, "controls", system.control_dim)
 
 
-def resampled(times: Any, values: Any, dt: float) -> Array:
+def resampled(times: Any, values: Any, dt: Any) -> Array:
     """Time-stamped readings as one row for every ``dt`` from the first time on, with NaN where there is none.
 
     Rows may come in any order, and times may jitter by up to a quarter of a step. A ``dt`` that the times
-    steadily run away from is refused.
+    steadily run away from is refused. With dates or durations, ``dt`` is a duration or a number of seconds.
 
     >>> import symlmg as sl
     >>> sl.resampled([0.3, 0.0, 0.1], [7, 5, 6], 0.1)
     array([ 5.,  6., nan,  7.])
     """
+    if getattr(getattr(times, "dtype", None), "kind", "") in ("M", "m") and len(times):
+        times = (times - times.min()) / SECOND
+        dt = dt / SECOND if isinstance(dt, timedelta | np.timedelta64) else dt
     times, dt = read_vector(times, "times"), read_float(dt, "dt", above=0)
     values = read_floats(values, "values", allow="nan")
     if values.shape[:1] != times.shape or not len(times):

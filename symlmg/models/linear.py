@@ -203,6 +203,8 @@ def read_pairs(x: Any, u: Any, n: int, m: int, *, symbolic: bool = False) -> tup
     x, shape = read_points(x, n, "x")
     if not m and u is not None and read_array(u, "u").any():
         raise InputError("u is given, but the system has no controls; give it some, or pass None for u.")
+    if m and u is None:
+        raise InputError(f"u is None, but the system has {m} controls; give zeros for no control.")
     u, other = read_points(u, m, "u") if m else (np.zeros((1, 0)), ())
     if shape != other:
         try:
