@@ -14,6 +14,7 @@ from ..algebra.gausspoly import GaussPoly
 from ..fields import Array
 from .beliefs import Law
 from .bends import convex_part
+from .hazards import watching
 from .runs import RARE_EFFORT, Noise, Sampler, is_lopsided, mean_and_covariance, standard_error
 
 #: The most laws that one descent tries, and the most moves that it remembers.
@@ -27,6 +28,8 @@ FIRST_DAMPING, LEAST_DAMPING = 0.04, 0.002
 #: Laws are compared on this many runs, and one replaces another only if it is better by this many standard errors.
 COMPARED_RUNS, EVIDENCE = 4096, 2
 CAPPED_GAINS = 8
+#: A descent moves the hazards, so they are sought anew for another, up to this many in all.
+MOST_DESCENTS = 4
 
 
 class _Fit:
@@ -64,6 +67,8 @@ class _Fit:
             pulls[t] += np.dot(B[t].T, costates[t + 1])
             pulls[t] *= self.free[t]
             costates[t] += np.dot(A[t].T, costates[t + 1]) + np.dot(gains[t].T, pulls[t])
+        if self.noise.weights is not None:
+            pulls *= self.noise.weights
         return np.concatenate([pulls.sum(axis=2, keepdims=True), pulls @ self.gaps.mT], axis=2) / pulls.shape[2]
 
     def control_curvatures(self) -> Array:
@@ -144,6 +149,9 @@ def _descended(fit: _Fit) -> Law:
     costs, curvature, damping, length = [fit.cost], _Curvature(fit), FIRST_DAMPING, 1.0
     for _ in range(MOST_TRIALS):
         move = length * _direction(fit.slope, partial(curvature.solve, damping=damping), memory, fit.dot)
+        if fit.noise.weights is not None:
+            # The model of the curvature knows nothing of hazards, so it may promise more than there is to gain.
+            move *= min(1.0, length * abs(fit.runs.costs - fit.cost).mean() / abs(fit.dot(move, fit.slope)))
         trial = fit.moved(move)
         if not trial.cost < fit.cost:
             damping, length = 4 * damping, length / 3
@@ -180,11 +188,25 @@ def _winner(sampler: Sampler, laws: list[Law]) -> Law:
     return laws[best]
 
 
+def _best_fit(sampler: Sampler, laws: list[Law]) -> _Fit:
+    noise = sampler.noise(sampler.batch, balanced=True)
+    best = min((_Fit(sampler, law, noise) for law in laws), key=lambda fit: fit.cost)
+    if best.cost < np.inf and is_lopsided(best.runs.costs):
+        return _Fit(sampler, best.law, sampler.noise(sampler.batch * RARE_EFFORT // 2, balanced=True))
+    return best
+
+
 def best_law(sampler: Sampler, laws: list[Law]) -> Law:
     """The best of these laws, improved; or the first of them, if that is not plainly worse."""
-    noise = sampler.noise(sampler.batch, balanced=True)
-    start = min((_Fit(sampler, law, noise) for law in laws), key=lambda fit: fit.cost)
-    if start.cost < np.inf and is_lopsided(start.runs.costs):
-        start = _Fit(sampler, start.law, sampler.noise(sampler.batch * RARE_EFFORT // 2, balanced=True))
+    sampler = watching(sampler, laws)
+    start = _best_fit(sampler, laws)
     rivals = [laws[0]] if start.law is laws[0] else [laws[0], start.law]
-    return _winner(sampler, [*rivals, _descended(start)] if start.cost < np.inf else rivals)
+    if start.cost == np.inf:
+        return _winner(sampler, rivals)
+    for _ in range(MOST_DESCENTS):
+        rivals.append(_descended(start))
+        sampler = watching(sampler, rivals[-2:])
+        if sampler.tilts is None:
+            break
+        start = _best_fit(sampler, rivals[-2:])
+    return _winner(watching(sampler, rivals), rivals)

@@ -23,6 +23,7 @@ from . import descent_loop as loop
 from .beliefs import Law, Outcome, Problem
 from .binding import linear_rows
 from .clipping import best_law
+from .hazards import watching
 from .routes import FINAL_ITERATIONS, PENALTY, Planner
 from .runs import FEWEST_RUNS, Sampler
 from .search import Search
@@ -35,6 +36,8 @@ MOST_NUMBERS = 1_000_000_000
 NEVER_CLIPPED = 1e-10
 #: With fewer than this, sampled runs would show no way to improve a law.
 RARELY_CLIPPED = 1e-4
+#: Clipping often favours the high gains that this share of the control cost would give.
+CHEAP = 0.01
 #: For ``headroom``, the later weights of a control's excess over its limits.
 STIFF_PENALTIES = (1e3, 1e4)
 
@@ -98,13 +101,17 @@ class _Solver:
     def _clipped(self, sampler: Sampler) -> tuple[Outcome, Search]:
         free, search = self._exact(replace(self.problem, limits=None))
         if search.converged and self._clips(free) < RARELY_CLIPPED:
-            return self._as_it_runs(free, sampler), search
+            watcher = watching(sampler, [free.law])
+            if not watcher.clips_hazards(free.law):
+                return self._as_it_runs(free, watcher), search
+        eager = Planner(replace(self.problem, R=CHEAP * self.problem.R, limits=None))
+        hard = eager.outcome(eager.continued(search, None, 30, 1e-4)).law
         planner = Planner(self.problem)
         search = planner.continued(planner.best_of(self.starts, self.guess, self.rng, PENALTY), PENALTY, 60, 1e-7)
         held, bolder = planner.outcome(search), planner.outcome(planner.continued(search, 1, 30, 1e-4))
         firm = Law.of(held.law.centers, held.controls, free.law.K)
-        law = best_law(sampler, [free.law, held.law, bolder.law, firm])
-        return sampler.outcome(law), self._as_a_start(search)
+        law = best_law(sampler, [free.law, held.law, bolder.law, firm, hard])
+        return watching(sampler, [law]).outcome(law), self._as_a_start(search)
 
     def _held_back(self, sampler: Sampler) -> tuple[Outcome, Search]:
         planner = Planner(self.problem)
@@ -112,7 +119,7 @@ class _Solver:
         for penalty in (PENALTY, *STIFF_PENALTIES):
             search = planner.continued(search, penalty, FINAL_ITERATIONS, 1e-7)
         outcome = planner.outcome(planner.continued(search, 0, 0, 1))
-        return self._as_it_runs(outcome, sampler), self._as_a_start(search)
+        return self._as_it_runs(outcome, watching(sampler, [outcome.law])), self._as_a_start(search)
 
     def _as_a_start(self, search: Search) -> Search:
         """A penalised search only proposes a law, so it need not converge. Finite limits bound the true cost."""
@@ -120,7 +127,8 @@ class _Solver:
         return search if unbounded or search.status == loop.BAD_START else replace(search, status=loop.CONVERGED)
 
     def _as_it_runs(self, unclipped: Outcome, sampler: Sampler) -> Outcome:
-        return unclipped if self._clips(unclipped) < NEVER_CLIPPED else sampler.outcome(unclipped.law)
+        exact = self._clips(unclipped) < NEVER_CLIPPED and not sampler.clips_hazards(unclipped.law)
+        return unclipped if exact else sampler.outcome(unclipped.law)
 
     def _clips(self, unclipped: Outcome) -> float:
         """How many controls pass a limit in an average run without clipping."""

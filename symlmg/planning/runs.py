@@ -3,6 +3,7 @@
 Arrays of states and controls have the axes (time, coordinate, run).
 """
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -31,6 +32,23 @@ class Noise(NamedTuple):
 
     kicks: Array
     errors: Array | float
+    #: What each run counts for. Their mean is one; None if all are.
+    weights: Array | None = None
+
+
+class Tilts(NamedTuple):
+    """Half of the runs draw their standard normal numbers about these centres (time, number, tilt), in these shares."""
+
+    centers: Array
+    shares: Array
+
+    def apply(self, normal: Array, rng: np.random.Generator) -> Array:
+        """Shift the later runs in place, and return the weights that undo this in a mean."""
+        count = normal.shape[2]
+        normal[..., count // 2 :] += self.centers[..., rng.choice(len(self.shares), -(-count // 2), p=self.shares)]
+        logs = np.tensordot(normal, self.centers, ([0, 1], [0, 1])) - (self.centers**2).sum(axis=(0, 1)) / 2
+        weights = 1 / (1 + np.exp(logs) @ self.shares)
+        return weights / weights.mean()
 
 
 class Runs(NamedTuple):
@@ -39,6 +57,7 @@ class Runs(NamedTuple):
     #: The controls before clipping.
     wanted: Array
     controls: Array
+    #: Under weights, numbers whose plain mean and standard error are those of the weighted costs.
     costs: Array
 
 
@@ -49,15 +68,26 @@ class Sampler:
         self.lower, self.upper = limits[..., None]
         self.batch = int(np.clip(BATCH_NUMBERS // (steps * (n + m)), FEWEST_RUNS, MOST_RUNS))
         self.kick_roots, self.error_roots = _roots(problem.scatter), _roots(problem.errors)
+        #: Of the standard normal numbers of one run.
+        self.shape = steps + 1, self.kick_roots.shape[2] + self.error_roots.shape[2]
+        self.tilts: Tilts | None = None
+
+    def tilted(self, tilts: Tilts | None) -> "Sampler":
+        sampler = copy.copy(self)
+        sampler.tilts = tilts
+        return sampler
+
+    def scaled(self, normal: Array, weights: Array | None = None) -> Noise:
+        """Costs add up over time, so their mean does not depend on how the errors are correlated in time."""
+        kicks = self.kick_roots.shape[2]
+        errors = _product(self.error_roots, normal[:, kicks:]) if self.error_roots.size else 0.0
+        return Noise(_product(self.kick_roots, normal[:, :kicks]), errors, weights)
 
     def noise(self, count: int, *, balanced: bool = False) -> Noise:
-        """Costs add up over time, so their mean does not depend on how the errors are correlated in time."""
-        times, _, kicks = self.kick_roots.shape
-        normal = self.rng.standard_normal((times, kicks + self.error_roots.shape[2], count))
+        normal = self.rng.standard_normal((*self.shape, count))
         if balanced:
             _balance(normal.reshape(-1, count))
-        errors = _product(self.error_roots, normal[:, kicks:]) if self.error_roots.size else 0.0
-        return Noise(_product(self.kick_roots, normal[:, :kicks]), errors)
+        return self.scaled(normal, None if self.tilts is None else self.tilts.apply(normal, self.rng))
 
     def fresh_noise(self, runs: int, is_lopsided: Callable[[], bool]) -> Iterator[Noise]:
         """Batches that hold this many runs, and as many again for as long as the sample is lopsided."""
@@ -77,7 +107,18 @@ class Sampler:
         states = estimates + noise.errors if self.error_roots.size else estimates
         costs = self.at_each_time(GaussPoly.__call__, states)
         costs[:-1] += np.einsum("tmr,tmr->tr", _product(problem.R / 2, controls), controls)
-        return Runs(estimates, states, wanted, controls, problem.discounts @ costs)
+        totals = problem.discounts @ costs
+        if noise.weights is not None:
+            mean = np.average(totals, weights=noise.weights)
+            totals = mean + noise.weights * (totals - mean)
+        return Runs(estimates, states, wanted, controls, totals)
+
+    def clips_hazards(self, law: Law) -> bool:
+        """Whether a control is clipped at the centre of a tilt, or somewhat beyond it."""
+        if self.tilts is None:
+            return False
+        runs = self.run(law, self.scaled(np.concatenate([self.tilts.centers, 1.5 * self.tilts.centers], axis=2)))
+        return bool((runs.wanted != runs.controls).any())
 
     def at_each_time(self, evaluate: Callable[[GaussPoly, Array], Array], states: Array, *shape: int) -> Array:
         """``evaluate(cost, points)`` for each time's cost, with the axes (time, run, *shape)."""
@@ -94,13 +135,13 @@ class Sampler:
         controls, saturated = np.zeros((2, steps, m))
         for noise in self.fresh_noise(MEASURED_RUNS, lambda: is_lopsided(np.concatenate(costs))):
             runs = self.run(law, noise)
-            mean, cov = mean_and_covariance(runs.estimates)
+            mean, cov = mean_and_covariance(runs.estimates, noise.weights)
             costs.append(runs.costs)
             means.append(mean)
             covariances += cov
-            controls += runs.controls.mean(axis=2)
+            controls += np.average(runs.controls, axis=2, weights=noise.weights)
             margins = MARGIN * np.abs(controls).max(axis=0) / len(means)
-            saturated += (abs(runs.wanted - runs.controls) > margins[:, None]).mean(axis=2)
+            saturated += np.average(abs(runs.wanted - runs.controls) > margins[:, None], axis=2, weights=noise.weights)
         totals, batches = np.concatenate(costs), len(means)
         states, between = mean_and_covariance(np.stack(means, axis=-1))
         return Outcome(
@@ -123,11 +164,13 @@ def is_lopsided(samples: Array) -> bool:
     return bool(abs(samples - samples.mean()).max() > np.sqrt(LOPSIDED) * len(samples) * standard_error(samples))
 
 
-def mean_and_covariance(points: Array) -> tuple[Array, Array]:
+def mean_and_covariance(points: Array, weights: Array | None = None) -> tuple[Array, Array]:
     """Over the last axis. A coordinate that is the same throughout gets no variance from rounding."""
     gaps = points - points[..., :1]
-    shift = gaps.mean(axis=-1, keepdims=True)
+    shift = np.average(gaps, axis=-1, weights=weights, keepdims=True)
     gaps -= shift
+    if weights is not None:
+        gaps *= np.sqrt(weights)
     return (points[..., :1] + shift)[..., 0], gaps @ gaps.mT / points.shape[-1]
 
 
