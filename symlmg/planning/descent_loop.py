@@ -220,6 +220,17 @@ def _least_fall(model: Any, path: Any, carried: Array, expected: float, toleranc
     return tolerance * max(carried[STAKE], 1e-12 * min(carried[FIRST_FALL], 1.0), 1e-290)
 
 
+def _moves_far(controls: Array, gains: Array, share: float) -> bool:
+    """Whether the next step changes a control by more than this share of the range that it covers."""
+    for i in range(gains.shape[1]):
+        low, high, step = np.inf, -np.inf, 0.0
+        for t in range(len(gains)):
+            low, high, step = min(low, controls[t, i]), max(high, controls[t, i]), max(step, abs(gains[t, i, 0]))
+        if step > share * (high - low or abs(high)):
+            return True
+    return False
+
+
 def improve(
     model: Any,
     path: Any,
@@ -247,9 +258,12 @@ def improve(
             return BAD_DERIVATIVES
         expected, damped = -report[CHANGE], _is_damped(settings, report, 0.0)
         floor, noise = _least_fall(model, path, carried, expected, tolerance), carried[NOISE]
+        # Most of the stake may belong to other controls, or to none, so a long step is tried though it gains little.
+        far = tolerance * floor < expected <= floor and _moves_far(path[1], gains, 30 * np.sqrt(tolerance))
         # Where rounding hides the fall of the cost, steps are taken for as long as they shrink.
         hidden = expected <= 4 * noise
-        promising = expected > floor and not (hidden and expected >= carried[EXPECTED])
+        promising = expected > floor or (far and not carried[FAILURES])
+        promising = promising and not (hidden and expected >= carried[EXPECTED])
         carried[EXPECTED] = expected
         if promising:
             found, length = _line_search(model, path, gains, cost + hidden * noise, expected, floor + noise, trial)
@@ -257,7 +271,7 @@ def improve(
                 return STALLED
             # Cancellation inside a cost, as in 1 - cos(x), hides more than the sizes show.
             doubt = max(1e3 * floor, 1e-13 * min(carried[FIRST_FALL], 1.0))
-            promising = found < np.inf or damped or expected > doubt
+            promising = found < np.inf or (damped and not far) or expected > doubt
         if not promising and (raised or not damped):
             # The damping is no more than the curvature needs, so it is not what keeps the step small.
             found = _escape(model, path, cost, floor + noise, damped, gains.shape, trial)

@@ -19,6 +19,7 @@ from ..fields.choice import names_of
 from ..fields.linalg import symmetrised
 from ..fields.trace import TRACE, equal, vector, where
 from ..models.nonlinear import NonlinearSystem, other_symbols, sorted_symbols
+from .guards import with_slopes
 from .stages import Stage, StageModel, with_constant
 
 
@@ -46,7 +47,8 @@ class Differentiable(StageModel):
         self.structure, self.layouts, self.limited = structure, structure.layouts, structure.limited
         self.n, self.m = self.state_size, self.control_size = n, m = len(structure.x), len(structure.u)
         self.curves, self.system = structure.formulas is not None, None
-        variables, expressions = structure.x + structure.u, [*structure.running, structure.final]
+        variables = structure.x + structure.u
+        expressions = [with_slopes(cost, variables) for cost in (*structure.running, structure.final)]
         check_namesakes(symbols_in(expressions), variables)
         if used := symbols_in(structure.final).intersection(structure.u):
             raise InputError(f"final depends on the control {names_of(used)}; write it in the state alone.")
@@ -54,7 +56,7 @@ class Differentiable(StageModel):
         symbols = other_symbols(expressions, variables).difference(holders)
         if structure.formulas is not None:
             rate, x, u, method, dt = structure.formulas
-            self.system = NonlinearSystem(rate, x, u, method=method, dt=dt)
+            self.system = NonlinearSystem([with_slopes(row, variables) for row in rate], x, u, method=method, dt=dt)
             symbols |= set(self.system.parameters)
         self.parameters = sorted_symbols(symbols)
         self.symbols = (*self.parameters, *holders)

@@ -1,5 +1,7 @@
 """iLQR and DDP: a Riccati sweep on an expansion about the trajectory, then a line search."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +12,16 @@ from ..fields.reading import read_count, read_float
 from ..fields.trace import MOST_NODES
 from ..games.problem import read_passive
 from ..models.criteria import FiniteHorizon
+from ..models.limits import read_limits
 from ..models.policies import GaussianPolicy
 from .binding import Bound, bind
-from .descent_loop import BAD_START
+from .descent_loop import BAD_DERIVATIVES, BAD_START
 from .kinks import Descent
 from .room import require_room, within_memory
 from .search import Search
 from .trajectory import Trajectory, read_guess, read_start
+
+NO_START = BAD_START, BAD_DERIVATIVES
 
 
 def _first_search(controls: Any, x0: Array, steps: int, m: int) -> Search:
@@ -44,11 +49,36 @@ def _check_size(problem: Bound) -> None:
         )
 
 
-def _inside(limits: Array) -> Array:
-    """Controls off their limits, for a cost that is infinite on them."""
+def _inside(limits: Array, share: float) -> Array:
+    """Controls this far off their limits, in halves of a range that is finite."""
     lower, upper = np.nan_to_num(limits, posinf=0, neginf=0)
     has_lower, has_upper = np.isfinite(limits)
-    return np.select([has_lower & has_upper, has_lower, has_upper], [(lower + upper) / 2, lower + 1, upper - 1], 0)
+    return np.select(
+        [has_lower & has_upper, has_upper], [lower + share * (upper - lower) / 2, upper - share], lower + share
+    )
+
+
+def _lengthened(search: Search, steps: int) -> Search:
+    """With its middle step repeated, whose feedback holds the plant where neither end of the horizon matters."""
+    own = len(search.controls)
+    times = np.insert(np.arange(own + 1), own // 2, np.full(steps - own, own // 2))
+    return Search(search.states[times], search.controls[times[:-1]], search.gains[times[:-1]])
+
+
+def _other_starts(problem: Bound, descent: Descent, x0: Array) -> Iterator[Search]:
+    """For when controls of zero give no finite cost: the plant may be unstable, or the cost infinite at zero."""
+    steps, m, data = problem.steps, problem.model.m, problem.numbers.data
+    search = _first_search(None, x0, min(4, steps), m)
+    while (length := len(search.controls)) < steps:
+        search = replace(descent, numbers=problem.numbers._replace(data=data[: length + 1]), spent=0).run(search)
+        if search.status in NO_START:
+            break
+        search = _lengthened(search, min(2 * length, steps))
+    else:
+        yield search
+    limits = read_limits(None, m) if problem.limits is None else problem.limits
+    for share in 0.1 ** np.arange(7):
+        yield _first_search(_inside(limits, share), x0, steps, m)
 
 
 def _solve(
@@ -60,8 +90,9 @@ def _solve(
     tolerance = read_float(tolerance, "tolerance", above=0)
     descent = Descent(model, problem.numbers, max_iterations, tolerance, second_order)
     search = descent.run(_first_search(controls, start, problem.steps, model.m))
-    if search.status == BAD_START and controls is None and problem.limits is not None:
-        search = descent.run(_first_search(_inside(problem.limits), start, problem.steps, model.m))
+    if search.status in NO_START and controls is None:
+        others = (replace(descent, spent=0).run(other) for other in _other_starts(problem, descent, start))
+        search = next((other for other in others if other.status not in NO_START), search)
     cost, K = search.cost + problem.constant, search.gains[:, :, 1:]
     result = Trajectory(search.states, search.controls, cost, K, search.iterations, problem.limits)
     if not search.converged:

@@ -67,6 +67,7 @@ class Descent:
             near = {loop.CONVERGED: TOUCHING, loop.RUNNING: CREEPING}.get(search.status, np.inf)
             if (_least(abs(gaps)) <= near * assumed).any():
                 search = self._settled(search, FIRST_WIDTHS[0] * assumed, FIRST_WIDTHS[1] * sizes)
+                search = self._unguarded(search, FIRST_WIDTHS[0] * assumed)
                 break
             if search.status != loop.RUNNING:
                 break
@@ -113,15 +114,30 @@ class Descent:
             return start
         return best if best.converged or best.cost < start.cost else replace(start, status=best.status)
 
+    def _with_widths(self, widths: Array, *, ramps: bool) -> Numbers:
+        data = self.numbers.data
+        return self.numbers._replace(data=np.hstack([data, np.tile(np.append(widths, ramps), (len(data), 1))]))
+
+    def _unguarded(self, search: Search, widths: Array) -> Search:
+        """A guard such as ``|w| < 1e-6`` hides the slope around it. Rounding shows one, as it divides by zero."""
+        probe, nudged = _copied(search), _copied(search)
+        probe.improve(rounded(self.model), self._with_widths(widths, ramps=False), 0, self.tolerance)
+        if not search.converged or probe.status != loop.BAD_START:
+            return search
+        sizes = _largest(search.controls)
+        nudged.controls += FIRST_WIDTHS[0] * np.where(sizes > 0, sizes, 1.0)
+        self._improve(nudged, self.model, self.numbers, self.tolerance, second_order=self.second_order)
+        if not nudged.cost < search.cost - 1e3 * self._resolution(search):
+            return search
+        return nudged if nudged.converged else self.run(nudged)
+
     def _followed(self, start: Search, widths: Array, *, ramps: bool) -> Search:
         search, before, best, gaps = _copied(start), start, replace(start, status=loop.STALLED), self._gaps(start)
-        data, near, largest_effect = self.numbers.data, np.zeros(len(widths), bool), 0.0
-        failures = 0
+        near, largest_effect, failures = np.zeros(len(widths), bool), 0.0, 0
         for count in range(MOST_WIDTHS):
             # A kink that is never approached stays sharp, so that the cost behind it is not felt.
             near |= _within(gaps, 3 * widths)
-            columns = np.tile(np.append(widths * near, ramps), (len(data), 1))
-            numbers = self.numbers._replace(data=np.hstack([data, columns]))
+            numbers = self._with_widths(widths * near, ramps=ramps)
             # Over less than a width the rounded model is quadratic, so a looser tolerance could stop on a slope.
             tolerance = FIRST_WIDTHS[1] ** 1.5 / SHRINKING**count
             self._improve(search, rounded(self.model), numbers, tolerance, second_order=True)

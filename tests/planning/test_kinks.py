@@ -98,6 +98,19 @@ def test_a_pendulum_that_spins_against_its_clip(start):
     close([paid[0], paid.min()], [result.cost] * 2, 1e-7)
 
 
+@pytest.mark.parametrize("guard", [sympy.Eq(u, 0), Abs(u) < 1e-6])
+def test_a_guard_hides_no_slope(guard):
+    sideways = Piecewise((0.5 * sin(v), guard), ((sympy.cos(v) - sympy.cos(v + 0.5 * u)) / u, True))
+    system = sl.NonlinearSystem([x + sideways, v + 0.5 * u], [x, v], [u])
+    best = scipy.optimize.minimize_scalar(lambda u: u * u / 10 + ((1 - np.cos(u / 2)) / u - 1) ** 2, (0.5, 2))
+    close(sl.ilqr(system, u**2 / 10, sl.FiniteHorizon(1, final=(x - 1) ** 2), [0, 0]).cost, best.fun, 1e-8)
+
+
+def test_a_guard_that_is_a_jump_is_left_alone():
+    fee = Piecewise((0, sympy.Eq(u, 0)), (1 + u + u**2, True))
+    assert sl.ilqr(sl.NonlinearSystem(LINE, [x], [u]), fee, sl.FiniteHorizon(2), 0).cost == 0
+
+
 def test_a_search_that_is_cut_short_on_a_kink_is_refused():
     problem = sl.NonlinearSystem(LINE, [x], [u]), Abs(x) + u**2, sl.FiniteHorizon(STEPS), 1
     with pytest.raises(sl.ConvergenceError, match="max_iterations") as error:

@@ -91,13 +91,14 @@ def test_failures_name_their_cause(solve, both_paths):
     for arguments, options, words in [
         ((INTEGRATOR, (x**2 + u**2 - 6 * x * u) / 2, sl.FiniteHorizon(2), 1), {}, "unbounded"),
         ((INTEGRATOR, u, sl.FiniteHorizon(2), 1), {}, "unbounded"),
-        (unstable, {}, "first rollout"),
+        (unstable, {"controls": 0}, "first rollout"),
         ((INTEGRATOR, r * u**2, sl.FiniteHorizon(2), 1), {}, "symbol r is unknown"),
         ((INTEGRATOR, u**2, sl.FiniteHorizon(2), 1), {"limits": (1, -1)}, "crossed"),
         ((INTEGRATOR, u**2, sl.Discounted(0.9), 1), {}, "FiniteHorizon"),
     ]:
         with pytest.raises(sl.InputError, match=words):
             solve(*arguments, **options)
+    close(solve(*unstable).cost, 9.109772228646444)
     close(solve(*unstable, controls=sl.GaussianPolicy(0, K=3)).cost, 9.109772228646444)
     with pytest.raises(sl.ConvergenceError, match="max_iterations") as error:
         solve(INTEGRATOR, (u - 5) ** 4, sl.FiniteHorizon(1), 0, max_iterations=2)
@@ -118,6 +119,26 @@ def test_reported_cases(solve):
         solve(INTEGRATOR, [(x - k) ** 2 + u**2 for k in range(3)], sl.FiniteHorizon(3, final=(x - 3) ** 2), 0).cost,
         report("ilqr-tracking")[1]["cost"],
     )
+
+
+@both
+def test_a_start_is_found_where_zero_controls_have_no_finite_cost(solve):
+    runaway = sl.NonlinearSystem([x + v / 10, v + (x + x**3 + u) / 10], [x, v], [u]), x**2 + v**2 + u**2
+    held = solve(*runaway, sl.FiniteHorizon(200), [0.5, 0], controls=sl.GaussianPolicy(0, K=[[4, 4]]))
+    close(solve(*runaway, sl.FiniteHorizon(200), [0.5, 0]).cost, held.cost, 1e-8)
+    # With logarithmic utility and output x^a, the last consumption is the share 1 / (1 + discount) of the output.
+    horizon = sl.FiniteHorizon(10, final=-sympy.log(x), discount=0.9)
+    growth = solve(sl.NonlinearSystem([x**0.3 - u], [x], [u]), -sympy.log(u), horizon, 1, limits=(0, None))
+    close(growth.controls[-1], growth.states[-2] ** 0.3 / 1.9, 1e-4)
+
+
+@both
+@pytest.mark.parametrize("other", [0.9 * v, v + w])
+def test_a_heavy_part_does_not_stop_a_light_one_early(solve, other):
+    light, horizon = (x**4 + u**2) / 2, sl.FiniteHorizon(10)
+    alone = solve(sl.NonlinearSystem([x + sympy.sin(u)], [x], [u]), light, horizon, 3)
+    system = sl.NonlinearSystem([x + sympy.sin(u), other], [x, v], [u, w])
+    close(solve(system, light + 1e8 * (v**2 + w**2), horizon, [3, 1]).controls[:, 0], alone.controls[:, 0], 2e-3)
 
 
 def test_cem_on_symbols_and_on_functions():
