@@ -18,7 +18,7 @@ Actor = Callable[[Any, int], Any]
 
 def read_policy(policy: Any, system: FiniteSystem | Simulator, rng: np.random.Generator, *, sample: bool) -> Actor:
     """On a finite system it takes a batch of states, and on a simulator one."""
-    if hasattr(policy, "controller") or hasattr(policy, "filter_gain"):
+    if hasattr(getattr(policy, "controller", policy), "filter_gain"):
         raise InputError(
             "policy acts on noisy readings; run it with simulate, or give its .policy, which sees the state."
         )

@@ -42,6 +42,10 @@ def is_stock(layer: Any) -> bool:
     return type(layer).__module__.startswith("gym")
 
 
+def _awaits_reset(layer: Any) -> bool:
+    return vars(layer).get("_has_reset") is False or vars(layer).get("_elapsed_steps", 0) is None
+
+
 def _draws(value: Any) -> bool:
     return type(value).__module__.partition(".")[0] in ("pygame", "matplotlib")
 
@@ -51,7 +55,7 @@ class Copier:
 
     def __init__(self, env: Any, rng: np.random.Generator) -> None:
         given, self.rng = layers_of(env), rng
-        if any(vars(layer).get("_has_reset") is False for layer in given):
+        if any(map(_awaits_reset, given)):
             raise InputError("The environment has not been reset; call its reset() first.")
         if any(is_one_of(layer, "AddRenderObservation") for layer in given):
             raise InputError("The environment's observations are pictures, and planning draws none; unwrap it.")

@@ -29,7 +29,7 @@ class Environment:
         #: What the outermost wrapper showed after the last step, and whether that step met a time limit.
         self.observation, self.truncated = None, False
         for layer in layers:
-            if is_one_of(layer, "TimeLimit") and (layer._elapsed_steps or 0) >= layer._max_episode_steps:
+            if is_one_of(layer, "TimeLimit") and layer._elapsed_steps >= layer._max_episode_steps:
                 raise InputError("The environment has reached its time limit; call its reset() first.")
 
     @cached_property

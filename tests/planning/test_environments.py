@@ -147,3 +147,9 @@ def test_an_observation_is_not_taken_for_a_state():
         sl.cem(env, None, sl.FiniteHorizon(2), observation, **QUICK)
     with pytest.raises(sl.InputError, match="reset"):
         sl.cem(gym.make("Pendulum-v1"), None, sl.FiniteHorizon(2), None, **QUICK)
+
+
+def test_a_time_limit_that_was_never_reset_is_refused():
+    env, _ = started("CartPole-v1")
+    with pytest.raises(sl.InputError, match="reset"):
+        sl.mcts(wrappers.TimeLimit(env, 5), None, sl.FiniteHorizon(3), None)

@@ -170,3 +170,10 @@ def test_the_exported_controller_is_the_planned_one(target, tmp_path):
     u = np.clip(-result.K[3] @ estimate - result.policy.k[3], *task.limits)
     found = build(result, tmp_path, target)("step", predicted, y, 3)
     close(found[:4], [*u, *(task.A @ estimate + task.B @ u + task.drift)], TOLERANCE[target])
+
+
+def test_evaluate_policy_runs_a_plan_without_sensors():
+    system, cost, horizon = sl.LinearSystem(1.1, 1, drift=0.3), sl.quadratic(1), sl.FiniteHorizon(5)
+    result = sl.plan(system, cost, horizon, 1, R=1)
+    found = sl.evaluate_policy(system, lambda x, u: (x @ x + u @ u) / 2, horizon, result, 1, episodes=2)
+    close(found.value, result.cost)
