@@ -26,7 +26,8 @@ from .terms import Blocks, by_shape
 #: Of a longer chain of operations, the older steps keep their inputs but not their terms, which bounds memory.
 DEEPEST = 48
 
-_LINEAR = (operations.total, operations.scale, operations.expectation, operations.divide)
+_POINTWISE = (operations.total, operations.scale, operations.divide)
+_LINEAR = (*_POINTWISE, operations.expectation)
 _MULTIPLYING = (operations.scale, operations.divide, operations.product, operations.power)
 
 
@@ -122,7 +123,7 @@ class Recipe:
         if field is not FLOAT or getattr(self.make, "func", self.make) not in _MULTIPLYING:
             return self.make(field, *inputs, *self.data)
         factor = abs(self.data[0].item()) if self.data else 1
-        extreme = factor != 0 and not 1e-20 < factor < 1e20
+        extreme = getattr(factor, "is_number", True) and factor != 0 and not 1e-20 < factor < 1e20
         if extreme and not 1e-307 < factor < 1.7e308:
             return self._widely()
         grows = any(block.growth.shape[1] for blocks in inputs for block in blocks)
@@ -210,14 +211,16 @@ class Recipe:
                 solved.add(recipe)
 
         def splits(recipe: Recipe) -> bool:
-            return recipe in solved and bool(recipe.free_symbols) and recipe.make in _LINEAR[:2]
+            return recipe in solved and bool(recipe.free_symbols) and recipe.make in _POINTWISE
 
         if not splits(self):
             return emitter.derivatives(self, point, orders)
         done: dict[Recipe, Array] = {}
         for recipe in self.lineage(splits):
             if splits(recipe):
-                done[recipe] = sum(done[operand] for operand in recipe.operands) * emitter.array(recipe.data).prod()
+                factor = emitter.array([part.item() for part in recipe.data]).prod()
+                total = sum(done[operand] for operand in recipe.operands)
+                done[recipe] = total / factor if recipe.make is operations.divide else total * factor
             else:
                 done[recipe] = recipe.trace(emitter, point, orders)
         return done[self]

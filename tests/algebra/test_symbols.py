@@ -10,6 +10,8 @@ from sympy import exp, pi, sqrt
 
 import symlmg as sl
 
+from ..exporting.targets import build
+
 x, x0, x1, p, q, a, b = sympy.symbols("x x0 x1 p q a b")
 r = sympy.Symbol("r", real=True)
 read = sl.GaussPoly.from_sympy
@@ -169,3 +171,13 @@ def test_a_conditional_average_is_read_back():
     assert_allclose(f.subs({b: 3})(2.0), np.exp(-0.5) / 2)
     with pytest.raises(sl.InputError, match="b >= 0"):
         f.subs({b: -0.5})
+
+
+def test_a_solved_value_times_a_symbol_is_exported(tmp_path):
+    value = sl.solve_lmg(sl.LinearSystem(0.5, 1), sl.quadratic(2), sl.FiniteHorizon(2)).value[0]
+    assert_allclose(build(a * value + 6 * value / a, tmp_path, "numpy")("value", [2.0], 3.0)[0], 5 * (4 + 1 + 1))
+
+
+def test_a_factor_with_no_value_is_refused():
+    with pytest.raises(sl.InputError, match="not a real number"):
+        (sl.quadratic(1) * sympy.Function("curve")(2))(1.0)
