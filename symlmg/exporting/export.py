@@ -100,7 +100,7 @@ def export(
     dtype : "float64" or "float32"
     backend : for Python, "numpy" (the default) or "jax"
     parameters : the order of the free symbols, which become the last arguments; by default by name
-    limits : ``(lower, upper)`` for a controller
+    limits : ``(lower, upper)`` for a controller, in place of any that it has
     safe : a controller's output when it has no answer, as when an input is not finite; by default the control
         nearest to zero
     iterations, starts : for a game's policy, the bounds on its search
