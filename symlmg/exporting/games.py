@@ -141,7 +141,7 @@ def _following_inputs(objective: Objective, best: Array) -> Array:
     hessian = elementwise(detached, hessian)
     slopes = gradient - vector(map(detached, gradient)) + hessian @ shifts
     free = np.array([[negate(a | b) for a in held] for b in held], dtype=object)
-    inverse = definite_inverse(TRACE.where(free, hessian, TRACE.eye(len(best))), TRACE.zeros(len(best)) + 1e-9)[0]
+    inverse = definite_inverse(TRACE.where(free, hessian, TRACE.eye(len(best))), TRACE.zeros(len(best)) + 1e-9)
     return best + shifts - inverse @ TRACE.where(np.diagonal(free), slopes, 0.0)
 
 

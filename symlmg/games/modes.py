@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from ..errors import ConvergenceError, IllPosedError
-from ..fields import Array
+from ..errors import ConvergenceError, IllPosedError, LimitError
+from ..fields import FLOAT, Array
 from .landscape import Landscape, out_of_reach
-from .peaks import Wells, at_modes, broad, in_chunks, peak_starts, where_wells_meet
+from .objective import STIFFEST
+from .peaks import LOST, Wells, at_modes, broad, in_chunks, peak_starts, where_wells_meet
 from .reach import DOUBLINGS
 from .search import Found
 
@@ -32,6 +33,8 @@ def find_modes(land: Landscape) -> tuple[Array, Array]:
         for whole, part in zip(found, land[hard].search()):
             whole[hard] = part
         _require_proper(found)
+        if not found.proven.all():
+            _require_resolved(land)
         wells = Wells.of(land)
         m, unsettled = len(land.scale), np.flatnonzero(found.proven * found.converged == 0)
         for some in in_chunks(unsettled, 4 * wells.most_sets(m) + m * LINE_POINTS):
@@ -44,6 +47,16 @@ def find_modes(land: Landscape) -> tuple[Array, Array]:
 def _require_proper(found: Found) -> None:
     if not found.proper.all() or not (abs(found.point) < 2.0**DOUBLINGS).all() or (found.value == -np.inf).any():
         raise improper()
+
+
+def _require_resolved(land: Landscape) -> None:
+    hessian = land[:1].bowl()[1][0]
+    units = np.sqrt(np.diagonal(hessian))
+    if np.linalg.eigvalsh(hessian / units / units[:, None])[0] < 2 * len(units) * FLOAT.epsilon / STIFFEST:
+        raise LimitError(
+            "The cost is over 1e13 times steeper along one mixture of controls than along another, which floats cannot "
+            "resolve; lower its largest weight, or make that mixture a control of its own."
+        )
 
 
 def _starts_on_lines(land: Landscape, wells: Wells, point: Array, reach: Array) -> Array:
@@ -88,19 +101,20 @@ def _among_peaks(land: Landscape, wells: Wells, point: Array, value: Array) -> t
     """Where the boxes ran out, as they do on a whole sphere of modes: the best of the places where wells meet.
 
     With few controls this search is thorough, so if it misses the point that the boxes found, neither can be trusted.
-    With more, each of the two must find the other's.
+    With more, the same holds while it loses no set of wells that counts; otherwise each must find the other's point.
     """
     few, (low, high) = len(land.scale) <= FEW_CONTROLS, land.region(point, value, 0.0)
-    products = where_wells_meet(land, broad(land), wells)[0]
+    products, lost = where_wells_meet(land, broad(land), wells)
     points, values = land.descend(peak_starts(land, products, low, high, 64 if few else 16))
     states, best, reach = np.arange(len(land)), values.argmin(axis=1), (high - low).max(axis=1)
     points, values = points[states, best], values[states, best]
+    doubtful = (lost > LOST) & (not few)
     if np.isfinite(values).all():
         points, values = _along_lines(land, wells, points, values, reach)
-        if not few and (_is_below(values, value) | _is_below(value, values)).any():
+        if (doubtful & _is_below(values, value)).any():
             point, value = _along_lines(land, wells, point, value, reach)
     point = np.where((values < value)[:, None], points, point)
-    if not np.isfinite(values).all() or (_is_below(value, values) | (_is_below(values, value) & (not few))).any():
+    if not np.isfinite(values).all() or (_is_below(value, values) | (_is_below(values, value) & doubtful)).any():
         raise ConvergenceError(
             "The search could not settle which of the policy's modes is highest; widen the narrowest cost terms, or "
             "give limits.",

@@ -17,11 +17,13 @@ from ..algebra.terms import Block
 from ..fields import FLOAT, Array, Field
 from ..fields.linalg import symmetrised
 from ..fields.matrices import float_definiteness
-from ..fields.trace import TRACE, less, maximum, minimum, vector, where
-from .relaxation import definite_inverse
+from ..fields.trace import TRACE, less, maximum, minimum, negate, vector, where
+from .relaxation import eliminated
 
 #: ``terms(u, evaluate, size)`` sums ``evaluate`` over the terms of ``Q``, each a function of the move from ``u``.
 Terms = Callable[[Array, Callable[[Block], Array], int], Array]
+#: The share of the bowl's gentlest curvature that rounding may take.
+STIFFEST = 0.02
 
 
 def whitening(cov: Array) -> tuple[Array, Array]:
@@ -123,6 +125,8 @@ class Bowl(NamedTuple):
     inverse: Array
     center: Array
     convex: Any
+    #: Whether its gentlest curvature survives rounding beside its steepest.
+    resolved: Any
 
     def at(self, v: Array) -> tuple[Any, Array]:
         move = v - self.anchor
@@ -185,11 +189,15 @@ class Objective:
         origin = TRACE.zeros(len(self.mean))
         _, gradient, hessian = self._derivatives(origin, is_quadratic)
         hessian = hessian + symmetrised(self.precision)
-        inverse, added = definite_inverse(hessian, origin + 1e-9)
+        inverse, added, center, _ = eliminated(hessian, origin + 1e-9, gradient)
         convex = self.convex or not self.has(is_quadratic) or less(added.sum(), 1e-30)
-        center = TRACE.label(TRACE.where(convex, -inverse @ gradient, 0.0), "bowl_center")
-        anchor = self.clipped(center) if self.has(is_quadratic) else origin
-        return Bowl(anchor, gradient + hessian @ anchor, hessian, inverse, center, convex)
+        center = TRACE.label(TRACE.where(convex, center, 0.0), "bowl_center")
+        if not self.has(is_quadratic):
+            return Bowl(origin, gradient, hessian, inverse, center, convex, True)
+        anchor, stiffness = self.clipped(center), np.diagonal(inverse) @ np.diagonal(hessian)
+        gradient = self._derivatives(anchor, is_quadratic)[1] + self.precision @ anchor
+        resolved = negate(convex) | less(stiffness, STIFFEST / self.epsilon)
+        return Bowl(anchor, gradient, hessian, inverse, center, convex, resolved)
 
     def penalty(self, v: Array) -> tuple[Any, Array, Array]:
         """For leaving the slabs."""

@@ -16,6 +16,8 @@ from .landscape import Landscape
 BEAM = 256
 #: A Gaussian this far below the heaviest in log mass is dropped.
 NEGLIGIBLE = 16.0
+#: The share of mass that may lie in dropped Gaussians.
+LOST = 1e-3
 #: The quantiles, by mass, at which dropped Gaussians are compared with those that are kept.
 PROBES = (np.arange(32) + 0.5) / 32
 #: Points handled at a time.

@@ -8,7 +8,7 @@ any slant. A quadratic is a symmetric ``V``, standing for ``[1, y]' V [1, y] / 2
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -172,26 +172,39 @@ class Relaxed:
         return parts * (1 / (parts.sum() + TINY))
 
 
-def definite_inverse(matrix: Array, least: Array, slopes: Array | None = None) -> tuple[Array, Array]:
-    """The inverse of ``matrix + diag(added)``, and ``added``, which is zero for a clearly definite matrix.
+def definite_inverse(matrix: Array, least: Array) -> Array:
+    return eliminated(matrix, least, TRACE.zeros(len(matrix))).inverse
 
-    Pivots are at least ``least``, and large enough to keep the Newton step for these ``slopes`` near the cube.
+
+class Eliminated(NamedTuple):
+    """For ``y' (matrix + diag(added)) y / 2 + slopes @ y``: that matrix's inverse, the lowest point and its value."""
+
+    inverse: Array
+    added: Array
+    point: Array
+    value: Any
+
+
+def eliminated(matrix: Array, least: Array, slopes: Array, *, in_cube: bool = False) -> Eliminated:
+    """Nothing is added to a clearly definite matrix. Pivots are at least ``least``, and may keep the point in a cube.
+
+    The point and the value come from the elimination, as the inverse of a stiff matrix would spoil both.
     """
     m = len(matrix)
-    work = np.column_stack([matrix, TRACE.zeros(m) if slopes is None else slopes])
-    added = TRACE.zeros(m)
+    work, added, value = np.column_stack([matrix, slopes]), TRACE.zeros(m), 0.0
     for i in range(m):
-        needed = maximum(least[i], call("fabs", work[i, m]) / 8)
+        needed = maximum(least[i], call("fabs", work[i, m]) / 8) if in_cube else least[i]
         for j in range(i + 1, m):
             coupling = call("fabs", work[i, j])
             needed = maximum(needed, coupling * (coupling / (maximum(work[j, j], 0.0) + coupling + TINY)))
         pivot = maximum(work[i, i], needed)
         added[i], row = pivot - work[i, i], work[i] * (1 / pivot)
+        value = value - work[i, m] * row[m] / 2
         work = work - np.outer(work[:, i], row)
         work[i], work[:, i] = row, row[:m]
         work[i, i] = -1 / pivot
         work[:, :m] = symmetrised(work[:, :m])
-    return -work[:, :m], added
+    return Eliminated(-work[:, :m], added, -work[:, m], value)
 
 
 def least_value(form: Array, slabs: Sequence[tuple[Array, Any, Any]]) -> tuple[Any, Array, Array]:
@@ -202,8 +215,8 @@ def least_value(form: Array, slabs: Sequence[tuple[Array, Any, Any]]) -> tuple[A
     """
     m, slopes = len(form) - 1, form[0, 1:]
     slabs = [*((axis, 0.0, 1.0) for axis in TRACE.eye(m)), *slabs]
-    inverse, added = definite_inverse(form[1:, 1:], TRACE.zeros(m) + 1e-15, slopes)
-    point, upper = -inverse @ slopes, np.triu_indices(m)
+    inverse, added, point, value = eliminated(form[1:, 1:], TRACE.zeros(m) + 1e-15, slopes, in_cube=True)
+    upper = np.triu_indices(m)
 
     def sweep(floor: Any, point: Array, packed: Array, multiples: Array) -> tuple[tuple[Any, ...], bool]:
         inverse, multiples = TRACE.zeros((m, m)), multiples.copy()
@@ -221,7 +234,7 @@ def least_value(form: Array, slabs: Sequence[tuple[Array, Any, Any]]) -> tuple[A
         return (floor, point, inverse[upper], multiples), False
 
     multiples = np.concatenate([added, TRACE.zeros(len(slabs) - m)])
-    state = ((form[0, 0] + slopes @ point - added.sum()) / 2, point, inverse[upper], multiples)
+    state = ((form[0, 0] - added.sum()) / 2 + value, point, inverse[upper], multiples)
     names = ("floor_value", "lowest", "response", "multiple")
     floor, point, _, multiples = TRACE.iterate("sweep", SWEEPS if m > 1 else 2, state, sweep, names=names)
     point = vector(minimum(maximum(entry, -1.0), 1.0) for entry in point)

@@ -12,6 +12,7 @@ from .modes import find_modes
 from .peaks import (
     BEAM,
     CHUNK,
+    LOST,
     NEGLIGIBLE,
     Peaks,
     Wells,
@@ -28,8 +29,8 @@ SAMPLE_POINTS = 40
 MOST_POINTS = 2**22
 #: The most points times bumps for one state.
 MOST_WORK = 2**32
-#: The share of mass that may lie in peaks with no bump: before more sets of wells are kept, and in the end.
-LOST, LAST_LOST = 1e-3, 1e-2
+#: The share of mass that may lie in peaks with no bump, once the most sets of wells have been kept.
+LAST_LOST = 1e-2
 #: The part of the points that goes to bumps that are kept whatever their mass.
 RESERVE = 0.15
 

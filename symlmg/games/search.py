@@ -67,7 +67,7 @@ def _depth(objective: Objective, term: Block) -> Any:
     moments = symmetrised((rows.T * local.weights) @ rows)
     # The spread is the Gaussian's own, however wide, and that of the cube along directions in which it is level.
     level = minimum(np.trace(moments[1:, 1:]) * objective.epsilon**0.5 + 1e-12, 1.0)
-    inverse = definite_inverse(moments[1:, 1:] + TRACE.eye(m) * level, TRACE.ones(m) * level)[0]
+    inverse = definite_inverse(moments[1:, 1:] + TRACE.eye(m) * level, TRACE.ones(m) * level)
     spread = inverse - inverse @ inverse * (level * (1 - level))
     peak = spread @ (local.growth[1:] - moments[0, 1:])
     variances = sizes(((features[:, 1:] @ spread) * features[:, 1:]).sum(axis=1))
@@ -126,7 +126,8 @@ def floor_of(
             low, high = maximum(-radius, low - middle), minimum(radius, high - middle)
             outside = outside | less(high + 4 * objective.epsilon * call("fabs", middle), low)
             slabs.append((normal @ edges, (low + high) / 2, maximum((high - low) / 2, 1e-3 * radius + 1e-30)))
-    return *least_value(symmetrised(form), slabs), outside
+    floor, lowest, slack = least_value(symmetrised(form), slabs)
+    return floor - 8 * objective.epsilon * call("fabs", value), lowest, slack, outside
 
 
 def widths_in(objective: Objective, center: Array, edges: Array) -> Array:
@@ -165,7 +166,7 @@ def first_look(emitter: Emitter, objective: Objective, normals: Any, iterations:
         best = faces @ (point - center) / half
         close = less(TRACE.largest(best), 2.0)
         floor = floor_of(objective, center, axes * half, TRACE.where(close, best, 0.0), close, normals is not None)[0]
-        proven = proper & less(_target(objective, point, value, TOLERANCE), floor)
+        proven = proper & objective.bowl.resolved & less(_target(objective, point, value, TOLERANCE), floor)
     return Found(point, value, converged, where(proven, 1.0, 0.0), where(proper, 1.0, 0.0))
 
 
@@ -230,7 +231,7 @@ def search(emitter: Emitter, objective: Objective, normals: Any, iterations: int
     point, value, converged, _, doubt, *path = TRACE.iterate(
         "start", starts - 1, state, explore, names=names, searches=True
     )
-    proven = where(less(path[-1], -0.5), 1 - doubt, 0.0)
+    proven = where(less(path[-1], -0.5) & bowl.resolved, 1 - doubt, 0.0)
     return Found(point, value, converged, proven, where(proper, 1.0, 0.0))
 
 

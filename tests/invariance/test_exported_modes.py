@@ -76,3 +76,19 @@ def test_jax_differentiates_the_mode(tmp_path):
     ahead, behind = (policy(states[:, None] + step * np.eye(2), 0, limits=limits) for step in (1e-5, -1e-5))
     close(slopes, (ahead - behind).mT / 2e-5, 1e-6)
     assert not slopes[held].any()
+
+
+@pytest.mark.parametrize("target", COMPILED)
+def test_a_pit_behind_a_wall(target, tmp_path):
+    a, b = sl.coordinates(2)
+    policy = one_step(10 * (a**2 + b**2) * ((a - 9.3) ** 2 + (b - 4.1) ** 2) - 8 * a, 2)
+    assert policy([0, 0], 0)[0] > 9
+    matches(build(policy, tmp_path, target), policy, [[0, 0], [0.3, 0.1], [-0.2, 0.4]], target)
+
+
+def test_a_well_in_a_stiff_valley_in_float32(tmp_path):
+    a, b = sl.coordinates(2)
+    policy = one_step(1e4 * (a + b - 1) ** 2 - 5 * sl.gaussian([2, -1], cov=0.01), 2)
+    call = build(policy, tmp_path, "c32")
+    for x in ([0, 0], [0.3, 0.1], [-0.2, 0.4]):
+        close(call("mode", x, 0)[:2], policy(x, 0), 1e-3)

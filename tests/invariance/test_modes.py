@@ -238,7 +238,29 @@ def test_more_peaks_than_are_kept_at_first():
     agree([one_step(wells.cost, 3).mean(np.zeros(3), 0)], wells.answers(np.zeros(3))[1:2], 0.02)
 
 
+def test_many_broad_wells_in_six_controls():
+    rng = np.random.default_rng(0)
+    centers, depths = rng.uniform(-2, 2, (12, 6)), rng.uniform(10, 20, 12)
+
+    def energy(u):
+        return u @ u / 2 - depths @ np.exp(-((u - centers) ** 2).sum(axis=1) / 0.6)
+
+    policy = one_step(sum(-depth * sl.gaussian(center, cov=0.3) for center, depth in zip(centers, depths)), 6)
+    assert energy(policy(np.zeros(6), 0)) <= min(scipy.optimize.minimize(energy, u).fun for u in centers) + 1e-7
+
+
 def test_six_controls():
     wells = Separable.random(1, 6, 3, rotated=True)
     wells.width = 0.01
     agree([one_step(wells.cost, 6)(np.zeros(6), 0)], wells.answers(np.zeros(6))[:1], 3e-4)
+
+
+@pytest.mark.parametrize("weight", [1e8, 1e10, 1e12])
+def test_a_well_in_a_stiff_valley(weight):
+    a, b = sl.coordinates(2)
+    well = -5 * sl.gaussian([2, -1], cov=0.01)
+    line = np.linspace(1.9, 2.1, 200_001)
+    right = line[(line**2 / 2 + (1 - line) ** 2 / 2 - 5 * np.exp(-100 * (line - 2) ** 2)).argmin()]
+    agree([one_step(weight * (a + b - 1) ** 2 + well, 2)([0, 0], 0)], [[right, 1 - right]], 1e-5)
+    with pytest.raises(sl.LimitError, match="steeper"):
+        one_step(1e8 * weight * (a + b - 1) ** 2 + well, 2)([0, 0], 0)
