@@ -195,7 +195,10 @@ class Objective:
         if not self.has(is_quadratic):
             return Bowl(origin, gradient, hessian, inverse, center, convex, True)
         anchor, stiffness = self.clipped(center), np.diagonal(inverse) @ np.diagonal(hessian)
-        gradient = self._derivatives(anchor, is_quadratic)[1] + self.precision @ anchor
+        if len(anchor) > 1:  # A steep direction's large slope at the origin has swamped the gentle ones'.
+            gradient = self._derivatives(anchor, is_quadratic)[1] + self.precision @ anchor
+        else:
+            gradient = gradient + hessian @ anchor
         resolved = negate(convex) | less(stiffness, STIFFEST / self.epsilon)
         return Bowl(anchor, gradient, hessian, inverse, center, convex, resolved)
 
