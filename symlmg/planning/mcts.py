@@ -70,14 +70,32 @@ class _FiniteWorld:
         self.model = Chain(*system.sampler, *(np.array(part, order="C") for part in tables))
         self.state, self.width = read_index(state, "state", system.size), system.actions
         self.actions, self.order = range(system.actions), np.argsort(allowed[self.state])
-        self.is_over = terminal[self.state]
+        self.is_over, self.system = terminal[self.state], system
+        running = table[np.isfinite(table) & ~terminal[:, None]]
+        self.levels = ceilings(running, self.closing, may_end=bool(terminal.any()))
 
     def grower(self, steps: int) -> Callable[..., None]:
         return _LOOP.suited_to(3e-6 * steps)
 
     def ceilings(self) -> list[Ceiling]:
-        cost, going = self.model.cost, ~self.model.terminal
-        return ceilings(cost[np.isfinite(cost) & going[:, None]], self.closing, may_end=not going.all())
+        return self.levels
+
+    def reckless(self, depth: int, discount: float, *, ends_at_depth: bool) -> Array:
+        """The first choices that outlying costs make far worse, on average, than another.
+
+        A search could miss a wall that is met rarely or late, so this takes the expectation over the table.
+        """
+        model, ceiling = self.model, self.levels[0]
+        if ceiling.running == np.inf:
+            return np.zeros(0, int)
+        value = np.where(model.terminal | ends_at_depth, model.final, model.estimate)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for _ in range(depth):
+                totals = model.cost + discount * self.system.action_values(value)
+                value = np.where(model.terminal, model.final, totals.min(axis=1))
+            first = totals[self.state, model.allowed[self.state, : model.counts[self.state]]]
+            margin = depth * (ceiling.running - model.cost[~model.terminal].min()) + 1e-9 * abs(first.min())
+            return np.flatnonzero(first - first.min() > margin)
 
 
 class _SimulatedWorld:
@@ -177,24 +195,28 @@ def mcts(
     read_count((simulations + 1) * world.width, "simulations times actions", most=MOST_EDGES)
     exploration, discount = read_float(exploration, "exploration", above=0), float(criterion.discount)
     rolls_out, ends_at_depth = value is None, depth == getattr(criterion, "steps", None)
+    barred = np.zeros(0, int)
+    if isinstance(world, _FiniteWorld):
+        barred = world.reckless(depth, discount, ends_at_depth=ends_at_depth)
 
     @cache
     def search(ceiling: Ceiling) -> tuple[SearchResult, bool]:
         """The result, and whether its action avoids the costs above the ceiling."""
         tree = planted(world.state, simulations + 1, world.width, world.dtype)
+        tree.visits[0, barred], tree.means[0, barred] = 1, np.inf
         settings = Settings(depth, discount, exploration, rolls_out, ends_at_depth, *ceiling)
         grower = world.grower(simulations * (20 + (depth if rolls_out else 0)))
         piece = 1 + world.steps_at_a_time // depth
         for done in progress(range(0, simulations, piece), "simulations", -(-simulations // piece)):
             grower(world.model, tree, settings, min(piece, simulations - done), generator)
+        tree.visits[0, barred] = 0
         visits = tree.visits[0, world.order].astype(int)
         costs = np.where(visits > 0, tree.means[0, world.order], np.inf)
         best = int(np.lexsort((costs, -visits))[0])
         if not np.isfinite(costs[best]):
             raise IllPosedError("The sum of the costs overflows; give them in larger units.")
-        return SearchResult(world.actions[best], float(costs[best]), visits, costs), not tree.risky[
-            0, world.order[best]
-        ]
+        avoids = not tree.risky[0, world.order[best]]
+        return SearchResult(world.actions[best], float(costs[best]), visits, costs), avoids
 
     if isinstance(world, _SimulatedWorld):
         # Only a search shows what a simulator's costs are.

@@ -99,3 +99,14 @@ def test_evaluation(criterion, weight, simulated, seed):
     close(evaluated(cost + np.eye(3)[2] * 1e300), plain)
     for size in (1e-200, 1e200):
         close(evaluated(cost * size) / size, plain)
+
+
+@pytest.mark.parametrize("criterion", [sl.FiniteHorizon(5), sl.Discounted(0.8)])
+@pytest.mark.parametrize(("chance", "best"), [(1e-5, 1), (1e-15, 0)])
+def test_a_wall_too_rare_to_be_met_still_counts(criterion, chance, best):
+    """The cheap first action leads to a ledge, where any action may fall."""
+    P = np.zeros((2, 4, 4))
+    P[0, 0, 1] = P[1, 0, 2] = P[:, 2:, 2] = 1
+    P[:, 1, 2:] = 1 - chance, chance
+    cost = [[1, 2], [1, 1], [1, 1], [1e12, 1e12]]
+    assert sl.mcts(sl.FiniteSystem(P), cost, criterion, 0, simulations=200, rng=0).action == best
