@@ -151,7 +151,8 @@ class LQSolution(Record):
 
     def _policy(self, K: Array, k: Array) -> GaussianPolicy:
         K, k = (self.field.restore(part[0] if self.problem.steps is None else part) for part in (K, k))
-        return GaussianPolicy.computed(np.zeros((K.shape[-2],) * 2, dtype=int), K, k, None, self.problem.costs)
+        policy = GaussianPolicy.computed(np.zeros((K.shape[-2],) * 2, dtype=int), K, k, None, self.problem.costs)
+        return policy.assuming(self.conditions) if policy.free_symbols else policy
 
     @cached_property
     def S(self) -> Any:

@@ -1,6 +1,7 @@
 """Affine feedback, with Gaussian exploration and limits."""
 
 import dataclasses
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
@@ -8,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from ..algebra.evaluation import read_points
+from ..algebra.recipes import remaining_conditions
 from ..errors import InputError
-from ..fields import FLOAT, Array, Field, Kind, choose_field, kind_of
+from ..fields import FLOAT, Array, Field, Kind, choose_field, kind_of, symbols_in
 from ..fields.choice import require_numbers
 from ..fields.matrices import covariance_conditions, read_covariance, read_matrix
-from ..fields.reading import read_array, read_rng, read_vector
+from ..fields.reading import Values, read_array, read_rng, read_values, read_vector
 from .criteria import at_step, read_step, varying
 from .limits import read_limits
 from .linear import draw
@@ -34,6 +36,8 @@ class GaussianPolicy(Model):
     limits: Any = None
     #: What the solver that made this policy was minimising, for ``simulate`` to report.
     costs: Any = dataclasses.field(default=None, repr=False)
+    #: The inequalities under which that solver's formulas hold.
+    assumed: tuple[Any, ...] = dataclasses.field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         rows = None if self.K is None else read_array(self.K, "K").shape[-2:-1]
@@ -55,8 +59,19 @@ class GaussianPolicy(Model):
     ) -> "GaussianPolicy":
         """A solver's own arrays as a policy, neither checked nor copied."""
         policy = object.__new__(cls)
-        policy.__setstate__({"cov": cov, "K": K, "k": k, "limits": limits, "costs": costs})
+        policy.__setstate__({"cov": cov, "K": K, "k": k, "limits": limits, "costs": costs, "assumed": ()})
         return policy
+
+    def assuming(self, conditions: Iterable[Any]) -> "GaussianPolicy":
+        """A copy that states those of the conditions which concern its own symbols."""
+        own = tuple(condition for condition in conditions if symbols_in(condition) <= self.free_symbols)
+        return dataclasses.replace(self, assumed=own)
+
+    def subs(self, values: Values) -> "GaussianPolicy":
+        """A copy with values for its symbols, which must meet its ``conditions``."""
+        matched = read_values(values, self.free_symbols)
+        assumed = remaining_conditions(self.assumed, matched)
+        return Model.subs(dataclasses.replace(self, assumed=()), matched).assuming(assumed) if matched else self
 
     @property
     def control_dim(self) -> int:
@@ -73,7 +88,7 @@ class GaussianPolicy(Model):
 
     @property
     def conditions(self) -> tuple[Any, ...]:
-        return covariance_conditions(self.cov)
+        return tuple(dict.fromkeys([*covariance_conditions(self.cov), *self.assumed]))
 
     def matrices(self, field: Field, dim: int) -> tuple[Array, Array, Array]:
         """``cov``, ``K`` and ``k`` in a field, with zeros for what was left out."""

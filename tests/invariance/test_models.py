@@ -11,6 +11,7 @@ import scipy.optimize
 import sympy
 
 import symlmg as sl
+from tests.exporting.targets import build
 from tests.helpers import close
 
 EYE = np.eye(2)
@@ -192,3 +193,16 @@ def test_a_discount_whose_assumptions_rule_it_out_is_refused():
     for gamma in (sympy.Symbol("g", negative=True), 1 + sympy.Symbol("r", nonnegative=True)):
         with pytest.raises(sl.InputError, match="from 0 to below 1"):
             sl.Discounted(gamma)
+
+
+@pytest.mark.parametrize("criterion", [sl.AverageCost(), sl.FiniteHorizon(2)], ids=["stationary", "finite"])
+def test_a_regulators_policy_keeps_its_conditions(criterion, tmp_path):
+    q = sympy.Symbol("q", real=True)
+    policy = sl.lqr(sl.LinearSystem(1, 1), q, 1, criterion).policy
+    expected = sl.lqr(sl.LinearSystem(1, 1), 2.0, 1, criterion).policy(1.0, 0)
+    close(policy.subs({q: 2})(1.0, 0), expected)
+    assert "conditions" in repr(policy) and not policy.subs({q: 2}).conditions
+    with pytest.raises(sl.InputError, match="break the condition"):
+        policy.subs({q: -5})
+    control, step = build(policy, tmp_path, "numpy", safe=0.25), [0] * (policy.steps is not None)
+    close([control("control", [1.0], *step, weight) for weight in (2, -5)], [expected, [0.25]])
