@@ -65,7 +65,7 @@ def _starts_on_lines(land: Landscape, wells: Wells, point: Array, reach: Array) 
     lines = (np.eye(m) if normals is None else normals[0]) @ np.linalg.inv(
         at_modes(land, point[:, None]).precisions[:, 0]
     )
-    lines *= reach[:, None, None] / np.linalg.norm(lines, axis=2, keepdims=True)
+    lines = lines / abs(lines).max(axis=2, keepdims=True) * reach[:, None, None]
     misses = np.einsum("jrk,sk->sjr", wells.rows, np.column_stack([np.ones(len(land)), land.x, land.controls(point)]))
     slopes = np.einsum("jrm,slm->sljr", wells.rows[..., -m:] @ land.scale, lines)
     crossings = -(slopes * misses[:, None]).sum(axis=-1) / ((slopes * slopes).sum(axis=-1) + 1e-30)

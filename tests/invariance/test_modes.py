@@ -264,3 +264,10 @@ def test_a_well_in_a_stiff_valley(weight):
     agree([one_step(weight * (a + b - 1) ** 2 + well, 2)([0, 0], 0)], [[right, 1 - right]], 1e-5)
     with pytest.raises(sl.LimitError, match="steeper"):
         one_step(1e8 * weight * (a + b - 1) ** 2 + well, 2)([0, 0], 0)
+
+
+@pytest.mark.filterwarnings("error")
+def test_limits_that_pin_a_redundant_control():
+    cost = 3 * sl.gaussian(0, cov=1) - 8 * sl.gaussian(2.5, cov=1e-3)
+    found = one_step(cost, 1, B=np.ones((1, 2)))([0.0], 0, limits=[(0, -5), (0, 5)])
+    agree([found], [[0, LINE[(LINE**2 / 2 + cost(LINE[:, None])).argmin()]]], 2e-4)
