@@ -68,7 +68,9 @@ class Pass(NamedTuple):
     def log_likelihood(self, field: Field) -> Any:
         """A reading that is missing, or was certain and came true, adds nothing."""
         used, surprises = self.variances != 0, self.whitened[:, -self.variances.shape[1] :]
-        variances, errors = (part.ravel() if used.all() else part[used] for part in (self.variances, surprises))
+        variances, errors = (self.variances.ravel(), surprises.ravel())
+        if not used.all():
+            variances, errors = self.variances[used], surprises[used]
         with np.errstate(over="ignore"):
             misfit = (errors / variances * errors).sum()
         if field.exact:
@@ -97,11 +99,15 @@ def sensor_roots(field: Field, V: Array, *model: Array) -> tuple[Arithmetic, Arr
     return wide, found
 
 
+def _largest(stack: Array) -> Array:
+    return stack[0] if len(stack) == 1 else stack.max(axis=0)
+
+
 def _is_tame(stacks: Stacks, start: Start, V: Array) -> bool:
     """Whether the sensors' noise, whose roots are ``V``, is far above any rounding of the state's variances."""
     with np.errstate(all="ignore"):
-        A, C = ((stack * stack).max(axis=0) for stack in (stacks.A, stacks.C))
-        variances = np.diagonal(stacks.W, axis1=1, axis2=2).max(axis=0) + start.W.diagonal()
+        A, C = _largest(stacks.A * stacks.A), _largest(stacks.C * stacks.C)
+        variances = _largest(stacks.W).diagonal() + start.W.diagonal()
         if start.factor.any():
             variances += covariance_of(*unpack(start.factor, FLOAT)).diagonal()
         for _ in range(min(len(A), 4)):
@@ -165,7 +171,7 @@ class _Job(NamedTuple):
     def of(cls, model: Stacks, values: Array, present: Array, start: Start, keep: Kept, field: Field) -> "_Job":
         (steps, p), n = values.shape, len(start.mean)
         links, repeats = n * (keep == "links"), np.ones(steps, dtype=bool)
-        if not present.all():
+        if steps > 1 and not present.all():
             repeats[1:] = (present[1:] == present[:-1]).all(axis=1)
         results = (
             np.empty((steps, n), field.dtype),
@@ -181,7 +187,7 @@ class _Job(NamedTuple):
 
     def run(self, loop: Callable[..., None], kernels: Steps, arithmetic: Arithmetic, last: Any) -> None:
         (steps, p), n = self.present.shape, len(self.start.mean)
-        start = tuple(np.array(part, order="C") for part in self.start[:5])
+        start = tuple([part.copy() for part in self.start[:5]])
         operations = 2 * (n + self.links + p) ** 2 * (2 * n + p)
         _run(loop, kernels, arithmetic, steps, operations, tuple(self.model), self.data, start, self.results, last)
         self.results[2][-1:] = start[-1]
@@ -211,11 +217,11 @@ def wider_field(found: Pass, stacks: Stacks, y: Array) -> Field | None:
     """
     if found.arithmetic.field is not FLOAT or not len(y) or len(found.contradictions):
         return None
-    misses = abs(found.whitened[:, -y.shape[1] :])
-    if not (misses > SWAMPING * abs(y)).any():
+    misses, sizes = abs(found.whitened[:, -y.shape[1] :]), abs(FLOAT.array(y))
+    if not (misses / SWAMPING > sizes).any():
         return None
     W, V = (np.sqrt(abs(np.diagonal(stack, axis1=1, axis2=2))) for stack in (stacks.W, stacks.V))
-    scales = np.fmax.reduce(abs(y), initial=0) + V.max(axis=0) + abs(stacks.C).max(axis=0) @ W.max(axis=0)
+    scales = np.fmax.reduce(sizes, initial=0) + V.max(axis=0) + abs(stacks.C).max(axis=0) @ W.max(axis=0)
     ratio = (misses.max(axis=0) / np.where(scales > 0, scales, np.inf)).max()
     if ratio <= SWAMPING:
         return None

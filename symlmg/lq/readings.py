@@ -26,7 +26,7 @@ class Stacks(NamedTuple):
 
     @classmethod
     def constant(cls, A: Array, W: Array, shift: Array, C: Array, V: Array) -> "Stacks":
-        return cls(*(np.array(part[None], order="C") for part in (A, W, shift, C, V)))
+        return cls(*[part[None].copy() for part in (A, W, shift, C, V)])
 
     def since(self, t: int) -> "Stacks":
         return Stacks(*(stack[min(t, len(stack) - 1) :] for stack in self))

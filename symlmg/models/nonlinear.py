@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -43,6 +43,8 @@ class NonlinearSystem(Model):
     dt: Array | None
     #: Values given to parameters so far. They stay apart from the formulas, so that compiled code is reused.
     values: tuple[tuple[Any, Any], ...] | None
+    #: The noise before those values, since later ones may replace them.
+    noise_law: Array | None = field(repr=False)
 
     def __init__(
         self, next_state: Any, x: Any, u: Any, *, noise: Any = None, method: str | None = None, dt: Any = None
@@ -58,14 +60,15 @@ class NonlinearSystem(Model):
             method = read_choice(method, "method", METHODS)
             dt = read_duration(dt)
             _require_constant(dt, "dt", x + u)
-        self._set(law=law, x=x, u=u, noise=noise, method=method, dt=dt, values=None)
+        self._set(law=law, x=x, u=u, noise=noise, method=method, dt=dt, values=None, noise_law=noise)
 
     @classmethod
     def from_continuous(cls, rate: Any, x: Any, u: Any, dt: Any, *, method: str = "rk4", noise: Any = None) -> Self:
         """Follow ``dx/dt = rate`` for ``dt`` by "rk4" or "euler". ``noise`` is a covariance per unit time."""
         model = cls(rate, x, u, noise=noise, method=method, dt=read_duration(dt))
         if model.noise is not None:
-            model._set(noise=read_covariance(model.noise * model.dt, "noise", model.dim))
+            per_step = read_covariance(model.noise * model.dt, "noise", model.dim)
+            model._set(noise=per_step, noise_law=per_step)
         return model
 
     def _shown(self) -> list[tuple[str, Any]]:
@@ -119,15 +122,15 @@ class NonlinearSystem(Model):
 
     def subs(self, values: Values) -> Self:
         """A copy with values for its parameters, which replace any given before. Numbers cause no recompiling."""
-        matched = read_values(values, self.free_symbols | frozenset(self.parameters), self.free_symbols)
+        matched = read_values(values, symbols_in(self.noise_law) | frozenset(self.parameters), self.free_symbols)
         given = dict(self.values or ()) | matched
-        noise = None if self.noise is None else read_covariance(substitute(self.noise, matched), "noise", self.dim)
+        noise = None if self.noise is None else read_covariance(substitute(self.noise_law, given), "noise", self.dim)
         dt = None if self.dt is None else read_duration(substitute(self.dt, given))
         changed = copy.copy(self)
         if all(value.is_number for value in given.values()):
             changed._set(noise=noise, values=tuple(given.items()))
         else:
-            changed._set(noise=noise, values=None, law=substitute(self.law, given), dt=dt)
+            changed._set(noise=noise, noise_law=noise, values=None, law=substitute(self.law, given), dt=dt)
             check_namesakes(symbols_in(changed.law), self.x + self.u)
         return changed
 

@@ -206,3 +206,9 @@ def test_a_regulators_policy_keeps_its_conditions(criterion, tmp_path):
         policy.subs({q: -5})
     control, step = build(policy, tmp_path, "numpy", safe=0.25), [0] * (policy.steps is not None)
     close([control("control", [1.0], *step, weight) for weight in (2, -5)], [expected, [0.25]])
+
+
+def test_a_second_value_for_the_step_reaches_the_noise():
+    x, u, dt = sympy.symbols("x u dt", real=True)
+    system = sl.NonlinearSystem.from_continuous([u - x], x, u, dt, noise=3).subs({dt: 1})
+    assert pickle.loads(pickle.dumps(system)).subs({dt: 2}).noise.item() == 6
