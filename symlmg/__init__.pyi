@@ -18,6 +18,7 @@ from .exporting.expressions import lambdify as lambdify
 from .games.inverse import fit_cost as fit_cost
 from .games.solve import solve_lmg as solve_lmg
 from .lq.dare import dare as dare
+from .lq.feedback import OutputFeedback as OutputFeedback
 from .lq.game import lq_game as lq_game, smallest_gamma as smallest_gamma
 from .lq.information import information_filter as information_filter
 from .lq.kalman import (
@@ -27,7 +28,7 @@ from .lq.kalman import (
     kalman_smoother as kalman_smoother,
     steady_kalman as steady_kalman,
 )
-from .lq.lqg import OutputFeedback as OutputFeedback, lqg as lqg
+from .lq.lqg import lqg as lqg
 from .lq.lyapunov import dlyap as dlyap
 from .lq.radicals import riccati_formula as riccati_formula
 from .lq.readings import resampled as resampled

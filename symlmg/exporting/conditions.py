@@ -17,7 +17,7 @@ from ..fields import Array, exact_field, symbols_in
 from ..fields.linalg import eliminate
 from ..fields.trace import TRACE, less, negate
 from ..games.policy import GamePolicy
-from ..lq.lqg import OutputFeedback
+from ..lq.feedback import OutputFeedback
 from ..lq.regulator import LQSolution
 
 #: The exported functions that give a control.

@@ -21,8 +21,8 @@ from ..fields import symbols_in
 from ..fields.reading import read_count, read_flag
 from ..games.policy import GamePolicy
 from ..games.solution import GameSolution
+from ..lq.feedback import OutputFeedback
 from ..lq.kalman import Belief
-from ..lq.lqg import OutputFeedback
 from ..lq.radicals import RiccatiFormula
 from ..lq.regulator import LQSolution
 from ..models.linear import LinearSystem

@@ -15,10 +15,10 @@ from ..fields import FLOAT, Array, symbols_in
 from ..fields.trace import call, equal, is_finite, less, negate
 from ..games.policy import GamePolicy
 from ..lq.factors import Arithmetic, covariance_of, factored, forward_substitute, packed, roots, unpack
+from ..lq.feedback import OutputFeedback, completed, largest_usable
 from ..lq.kalman_passes import sensor_roots
 from ..lq.kalman_steady import settled_errors
 from ..lq.kalman_steps import Errors, advance_mean, predicted_factor, repaired, updated
-from ..lq.lqg import OutputFeedback, largest_usable
 from ..lq.readings import read_observed
 from ..models.criteria import at_step
 from ..models.linear import LinearSystem
@@ -86,7 +86,12 @@ def feedback_program(controller: OutputFeedback, options: Options) -> Program:
     gain = at_time(emitter, "FILTER_GAINS", controller.filter_gain, 2, t)
     sound = _usable(predicted, options)
     predicted = emitter.where(sound, predicted, 0.0)
-    estimate = emitter.label(_corrected(emitter, predicted, gain, C, *_present(emitter, y, options)), "estimate")
+    seen = _usable(y, options)
+    innovations = emitter.where(seen, emitter.where(seen, y, 0.0) - C @ predicted, 0.0)
+    if controller.innovation_cov is not None:
+        cov = at_time(emitter, "INNOVATION_COVS", controller.innovation_cov, 2, t)
+        innovations = completed(innovations, seen, cov, float(np.finfo(options.dtype).eps), emitter)
+    estimate = emitter.label(predicted + gain @ emitter.label(innovations, "innovation"), "estimate")
     summary = "The control u for the reading y, and the following prediction. Start from the prior mean."
     extra = {}
     if isinstance(policy, GamePolicy):

@@ -13,103 +13,21 @@ import numpy as np
 from ..algebra.evaluation import read_points
 from ..algebra.gausspoly import FieldName, GaussPoly
 from ..errors import InputError
-from ..fields import FLOAT, Array, Field, choose_field, symbols_in
-from ..fields.choice import require_numbers
-from ..fields.matrices import covariance_conditions, read_covariance, read_matrix
-from ..fields.reading import Values, read_array, read_values, substitute
-from ..models.batches import read_batch
-from ..models.criteria import AverageCost, Criterion, at_step, read_step
-from ..models.linear import LinearSystem, read_pairs
+from ..fields import Array, Field, choose_field, symbols_in
+from ..fields.matrices import covariance_conditions, read_covariance
+from ..fields.reading import Values, read_values, substitute
+from ..models.criteria import AverageCost, Criterion, at_step
+from ..models.linear import LinearSystem
 from ..models.policies import GaussianPolicy
-from ..models.records import Model, Record, Timeline
+from ..models.records import Record, Timeline
 from .estimates import positive
+from .feedback import OutputFeedback, innovation_covs
 from .kalman import steady_kalman
 from .kalman_passes import filter_gains
 from .lyapunov import stein
 from .problem import LQProblem, read_terms
 from .readings import read_observed
 from .regulator import LQSolution
-
-
-def largest_usable(dtype: str) -> float:
-    """A controller takes a larger reading for a fault of its sensor: not even its square is finite."""
-    return 2.0 ** (np.finfo(dtype).maxexp // 2)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class OutputFeedback(Model):
-    """A policy behind an estimator with fixed gains, by default the steady Kalman filter.
-
-    ``simulate`` runs it on noisy readings.
-    """
-
-    system: LinearSystem
-    policy: Any
-    filter_gain: Any = None
-
-    def __post_init__(self) -> None:
-        system, policy = read_observed(self.system), getattr(self.policy, "policy", self.policy)
-        p, n = system.C.shape[-2:]
-        if not system.control_dim:
-            raise InputError("system has no B; a controller needs controls.")
-        if not callable(policy):
-            raise InputError(f"policy is a {type(policy).__name__}; give a solution's policy, or a function (x, t).")
-        K = None if hasattr(policy, "dim") else getattr(policy, "K", None)
-        sizes = (
-            getattr(policy, "control_dim", system.control_dim),
-            getattr(policy, "dim", n) if K is None else K.shape[-1],
-        )
-        if sizes != (system.control_dim, n):
-            raise InputError(
-                f"policy gives {sizes[0]} controls for {sizes[1]} states, but system has {system.control_dim} and "
-                f"{n}; use a policy made for this system."
-            )
-        gain = steady_kalman(system).filter_gain if self.filter_gain is None else self.filter_gain
-        self._set(system=system, policy=policy, filter_gain=read_matrix(gain, "filter_gain", n, p, varying=True))
-
-    @property
-    def steps(self) -> int | None:
-        """For how many steps all its parts are defined; None if none of them varies in time."""
-        lengths: list[int | None] = [len(part) for part in (self.filter_gain, self.system.C) if part.ndim == 3]
-        lengths += [*self.system.lengths.values(), getattr(self.policy, "steps", None)]
-        return min((length for length in lengths if length is not None), default=None)
-
-    def step(self, predicted: Any, y: Any, t: int | None = None) -> tuple[Array, Array]:
-        """The control for this reading, and the predicted next state. Start from the prior mean.
-
-        Both are always finite. A reading that is not is skipped. A prediction that is not starts again from zero,
-        and gives the control nearest to zero.
-        """
-        require_numbers("Running a controller", self)
-        t, m = read_step(t, self.steps), self.system.control_dim
-        C, gain = (FLOAT.array(at_step(matrix, t)) for matrix in (self.system.C, self.filter_gain))
-        predicted, y, shape = _read_step_inputs(predicted, y, *C.shape[::-1])
-        sound, seen = (abs(part) < largest_usable("float64") for part in (predicted, y))
-        predicted = np.where(sound, predicted, 0)
-        with np.errstate(all="ignore"):
-            estimate = _finite(predicted + np.where(seen, y - predicted @ C.T, 0) @ gain.T)
-            u = np.array(read_batch(self.policy(estimate, t), "policy", len(estimate), m))
-            if not (fine := sound.all(axis=1) & np.isfinite(u).all(axis=1)).all():
-                u[~fine] = self._safe_control()
-            return u.reshape(*shape, m), _finite(self.system.step(estimate, u, t)).reshape(*shape, C.shape[1])
-
-    def _safe_control(self) -> Array:
-        limits = self.policy.bounds(None) if hasattr(self.policy, "bounds") else getattr(self.policy, "limits", None)
-        return np.zeros(self.system.control_dim) if limits is None else np.clip(0, *limits)
-
-
-def _finite(values: Array) -> Array:
-    return np.where(np.isfinite(values), values, 0)
-
-
-def _read_step_inputs(predicted: Any, y: Any, n: int, p: int) -> tuple[Array, Array, tuple[int, ...]]:
-    """Checked under their own names, before they are paired."""
-    parts = []
-    for value, name, size in ((predicted, "predicted", n), (y, "y", p)):
-        parts.append(read_array(value, name, allow="nan inf", copy=False))
-        require_numbers(name, parts[-1])
-        read_points(parts[-1], size, name)
-    return read_pairs(parts[0], parts[1], n, p)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -178,8 +96,14 @@ class LQGSolution(Record):
     @cached_property
     def controller(self) -> OutputFeedback:
         """The estimator and the policy together, from readings to controls."""
-        gains = self.field.restore(self._filter[1])
-        return OutputFeedback(self.system, self.policy, gains[0] if self.regulator.problem.steps is None else gains)
+        field, system, (first, gains, covs) = self.field, self.system, self._filter
+        A = field.array(system.A)
+        following = A @ covs @ A.mT + system.noise_moments(field)[1]
+        if self.regulator.problem.steps is None:
+            gains, predicted = gains[0], following[0]
+        else:
+            predicted = np.concatenate([first[None], following[:-1]])
+        return OutputFeedback(system, self.policy, field.restore(gains), innovation_covs(system, predicted, field))
 
     @cached_property
     def _error_weights(self) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..algebra.gausspoly import GaussPoly
 from ..fields import FLOAT, Array
+from ..lq.feedback import innovation_covs
 from ..lq.kalman_passes import filter_gains
 from ..lq.readings import model_stacks
 from ..models.linear import LinearSystem
@@ -99,8 +100,8 @@ class Problem:
             times.setdefault(cost, []).append(t)
         return times
 
-    def observed_by(self, system: LinearSystem) -> tuple["Problem", Array]:
-        """This fully observed problem as the system's Kalman filter sees it, and that filter's gains."""
+    def observed_by(self, system: LinearSystem) -> tuple["Problem", tuple[Array, Array | None]]:
+        """This fully observed problem as the system's Kalman filter sees it, and its gains and innovations."""
         steps, n, _ = self.sizes
         stacks = model_stacks(system, steps, None, FLOAT)
         found = filter_gains(system, steps, self.scatter[0], FLOAT)
@@ -110,7 +111,8 @@ class Problem:
         corrections = seen @ predicted[:-1] @ seen.mT + gains @ stacks.V @ gains.mT
         # No reading follows the last control.
         scatter = np.concatenate([(corrections + corrections.mT) / 2, np.zeros((1, n, n))])
-        return replace(self, scatter=scatter, errors=np.concatenate([found.covs, predicted[-1:]])), gains
+        observed = replace(self, scatter=scatter, errors=np.concatenate([found.covs, predicted[-1:]]))
+        return observed, (gains, innovation_covs(system, predicted[:-1], FLOAT))
 
     def without_constants(self) -> tuple["Problem", float]:
         """The problem less the constants in its costs, which would round away their differences, and their total."""

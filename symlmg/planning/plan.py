@@ -13,7 +13,7 @@ from ..fields.choice import require_numbers
 from ..fields.matrices import float_definiteness, read_covariance, read_symmetric
 from ..fields.reading import read_count, read_flag, read_rng
 from ..games.problem import read_cost, read_costs
-from ..lq.lqg import OutputFeedback
+from ..lq.feedback import OutputFeedback
 from ..models.costs import Costs, effort, state_cost
 from ..models.criteria import FiniteHorizon, check_steps, varying
 from ..models.limits import read_limits
@@ -254,7 +254,7 @@ def plan(
     stated = _read_problem(system, cost, criterion, x0, R=R, limits=bounds, cov=cov)
     problem, constant = stated.without_constants()
     if estimates := system.C is not None and problem.noisy:
-        problem, filter_gain = problem.observed_by(system)
+        problem, estimator = problem.observed_by(system)
     solver = _Solver(problem, read_guess(controls, steps, m), starts, read_rng(0 if rng is None else rng))
     with np.errstate(all="ignore"):
         found, search = solver.solve(headroom)
@@ -269,7 +269,7 @@ def plan(
         covariances=found.covariances,
         standard_error=found.standard_error,
         saturation=found.saturation,
-        controller=OutputFeedback(system, policy, filter_gain) if estimates else policy,
+        controller=OutputFeedback(system, policy, *estimator) if estimates else policy,
     )
     if not (search.converged and np.isfinite(result.cost)):
         raise _refusal(search, result)

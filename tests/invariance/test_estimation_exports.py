@@ -11,6 +11,7 @@ from flint import fmpq
 import symlmg as sl
 
 from ..exporting.targets import TARGETS, build
+from ..helpers import close
 from .observed import floats, identity, plant, posterior
 
 N, P = 3, 2
@@ -137,3 +138,27 @@ def test_jax_differentiates_through_bad_numbers_and_zero_variances(tmp_path):
     update = module(sl.LinearSystem(1, C=1, sensor_noise=1))["update"]
     slope = jax.grad(lambda cov: update(np.zeros(1), cov, np.array([8.0]))[0][0])(np.array([[3.0]]))
     assert slope.item() == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("noise", [[[1, 1.9, 0], [1.9, 4, 0], [0, 0, 1]], np.diag([0, 0, 1])], ids=["shared", "twins"])
+@pytest.mark.parametrize("maker", ["steady", "lqg", "plan"])
+def test_a_silent_sensor_hands_its_share_to_the_others(noise, maker, tmp_path):
+    C, noise, prior = np.array([[1.0, 0], [1, 0], [1, 1]]), np.array(noise, float), np.array([[2, 0.5], [0.5, 1]])
+    system = sl.LinearSystem(np.eye(2), np.eye(2), noise=prior, C=C, sensor_noise=noise)
+    if maker == "steady":
+        controller, step = sl.OutputFeedback(system, sl.GaussianPolicy(0, K=np.eye(2))), []
+        prior = sl.steady_kalman(system).predicted_cov
+    elif maker == "lqg":
+        controller, step = sl.lqg(system, np.eye(2), np.eye(2), sl.FiniteHorizon(3), cov=prior).controller, [0]
+    else:
+        route = sl.plan(system, sl.quadratic(np.eye(2)), sl.FiniteHorizon(3), [0, 0], R=np.eye(2), cov=prior)
+        controller, step = route.controller, [0]
+    exported = [build(controller, tmp_path, target) for target in ("numpy", "c", "c32")]
+    for seen in ([1], [0, 2], [1, 2], [0, 1], [2]):
+        y = np.full(3, np.nan)
+        y[seen] = np.array([1.0, 1, -2])[seen]
+        estimate = prior @ C[seen].T @ np.linalg.pinv((C @ prior @ C.T + noise)[np.ix_(seen, seen)]) @ y[seen]
+        u = controller.policy(estimate, *step)
+        close(controller.step([0, 0], y, *step), [u, estimate + u])
+        for call in exported:
+            close(call("step", [0, 0], y, *step), [*u, *(estimate + u)], 1e-5)
