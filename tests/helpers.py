@@ -13,6 +13,11 @@ import pytest
 ROOT = Path(__file__).parent.parent
 
 
+def seeds(usual):
+    """The seeds of a property: a few, or as many as SYMLMG_SEEDS says."""
+    return range(int(os.environ.get("SYMLMG_SEEDS", usual)))
+
+
 def outside(file):
     """The cases in a file of the folder SYMLMG_CASES; none if that is not set."""
     if "SYMLMG_CASES" not in os.environ:

@@ -183,7 +183,8 @@ class GamePolicy(_Player):
         """For quadratic costs, the policy itself."""
         parts = zip(*map(self._gaussian_at, range(self.steps or 1)))
         cov, K, k = (self.solver.field.restore(part[0] if self.steps is None else np.stack(part)) for part in parts)
-        return GaussianPolicy.computed(cov, K, k)
+        policy = GaussianPolicy.computed(cov, K, k)
+        return policy.assuming(self.conditions) if policy.free_symbols else policy
 
     @property
     def cov(self) -> Any:

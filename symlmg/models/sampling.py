@@ -85,6 +85,9 @@ def _exact(generator: Array, intensity: Array, dt: Array, field: Field) -> tuple
             "exp(A dt) has a usable closed form only for a nilpotent, triangular or 2 x 2 matrix A. "
             "Give floats, or use NonlinearSystem.from_continuous for a symbolic approximation."
         )
+    coupled = n == 2 and A[0, 1] * A[1, 0] not in (0, A[0, 0] * A[1, 1])
+    if coupled and field.sign((A[0, 0] - A[1, 1]) ** 2 + 4 * A[0, 1] * A[1, 0]) is None:
+        return _oscillator(generator, intensity, dt[()], field)
     s, h = sympy.Dummy("s", positive=True), field.result(dt)
     interval = (s, sympy.S.Zero, h)
     flow = (field.result(A) * s).exp()
@@ -97,6 +100,57 @@ def _exact(generator: Array, intensity: Array, dt: Array, field: Field) -> tuple
     whole[:n] = np.column_stack([field.array(flow.subs(s, h)), integral(flow) @ generator[:n, n:]])
     noise = integral(flow * field.result(intensity) * flow.T) if (intensity != 0).any() else intensity
     return whole, np.where(np.tri(n, dtype=bool), noise, noise.T)
+
+
+def _oscillator(generator: Array, intensity: Array, dt: Any, field: Field) -> tuple[Array, Array]:
+    """For an invertible 2 x 2 ``A`` whose symbols leave open whether it oscillates.
+
+    With ``A = rate I + N`` and ``N^2 = gap I``, ``exp(A s) = exp(rate s) (even I + odd N)``, where ``even`` and
+    ``odd`` are hyperbolic or circular as ``gap`` is positive or negative. Their products are the same at ``2 s``.
+    """
+    import sympy
+
+    A, identity = generator[:2, :2], field.eye(2)
+    rate = (A[0, 0] + A[1, 1]) / 2
+    N = A - identity * rate
+    gap = (N @ N)[0, 0]
+
+    def flow(time: Any) -> tuple[Any, Any]:
+        even, odd = _even_and_odd(field.to_sympy(gap), field.to_sympy(time))
+        return growth(time) * field.element(even), growth(time) * field.element(odd)
+
+    def growth(time: Any) -> Any:
+        return field.element(sympy.exp(field.to_sympy(rate * time)))
+
+    def integrals(time: Any) -> tuple[Any, Any]:
+        (even, odd), determinant = flow(time), rate * rate - gap
+        return (rate * (even - 1) - gap * odd) / determinant, (rate * odd - even + 1) / determinant
+
+    def matrix(even: Any, odd: Any) -> Array:
+        return identity * even + N * odd
+
+    whole = field.eye(len(generator))
+    whole[:2] = np.column_stack([matrix(*flow(dt)), matrix(*integrals(dt)) @ generator[:2, 2:]])
+    plain = (growth(2 * dt) - 1) / rate if rate != 0 else 2 * dt
+    even, odd = integrals(2 * dt)
+    crossed, inner = N @ intensity + intensity @ N.T, N @ intensity @ N.T
+    return whole, (intensity * (even + plain) + crossed * odd + inner * ((even - plain) / gap)) / 4
+
+
+def _even_and_odd(gap: Any, s: Any) -> tuple[Any, Any]:
+    """``cosh(r s)`` and ``sinh(r s) / r`` for ``r^2 = gap``, in real functions. The sign of ``r`` does not matter."""
+    import sympy
+
+    as_real = {symbol: sympy.Dummy(real=True) for symbol in gap.free_symbols if not symbol.is_real}
+    real_gap, as_given = sympy.factor(gap.xreplace(as_real)), {new: old for old, new in as_real.items()}
+    r, w = (sympy.sqrt(sign * real_gap).replace(sympy.Abs, sympy.Id).xreplace(as_given) for sign in (1, -1))
+    hyperbolic, circular = (sympy.cosh(r * s), sympy.sinh(r * s) / r), (sympy.cos(w * s), sympy.sin(w * s) / w)
+    if real_gap.is_nonnegative or real_gap.is_nonpositive:
+        return hyperbolic if real_gap.is_nonnegative else circular
+    return (
+        sympy.Piecewise((hyperbolic[0], gap > 0), (circular[0], True)),
+        sympy.Piecewise((hyperbolic[1], gap > 0), (circular[1], gap < 0), (s, True)),
+    )
 
 
 def convert(system: Any, dt: Any, **noises: Any) -> LinearSystem:

@@ -212,3 +212,26 @@ def test_a_second_value_for_the_step_reaches_the_noise():
     x, u, dt = sympy.symbols("x u dt", real=True)
     system = sl.NonlinearSystem.from_continuous([u - x], x, u, dt, noise=3).subs({dt: 1})
     assert pickle.loads(pickle.dumps(system)).subs({dt: 2}).noise.item() == 6
+
+
+@pytest.mark.parametrize("declared", [{}, {"real": True}, {"positive": True}], ids=str)
+def test_sampling_a_spring_that_may_or_may_not_oscillate(declared):
+    k, c = sympy.symbols("k c", **declared)
+
+    def sampled(k, c):
+        return sl.LinearSystem.from_continuous([[0, 1], [-k, -c]], [1, 2], sympy.S.Half, noise=[[2, 1], [1, 3]])
+
+    system = sampled(k, c)
+    for values in [(4.0, 1.0), (1.0, 3.0), *[(-2.0, -1.0)] * ("positive" not in declared)]:
+        for name in ("A", "B", "noise"):
+            formula, expected = sympy.Matrix(getattr(system, name)), getattr(sampled(*values), name)
+            close(formula.subs(dict(zip((k, c), values))), expected)
+            close(sl.lambdify([k, c], formula)(*values), expected)
+
+
+def test_an_undamped_spring_reads_as_in_a_textbook():
+    w, h = sympy.symbols("w h")
+    assert sl.LinearSystem.from_continuous([[0, 1], [-(w**2), 0]], [0, 1], h).A[0].tolist() == [
+        sympy.cos(h * w),
+        sympy.sin(h * w) / w,
+    ]
