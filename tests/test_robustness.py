@@ -149,7 +149,7 @@ many = sum(sl.gaussian(i, cov=1) for i in range(5000))
 for call in [
     lambda: sl.coordinates(10**9),
     lambda: bump ** 10**9,
-    lambda: sum(sl.coordinates(100)) ** 2 * (sl.quadratic(np.ones((100, 100))) ** 4),
+    lambda: sum(sl.coordinates(100)) ** 2 * (sl.quadratic(1 + np.eye(100)) ** 4),
     lambda: many * many,
     lambda: sl.solve_lmg(scalar, many, sl.FiniteHorizon(10**6)),
     lambda: sl.LinearSystem(np.broadcast_to(1.0, (10**5, 10**5)), 1),

@@ -116,11 +116,11 @@ def _oscillator(generator: Array, intensity: Array, dt: Any, field: Field) -> tu
     gap = (N @ N)[0, 0]
 
     def flow(time: Any) -> tuple[Any, Any]:
-        even, odd = _even_and_odd(field.to_sympy(gap), field.to_sympy(time))
+        even, odd = _even_and_odd(field.result(gap), field.result(time))
         return growth(time) * field.element(even), growth(time) * field.element(odd)
 
     def growth(time: Any) -> Any:
-        return field.element(sympy.exp(field.to_sympy(rate * time)))
+        return field.element(sympy.exp(field.result(rate * time)))
 
     def integrals(time: Any) -> tuple[Any, Any]:
         (even, odd), determinant = flow(time), rate * rate - gap

@@ -1,6 +1,5 @@
 """Random expressions, in and out of the class: ``from_sympy`` gives the right value or a refusal."""
 
-import os
 import random
 
 import pytest
@@ -10,7 +9,9 @@ from sympy import Add, Float, Mul, Pow, Rational, exp
 import symlmg as sl
 from symlmg.fields.exact import rationalised
 
-SEEDS = int(os.environ.get("SYMLMG_SEEDS", "6"))
+from ..helpers import seeds
+
+SEEDS = seeds(6)
 x, y, a = sympy.symbols("x y a", real=True)
 w = sympy.Symbol("w", positive=True)
 OUTSIDE = [sympy.sin, sympy.Abs, sympy.sqrt, sympy.log, sympy.tanh, sympy.sign, lambda e: 1 / e, lambda e: exp(e**3)]
@@ -103,7 +104,7 @@ def is_right(seed):
     return True
 
 
-@pytest.mark.parametrize("batch", range(SEEDS))
+@pytest.mark.parametrize("batch", SEEDS)
 def test_right_or_refused(batch):
     outcomes = [is_right(25 * batch + i) for i in range(25)]
     assert outcomes.count(True) >= 8

@@ -1,6 +1,5 @@
 """A ``GaussPoly`` gives the same answers in any units, origin, order of coordinates, stage and export."""
 
-import os
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -14,9 +13,9 @@ import symlmg as sl
 from symlmg.algebra import evaluation
 
 from ..exporting.targets import TARGETS, TOLERANCE, build
-from ..helpers import close, gauss_hermite
+from ..helpers import close, gauss_hermite, seeds
 
-SEEDS = range(int(os.environ.get("SYMLMG_SEEDS", "3")))
+SEEDS = seeds(3)
 DIM = 3
 
 

@@ -8,9 +8,9 @@ import sympy
 
 import symlmg as sl
 
-from ..helpers import close
+from ..helpers import close, seeds
 
-SEEDS = range(2)
+SEEDS = seeds(2)
 CRITERIA = {"finite": sl.FiniteHorizon(6), "discounted": sl.Discounted(0.9), "average": sl.AverageCost()}
 COSTS = ("quadratic", "quartic", "bumps", "weighted wall")
 

@@ -7,7 +7,8 @@ import scipy.optimize
 import scipy.stats
 
 import symlmg as sl
-from tests.helpers import close
+
+from ..helpers import close
 
 WALK = np.random.default_rng(0).normal(size=300)
 KEPT = np.arange(300) % 10 < 6

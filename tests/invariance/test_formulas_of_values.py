@@ -8,9 +8,9 @@ import sympy
 
 import symlmg as sl
 
-from ..helpers import close
+from ..helpers import close, seeds
 
-SEEDS = range(2)
+SEEDS = seeds(2)
 POINTS = 12
 SIGNS = ({}, {"real": True}, {"positive": True}, {"negative": True}, {"nonnegative": True})
 

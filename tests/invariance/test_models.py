@@ -11,8 +11,9 @@ import scipy.optimize
 import sympy
 
 import symlmg as sl
-from tests.exporting.targets import build
-from tests.helpers import close
+
+from ..exporting.targets import build
+from ..helpers import close
 
 EYE = np.eye(2)
 

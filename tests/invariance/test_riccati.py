@@ -10,9 +10,9 @@ import scipy.linalg
 import symlmg as sl
 
 from ..exporting.targets import TARGETS, TOLERANCE, build
-from ..helpers import close
+from ..helpers import close, seeds
 
-SEEDS = range(2)
+SEEDS = seeds(2)
 N, M, STEPS = 3, 2, 6
 CRITERIA = ("finite", "discounted", "average")
 

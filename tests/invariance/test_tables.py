@@ -1,6 +1,4 @@
-"""Tabular solvers are right state by state, whatever else the table holds. SYMLMG_SEEDS runs more seeds."""
-
-import os
+"""Tabular solvers are right state by state, whatever else the table holds."""
 
 import numpy as np
 import pytest
@@ -9,9 +7,10 @@ from scipy.special import logsumexp
 
 import symlmg as sl
 
+from ..helpers import seeds
 from .tables import KINDS, best_values, criterion_of, random_table, tilted_values
 
-SEEDS = range(int(os.environ.get("SYMLMG_SEEDS", "2")))
+SEEDS = seeds(2)
 METHODS = ("policy_iteration", "value_iteration")
 #: Methods of solve_mdp, values of alpha, and fitted values on one feature for each state.
 SOLVERS = (*METHODS, 1, 0, -2, "fitted")

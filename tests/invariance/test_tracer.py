@@ -1,7 +1,6 @@
 """The tracer gives the right value, NaN where the value is not real, or a refusal: in every stage and target."""
 
 import math
-import os
 from functools import cache
 
 import numpy as np
@@ -12,9 +11,10 @@ from sympy import Max, Min, Piecewise, Rational, exp, floor, log, sqrt
 import symlmg as sl
 
 from ..exporting.targets import TARGETS, build
+from ..helpers import seeds
 from .formulas import formulas, verdict, x, y
 
-SEEDS = range(int(os.environ.get("SYMLMG_FUZZ_SEEDS", "1")))
+SEEDS = seeds(1)
 POINTS = [(0.375, 0.75), (-0.625, 1.5), (2.25, -3.5), (-1.75, -0.125), (0, 2), (1, 1), (-1, 0), (49, 7), (-300, 2**-12)]
 
 

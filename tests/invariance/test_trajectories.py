@@ -1,7 +1,5 @@
 """The optimal trajectory does not depend on how its problem is written down."""
 
-import os
-
 import numpy as np
 import pytest
 import scipy.optimize
@@ -9,9 +7,9 @@ import sympy
 
 import symlmg as sl
 
-from ..helpers import close
+from ..helpers import close, seeds
 
-SEEDS = range(int(os.environ.get("SYMLMG_SEEDS", "2")))
+SEEDS = seeds(2)
 STEPS = 6
 x, u = sympy.symbols("x:2"), sympy.symbols("u:2")
 #: Each change of description, with the value at which it changes nothing.

@@ -1,15 +1,13 @@
 """Tree search and Monte Carlo evaluation under offsets, units, permutations and costs that are never worth paying."""
 
-import os
-
 import numpy as np
 import pytest
 
 import symlmg as sl
 
-from ..helpers import close
+from ..helpers import close, seeds
 
-SEEDS = range(int(os.environ.get("SYMLMG_SEEDS", "2")))
+SEEDS = seeds(2)
 STEPS, SIZE = 4, 5
 
 
