@@ -26,6 +26,8 @@ smoothing_step: Any = None
 TINY = float(np.finfo(float).tiny)
 #: A redundant reading is possible if it misses its prediction by at most this many deviations of rounding error.
 ROUNDINGS = 32
+#: Rounding can keep a settled factor trembling, so its drift is also judged over this many steps.
+LAG = 256
 #: Up to this ratio of a signal's variance to its sensor's, no residue matters, and none is looked for.
 TAME = 1e12
 #: A prediction this many times the readings' size leaves them too few digits.
@@ -276,10 +278,11 @@ def _at(stack: Array, t: int) -> Array:
     return stack[min(t, len(stack) - 1)]
 
 
-def _unchanged(new: Array, old: Array) -> bool:
+def _unchanged(new: Array, old: Array, steps: int) -> bool:
+    """Whether a factor has moved by no more than the rounding of so many steps."""
     for i in range(len(new)):
         for j in range(i + 1):
-            if not abs(new[i, j] - old[i, j]) <= 9e-16 * abs(new[i, j]):
+            if not abs(new[i, j] - old[i, j]) <= 9e-16 * steps * abs(new[i, j]):
                 return False
     return True
 
@@ -291,7 +294,7 @@ def _filter(model: Any, data: Any, start: Any, results: Any, may_settle: bool, f
     first_A, first_W, first_shift, mean, factor = start
     means, covs, factors, gains, variances, whitened = results
     now_A, now_W, now_shift, previous = first_A, first_W, first_shift, factor.copy()
-    computed, settled = 0, False
+    computed, settled, earlier = 0, False, factor.copy()
     for t in range(first, end):
         if t:
             now_A, now_W, now_shift, mean = _at(A, t - 1), _at(W, t - 1), _at(shift, t - 1), means[t - 1]
@@ -303,7 +306,10 @@ def _filter(model: Any, data: Any, start: Any, results: Any, may_settle: bool, f
             covariance_step(
                 now_A, now_W, _at(C, t), _at(V, t), seen[t], previous, factor, covs[t], _at(gains, t), variances[t]
             )
-            computed, settled = t, may_settle and t > 0 and _unchanged(factor, previous)
+            computed, settled = t, may_settle and t > 0 and _unchanged(factor, previous, 1)
+            if may_settle and (t - first) % LAG == LAG - 1:
+                settled = settled or (_unchanged(factor, earlier, LAG) and _unchanged(factor, previous, LAG))
+                copy(factor, earlier)
         if len(factors) > 1:
             copy(factor, factors[t])
         if len(gains) > 1 and computed != t:
