@@ -1,8 +1,9 @@
 """The zero-sum linear-quadratic game: ``x+ = A x + B u + D w`` and stage cost ``(x'Qx + u'Ru - gamma^2 w'w) / 2``."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..errors import IllPosedError, InputError
 from ..fields import FLOAT, Array, Kind
 from ..fields.choice import require_numbers
 from ..fields.linalg import definiteness
+from ..fields.matrices import float_definiteness
 from ..models.criteria import Criterion
 from ..models.policies import GaussianPolicy
 from .conditions import Conditions, positive
@@ -138,12 +140,12 @@ def _is_saddle(F: Array, H: Array, S: Array, adversaries: int) -> bool:
     return False
 
 
-def _feasible(problem: LQProblem, gamma: float) -> bool:
+def _feasible(problem: LQProblem, gamma: float, *, mended: bool = True) -> bool:
     stages = _seen_stages(replace(problem, gamma=gamma))
     if problem.steps is None:
         return _stationary_feasible(stages)
     try:
-        backward(stages, problem.final_form(FLOAT), problem.steps, FLOAT, mended=True)
+        backward(stages, problem.final_form(FLOAT), problem.steps, FLOAT, mended=mended)
     except Breakdown:
         return False
     return True
@@ -152,7 +154,8 @@ def _feasible(problem: LQProblem, gamma: float) -> bool:
 def _threshold(problem: LQProblem) -> float:
     plain = replace(problem, D=None, gamma=None)
     require_numbers("smallest_gamma", plain, problem.D)
-    S = abs(LQSolution.solve(plain, FLOAT).values[-(problem.steps or 1) :, 1:, 1:])
+    solution = LQSolution.solve(plain, FLOAT)
+    S = abs(solution.values[-(problem.steps or 1) :, 1:, 1:])
     D = abs(FLOAT.array(problem.D))
     size = np.sqrt((D * (S @ D)).sum(axis=-2).max(initial=0)) or 1.0
     low, high = size * 1e-15, size * 1e15
@@ -162,10 +165,29 @@ def _threshold(problem: LQProblem) -> float:
         raise Breakdown(
             "No gamma is large enough: the adversary drives a mode that the cost leaves on the unit circle."
         )
-    while high > low * (1 + 1e-10):
+    low, high = _narrowed(partial(_feasible, problem), low, high, 1e-5)
+    # Nearer than that, every step is all but singular, which would set off the mending for nothing.
+    mended = _loses_digits(plain, solution.values)
+    return float(_narrowed(partial(_feasible, problem, mended=mended), low, high, 1e-10)[1])
+
+
+def _narrowed(is_above: Callable[[float], bool], low: float, high: float, share: float) -> tuple[float, float]:
+    while high > low * (1 + share):
         middle = low**0.5 * high**0.5
-        low, high = (low, middle) if _feasible(problem, middle) else (middle, high)
-    return float(high)
+        low, high = (low, middle) if is_above(middle) else (middle, high)
+    return low, high
+
+
+def _loses_digits(plain: LQProblem, values: Array) -> bool:
+    """Whether, with no adversary, the recursion needs its mending, or has a control that costs nothing."""
+    if plain.steps is None or float_definiteness(FLOAT.array(plain.R)) < 1:
+        return True
+    try:
+        unmended = backward(plain.stages(FLOAT), plain.final_form(FLOAT), plain.steps, FLOAT)[1]
+    except IllPosedError:
+        return True
+    found, exact = (np.diagonal(stack, axis1=1, axis2=2)[:, 1:] for stack in (unmended, values))
+    return not np.allclose(found, exact, rtol=1e-12, atol=0)
 
 
 def lq_game(
