@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, bicgstab, spsolve
 
 import symlmg as sl
-from symlmg.games import inverse, likelihood
+from symlmg.games.inverse import fit_cost as inverse, likelihood
 
 from .harness import agree, compare, measure, once, ours, report
 

@@ -1,5 +1,5 @@
+from .algebra.constructors import coordinates as coordinates, gaussian as gaussian, quadratic as quadratic
 from .algebra.gausspoly import GaussPoly as GaussPoly
-from .algebra.shapes import coordinates as coordinates, gaussian as gaussian, quadratic as quadratic
 from .errors import (
     ConvergenceError as ConvergenceError,
     IllPosedError as IllPosedError,
@@ -10,29 +10,29 @@ from .errors import (
 
 __version__: str
 from . import plot as plot, testing as testing
-from .algebra.pruning import prune as prune
-from .algebra.typesetting import latex as latex
+from .algebra.numeric.pruning import prune as prune
+from .algebra.symbolic.typesetting import latex as latex
 from .checks.check import check as check
-from .exporting.export import export as export
-from .exporting.expressions import lambdify as lambdify
-from .games.inverse import fit_cost as fit_cost
-from .games.solve import solve_lmg as solve_lmg
-from .lq.dare import dare as dare
-from .lq.feedback import OutputFeedback as OutputFeedback
-from .lq.game import lq_game as lq_game, smallest_gamma as smallest_gamma
-from .lq.information import information_filter as information_filter
-from .lq.kalman import (
+from .estimation.feedback import OutputFeedback as OutputFeedback
+from .estimation.information import information_filter as information_filter
+from .estimation.kalman import (
     kalman_belief as kalman_belief,
     kalman_dual as kalman_dual,
     kalman_filter as kalman_filter,
     kalman_smoother as kalman_smoother,
     steady_kalman as steady_kalman,
 )
-from .lq.lqg import lqg as lqg
-from .lq.lyapunov import dlyap as dlyap
-from .lq.radicals import riccati_formula as riccati_formula
-from .lq.readings import resampled as resampled
-from .lq.regulator import lqr as lqr
+from .estimation.lqg import lqg as lqg
+from .estimation.readings import resampled as resampled
+from .exporting.export import export as export
+from .exporting.lambdify import lambdify as lambdify
+from .games.inverse.fit_cost import fit_cost as fit_cost
+from .games.solve import solve_lmg as solve_lmg
+from .lq.equations.closed_forms import riccati_formula as riccati_formula
+from .lq.equations.dare import dare as dare
+from .lq.equations.lyapunov import dlyap as dlyap
+from .lq.regulators.lq_game import lq_game as lq_game, smallest_gamma as smallest_gamma
+from .lq.regulators.lqr import lqr as lqr
 from .models.criteria import (
     AverageCost as AverageCost,
     Discounted as Discounted,
@@ -46,12 +46,12 @@ from .models.nonlinear import NonlinearSystem as NonlinearSystem
 from .models.parallel import sweep as sweep
 from .models.policies import GaussianPolicy as GaussianPolicy
 from .models.simulation import simulate as simulate
-from .planning.cem import cem as cem
-from .planning.evaluation import evaluate_policy as evaluate_policy
-from .planning.fitted import fitted_value_iteration as fitted_value_iteration
-from .planning.ilqr import ddp as ddp, ilqr as ilqr
-from .planning.mcts import mcts as mcts
-from .planning.plan import plan as plan
-from .tabular.games import solve_lmdp as solve_lmdp
+from .planning.feedback.plan import plan as plan
+from .planning.sampling.cem import cem as cem
+from .planning.sampling.evaluate_policy import evaluate_policy as evaluate_policy
+from .planning.sampling.fitted import fitted_value_iteration as fitted_value_iteration
+from .planning.search.mcts import mcts as mcts
+from .planning.trajectories.ilqr import ddp as ddp, ilqr as ilqr
+from .tabular.finite_games import solve_lmdp as solve_lmdp
 from .tabular.grid import Grid as Grid
 from .tabular.mdp import solve_mdp as solve_mdp

@@ -7,8 +7,8 @@ import numpy as np
 
 from .errors import InputError
 from .fields import Array
-from .fields.matrices import read_matrix
-from .fields.reading import read_choice, read_count, read_floats, read_vector
+from .inputs.matrices import read_matrix
+from .inputs.reading import read_choice, read_count, read_floats, read_vector
 from .models.finite import FiniteSystem
 
 Bounds = Sequence[Sequence[float]] | None

@@ -12,9 +12,9 @@ from scipy import sparse
 import symlmg as sl
 from symlmg.algebra.step import orthogonalise
 from symlmg.fields import FLOAT
-from symlmg.games import horizon
+from symlmg.games.values import horizon
 from symlmg.lq.riccati import Unbounded, riccati_step
-from symlmg.tabular import linear
+from symlmg.tabular import linear_equations as linear
 
 from .helpers import close, gauss_hermite
 

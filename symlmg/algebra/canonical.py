@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..fields import FLOAT, Array, Field
+from symlmg.fields import FLOAT, Array, Field
+
 from . import polynomials
-from .losses import LARGEST_LOSS, all_features, curvatures, dominant_directions, loss, product_loss
+from .cancellation import LARGEST_LOSS, all_features, curvatures, dominant_directions, loss, product_loss
 from .step import check_finite
 from .terms import Block, Blocks, by_shape, centred
 

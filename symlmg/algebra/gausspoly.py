@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
-from ..fields import FLOAT, Array, Field, Kind, choose_field, exact_field, kind_of
-from ..fields.choice import require_numbers
-from ..fields.matrices import covariance_conditions, read_covariance, read_matrix
-from ..fields.reading import Values, read_array, read_count, read_vector
+from symlmg.errors import InputError
+from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, exact_field, kind_of
+from symlmg.fields.choice import require_numbers
+from symlmg.inputs.matrices import covariance_conditions, read_covariance, read_matrix
+from symlmg.inputs.reading import Values, read_array, read_count, read_vector
+
 from . import operations
-from .evaluation import Evaluator, Orders, accumulate, read_points, split
 from .integrals import integral
-from .lambdified import Lambdified
+from .numeric.evaluation import Evaluator, Orders, accumulate, read_points, split
+from .numeric.lambdified import Lambdified
 from .recipes import Recipe, from_lineage
 from .terms import Blocks, term
 
@@ -60,7 +61,7 @@ class GaussPoly:
     @classmethod
     def from_sympy(cls, expr: Any, variables: Any) -> "GaussPoly":
         """Read an expression in the state ``variables``; its other symbols become parameters."""
-        from .parsing import recipe_of
+        from .symbolic.parsing import recipe_of
 
         return cls(recipe_of(expr, variables))
 
@@ -105,12 +106,12 @@ class GaussPoly:
         return self.recipe.blocks(field or self.recipe.field)
 
     def __repr__(self) -> str:
-        from .formulas import display
+        from .symbolic.to_sympy import display
 
         return display(self.recipe, latex=False)
 
     def _repr_latex_(self) -> str:
-        from .formulas import display
+        from .symbolic.to_sympy import display
 
         return rf"$\displaystyle {display(self.recipe, latex=True)}$"
 
@@ -214,7 +215,7 @@ class GaussPoly:
         return [f.partial(i) for f in self._partials(order - 1) for i in range(self.dim)] if order else [self]
 
     def _at(self, point: Sequence[Any] | Array) -> Any:
-        from .formulas import expression
+        from .symbolic.to_sympy import expression
 
         field = exact_field()
         return expression(self.blocks(field), list(field.restore(field.array(point))), field)
@@ -230,7 +231,7 @@ class GaussPoly:
 
         Give symbols or names, each with an optional order: ``f.diff("x", 2, a)``.
         """
-        from .naming import read_derivatives
+        from .symbolic.naming import read_derivatives
 
         result = self
         for meant in read_derivatives(self.recipe, symbols, HIGHEST_POWER):
@@ -246,14 +247,14 @@ class GaussPoly:
 
         If a variable of the state gets a value too, the result is a SymPy expression in whatever is left.
         """
-        from .naming import read_substitution
+        from .symbolic.naming import read_substitution
 
         matched, point = read_substitution(self.recipe, values if value is None else [(values, value)])
         bound = GaussPoly(self.recipe.subs(matched))._checked()
         return bound if point is None else bound._substituted(point)
 
     def _substituted(self, point: list[Any]) -> Any:
-        from .formulas import expression
+        from .symbolic.to_sympy import expression
 
         if not (field := self.recipe.field).exact:
             return expression(self.blocks(field), point, field)
@@ -287,7 +288,7 @@ class GaussPoly:
         if chosen is FLOAT:
             return smoothed._evaluator.derivatives(rows, (0,))[0].reshape(shape)[()]
         if chosen.exact:
-            from .conditions import open_conditions, provided
+            from .symbolic.new_conditions import open_conditions, provided
 
             decays = smoothed.conditions and any(block.rank for block in self.blocks(chosen))
             needed = open_conditions(smoothed.conditions, self.conditions) if decays else ()
@@ -310,8 +311,8 @@ class GaussPoly:
 
     def to_sympy(self, variables: Any = None, *, field: FieldName = None) -> Any:
         """The formula in ``variables``, by default ``x`` or ``x0, x1, ...``. It is factored and centred."""
-        from .formulas import expression, state_symbols
-        from .parsing import read_variables
+        from .symbolic.parsing import read_variables
+        from .symbolic.to_sympy import expression, state_symbols
 
         variables = state_symbols(self.dim, self.free_symbols) if variables is None else read_variables(variables)
         if len(variables) != self.dim:

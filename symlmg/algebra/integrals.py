@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import IllPosedError
-from ..fields import FLOAT, Array, Field
-from ..fields.linalg import back_substitute
+from symlmg.errors import IllPosedError
+from symlmg.fields import FLOAT, Array, Field
+from symlmg.fields.linalg import back_substitute
+
 from .canonical import triangular
-from .evaluation import accumulate
+from .numeric.evaluation import accumulate
 from .recipes import Recipe
 from .step import Transition, step
 from .terms import Block, Blocks
@@ -25,14 +26,14 @@ def integral(recipe: Recipe, field: Field) -> Any:
     if field.exact:
         import sympy
 
-        from .conditions import decay_conditions, provided
-        from .formulas import expression
+        from .symbolic.new_conditions import decay_conditions, provided
+        from .symbolic.to_sympy import expression
 
         needed = decay_conditions(blocks, recipe.conditions) if recipe.free_symbols else ()
         return provided(sympy.sqrt(2 * sympy.pi) ** recipe.dim * expression(terms, (), field), needed)
     if all(_independence(block.rows, block.weights) > DOUBTFUL for block in blocks):
         return field.result(_total(terms, field))
-    from ..fields.multiprecision import with_digits
+    from symlmg.fields.multiprecision import with_digits
 
     # A real decay stays as digits are added, and one that rounding made does not.
     finer = [with_digits(field.bits // 3 + count * SPARE_DIGITS) for count in (1, 2)]

@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from ..errors import InputError
-from ..fields import Array, Field
+from symlmg.errors import InputError
+from symlmg.fields import Array, Field
+
 from . import polynomials
 from .canonical import fewest_monomials, fewest_rows, merge
 from .step import Transition, check_finite, propagate
 from .terms import Block, Blocks, check_count, term
 
 if TYPE_CHECKING:
-    from ..fields.exact import Exact
+    from symlmg.fields.exact import Exact
 
 #: A double well that is narrower than this stays in plain powers, which a recursion handles faster.
 FAR_ROOT = 30

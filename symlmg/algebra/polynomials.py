@@ -12,8 +12,8 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from ..errors import LimitError
-from ..fields import FLOAT, Array, Field
+from symlmg.errors import LimitError
+from symlmg.fields import FLOAT, Array, Field
 
 Monomial = tuple[int, ...]
 

@@ -14,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import IllPosedError, InputError
-from ..fields import FLOAT, Array, Field, Kind, choose_field, kind_of, symbols_in
-from ..fields.choice import names_of
-from ..fields.reading import Values, substitute
+from symlmg.errors import IllPosedError, InputError
+from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, kind_of, symbols_in
+from symlmg.fields.choice import names_of
+from symlmg.inputs.reading import Values, substitute
+
 from . import operations
 from .canonical import add_alike, merge, tidy
-from .conversion import DIGITS, convert, unbalanced
+from .numeric.conversion import DIGITS, convert, unbalanced
 from .terms import Blocks, by_shape
 
 #: Of a longer chain of operations, the older steps keep their inputs but not their terms, which bounds memory.
@@ -190,7 +191,7 @@ class Recipe:
         if symbol not in self.free_symbols:
             return Recipe(_convert, self.dim, data=(Stored((), Kind.INTEGER, self.variables),))
         if not is_linear(self):
-            from ..fields.exact import UNEXPANDED
+            from symlmg.fields.exact import UNEXPANDED
 
             derivative = operations.parameter_derivative(UNEXPANDED, self.blocks(UNEXPANDED), symbol)
             return stored(derivative, UNEXPANDED, self)

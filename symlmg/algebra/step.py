@@ -16,9 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import IllPosedError
-from ..fields import FLOAT, Array, Field
-from ..fields.linalg import symmetrised
+from symlmg.errors import IllPosedError
+from symlmg.fields import FLOAT, Array, Field
+from symlmg.fields.linalg import symmetrised
+
 from . import polynomials
 from .terms import Block, check_count
 

@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import LimitError
-from ..fields import Array, Field
-from ..fields.linalg import symmetrised
+from symlmg.errors import LimitError
+from symlmg.fields import Array, Field
+from symlmg.fields.linalg import symmetrised
+
 from . import polynomials
 from .polynomials import CONSTANT, Basis
 

@@ -6,22 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from ..algebra.gausspoly import GaussPoly
-from ..algebra.recipes import stored
-from ..errors import InputError
-from ..fields import FLOAT, Array
-from ..fields.choice import require_numbers
-from ..fields.reading import Values, read_choice, read_float
-from ..games.problem import Game
-from ..games.solution import GameSolution
-from ..games.values import Solver
-from ..tabular.games import TabularSolution
-from ..tabular.scales import SPREAD, nearest_zero
-from .grid import COARSER, GridCheck
+from symlmg.algebra.gausspoly import GaussPoly
+from symlmg.algebra.recipes import stored
+from symlmg.errors import InputError
+from symlmg.fields import FLOAT, Array
+from symlmg.fields.choice import require_numbers
+from symlmg.games.game_problem import Game
+from symlmg.games.solution import GameSolution
+from symlmg.games.values.lazy_values import Solver
+from symlmg.inputs.reading import Values, read_choice, read_float
+from symlmg.tabular.finite_games import TabularSolution
+from symlmg.tabular.scales import SPREAD, nearest_zero
+
+from .finite_check import by_residual
+from .grid_check import COARSER, GridCheck
 from .plant import Plant, disagreements, is_checkable
 from .quadrature import QuadratureCheck
 from .report import Check, judged
-from .tables import by_residual
 
 PROBES = 96
 ROUNDING = 8 * FLOAT.epsilon

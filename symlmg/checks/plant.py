@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..algebra.gausspoly import GaussPoly
-from ..algebra.terms import Blocks
-from ..fields import FLOAT, Array
-from ..games.problem import Game
-from ..models.criteria import at_step
-from .clipped import binding, clipped_draws
+from symlmg.algebra.gausspoly import GaussPoly
+from symlmg.algebra.terms import Blocks
+from symlmg.fields import FLOAT, Array
+from symlmg.games.game_problem import Game
+from symlmg.models.criteria import at_step
+
+from .clipped_controls import binding, clipped_draws
 
 #: A claim is compared with the solver's value at up to this many of its terms, and probed at this many.
 MOST_CANDIDATES, SUSPECTS = 5000, 4

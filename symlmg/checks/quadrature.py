@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..algebra.terms import Block, Blocks
-from ..fields import Array
+from symlmg.algebra.terms import Block, Blocks
+from symlmg.fields import Array
+
 from .plant import Law, Plant
 
 MOST_NODES = 4096

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ..fields import Array
-from ..models.records import Record
+from symlmg.fields import Array
+from symlmg.models.records import Record
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..fields import Array
-from ..fields.trace import keep_unfused
+from symlmg.fields import Array
+from symlmg.fields.trace import keep_unfused
+
 from . import compiler
-from .program import Function, Program, Table
-from .python import numpy_functions
-from .routine import Routine
+from .ir.program import Function, Program, Table
+from .ir.routine import Routine
+from .printers.python import numpy_functions
 from .threads import in_pieces
 
 
@@ -50,7 +51,7 @@ class Runner:
         if self.kernel is None:
             if not self._compiles(work):
                 return self._numpy(rows, *shared).reshape(len(rows), *self.output.shape)
-            from .kernels import over_points
+            from .llvm.kernels import over_points
 
             self.kernel = over_points(self.routine, 16 if len(self.routine.nodes) < 400 else 8, adds=False)
         given = (np.ascontiguousarray(item, float) if isinstance(item, np.ndarray) else item for item in shared)

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import platformdirs
 
-from .. import __version__
+from symlmg import __version__
 
 
 def digest(*identity: Any) -> str:

@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from ..fields import Array, Field
-from ..fields.trace import TRACE, keep_unfused
-from .routine import Routine
+from symlmg.fields import Array, Field
+from symlmg.fields.trace import TRACE, keep_unfused
+
+from .ir.routine import Routine
 
 #: About the seconds that compiling a short routine takes.
 PATIENCE = 0.1
@@ -50,7 +51,7 @@ def repays_loop(key: Hashable, seconds: float) -> bool:
 
 def step(routine: Routine, lanes: int = 1, wide: Collection[str] = ()) -> Any:
     """A ``kernels.Step``. Asking for one loads LLVM."""
-    from .kernels import Step
+    from .llvm.kernels import Step
 
     return Step(routine, lanes, wide)
 

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from ..fields import Array
-from ..fields.trace import Node
-from . import machine
-from .lowering import DOUBLE, INDEX, Lowering
-from .program import Program
-from .routine import Routine
+from symlmg.fields import Array
+from symlmg.fields.trace import Node
+
+from .ir.program import Program
+from .ir.routine import Routine
+from .llvm import machine
+from .llvm.lowering import DOUBLE, INDEX, Lowering
 
 
 class _Single(Lowering):

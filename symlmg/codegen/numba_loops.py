@@ -11,10 +11,11 @@ from llvmlite import binding, ir
 from numba.core import caching, cgutils, compiler, serialize
 from numba.extending import intrinsic
 
-from . import cache as disk, machine
+from . import cache as disk
 from .compiler import interpreted
-from .kernels import RAW, Step
-from .lowering import DOUBLE, across_lanes
+from .llvm import machine
+from .llvm.kernels import RAW, Step
+from .llvm.lowering import DOUBLE, across_lanes
 
 _loops: dict[str, Any] = {}
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from functools import cache
 
-from ..errors import InputError
+from symlmg.errors import InputError
 
 #: Work is cut into pieces of about this many seconds at most, so Ctrl-C is heard between them.
 LONGEST_PIECE = 0.05

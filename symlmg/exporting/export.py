@@ -8,30 +8,31 @@ from typing import Any
 
 import numpy as np
 
-from ..algebra.gausspoly import GaussPoly
-from ..algebra.lambdified import Lambdified, read_parameters
-from ..algebra.programs import function_program
-from ..algebra.pruning import prune
-from ..codegen import c, c_selftest
-from ..codegen.program import Program
-from ..codegen.python import python_module
-from ..codegen.text import STANDARD_FILES, identifier, is_reserved
-from ..errors import InputError
-from ..fields import symbols_in
-from ..fields.reading import read_count, read_flag
-from ..games.policy import GamePolicy
-from ..games.solution import GameSolution
-from ..lq.feedback import OutputFeedback
-from ..lq.kalman import Belief
-from ..lq.radicals import RiccatiFormula
-from ..lq.regulator import LQSolution
-from ..models.linear import LinearSystem
-from ..models.nonlinear import sorted_symbols
-from ..models.policies import GaussianPolicy
-from ..models.records import Record
-from . import filters, games, linear, measurement
-from .conditions import conditions_of, restrict
-from .expressions import NumericFunction
+from symlmg.algebra.gausspoly import GaussPoly
+from symlmg.algebra.numeric.function_programs import function_program
+from symlmg.algebra.numeric.lambdified import Lambdified, read_parameters
+from symlmg.algebra.numeric.pruning import prune
+from symlmg.codegen.ir.program import Program
+from symlmg.codegen.printers import c, c_selftest
+from symlmg.codegen.printers.escaping import STANDARD_FILES, identifier, is_reserved
+from symlmg.codegen.printers.python import python_module
+from symlmg.errors import InputError
+from symlmg.estimation.feedback import OutputFeedback
+from symlmg.estimation.kalman import Belief
+from symlmg.fields import symbols_in
+from symlmg.games.policy.tilted import GamePolicy
+from symlmg.games.solution import GameSolution
+from symlmg.inputs.reading import read_count, read_flag
+from symlmg.lq.equations.closed_forms import RiccatiFormula
+from symlmg.lq.regulators.lqr import LQSolution
+from symlmg.models.linear import LinearSystem
+from symlmg.models.nonlinear import sorted_symbols
+from symlmg.models.policies import GaussianPolicy
+from symlmg.models.records import Record
+
+from . import filter_programs as filters, game_programs as games, linear_programs as linear, measurement
+from .condition_guards import conditions_of, restrict
+from .lambdify import NumericFunction
 from .options import Options
 
 

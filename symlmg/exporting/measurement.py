@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..codegen.c_selftest import Case
-from ..codegen.program import Function, Program
-from ..codegen.python import numpy_functions
-from ..errors import InputError
-from ..fields import Array
+from symlmg.codegen.ir.program import Function, Program
+from symlmg.codegen.printers.c_selftest import Case
+from symlmg.codegen.printers.python import numpy_functions
+from symlmg.errors import InputError
+from symlmg.fields import Array
 
 #: A larger relative error means that float32 cannot represent the function.
 WORST_ERROR = 0.02
@@ -71,7 +71,7 @@ def _functions(program: Program, dtype: str) -> dict[str, Any]:
     functions = numpy_functions(program, dtype)
     for routine in (function.routine for function in program.functions):
         if any(loop and loop.searches for loop in routine.scopes):
-            from ..codegen.emulation import emulated
+            from symlmg.codegen.emulation import emulated
 
             functions[routine.name] = emulated(program, routine, dtype)
     return functions

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..algebra.programs import Emitter, describe_parameters, parameter_samples
-from ..codegen.program import Program
-from ..codegen.routine import Routine
-from ..fields import FLOAT, Array, symbols_in
-from ..fields.trace import less
-from ..models.policies import GaussianPolicy
-from .conditions import CONTROLLING, is_met
+from symlmg.algebra.numeric.function_programs import Emitter, describe_parameters, parameter_samples
+from symlmg.codegen.ir.program import Program
+from symlmg.codegen.ir.routine import Routine
+from symlmg.fields import FLOAT, Array, symbols_in
+from symlmg.fields.trace import less
+from symlmg.models.policies import GaussianPolicy
+
+from .condition_guards import CONTROLLING, is_met
 
 SAMPLES = 32
 

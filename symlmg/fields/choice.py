@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import InputError
+from symlmg.errors import InputError
+
 from .base import Field
 from .floats import FLOAT
 

@@ -12,7 +12,8 @@ import numpy as np
 import sympy
 from flint import fmpq, fmpq_mat, fmpq_mpoly_ctx
 
-from ..errors import IllPosedError, InputError, LimitError
+from symlmg.errors import IllPosedError, InputError, LimitError
+
 from .base import Array, Field, elementwise
 from .ratio import Ratio, Ring, generator, join
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
+from symlmg.errors import InputError
+
 from .base import Array, Field
 
 

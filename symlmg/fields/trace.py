@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import LimitError
+from symlmg.errors import LimitError
+
 from .base import Array, Field, State, elementwise
 
 MOST_NODES = 3_000_000

@@ -6,21 +6,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..algebra.evaluation import read_points
-from ..algebra.gausspoly import read_factor
-from ..fields import FLOAT, Kind
-from ..fields.choice import require_numbers
-from ..fields.reading import Values, read_values
-from ..models.composition import Composable, require_same_dynamics
-from ..models.criteria import AverageCost, Criterion
-from ..models.linear import LinearSystem
-from ..models.policies import GaussianPolicy
-from ..models.records import Record, Timeline
-from .policy import Adversary, GamePolicy
-from .values import Solver, WeightedSum
+from symlmg.algebra.gausspoly import read_factor
+from symlmg.algebra.numeric.evaluation import read_points
+from symlmg.fields import FLOAT, Kind
+from symlmg.fields.choice import require_numbers
+from symlmg.inputs.reading import Values, read_values
+from symlmg.models.composition import Composable, require_same_dynamics
+from symlmg.models.criteria import AverageCost, Criterion
+from symlmg.models.linear import LinearSystem
+from symlmg.models.policies import GaussianPolicy
+from symlmg.models.records import Record, Timeline
+
+from .policy.tilted import Adversary, GamePolicy
+from .values.lazy_values import Solver, WeightedSum
 
 if TYPE_CHECKING:
-    from .recurrence import Recurrence
+    from .values.recurrence import Recurrence
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,6 +104,6 @@ class GameSolution(Record, Composable):
 
     def recurrence(self, *, rank: int = 1, degree: int = 0, t: int | None = None) -> "Recurrence":
         """How one step changes a term with ``rank`` squares in its exponent and a polynomial of ``degree``."""
-        from .recurrence import recurrence
+        from .values.recurrence import recurrence
 
         return recurrence(self.solver.game, rank, degree, t)

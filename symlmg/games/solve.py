@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from ..algebra.gausspoly import FieldName
-from ..errors import InputError
-from ..fields import FLOAT
-from ..fields.reading import read_float
-from ..models.criteria import Criterion, FirstExit, read_criterion
-from ..models.linear import read_linear
-from .problem import Game
+from symlmg.algebra.gausspoly import FieldName
+from symlmg.errors import InputError
+from symlmg.fields import FLOAT
+from symlmg.inputs.reading import read_float
+from symlmg.models.criteria import Criterion, FirstExit, read_criterion
+from symlmg.models.linear import read_linear
+
+from .game_problem import Game
 from .solution import GameSolution
-from .values import TOLERANCE, Solver
+from .values.lazy_values import TOLERANCE, Solver
 
 ON_A_GRID = "Solve it on a grid: solve_lmg(Grid(system, [(low, high, count), ...]), cost, {})."
 
@@ -52,8 +53,8 @@ def solve_lmg(
     if hasattr(type(system), "actions"):
         if tolerance != TOLERANCE:
             raise InputError("tolerance cuts a series, and a table has none; leave it out.")
-        from ..tabular.games import solve_game
-        from ..tabular.problem import TabularGame
+        from symlmg.tabular.finite_games import solve_game
+        from symlmg.tabular.finite_problem import TabularGame
 
         return solve_game(TabularGame(system, cost, criterion, passive), field)
     if isinstance(read_criterion(criterion), FirstExit):

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..fields import Array, Kind, exact_field, kind_of
-from ..fields.linalg import definiteness
-from ..models.criteria import Criterion, Discounted
-from ..models.linear import LinearSystem
+from symlmg.fields import Array, Kind, exact_field, kind_of
+from symlmg.fields.linalg import definiteness
+from symlmg.models.criteria import Criterion, Discounted
+from symlmg.models.linear import LinearSystem
 
 Conditions = tuple[Any, ...]
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import IllPosedError
-from ..fields import FLOAT, Array, Field
-from ..fields.linalg import definiteness, independent_columns, symmetrised
+from symlmg.errors import IllPosedError
+from symlmg.fields import FLOAT, Array, Field
+from symlmg.fields.linalg import definiteness, independent_columns, symmetrised
 
 
 class Unbounded(IllPosedError):

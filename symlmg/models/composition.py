@@ -5,9 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..errors import InputError
-from ..fields import Kind, exact_field, kind_of
-from ..fields.reading import read_scalar
+from symlmg.errors import InputError
+from symlmg.fields import Kind, exact_field, kind_of
+from symlmg.inputs.reading import read_scalar
+
 from .records import Record
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..fields import FLOAT, Array
-from .batches import read_batch
+from symlmg.fields import FLOAT, Array
+from symlmg.inputs.returned import read_batch
+
 from .criteria import at_step
 
 

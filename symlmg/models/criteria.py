@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
-from ..fields import Array
-from ..fields.reading import is_function, read_array, read_count, read_float, read_scalar
+from symlmg.errors import InputError
+from symlmg.fields import Array
+from symlmg.inputs.reading import is_function, read_array, read_count, read_float, read_scalar
+
 from .records import Model
 
 MOST_STEPS = 10_000_000

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..errors import InputError
-from ..fields import FLOAT, Array, Field, Kind, exact_field, kind_of
-from ..fields.choice import require_numbers
-from ..fields.matrices import ROUNDING
-from ..fields.reading import read_array, read_count, read_rng
+from symlmg.errors import InputError
+from symlmg.fields import FLOAT, Array, Field, Kind, exact_field, kind_of
+from symlmg.fields.choice import require_numbers
+from symlmg.inputs.matrices import ROUNDING
+from symlmg.inputs.reading import read_array, read_count, read_rng
+
 from .composition import same
-from .environments import read_environment
+from .gymnasium_tables import read_environment
 from .records import Model
 
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..algebra.evaluation import read_points
-from ..errors import InputError
-from ..fields import FLOAT, Array, Field, choose_field, symbols_in
-from ..fields.choice import require_numbers
-from ..fields.floats import square_root
-from ..fields.matrices import covariance_conditions, read_covariance, read_matrix, read_square
-from ..fields.reading import Values, read_array, read_rng, read_values, read_vector, substitute
+from symlmg.algebra.numeric.evaluation import read_points
+from symlmg.errors import InputError
+from symlmg.fields import FLOAT, Array, Field, choose_field, symbols_in
+from symlmg.fields.choice import require_numbers
+from symlmg.fields.floats import square_root
+from symlmg.inputs.matrices import covariance_conditions, read_covariance, read_matrix, read_square
+from symlmg.inputs.reading import Values, read_array, read_rng, read_values, read_vector, substitute
+
 from .criteria import at_step, read_step, varying
 from .noise import GaussianMixture, ScaledNoise
 from .records import Model
@@ -94,7 +95,7 @@ class LinearSystem(Model):
         """A copy with values for its symbols. A sampled system is sampled anew, since its formulas may be 0 / 0."""
         if "_continuous" not in vars(self):
             return super().subs(values)
-        from .sampling import discretise
+        from .discretisation import discretise
 
         model, dt = vars(self)["_continuous"]
         return discretise(*substitute((model, dt), read_values(values, symbols_in(model, dt))))
@@ -171,7 +172,7 @@ class LinearSystem(Model):
 
         ``noise`` is the covariance of ``dw`` per unit time; ``sensor_noise`` is that of one reading.
         """
-        from .sampling import discretise
+        from .discretisation import discretise
 
         return discretise(cls(A, B, noise=noise, drift=drift, C=C, sensor_noise=sensor_noise), dt)
 
@@ -180,7 +181,7 @@ class LinearSystem(Model):
         cls, system: Any, dt: Any = None, *, noise: Any = None, drift: Any = None, sensor_noise: Any = None
     ) -> "LinearSystem":
         """Convert a python-control or SciPy system. One in continuous time needs the step ``dt``."""
-        from .sampling import convert
+        from .discretisation import convert
 
         return convert(system, dt, noise=noise, drift=drift, sensor_noise=sensor_noise)
 

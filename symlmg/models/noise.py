@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
-from ..fields import Kind, exact_field, kind_of
-from ..fields.matrices import ROUNDING, covariance_conditions, read_covariance, read_matrix, read_square
-from ..fields.reading import read_array, read_vector
+from symlmg.errors import InputError
+from symlmg.fields import Kind, exact_field, kind_of
+from symlmg.inputs.matrices import ROUNDING, covariance_conditions, read_covariance, read_matrix, read_square
+from symlmg.inputs.reading import read_array, read_vector
+
 from .records import Model
 
 

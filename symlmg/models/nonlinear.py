@@ -9,16 +9,17 @@ from typing import Any, Self
 import numpy as np
 import sympy
 
-from ..algebra.parsing import check_namesakes, read_variables
-from ..codegen.batches import Runner
-from ..codegen.expressions import Tracer
-from ..codegen.routine import Routine
-from ..errors import InputError
-from ..fields import FLOAT, Array, symbols_in
-from ..fields.base import elementwise
-from ..fields.choice import names_of, require_numbers
-from ..fields.matrices import covariance_conditions, read_covariance
-from ..fields.reading import Values, read_array, read_choice, read_rng, read_values, read_vector, substitute
+from symlmg.algebra.symbolic.parsing import check_namesakes, read_variables
+from symlmg.codegen.batches import Runner
+from symlmg.codegen.ir.from_sympy import Tracer
+from symlmg.codegen.ir.routine import Routine
+from symlmg.errors import InputError
+from symlmg.fields import FLOAT, Array, symbols_in
+from symlmg.fields.base import elementwise
+from symlmg.fields.choice import names_of, require_numbers
+from symlmg.inputs.matrices import covariance_conditions, read_covariance
+from symlmg.inputs.reading import Values, read_array, read_choice, read_rng, read_values, read_vector, substitute
+
 from .criteria import read_duration, read_step
 from .linear import draw, read_pairs
 from .records import Model

@@ -7,9 +7,9 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from ..errors import InputError
-from ..fields.reading import read_function, read_rng
-from ..progress import progress
+from symlmg.errors import InputError
+from symlmg.inputs.reading import read_function, read_rng
+from symlmg.progress import progress
 
 T = TypeVar("T")
 

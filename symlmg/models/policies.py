@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from ..algebra.evaluation import read_points
-from ..algebra.recipes import remaining_conditions
-from ..errors import InputError
-from ..fields import FLOAT, Array, Field, Kind, choose_field, kind_of, symbols_in
-from ..fields.choice import require_numbers
-from ..fields.matrices import covariance_conditions, read_covariance, read_matrix
-from ..fields.reading import Values, read_array, read_rng, read_values, read_vector
+from symlmg.algebra.numeric.evaluation import read_points
+from symlmg.algebra.recipes import remaining_conditions
+from symlmg.errors import InputError
+from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, kind_of, symbols_in
+from symlmg.fields.choice import require_numbers
+from symlmg.inputs.limits import read_limits
+from symlmg.inputs.matrices import covariance_conditions, read_covariance, read_matrix
+from symlmg.inputs.reading import Values, read_array, read_rng, read_values, read_vector
+
 from .criteria import at_step, read_step, varying
-from .limits import read_limits
 from .linear import draw
 from .records import Model
 

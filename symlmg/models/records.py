@@ -7,8 +7,8 @@ from typing import Any, Generic, Self, TypeVar, overload
 
 import numpy as np
 
-from ..fields import Kind, kind_of, symbols_in
-from ..fields.reading import Values, read_values, substitute
+from symlmg.fields import Kind, kind_of, symbols_in
+from symlmg.inputs.reading import Values, read_values, substitute
 
 T = TypeVar("T")
 

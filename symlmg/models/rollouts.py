@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..fields import Array
-from ..progress import progress
+from symlmg.fields import Array
+from symlmg.progress import progress
+
 from .costs import Costs
 from .records import Record
 

@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from ..algebra.evaluation import read_points
-from ..errors import IllPosedError, InputError, LimitError
-from ..fields import FLOAT, Array
-from ..fields.choice import require_numbers
-from ..fields.matrices import read_covariance, read_symmetric
-from ..fields.reading import is_function, read_array, read_count, read_flag, read_floats, read_function, read_rng
-from ..progress import progress
-from .batches import read_batch
+from symlmg.algebra.numeric.evaluation import read_points
+from symlmg.errors import IllPosedError, InputError, LimitError
+from symlmg.fields import FLOAT, Array
+from symlmg.fields.choice import require_numbers
+from symlmg.inputs.limits import read_limits
+from symlmg.inputs.matrices import read_covariance, read_symmetric
+from symlmg.inputs.reading import is_function, read_array, read_count, read_flag, read_floats, read_function, read_rng
+from symlmg.inputs.returned import read_batch
+from symlmg.progress import progress
+
 from .costs import Costs, effort, state_cost
 from .criteria import MOST_STEPS, at_step, read_step, varying
-from .limits import read_limits
 from .linear import draw
 from .parallel import sweep
 from .policies import GaussianPolicy
@@ -117,7 +118,7 @@ class _Loop:
 
 
 def _indices(value: Array, name: str, count: int) -> Array:
-    from .finite import read_indices  # This loads SciPy, which continuous systems do without.
+    from .finite import read_indices
 
     return read_indices(value, name, count)
 

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
-from ..fields import FLOAT, Array
-from ..fields.reading import is_function, read_array
-from ..models.finite import FiniteSystem, read_distributions
-from ..tabular.policies import ActionPolicy, draw_actions
+from symlmg.errors import InputError
+from symlmg.fields import FLOAT, Array
+from symlmg.inputs.reading import is_function, read_array
+from symlmg.models.finite import FiniteSystem, read_distributions
+from symlmg.tabular.policy_tables import ActionPolicy, draw_actions
+
 from .functions import adapted
 from .simulators import Simulator
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
+from symlmg.errors import InputError
 
 #: Gymnasium's wrappers that draw, record or check, and change no step.
 ONLOOKERS = (

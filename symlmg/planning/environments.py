@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
-from ..fields import Array
-from ..fields.reading import read_count, read_floats
+from symlmg.errors import InputError
+from symlmg.fields import Array
+from symlmg.inputs.reading import read_count, read_floats
+
 from .copies import Copier, is_one_of, is_stock
 
 MOST_ACTIONS = 1_000_000

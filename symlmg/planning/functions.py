@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 import sympy
 
-from ..algebra.gausspoly import GaussPoly
-from ..algebra.parsing import check_namesakes
-from ..codegen.batches import Runner
-from ..codegen.expressions import Tracer
-from ..codegen.routine import Routine
-from ..errors import InputError
-from ..fields import Array
-from ..fields.reading import is_function
-from ..models.criteria import Criterion, check_steps
-from ..models.linear import LinearSystem
-from ..models.nonlinear import NonlinearSystem, other_symbols, sorted_symbols
-from .binding import joined_rows, split_cost
+from symlmg.algebra.gausspoly import GaussPoly
+from symlmg.algebra.symbolic.parsing import check_namesakes
+from symlmg.codegen.batches import Runner
+from symlmg.codegen.ir.from_sympy import Tracer
+from symlmg.codegen.ir.routine import Routine
+from symlmg.errors import InputError
+from symlmg.fields import Array
+from symlmg.inputs.reading import is_function
+from symlmg.models.criteria import Criterion, check_steps
+from symlmg.models.linear import LinearSystem
+from symlmg.models.nonlinear import NonlinearSystem, other_symbols, sorted_symbols
+
 from .parameters import Parameters
+from .problem_structure import joined_rows, split_cost
 
 
 def is_python(cost: Any) -> bool:

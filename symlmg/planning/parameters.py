@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
-from ..fields import FLOAT, Array, symbols_in
-from ..fields.choice import names_of, require_numbers
-from ..fields.reading import ASSUMPTIONS, Matched, read_array, read_values, substitute
-from ..models.criteria import FiniteHorizon
+from symlmg.errors import InputError
+from symlmg.fields import FLOAT, Array, symbols_in
+from symlmg.fields.choice import names_of, require_numbers
+from symlmg.inputs.reading import ASSUMPTIONS, Matched, read_array, read_values, substitute
+from symlmg.models.criteria import FiniteHorizon
 
 
 class Parameters:

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
-from ..fields.reading import read_count, read_floats
-from ..models.criteria import MOST_STEPS, Criterion, FiniteHorizon
-from ..models.finite import read_indices
-from ..models.linear import LinearSystem
-from ..models.nonlinear import NonlinearSystem
-from .binding import symbols_of
+from symlmg.errors import InputError
+from symlmg.inputs.reading import read_count, read_floats
+from symlmg.models.criteria import MOST_STEPS, Criterion, FiniteHorizon
+from symlmg.models.finite import read_indices
+from symlmg.models.linear import LinearSystem
+from symlmg.models.nonlinear import NonlinearSystem
+
 from .environments import Environment
 from .functions import CostReader, dynamics_of, with_values
 from .parameters import Parameters
+from .problem_structure import symbols_of
 from .trajectory import read_start
 
 

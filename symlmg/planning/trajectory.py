@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
-from ..fields import FLOAT, Array
-from ..fields.choice import require_numbers
-from ..fields.reading import read_count, read_floats, read_vector
-from ..models.criteria import FiniteHorizon
-from ..models.policies import GaussianPolicy
-from ..models.records import Record
+from symlmg.errors import InputError
+from symlmg.fields import FLOAT, Array
+from symlmg.fields.choice import require_numbers
+from symlmg.inputs.reading import read_count, read_floats, read_vector
+from symlmg.models.criteria import FiniteHorizon
+from symlmg.models.policies import GaussianPolicy
+from symlmg.models.records import Record
 
 MOST_STEPS = 1_000_000
 

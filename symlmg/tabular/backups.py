@@ -9,7 +9,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from ..fields import Array
+from symlmg.fields import Array
+
 from .process import Process
 
 

@@ -12,8 +12,8 @@ from typing import Any
 
 from scipy import sparse
 
-from ..errors import LimitError
-from ..fields import Array
+from symlmg.errors import LimitError
+from symlmg.fields import Array
 
 MOST_ENTRIES = 400_000_000
 

@@ -6,8 +6,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from ..errors import IllPosedError
-from ..fields import Array
+from symlmg.errors import IllPosedError
+from symlmg.fields import Array
+
 from .factored import Factored, factors_of, product_of
 
 

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..errors import InputError
-from ..fields import FLOAT, Array, Field, Kind
-from ..fields.choice import require_numbers
-from ..fields.floats import square_root
-from ..fields.matrices import read_covariance
-from ..fields.reading import read_floats
-from ..models.finite import Tabular
-from ..models.linear import LinearSystem
-from ..progress import progress
+from symlmg.errors import InputError
+from symlmg.fields import FLOAT, Array, Field, Kind
+from symlmg.fields.choice import require_numbers
+from symlmg.fields.floats import square_root
+from symlmg.inputs.matrices import read_covariance
+from symlmg.inputs.reading import read_floats
+from symlmg.models.finite import Tabular
+from symlmg.models.linear import LinearSystem
+from symlmg.progress import progress
+
 from .factored import check_entries, mixture, multiplied, product_of
 from .interpolation import Mesh
 from .spacing import log_volumes

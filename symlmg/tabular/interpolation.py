@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..algebra.evaluation import read_points
-from ..errors import InputError, LimitError
-from ..fields import FLOAT, Array
-from ..fields.choice import require_numbers
-from ..fields.reading import read_array, read_count, read_float, read_floats, read_vector
-from ..models.records import Record
+from symlmg.algebra.numeric.evaluation import read_points
+from symlmg.errors import InputError, LimitError
+from symlmg.fields import FLOAT, Array
+from symlmg.fields.choice import require_numbers
+from symlmg.inputs.reading import read_array, read_count, read_float, read_floats, read_vector
+from symlmg.models.records import Record
+
 from .factored import check_entries
 
 MOST_STATES = 20_000_000

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import ConvergenceError
-from ..fields import FLOAT, Array
-from ..progress import progress
+from symlmg.errors import ConvergenceError
+from symlmg.fields import FLOAT, Array
+from symlmg.progress import progress
+
 from .backups import PolicyBackups
-from .linear import SLOW, is_slow
+from .linear_equations import SLOW, is_slow
 from .process import LEAST_GAIN, Process
 from .scales import SPREAD, typical
 

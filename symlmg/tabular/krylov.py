@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg.blas import daxpy, ddot
 
-from ..fields import Array
+from symlmg.fields import Array
 
 
 def _dot(a: Array, b: Array) -> float:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import IllPosedError, InputError, LimitError
-from ..fields import FLOAT, Array, Field, choose_field
-from ..fields.choice import require_numbers
-from ..fields.reading import is_function, read_array, read_choice, read_count, read_float
-from ..models.costs import required_arguments
-from ..models.criteria import (
+from symlmg.errors import IllPosedError, InputError, LimitError
+from symlmg.fields import FLOAT, Array, Field, choose_field
+from symlmg.fields.choice import require_numbers
+from symlmg.inputs.reading import is_function, read_array, read_choice, read_count, read_float
+from symlmg.models.costs import required_arguments
+from symlmg.models.criteria import (
     AverageCost,
     Criterion,
     Discounted,
@@ -23,15 +23,16 @@ from ..models.criteria import (
     check_steps,
     varying,
 )
-from ..models.finite import Tabular
-from ..models.records import Record
-from ..progress import progress
-from .games import presented
+from symlmg.models.finite import Tabular
+from symlmg.models.records import Record
+from symlmg.progress import progress
+
+from .finite_games import presented
+from .finite_problem import MOST_EXACT_STATES, final_costs, read_table, read_tabular, tabulated, terminal_mask
 from .grid import Grid
 from .iteration import METHODS, Optimum, optimum
-from .linear import SLOWEST_MIXING, SlowChainError, solve_chain, solve_until_exit
-from .policies import GreedyPolicy
-from .problem import MOST_EXACT_STATES, final_costs, read_table, read_tabular, tabulated, terminal_mask
+from .linear_equations import SLOWEST_MIXING, SlowChainError, solve_chain, solve_until_exit
+from .policy_tables import GreedyPolicy
 from .process import Process
 from .scales import Units, largest_finite, shared_and_rest
 from .walls import Copied, process_walls, safe_actions, stand_ins

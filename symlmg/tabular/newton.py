@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import ConvergenceError, IllPosedError
-from ..fields import FLOAT, Array
-from ..progress import progress
+from symlmg.errors import ConvergenceError, IllPosedError
+from symlmg.fields import FLOAT, Array
+from symlmg.progress import progress
+
 from .graphs import recurrent_classes, require_exit, steps_to, support
-from .linear import MOST_POLISHES, SLOW, is_slow, solve_chain, solve_until_exit
+from .linear_equations import MOST_POLISHES, SLOW, is_slow, solve_chain, solve_until_exit
 from .scales import NEGLIGIBLE, SPREAD
 from .tilting import divergence, soft_rise, tilted
 

@@ -7,9 +7,10 @@ import numpy as np
 from scipy import sparse, spatial
 from scipy.special import softmax
 
-from ..errors import InputError, LimitError
-from ..fields import FLOAT, Array
-from ..models.policies import GaussianPolicy
+from symlmg.errors import InputError, LimitError
+from symlmg.fields import FLOAT, Array
+from symlmg.models.policies import GaussianPolicy
+
 from .grid import CHUNK, Grid
 from .spacing import log_volumes
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import IllPosedError
-from ..fields import Array
+from symlmg.errors import IllPosedError
+from symlmg.fields import Array
+
 from .factored import restricted
 from .graphs import least_next, recurrent_classes, require_exit, require_one_class, steps_to
-from .linear import solve_chain, solve_until_exit
+from .linear_equations import solve_chain, solve_until_exit
 from .scales import NEGLIGIBLE, SPREAD, shared_and_rest
 
 #: Entries of dense transition matrices that are copied at a time.

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..fields import FLOAT, Array
+from symlmg.fields import FLOAT, Array
+
 from .graphs import steps_to
 from .scales import NEGLIGIBLE, SPREAD
 

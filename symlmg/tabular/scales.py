@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import IllPosedError
-from ..fields import Array
-from ..models.criteria import AverageCost, Criterion, FiniteHorizon
+from symlmg.errors import IllPosedError
+from symlmg.fields import Array
+from symlmg.models.criteria import AverageCost, Criterion, FiniteHorizon
 
 #: Numbers within this factor of the largest may share its tolerance.
 SPREAD = 100.0

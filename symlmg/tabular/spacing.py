@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy import spatial
 
-from ..errors import LimitError
-from ..fields import Array
+from symlmg.errors import LimitError
+from symlmg.fields import Array
 
 #: Past this many dimensions, the cells of scattered controls take too long to find.
 MOST_SCATTERED = 5

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..fields import Array
+from symlmg.fields import Array
 
 #: For each row, the end of its blocks; for each block, its first column; and the blocks' weights.
 Triangle = tuple[Array, Array, Array]
@@ -66,7 +66,7 @@ def _apply(
 
 @cache
 def _kernels(width: int) -> list[Any]:
-    from ..codegen.numba_loops import Dot, compiled
+    from symlmg.codegen.numba_loops import Dot, compiled
 
     return [compiled(loop, WIDTH=width, dot=Dot(width)) for loop in (_pack, _sweep, _apply)]
 

@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import rel_entr
 
-from ..fields import FLOAT, Array
+from symlmg.fields import FLOAT, Array
+
 from .factored import factors_of, multiplied, product_of
 
 #: Entries handled at a time.

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import IllPosedError
-from ..fields import FLOAT, Array, Field
-from ..models.finite import Tabular
+from symlmg.errors import IllPosedError
+from symlmg.fields import FLOAT, Array, Field
+from symlmg.models.finite import Tabular
+
 from .factored import with_rows
 from .graphs import steps_to, support
 from .tilting import tilted

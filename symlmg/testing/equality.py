@@ -14,14 +14,14 @@ import numpy as np
 import sympy
 from sympy.core.evalf import PrecisionExhausted
 
-from ..algebra.canonical import in_coordinates
-from ..algebra.formulas import state_symbols
-from ..algebra.gausspoly import GaussPoly
-from ..algebra.programs import typical_points
-from ..errors import InputError, SymlmgError
-from ..fields.exact import EXACT
-from ..models.nonlinear import sorted_symbols
-from ..models.records import Record
+from symlmg.algebra.canonical import in_coordinates
+from symlmg.algebra.gausspoly import GaussPoly
+from symlmg.algebra.numeric.function_programs import typical_points
+from symlmg.algebra.symbolic.to_sympy import state_symbols
+from symlmg.errors import InputError, SymlmgError
+from symlmg.fields.exact import EXACT
+from symlmg.models.nonlinear import sorted_symbols
+from symlmg.models.records import Record
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -6,19 +6,20 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
-from ..algebra.programs import typical_points
-from ..checks.check import check
-from ..errors import InputError
-from ..fields import FLOAT, Array
-from ..fields.choice import require_numbers
-from ..fields.floats import square_root
-from ..fields.reading import read_count, read_rng
-from ..games.solution import GameSolution
-from ..games.solve import solve_lmg
-from ..models.criteria import at_step
-from ..models.finite import FiniteSystem
-from ..tabular.games import TabularSolution, solve_lmdp
-from ..tabular.problem import terminal_mask
+from symlmg.algebra.numeric.function_programs import typical_points
+from symlmg.checks.check import check
+from symlmg.errors import InputError
+from symlmg.fields import FLOAT, Array
+from symlmg.fields.choice import require_numbers
+from symlmg.fields.floats import square_root
+from symlmg.games.solution import GameSolution
+from symlmg.games.solve import solve_lmg
+from symlmg.inputs.reading import read_count, read_rng
+from symlmg.models.criteria import at_step
+from symlmg.models.finite import FiniteSystem
+from symlmg.tabular.finite_games import TabularSolution, solve_lmdp
+from symlmg.tabular.finite_problem import terminal_mask
+
 from .minimax import lower_value, stage_cost, upper_value
 from .reports import Finding, Report, agreement
 

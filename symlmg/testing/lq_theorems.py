@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag
 
-from ..algebra.shapes import quadratic
-from ..errors import InputError
-from ..fields import FLOAT, Array
-from ..fields.choice import require_numbers
-from ..fields.floats import square_root
-from ..fields.reading import read_count, read_rng
-from ..games.solve import solve_lmg
-from ..lq.game import lq_game, smallest_gamma
-from ..lq.kalman import kalman_dual, kalman_filter
-from ..lq.lqg import lqg
-from ..lq.regulator import lqr
-from ..models.criteria import FiniteHorizon
-from ..models.linear import LinearSystem, read_linear
+from symlmg.algebra.constructors import quadratic
+from symlmg.errors import InputError
+from symlmg.estimation.kalman import kalman_dual, kalman_filter
+from symlmg.estimation.lqg import lqg
+from symlmg.fields import FLOAT, Array
+from symlmg.fields.choice import require_numbers
+from symlmg.fields.floats import square_root
+from symlmg.games.solve import solve_lmg
+from symlmg.inputs.reading import read_count, read_rng
+from symlmg.lq.regulators.lq_game import lq_game, smallest_gamma
+from symlmg.lq.regulators.lqr import lqr
+from symlmg.models.criteria import FiniteHorizon
+from symlmg.models.linear import LinearSystem, read_linear
+
 from .reports import Finding, Report, agreement
 
 

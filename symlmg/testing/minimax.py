@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from ..fields import Array
+from symlmg.fields import Array
 
 ROUNDS, RATE = 60, 0.7
 

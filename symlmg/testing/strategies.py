@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
-from ..algebra.gausspoly import GaussPoly
-from ..algebra.shapes import coordinates, gaussian
-from ..fields import Array
-from ..models.finite import FiniteSystem
-from ..models.linear import LinearSystem
-from ..models.policies import GaussianPolicy
+from symlmg.algebra.constructors import coordinates, gaussian
+from symlmg.algebra.gausspoly import GaussPoly
+from symlmg.fields import Array
+from symlmg.models.finite import FiniteSystem
+from symlmg.models.linear import LinearSystem
+from symlmg.models.policies import GaussianPolicy
 
 Size = int | None
 

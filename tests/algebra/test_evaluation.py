@@ -7,7 +7,7 @@ import pytest
 import sympy
 
 import symlmg as sl
-from symlmg.algebra import evaluation
+from symlmg.algebra.numeric import evaluation
 
 from ..helpers import close, run_python
 

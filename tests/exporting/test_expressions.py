@@ -7,10 +7,10 @@ from sympy import E, I, Rational, exp, log, pi, sqrt
 from sympy.codegen.cfunctions import exp2, expm1, hypot, log1p, log2, log10
 
 import symlmg as sl
-from symlmg.codegen.differentiation import gradient, jacobian
-from symlmg.codegen.expressions import Tracer
-from symlmg.codegen.kernels import Step
-from symlmg.codegen.routine import Routine
+from symlmg.codegen.ir.differentiation import gradient, jacobian
+from symlmg.codegen.ir.from_sympy import Tracer
+from symlmg.codegen.ir.routine import Routine
+from symlmg.codegen.llvm.kernels import Step
 
 from ..helpers import close, report
 from .targets import TARGETS, TOLERANCE, build

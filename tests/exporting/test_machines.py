@@ -10,7 +10,7 @@ import pytest
 import sympy
 
 import symlmg as sl
-from symlmg.codegen.text import identifier
+from symlmg.codegen.printers.escaping import identifier
 
 from .targets import STRICT
 

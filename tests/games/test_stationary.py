@@ -88,8 +88,8 @@ def test_symbols_and_unseen_modes():
 @pytest.mark.parametrize("criterion", [sl.FiniteHorizon(5), sl.Discounted(0.9), sl.AverageCost()])
 def test_solutions_add_with_no_new_solve(criterion, monkeypatch):
     first, second, both = (sl.solve_lmg(SYSTEM, cost, criterion) for cost in (BUMP, X**2, 3 * BUMP - X**2 / 20))
-    monkeypatch.setattr("symlmg.games.values.Horizon", None)
-    monkeypatch.setattr("symlmg.games.values.stationary_engine", None)
+    monkeypatch.setattr("symlmg.games.values.lazy_values.Horizon", None)
+    monkeypatch.setattr("symlmg.games.values.lazy_values.stationary_engine", None)
     total = 3 * first - second / 20
     close(total.solver.value(0)(POINTS), both.solver.value(0)(POINTS), 1e-8)
     close(total.average_cost or 0, both.average_cost or 0)

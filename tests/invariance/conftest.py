@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from symlmg.algebra import evaluation
+from symlmg.algebra.numeric import evaluation
 from symlmg.codegen import batches, compiler
 
 #: The patience before routines are compiled, and whether Numba compiles the loops around them.

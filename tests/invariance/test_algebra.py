@@ -10,7 +10,7 @@ import sympy
 from numpy.testing import assert_allclose, assert_array_equal
 
 import symlmg as sl
-from symlmg.algebra import evaluation
+from symlmg.algebra.numeric import evaluation
 
 from ..exporting.targets import TARGETS, TOLERANCE, build
 from ..helpers import close, gauss_hermite, seeds

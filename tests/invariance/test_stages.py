@@ -8,7 +8,8 @@ import pytest
 import sympy
 
 import symlmg as sl
-from symlmg.codegen import cache, compiler, machine, numba_loops
+from symlmg.codegen import cache, compiler, numba_loops
+from symlmg.codegen.llvm import machine
 
 from ..helpers import run_python
 

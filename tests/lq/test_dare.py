@@ -9,7 +9,7 @@ import sympy
 import symlmg as sl
 from symlmg.codegen import compiler
 from symlmg.fields import FLOAT
-from symlmg.lq.doubling import doubled_riccati
+from symlmg.lq.equations.doubling import doubled_riccati
 
 from ..helpers import close, outside, report
 

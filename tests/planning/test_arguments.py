@@ -5,7 +5,7 @@ import pytest
 import sympy
 
 import symlmg as sl
-from symlmg.planning.room import within_memory
+from symlmg.planning.job_size import within_memory
 
 from ..helpers import close
 

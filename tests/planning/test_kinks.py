@@ -7,10 +7,10 @@ import sympy
 from sympy import Abs, Max, Min, Mod, Piecewise, pi, sin, sqrt
 
 import symlmg as sl
-from symlmg.codegen.differentiation import gradient, jacobian
-from symlmg.codegen.expressions import Tracer
-from symlmg.codegen.kernels import Step
-from symlmg.codegen.routine import Routine
+from symlmg.codegen.ir.differentiation import gradient, jacobian
+from symlmg.codegen.ir.from_sympy import Tracer
+from symlmg.codegen.ir.routine import Routine
+from symlmg.codegen.llvm.kernels import Step
 from symlmg.fields.trace import call, vector
 
 from ..helpers import close

@@ -7,7 +7,7 @@ import scipy.optimize
 import sympy
 
 import symlmg as sl
-from symlmg.planning.differentiable import model_of
+from symlmg.planning.trajectories.differentiable import model_of
 
 from ..helpers import close, report
 

@@ -10,7 +10,7 @@ from hypothesis import given, strategies as st
 from scipy import sparse
 
 import symlmg as sl
-from symlmg.tabular.linear import solve_chain
+from symlmg.tabular.linear_equations import solve_chain
 from symlmg.testing import finite_games, matrices
 
 from ..helpers import close, report

@@ -1,0 +1,1 @@
+"""Terms in floats: evaluation, bounds and generated code."""

@@ -1,0 +1,81 @@
+"""Rigorous bounds on the sizes and slopes of float terms."""
+
+import math
+
+import numpy as np
+from numpy.polynomial import polynomial as P
+
+from symlmg.algebra.terms import Block, Blocks
+from symlmg.fields import FLOAT, Array
+
+
+def norms(matrices: Array) -> Array:
+    return np.linalg.norm(matrices, 2, axis=(-2, -1)) if matrices.shape[-2] else np.zeros(len(matrices))
+
+
+def _envelope(block: Block, offsets: Array, slopes: Array) -> Array:
+    """A polynomial in ``y`` that bounds ``|p(z)|`` wherever ``|z| <= offset + slope y``."""
+    degrees = np.array(list(map(len, block.basis.monomials)))
+    result = np.zeros((len(block), block.basis.degree + 1))
+    for degree in np.unique(degrees):
+        size = abs(block.coefficients[:, degrees == degree]).sum(axis=1)
+        for j in range(degree + 1):
+            result[:, j] += size * math.comb(degree, j) * offsets ** (degree - j) * slopes**j
+    return result
+
+
+def _envelope_about(block: Block, center: Array) -> Array:
+    """The envelope in ``y = |x - center|``."""
+    F = block.features
+    return _envelope(block, np.linalg.norm(F[..., 0] + F[..., 1:] @ center, axis=1), norms(F[..., 1:]))
+
+
+def whitened(block: Block) -> Array:
+    return block.rows * np.sqrt(block.weights)[..., None]
+
+
+def in_rows(forms: Array, rows: Array, floor: float = 0) -> tuple[Array, Array, Array]:
+    """``forms = mixing @ rows + rest``, and whether each ``rest`` is constant up to rounding, in any units."""
+    lengths = np.linalg.norm(rows[..., 1:], axis=1, keepdims=True)
+    units = FLOAT.reciprocal(lengths)
+    slopes, seen = forms[..., 1:] * units, rows[..., 1:] * units
+    mixing = slopes @ np.linalg.pinv(seen)
+    rest = forms - mixing @ rows
+    sizes = np.linalg.norm(slopes, axis=-1)
+    explained = np.linalg.norm(rest[..., 1:] * units, axis=-1) <= 1e-12 * sizes + floor
+    unseen = (forms[..., 1:] != 0) & (lengths == 0)
+    return mixing, rest, explained.all(axis=1) & ~unseen.any(axis=(1, 2))
+
+
+def heights(block: Block) -> tuple[Array, Array]:
+    """A bound on each term's size, and whether it holds: it does if the polynomial sees only what the Gaussian sees."""
+    mixing, rest, holds = in_rows(block.features, whitened(block))
+    envelope = _envelope(block, np.linalg.norm(rest[..., 0], axis=1), norms(mixing))
+    powers = np.arange(envelope.shape[1])
+    # The largest value of r^j exp(-r^2 / 2) is (j / e)^(j / 2).
+    return envelope @ (powers / np.e) ** (powers / 2) + ~holds * abs(block.coefficients).sum(axis=1), holds
+
+
+def _total(parts: list[Array]) -> Array:
+    total = np.zeros(1)
+    for part in parts:
+        total = P.polyadd(total, part.sum(axis=0))
+    return total
+
+
+def size_bound(blocks: Blocks, center: Array) -> Array:
+    """Coefficients of a polynomial in ``|x - center|`` that bounds the sum of the terms' sizes."""
+    parts = []
+    for block in blocks:
+        height, holds = heights(block)
+        parts += [height[holds, None], _envelope_about(block, center)[~holds]]
+    return _total(parts)
+
+
+def slope_bound(blocks: Blocks, center: Array) -> Array:
+    """The same for the length of the gradient: ``exp(-1/2) |L| p + |F| p'`` for each term."""
+    parts = []
+    for block in blocks:
+        envelope = _envelope_about(block, center)
+        parts += [math.exp(-0.5) * norms(whitened(block)[..., 1:])[:, None] * envelope, P.polyder(envelope, axis=1)]
+    return _total(parts)

@@ -1,0 +1,1 @@
+"""Terms from SymPy, and back to SymPy and LaTeX."""

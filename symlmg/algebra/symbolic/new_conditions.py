@@ -1,0 +1,51 @@
+"""The inequalities that a plain SymPy result newly needs, and how it states them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import sympy
+
+from symlmg.algebra.canonical import triangular
+from symlmg.algebra.terms import Blocks
+from symlmg.fields.exact import EXACT
+
+
+def _declared(expr: Any, known: Sequence[Any] = ()) -> Any:
+    """The same in real symbols, which carry any sign that the ``known`` inequalities give them."""
+    facts: dict[Any, dict[str, bool]] = {s: {"real": True} for s in expr.free_symbols if s.is_Symbol}
+    for condition in known:
+        if isinstance(condition, sympy.StrictGreaterThan | sympy.GreaterThan):
+            number, symbol = (condition.lhs - condition.rhs).as_coeff_Mul()
+            sign = "positive" if isinstance(condition, sympy.StrictGreaterThan) else "nonnegative"
+            if number > 0 and symbol in facts and not symbol.is_nonpositive:
+                facts[symbol][sign] = True
+    return expr.xreplace({s: sympy.Dummy(**(s.assumptions0 | more)) for s, more in facts.items()})
+
+
+def open_conditions(conditions: Iterable[Any], known: Sequence[Any] = ()) -> list[Any]:
+    """Those that real values can break, although they meet the ``known`` ones."""
+    return [c for c in dict.fromkeys(conditions) if c not in known and _declared(c, known) != sympy.true]
+
+
+def decay_conditions(blocks: Blocks, known: Sequence[Any]) -> list[Any]:
+    """Where terms that grow in no direction decay in all: each precision has a positive determinant."""
+
+    def bases(value: Any) -> list[Any]:
+        return [base for base, power in (f.as_base_exp() for f in EXACT.factors(value)[1:]) if power.is_positive]
+
+    strict = [EXACT.element(c.lhs - c.rhs) for c in known if isinstance(c, sympy.StrictGreaterThan)]
+    nonzero = {base for value in strict for base in bases(value)}
+    found = []
+    for block in blocks:
+        for _, form in triangular(block, EXACT):
+            for determinant in form.weights.prod(axis=1):
+                if not all(base in nonzero or _declared(base, known).is_nonzero for base in bases(determinant)):
+                    found.append(
+                        sympy.Mul(sympy.sign(EXACT.factors(determinant)[0]), *EXACT.factors(determinant)[1:]) > 0
+                    )
+    return open_conditions(found, known)
+
+
+def provided(expr: Any, conditions: Sequence[Any]) -> Any:
+    """A ``Piecewise`` that is undefined where a condition fails, as SymPy's own integrals are."""
+    return sympy.Piecewise((expr, sympy.And(*conditions))) if conditions else expr

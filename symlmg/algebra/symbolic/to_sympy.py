@@ -1,0 +1,155 @@
+"""Writing terms as SymPy expressions, factored and centred, and shortening long ones for display."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import sympy
+
+from symlmg.algebra.recipes import Recipe
+from symlmg.algebra.terms import Block, Blocks
+from symlmg.fields import Array, Field
+from symlmg.fields.exact import EXACT, root
+
+from .new_conditions import open_conditions
+
+SHOWN_TERMS = 4
+SHOWN_CHARACTERS = 1_000
+#: An exact formula that is more steps deep than this is described, not derived, for display.
+SHOWN_EFFORT = 6
+
+
+def state_symbols(dim: int, taken: frozenset[Any] = frozenset()) -> tuple[Any, ...]:
+    """``x`` or ``x0, x1, ...``, with another letter if parameters have those names."""
+    names = set(map(str, taken))
+    for stem in ("x", "y", "z", "x_" * (1 + max(map(len, names), default=0))):
+        wanted = [stem] if dim == 1 else [f"{stem}{i}" for i in range(dim)]
+        if names.isdisjoint(wanted):
+            break
+    return tuple(map(sympy.Symbol, wanted))
+
+
+def expression(blocks: Blocks, variables: Sequence[Any], field: Field) -> Any:
+    return sympy.Add(*(term for block in blocks for term in term_expressions(block, variables, field)))
+
+
+def term_expressions(block: Block, variables: Sequence[Any], field: Field) -> list[Any]:
+    writer = _ExactWriter(variables) if field.exact else _FloatWriter(variables, field)
+    terms = []
+    for rows, weights, growth, features, coefficients, radicand in zip(*block.parts):
+        squares = [writer.square(row, -weight / 2) for row, weight in zip(rows, weights)]
+        exponent = sympy.Add(*squares, *(writer.spread(form) for form in growth))
+        z = [writer.form(form) for form in features]
+        polynomial = sympy.Add(
+            *(
+                sympy.Mul(*writer.factors(coefficient), *(z[v] ** p for v, p in Counter(monomial).items()))
+                for monomial, coefficient in zip(block.basis.monomials, coefficients)
+                if coefficient != 0
+            )
+        )
+        scale = 1 if radicand == 1 else root(EXACT.to_sympy(radicand))
+        terms.append(sympy.Mul(scale, polynomial, _exp(exponent)))
+    return terms
+
+
+def _exp(exponent: Any) -> Any:
+    # Evaluation would only query assumptions, slowly, or split a float constant off the exponent.
+    return sympy.exp(exponent, evaluate=exponent.is_number or exponent.has(sympy.log))
+
+
+class _FloatWriter:
+    def __init__(self, variables: Sequence[Any], field: Field) -> None:
+        self.variables, self.field = variables, field
+
+    def factors(self, value: Any) -> list[Any]:
+        if value in (1, -1):
+            return [sympy.Integer(int(value))]
+        return [sympy.Float(value, precision=self.field.bits)]
+
+    def spread(self, form: Array) -> Any:
+        return sympy.Add(*(sympy.Mul(*self.factors(c), v) for c, v in zip(form, (1, *self.variables)) if c != 0))
+
+    def form(self, form: Array) -> Any:
+        return self.spread(form)
+
+    def square(self, row: Array, factor: Any) -> Any:
+        return sympy.Mul(*self.factors(factor), self.spread(row) ** 2)
+
+
+class _ExactWriter(_FloatWriter):
+    def __init__(self, variables: Sequence[Any]) -> None:
+        self.variables = variables
+        self.X = EXACT.array([1, *variables])
+
+    def factors(self, value: Any) -> list[Any]:
+        return EXACT.factors(value, self.variables)
+
+    def is_plain(self, form: Array) -> bool:
+        """Whether a form is like ``x - c`` or ``x + h*v``, which reads best as it stands."""
+        return any(c == 1 for c in form[1:]) and all(c.bottom.is_constant() for c in form if hasattr(c, "bottom"))
+
+    def form(self, form: Array) -> Any:
+        return self.spread(form) if self.is_plain(form) else sympy.Mul(*self.factors(form @ self.X))
+
+    def square(self, row: Array, factor: Any) -> Any:
+        if self.is_plain(row):
+            return super().square(row, factor)
+        return sympy.Mul(*self.factors(factor), *(part**2 for part in self.factors(row @ self.X)))
+
+
+def display(recipe: Recipe, *, latex: bool) -> str:
+    """The formula, and the conditions under which it holds."""
+    formula = _formula(recipe, latex)
+    if not (conditions := shown_conditions(recipe.conditions, latex)):
+        return formula
+    return rf"{formula} \quad \text{{if }} {conditions}" if latex else f"{formula}  if {conditions}"
+
+
+def shown_conditions(conditions: Sequence[Any], latex: bool) -> str:
+    def spelled(condition: Any) -> str:
+        try:
+            text = _printed(condition, latex)
+        except ValueError:  # Python refuses to print a very long integer.
+            text = ""
+        note = r"\text{(a long condition)}" if latex else "(a long condition)"
+        return text if 0 < len(text) <= SHOWN_CHARACTERS else note
+
+    return (r",\; " if latex else " and ").join(map(spelled, open_conditions(conditions)))
+
+
+def _formula(recipe: Recipe, latex: bool) -> str:
+    """The formula if it is short; otherwise as many leading terms as fit, and a count of the rest."""
+    field, variables = recipe.field, state_symbols(recipe.dim, recipe.free_symbols)
+    if field.exact and recipe.effort > SHOWN_EFFORT:
+        note = f"exact formula over {recipe.effort} steps, derived on request"
+        note = "infinite series, derived once the symbols have values" if recipe.effort == np.inf else note
+        return rf"\text{{{note}}}" if latex else f"<{note}>"
+    blocks = recipe.blocks(field)
+    shown: list[str] = []
+    for block in blocks:
+        for i in range(min(len(block), SHOWN_TERMS - len(shown))):
+            if block.width < 400 and _is_short(block[i : i + 1]):
+                (term,) = term_expressions(block[i : i + 1], variables, field)
+                text = _printed(term, latex)
+                if len(text) + sum(map(len, shown)) <= SHOWN_CHARACTERS:
+                    shown.append(text)
+    if hidden := sum(map(len, blocks)) - len(shown):
+        note = f"{hidden:,} {'more' if shown else 'long'} {'terms' if hidden > 1 else 'term'}"
+        shown.append(rf"\dots \text{{({note})}}" if latex else f"... ({note})")
+    return " + ".join(shown).replace("+ -", "- ").replace("-  ", "- ") or "0"
+
+
+def _is_short(block: Block) -> bool:
+    """Whether a term's numbers are worth writing out. Python refuses to print a very long integer."""
+    try:
+        text = "".join(f"{value} " for part in block.parts for value in np.ravel(part) if not hasattr(value, "_mpf_"))
+    except ValueError:
+        return False
+    return len(text) < 20 * SHOWN_CHARACTERS and not re.search(rf"(?<!\d)\d{{{SHOWN_CHARACTERS}}}", text)
+
+
+def _printed(term: Any, latex: bool) -> str:
+    short = term.xreplace({number: sympy.Float(number, 6) for number in term.atoms(sympy.Float)})
+    return sympy.latex(short) if latex else sympy.sstr(short, full_prec=False)

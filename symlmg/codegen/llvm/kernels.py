@@ -1,0 +1,118 @@
+"""The three ways in which a routine is compiled: for one call, over many points, and over the rows of a table."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
+
+from llvmlite import ir
+
+from symlmg.codegen.ir.routine import Port, Routine
+
+from . import machine
+from .lowering import DOUBLE, INDEX, Lowering, across_lanes, counting
+from .machine import ARRAY, data_of, define, length_of
+
+VOID = ir.VoidType()
+#: Ends the symbol of the entry that compiled loops call, with plain pointers in place of arrays.
+RAW = "_raw"
+
+
+def _types(ports: Iterable[Port]) -> list[Any]:
+    return [INDEX if p.kind == "index" else DOUBLE if p.kind == "array" and not p.shape else ARRAY for p in ports]
+
+
+def _unwrapped(builder: Any, arguments: Sequence[Any]) -> list[Any]:
+    return [data_of(builder, argument) if argument.type == ARRAY else argument for argument in arguments]
+
+
+def _add_to(builder: Any, target: Any, index: Any, value: Any) -> None:
+    place = builder.gep(target, [index])
+    builder.store(builder.fadd(builder.load(place), value), place)
+
+
+def _store(builder: Any, target: Any, index: Any, value: Any) -> None:
+    builder.store(value, builder.gep(target, [index]))
+
+
+class Step:
+    """A routine as a function of its inputs, and then arrays for its outputs, which may share memory with inputs.
+
+    With several ``lanes``, the inputs named in ``wide`` and all outputs have a last axis of that length.
+    """
+
+    def __init__(self, routine: Routine, lanes: int = 1, wide: Collection[str] = ()) -> None:
+        types = _types(routine.ports.values()) + [ARRAY] * len(routine.outputs)
+        self.raw_type = ir.FunctionType(VOID, [DOUBLE.as_pointer() if kind == ARRAY else kind for kind in types])
+
+        def build(module: Any, symbol: str) -> None:
+            builder, arguments = define(module, symbol + RAW, VOID, self.raw_type.args)
+            inputs, targets = arguments[: len(routine.ports)], arguments[len(routine.ports) :]
+            lowering = Lowering(routine, builder, lanes, wide, inputs)
+            for target, values in zip(targets, lowering.run()):
+                lowering.store(target, values)
+            builder.ret_void()
+            wrapper, arrays = define(module, symbol, VOID, types)
+            wrapper.call(builder.function, _unwrapped(wrapper, arrays))
+            wrapper.ret_void()
+
+        self.symbol = machine.built(("step", routine.fingerprint, lanes, sorted(wide)), build)
+        self.call = machine.function(self.symbol, VOID, types)
+
+
+def over_points(routine: Routine, lanes: int, *, adds: bool = True) -> Callable[..., None]:
+    """``kernel(points, out, *shared)`` adds the routine's one output to ``out``, or stores it there, row by row.
+
+    The first input takes a row of ``points``, one in each lane; ``shared`` holds the other inputs.
+    """
+    (point, *others), (output,) = routine.ports.values(), routine.outputs.values()
+    types = [ARRAY, ARRAY, *_types(others)]
+
+    def build(module: Any, symbol: str) -> None:
+        builder, arguments = define(module, symbol, VOID, types)
+        points, out, *shared = _unwrapped(builder, arguments)
+        count = length_of(builder, arguments[0])
+        inputs, outputs = (builder.alloca(DOUBLE, size * lanes) for size in (point.size, output.size))
+        inputs.align = outputs.align = 64
+
+        def at(row: Any, width: int, column: Any) -> Any:
+            return builder.add(builder.mul(row, INDEX(width)), column)
+
+        def smaller(a: Any, b: Any) -> Any:
+            return builder.select(builder.icmp_signed("<", a, b), a, b)
+
+        with counting(builder, INDEX(0), count, lanes) as first:
+            last = builder.sub(count, INDEX(1))
+            with counting(builder, INDEX(0), INDEX(lanes)) as lane:
+                # Spare lanes repeat the last point.
+                row = smaller(builder.add(first, lane), last)
+                for i in map(INDEX, range(point.size)):
+                    value = builder.load(builder.gep(points, [at(row, point.size, i)]))
+                    builder.store(value, builder.gep(inputs, [at(i, lanes, lane)]))
+            lowering = Lowering(routine, builder, lanes, [point.name], [inputs, *shared])
+            lowering.store(outputs, lowering.run()[0])
+            with counting(builder, INDEX(0), smaller(INDEX(lanes), builder.sub(count, first))) as lane:
+                for i in map(INDEX, range(output.size)):
+                    value = builder.load(builder.gep(outputs, [at(i, lanes, lane)]))
+                    (_add_to if adds else _store)(builder, out, at(builder.add(first, lane), output.size, i), value)
+        builder.ret_void()
+
+    return machine.function(machine.built(("points", routine.fingerprint, lanes, adds), build), VOID, types)
+
+
+def over_rows(routine: Routine, lanes: int) -> Callable[..., float]:
+    """``kernel(point, out, tiles)`` for a routine of a point, a count and a table that sums over its rows.
+
+    The lanes take different rows. The sum is added to ``out`` unless that is empty, and its first entry is returned.
+    """
+    table, types = list(routine.ports)[2], [ARRAY] * 3
+
+    def build(module: Any, symbol: str) -> None:
+        builder, arguments = define(module, symbol, DOUBLE, types)
+        point, out, tiles = _unwrapped(builder, arguments)
+        lowering = Lowering(routine, builder, lanes, [table], [point, length_of(builder, arguments[2]), tiles])
+        sums = [across_lanes(builder, value) for value in lowering.run()[0]]
+        with builder.if_then(builder.icmp_signed(">", length_of(builder, arguments[1]), INDEX(0))):
+            for i, value in enumerate(sums):
+                _add_to(builder, out, INDEX(i), value)
+        builder.ret(sums[0])
+
+    return machine.function(machine.built(("rows", routine.fingerprint, lanes), build), DOUBLE, types)

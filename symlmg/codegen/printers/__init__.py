@@ -1,0 +1,1 @@
+"""Routines as C, NumPy and JAX text."""

@@ -1,0 +1,139 @@
+"""A policy behind an estimator with fixed gains."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symlmg.algebra.numeric.evaluation import read_points
+from symlmg.errors import InputError
+from symlmg.fields import FLOAT, Array, Field, choose_field
+from symlmg.fields.choice import require_numbers
+from symlmg.inputs.matrices import read_matrix
+from symlmg.inputs.reading import read_array
+from symlmg.inputs.returned import read_batch
+from symlmg.models.criteria import at_step, read_step
+from symlmg.models.linear import LinearSystem, read_pairs
+from symlmg.models.records import Model
+
+from .kalman import steady_kalman
+from .readings import read_observed
+
+
+def largest_usable(dtype: str) -> float:
+    """A controller takes a larger reading for a fault of its sensor: not even its square is finite."""
+    return 2.0 ** (np.finfo(dtype).maxexp // 2)
+
+
+def innovation_covs(system: LinearSystem, predicted: Array, field: Field) -> Array | None:
+    """The covariance of ``y - C predicted``, from that of the prediction. One sensor has no use for it."""
+    if system.C.shape[-2] == 1:
+        return None
+    C = field.array(system.C)
+    noise = field.zero if system.sensor_noise is None else field.array(system.sensor_noise)
+    return field.restore(C @ predicted @ C.mT + noise)
+
+
+def completed(innovations: Array, seen: Array, cov: Array, epsilon: float, field: Field) -> Array:
+    """The innovations, with each unseen one replaced by its mean given the others. A batch's axis comes last.
+
+    The gain for all sensors then acts as the gain for those that were seen.
+    """
+    means, left = field.zeros(innovations.shape), cov
+    floors = [field.where(field.less(0.0, cov[i, i]), 16 * epsilon * cov[i, i], 0.0) for i in range(len(cov))]
+    for i in range(len(cov)):
+        is_news = field.less(floors[i], field.where(seen[i], left[i, i], 0.0))
+        shares = field.where(is_news, left[i] / field.where(is_news, left[i, i], 1.0), 0.0)
+        means, left = means + shares * (innovations[i] - means[i]), left - shares[:, None] * left[i]
+    return field.where(seen, innovations, means)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OutputFeedback(Model):
+    """A policy behind an estimator with fixed gains, by default the steady Kalman filter.
+
+    ``simulate`` runs it on noisy readings. When a sensor is silent, the others' gains change as a Kalman filter's
+    would, by ``innovation_cov``, the covariance of ``y - C predicted``. With a ``filter_gain`` of your own and no
+    ``innovation_cov``, they stay as they are.
+    """
+
+    system: LinearSystem
+    policy: Any
+    filter_gain: Any = None
+    innovation_cov: Array | None = dataclasses.field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        system, policy = read_observed(self.system), getattr(self.policy, "policy", self.policy)
+        p, n = system.C.shape[-2:]
+        if not system.control_dim:
+            raise InputError("system has no B; a controller needs controls.")
+        if not callable(policy):
+            raise InputError(f"policy is a {type(policy).__name__}; give a solution's policy, or a function (x, t).")
+        K = None if hasattr(policy, "dim") else getattr(policy, "K", None)
+        sizes = (
+            getattr(policy, "control_dim", system.control_dim),
+            getattr(policy, "dim", n) if K is None else K.shape[-1],
+        )
+        if sizes != (system.control_dim, n):
+            raise InputError(
+                f"policy gives {sizes[0]} controls for {sizes[1]} states, but system has {system.control_dim} and "
+                f"{n}; use a policy made for this system."
+            )
+        gain, cov = self.filter_gain, self.innovation_cov
+        if gain is None:
+            steady, field = steady_kalman(system), choose_field(system)
+            gain = steady.filter_gain
+            cov = innovation_covs(system, field.array(steady.predicted_cov), field) if cov is None else cov
+        gain = read_matrix(gain, "filter_gain", n, p, varying=True)
+        cov = None if cov is None else read_matrix(cov, "innovation_cov", p, p, varying=True)
+        self._set(system=system, policy=policy, filter_gain=gain, innovation_cov=cov)
+
+    @property
+    def steps(self) -> int | None:
+        """For how many steps all its parts are defined; None if none of them varies in time."""
+        parts = self.filter_gain, self.innovation_cov, self.system.C
+        lengths: list[int | None] = [len(part) for part in parts if part is not None and part.ndim == 3]
+        lengths += [*self.system.lengths.values(), getattr(self.policy, "steps", None)]
+        return min((length for length in lengths if length is not None), default=None)
+
+    def step(self, predicted: Any, y: Any, t: int | None = None) -> tuple[Array, Array]:
+        """The control for this reading, and the predicted next state. Start from the prior mean.
+
+        Both are always finite. A reading that is not is skipped. A prediction that is not starts again from zero,
+        and gives the control nearest to zero.
+        """
+        require_numbers("Running a controller", self)
+        t, m = read_step(t, self.steps), self.system.control_dim
+        C, gain = (FLOAT.array(at_step(matrix, t)) for matrix in (self.system.C, self.filter_gain))
+        predicted, y, shape = _read_step_inputs(predicted, y, *C.shape[::-1])
+        sound, seen = (abs(part) < largest_usable("float64") for part in (predicted, y))
+        predicted = np.where(sound, predicted, 0)
+        with np.errstate(all="ignore"):
+            innovations = np.where(seen, y - predicted @ C.T, 0)
+            if self.innovation_cov is not None and not seen.all():
+                cov = FLOAT.array(at_step(self.innovation_cov, t))
+                innovations = completed(innovations.T, seen.T, cov[..., None], FLOAT.epsilon, FLOAT).T
+            estimate = _finite(predicted + innovations @ gain.T)
+            u = np.array(read_batch(self.policy(estimate, t), "policy", len(estimate), m))
+            if not (fine := sound.all(axis=1) & np.isfinite(u).all(axis=1)).all():
+                u[~fine] = self._safe_control()
+            return u.reshape(*shape, m), _finite(self.system.step(estimate, u, t)).reshape(*shape, C.shape[1])
+
+    def _safe_control(self) -> Array:
+        limits = self.policy.bounds(None) if hasattr(self.policy, "bounds") else getattr(self.policy, "limits", None)
+        return np.zeros(self.system.control_dim) if limits is None else np.clip(0, *limits)
+
+
+def _finite(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, 0)
+
+
+def _read_step_inputs(predicted: Any, y: Any, n: int, p: int) -> tuple[Array, Array, tuple[int, ...]]:
+    """Checked under their own names, before they are paired."""
+    parts = []
+    for value, name, size in ((predicted, "predicted", n), (y, "y", p)):
+        parts.append(read_array(value, name, allow="nan inf", copy=False))
+        require_numbers(name, parts[-1])
+        read_points(parts[-1], size, name)
+    return read_pairs(parts[0], parts[1], n, p)

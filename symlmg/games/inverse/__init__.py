@@ -1,0 +1,1 @@
+"""Inverse control: costs from recorded behaviour."""

@@ -1,0 +1,1 @@
+"""The controller's policy: its density, mode, mean and samples."""

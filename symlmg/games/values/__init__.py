@@ -1,0 +1,1 @@
+"""Value functions of a game, in closed form."""

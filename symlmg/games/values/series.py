@@ -1,0 +1,181 @@
+"""Stationary values of Gaussian terms: ``sum_k discount^k E l(x_k)``, cut where its tail is provably small."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from symlmg.algebra.numeric.bounds import heights, size_bound, slope_bound, whitened
+from symlmg.algebra.step import Transition, propagate
+from symlmg.algebra.terms import Blocks, derivatives, term
+from symlmg.errors import IllPosedError, InputError, LimitError
+from symlmg.fields import FLOAT, Array, Field
+from symlmg.lq.equations.bad_modes import MARGINAL, worst_mode
+from symlmg.lq.equations.lyapunov import stein
+from symlmg.lq.equations.units import solve_refined
+
+from .transitions import Dynamics, composed, discount_powers
+
+MOST_STEPS = 2**16
+
+
+@dataclass(frozen=True)
+class MixingTail:
+    """The tail of ``sum_k discount^k (E l(x_k) - c)`` from ``k = N``, for stable dynamics.
+
+    A stationary copy of the process, driven by the same noise, differs from it by ``A^k (x - X)``. The mean value
+    theorem, Cauchy-Schwarz and the moments of a Gaussian then give the bound.
+    """
+
+    center: Array
+    spread: float  # the root of the stationary covariance's trace
+    slope: Array
+    decay: float  # discount^N |A^N| sum_j discount^j |A^j|
+    reach: float  # |A^N| max_j |A^j|
+
+    def __call__(self, distance: Any) -> Any:
+        slope = 0
+        for j, coefficient in enumerate(self.slope):
+            radius = self.reach * distance + (1 + self.reach) * self.spread * math.sqrt(max(2 * j - 1, 0))
+            slope += coefficient * radius**j
+        return self.decay * np.hypot(distance, self.spread) * slope
+
+
+@dataclass(frozen=True)
+class DiscountTail:
+    """The tail of ``sum_k discount^k E l(x_k)`` for any dynamics, from ``|l(x)| <= C (1 + |x - center|)^degree``.
+
+    Each run of ``k`` steps multiplies the ``degree``-norm of ``1 + |x - center|`` by at most a known factor.
+    """
+
+    center: Array
+    factor: float
+    degree: int
+
+    def __call__(self, distance: Any) -> Any:
+        return self.factor * (1 + distance) ** self.degree
+
+
+class Series:
+    """``blocks`` hold the value, up to ``error_bound``; ``average`` is the stationary mean of the cost."""
+
+    def __init__(
+        self, cost: Blocks, floats: Blocks, dynamics: Dynamics, rough: Dynamics, discount: Array, tolerance: float
+    ) -> None:
+        """``floats`` and ``rough`` are the cost and the dynamics in float64, in which the bound is worked out."""
+        if len(dynamics.components) > 1 or dynamics.scaled or any(block.growth.shape[1] for block in floats):
+            raise InputError(
+                "An infinite horizon has a closed form for polynomials, and for Gaussians times polynomials under one "
+                "Gaussian noise. For this cost and noise, use a FiniteHorizon or a Grid."
+            )
+        field = dynamics.field
+        # The bound measures lengths, so it works in the cost's own units, on the states that the cost ever sees.
+        self.units = units = _sensitivities(floats, rough.passive(0)[0].matrix[1:, 1:])
+        self.seen = seen = np.flatnonzero(units)
+        into = np.diag(np.concatenate([[1], units]))[np.concatenate([[0], 1 + seen])]
+        back = FLOAT.reciprocal(into.T)
+        shared, rough = rough is dynamics, rough.measured_in(units)
+        dynamics = rough if shared else dynamics.measured_in(units)
+        steps, self.tail = _truncation(composed(floats, back), rough, float(discount), tolerance)
+        cost, powers = composed(cost, field.array(back)), discount_powers(discount, steps, field)
+        jumps = dynamics.jumps(0, steps)
+        blocks = (propagate(block, jumps, field).scaled(np.repeat(powers[:-1], len(block))) for block in cost)
+        self.blocks = composed(tuple(blocks), field.array(into))
+        self.average = field.zero
+        if isinstance(self.tail, MixingTail):
+            self.average = _stationary_mean(cost, dynamics, field)
+            constant = -steps * field.one if discount == 1 else powers[-1] / (1 - discount)
+            self.blocks += (term(len(units), field, coefficients=field.ones(1) * constant * self.average),)
+
+    def error_bound(self, points: Array) -> Array:
+        return self.tail(np.linalg.norm((points * self.units)[:, self.seen] - self.tail.center, axis=1))
+
+
+def _sensitivities(cost: Blocks, A: Array) -> Array:
+    """For each state, a power of two near the inverse of the least change that the cost feels, or else zero."""
+    felt = np.zeros(len(A))
+    for forms in ([whitened(block) for block in cost], [block.features for block in cost]):
+        sizes = np.max([abs(form[..., 1:]).max(axis=(0, 1), initial=0) for form in forms], axis=0)
+        felt = np.where(felt > 0, felt, sizes)
+    # A state that persists passes its change on for many steps.
+    effects = abs(A) / np.clip(1 - abs(np.diagonal(A)), 0.05, 1)
+    while ((passed_on := (felt[:, None] * effects).max(axis=0)) > 0)[felt == 0].any():
+        felt = np.where(felt > 0, felt, passed_on)
+    return np.ldexp((felt > 0) * 1.0, np.frexp(felt)[1]) if felt.any() else np.ones(len(A))
+
+
+def _stationary_law(dynamics: Dynamics) -> tuple[Array, Array]:
+    field, (step,) = dynamics.field, dynamics.passive(0)
+    A = step.matrix[1:, 1:]
+    noise = field.matmul(field.matmul(step.columns, step.weights), step.columns.T)
+    return solve_refined(field.eye(len(A)) - A, step.matrix[1:, 0], field), stein(A.T, noise, field)
+
+
+def _stationary_mean(cost: Blocks, dynamics: Dynamics, field: Field) -> Any:
+    (mean, cov), n = _stationary_law(dynamics), dynamics.n
+    law = Transition.of(field.zeros((n, 0)), mean, field.eye(n), cov, field)
+    return sum(derivatives(propagate(block, [law], field), field.zeros((1, 0)), 0, field)[0].sum() for block in cost)
+
+
+def _blurred_height(cost: Blocks, jump: Transition) -> float:
+    """A bound on the expectation of plain Gaussians after this jump or a longer one, which blurs them more."""
+    blurs = (np.linalg.norm(whitened(block)[..., 1:] @ jump.columns, 2, axis=(1, 2)) for block in cost)
+    return sum((heights(block)[0] / np.hypot(1, blur)).sum() for block, blur in zip(cost, blurs))
+
+
+def _truncation(
+    cost: Blocks, dynamics: Dynamics, discount: float, tolerance: float
+) -> tuple[int, MixingTail | DiscountTail]:
+    """The fewest steps that meet the tolerance, relative to the cost's height, wherever the terms lie."""
+    modulus, eigenvalue = worst_mode(dynamics.passive(0)[0].matrix[1:, 1:])
+    stable = modulus < MARGINAL
+    mean, cov = _stationary_law(dynamics) if stable else (np.zeros(dynamics.n), np.zeros((1, 1)))
+    size = size_bound(cost, mean)
+    slope = slope_bound(cost, mean)
+    spread = math.sqrt(max(np.trace(cov), 0))
+    degree = len(size) - 1
+    if not stable and discount * max(modulus, 1) ** degree >= 1:
+        raise IllPosedError(
+            f"The passive dynamics have the eigenvalue {eigenvalue}, so the series has no bounded tail. "
+            "Put a stabilising gain K in the passive policy, or discount more."
+        )
+    tall = np.concatenate([heights(block)[0] for block in cost])
+    # A huge term must not loosen the bound near the others.
+    height = np.clip(100 * len(tall) * tall.min(), 1e-30 * tall.sum(), tall.sum())
+    target, radius = tolerance * height, 3 * spread
+    for block in cost:
+        rows = whitened(block)
+        inverse = np.linalg.pinv(rows[..., 1:])
+        offsets = inverse @ (rows[..., 0] + rows[..., 1:] @ mean)[..., None]
+        radius = max(radius, (np.linalg.norm(offsets, axis=(1, 2)) + 3 * np.linalg.norm(inverse, axis=(1, 2))).max())
+
+    count = 16
+    while count <= MOST_STEPS:
+        jumps, powers = dynamics.jumps(0, count), discount ** np.arange(count)
+        matrices = np.stack([jump.matrix[1:] for jump in jumps])
+        norms = np.linalg.norm(matrices[..., 1:], 2, axis=(1, 2))
+        candidates = range(count // 2 if count > 16 else 1, count, 1 + count // 64)
+        tails: list[tuple[int, MixingTail | DiscountTail]] = []
+        if stable and (halved := np.flatnonzero(norms <= 0.5)).size:
+            M = halved[0]
+            total = powers[:M] @ norms[:M] / (1 - powers[M] * norms[M])
+            decays, reaches = powers * norms * total, norms * norms[:M].max()
+            tails += [(N, MixingTail(mean, spread, slope, decays[N], reaches[N])) for N in candidates]
+        drifts = np.linalg.norm(matrices[..., 0] + matrices[..., 1:] @ mean - mean, axis=1)
+        noises = np.array([np.linalg.norm(jump.columns) for jump in jumps]) * math.sqrt(max(degree - 1, 1))
+        with np.errstate(over="ignore", invalid="ignore"):
+            growth = powers * (np.maximum(norms, 1) + drifts + noises) ** degree
+        if (halved := np.flatnonzero(growth <= 0.5)).size:
+            total = size.sum() * growth[: halved[0]].sum() / (1 - growth[halved[0]])
+            tails += [(N, DiscountTail(mean, total * growth[N], degree)) for N in candidates]
+        if not stable and not any(block.basis.degree for block in cost):
+            peaks = [(N, powers[N] * _blurred_height(cost, jumps[N])) for N in candidates]
+            tails += [(N, DiscountTail(mean, peak / (1 - discount), 0)) for N, peak in peaks]
+        if enough := [(N, tail) for N, tail in tails if tail(radius) <= target]:
+            return min(enough, key=lambda pair: pair[0])
+        count *= 2
+    raise LimitError(
+        f"The series needs over {MOST_STEPS:,} steps, past the limit: the passive dynamics mix too slowly. "
+        "Raise tolerance, discount more, or put a gain K in the passive policy."
+    )

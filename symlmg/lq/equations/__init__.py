@@ -1,0 +1,1 @@
+"""Algebraic Riccati and Lyapunov equations."""

@@ -1,0 +1,139 @@
+"""Stationary solutions in symbols, and the Riccati update as a matrix formula."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy
+
+from symlmg.errors import IllPosedError, InputError
+from symlmg.fields import Array, symbols_in
+from symlmg.fields.exact import EXACT
+from symlmg.fields.linalg import definiteness
+from symlmg.inputs.reading import read_count
+from symlmg.lq.conditions import Conditions, characteristic, joined, nonzero, positive, real_sign
+from symlmg.lq.riccati import minimise, riccati_step, stage_form, without_idle_controls
+from symlmg.models.records import Record
+
+from .bad_modes import is_stable, require_stabilisable
+
+
+def scalar_solution(F: Array, H: Array, discount: Array, adversaries: int | None) -> tuple[Array, Array, Conditions]:
+    """The stabilising ``S`` for one state, its gain, and the conditions on symbols under which it is that.
+
+    The Riccati step is a Moebius map, so its fixed points solve a quadratic. At either root, the quadratic's slope is
+    ``(1 - pole^2) det(R + B'SB)``, and that determinant has the sign of the map's trace. So the stabilising root is the
+    one at which the slope has that sign. A saddle point needs ``(-1)^adversaries``; with None, either sign will do, and
+    one that the symbols leave open is taken to be positive.
+    """
+    if len(F) > 1:
+        raise InputError(
+            f"With {len(F)} states the stationary Riccati equation has no general solution in radicals. Give the "
+            "symbols values and pass field='multiprecision' (or a number of digits), or use a FiniteHorizon."
+        )
+    F, H = without_idle_controls(F, H, EXACT)
+    growth = F[:, :1] ** 2 * discount
+    if not (F[:, 1:] != 0).any() and not symbols_in(EXACT.restore(growth)) and not is_stable(growth, EXACT):
+        pole = EXACT.restore(growth).astype(float) ** 0.5
+        require_stabilisable(np.maximum(pole, 1), 0 * pole)
+    a, b, c, trace = _fixed_point_equation(F, H, discount)
+    discriminant = EXACT.result(b) ** 2 - 4 * EXACT.result(a * c)
+    if real_sign(discriminant) == -1:
+        raise _unsolvable(adversaries)
+    sign = real_sign(EXACT.result(trace))
+    definite = not adversaries and definiteness(H, EXACT) == (1, [])
+    needed = [] if definite or not discriminant.free_symbols or a == 0 else [b * b - 4 * a * c]
+    if definite:
+        sign = 1
+    elif sign is None or (sign and adversaries is not None):
+        sign = (-1) ** (adversaries or 0)
+        needed.append(sign * trace)
+    if a == 0:
+        # With no effective control the equation is linear, and b / (trace + b) is half of 1 - pole^2.
+        needed.append(b * (trace + b))
+        top, bottom = -c, b
+    else:
+        slope = (sign or 1) * EXACT.element(sympy.sqrt(discriminant))
+        # Either form is 0 / 0 somewhere: the first where a is zero, and the second where c is.
+        conjugate = not real_sign(EXACT.result(a)) and real_sign(EXACT.result(c))
+        top, bottom = (-2 * c, b + slope) if conjugate else (slope - b, 2 * a)
+    if bottom == 0:
+        raise _unsolvable(adversaries)
+    S = np.array([[top / bottom]], dtype=object)
+    gain = riccati_step(F, H, S * discount, EXACT)[0]
+    if sign == 0:
+        # Every gain costs the same, so nothing but the plant makes this one stabilise.
+        needed += list((1 - discount * (F[:, :1] - F[:, 1:] @ gain) ** 2).flat)
+    if sympy.false in (conditions := positive(needed)):
+        raise _unsolvable(adversaries)
+    if not symbols_in(EXACT.restore(gain)):
+        gain = EXACT.array([[sympy.radsimp(entry) for entry in row] for row in EXACT.restore(gain)])
+    return S, gain, joined(conditions, () if a == 0 else nonzero(EXACT.result(bottom)))
+
+
+def _unsolvable(adversaries: int | None) -> IllPosedError:
+    remedy = "Raise gamma, and check" if adversaries else "Check"
+    return IllPosedError(
+        f"The Riccati equation has no real solution that stabilises: the cost is unbounded. {remedy} Q and R."
+    )
+
+
+def _fixed_point_equation(F: Array, H: Array, discount: Array) -> tuple[Any, Any, Any, Any]:
+    """``a``, ``b`` and ``c`` of ``(S - next S) det(R + B'SB) = a S^2 + b S + c``, and the trace of the Moebius map."""
+    unknown = sympy.Dummy("S")
+    S = EXACT.array([[unknown]])
+    M = stage_form(F, H, S * discount, EXACT)
+    try:
+        following, determinant = minimise(M, len(M) - 1, EXACT)[1], _determinant(M[1:, 1:])
+    except np.linalg.LinAlgError:
+        raise _unsolvable(None) from None
+    gap = (S - following) * determinant
+    slope = EXACT.derivative(gap, unknown)
+    a = EXACT.derivative(slope, unknown) / 2
+    b = slope - 2 * a * S
+    parts = a, b, gap - (a * S + b) * S, 2 * (determinant - a * S) - b
+    return parts[0].item(), parts[1].item(), parts[2].item(), parts[3].item()
+
+
+def _determinant(matrix: Array) -> Array:
+    return np.array([[(-1) ** len(matrix) * characteristic(matrix)[-1]]], dtype=object)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RiccatiFormula(Record):
+    """``K`` and ``S`` as matrix expressions in ``A``, ``B``, ``Q``, ``R``, ``N`` and ``S_next``."""
+
+    A: Any
+    B: Any
+    Q: Any
+    R: Any
+    N: Any
+    S_next: Any
+    K: Any
+    S: Any
+
+    def _shown(self) -> list[tuple[str, Any]]:
+        return [("K", self.K), ("S", self.S)]
+
+
+def _read_size(size: Any, name: str) -> Any:
+    if size is None:
+        return sympy.Symbol(name, integer=True, positive=True)
+    if isinstance(size, sympy.Expr) and size.free_symbols and False not in (size.is_integer, size.is_positive):
+        return size
+    return read_count(size, name, least=1)
+
+
+def riccati_formula(n: Any = None, m: Any = None, *, cross_term: bool = False) -> RiccatiFormula:
+    """The one-step update in ``MatrixSymbol``s, for ``n`` states and ``m`` controls; by default, of any size.
+
+    >>> import symlmg as sl
+    >>> sl.riccati_formula().K
+    (R + B.T*S*B)**(-1)*B.T*S*A
+    """
+    n, m = _read_size(n, "n"), _read_size(m, "m")
+    A, Q, S = (sympy.MatrixSymbol(name, n, n) for name in "AQS")
+    B, R = sympy.MatrixSymbol("B", n, m), sympy.MatrixSymbol("R", m, m)
+    N = sympy.MatrixSymbol("N", n, m) if cross_term else sympy.ZeroMatrix(n, m)
+    K = (R + B.T * S * B).inv() * (B.T * S * A + N.T)
+    return RiccatiFormula(A, B, Q, R, N, S, K, Q + A.T * S * A - (A.T * S * B + N) * K)

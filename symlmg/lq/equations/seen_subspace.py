@@ -1,0 +1,80 @@
+"""The combinations of states that a cost ever sees, such as the differences in a cost on disagreement."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from symlmg.fields import Array, Field, symbols_in
+
+from .units import units_of
+
+
+class View(NamedTuple):
+    """``y = into @ x``. Whatever depends on ``x`` only through ``y`` is the same at ``back @ y``."""
+
+    into: Array
+    back: Array
+
+    @property
+    def mixes(self) -> bool:
+        """Whether the view is more than a choice among the states."""
+        return bool((self.into != 0).sum() > len(self.into))
+
+    def affine(self, field: Field) -> Array:
+        """From ``[1, x]`` to ``[1, y]``."""
+        return _joined(field, field.eye(1), self.into)
+
+    def beside(self, controls: int, field: Field) -> Array:
+        """From ``[1, y, u]`` to ``[1, x, u]``."""
+        return _joined(field, field.eye(1), self.back, field.eye(controls))
+
+
+def _joined(field: Field, *parts: Array) -> Array:
+    return np.block([[a if a is b else field.zeros((len(a), b.shape[1])) for b in parts] for a in parts])
+
+
+def prices_differences(Q: Array) -> bool:
+    """Whether a quadratic form in floats may vanish on some combination of the states that it prices."""
+    if np.count_nonzero(Q) == (priced := np.count_nonzero(np.diagonal(Q))):
+        return False
+    scaled = units_of(abs(np.diagonal(Q))).form(Q)
+    return bool(np.linalg.matrix_rank(scaled, 1e-9, hermitian=True) < priced)
+
+
+def narrow_view(rows: Array, moves: list[Array], field: Field) -> View | None:
+    """The least view that holds these linear forms, and their images under each of the square ``moves``.
+
+    It is None if that is the whole state, or nothing, or if it depends on symbols.
+    """
+    n, loose = rows.shape[1], field.epsilon**0.6 if field.epsilon else 0
+    into, pending = field.zeros((0, n)), rows
+    pivots: list[int] = []
+    while len(pending := _outside(pending, into, pivots, loose, field)):
+        pivot = field.pivot(pending[0])
+        row = pending[:1] / pending[:1, pivot, None]
+        if len(pivots) == n - 1 or symbols_in(field.restore(row)):
+            return None
+        into, pivots = np.vstack([_less(into, into[:, [pivot]], row, loose, field), row]), [*pivots, pivot]
+        pending = np.vstack([pending, *(_less(0 * row, -row, move, loose, field) for move in moves)])
+    if not pivots:
+        return None
+    # The search forgives more than rounding, so its result must pass a strict test.
+    strict = 16 * n * field.epsilon
+    images = (_less(0 * into, -into, move, strict, field) for move in moves)
+    if len(_outside(np.vstack([rows, *images]), into, pivots, strict, field)):
+        return None
+    return View(into, field.eye(n)[:, pivots])
+
+
+def _outside(rows: Array, into: Array, pivots: list[int], share: float, field: Field) -> Array:
+    """What is left of the rows that the view does not hold."""
+    rest = _less(rows, rows[:, pivots], into, share, field)
+    return rest[(rest != 0).any(axis=1)]
+
+
+def _less(whole: Array, left: Array, right: Array, share: float, field: Field) -> Array:
+    """``whole - left @ right``, with zero for each entry that is under a ``share`` of its own parts, in any units."""
+    rest = field.cancel(whole, field.matmul(left, right))
+    if field.exact:
+        return rest
+    return np.where(abs(rest) <= share * (abs(whole) + abs(left) @ abs(right)), field.zero, rest)

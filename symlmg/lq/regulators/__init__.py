@@ -1,0 +1,1 @@
+"""Regulators and games with linear dynamics and quadratic costs."""

@@ -1,0 +1,177 @@
+"""Discrete systems from continuous ones, and from other libraries."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from symlmg.errors import IllPosedError, InputError
+from symlmg.fields import FLOAT, Array, Field, choose_field
+from symlmg.inputs.reading import read_float
+
+from .criteria import read_duration
+from .linear import LinearSystem
+
+
+def discretise(model: LinearSystem, dt: Any) -> LinearSystem:
+    """``model`` holds the matrices of the differential equation."""
+    if model.lengths or not model.is_gaussian:
+        raise InputError("from_continuous takes constant matrices and Gaussian noise; sample each step separately.")
+    dt = read_duration(dt)
+    field = choose_field(model, dt)
+    n, m = model.dim, model.control_dim
+    A, B, drift = model.matrices(field)
+    generator = field.zeros((n + m + 1,) * 2)
+    generator[:n] = np.column_stack([A, B, drift])
+    intensity = model.noise_components(field)[0][2]
+    flow, noise = (_exact if field.exact else _doubled)(generator, intensity, field.array(dt), field)
+    flow, noise = field.restore(flow), field.restore(noise)
+    sampled = dataclasses.replace(
+        model,
+        A=flow[:n, :n],
+        B=flow[:n, n:-1] if m else None,
+        drift=None if model.drift is None else flow[:n, -1],
+        noise=None if model.noise is None else noise,
+    )
+    if sampled.free_symbols:
+        sampled._set(_continuous=(model, dt))
+    return sampled
+
+
+def _series(generator: Array, intensity: Array, h: Array, terms: int, field: Field) -> tuple[Array, Array]:
+    """Taylor series of ``exp(G h) - I``, and of the integral of ``exp(A s) W exp(A s)'`` up to ``h``."""
+    A = generator[: len(intensity), : len(intensity)]
+    change = power = generator * h
+    noise = spread = intensity * h
+    for k in range(2, terms + 1):
+        power, spread = power @ generator * (h / k), (A @ spread + spread @ A.T) * (h / k)
+        change, noise = change + power, noise + spread
+    return change, noise
+
+
+def _doubled(generator: Array, intensity: Array, dt: Array, field: Field) -> tuple[Array, Array]:
+    """A step so short that the series converge fast, doubled up to ``dt``.
+
+    One exponential of Van Loan's block matrix would hold ``exp(-A dt)``, which ruins stiff systems. Doubling
+    ``exp(G h) - I`` keeps the digits of slow modes, which the identity would swamp.
+    """
+    n = len(intensity)
+    halvings = max(0, math.frexp(float(abs(generator[:n, :n]).sum(axis=1).max() * dt))[1] + 3)
+    terms = 4 + int(-float(field.log(field.epsilon)) / 2)
+    change, noise = _series(generator, intensity, dt / 2**halvings, terms, field)
+    flow = change + field.eye(len(change))
+    with np.errstate(over="ignore", invalid="ignore"):
+        for _ in range(halvings):
+            noise = noise + flow[:n, :n] @ noise @ flow[:n, :n].T
+            change, squared = 2 * change + change @ change, flow @ flow
+            # Entries that have decayed are more accurate as squares than as differences from one.
+            decayed = np.diagonal(abs(squared)) < 0.25
+            flow = np.where(decayed[:, None] & decayed, squared, change + field.eye(len(change)))
+    if field is FLOAT and not (np.isfinite(flow).all() and np.isfinite(noise).all()):
+        raise IllPosedError("exp(A dt) overflows float64: the plant is unstable and dt is long. Shorten dt.")
+    return flow, (noise + noise.T) / 2
+
+
+def _exact(generator: Array, intensity: Array, dt: Array, field: Field) -> tuple[Array, Array]:
+    import sympy
+
+    n, size = len(intensity), len(generator)
+    if not (np.linalg.matrix_power(generator, size) != 0).any():
+        change, noise = _series(generator, intensity, dt, 2 * size, field)
+        return change + field.eye(size), noise
+    A = generator[:n, :n]
+    if n > 2 and (np.triu(A, 1) != 0).any() and (np.tril(A, -1) != 0).any():
+        raise InputError(
+            "exp(A dt) has a usable closed form only for a nilpotent, triangular or 2 x 2 matrix A. "
+            "Give floats, or use NonlinearSystem.from_continuous for a symbolic approximation."
+        )
+    coupled = n == 2 and A[0, 1] * A[1, 0] not in (0, A[0, 0] * A[1, 1])
+    if coupled and field.sign((A[0, 0] - A[1, 1]) ** 2 + 4 * A[0, 1] * A[1, 0]) is None:
+        return _oscillator(generator, intensity, dt[()], field)
+    s, h = sympy.Dummy("s", positive=True), field.result(dt)
+    interval = (s, sympy.S.Zero, h)
+    flow = (field.result(A) * s).exp()
+
+    def integral(matrix: Any) -> Array:
+        terms = matrix.applyfunc(lambda entry: sympy.powsimp(sympy.expand(entry)))
+        return field.array(terms.applyfunc(lambda entry: sympy.integrate(entry, interval, conds="none")))
+
+    whole = field.eye(size)
+    whole[:n] = np.column_stack([field.array(flow.subs(s, h)), integral(flow) @ generator[:n, n:]])
+    noise = integral(flow * field.result(intensity) * flow.T) if (intensity != 0).any() else intensity
+    return whole, np.where(np.tri(n, dtype=bool), noise, noise.T)
+
+
+def _oscillator(generator: Array, intensity: Array, dt: Any, field: Field) -> tuple[Array, Array]:
+    """For an invertible 2 x 2 ``A`` whose symbols leave open whether it oscillates.
+
+    With ``A = rate I + N`` and ``N^2 = gap I``, ``exp(A s) = exp(rate s) (even I + odd N)``, where ``even`` and
+    ``odd`` are hyperbolic or circular as ``gap`` is positive or negative. Their products are the same at ``2 s``.
+    """
+    import sympy
+
+    A, identity = generator[:2, :2], field.eye(2)
+    rate = (A[0, 0] + A[1, 1]) / 2
+    N = A - identity * rate
+    gap = (N @ N)[0, 0]
+
+    def flow(time: Any) -> tuple[Any, Any]:
+        even, odd = _even_and_odd(field.result(gap), field.result(time))
+        return growth(time) * field.element(even), growth(time) * field.element(odd)
+
+    def growth(time: Any) -> Any:
+        return field.element(sympy.exp(field.result(rate * time)))
+
+    def integrals(time: Any) -> tuple[Any, Any]:
+        (even, odd), determinant = flow(time), rate * rate - gap
+        return (rate * (even - 1) - gap * odd) / determinant, (rate * odd - even + 1) / determinant
+
+    def matrix(even: Any, odd: Any) -> Array:
+        return identity * even + N * odd
+
+    whole = field.eye(len(generator))
+    whole[:2] = np.column_stack([matrix(*flow(dt)), matrix(*integrals(dt)) @ generator[:2, 2:]])
+    plain = (growth(2 * dt) - 1) / rate if rate != 0 else 2 * dt
+    even, odd = integrals(2 * dt)
+    crossed, inner = N @ intensity + intensity @ N.T, N @ intensity @ N.T
+    return whole, (intensity * (even + plain) + crossed * odd + inner * ((even - plain) / gap)) / 4
+
+
+def _even_and_odd(gap: Any, s: Any) -> tuple[Any, Any]:
+    """``cosh(r s)`` and ``sinh(r s) / r`` for ``r^2 = gap``, in real functions. The sign of ``r`` does not matter."""
+    import sympy
+
+    as_real = {symbol: sympy.Dummy(real=True) for symbol in gap.free_symbols if not symbol.is_real}
+    real_gap, as_given = sympy.factor(gap.xreplace(as_real)), {new: old for old, new in as_real.items()}
+    r, w = (sympy.sqrt(sign * real_gap).replace(sympy.Abs, sympy.Id).xreplace(as_given) for sign in (1, -1))
+    hyperbolic, circular = (sympy.cosh(r * s), sympy.sinh(r * s) / r), (sympy.cos(w * s), sympy.sin(w * s) / w)
+    if real_gap.is_nonnegative or real_gap.is_nonpositive:
+        return hyperbolic if real_gap.is_nonnegative else circular
+    return (
+        sympy.Piecewise((hyperbolic[0], gap > 0), (circular[0], True)),
+        sympy.Piecewise((hyperbolic[1], gap > 0), (circular[1], gap < 0), (s, True)),
+    )
+
+
+def convert(system: Any, dt: Any, **noises: Any) -> LinearSystem:
+    if not hasattr(system, "dt") or not any(hasattr(system, name) for name in ("A", "to_ss")):
+        raise InputError(
+            f"system is a {type(system).__name__}; give a LinearSystem(A, B), or a python-control or SciPy system."
+        )
+    # SciPy marks continuous time by dt=None. python-control marks it by 0, and uses None for "either".
+    continuous = system.dt == 0 or (system.dt is None and type(system).__module__.startswith("scipy"))
+    if not hasattr(system, "A"):
+        system = system.to_ss()
+    B, C = (matrix if np.size(matrix) else None for matrix in (system.B, system.C))
+    if np.any(system.D):
+        if noises["sensor_noise"] is not None:
+            raise InputError("system has a feedthrough D; subtract D u from the readings, and set D to zero.")
+        C = None
+    if continuous or (system.dt is None and dt is not None):
+        if dt is None:
+            raise InputError("system is in continuous time; sample it with LinearSystem.from_system(system, dt).")
+        return LinearSystem.from_continuous(system.A, B, dt, C=C, **noises)
+    if dt is not None and system.dt is not True and not math.isclose(read_float(dt, "dt"), system.dt):
+        raise InputError(f"dt is {dt}, but system is already discrete with step {system.dt}; leave dt out.")
+    return LinearSystem(system.A, B, C=C, **noises)

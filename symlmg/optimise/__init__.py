@@ -1,0 +1,1 @@
+"""Local minimisation, over any field."""

@@ -1,0 +1,1 @@
+"""Affine feedback laws with the least expected cost."""

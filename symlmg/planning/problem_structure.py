@@ -1,0 +1,213 @@
+"""A user's planning problem, split into a structure and its numbers.
+
+The structure is traced and compiled once. Parameters, matrices, limits and Gaussian terms are data, with one
+row for all steps or one for each.
+"""
+
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy
+
+from symlmg.algebra.constructors import quadratic
+from symlmg.algebra.gausspoly import GaussPoly
+from symlmg.algebra.symbolic.parsing import read_expression, read_variables
+from symlmg.errors import IllPosedError, InputError
+from symlmg.fields import FLOAT, Array, symbols_in
+from symlmg.fields.choice import names_of, require_numbers
+from symlmg.inputs.limits import read_limits
+from symlmg.inputs.matrices import read_symmetric
+from symlmg.inputs.reading import is_function
+from symlmg.models.criteria import FiniteHorizon, check_steps, varying
+from symlmg.models.linear import LinearSystem, read_linear
+from symlmg.models.nonlinear import NonlinearSystem
+
+from .job_size import require_room
+from .parameters import Parameters
+from .trajectories.differentiable import Differentiable, Structure, model_of, placeholder
+from .trajectories.stages import Numbers, constant_cost, term_tables
+from .trajectory import read_horizon
+
+MOST_FORMS = 64
+
+
+class Bound(NamedTuple):
+    model: Differentiable
+    numbers: Numbers
+    limits: Array | None
+    steps: int
+    #: The part of the total cost that the model leaves out, as no control changes it.
+    constant: float
+
+
+def bind(
+    system: Any, cost: Any, criterion: FiniteHorizon, *, limits: Any = None, parameters: Any, R: Any, x: Any, u: Any
+) -> Bound:
+    """The arguments are those of ``ilqr``."""
+    values = parameters if isinstance(parameters, Parameters) else Parameters(parameters)
+    criterion = values.in_discount(criterion)
+    steps = read_horizon(criterion)
+    if isinstance(system, NonlinearSystem):
+        formulas, matrices = system.formulas, []
+        values.defaults = dict(system.values or ())
+    else:
+        system, formulas = values.into(read_linear(system)), None
+        matrices = [linear_rows(system, criterion)]
+    x, u = symbols_of(system, x, u, system.dim, system.control_dim)
+    if not (m := len(u)):
+        raise InputError("system has no controls; a planner needs some.")
+    if (R := read_effort(R, m, criterion, values)) is not None:
+        matrices.append(R.reshape(-1, m * m))
+
+    if listed := isinstance(cost, list | tuple):
+        check_steps(criterion, {"cost": len(cost)})
+    running, terms = zip(*(split_cost(item, x, u, values, "cost") for item in (cost if listed else [cost])))
+    final, final_terms = split_cost(criterion.final, x, u, values, "final")
+    layouts: tuple[Any, ...] = ()
+    tables: tuple[Array, ...] = ()
+    constant, discount = 0.0, float(criterion.discount)
+    if final_terms or any(terms):
+        functions = [*(terms if listed else terms * steps), final_terms]
+        (layouts, tables), constant = term_tables(functions, constants=False), constant_cost(functions, discount)
+    forms, placeholders, changing = _templates(running) if len(set(running)) > 1 else (running[:1], 0, [])
+
+    bounds = None if limits is None else read_limits(limits, m)
+    model = model_of(Structure(x, u, formulas, forms, final, placeholders, R is not None, bounds is not None, layouts))
+    columns = [np.zeros((1, 2 * m)) if bounds is None else bounds.reshape(1, -1)]
+    columns += [values.column(parameter, steps, final) for parameter in model.parameters]
+    values.check_spare_keys(x + u)
+    data = joined_rows(columns + changing + matrices, steps)
+    constant += model.constant_cost(data, steps, discount)
+    if not np.isfinite(constant):
+        raise IllPosedError(f"The constant terms of the cost sum to {constant}; check them and their parameters.")
+    return Bound(model, Numbers(data, tables, discount), bounds, steps, constant)
+
+
+def read_effort(R: Any, m: int, criterion: FiniteHorizon, values: Parameters) -> Array | None:
+    if R is None:
+        return None
+    R = values.into(read_symmetric(R, "R", m, varying=True))
+    require_numbers("A planner", R)
+    check_steps(criterion, varying(R=(R, 2)))
+    return FLOAT.array(R)
+
+
+def symbols_of(system: Any, x: Any, u: Any, n: int, m: int) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """The symbols of the state and of the control: the system's own, those given, or stand-ins."""
+    if not isinstance(system, NonlinearSystem):
+        named, x, u = x is not None and u is not None, _read_symbols(x, "x", n), _read_symbols(u, "u", m)
+        if named:
+            read_variables(x + u, "x and u together")
+        return x, u
+    for name, given, own in (("x", x, system.x), ("u", u, system.u)):
+        if given is not None and read_variables(given, name) != own:
+            raise InputError(
+                f"{name} is {given}, but the system's is {list(own)}; write the cost in those, and leave {name} out."
+            )
+    return system.x, system.u
+
+
+def _read_symbols(given: Any, name: str, count: int) -> tuple[Any, ...]:
+    symbols = _stand_ins(name, count) if given is None else read_variables(given, name)
+    if len(symbols) != count:
+        what = "states" if name == "x" else "controls"
+        raise InputError(f"{name} has {len(symbols)} symbols; give one for each of the system's {count} {what}.")
+    return symbols
+
+
+@cache
+def _stand_ins(stem: str, count: int) -> tuple[Any, ...]:
+    return sympy.symbols(f"{stem}:{count}", cls=sympy.Dummy)
+
+
+def split_cost(
+    cost: Any, x: tuple[Any, ...], u: tuple[Any, ...], values: Parameters, name: str
+) -> tuple[Any, GaussPoly | None]:
+    """A cost as an expression and as Gaussian terms in ``[x, u]``, one of which is empty."""
+    if isinstance(cost, sympy.Expr) and not cost.is_Matrix:
+        return cost, None
+    n, m = len(x), len(u)
+    if isinstance(cost, np.ndarray) and cost.shape == (n, n) and (n > 1 or symbols_in(cost).isdisjoint(x + u)):
+        cost = quadratic(cost)
+    if isinstance(cost, GaussPoly):
+        if cost.dim != n and (cost.dim != n + m or name == "final"):
+            raise InputError(
+                f"{name} has {cost.dim} coordinates; give it the {n} of the state, or for a running cost also the "
+                f"control's {m}."
+            )
+        if not cost.free_symbols:
+            return sympy.S.Zero, _widened(cost, n + m)
+        if cost.free_symbols.isdisjoint(x + u) and values.are_constant(cost.free_symbols):
+            return sympy.S.Zero, _widened(values.into(cost), n + m)
+        return _formula(cost, (x + u)[: cost.dim]), None
+    if isinstance(cost, np.ndarray) and not cost.ndim:
+        return split_cost(cost.item(), x, u, values, name)
+    if is_function(cost):
+        raise InputError(f"{name} is a Python function, which has no derivatives; give a SymPy expression, or use cem.")
+    return read_expression(0 if cost is None else cost, name), None
+
+
+@lru_cache(maxsize=1024)
+def _formula(function: GaussPoly, variables: tuple[Any, ...]) -> Any:
+    """For a function such as ``gaussian(...) + u**2``, whose coefficients hold variables or change in time."""
+    coordinates = _stand_ins("z", function.dim)
+    return function.to_sympy(coordinates).xreplace(dict(zip(coordinates, variables)))
+
+
+@lru_cache(maxsize=1024)
+def _widened(function: GaussPoly, dim: int) -> GaussPoly:
+    return function if function.dim == dim else function.affine(np.eye(function.dim, dim, dtype=int))
+
+
+def _blanked(expr: Any, numbers: list[float]) -> Any:
+    """The expression with placeholders for its numbers, which are added to the list."""
+    if expr.is_Number:
+        numbers.append(float(expr))
+        return placeholder(len(numbers) - 1)
+    if expr.is_Pow:
+        return _blanked(expr.base, numbers) ** expr.exp
+    if expr.is_Add or expr.is_Mul or isinstance(expr, sympy.exp | sympy.sin | sympy.cos):
+        # SymPy's own order depends on the numbers.
+        args = sorted(expr.args, key=lambda arg: (names_of(arg.free_symbols), type(arg).__name__))
+        return expr.func(*(_blanked(arg, numbers) for arg in args))
+    return expr
+
+
+@lru_cache(maxsize=16)
+def _templates(costs: tuple[Any, ...]) -> tuple[tuple[Any, ...], int, list[Array]]:
+    """The distinct forms of the steps' costs, their number of placeholders, and the data that sets each step's."""
+    forms: dict[Any, int] = {}
+    rows: list[list[float]] = [[] for _ in costs]
+    which = [forms.setdefault(_blanked(cost, row), len(forms)) for cost, row in zip(costs, rows)]
+    if len(forms) > MOST_FORMS:
+        raise InputError(
+            f"cost has {len(forms)} different forms; write it once, with symbols for what changes, and pass "
+            "parameters=."
+        )
+    width = max(map(len, rows))
+    columns = [np.array([row + [1.0] * (width - len(row)) for row in rows])]
+    if len(forms) > 1:
+        columns.append(np.array(which, dtype=float)[:, None])
+    return tuple(forms), width, columns
+
+
+def joined_rows(columns: list[Array], steps: int) -> Array:
+    """Side by side, with one row if none varies, and otherwise one for each time; the last row fills in."""
+    if any(len(column) > 1 for column in columns):
+        require_room(steps * sum(column.shape[1] for column in columns), "The data of all steps")
+        columns = [column[np.minimum(np.arange(steps + 1), len(column) - 1)] for column in columns]
+    return np.ascontiguousarray(np.concatenate(columns, axis=1))
+
+
+def linear_rows(system: LinearSystem, criterion: FiniteHorizon) -> Array:
+    """``[drift, A, B]``, with the noise's mean in the drift, as one row or one for each step."""
+    require_numbers("A planner", system)
+    check_steps(criterion, system.lengths)
+    if not system.control_dim:
+        raise InputError("system has no B; a planner needs controls.")
+    A, B, drift = system.matrices(FLOAT)
+    parts = (drift + system.noise_moments(FLOAT)[0])[..., None], A, B
+    lead = max((part.shape[:-2] for part in parts), key=len)
+    matrix = np.concatenate([np.broadcast_to(part, (*lead, *part.shape[-2:])) for part in parts], axis=-1)
+    return matrix.reshape(-1, system.dim * matrix.shape[-1])

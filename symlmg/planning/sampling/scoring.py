@@ -1,0 +1,174 @@
+"""The costs of many control sequences at once: compiled for formulas, and step by step for Python functions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symlmg.codegen import compiler
+from symlmg.codegen.ir.routine import Routine
+from symlmg.codegen.threads import in_pieces
+from symlmg.errors import InputError
+from symlmg.fields import Array
+from symlmg.inputs.returned import read_batch
+from symlmg.models.costs import effort
+from symlmg.planning.environments import Environment
+from symlmg.planning.problem_structure import Bound
+from symlmg.planning.simulators import private, read_cost
+from symlmg.planning.trajectories.differentiable import Differentiable
+from symlmg.planning.trajectories.stages import Stage
+
+LANES = 16
+
+# Bound for each model by `compiler.Loop`.
+advance: Any = None
+finish: Any = None
+
+
+class Costs(NamedTuple):
+    """What a scorer adds to the running costs that it calls."""
+
+    R: Array | None
+    final: Callable[[Array], Any]
+    discount: float
+
+    def effort(self, u: Array, t: int) -> Any:
+        return 0.0 if self.R is None else effort(self.R, u, u, t)
+
+
+class Scorer(ABC):
+    #: What the scores leave out of every cost.
+    constant = 0.0
+
+    @abstractmethod
+    def __call__(self, controls: Array, *, keep_states: bool = False) -> tuple[Array, Array]:
+        """For controls (steps, m, samples), each sample's cost, and on request the first sample's states."""
+
+
+def _rollouts(numbers: Any, x: Array, controls: Array, totals: Array, states: Array) -> None:
+    """The arrays' first axes run over blocks of samples, and their last over lanes. ``states`` may be empty."""
+    data, tables, discount = numbers
+    steps, last = controls.shape[1], len(data) - 1
+    for block in range(len(controls)):
+        now, total, weight = x[block], totals[block], 1.0
+        for t in range(steps):
+            given = (now, total, controls[block, t], weight, data[min(t, last)], t)
+            advance(*(given + tables + (now, total)))
+            weight *= discount
+            if block == 0 and len(states):
+                for i in range(len(now)):
+                    states[t + 1, i] = now[i, 0]
+        finish(*((now, total, weight, data[min(steps, last)], steps) + tables + (total,)))  # noqa: RUF005 (for Numba)
+
+
+@lru_cache(maxsize=64)
+def _loop(model: Differentiable) -> tuple[compiler.Loop, int]:
+    """The loop, and the operations in each of its steps."""
+    running = Routine("advance")
+    x, total, u = running.array("x", model.n), running.array("total", 1), running.array("u", model.m)
+    weight = running.array("weight")
+    following, cost = model.moved(Stage(running, model), x, u)
+    running.returns(following=following, new_total=total + weight * cost)
+
+    final = Routine("finish")
+    x, total, weight = final.array("x", model.n), final.array("total", 1), final.array("weight")
+    final.returns(new_total=total + weight * model.final_cost(Stage(final, model), x))
+
+    steps = {routine.name: compiler.step(routine, LANES, ["x", "total", "u"]) for routine in (running, final)}
+    return compiler.Loop(_rollouts, **steps), running.operations()
+
+
+class FormulaScorer(Scorer):
+    """The number of samples must be a multiple of ``LANES``."""
+
+    def __init__(self, bound: Bound, x0: Array) -> None:
+        self.numbers, self.x0, self.constant = tuple(bound.numbers), x0, bound.constant
+        self.loop, self.operations = _loop(bound.model)
+
+    def __call__(self, controls: Array, *, keep_states: bool = False) -> tuple[Array, Array]:
+        steps, m, samples = controls.shape
+        blocks = samples // LANES
+        controls = np.ascontiguousarray(controls.reshape(steps, m, blocks, LANES).transpose(2, 0, 1, 3))
+        x, totals = np.empty((blocks, len(self.x0), LANES)), np.zeros((blocks, LANES))
+        states = np.empty((steps + 1 if keep_states else 0, len(self.x0)))
+        x[:], states[:1] = self.x0[:, None], self.x0
+        rollouts = self.loop.suited_to(2e-6 * steps * blocks)
+
+        def work(first: int, end: int) -> None:
+            kept = states if first == 0 else states[:0]
+            rollouts(self.numbers, x[first:end], controls[first:end], totals[first:end], kept)
+
+        in_pieces(work, blocks, 1e-10 * self.operations * steps * samples, threaded=self.loop.is_compiled)
+        return totals.ravel(), states
+
+
+class BatchScorer(Scorer):
+    """For Python functions of batches."""
+
+    def __init__(self, dynamics: Callable[..., Any], cost: Callable[..., Any], costs: Costs, x0: Array) -> None:
+        self.dynamics, self.cost, self.costs, self.x0 = dynamics, cost, costs, x0
+
+    def __call__(self, controls: Array, *, keep_states: bool = False) -> tuple[Array, Array]:
+        steps, _, samples = controls.shape
+        if samples == len(self.x0):
+            # In a square batch, a transposed result would go unnoticed.
+            totals, path = self(np.concatenate([controls, controls[..., :1]], axis=-1))
+            return totals[:-1], path
+        x, totals, states = np.tile(self.x0, (samples, 1)), np.zeros(samples), [self.x0]
+        with np.errstate(all="ignore"):
+            for t, u in enumerate(controls.mT):
+                following = _batch(self.dynamics, "system", len(self.x0), (x, u), t)
+                paid = _batch(self.cost, "cost", 1, (x, u), t)[:, 0]
+                # NaN from a state that has already blown up is only a bad sample.
+                broken = (np.isnan(following).any(axis=1) | np.isnan(paid)) & (abs(x) < 1e100).all(axis=1)
+                if broken.any():
+                    raise InputError(
+                        f"The simulator or the cost returned NaN at step {t}, for the state {x[broken.argmax()]} "
+                        f"and the control {u[broken.argmax()]}; correct it, or give limits."
+                    )
+                totals += self.costs.discount**t * (paid + self.costs.effort(u, t))
+                x = following
+                states.append(x[0].copy())
+            totals += self.costs.discount**steps * _batch(self.costs.final, "final", 1, (x,))[:, 0]
+        return totals, np.array(states)
+
+
+class EnvironmentScorer(Scorer):
+    """An environment takes one sample at a time. After the end of an episode, the state stays and nothing is paid."""
+
+    def __init__(self, environment: Environment, cost: Callable[..., Any] | None, costs: Costs, start: Any) -> None:
+        self.environment, self.cost, self.costs, self.start = environment, cost, costs, start
+
+    def _episode(self, controls: Array) -> tuple[float, list[Any]]:
+        total, states = 0.0, [self.start]
+        for t, u in enumerate(controls):
+            following, paid, ended = self.environment.step(states[-1], u, t)
+            if self.cost is not None:
+                paid = self.cost(private(states[-1]), u.copy(), t)
+            paid = read_cost(paid, "The environment", states[-1], allow_infinity=True)
+            total += self.costs.discount**t * (paid + self.costs.effort(u, t))
+            states.append(following)
+            if ended:
+                break
+        return total, states
+
+    def __call__(self, controls: Array, *, keep_states: bool = False) -> tuple[Array, Array]:
+        totals, paths = zip(*map(self._episode, controls[..., : 1 if keep_states else None].transpose(2, 0, 1)))
+        ends = np.array([np.ravel(path[-1]) for path in paths], dtype=float)
+        shares = self.costs.discount ** np.array([len(path) - 1 for path in paths])
+        first = np.array([np.ravel(state) for state in paths[0]], dtype=float)
+        states = first[np.minimum(np.arange(len(controls) + 1), len(first) - 1)]
+        return np.array(totals) + shares * _batch(self.costs.final, "final", 1, (ends,))[:, 0], states
+
+
+def _batch(function: Callable[..., Any], name: str, width: int, batches: tuple[Array, ...], *others: Any) -> Array:
+    """A row for each sample. The function is given copies, which it may change."""
+    count, returned = len(batches[0]), function(*(batch.copy() for batch in batches), *others)
+    rows = read_batch(returned, name, count, width)
+    if np.size(returned) < rows.size:
+        alone = read_batch(function(*(batch[-1:].copy() for batch in batches), *others), name, 1, width)
+        if not np.array_equal(alone[0], rows[0], equal_nan=True):
+            raise InputError(f"{name} returned one result for a batch of {count} states; return one for each row.")
+    return rows

@@ -1,0 +1,1 @@
+"""Descent on a trajectory: iLQR and DDP."""

@@ -1,0 +1,147 @@
+"""A model with its kinks and jumps rounded off, each over a width that is data.
+
+Every kink has a *gap*, which is zero on it: the argument of ``Abs``, the difference between the sides of a comparison,
+a norm. Rounding replaces ``|gap|`` by ``sqrt(gap^2 + width^2)``, and a width of zero leaves the kink as it is.
+Jumps become ramps only on request, because a ramp passes through values that the model never takes.
+"""
+
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from symlmg.codegen.batches import Runner
+from symlmg.codegen.ir.differentiation import gradient, moved_by
+from symlmg.codegen.ir.routine import Routine, needed
+from symlmg.fields import Array
+from symlmg.fields.trace import TRACE, Node, call, equal, is_finite, less, vector, where
+
+from .differentiable import Differentiable
+
+
+class _Rounder:
+    """Rewrites the nodes between ``point`` and ``outputs``. It adds an input to the routine for each width."""
+
+    def __init__(self, routine: Routine, point: Array, outputs: list[Any], ramps: Node) -> None:
+        self.ramps = ramps
+        self.routine, self.point, self.new = routine, point, {node: node for node in point}
+        #: The width for each gap of the model as it was given.
+        self.widths: dict[Node, Node] = {}
+        for node in moved_by(point, outputs):
+            self.new[node] = self._rounded(node, *map(self._now, node.args))
+        self.outputs = vector(map(self._now, outputs))
+
+    def _now(self, value: Any) -> Any:
+        return self.new.get(value, value)
+
+    def _width(self, gap: Node) -> Node:
+        if gap not in self.widths:
+            self.widths[gap] = self.routine.array(f"width{len(self.routine.ports)}").item()
+        return self.widths[gap]
+
+    def _rounded(self, node: Node, *args: Any) -> Any:
+        op, given, a = node.op, node.args[0], args[0]
+        if op == "where":
+            return self._chosen(given, *args[1:])
+        if op == "fabs":
+            width = self._width(given)
+            return where(equal(width, 0), call("fabs", a), call("sqrt", a * a + width * width))
+        if op == "sqrt":
+            return call("sqrt", a + self._width(node) * self._width(node))
+        if op in ("asin", "acos"):
+            width = self._width(call("sqrt", 1 - given * given))
+            return call(op, a / (1 + width * width))
+        if op == "pow" and given in self.new and (type(args[1]) is Node or 0 < args[1] < 1):
+            return call("pow", a + self._width(given), args[1])
+        return node.graph.node(op, *args, data=node.data)
+
+    def _chosen(self, condition: Node, then: Any, otherwise: Any) -> Any:
+        if condition not in self.new or condition.op == "equal" or any(map(_is_bookkeeping, condition.args)):
+            return where(self._now(condition), then, otherwise)
+        if condition.op == "not":
+            return self._chosen(condition.args[0], otherwise, then)
+        left, right = condition.args
+        if condition.op == "less":
+            return self._blended(self._now(left), self._now(right), self._width(right - left), then, otherwise)
+        if condition.op == "and":
+            return self._chosen(left, self._chosen(right, then, otherwise), otherwise)
+        if {left.op, right.op} == {"less", "equal"} and set(left.args) == set(right.args):
+            return self._chosen(left if left.op == "less" else right, then, otherwise)
+        return self._chosen(left, then, self._chosen(right, then, otherwise))
+
+    def _blended(self, left: Any, right: Any, width: Node, then: Any, otherwise: Any) -> Any:
+        """The branches differ by a bend times the gap, which becomes a hyperbola, and a jump, which becomes a ramp."""
+        gap, difference = right - left, then - otherwise
+        if {then, otherwise} == {left, right}:
+            bend, jump = 1.0 if then == right else -1.0, 0.0
+        else:
+            normal = gradient(gap, self.point)
+            bend = gradient(difference, self.point) @ normal * TRACE.reciprocal(vector([normal @ normal]))[0]
+            jump = difference - bend * gap
+        root, half = call("sqrt", gap * gap + width * width), width * width / 2
+        above = then + half / (root + gap) * (bend - jump / root)
+        below = otherwise + half / (root - gap) * (bend + jump / root)
+        # A guard's other branch may have no value on this side.
+        blends = less(call("fabs", gap), 1e15 * width) & is_finite(difference + bend)
+        if jump != 0:
+            blends &= less(0, self.ramps) | less(call("fabs", jump), call("fabs", bend) * root)
+        return where(less(left, right), where(blends, above, then), where(blends, below, otherwise))
+
+
+def _is_bookkeeping(side: Any) -> bool:
+    """Whether a comparison with this only tests for infinity, or puts a remainder in its range."""
+    return side.op == "fmod" if type(side) is Node else side == np.inf
+
+
+def _replayed(outputs: Array, inputs: dict[Node, Any]) -> Array:
+    """The same operations on the nodes of another trace."""
+    new, graph = dict(inputs), next(iter(inputs.values())).graph
+    for node in needed(outputs):
+        if node not in new:
+            new[node] = graph.node(node.op, *(new.get(arg, arg) for arg in node.args), data=node.data)
+    return vector(new.get(output, output) for output in outputs)
+
+
+class Rounded(Differentiable):
+    """A data row ends in the widths: those of a step's kinks and of the final cost's; and in one for ramps, or zero."""
+
+    def __init__(self, model: Differentiable) -> None:
+        super().__init__(model.structure)
+        self.template = routine = Routine("gaps")
+        self.row = routine.array("row", self.n + self.m + self.width)
+        self.x, self.u, _, self.data = np.split(self.row, np.cumsum([self.n, self.m, 2 * self.m]))
+        following, cost = model.running(self.data, self.x, self.u)
+        ramps = routine.array("ramps").item()
+        self.step = _Rounder(routine, self.row[: self.n + self.m], [*following, cost], ramps)
+        self.end = _Rounder(routine, self.x, [model.final(self.data, self.x)], ramps)
+        self.widths = [*self.step.widths.values(), *self.end.widths.values()]
+        self.inputs = [*self.x, *self.data, *self.widths, ramps]
+        self.width += len(self.widths) + 1
+
+    def running(self, data: Array, x: Array, u: Array) -> tuple[Array, Any]:
+        found = _replayed(self.step.outputs, dict(zip([*self.inputs, *self.u], [*x, *data, *u])))
+        return found[:-1], found[-1]
+
+    def final(self, data: Array, x: Array) -> Any:
+        return _replayed(self.end.outputs, dict(zip(self.inputs, [*x, *data])))[0]
+
+    @cached_property
+    def _gaps_of_rows(self) -> Runner:
+        routine = Routine("gaps")
+        inputs = dict(zip(self.row, routine.array("row", len(self.row))))
+        return Runner(routine.returns(out=_replayed(vector([*self.step.widths, *self.end.widths]), inputs)))
+
+    @cached_property
+    def _fixed_at_first(self) -> list[int]:
+        steered = {*self.u, *moved_by(self.u, self.step.widths)}
+        return [i for i, gap in enumerate(self.step.widths) if gap not in steered]
+
+    def gaps(self, states: Array, controls: Array, data: Array) -> Array:
+        """Each kink's gap at each time; NaN where it has none, or no control can move it."""
+        rows = [states, np.vstack([controls, controls[-1]]), np.broadcast_to(data, (len(states), data.shape[1]))]
+        gaps, count = self._gaps_of_rows(np.hstack(rows)), len(self.step.widths)
+        gaps[0, self._fixed_at_first] = gaps[-1, :count] = gaps[:-1, count:] = np.nan
+        return np.where(np.isfinite(gaps), gaps, np.nan)
+
+
+rounded = lru_cache(maxsize=64)(Rounded)
