@@ -7,7 +7,7 @@ what the user typed, so that any field can convert it later without loss.
 import inspect
 import operator
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from decimal import Decimal
 from fractions import Fraction
 from numbers import Integral
@@ -20,7 +20,7 @@ from symlmg.fields.base import Array, elementwise
 from symlmg.fields.choice import names_of, require_numbers
 from symlmg.fields.floats import FLOAT
 
-Values = Mapping[Any, Any]
+from .types import Values
 
 NUMERAL = r"\s*[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?\s*"
 ASSUMPTIONS = ("positive", "negative", "nonnegative", "nonpositive", "nonzero", "integer", "even", "odd")

@@ -1,0 +1,73 @@
+"""What solvers and ``simulate`` ask of systems, policies and solutions. Users' own classes may offer the same."""
+
+from collections.abc import Callable
+from typing import Protocol, TypeAlias, runtime_checkable
+
+from symlmg.fields import Array
+from symlmg.inputs.types import Numbers, Seed
+
+
+@runtime_checkable
+class System(Protocol):
+    """Linear, nonlinear or finite dynamics."""
+
+    def step(self, x: Numbers, u: Numbers | None, t: int | None = None, *, rng: Seed = None) -> Array: ...
+
+
+@runtime_checkable
+class ForeignSystem(Protocol):
+    """A python-control or SciPy system."""
+
+    @property
+    def dt(self) -> float | None: ...
+
+
+@runtime_checkable
+class GymnasiumEnvironment(Protocol):
+    """A Gymnasium environment, with any wrappers."""
+
+    @property
+    def unwrapped(self) -> object: ...
+
+
+class Policy(Protocol):
+    """Controls ``(..., m)`` for states ``(..., n)`` at step ``t``."""
+
+    def __call__(self, x: Array, t: int, /) -> Numbers: ...
+
+
+@runtime_checkable
+class RandomPolicy(Protocol):
+    """A policy, or an adversary, that can draw its controls."""
+
+    def sample(self, x: Numbers, t: int | None = None, rng: Seed = None) -> Array: ...
+
+
+@runtime_checkable
+class SensorPolicy(Protocol):
+    """A controller that is given readings, and carries its own estimate of the state."""
+
+    @property
+    def filter_gain(self) -> object: ...
+
+
+@runtime_checkable
+class HasPolicy(Protocol):
+    """A solution, which stands for its policy."""
+
+    @property
+    def policy(self) -> object: ...
+
+
+@runtime_checkable
+class HasController(Protocol):
+    """A solution with sensors, which stands for its controller."""
+
+    @property
+    def controller(self) -> object: ...
+
+
+#: A system, or a function ``f(x, u)`` of batches.
+Dynamics: TypeAlias = System | Callable[[Array, Array], Numbers]
+#: Anything that can be run in a closed loop.
+Controller: TypeAlias = Policy | SensorPolicy | HasPolicy | HasController
