@@ -10,6 +10,7 @@ from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, choose_field
 from symlmg.fields.choice import require_numbers
+from symlmg.fields.covariances import propagated
 from symlmg.inputs.matrices import read_matrix
 from symlmg.inputs.reading import read_array
 from symlmg.inputs.returned import read_batch
@@ -30,9 +31,8 @@ def innovation_covs(system: LinearSystem, predicted: Array, field: Field) -> Arr
     """The covariance of ``y - C predicted``, from that of the prediction. One sensor has no use for it."""
     if system.C.shape[-2] == 1:
         return None
-    C = field.array(system.C)
-    noise = field.zero if system.sensor_noise is None else field.array(system.sensor_noise)
-    return field.restore(C @ predicted @ C.mT + noise)
+    noise = None if system.sensor_noise is None else field.array(system.sensor_noise)
+    return field.restore(propagated(field.array(system.C), predicted, noise))
 
 
 def completed(innovations: Array, seen: Array, cov: Array, epsilon: float, field: Field) -> Array:

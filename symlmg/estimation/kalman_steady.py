@@ -10,6 +10,7 @@ import numpy as np
 
 from symlmg.errors import IllPosedError
 from symlmg.fields import FLOAT, Array, Field
+from symlmg.fields.covariances import propagated
 from symlmg.inputs.reading import substitute
 from symlmg.lq.equations.bad_modes import Unstabilisable, require_stabilisable
 from symlmg.lq.equations.dare import dare
@@ -61,8 +62,7 @@ def _run(stacks: Stacks, cov: Array, steps: int, field: Field) -> Pass:
 
 
 def _predicted(stacks: Stacks, cov: Array) -> Array:
-    moved = stacks.A[0] @ cov @ stacks.A[0].T
-    return (moved + moved.T) / 2 + stacks.W[0]
+    return propagated(stacks.A[0], cov, stacks.W[0])
 
 
 def _informative(stacks: Stacks, field: Field) -> Array:
@@ -105,7 +105,7 @@ def settled_errors(system: LinearSystem) -> tuple[bool, Array | None]:
     stacks = Stacks.constant(A, W, np.zeros(n), C, V)
     broad = broad_prior(stacks, FLOAT)
     errors = _run(stacks, broad, 4 * n + 8, FLOAT).errors
-    return True, None if errors is None else A @ errors @ A.T / FLOAT.epsilon**2 + broad
+    return True, None if errors is None else propagated(A, errors / FLOAT.epsilon**2, broad)
 
 
 def _limit(stacks: Stacks, field: Field) -> Pass | None:

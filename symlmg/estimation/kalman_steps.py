@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symlmg.fields import Array, Field
-from symlmg.fields.linalg import symmetrised
+from symlmg.fields.covariances import propagated
 
 from .covariance_factors import (
     Arithmetic,
@@ -103,7 +103,7 @@ def repaired(arithmetic: Arithmetic, C: Array, seen: Array, update: Update, erro
     whiten = update.whiten * redundant[:, None]
     checks, sizes = arithmetic.product(whiten, C)
     forms = np.vstack([checks, field.eye(n) - update.gain[:n] @ C])
-    joint, multipliers = covariance_through(forms, errors), field.zeros((p + n, p))
+    joint, multipliers = propagated(forms, errors), field.zeros((p + n, p))
     # A check whose row has nearly cancelled, as for twin sensors, shows its own rounding and not the state's.
     unclear = (sizes * sizes) @ size(np.diagonal(errors)) * field.element(2.0**-20)
     for i in range(p):
@@ -119,10 +119,6 @@ def repaired(arithmetic: Arithmetic, C: Array, seen: Array, update: Update, erro
     slight = field.less(size(change), size(U[:n]) * field.element(DRIFT))
     U[:n] -= field.where(np.tri(n, k=-1, dtype=bool), field.where(slight, change, field.zero), field.zero)
     return update._replace(forms=U, gain=gain)
-
-
-def covariance_through(matrix: Array, cov: Array) -> Array:
-    return symmetrised(matrix @ cov @ matrix.T)
 
 
 def advance_covariance(
@@ -166,7 +162,7 @@ def advance_with_errors(arithmetic: Arithmetic, *arrays: Array) -> tuple[Array, 
     level = size(A) @ size(mean) + size(shift)
     predicted = A @ mean + shift
     added = level + size(predicted - mean) * MOVE_ERROR
-    errors = covariance_through(A, errors) + field.eye(n) * (added * added + floor)
+    errors = propagated(A, errors, field.eye(n) * (added * added + floor))
     misread = size(y) + size(C) @ level
     rounding = Errors(errors, misread * misread)
     factor, cov, gains, variances = advance_covariance(arithmetic, A, W, C, V, seen, factor, rounding)
@@ -176,7 +172,7 @@ def advance_with_errors(arithmetic: Arithmetic, *arrays: Array) -> tuple[Array, 
     slack, forms = size(whiten) @ (misread + innovation * MOVE_ERROR), whiten @ C
     spreads = size((forms @ errors * forms).sum(axis=1)) + slack * slack
     kept, moved = field.eye(n) - gain @ C, size(gain) @ innovation
-    errors = covariance_through(kept, errors + field.eye(n) * moved * moved * MOVE_ERROR**2)
+    errors = propagated(kept, errors + field.eye(n) * moved * moved * MOVE_ERROR**2)
     errors = errors + covariance_of(gain, rounding.readings)
     errors = errors + field.eye(n) * (moved * moved + size(np.diagonal(errors)) - np.diagonal(errors))
     if field.exact:

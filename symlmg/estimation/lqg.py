@@ -14,6 +14,7 @@ from symlmg.algebra.gausspoly import FieldName, GaussPoly
 from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.errors import InputError
 from symlmg.fields import Array, Field, choose_field, symbols_in
+from symlmg.fields.covariances import propagated
 from symlmg.inputs.matrices import covariance_conditions, read_covariance
 from symlmg.inputs.reading import Values, read_values, substitute
 from symlmg.lq.equations.lyapunov import stein
@@ -99,7 +100,7 @@ class LQGSolution(Record):
         """The estimator and the policy together, from readings to controls."""
         field, system, (first, gains, covs) = self.field, self.system, self._filter
         A = field.array(system.A)
-        following = A @ covs @ A.mT + system.noise_moments(field)[1]
+        following = propagated(A, covs, system.noise_moments(field)[1])
         if self.regulator.problem.steps is None:
             gains, predicted = gains[0], following[0]
         else:
@@ -140,7 +141,7 @@ class LQGSolution(Record):
         if self.regulator.problem.steps is not None:
             A = at_step(self.field.array(self.system.A), -1)
             W = at_step(self.system.noise_moments(self.field)[1], -1)
-            covs = np.concatenate([covs, [A @ covs[-1] @ A.T + W if len(covs) else self._filter[0]]])
+            covs = np.concatenate([covs, [propagated(A, covs[-1], W) if len(covs) else self._filter[0]]])
         return (values[:, 1:, 1:] * covs).sum(axis=(1, 2)) / 2 + self._regrets
 
     @cached_property
