@@ -15,6 +15,8 @@ from .reading import read_array
 MOST_ROWS = 5_000
 #: Asymmetry or negative variance up to this share of a matrix's size is taken for rounding.
 ROUNDING = 1e-6
+#: Rounding spreads over a row. A negative variance that stands alone in its row, and is below this, was typed.
+LONE_ROUNDING = -1e-12
 
 
 def read_matrix(
@@ -113,6 +115,8 @@ def float_definiteness(matrix: Array) -> int:
     diagonal = np.diagonal(matrix, axis1=-2, axis2=-1)
     if np.count_nonzero(matrix) == np.count_nonzero(diagonal) and (least := diagonal.min()) >= 0:
         return int(least > 0)
+    if ((diagonal < LONE_ROUNDING) & (np.count_nonzero(matrix, axis=-1) == 1)).any():
+        return -1
     scale = np.sqrt(np.maximum(abs(diagonal), 1e-300))
     if diagonal.min() > 0:
         least = np.linalg.eigvalsh(matrix / scale[..., None] / scale[..., None, :]).min()

@@ -7,7 +7,7 @@ what the user typed, so that any field can convert it later without loss.
 import inspect
 import operator
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from fractions import Fraction
 from numbers import Integral
@@ -159,6 +159,13 @@ def read_vector(value: Any, name: str, size: int | None = None, *, varying: bool
     return array.reshape(-1)
 
 
+def read_indices(value: Any, name: str, count: int) -> Array:
+    array = read_array(value, name, copy=False)
+    if array.dtype == object or (array.dtype == float and (array % 1).any()) or ((array < 0) | (array >= count)).any():
+        raise InputError(f"{name} must hold whole numbers from 0 to {count - 1}.")
+    return array.astype(np.int64, copy=False)
+
+
 def read_count(value: Any, name: str, *, least: int = 0, most: float = np.inf) -> int:
     """A whole number, which may be typed as 1e3."""
     try:
@@ -283,7 +290,7 @@ def substitute(value: Any, values: Values) -> Any:
     return read_array(replaced, f"With these values of {names_of(values)}, the model")
 
 
-def _replaced(entry: Any, values: Values) -> Any:
+def _replaced(entry: Any, values: Mapping[Any, Any]) -> Any:
     """Floats go in with digits to spare and are rounded afterwards, so ``(exp(a) - 1) / a`` survives a tiny ``a``."""
     if not hasattr(entry, "xreplace"):
         return entry

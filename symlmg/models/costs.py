@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symlmg.fields import FLOAT, Array
-from symlmg.inputs.returned import read_batch
+from symlmg.inputs.returned import checked_call, read_batch
 
 from .criteria import at_step
 
@@ -36,7 +36,7 @@ def state_cost(cost: Any, x: Array, t: int) -> Array:
     if isinstance(cost, np.ndarray):
         return FLOAT.array(at_step(cost, t, 1))[x]
     function = cost[t] if isinstance(cost, list | tuple) else cost
-    return read_batch(function(x), "cost", len(x), 1)[:, 0]
+    return read_batch(function(x) if t else checked_call(function, "cost", x), "cost", len(x), 1)[:, 0]
 
 
 def effort(R: Array, x: Array, u: Array, t: int) -> Array:

@@ -1,6 +1,7 @@
 """The four formulations, shared by every solver."""
 
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Set
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from symlmg.errors import InputError
 from symlmg.fields import Array
 from symlmg.inputs.reading import is_function, read_array, read_count, read_float, read_scalar
+from symlmg.inputs.types import Numbers, Scalar, StateFunction
 
 from .records import Model
 
@@ -33,31 +35,42 @@ def _read_discount(value: Any, name: str, *, one: bool) -> Array:
     return discount
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class FiniteHorizon(Model):
-    """The sum of ``discount**t * cost(x_t)`` over ``t < steps``, plus ``discount**steps * final(x_steps)``."""
+    """The sum of ``discount**t * cost(x_t)`` over ``t < steps``, plus ``discount**steps * final(x_steps)``.
+
+    ``final`` takes the form of the solver's running cost: a function, a matrix or a table.
+
+    >>> import symlmg as sl
+    >>> sl.lqr(sl.LinearSystem(1, 1), 0, 1, sl.FiniteHorizon(1, final=1)).K[0]
+    array([[0.5]])
+    """
 
     steps: int
-    _: KW_ONLY
-    final: Any = None
-    discount: Any = 1
+    final: Any
+    discount: Array
 
-    def __post_init__(self) -> None:
+    def __init__(self, steps: Scalar, *, final: StateFunction | Numbers | None = None, discount: Scalar = 1) -> None:
         self._set(
-            steps=read_count(self.steps, "steps", most=MOST_STEPS),
-            final=_read_final(self.final),
-            discount=_read_discount(self.discount, "discount", one=True),
+            steps=read_count(steps, "steps", most=MOST_STEPS),
+            final=_read_final(final),
+            discount=_read_discount(discount, "discount", one=True),
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Discounted(Model):
-    """The sum of ``gamma**t * cost(x_t)`` over all ``t``."""
+    """The sum of ``gamma**t * cost(x_t)`` over all ``t``, for ``gamma`` from 0 to below 1.
 
-    gamma: Any
+    >>> import symlmg as sl
+    >>> sl.Discounted(0.9)
+    Discounted(gamma=0.9)
+    """
 
-    def __post_init__(self) -> None:
-        self._set(gamma=_read_discount(self.gamma, "gamma", one=False))
+    gamma: Array
+
+    def __init__(self, gamma: Scalar) -> None:
+        self._set(gamma=_read_discount(gamma, "gamma", one=False))
 
     @property
     def discount(self) -> Array:
@@ -66,33 +79,43 @@ class Discounted(Model):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AverageCost(Model):
-    """The long-run cost per step. The value is the cost above that average, up to a constant."""
+    """The long-run cost per step. The value is the cost above that average, up to a constant.
+
+    >>> import symlmg as sl
+    >>> print(sl.lqr(sl.LinearSystem(0, 1, noise=4), 1, 1, sl.AverageCost()).average_cost)
+    2.0
+    """
 
     @property
     def discount(self) -> Array:
         return np.array(1)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class FirstExit(Model):
     """The cost until the first terminal state, plus ``final`` there.
 
-    ``terminal`` holds indices or a mask; on a grid it may be a function of the points.
+    ``terminal`` holds indices or a mask; on a grid it may be a function of the points. ``final`` is a number, one
+    for each state, or such a function.
+
+    >>> import symlmg as sl
+    >>> sl.FirstExit({3, 0}).terminal
+    array([0, 3])
     """
 
     terminal: Any
-    _: KW_ONLY
-    final: Any = None
+    final: Any
 
-    def __post_init__(self) -> None:
-        terminal = self.terminal
+    def __init__(
+        self, terminal: StateFunction | Numbers | Set[int], *, final: StateFunction | Numbers | None = None
+    ) -> None:
         if not callable(terminal):
-            terminal = sorted(terminal) if isinstance(terminal, set | frozenset) else terminal
+            terminal = sorted(terminal) if isinstance(terminal, Set) else terminal
             checked = np.atleast_1d(read_array(terminal, "terminal"))
             if checked.dtype == object or (checked % 1).any():
                 raise InputError("terminal must hold whole state indices, or a mask of True and False.")
             terminal = checked.astype(bool if np.asarray(terminal).dtype == bool else int)
-        self._set(terminal=terminal, final=_read_final(self.final))
+        self._set(terminal=terminal, final=_read_final(final))
         super().__post_init__()
 
     @property

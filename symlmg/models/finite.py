@@ -13,7 +13,7 @@ from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, Kind, exact_field, kind_of
 from symlmg.fields.choice import require_numbers
 from symlmg.inputs.matrices import ROUNDING
-from symlmg.inputs.reading import read_array, read_count, read_rng
+from symlmg.inputs.reading import read_array, read_count, read_indices, read_rng
 
 from .composition import same
 from .gymnasium_tables import read_environment
@@ -274,10 +274,3 @@ def _read_sparse(matrix: Any, name: str) -> Any:
     matrix.data = np.maximum(matrix.data, 0) / np.repeat(np.where(sums, sums, 1), np.diff(matrix.indptr))
     matrix.eliminate_zeros()
     return matrix
-
-
-def read_indices(value: Any, name: str, count: int) -> Array:
-    array = read_array(value, name, copy=False)
-    if array.dtype == object or (array.dtype == float and (array % 1).any()) or ((array < 0) | (array >= count)).any():
-        raise InputError(f"{name} must hold whole numbers from 0 to {count - 1}.")
-    return array.astype(np.int64, copy=False)

@@ -1,6 +1,7 @@
 """Linear dynamics with Gaussian noise."""
 
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,13 +14,15 @@ from symlmg.fields.choice import require_numbers
 from symlmg.fields.floats import square_root
 from symlmg.inputs.matrices import covariance_conditions, read_covariance, read_matrix, read_square
 from symlmg.inputs.reading import Values, read_array, read_rng, read_values, read_vector, substitute
+from symlmg.inputs.types import MaybeNone, Numbers, Scalar, Seed, Symbolic
 
 from .criteria import at_step, read_step, varying
 from .noise import GaussianMixture, ScaledNoise
+from .protocols import ForeignSystem
 from .records import Model
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class LinearSystem(Model):
     """``x+ = A x + B u + drift + w`` and ``y = C x + v``, in discrete time.
 
@@ -34,41 +37,54 @@ class LinearSystem(Model):
     C : (p, n) array
     sensor_noise : (p, p) covariance of ``v``
     scaled_noise : a ``ScaledNoise`` or a list of them, for noise that grows with the state or the control
+
+    >>> import symlmg as sl
+    >>> sl.LinearSystem([[1, 0.1], [0, 1]], [0, 0.1]).step([0, 1], 2)
+    array([0.1, 1.2])
     """
 
-    A: Any
-    B: Any = None
-    _: KW_ONLY
-    noise: Any = None
-    drift: Any = None
-    C: Any = None
-    sensor_noise: Any = None
-    scaled_noise: Any = None
+    A: Array
+    B: Array | MaybeNone
+    #: A covariance, or a ``GaussianMixture``.
+    noise: Array | MaybeNone
+    drift: Array | MaybeNone
+    C: Array | MaybeNone
+    sensor_noise: Array | MaybeNone
+    scaled_noise: tuple[ScaledNoise, ...] | None
 
-    def __post_init__(self) -> None:
-        A = read_square(self.A, "A", varying=True)
+    def __init__(
+        self,
+        A: Numbers,
+        B: Numbers | None = None,
+        *,
+        noise: Numbers | GaussianMixture | None = None,
+        drift: Numbers | None = None,
+        C: Numbers | None = None,
+        sensor_noise: Numbers | None = None,
+        scaled_noise: ScaledNoise | Sequence[ScaledNoise] | None = None,
+    ) -> None:
+        A = read_square(A, "A", varying=True)
         n = A.shape[-1]
-        self._set(A=A)
-        if self.B is not None:
-            self._set(B=read_control_matrix(self.B, n, varying=True))
-        if isinstance(self.noise, GaussianMixture):
-            read_matrix(self.noise.means, "noise.means", None, n)
-        elif self.noise is not None:
-            self._set(noise=read_covariance(self.noise, "noise", n, varying=True))
-        if self.drift is not None:
-            self._set(drift=read_vector(self.drift, "drift", n, varying=True))
-        if self.C is not None:
-            C = read_array(self.C, "C")
-            self._set(C=read_matrix(C.reshape(-1, 1) if n == 1 and C.ndim < 2 else C, "C", None, n, varying=True))
-        if self.sensor_noise is not None:
-            if self.C is None:
+        self._set(A=A, B=None if B is None else read_control_matrix(B, n, varying=True))
+        if isinstance(noise, GaussianMixture):
+            read_matrix(noise.means, "noise.means", None, n)
+        elif noise is not None:
+            noise = read_covariance(noise, "noise", n, varying=True)
+        if drift is not None:
+            drift = read_vector(drift, "drift", n, varying=True)
+        if C is not None:
+            C = read_array(C, "C")
+            C = read_matrix(C.reshape(-1, 1) if n == 1 and C.ndim < 2 else C, "C", None, n, varying=True)
+        if sensor_noise is not None:
+            if C is None:
                 raise InputError("sensor_noise is given without C; say what the sensors measure.")
-            self._set(sensor_noise=read_covariance(self.sensor_noise, "sensor_noise", self.C.shape[-2], varying=True))
-        if self.scaled_noise is not None:
-            parts = self.scaled_noise if isinstance(self.scaled_noise, list | tuple) else [self.scaled_noise]
+            sensor_noise = read_covariance(sensor_noise, "sensor_noise", C.shape[-2], varying=True)
+        if scaled_noise is not None:
+            parts = scaled_noise if isinstance(scaled_noise, Sequence) else [scaled_noise]
             if not all(isinstance(part, ScaledNoise) for part in parts):
                 raise InputError("scaled_noise must be ScaledNoise(state=..., control=...) or a list of them.")
-            self._set(scaled_noise=tuple(part.sized(n, self.control_dim) for part in parts) or None)
+            scaled_noise = tuple(part.sized(n, self.control_dim) for part in parts) or None
+        self._set(noise=noise, drift=drift, C=C, sensor_noise=sensor_noise, scaled_noise=scaled_noise)
 
     @property
     def dim(self) -> int:
@@ -85,14 +101,15 @@ class LinearSystem(Model):
         return varying(A=(self.A, 2), B=(self.B, 2), noise=(self.noise, 2), drift=(self.drift, 1))
 
     @property
-    def conditions(self) -> tuple[Any, ...]:
-        """Inequalities on symbols under which the noises are distributions."""
+    def conditions(self) -> tuple[Symbolic, ...]:
+        """Inequalities on symbols under which the noises are distributions, and sampled formulas are defined."""
+        sampling = _nonzero_divisors(self.A, self.B, self.drift, self.noise) if "_continuous" in vars(self) else ()
         if isinstance(self.noise, GaussianMixture):
             return *self.noise.conditions, *covariance_conditions(self.sensor_noise)
-        return covariance_conditions(self.noise, self.sensor_noise)
+        return *sampling, *covariance_conditions(self.noise, self.sensor_noise)
 
     def subs(self, values: Values) -> "LinearSystem":
-        """A copy with values for its symbols. A sampled system is sampled anew, since its formulas may be 0 / 0."""
+        """A copy with ``values`` for its symbols. A sampled system is sampled anew, since its formulas may be 0 / 0."""
         if "_continuous" not in vars(self):
             return super().subs(values)
         from .discretisation import discretise
@@ -141,8 +158,11 @@ class LinearSystem(Model):
         require_numbers("Stepping a system", self)
         return *self.matrices(FLOAT), self.noise_components(FLOAT), self.scaled_forms(FLOAT)
 
-    def step(self, x: Any, u: Any, t: int | None = None, *, rng: Any = None) -> Array:
-        """Next states ``(..., n)``. With ``rng`` noise is drawn; without, they are the means, which may be symbols."""
+    def step(self, x: Numbers, u: Numbers | None, t: int | None = None, *, rng: Seed = None) -> Array:
+        """The states ``(..., n)`` that follow states ``x`` (..., n) under controls ``u`` (..., m) at step ``t``.
+
+        With ``rng`` noise is drawn; without, they are the means, which may be symbols.
+        """
         t = read_step(t, min(self.lengths.values(), default=None))
         x, u, shape = read_pairs(x, u, self.dim, self.control_dim, symbolic=rng is None)
         if rng is None and (self.free_symbols or object in (x.dtype, u.dtype)):
@@ -166,11 +186,24 @@ class LinearSystem(Model):
 
     @classmethod
     def from_continuous(
-        cls, A: Any, B: Any, dt: Any, *, noise: Any = None, drift: Any = None, C: Any = None, sensor_noise: Any = None
+        cls,
+        A: Numbers,
+        B: Numbers | None,
+        dt: Scalar,
+        *,
+        noise: Numbers | None = None,
+        drift: Numbers | None = None,
+        C: Numbers | None = None,
+        sensor_noise: Numbers | None = None,
     ) -> "LinearSystem":
-        """Sample ``dx = (A x + B u + drift) dt + dw`` exactly, holding ``u`` over each step.
+        """The exact samples, ``dt`` apart, of ``dx = (A x + B u + drift) dt + dw``, with ``u`` held over each step.
 
-        ``noise`` is the covariance of ``dw`` per unit time; ``sensor_noise`` is that of one reading.
+        Shapes are those of ``LinearSystem``. ``noise`` is the covariance of ``dw`` per unit time; ``sensor_noise`` is
+        that of one reading of ``C x``.
+
+        >>> import symlmg as sl
+        >>> sl.LinearSystem.from_continuous([[0, 1], [0, 0]], [0, 1], 0.5).B.ravel()
+        array([0.125, 0.5  ])
         """
         from .discretisation import discretise
 
@@ -178,12 +211,37 @@ class LinearSystem(Model):
 
     @classmethod
     def from_system(
-        cls, system: Any, dt: Any = None, *, noise: Any = None, drift: Any = None, sensor_noise: Any = None
+        cls,
+        system: ForeignSystem,
+        dt: Scalar | None = None,
+        *,
+        noise: Numbers | None = None,
+        drift: Numbers | None = None,
+        sensor_noise: Numbers | None = None,
     ) -> "LinearSystem":
-        """Convert a python-control or SciPy system. One in continuous time needs the step ``dt``."""
+        """A python-control or SciPy ``system`` as a ``LinearSystem``. One in continuous time needs the step ``dt``.
+
+        ``noise``, ``drift`` and ``sensor_noise`` are those of ``from_continuous``, or of ``LinearSystem`` if the system
+        is discrete already. Outputs with a feedthrough are no sensors, and are left out.
+
+        >>> import scipy.signal, symlmg as sl
+        >>> sl.LinearSystem.from_system(scipy.signal.StateSpace(0, 1, 1, 0), dt=0.1).B
+        array([[0.1]])
+        """
         from .discretisation import convert
 
         return convert(system, dt, noise=noise, drift=drift, sensor_noise=sensor_noise)
+
+
+def _nonzero_divisors(*arrays: Array | None) -> tuple[Symbolic, ...]:
+    """What these formulas divide by is not zero. The branches of a ``Piecewise`` say so for themselves."""
+    import sympy
+
+    entries = [sympy.sympify(entry) for array in arrays if array is not None for entry in array.flat]
+    branchless = [entry.replace(sympy.Piecewise, lambda *branches: sympy.Dummy()) for entry in entries]
+    divisors = {power.base for entry in branchless for power in entry.atoms(sympy.Pow) if power.exp.is_negative}
+    stated = (sympy.Ne(divisor, 0) for divisor in sympy.ordered(divisors))
+    return tuple(condition for condition in stated if condition.free_symbols)
 
 
 def read_control_matrix(B: Any, n: int, *, varying: bool) -> Array:

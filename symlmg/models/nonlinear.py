@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import sympy
@@ -19,6 +19,7 @@ from symlmg.fields.base import elementwise
 from symlmg.fields.choice import names_of, require_numbers
 from symlmg.inputs.matrices import covariance_conditions, read_covariance
 from symlmg.inputs.reading import Values, read_array, read_choice, read_rng, read_values, read_vector, substitute
+from symlmg.inputs.types import Numbers, Scalar, Seed, Symbolic, Variables
 
 from .criteria import read_duration, read_step
 from .linear import draw, read_pairs
@@ -32,7 +33,12 @@ class NonlinearSystem(Model):
     """``x+ = next_state(x, u) + w``, where ``w`` has the covariance ``noise``.
 
     ``x`` and ``u`` list the symbols of the state and the control; any other symbol is a parameter. For a
-    differential equation, see ``from_continuous``.
+    differential equation, see ``from_continuous``, which sets ``method`` and ``dt``.
+
+    >>> import sympy, symlmg as sl
+    >>> x, u = sympy.symbols("x u")
+    >>> sl.NonlinearSystem([x**2 + u], [x], [u]).step(3, 1)
+    array([10.])
     """
 
     #: The formulas as typed: the next state, or the rate of change that ``method`` follows for the time ``dt``.
@@ -48,7 +54,14 @@ class NonlinearSystem(Model):
     noise_law: Array | None = field(repr=False)
 
     def __init__(
-        self, next_state: Any, x: Any, u: Any, *, noise: Any = None, method: str | None = None, dt: Any = None
+        self,
+        next_state: Numbers,
+        x: Variables,
+        u: Variables,
+        *,
+        noise: Numbers | None = None,
+        method: str | None = None,
+        dt: Numbers | None = None,
     ) -> None:
         x, u = read_variables(x, "x"), read_variables(u, "u")
         read_variables(x + u, "x and u together")
@@ -64,8 +77,25 @@ class NonlinearSystem(Model):
         self._set(law=law, x=x, u=u, noise=noise, method=method, dt=dt, values=None, noise_law=noise)
 
     @classmethod
-    def from_continuous(cls, rate: Any, x: Any, u: Any, dt: Any, *, method: str = "rk4", noise: Any = None) -> Self:
-        """Follow ``dx/dt = rate`` for ``dt`` by "rk4" or "euler". ``noise`` is a covariance per unit time."""
+    def from_continuous(
+        cls,
+        rate: Numbers,
+        x: Variables,
+        u: Variables,
+        dt: Scalar,
+        *,
+        method: Literal["rk4", "euler"] = "rk4",
+        noise: Numbers | None = None,
+    ) -> Self:
+        """The system that follows ``dx/dt = rate`` (n,), in the symbols ``x`` and ``u``, for ``dt`` by ``method``.
+
+        ``noise`` (n, n) is a covariance per unit time.
+
+        >>> import sympy, symlmg as sl
+        >>> x, u = sympy.symbols("x u")
+        >>> sl.NonlinearSystem.from_continuous([u - x], [x], [u], 0.1).step(1, 0).round(4)
+        array([0.9048])
+        """
         model = cls(rate, x, u, noise=noise, method=method, dt=read_duration(dt))
         if model.noise is not None:
             per_step = read_covariance(model.noise * model.dt, "noise", model.dim)
@@ -76,7 +106,7 @@ class NonlinearSystem(Model):
         return [("rate" if self.method else "next_state", self.law), *super()._shown()[1:]]
 
     @property
-    def conditions(self) -> tuple[Any, ...]:
+    def conditions(self) -> tuple[Symbolic, ...]:
         """Inequalities on symbols under which the noise is a covariance."""
         return covariance_conditions(self.noise)
 
@@ -122,7 +152,7 @@ class NonlinearSystem(Model):
         return frozenset(self.parameters).difference(dict(self.values or ())) | symbols_in(self.noise)
 
     def subs(self, values: Values) -> Self:
-        """A copy with values for its parameters, which replace any given before. Numbers cause no recompiling."""
+        """A copy with ``values`` for its parameters, which replace any given before. Numbers cause no recompiling."""
         matched = read_values(values, symbols_in(self.noise_law) | frozenset(self.parameters), self.free_symbols)
         given = dict(self.values or ()) | matched
         noise = None if self.noise is None else read_covariance(substitute(self.noise_law, given), "noise", self.dim)
@@ -157,8 +187,11 @@ class NonlinearSystem(Model):
         following = self.traced(point[: self.dim], point[self.dim :], dict(zip(self.parameters, parameters)))
         return Runner(routine.returns(out=following)), np.array([float(given[p]) for p in self.parameters])
 
-    def step(self, x: Any, u: Any, t: int | None = None, *, rng: Any = None) -> Array:
-        """Next states ``(..., n)``. With ``rng`` noise is drawn; without, there is none, and they may be symbols."""
+    def step(self, x: Numbers, u: Numbers | None, t: int | None = None, *, rng: Seed = None) -> Array:
+        """The states ``(..., n)`` that follow states ``x`` (..., n) under controls ``u`` (..., m), at any step ``t``.
+
+        With ``rng`` noise is drawn; without, there is none, and they may be symbols.
+        """
         read_step(t, None)
         rng = None if rng is None else read_rng(rng)
         x, u, shape = read_pairs(x, u, self.dim, self.control_dim, symbolic=rng is None)

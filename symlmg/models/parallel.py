@@ -9,15 +9,16 @@ import numpy as np
 
 from symlmg.errors import InputError
 from symlmg.inputs.reading import read_function, read_rng
+from symlmg.inputs.types import Seed
 from symlmg.progress import progress
 
 T = TypeVar("T")
 
 
 def sweep(
-    function: Callable[..., T], values: Iterable[Any], *, executor: Executor | None = None, rng: Any = None
+    function: Callable[..., T], values: Iterable[object], *, executor: Executor | None = None, rng: Seed = None
 ) -> list[T]:
-    """``[function(value) for value in values]``, spread over an executor if one is given.
+    """``[function(value) for value in values]``, spread over an ``executor`` if one is given.
 
     With ``rng``, the call is ``function(value, generator)``, and each value gets a stream of its own, so that
     results do not depend on where or in what order jobs run. For Dask, pass ``client.get_executor()``.

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol, TypeAlias, runtime_checkable
 
 from symlmg.fields import Array
-from symlmg.inputs.types import Numbers, Seed
+from symlmg.inputs.types import Limits, Numbers, Seed
 
 
 @runtime_checkable
@@ -12,6 +12,17 @@ class System(Protocol):
     """Linear, nonlinear or finite dynamics."""
 
     def step(self, x: Numbers, u: Numbers | None, t: int | None = None, *, rng: Seed = None) -> Array: ...
+
+
+@runtime_checkable
+class NumberedSystem(Protocol):
+    """A finite system: ``size`` states and ``actions`` actions, each known by its index."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def actions(self) -> int: ...
 
 
 @runtime_checkable
@@ -37,6 +48,13 @@ class Policy(Protocol):
 
 
 @runtime_checkable
+class ModalPolicy(Protocol):
+    """A policy that gives its likeliest control within limits."""
+
+    def mode(self, x: Numbers, t: int | None = None, *, limits: Limits | None = None) -> Array: ...
+
+
+@runtime_checkable
 class RandomPolicy(Protocol):
     """A policy, or an adversary, that can draw its controls."""
 
@@ -49,6 +67,9 @@ class SensorPolicy(Protocol):
 
     @property
     def filter_gain(self) -> object: ...
+
+    @property
+    def policy(self) -> object: ...
 
 
 @runtime_checkable

@@ -72,7 +72,7 @@ class Model(Record):
         return symbols_in(*(value for _, value in self._items()))
 
     def subs(self, values: Values) -> Self:
-        """A copy with values for its symbols, keyed by symbol or by name."""
+        """A copy with ``values`` for its symbols, keyed by symbol or by name."""
         matched = read_values(values, self.free_symbols)
         if not matched:
             return self

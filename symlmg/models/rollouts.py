@@ -1,10 +1,9 @@
-"""What ``simulate`` returns: states and controls, and their costs when those are asked for."""
+"""Stepping a closed loop on a batch, and what ``simulate`` makes of it: states, controls and their costs."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,17 @@ from symlmg.progress import progress
 
 from .costs import Costs
 from .records import Record
+
+
+def rollout(
+    x: Array, steps: int, control: Callable[[Array, int], Array], following: Callable[[Array, Array, int], Array]
+) -> Iterator[tuple[int, Array, Array, Array]]:
+    """For each step: its number, the states, their controls and the next states."""
+    for t in range(steps):
+        u = control(x, t)
+        next_x = following(x, u, t)
+        yield t, x, u, next_x
+        x = next_x
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,7 +55,7 @@ class Rollouts(Record):
         return total
 
     @cached_property
-    def state_cost(self) -> Any:
+    def state_cost(self) -> Array | None:
         """The running state costs, and the final cost if the run reached its horizon or its exit."""
         costs, states, steps = self.costs, self._flat(self.states), len(self.controls)
         if costs.state is None:
@@ -60,7 +70,7 @@ class Rollouts(Record):
         return total.reshape(self.batch)[()]
 
     @cached_property
-    def control_cost(self) -> Any:
+    def control_cost(self) -> Array | None:
         """For a game's policy, the sum of ``KL(passive || policy)``; otherwise the solver's own control cost."""
         if (control := self.costs.control) is None:
             return None
@@ -68,6 +78,6 @@ class Rollouts(Record):
         return self._total(lambda t: control(states[t], controls[t], t)).reshape(self.batch)[()]
 
     @property
-    def cost(self) -> Any:
+    def cost(self) -> Array | None:
         parts = [part for part in (self.state_cost, self.control_cost) if part is not None]
-        return sum(parts) if parts else None
+        return np.sum(parts, axis=0) if parts else None

@@ -1,10 +1,10 @@
 """Closed-loop rollouts, in batches."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,18 @@ from symlmg.fields import FLOAT, Array
 from symlmg.fields.choice import require_numbers
 from symlmg.inputs.limits import read_limits
 from symlmg.inputs.matrices import read_covariance, read_symmetric
-from symlmg.inputs.reading import is_function, read_array, read_count, read_flag, read_floats, read_function, read_rng
-from symlmg.inputs.returned import read_batch
+from symlmg.inputs.reading import (
+    is_function,
+    read_array,
+    read_count,
+    read_flag,
+    read_floats,
+    read_function,
+    read_indices,
+    read_rng,
+)
+from symlmg.inputs.returned import checked_call, read_batch
+from symlmg.inputs.types import Limits, Numbers, Seed, StateFunction
 from symlmg.progress import progress
 
 from .costs import Costs, effort, state_cost
@@ -24,7 +34,18 @@ from .criteria import MOST_STEPS, at_step, read_step, varying
 from .linear import draw
 from .parallel import sweep
 from .policies import GaussianPolicy
-from .rollouts import Rollouts
+from .protocols import (
+    Controller,
+    Dynamics,
+    HasController,
+    HasPolicy,
+    ModalPolicy,
+    NumberedSystem,
+    RandomPolicy,
+    SensorPolicy,
+    System,
+)
+from .rollouts import Rollouts, rollout
 
 #: Rollouts run in groups of this size, each with its own random stream, wherever they run.
 GROUP = 1024
@@ -44,19 +65,36 @@ class _Loop:
 
     def __call__(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         predicted = x
-        if self.cov is not None:
-            x = x + draw(self.cov, len(x), rng)
-        states, controls = [x], []
-        for t in progress(range(self.steps), "simulate", self.steps):
-            if _reads_sensors(self.policy):
+
+        def control(x: Array, t: int) -> Array:
+            nonlocal predicted
+            if self._reads_sensors:
                 u, predicted = self._estimated(predicted, self._reading(x, t, rng), t)
             else:
                 u = self._control(x, t, rng)
-            u = self._applied(self._shaped(u, x, "policy"), x, t, rng)
-            x = self._following(x, u, t, rng)
-            states.append(x)
+            return self._applied(self._shaped(u, x, "policy"), x, t, rng)
+
+        states = [x if self.cov is None else x + draw(self.cov, len(x), rng)]
+        controls = []
+        run = rollout(states[0], self.steps, control, partial(self._following, rng=rng))
+        for _, _, u, following in progress(run, "simulate", self.steps):
+            states.append(following)
             controls.append(u)
         return np.stack(states), np.stack(controls) if controls else np.empty((0, *self._shaped(0, x, "").shape))
+
+    @cached_property
+    def _reads_sensors(self) -> bool:
+        return isinstance(self.policy, SensorPolicy)
+
+    @cached_property
+    def _has_step(self) -> bool:
+        return isinstance(self.system, System)
+
+    @cached_property
+    def _policy_options(self) -> dict[str, Any]:
+        """A policy that searches does so within the limits. Affine feedback keeps its own, and is clipped later."""
+        searches = isinstance(self.policy, ModalPolicy) and not isinstance(self.policy, GaussianPolicy)
+        return {"limits": self.limits} if self.limits is not None and searches else {}
 
     def _estimated(self, predicted: Array, y: Array, t: int) -> tuple[Array, Array]:
         """A controller knows its actuators' limits, so it predicts with the clipped control."""
@@ -65,10 +103,9 @@ class _Loop:
         return clipped, predicted + (clipped - u) @ FLOAT.array(at_step(self.policy.system.B, t)).T
 
     def _control(self, x: Array, t: int, rng: np.random.Generator) -> Any:
-        """A policy that searches does so within the limits. Affine feedback keeps its own, and is clipped later."""
-        searches = hasattr(self.policy, "mode") and not isinstance(self.policy, GaussianPolicy)
-        options = {"limits": self.limits} if self.limits is not None and searches else {}
-        return self.policy.sample(x, t, rng, **options) if self.sample else self.policy(x, t, **options)
+        if self.sample:
+            return self.policy.sample(x, t, rng, **self._policy_options)
+        return _call(partial(self.policy, **self._policy_options), "policy", t, x, t)
 
     def _clipped(self, u: Array) -> Array:
         return u if self.limits is None else np.clip(u, *read_limits(self.limits, u.shape[1]))
@@ -76,18 +113,22 @@ class _Loop:
     def _applied(self, u: Array, x: Array, t: int, rng: np.random.Generator) -> Array:
         """What the adversary and the limits make of the control."""
         if (adversary := self.adversary) is not None:
-            changed = adversary.sample(x, t, rng) if hasattr(adversary, "sample") else adversary(x, u, t)
+            changed = (
+                adversary.sample(x, t, rng)
+                if isinstance(adversary, RandomPolicy)
+                else _call(adversary, "adversary", t, x, u, t)
+            )
             u = self._shaped(changed, x, "adversary")
         return self._clipped(u)
 
     def _following(self, x: Array, u: Array, t: int, rng: np.random.Generator) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
-            if hasattr(self.system, "step"):
+            if self._has_step:
                 following = self.system.step(x, u, t, rng=rng)
             else:
-                following = read_batch(self.system(x, u), "system", *x.shape).copy()
+                following = read_batch(_call(self.system, "system", t, x, u), "system", *x.shape).copy()
         if self.disturbance is not None:
-            following = following + read_batch(self.disturbance(x, t), "disturbance", *x.shape)
+            following = following + read_batch(_call(self.disturbance, "disturbance", t, x, t), "disturbance", *x.shape)
         if not np.isfinite(following).all():
             cause = "the closed loop is unstable" if np.isfinite(u).all() else "the policy returned NaN"
             raise IllPosedError(f"The state is not finite after step {t}: {cause}. Check the policy and the system.")
@@ -110,40 +151,36 @@ class _Loop:
             raise InputError(f"{source} returned None; return the controls.")
         u = 0 if u is None else u
         if x.ndim == 1:
-            return _indices(read_batch(u, source, len(x), 1)[:, 0], f"What {source} returned", self.system.actions)
+            return read_indices(read_batch(u, source, len(x), 1)[:, 0], f"What {source} returned", self.system.actions)
         if not m:
             shape = read_array(u, f"What {source} returned", allow="nan inf", copy=False).shape
             m = 1 if shape in ((), (len(x),)) else shape[-1]
         return read_batch(u, source, len(x), m)
 
 
-def _indices(value: Array, name: str, count: int) -> Array:
-    from .finite import read_indices
-
-    return read_indices(value, name, count)
-
-
-def _reads_sensors(policy: Any) -> bool:
-    return hasattr(policy, "filter_gain")
+def _call(function: Callable[..., Any], source: str, t: int, x: Array, *others: Any) -> Any:
+    """The first step also checks that the function takes batches."""
+    return function(x, *others) if t else checked_call(function, source, x, *others)
 
 
 def _read_policy(policy: Any, sample: bool) -> Any:
     """A solution stands for its controller or its policy."""
-    if hasattr(policy, "controller"):
+    if isinstance(policy, HasController):
         policy = policy.controller
-    elif not _reads_sensors(policy):
-        policy = getattr(policy, "policy", policy)
-    if not (callable(policy) or _reads_sensors(policy)) or (sample and not hasattr(policy, "sample")):
+    elif isinstance(policy, HasPolicy) and not isinstance(policy, SensorPolicy):
+        policy = policy.policy
+    reads_sensors = isinstance(policy, SensorPolicy)
+    if not (callable(policy) or reads_sensors) or (sample and not isinstance(policy, RandomPolicy)):
         raise InputError("policy must be a solution's policy, or a function (x, t); sample=True needs the former.")
-    return policy if sample or _reads_sensors(policy) else read_function(policy, "policy", "x", "t")
+    return policy if sample or reads_sensors else read_function(policy, "policy", "x", "t")
 
 
 def _read_starts(system: Any, x0: Any, rollouts: int | None, steps: int) -> tuple[Array, tuple[int, ...]]:
     """One first state for each rollout, and the shape of their batch."""
     x0 = read_array(x0, "x0")
     require_numbers("simulate", x0)
-    if hasattr(system, "actions"):
-        x, batch = _indices(x0, "x0", system.size).ravel(), x0.shape
+    if isinstance(system, NumberedSystem):
+        x, batch = read_indices(x0, "x0", system.size).ravel(), x0.shape
     else:
         x, batch = read_points(FLOAT.array(x0), getattr(system, "dim", (x0.shape or (1,))[-1]), "x0")
     if not len(x):
@@ -157,19 +194,19 @@ def _read_starts(system: Any, x0: Any, rollouts: int | None, steps: int) -> tupl
 
 
 def _require_usable(system: Any, adversary: Any, disturbance: Any, **continuous: Any) -> None:
-    if not (hasattr(system, "step") or callable(system)):
+    if not (isinstance(system, System) or callable(system)):
         raise InputError(
             f"system is a {type(system).__name__}; give a system or a function f(x, u). For a Grid, give its .system."
         )
     require_numbers("simulate", system)
-    if not hasattr(system, "step"):
+    if not isinstance(system, System):
         read_function(system, "system", "x", "u")
-    if adversary is not None and not hasattr(adversary, "sample"):
+    if adversary is not None and not isinstance(adversary, RandomPolicy):
         read_function(adversary, "adversary", "x", "u", "t")
     if disturbance is not None:
         read_function(disturbance, "disturbance", "x", "t")
     for name, value in {**continuous, "disturbance": disturbance}.items():
-        if value is not None and hasattr(system, "actions"):
+        if value is not None and isinstance(system, NumberedSystem):
             raise InputError(f"{name} has no meaning for numbered states and actions; leave it out.")
 
 
@@ -185,7 +222,7 @@ def _read_state_cost(cost: Any, system: Any, steps: int) -> Any:
         require_numbers("cost", cost)
         _require_covered(steps, "cost", len(cost) if listed else steps)
         return cost
-    if not hasattr(system, "actions"):
+    if not isinstance(system, NumberedSystem):
         raise InputError("cost must be a GaussPoly, a function of a batch of states, or a list with one for each step.")
     table = read_floats(cost, "cost", allow="inf")
     if table.shape[-1:] != (system.size,) or table.ndim > 2:
@@ -195,20 +232,20 @@ def _read_state_cost(cost: Any, system: Any, steps: int) -> Any:
 
 
 def simulate(
-    system: Any,
-    policy: Any,
-    x0: Any,
+    system: Dynamics,
+    policy: Controller,
+    x0: Numbers,
     steps: int,
     *,
-    rng: Any = None,
+    rng: Seed = None,
     rollouts: int | None = None,
-    cov: Any = None,
+    cov: Numbers | None = None,
     sample: bool = False,
-    adversary: Any = None,
-    disturbance: Callable[[Array, int], Any] | None = None,
-    limits: Any = None,
-    cost: Any = None,
-    R: Any = None,
+    adversary: RandomPolicy | Callable[[Array, Array, int], Numbers] | None = None,
+    disturbance: Callable[[Array, int], Numbers] | None = None,
+    limits: Limits | None = None,
+    cost: StateFunction | Sequence[StateFunction] | Numbers | None = None,
+    R: Numbers | None = None,
     executor: Executor | None = None,
 ) -> Rollouts:
     """Run a policy on a plant, which need not be the one that the policy was made for.
@@ -217,13 +254,23 @@ def simulate(
     ----------
     system : any of the library's systems, or a function ``f(x, u)`` of batches
     policy : called as ``policy(x, t)`` on batches; or ``lqg(...).controller``, which is given noisy readings
-    x0 : one first state or a batch; ``rollouts`` repeats each, and ``cov`` scatters them
+    x0 : one first state (n,) or a batch (..., n); ``rollouts`` repeats each, and ``cov`` (n, n) scatters them
+    steps : how many steps to take
+    rng : a seed or a generator, for all noise
     sample : draw controls with ``policy.sample``; the game's guarantees are about those
     adversary : ``solution.adversary``, or a function ``(x, u, t)`` that returns the control that is applied
     disturbance : a function ``(x, t)`` whose result is added to the next state
     limits : ``(lower, upper)`` for the controls
     cost, R : a state cost, and the matrix of a control cost ``u'Ru/2``, to report in place of the policy's own
     executor : where to run groups of 1,024 rollouts
+
+    Returns
+    -------
+    ``Rollouts``, with ``states`` (steps + 1, ..., n), ``controls`` (steps, ..., m) and their costs.
+
+    >>> import symlmg as sl
+    >>> sl.simulate(sl.LinearSystem(1, 1), lambda x, t: -x / 2, x0=8, steps=3).states.ravel()
+    array([8., 4., 2., 1.])
     """
     steps, sample = read_count(steps, "steps", most=MOST_STEPS), read_flag(sample, "sample")
     policy = _read_policy(policy, sample)
@@ -231,7 +278,7 @@ def simulate(
     x, batch = _read_starts(system, x0, rollouts, steps)
     cov = None if cov is None else read_covariance(cov, "cov", x.shape[-1])
     require_numbers("simulate", cov, policy)
-    costs = getattr(policy.policy if _reads_sensors(policy) else policy, "costs", None) or Costs()
+    costs = getattr(policy.policy if isinstance(policy, SensorPolicy) else policy, "costs", None) or Costs()
     if cost is not None:
         costs = dataclasses.replace(costs, state=partial(state_cost, _read_state_cost(cost, system, steps)), final=None)
 

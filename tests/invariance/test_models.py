@@ -236,3 +236,59 @@ def test_an_undamped_spring_reads_as_in_a_textbook():
         sympy.cos(h * w),
         sympy.sin(h * w) / w,
     ]
+
+
+SQUARE = sl.LinearSystem([[1, 0.1], [0, 1]], [0, 0.1])
+GAIN = np.array([[1.0, 2.0]])
+TWO_STARTS = [[1.0, 0.0], [3.0, -1.0]]
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        lambda x, t: -GAIN @ x,
+        lambda x, t: -GAIN @ (x - 1),
+        lambda x, t: -np.dot(GAIN, x),
+        lambda x, t: -GAIN.dot(x),
+        lambda x, t: -x[0] - 2 * x[1],
+    ],
+)
+def test_a_policy_of_one_state_is_refused_on_a_square_batch(policy):
+    with pytest.raises(sl.InputError, match="one state"):
+        sl.simulate(SQUARE, policy, TWO_STARTS, 3)
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [lambda x, t: -x @ GAIN.T, lambda x, t: -x.T[0] - 2 * x.T[1], lambda x, t: [-GAIN @ row for row in x]],
+)
+def test_a_policy_of_batches_runs_on_a_square_batch(policy):
+    expected = sl.simulate(SQUARE, sl.GaussianPolicy(0, K=GAIN), TWO_STARTS, 3).states
+    np.testing.assert_allclose(sl.simulate(SQUARE, policy, TWO_STARTS, 3).states, expected)
+
+
+def test_a_plain_policy_of_batches_is_called_once_for_each_step():
+    seen = []
+
+    def policy(x, t):
+        seen.append(t)
+        return -x @ GAIN.T - x[:, :1]
+
+    sl.simulate(SQUARE, policy, TWO_STARTS, 3)
+    assert seen == [0, 1, 2]
+
+
+def test_a_huge_variance_hides_no_negative_one():
+    with pytest.raises(sl.InputError, match="negative variance"):
+        sl.LinearSystem(np.eye(2), noise=np.diag([1e20, -1e-3]))
+    assert sl.LinearSystem(np.eye(2), noise=np.diag([1, -1e-17])).dim == 2
+
+
+def test_a_sampled_system_states_what_it_divides_by():
+    a = sympy.Symbol("a")
+    system = sl.LinearSystem.from_continuous(a, 1, 1)
+    assert system.conditions == (sympy.Ne(a, 0),)
+    assert system.subs({a: 0}).B[0, 0] == 1
+    regulator = sl.lqr(system, 1, 1, sl.FiniteHorizon(2, final=1))
+    assert regulator.subs({a: 0}).K[0][0, 0] == sympy.Rational(3, 5)
+    assert sl.LinearSystem.from_continuous(sympy.Symbol("a", negative=True), 1, 1).conditions == ()

@@ -21,9 +21,9 @@ from symlmg.games.policy.tilted import GamePolicy
 from symlmg.games.values.lazy_values import KnownValue
 from symlmg.games.values.transitions import Dynamics
 from symlmg.inputs.matrices import read_covariance, read_matrix
-from symlmg.inputs.reading import read_count
+from symlmg.inputs.reading import read_count, read_indices
 from symlmg.models.criteria import AverageCost
-from symlmg.models.finite import FiniteSystem, read_indices
+from symlmg.models.finite import FiniteSystem
 from symlmg.models.linear import LinearSystem
 from symlmg.tabular.finite_games import TabularSolution, cost_of_value
 from symlmg.tabular.finite_problem import TabularGame
