@@ -1,12 +1,14 @@
 """``export``: write code that needs neither symlmg nor SymPy."""
 
+import os
 import re
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.algebra.numeric.function_programs import function_program
@@ -23,11 +25,13 @@ from symlmg.fields import symbols_in
 from symlmg.games.policy.tilted import GamePolicy
 from symlmg.games.solution import GameSolution
 from symlmg.inputs.reading import read_count, read_flag
+from symlmg.inputs.types import Limits, Numbers, Symbolic, Variables
 from symlmg.lq.equations.closed_forms import RiccatiFormula
 from symlmg.lq.regulators.lqr import LQSolution
 from symlmg.models.linear import LinearSystem
 from symlmg.models.nonlinear import sorted_symbols
 from symlmg.models.policies import GaussianPolicy
+from symlmg.models.protocols import HasController, HasPolicy
 from symlmg.models.records import Record
 
 from . import filter_programs as filters, game_programs as games, linear_programs as linear, measurement
@@ -76,19 +80,19 @@ class Export(Record):
 
 
 def export(
-    obj: Any,
-    path: Any,
+    obj: Symbolic | Numbers | Record | Lambdified | NumericFunction,
+    path: str | os.PathLike[str],
     *,
     name: str | None = None,
-    dtype: Any = "float64",
-    backend: str | None = None,
-    parameters: Any = None,
-    limits: Any = None,
-    safe: Any = None,
+    dtype: DTypeLike = "float64",
+    backend: Literal["c", "numpy", "jax"] | None = None,
+    parameters: Variables | None = None,
+    limits: Limits | None = None,
+    safe: Numbers | None = None,
     iterations: int | None = None,
     starts: int | None = None,
     tolerance: float | None = None,
-    bounds: Any = None,
+    bounds: Numbers | None = None,
     self_test: bool = False,
 ) -> Export:
     """Write ``obj`` as C (``path`` ends in .c; a header goes beside it) or as Python (.py).
@@ -97,6 +101,7 @@ def export(
     ----------
     obj : a ``GaussPoly``, a solution, a policy, an ``OutputFeedback``, a system with sensors (for its Kalman filter),
         ``riccati_formula(n, m)``, a SymPy expression or matrix, or what a ``lambdify`` returned
+    path : the file to write; its folder is made if need be
     name : the prefix of the C functions; by default the file's name
     dtype : "float64" or "float32"
     backend : for Python, "numpy" (the default) or "jax"
@@ -109,6 +114,18 @@ def export(
     self_test : also write a C program that compares the code with reference values
 
     An option that does not apply to ``obj`` or to the target is refused.
+
+    Returns
+    -------
+    An ``Export``, with the ``files`` written and the size of the code.
+
+    Examples
+    --------
+    >>> import tempfile, symlmg as sl
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     written = sl.export(sl.gaussian([0, 0], cov=1), f"{folder}/bump.c")
+    >>> [file.name for file in written.files]
+    ['bump.c', 'bump.h']
     """
     path, dtype = _read_target(path, backend, read_flag(self_test, "self_test")), _read_dtype(dtype)
     name = _read_name(name, path)
@@ -201,9 +218,11 @@ def _exportable(obj: Any, parameters: Any) -> tuple[Any, Any]:
         return NumericFunction(parameters, obj.entries), None
     if isinstance(obj, Belief):
         return obj.system, parameters
-    for attribute in () if isinstance(obj, tuple(PROGRAMS)) else ("controller", "policy"):
-        if isinstance(controller := getattr(obj, attribute, None), CONTROLLERS):
-            return controller, parameters
+    if not isinstance(obj, tuple(PROGRAMS)):
+        if isinstance(obj, HasController) and isinstance(obj.controller, CONTROLLERS):
+            return obj.controller, parameters
+        if isinstance(obj, HasPolicy) and isinstance(obj.policy, CONTROLLERS):
+            return obj.policy, parameters
     return obj, parameters
 
 
@@ -232,7 +251,7 @@ def _program(obj: Any, original: Any, parameters: Any, options: Options) -> Prog
             if conditions:
                 restrict(program, conditions, parameters, options.dtype)
             return program
-    if isinstance(obj, Record) or (callable(obj) and not hasattr(obj, "free_symbols")):
+    if isinstance(obj, Record) or (callable(obj) and not isinstance(obj, Symbolic)):
         raise InputError(
             f"obj is a {type(obj).__name__}, which has no formula to export; give a closed form or an expression."
         )

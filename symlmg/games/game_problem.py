@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,11 +10,15 @@ from symlmg.algebra.constructors import quadratic
 from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.errors import InputError
 from symlmg.inputs.reading import read_array
+from symlmg.inputs.types import Numbers
 from symlmg.lq.conditions import joined, model_conditions
 from symlmg.models.criteria import Criterion, FiniteHorizon, check_steps
 from symlmg.models.linear import LinearSystem
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.records import Model
+
+#: A function of the state, a constant, a matrix ``Q`` for ``x' Q x / 2``, or None for no cost.
+Cost: TypeAlias = GaussPoly | Numbers | None
 
 
 def read_cost(cost: Any, dim: int, name: str) -> GaussPoly:
