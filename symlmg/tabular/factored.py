@@ -8,7 +8,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 from scipy import sparse
 
@@ -51,6 +51,10 @@ class Factored:
         count = len(self.factors)
         blocks = [[self.factors[i] if j == (i + 1) % count else None for j in range(count)] for i in range(count)]
         return sparse.block_array(blocks, format="csr")
+
+
+#: A transition matrix: dense, sparse in CSR form, or factored.
+Chain: TypeAlias = Any
 
 
 def factors_of(chain: Any) -> tuple[Any, ...]:

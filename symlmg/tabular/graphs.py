@@ -9,7 +9,7 @@ from scipy.sparse import csgraph
 from symlmg.errors import IllPosedError
 from symlmg.fields import Array
 
-from .factored import Factored, factors_of, product_of
+from .factored import Factored, factors_of, multiplied, product_of
 
 
 def _links(chain: Any) -> Any:
@@ -31,6 +31,12 @@ def least_next(chain: Any, value: Array) -> Array:
         least = np.minimum.reduceat(np.append(value[rows.indices], np.inf), rows.indptr[:-1])
         value = np.where(np.diff(rows.indptr) > 0, least, np.inf)
     return value
+
+
+def mean_change(chain: Any, value: Array) -> Array:
+    """For each state, the expected size of the value's change in one move."""
+    moves = sparse.coo_array(multiplied(chain))
+    return np.bincount(moves.row, moves.data * abs(value[moves.col] - value[moves.row]), len(value))
 
 
 def support(chain: Any) -> Any:

@@ -9,14 +9,17 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
 
 from symlmg.errors import ConvergenceError
 from symlmg.fields import FLOAT, Array
 from symlmg.progress import progress
 
 from .backups import PolicyBackups
-from .linear_equations import SLOW, is_slow
-from .process import LEAST_GAIN, Process
+from .factored import multiplied
+from .linear_equations import SLOW, SlowChainError, is_slow
+from .process import CLEAR_GAIN, LEAST_GAIN, Process
 from .scales import SPREAD, typical
 
 METHODS = ("policy_iteration", "value_iteration")
@@ -27,8 +30,6 @@ FIRST_INTERVAL = 12.0
 SLIGHT_DISCOUNT = 1e-7
 #: Value iteration turns to the exact values of policies if this many backups leave its bracket open.
 MOST_BACKUPS = 10_000
-#: A gain of this share of the numbers compared is not rounding.
-CLEAR_GAIN = 1e-9
 #: A slow chain sums a gain over very many steps, and its values are polished, so there this share counts.
 SLOW_GAIN = 2e-15
 
@@ -155,7 +156,22 @@ def _undiscounted_start(process: Process, limit: int) -> Array:
         return process.exiting_policy()
     common = process.common_class()
     discounted = Process(process.system, process.cost, 1 - SLIGHT_DISCOUNT, process.terminal, process.final)
-    return process.with_one_class(optimum(discounted, "policy_iteration", 1e-10, limit).policy, common)
+    found = optimum(discounted, "policy_iteration", 1e-10, limit)
+    policy = process.with_one_class(found.policy, common)
+    try:
+        process.evaluate(policy)
+    except (SlowChainError, ConvergenceError):
+        # No discount is slight enough to draw a state over a huge cost, so the policy lingers in poorer places too.
+        best = np.where(common, found.value, np.inf).argmin()
+        policy = process.steered(policy, _haunts(process.system.chosen(policy), best))
+    return policy
+
+
+def _haunts(chain: Any, start: int) -> Array:
+    """The mask of the states at which a run from ``start`` is seen, in the steps that the slight discount counts."""
+    first = (np.arange(chain.shape[0]) == start) * SLIGHT_DISCOUNT
+    staying = sparse.eye_array(len(first)) - (1 - SLIGHT_DISCOUNT) * sparse.csr_array(multiplied(chain))
+    return spsolve(sparse.csc_array(staying.T), first) > SLIGHT_DISCOUNT / 1000
 
 
 def _exact(process: Process, policy: Array, *, with_runs: bool) -> Iterates:
@@ -178,9 +194,13 @@ def _exact(process: Process, policy: Array, *, with_runs: bool) -> Iterates:
         # Only rounding can bring a policy back.
         is_repeat = (key := hash(policy.tobytes())) in seen
         seen.add(key)
+        done = (better == policy).all() or (is_repeat and not is_clear.any())
+        if done and process.exits:
+            better = process.more_patient(policy, value, Q, size)
+            done = (better == policy).all() or hash(better.tobytes()) in seen
         bound = abs(shared + lowest - value).max() / (1 - process.discount) if process.discount < 1 else None
         found, changed = Optimum(value, policy, average, bound), better != policy
-        yield found, not changed.any() or (is_repeat and not is_clear.any())
+        yield found, done
 
         policy, quiet, start = better, 0, None if is_clear.any() and _is_spread(value) else value
         for count in range(0 if is_repeat else length):

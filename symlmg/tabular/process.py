@@ -3,23 +3,27 @@
 A policy is a vector of actions. Action values ``Q`` have a row for each action, which makes minima over them fast.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from symlmg.errors import IllPosedError
+from symlmg.errors import ConvergenceError, IllPosedError
 from symlmg.fields import Array
 
+from .elimination import eliminated
 from .factored import restricted
-from .graphs import least_next, recurrent_classes, require_exit, require_one_class, steps_to
-from .linear_equations import solve_chain, solve_until_exit
+from .graphs import least_next, mean_change, recurrent_classes, require_exit, require_one_class, steps_to
+from .linear_equations import SLOWEST_MIXING, SlowChainError, solve_chain, solve_until_exit
 from .scales import NEGLIGIBLE, SPREAD, shared_and_rest
 
 #: Entries of dense transition matrices that are copied at a time.
 CHUNK = 64_000
 #: A policy changes only for a gain of this share of the numbers compared.
 LEAST_GAIN = 1e-13
+#: A gain of this share of the numbers compared is not rounding.
+CLEAR_GAIN = 1e-9
 
 
 class Process:
@@ -83,9 +87,16 @@ class Process:
     def _value(
         self, chain: Any, cost: Array, final: Array, start: Array | None = None, slack: float = 0.0
     ) -> tuple[Array, float]:
-        if self.exits:
+        if not self.exits:
+            return solve_chain(chain, cost, self.discount, start=start, tolerance=1e-14, slack=slack)
+        try:
             return solve_until_exit(chain, cost, self.terminal, final, tolerance=1e-14), 0.0
-        return solve_chain(chain, cost, self.discount, start=start, tolerance=1e-14, slack=slack)
+        except (SlowChainError, ConvergenceError):
+            # A policy may take as long as it likes, provided that its values do not round the costs away.
+            value = eliminated(chain, cost, self.terminal, final)
+            if not abs(value).max() / SLOWEST_MIXING <= max(abs(cost).max(), abs(final).max()):
+                raise
+            return value, 0.0
 
     def cancelled(self, policy: Array, value: Array, average: float) -> Array:
         """How much cancels in each state's expected next value, and so leaves rounding that its size does not show."""
@@ -115,23 +126,55 @@ class Process:
     def _allowed(self) -> Array:
         return np.isfinite(self.cost)
 
+    def _mixture(self, actions: Array) -> Any:
+        """A chain with every transition of the actions in this mask."""
+        return self.system.operator((actions / np.maximum(actions.sum(axis=0), 1)).T)
+
     @cached_property
     def _reach(self) -> Any:
-        """A chain with every allowed transition."""
-        return self.system.operator((self._allowed / np.maximum(self._allowed.sum(axis=0), 1)).T)
+        return self._mixture(self._allowed)
 
-    def _towards(self, distances: Array) -> Array:
+    def _for_each_action(self, function: Callable[[Any], Array]) -> Array:
+        chains = (self.system.chosen(np.full(self.system.size, action)) for action in range(self.system.actions))
+        return np.array([function(chain) for chain in chains])
+
+    def _towards(self, distances: Array, allowed: Array) -> Array:
         """For each state, among the allowed actions that can bring it closer, the one that does so most on average.
 
         Any such policy gets there in the end, but one that mostly drifts away may take longer than float64 can count.
         """
-        chains = (self.system.chosen(np.full(len(distances), action)) for action in range(self.system.actions))
-        closer = np.array([least_next(chain, distances) < distances for chain in chains])
-        expected = self.system.action_values(distances).T
-        return np.where(self._allowed, np.where(closer, expected, 1e308), np.inf).argmin(axis=0)
+        closer = self._for_each_action(lambda chain: least_next(chain, distances) < distances)
+        expected = self.system.action_values(np.minimum(distances, 1e300)).T
+        return np.where(allowed, np.where(closer, expected, 1e308), np.inf).argmin(axis=0)
 
     def exiting_policy(self) -> Array:
-        return self._towards(require_exit(self._reach, self.terminal, "by any allowed actions"))
+        return self._towards(require_exit(self._reach, self.terminal, "by any allowed actions"), self._allowed)
+
+    def more_patient(self, policy: Array, value: Array, Q: Array, size: Array) -> Array:
+        """The policy, with any clear gains that take so many free steps that each step's share is below rounding.
+
+        Such steps tie with the best, and stay on a plateau of the value. The policy that takes them towards the
+        plateau's lower edges is valued, and followed wherever it is the better one.
+        """
+        margin = CLEAR_GAIN * (size + abs(value))
+        is_free = (self.cost <= margin) & (self.under(policy, Q) + margin >= Q) & ~self.terminal
+        if not (is_free & (np.arange(len(Q))[:, None] != policy)).any():
+            return policy
+        is_level = is_free & (self._for_each_action(lambda chain: mean_change(chain, value)) <= margin)
+        falls = self._for_each_action(lambda chain: least_next(chain, value) < value - LEAST_GAIN * abs(value))
+        if not (edges := (is_level & falls).any(axis=0)).any():
+            return policy
+        distances = steps_to(self._mixture(is_level), edges)
+        trial = np.where(
+            edges, np.where(is_level & falls, Q, np.inf).argmin(axis=0), self._towards(distances, is_level)
+        )
+        trial = self._exiting(np.where(np.isfinite(distances), trial, policy), policy)
+        if (trial == policy).all():
+            return policy
+        return self._exiting(np.where(self.evaluate(trial)[0] < value - margin, trial, policy), policy)
+
+    def _exiting(self, policy: Array, old: Array) -> Array:
+        return np.where(np.isinf(steps_to(self.system.chosen(policy), self.terminal)), old, policy)
 
     def common_class(self) -> Array:
         """The mask of the states that can be reached from everywhere."""
@@ -151,10 +194,14 @@ class Process:
         recurrent = np.flatnonzero(np.isin(labels, closed))
         totals = solve_chain(restricted(chain, recurrent), self.under(policy, self.cost)[recurrent], 1 - 1e-7)[0]
         kept = labels == labels[recurrent[totals.argmin()]]
+        return self.steered(policy, kept)
+
+    def steered(self, policy: Array, kept: Array) -> Array:
+        """The policy in the ``kept`` states, and elsewhere the quickest way to them."""
         distances = steps_to(self._reach, kept)
         if (cut_off := np.isinf(distances)).any():
             raise IllPosedError(
                 f"The best policy has several recurrent classes: state {cut_off.argmax()} cannot reach "
                 f"the cheaper state {kept.argmax()}, so the average cost depends on the start. Use Discounted."
             )
-        return np.where(kept, policy, self._towards(distances))
+        return np.where(kept, policy, self._towards(distances, self._allowed))

@@ -185,3 +185,36 @@ def test_check_puts_values_into_a_claimed_table():
     solution = sl.solve_lmg(sl.FiniteSystem([[0, 1], [0, 1]]), [c, 0], sl.FirstExit([1]))
     assert sl.check(solution, {c: 3}, value=[c, 0]).ok
     assert not sl.check(solution, {c: 3}, value=[c**2, 0]).ok
+
+
+def ladder(rungs, up, gamble):
+    """Action 1 climbs for free, and mostly slips. The top leads to the goal; the last state is a pit."""
+    P, rung = np.zeros((2, rungs + 2, rungs + 2)), np.arange(rungs)
+    P[0, rung, -2:] = (0.5, 0.5) if gamble else (1, 0)
+    P[1, rung, rung + 1] = up
+    P[1, rung, np.maximum(rung - 1, 0)] += 1 - up
+    P[:, -2, -2] = P[:, -1, -1] = 1
+    return sl.FiniteSystem(P)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("rungs", "up"), [(1, 1e-17), (3, 1e-7), (40, 0.1)])
+def test_a_better_policy_counts_however_long_it_takes(method, rungs, up):
+    cost, ends = np.tile([1.0, 0], (rungs + 2, 1)), [rungs, rungs + 1]
+    paying = sl.solve_mdp(ladder(rungs, up, gamble=False), cost, sl.FirstExit(ends), method=method)
+    assert paying.value == pytest.approx(0, abs=1e-12)
+    gambling = sl.solve_mdp(ladder(rungs, up, gamble=True), 0, sl.FirstExit(ends, final=[-1, 0]), method=method)
+    assert gambling.value[:rungs] == pytest.approx(-1, rel=1e-12)
+    assert gambling.actions[:rungs].all()
+
+
+@pytest.mark.parametrize("wall", [1e12, 1e250])
+def test_the_average_cost_is_found_beyond_huge_walls(wall):
+    states = np.arange(1000)
+    places = np.repeat(states, 2), np.clip(states[:, None] + [-1, 1], 0, 999).ravel()
+    system = sl.FiniteSystem([sparse.csr_array((np.tile(p, 1000), places)) for p in ([0.9, 0.1], [0.1, 0.9])])
+    cost = np.where(states < 900, 2.0, 1.0)
+    cost[[100, 400]] = wall
+    solution = sl.solve_mdp(system, cost, sl.AverageCost())
+    assert solution.average_cost == pytest.approx(1, rel=1e-12)
+    assert solution.actions[:900].all()
