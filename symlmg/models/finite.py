@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ from symlmg.inputs.matrices import ROUNDING
 from symlmg.inputs.reading import read_array, read_count, read_indices, read_rng
 
 from .composition import same
-from .gymnasium_tables import read_environment
+from .gymnasium_tables import own_time_limit, read_environment
 from .records import Model
 
 
@@ -114,11 +114,23 @@ class FiniteSystem(Tabular):
 
     A row of zeros is an action that the state does not have. A problem must forbid it, by an infinite cost or by no
     passive probability, unless the state is terminal.
+
+    ``time_limit`` ends every episode after that many steps. ``mcts`` and ``evaluate_policy`` stop there, and the other
+    solvers refuse a criterion that looks past it where their policy may still be running.
+
+    >>> import symlmg as sl
+    >>> machine = sl.FiniteSystem([[[0.9, 0.1], [0, 1]], [[1, 0], [1, 0]]])
+    >>> machine.size, machine.actions, int(machine.step(1, 1))
+    (2, 2, 0)
     """
 
     P: Any
+    _: KW_ONLY
+    time_limit: int | None = None
 
     def __post_init__(self) -> None:
+        if self.time_limit is not None:
+            self._set(time_limit=read_count(self.time_limit, "time_limit", least=1))
         P = [self.P] if sparse.issparse(self.P) else self.P
         if isinstance(P, list | tuple) and any(map(sparse.issparse, P)):
             P = tuple(_read_sparse(matrix, f"P[{action}]") for action, matrix in enumerate(P))
@@ -133,7 +145,7 @@ class FiniteSystem(Tabular):
         super().__post_init__()
 
     def _shown(self) -> list[tuple[str, Any]]:
-        return [("states", self.size), ("actions", self.actions)]
+        return [("states", self.size), ("actions", self.actions), ("time_limit", self.time_limit)]
 
     @cached_property
     def kind(self) -> Kind:
@@ -241,11 +253,12 @@ class FiniteSystem(Tabular):
         extra, last state instead. States and actions are numbered from zero, so an index is the environment's label
         less its space's ``start``. An action that a state does not list is forbidden there.
 
-        Wrappers that map actions or rewards are applied, and others that change a step are refused. A time limit is a
-        criterion: ``FiniteHorizon(env.spec.max_episode_steps)`` gives the cost of an episode as it is truncated.
+        Wrappers that map actions or rewards are applied, and others that change a step are refused. A time limit that
+        you set becomes the system's ``time_limit``. The one that an environment is registered with is no part of its
+        task; ``FiniteHorizon(env.spec.max_episode_steps)`` counts it.
         """
         P, cost, terminal = read_environment(env)
-        return cls(P), cost, terminal
+        return cls(P, time_limit=own_time_limit(env)), cost, terminal
 
 
 def _in_order(P: Array) -> Array:

@@ -38,6 +38,23 @@ def _wrappers(env: Any) -> Iterator[tuple[str, Any]]:
         env = env.env
 
 
+def own_time_limit(env: Any) -> int | None:
+    """The shortest time limit that the user has set. The one that an environment is registered with only cuts off
+    its runs, and is no part of its task.
+    """
+    limits, spec = [], getattr(getattr(env, "unwrapped", env), "spec", None)
+    while env is not getattr(env, "unwrapped", env):
+        if _step_owner(env) == "TimeLimit":
+            limits.append(int(env._max_episode_steps))
+        env = env.env
+    if limits and spec is not None:
+        from gymnasium import registry
+
+        registered = getattr(registry.get(spec.id), "max_episode_steps", None)
+        limits = [limit for limit in limits if limit != registered]
+    return min(limits, default=None)
+
+
 def _unlisted(wrapper: Any) -> InputError:
     return InputError(
         f"env is wrapped in {type(wrapper).__name__}, whose effect its table P does not list. Give env.unwrapped to "

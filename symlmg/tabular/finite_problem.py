@@ -20,6 +20,7 @@ from symlmg.models.records import Model
 
 from .grid import Grid
 from .passive import gaussian_log_weights, spanning
+from .time_limits import require_within_time_limit
 
 MOST_EXACT_STATES = 200
 MOST_VALUES = 1_000_000_000
@@ -142,6 +143,8 @@ class TabularGame(Model):
             is_open = ~terminal_mask(system, self.criterion) & (cost != np.inf)
             used = is_open[..., None] & (True if passive is None else passive != 0)
             system.require_available(used, "give it no probability in passive")
+        if not self.free_symbols:
+            require_within_time_limit(system, self.criterion, self.chain)
 
     @cached_property
     def walls(self) -> Array:

@@ -35,6 +35,7 @@ from .linear_equations import SLOWEST_MIXING, SlowChainError, solve_chain, solve
 from .policy_tables import GreedyPolicy
 from .process import Process
 from .scales import Units, largest_finite, shared_and_rest
+from .time_limits import require_within_time_limit
 from .walls import Copied, process_walls, safe_actions, stand_ins
 
 
@@ -257,6 +258,12 @@ def _require_walls_that_bar(system: Tabular, table: Array, terminal: Array) -> N
         require_choices(table, terminal)
 
 
+def _in_time(solution: MDPSolution) -> MDPSolution:
+    system = solution.system
+    require_within_time_limit(system, solution.criterion, lambda t: system.chosen(at_step(solution.actions, t, 1)))
+    return solution
+
+
 def solve_mdp(
     system: Any,
     cost: Any,
@@ -304,7 +311,7 @@ def solve_mdp(
     solution = partial(MDPSolution, system, kept_cost, criterion, chosen)
     if chosen is FLOAT:
         _require_walls_that_bar(system, table, terminal)
-        return solution(**_solve_in_floats(system, table, criterion, solve))
+        return _in_time(solution(**_solve_in_floats(system, table, criterion, solve)))
 
     if isinstance(system, Grid):
         raise LimitError("Only a FiniteSystem is solved beyond float64; on a Grid, give floats and no field.")
@@ -313,8 +320,8 @@ def solve_mdp(
     criterion = tabulated(system, criterion)
     if isinstance(criterion, FiniteHorizon):
         values, actions = _exact_backward(system, table, criterion, chosen)
-        return solution(chosen.restore(values), actions)
+        return _in_time(solution(chosen.restore(values), actions))
     policy, iterations = _first_policy(system, table, criterion, solve)
     found = _polished(system, table, criterion, policy, chosen)
     average = chosen.result(found.average) if isinstance(criterion, AverageCost) else None
-    return solution(chosen.restore(found.value[None]), found.policy, average, found.error_bound, iterations)
+    return _in_time(solution(chosen.restore(found.value[None]), found.policy, average, found.error_bound, iterations))

@@ -5,36 +5,35 @@ from typing import Any
 
 import numpy as np
 
-from symlmg.errors import ConvergenceError, InputError
+from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.choice import require_numbers
 from symlmg.inputs.reading import read_count, read_flag, read_float, read_rng
-from symlmg.inputs.returned import read_batch
 from symlmg.models.criteria import (
-    AverageCost,
     Criterion,
-    Discounted,
-    FirstExit,
     at_step,
     check_steps,
     read_criterion,
     varying,
 )
-from symlmg.models.finite import FiniteSystem, read_indices
+from symlmg.models.finite import FiniteSystem
 from symlmg.models.records import Record
-from symlmg.planning.actors import Actor, read_policy
+from symlmg.planning.actors import Actor, chosen_by, known_chances, read_policy
 from symlmg.planning.job_size import require_room, within_memory
-from symlmg.planning.simulators import Simulator, private, read_index, steps_that_matter
+from symlmg.planning.simulators import Simulator, private, read_index
 from symlmg.progress import progress
 from symlmg.tabular.finite_problem import final_costs, tabulated, terminal_mask
 from symlmg.tabular.mdp import read_action_costs
 from symlmg.tabular.policy_tables import draw_actions
 
-#: The default length of a run under ``AverageCost``, whose first half is discarded.
-AVERAGE_STEPS = 2000
-#: By default, the longest run under ``FirstExit``.
-EXIT_STEPS = 100_000
+from .expectation import Chances, Task, expected_costs, forbidden_action
+from .run_weights import RunWeights, no_long_run
+
 MOST_EPISODES = 100_000_000
+#: Runs whose mean is this many standard errors from the expectation have missed an outcome.
+MISLEADING = 3
+#: Expectations that are averaged where a function draws its own actions.
+REPEATS = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,76 +59,85 @@ def _mean_and_error(costs: Array) -> tuple[float, float]:
     return float(costs[0] + unit * deviations.mean()), float(unit * deviations.std(ddof=1) / np.sqrt(len(costs)))
 
 
-class _Weights:
-    """What each step's cost counts for in a run's total, and what the final cost does."""
-
-    def __init__(self, criterion: Criterion, steps: Any) -> None:
-        self.criterion, self.discount = criterion, float(criterion.discount)
-        self.is_average = isinstance(criterion, AverageCost)
-        longest = AVERAGE_STEPS if self.is_average else EXIT_STEPS
-        self.steps = steps_that_matter(criterion, steps, "steps", negligible=1e-6, otherwise=longest)
-        self.stands_for_rest = isinstance(criterion, Discounted) and steps is None
-
-    def running(self, t: int, ended: Any) -> Any:
-        if self.is_average:
-            return (t >= self.steps // 2) / (self.steps - self.steps // 2)
-        if self.stands_for_rest and t == self.steps - 1:
-            # The last cost stands for all later ones, so that a constant in the cost is summed in full.
-            return self.discount**t / np.where(ended, 1, 1 - self.discount)
-        return self.discount**t
-
-    def final(self, length: Any, ended: Any) -> Any:
-        return (ended | (length == getattr(self.criterion, "steps", None))) * self.discount**length
-
-    def require_exits(self, going: int, totals: Array) -> None:
-        if going and isinstance(self.criterion, FirstExit):
-            raise ConvergenceError(
-                f"Some runs had not exited after {self.steps:,} steps; raise steps or epsilon, or use Discounted.",
-                totals,
-            )
-
-
-def _on_finite_system(
-    system: FiniteSystem,
-    cost: Any,
-    weights: _Weights,
-    act: Actor,
-    x0: Any,
-    *,
-    episodes: int,
-    epsilon: float,
-    rng: np.random.Generator,
-) -> Evaluation:
-    """All episodes take each step together."""
-    criterion = tabulated(system, weights.criterion)
-    terminal, final = terminal_mask(system, criterion), final_costs(system, criterion)
-    tables = FLOAT.array(read_action_costs(system, cost, terminal))
-    check_steps(criterion, varying(cost=(tables, 2)))
-    require_room(episodes * system.actions, "episodes times actions")
-    states, first_actions = np.full(episodes, read_index(x0, "x0", system.size)), np.full(episodes, -1)
-    totals = np.zeros(episodes)
+def _totals(task: Task, act: Actor, episodes: int, epsilon: float, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Each episode's cost and first action. All episodes take each step together."""
+    system, weights, terminal = task.system, task.weights, task.terminal
+    states, first_actions, totals = np.full(episodes, task.start), np.full(episodes, -1), np.zeros(episodes)
     for t in progress(range(weights.steps), "steps"):
         if not len(live := np.flatnonzero(~terminal[states])):
             break
-        x, table, explores = states[live], at_step(tables, t), rng.random(len(live)) < epsilon
-        chosen = read_indices(act(x.copy(), t), "What policy returned", system.actions)
-        chosen = read_batch(chosen, "policy", len(x), 1)[:, 0].astype(int)
+        x, table, explores = states[live], at_step(task.cost, t), rng.random(len(live)) < epsilon
+        chosen = chosen_by(act, x, t, system)
         chosen[explores] = draw_actions(np.isfinite(table[x[explores]]), rng) % system.actions
         paid = table[x, chosen]
         if np.isinf(paid).any():
-            raise InputError(f"policy takes a forbidden action in state {x[np.isinf(paid).argmax()]}; correct it.")
+            raise forbidden_action(x[np.isinf(paid).argmax()])
         states[live] = system.step(x, chosen, rng=rng)
         totals[live] += paid * weights.running(t, False)
         if t == 0:
             first_actions[live] = chosen
-    weights.require_exits((~terminal[states]).sum(), totals)
-    totals += weights.final(weights.steps, terminal[states]) * final[states]
-    by_action = [_mean_and_error(totals[first_actions == action]) for action in range(system.actions)]
-    return Evaluation(*_mean_and_error(totals), *np.transpose(by_action))
+    weights.require_exits(not terminal[states].all(), totals)
+    return totals + weights.final(weights.steps, terminal[states]) * task.final[states], first_actions
+
+
+def _expectations(task: Task, chances: Chances, epsilon: float, *, may_draw: bool) -> Array:
+    """Rows of the expected cost, overall and after each first action. There are several if the policy draws."""
+
+    def exploring(x: Array, t: int) -> Array:
+        allowed = np.isfinite(at_step(task.cost, t)[x])
+        return (1 - epsilon) * chances(x, t) + epsilon * allowed / np.maximum(allowed.sum(axis=1, keepdims=True), 1)
+
+    def row() -> Array:
+        first, costs = expected_costs(task, exploring if epsilon else chances)
+        return np.append(first[first > 0] @ costs[first > 0], costs)
+
+    rows = [row(), row()] if may_draw else [row()]
+    if not np.array_equal(rows[0], rows[-1], equal_nan=True):
+        rows += [row() for _ in range(REPEATS - 2)]
+    return np.array(rows)
+
+
+def _mended(sampled: Array, expected: Array) -> tuple[float, float]:
+    """The mean of the runs and its error; or the expectation, where the runs mislead."""
+    mean, error = _mean_and_error(sampled)
+    expected = expected[~np.isnan(expected)]
+    if not len(expected):
+        return mean, error
+    truth, doubt = _mean_and_error(np.repeat(expected, 2) if len(expected) == 1 else expected)
+    rounding = 1e-9 * abs(truth)
+    if abs(mean - truth) > MISLEADING * np.hypot(error, doubt) + rounding:
+        return truth, doubt + rounding
+    return mean, error
+
+
+def _on_finite_system(
+    task: Task, policy: Any, *, episodes: int, epsilon: float, sample: bool, rng: np.random.Generator
+) -> Evaluation:
+    system = task.system
+    require_room(episodes * system.actions, "episodes times actions")
+    act = read_policy(policy, system, rng, sample=sample)
+    totals, first_actions = _totals(task, act, episodes, epsilon, rng)
+    groups = [totals, *(totals[first_actions == action] for action in range(system.actions))]
+    expected = np.full((1, len(groups)), np.nan)
+    if first_actions[0] >= 0:
+        known = known_chances(policy, system, sample=sample)
+        chances = known or (lambda x, t: chosen_by(act, x, t, system)[:, None] == np.arange(system.actions))
+        expected = _expectations(task, chances, epsilon, may_draw=known is None)
+    overall, *by_action = map(_mended, groups, expected.T)
+    return Evaluation(*overall, *np.transpose(by_action))
+
+
+def _task(system: FiniteSystem, cost: Any, criterion: Criterion, x0: Any, steps: int | None) -> Task:
+    weights = RunWeights(criterion, steps, system.time_limit)
+    criterion = tabulated(system, criterion)
+    terminal = terminal_mask(system, criterion)
+    tables = FLOAT.array(read_action_costs(system, cost, terminal))
+    check_steps(criterion, varying(cost=(tables, 2)))
+    return Task(system, tables, terminal, final_costs(system, criterion), weights, read_index(x0, "x0", system.size))
 
 
 def _on_simulator(
-    simulator: Simulator, weights: _Weights, act: Actor, *, episodes: int, epsilon: float, rng: np.random.Generator
+    simulator: Simulator, weights: RunWeights, act: Actor, *, episodes: int, epsilon: float, rng: np.random.Generator
 ) -> Evaluation:
     totals, environment = np.zeros(episodes), simulator.environment
     first_seen = None if environment is None else environment.first_observation(simulator.start)
@@ -147,10 +155,7 @@ def _on_simulator(
             ended = ended or (callable(simulator.listed) and not len(simulator.actions(state)))
             total, t = total + paid * weights.running(t, ended), t + 1
         if weights.is_average and environment is not None and environment.truncated and t < weights.steps:
-            raise InputError(
-                f"The environment's time limit ends a run after {t} steps, so it has no long-run average; remove "
-                f"the limit, give steps={t}, or use another criterion."
-            )
+            raise no_long_run(t)
         weights.require_exits(not ended, totals[:episode])
         share = weights.final(t, ended)
         totals[episode] = total + (share * simulator.final_cost(state) if share else 0.0)
@@ -174,6 +179,9 @@ def evaluate_policy(
 ) -> Evaluation:
     """Estimate a policy's cost from the state ``x0``, by running it.
 
+    On a finite system the expectation is summed too. It is given in place of the runs' mean where they have missed an
+    outcome that is rare but costly.
+
     Parameters
     ----------
     system, cost, actions : as for ``mcts``. The library's continuous systems are simulators, whose cost is a function
@@ -185,15 +193,16 @@ def evaluate_policy(
     steps : where to cut runs; by default the horizon, or where the discount reaches 1e-6
     """
     require_numbers("evaluate_policy", read_criterion(criterion).discount)
-    generator, weights, sample = read_rng(rng), _Weights(criterion, steps), read_flag(sample, "sample")
+    generator, sample = read_rng(rng), read_flag(sample, "sample")
     episodes = read_count(episodes, "episodes", least=2, most=MOST_EPISODES)
     if not 0 <= (epsilon := read_float(epsilon, "epsilon")) <= 1:
         raise InputError(f"epsilon is {epsilon}; give a probability.")
     if isinstance(system, FiniteSystem):
         if actions is not None:
             raise InputError("actions is for simulators; on a FiniteSystem, bar an action by an infinite cost.")
-        act = read_policy(policy, system, generator, sample=sample)
-        return _on_finite_system(system, cost, weights, act, x0, episodes=episodes, epsilon=epsilon, rng=generator)
+        task = _task(system, cost, criterion, x0, steps)
+        return _on_finite_system(task, policy, episodes=episodes, epsilon=epsilon, sample=sample, rng=generator)
+    weights = RunWeights(criterion, steps)
     simulator = Simulator(system, cost, criterion, x0, actions, generator)
     act = read_policy(policy, simulator, generator, sample=sample)
     return _on_simulator(simulator, weights, act, episodes=episodes, epsilon=epsilon, rng=generator)

@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 from scipy.sparse import csgraph
 
 from symlmg.errors import ConvergenceError, IllPosedError, InputError
@@ -39,11 +40,49 @@ from symlmg.tabular.scales import (
     shared_and_rest,
     typical,
 )
+from symlmg.tabular.time_limits import require_within_time_limit
 
 from .features import SampledFeatures, TableFeatures
 
 #: The share of the values that the rounding of a fit may take.
 MOST_NOISE = 1e-7
+#: The share of a value that the fit may leave open.
+MOST_UNSEEN = 1e-6
+
+
+@dataclass(frozen=True)
+class _Unseen:
+    """The changes of the weights that change no value at the states of a fit. Each feature is in its own ``units``."""
+
+    directions: Array
+    units: Array
+
+    @classmethod
+    def of(cls, basis: Array) -> "_Unseen | None":
+        sizes = abs(basis).max(axis=0)
+        units = np.where(sizes, sizes, 1e-100)
+        directions = linalg.null_space(np.linalg.qr(basis / units, mode="r")[:, sizes > 0], rcond=1e-15)
+        spread = np.zeros((len(sizes), directions.shape[1]))
+        spread[sizes > 0] = directions
+        directions = np.hstack([spread, np.eye(len(sizes))[:, sizes == 0]])
+        return cls(directions, units) if directions.size else None
+
+    def in_values(self, features: Array) -> Array:
+        """Whether they change the value with these features, along the last axis."""
+        scaled = features / self.units
+        return abs(scaled @ self.directions).max(axis=-1) > MOST_UNSEEN * abs(scaled).max(axis=-1)
+
+    def in_backups(self, costs: Array, expected: Array) -> Array:
+        """For each state, whether they change the value after an allowed action."""
+        allowed = np.isfinite(costs).reshape(-1, *expected.shape[:2]).any(axis=0)
+        return (allowed & self.in_values(expected)).any(axis=1)
+
+
+def _undetermined(state: Any) -> IllPosedError:
+    return IllPosedError(
+        f"states do not determine the weights: fits that agree there differ at or after the state {state}. Give more "
+        "states, or fewer features."
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,16 +95,27 @@ class FittedValue(Record):
     residual: float
     iterations: int
     average_cost: float | None = None
+    unseen: "_Unseen | None" = dataclasses.field(default=None, repr=False)
+
+    def _require_determined(self, x: Array, is_open: Callable[["_Unseen"], Array]) -> None:
+        if self.unseen is not None and (wrong := is_open(self.unseen)).any():
+            raise _undetermined(x[wrong.argmax()])
 
     def _value(self, weights: Array, x: Any) -> Array:
         rows, shape = self.model.read(x, "x")
-        return (self.model.features(rows) @ weights).reshape(shape)[()]
+        features = self.model.features(rows)
+        self._require_determined(rows, lambda unseen: unseen.in_values(features))
+        return (features @ weights).reshape(shape)[()]
 
     @cached_property
     def value(self) -> Any:
-        """A table on a finite system, and otherwise a function; indexed by ``t`` for a finite horizon."""
+        """A table on a finite system, and otherwise a function; indexed by ``t`` for a finite horizon.
+
+        The table holds NaN at a state that was left out of the fit, and whose value the fit does not determine.
+        """
         if isinstance(self.model, TableFeatures):
-            return self.weights @ self.model.table.T
+            values = self.weights @ self.model.table.T
+            return values if self.unseen is None else np.where(self.unseen.in_values(self.model.table), np.nan, values)
         functions = [partial(self._value, row) for row in np.atleast_2d(self.weights)]
         return tuple(functions) if self.weights.ndim > 1 else functions[0]
 
@@ -74,6 +124,7 @@ class FittedValue(Record):
         t = read_step(t, getattr(self.criterion, "steps", None))
         rows, shape = self.model.read(x, "x")
         costs, expected = self.model.stage(rows)
+        self._require_determined(rows, lambda unseen: unseen.in_backups(costs, expected))
         following = float(self.criterion.discount) * at_step(self.weights, t + 1, 1)
         best = (shared_and_rest(at_step(costs, t), axis=1)[1] + expected @ following).argmin(axis=1)
         return self.model.controls[best].reshape(shape + self.model.controls.shape[1:])[()]
@@ -108,6 +159,9 @@ class _Iteration:
                 f"cost forbids every action in state {x[np.argwhere(stuck)[0, -1]]}, and no features fit its infinite "
                 "value. Allow one; or forbid the actions that lead there, and leave it out of states=."
             )
+        self.unseen = _Unseen.of(self.basis)
+        if self.unseen and (is_open := self.unseen.in_backups(costs, self.expected) & ~self.terminal).any():
+            raise _undetermined(x[is_open.argmax()])
         if isinstance(criterion, FirstExit):
             final = np.where(self.terminal, final, nearest_zero(final[self.terminal]))
         # The weights of the constant one, if the features can make it. Only then does an offset change nothing else.
@@ -140,7 +194,7 @@ class _Iteration:
         units = self.units
         weights = weights / units.factor + (units.offsets(self.criterion) * self.one).reshape(weights.shape)
         average = None if average is None else units.average(average)
-        return FittedValue(self.model, self.criterion, weights, residual / units.factor, count, average)
+        return FittedValue(self.model, self.criterion, weights, residual / units.factor, count, average, self.unseen)
 
     def over_horizon(self) -> FittedValue:
         history, residual = [self.projection @ self.final], 0.0
@@ -251,5 +305,9 @@ def fitted_value_iteration(
         read_float(tolerance, "tolerance", above=0),
     )
     if isinstance(criterion, FiniteHorizon):
-        return _Iteration(model, x, criterion, criterion.steps).over_horizon()
-    return _Iteration(model, x, criterion, limit).until_settled(tolerance)
+        fit = _Iteration(model, x, criterion, criterion.steps).over_horizon()
+    else:
+        fit = _Iteration(model, x, criterion, limit).until_settled(tolerance)
+    if isinstance(system, Tabular):
+        require_within_time_limit(system, criterion, lambda t: system.chosen(fit.policy(np.arange(system.size), t)))
+    return fit

@@ -81,14 +81,14 @@ class _FiniteWorld:
     def ceilings(self) -> list[Ceiling]:
         return self.levels
 
-    def reckless(self, depth: int, discount: float, *, ends_at_depth: bool) -> Array:
-        """The first choices that outlying costs make far worse, on average, than another.
+    def expectations(self, depth: int, discount: float, *, ends_at_depth: bool) -> tuple[Array, float]:
+        """Where there are outlying costs, each first choice's expected cost, and the most that ordinary ones explain.
 
         A search could miss a wall that is met rarely or late, so this takes the expectation over the table.
         """
         model, ceiling = self.model, self.levels[0]
         if ceiling.running == np.inf:
-            return np.zeros(0, int)
+            return np.zeros(0), np.inf
         value = np.where(model.terminal | ends_at_depth, model.final, model.estimate)
         with np.errstate(over="ignore", invalid="ignore"):
             for _ in range(depth):
@@ -96,7 +96,7 @@ class _FiniteWorld:
                 value = np.where(model.terminal, model.final, totals.min(axis=1))
             first = totals[self.state, model.allowed[self.state, : model.counts[self.state]]]
             margin = depth * (ceiling.running - model.cost[~model.terminal].min()) + 1e-9 * abs(first.min())
-            return np.flatnonzero(first - first.min() > margin)
+            return first, margin
 
 
 class _SimulatedWorld:
@@ -188,6 +188,7 @@ def mcts(
     if isinstance(system, FiniteSystem):
         if actions is not None:
             raise InputError("actions is for simulators; on a FiniteSystem, bar an action by an infinite cost.")
+        depth = min(depth, system.time_limit or depth)
         world = _FiniteWorld(system, cost, criterion, state, value, depth=depth)
     else:
         world = _SimulatedWorld(Simulator(system, cost, criterion, state, actions, generator), value)
@@ -196,9 +197,11 @@ def mcts(
     read_count((simulations + 1) * world.width, "simulations times actions", most=MOST_EDGES)
     exploration, discount = read_float(exploration, "exploration", above=0), float(criterion.discount)
     rolls_out, ends_at_depth = value is None, depth == getattr(criterion, "steps", None)
-    barred = np.zeros(0, int)
+    barred, margin = np.zeros(0, int), np.inf
     if isinstance(world, _FiniteWorld):
-        barred = world.reckless(depth, discount, ends_at_depth=ends_at_depth)
+        ends_at_depth |= depth == world.system.time_limit
+        expected, margin = world.expectations(depth, discount, ends_at_depth=ends_at_depth)
+        barred = np.flatnonzero(expected - expected.min() > margin) if margin < np.inf else barred
 
     @cache
     def search(ceiling: Ceiling) -> tuple[SearchResult, bool]:
@@ -211,6 +214,9 @@ def mcts(
         for done in progress(range(0, simulations, piece), "simulations", -(-simulations // piece)):
             grower(world.model, tree, settings, min(piece, simulations - done), generator)
         tree.visits[0, barred] = 0
+        if margin < np.inf:
+            means = tree.means[0, : len(expected)]
+            np.copyto(means, expected, where=abs(expected - means) > margin)
         visits = tree.visits[0, world.order].astype(int)
         costs = np.where(visits > 0, tree.means[0, world.order], np.inf)
         best = int(np.lexsort((costs, -visits))[0])
