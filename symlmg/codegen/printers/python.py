@@ -20,6 +20,10 @@ _RENAMED |= {"decay": "exp", "pow": "power", "fabs": "abs"}
 _TAME = ("sin", "cos", "tanh", "atan", "asinh", "erf", "erfc", "fabs", "floor", "ceil", "decay")
 
 
+def _varies_by_row(value: Any) -> bool:
+    return type(value) is Node and value.scope is not None and value.scope.adds
+
+
 class NumPyPrinter(Printer):
     """Each number is an array over points. A sum over a table takes many rows at once, on a leading axis."""
 
@@ -43,9 +47,13 @@ class NumPyPrinter(Printer):
 
     def expression(self, node: Node) -> tuple[str, int]:
         if node.op == "stack":
-            return f"np.stack(np.broadcast_arrays({', '.join(map(self.get, node.args))}))", ATOM
+            like = self.get(next(arg for arg in node.args if type(arg) is Node))
+            rows = (self.get(arg) if type(arg) is Node else f"np.full_like({like}, {arg})" for arg in node.args)
+            return f"np.array([{', '.join(rows)}])", ATOM
         if node.op == "dot":
             return f"{node.data[0].name}[{self.get(node.args[0])}] @ {self.get(node.args[1])}", PRODUCT
+        if node.op == "decay" and self.module == "np" and _varies_by_row(node):
+            return f"_decay({self.get(node.args[0])})", ATOM
         if node.op == "where" and Node not in map(type, node.args[1:]):
             # Two plain numbers would make the choice float64, whatever the module's type.
             condition, then, otherwise = map(self.get, node.args)
@@ -53,10 +61,13 @@ class NumPyPrinter(Printer):
         return super().expression(node)
 
     def summed(self, node: Any) -> str:
-        """Over the rows; a product of two full arrays is never formed."""
-        if node.op == "mul" and all(getattr(arg, "op", None) in ("dot", "decay") for arg in node.args):
-            return f'np.einsum("jp,jp->p", {self.get(node.args[0])}, {self.get(node.args[1])})'
-        return f"{self.get(node, ATOM)}.sum(axis=0)"
+        """Over the rows. A product that nothing else needs is never formed."""
+        if node.op != "mul" or self.text[node][1] == ATOM or not all(map(_varies_by_row, node.args)):
+            return f"{self.get(node, ATOM)}.sum(axis=0)"
+        first, second = sorted(node.args, key=lambda arg: arg.op != "load")
+        if first.op == "load":
+            return f"{self.get(first).replace(self.over_points, '')} @ {self.get(second, ATOM)}"
+        return f'np.einsum("jp,jp->p", {self.get(first)}, {self.get(second)})'
 
     def assign(self, name: str, text: str, *, condition: bool = False, variable: bool = False) -> None:
         # Python's own floats raise errors where NumPy's give infinity or NaN.
@@ -206,6 +217,8 @@ def python_module(program: Program, *, backend: str = "numpy", dtype: str = "flo
     parts += [_wrapper(function, jax) for function in program.functions]
     bodies = list(map(_body, printers, program.functions))
     helpers = [support.ARGUMENTS.format(np=module), support.JAX_SUPPORT if jax else support.NUMPY_SUPPORT]
+    if not jax and "_decay(" in "".join(bodies):
+        helpers.append(support.NUMPY_DECAY)
     if any(function.steps for function in program.functions):
         helpers.append(support.JAX_STEP if jax else support.NUMPY_STEP)
     parts += [*bodies, *map(str.strip, helpers + (_jax_helpers(printers, "".join(bodies)) if jax else []))]

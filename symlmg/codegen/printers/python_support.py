@@ -16,6 +16,10 @@ def _argument(value, shape):
 '''
 
 NUMPY_SUPPORT = '''
+# Once it has freed one large array, the C library reuses the memory of small ones instead of handing it back each time.
+np.empty(2**20)
+
+
 def _slices(start, stop, size):
     return (slice(first, min(first + size, stop)) for first in range(start, stop, size))
 
@@ -25,17 +29,27 @@ def _batched(body, inputs, shapes, *indices):
     arrays = [(_argument(value, shape), shape) for value, shape in inputs]
     batch = np.broadcast_shapes(*(array.shape[: array.ndim - len(shape)] for array, shape in arrays))
     count = math.prod(batch)
-    arrays = [np.broadcast_to(array, batch + shape).reshape(count, *shape) for array, shape in arrays]
+    if len(arrays) > 1:
+        arrays = [(np.broadcast_to(array, batch + shape), shape) for array, shape in arrays]
+    arrays = [array.reshape(count, *shape) for array, shape in arrays]
     outputs = [np.empty((count, math.prod(shape)), DTYPE) for shape in shapes]
-    for piece in _slices(0, count, 2048):
-        columns = [np.ascontiguousarray(np.moveaxis(array[piece], 0, -1)) for array in arrays]
+    for piece in _slices(0, count, 4096):
+        columns = [np.ascontiguousarray(array[piece].transpose(*range(1, array.ndim), 0)) for array in arrays]
         with np.errstate(all="ignore"):
-            results = body(*columns, *indices, rows=16000 // (piece.stop - piece.start))
+            results = body(*columns, *indices, rows=32768 // (piece.stop - piece.start))
         for output, entries in zip(outputs, results):
             for i, entry in enumerate(entries):
                 output[piece, i] = entry
     outputs = [output.reshape(batch + shape)[()] for output, shape in zip(outputs, shapes)]
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
+'''
+
+NUMPY_DECAY = '''
+def _decay(exponents):
+    """`np.exp`, which is slow where it underflows. If a sample shows that it does, those entries are skipped."""
+    if not exponents[:, ::128].min() < -746:
+        return np.exp(exponents)
+    return np.exp(exponents, out=np.zeros_like(exponents), where=~(exponents < -746))
 '''
 
 JAX_SUPPORT = '''
