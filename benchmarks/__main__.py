@@ -1,12 +1,25 @@
-"""Run each suite in a fresh process, on one core and on all, and print a table of ratios."""
+"""Run each suite in a fresh process with an empty kernel cache, on one core and on all, and print a table of ratios."""
 
 import argparse
 import importlib
 import os
 import subprocess
 import sys
+import tempfile
+from functools import partial
 
-SUITES = ("expectation", "evaluation", "riccati", "games", "export", "trajectories", "search", "memory", "interfaces")
+SUITES = (
+    "startup",
+    "expectation",
+    "evaluation",
+    "riccati",
+    "games",
+    "export",
+    "trajectories",
+    "search",
+    "memory",
+    "interfaces",
+)
 THREAD_SETTINGS = ("NUMBA_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS")
 
 
@@ -29,7 +42,9 @@ def main() -> None:
         for suite in options.suites or SUITES:
             print(f"\n## {suite}, {cores} core{'s' * (cores > 1)}", flush=True)
             command = [sys.executable, "-m", "benchmarks", "--here", suite]
-            done = subprocess.run(command, env=settings, preexec_fn=lambda cpus=allowed: os.sched_setaffinity(0, cpus))
+            with tempfile.TemporaryDirectory() as cache:
+                pin = partial(os.sched_setaffinity, 0, allowed)
+                done = subprocess.run(command, env=settings | {"SYMLMG_CACHE": cache}, preexec_fn=pin)
             failed |= done.returncode != 0
     sys.exit(failed)
 

@@ -11,7 +11,7 @@ import sympy
 
 import symlmg as sl
 
-from .harness import Timing, compare, once, ours, report
+from .harness import compare, once, ours, report, single
 
 jax.config.update("jax_enable_x64", True)
 
@@ -61,6 +61,20 @@ def one_gemm(exponents: Any, factors: Any, points: Any) -> Callable[[], Any]:
     return min(calls, key=lambda call: min(once(call)[1] for _ in range(1 if len(points) > 1e4 else 20)))
 
 
+def by_residuals(rows: Any, factors: Any, points: Any) -> Callable[[], Any]:
+    """JAX on low-rank terms: one matrix product gives the whitened residuals (terms, rank) of 500 points at a time."""
+    count, rank, _ = rows.shape
+    table, x = jnp.asarray(rows.transpose(2, 1, 0).reshape(-1, rank * count)), jnp.asarray(points)
+
+    def values(x: Any) -> Any:
+        residuals = table[0] + x @ table[1:]
+        squares = sum(residuals[:, i * count : (i + 1) * count] ** 2 for i in range(rank))
+        return jnp.exp(-squares / 2) @ factors
+
+    jitted = jax.jit(lambda x: jax.lax.map(values, x.reshape(-1, 500, x.shape[1])).ravel())
+    return lambda: jitted(x).block_until_ready()
+
+
 def homogeneous(centers: Any, H: Any, g: Any, c: Any) -> Any:
     """``d' H d / 2 + g' d + c`` as a symmetric form in ``[1, x]``."""
     inner = np.block([[c[:, None, None], g[:, None] / 2], [g[..., None] / 2, H / 2]])
@@ -74,7 +88,7 @@ def against_lambdify(f: sl.GaussPoly, label: str, rng: np.random.Generator) -> N
     first = once(lambda: f(points[0]))[1]
     expr = f.to_sympy(x)
     peer, build = once(lambda: sympy.lambdify(x, expr, cse=True))
-    report(f"{label}, first answer", Timing(None, first, first), "sympy.lambdify build", build, 100)
+    report(f"{label}, first answer", single(first), "sympy.lambdify build", single(build), 100)
     for batch in (points, rng.normal(size=(100_000, f.dim))):
         columns = np.ascontiguousarray(batch.T)
         compare(
@@ -115,16 +129,17 @@ def value_function(seen: int, rng: np.random.Generator) -> None:
     centers, points = 2 * rng.normal(size=(20, seen)), rng.normal(size=(100_000, 12))
     cost = sum(sl.gaussian(center, cov=0.25, on=range(seen), dim=12) for center in centers)
     value = sl.solve_lmg(sl.LinearSystem(A, B), cost, sl.FiniteHorizon(25)).value[0]
-    flow, spread, exponents, factors = np.eye(12), np.zeros((12, 12)), [], []
+    flow, spread, whitened, factors = np.eye(12), np.zeros((12, 12)), [], []
     for _ in range(25):
         S = 0.25 * np.eye(seen) + spread[:seen, :seen]
         for center in centers:
-            rows = np.column_stack([-center, flow[:seen]])
-            exponents.append(-rows.T @ np.linalg.solve(S, rows) / 2)
+            whitened.append(np.linalg.solve(np.linalg.cholesky(S), np.column_stack([-center, flow[:seen]])))
             factors.append(np.sqrt(0.25**seen / np.linalg.det(S)))
         flow, spread = A @ flow, A @ spread @ A.T + B @ B.T
-    tuned = one_gemm(np.array(exponents), np.array(factors), points)
-    compare(f"value function, {seen} of 12 coordinates", ours(lambda: value(points)), "JAX, one GEMM", tuned, 2)
+    rows, weights = np.array(whitened), np.array(factors)
+    label, mine = f"value function, {seen} of 12 coordinates", ours(lambda: value(points))
+    compare(label, mine, "JAX, one GEMM", one_gemm(-rows.mT @ rows / 2, weights, points), 2)
+    compare(label, mine, "JAX, low-rank residuals", by_residuals(rows, weights, points), 3.5 if seen == 3 else 2)
 
 
 def run() -> None:

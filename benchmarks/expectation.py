@@ -8,7 +8,7 @@ from sympy.core.cache import clear_cache
 
 import symlmg as sl
 
-from .harness import agree, measure, once, report
+from .harness import agree, once, ours, report, single
 
 x, mu = sympy.symbols("x mu", real=True)
 s, a, h = sympy.symbols("s a h", positive=True)
@@ -27,11 +27,11 @@ def run() -> None:
     times = {}
     for degree in (2, 4, 6):
         f = x**degree * sympy.exp(-(x**2) / 2)
-        mine = measure(cold(lambda f=f: sl.GaussPoly.from_sympy(f, [x]).expect([mu], s**2)), memory=True)
+        mine = ours(cold(lambda f=f: sl.GaussPoly.from_sympy(f, [x]).expect([mu], s**2)))
         integrate = cold(lambda f=f: sympy.integrate(f * density, (x, -sympy.oo, sympy.oo), conds="none"))
         theirs, times[degree] = once(integrate)
         agree(*(result.subs({mu: 0.7, s: 1.3}).evalf() for result in (mine.answer, theirs)))
-        report(f"expectation, n=1, degree {degree}", mine, "sympy.integrate", times[degree], 100)
+        report(f"expectation, n=1, degree {degree}", mine, "sympy.integrate", single(times[degree]), 100)
 
     y = sympy.symbols("y:3")
     cost = (y[0] ** 2 * y[1] ** 2 * y[2] ** 2 + y[0] ** 6 + 1) * sympy.exp(-sum((v - 1) ** 2 for v in y) / 2)
@@ -41,5 +41,5 @@ def run() -> None:
         solution = sl.solve_lmg(system, 0, sl.FiniteHorizon(10, final=sl.GaussPoly.from_sympy(cost, y)))
         return solution.value[0].to_sympy(y)
 
-    mine = measure(cold(derive), memory=True)
-    report("n=3, degree 6, 10 steps, 3 symbols", mine, "sympy n=1, degree 2", times[2], 1)
+    mine = ours(cold(derive))
+    report("n=3, degree 6, 10 steps, 3 symbols", mine, "sympy n=1, degree 2", single(times[2]), 1)

@@ -15,7 +15,7 @@ import sympy
 import symlmg as sl
 
 from .evaluation import dense
-from .harness import Timing, compare, measure, once, report
+from .harness import compare, measure, once, ours, report, single
 
 FLAGS = ("-O2",), ("-O3", "-march=native")
 MINE = """#include "mine.h"
@@ -41,15 +41,15 @@ def built(source: Path, loop: str, flags: tuple[str, ...], points: Any) -> Any:
     return call
 
 
-def in_numpy(label: str, f: Any, rng: Any) -> None:
+def in_numpy(label: str, f: Any, rng: Any, target: float = 2) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         value = runpy.run_path(str(sl.export(f, Path(scratch, "mine.py")).files[0]))["value"]
     symbols = sympy.symbols(f"x:{f.dim}")
     peer = sympy.lambdify(symbols, f.to_sympy(symbols), cse=True)
     for count in (1000, 200_000):
         batch = rng.normal(size=(count, f.dim))
-        mine, columns = measure(partial(value, batch), memory=True), np.ascontiguousarray(batch.T)
-        compare(f"NumPy, {label}, {count:,} points", mine, "sympy.lambdify", partial(peer, *columns), 3)
+        mine, columns = ours(partial(value, batch)), np.ascontiguousarray(batch.T)
+        compare(f"NumPy, {label}, {count:,} points", mine, "sympy.lambdify", partial(peer, *columns), target)
 
 
 def run() -> None:
@@ -80,7 +80,7 @@ def run() -> None:
                     built(folder / "theirs.c", THEIRS, flags, points),
                     2,
                 )
-        in_numpy(f"n={n}, 50 terms", f, rng)
+        in_numpy(f"n={n}, 50 terms", f, rng, 3)
     centers = rng.normal(size=(50, 2))
     bumps = [sl.gaussian(center, cov=0.5) for center in centers]
     in_numpy("plain bumps, n=2", sum(bumps), rng)
@@ -93,4 +93,4 @@ def run() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for name in ("large.c", "large.py"):
             seconds = once(lambda name=name: sl.export(value, Path(scratch, name)))[1]
-            report(f"exporting 10,000 terms as {name}", Timing(None, seconds, seconds), "one second", 1, 1)
+            report(f"exporting 10,000 terms as {name}", single(seconds), "one second", single(1), 1)

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator, bicgstab, spsolve
 import symlmg as sl
 from symlmg.games.inverse import fit_cost as inverse, likelihood
 
-from .harness import agree, compare, measure, once, ours, report
+from .harness import agree, compare, measure, once, ours, report, single
 
 
 def car(x: Any, u: Any) -> Any:
@@ -60,7 +60,7 @@ def grids(deviation: float, actions: int) -> None:
         if discount == 0.99 and actions < 10:  # On the denser grid it takes minutes.
             answer, seconds = once(lambda matrix=matrix: spsolve(matrix.tocsc(), cost))
             agree(mine.answer, answer, 1e-7)
-            report(label, mine, "spsolve", seconds, 10)
+            report(label, mine, "spsolve", single(seconds), 10)
 
 
 def modes() -> None:
@@ -104,8 +104,6 @@ def fitting() -> None:
     def fit() -> Any:
         return sl.fit_cost(system, runs, features=10, passive=passive, ridge=1e-6, held_out=0).value(runs.states[0])
 
-    for _ in range(5):
-        fit()
     mine = ours(fit)
     for method in ("L-BFGS-B", "trust-exact"):
 
@@ -130,7 +128,7 @@ def fitting() -> None:
         theirs = measure(fit)
         inverse.newton = likelihood.newton
         agree(mine.answer, theirs.answer, 2e-2)
-        report("fit_cost, 750 pairs, 60 features", mine, f"SciPy {method}", theirs.warm, 2)
+        report("fit_cost, 750 pairs, 60 features", mine, f"SciPy {method}", theirs, 2)
 
 
 def run() -> None:

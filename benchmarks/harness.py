@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-WARM_UP = 2.5
+#: Both sides get their first call, and then this many seconds of further calls.
+WARM_UP = 1.0
 
 
 @dataclass
@@ -16,6 +17,8 @@ class Timing:
     answer: Any
     first: float
     warm: float
+    #: The longest of the calls in the warm-up, after the first.
+    longest: float = 0
     peak: int = 0
 
 
@@ -25,37 +28,36 @@ def once(call: Callable[[], Any]) -> tuple[Any, float]:
     return answer, time.perf_counter() - start
 
 
-def measure(call: Callable[[], Any], *, seconds: float = 0.3, memory: bool = False) -> Timing:
-    """The first call; then, after warming up for ``seconds``, the best of five rounds that last as long together."""
+def measure(call: Callable[[], Any], *, warm_up: float = WARM_UP, seconds: float = 0.3) -> Timing:
+    """The first call; then, after the warm-up, the best of five rounds that last ``seconds`` together."""
     answer, first = once(call)
-    deadline, latest = time.perf_counter() + seconds, first
-    while time.perf_counter() < deadline or latest == first:
+    deadline, latest, longest = time.perf_counter() + warm_up, first, 0.0
+    while not longest or time.perf_counter() + latest < deadline:
         answer, latest = once(call)
-    answer, latest = once(call) if latest < 1 else (answer, latest)
+        longest = max(longest, latest)
     repeats = max(1, int(seconds / 5 / latest))
 
     def batch() -> None:
         for _ in range(repeats):
             call()
 
-    timing = Timing(answer, first, min([latest, *(once(batch)[1] / repeats for _ in range(5 if latest < 0.5 else 0))]))
-    if memory:
-        tracemalloc.start()
-        call()
-        timing.peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-    return timing
+    rounds = [once(batch)[1] / repeats for _ in range(5 if latest < 0.5 else 0)]
+    return Timing(answer, first, min(rounds, default=latest), longest)
 
 
 def ours(call: Callable[[], Any], *, warm_up: float = WARM_UP) -> Timing:
-    """Time a call into symlmg, warming up for long enough that it has chosen to compile."""
-    first = once(call)[1]
-    deadline = time.perf_counter() + warm_up - first
-    while time.perf_counter() < deadline:
-        call()
-    timing = measure(call, memory=True)
-    timing.first = first
+    """As ``measure``, and then the peak memory of one more call."""
+    timing = measure(call, warm_up=warm_up)
+    tracemalloc.start()
+    call()
+    timing.peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
     return timing
+
+
+def single(seconds: float) -> Timing:
+    """A call that is made only once."""
+    return Timing(None, seconds, seconds)
 
 
 def duration(seconds: float) -> str:
@@ -72,11 +74,12 @@ def agree(found: Any, expected: Any, tolerance: float = 1e-9) -> None:
             raise SystemExit(f"The answers differ by {error:.1e}.")
 
 
-def report(work: str, mine: Timing, peer: str, theirs: float, target: float) -> None:
-    ratio = theirs / mine.warm
+def report(work: str, mine: Timing, peer: str, theirs: Timing, target: float) -> None:
+    ratio = theirs.warm / mine.warm
     print(
-        f"{work:<44} {duration(mine.warm):>9} | {peer:<22} {duration(theirs):>9} | {ratio:7.1f}x, target {target:g}x "
-        f"{'met' if ratio >= target else 'MISSED':<6} | first {duration(mine.first):>8}, peak {mine.peak / 1e6:.1f} MB",
+        f"{work:<44} {duration(mine.warm):>9} | {peer:<22} {duration(theirs.warm):>9} | {ratio:7.1f}x, target "
+        f"{target:g}x {'met' if ratio >= target else 'MISSED':<6} | first calls {duration(mine.first)} and "
+        f"{duration(theirs.first)}; our longest after it {duration(mine.longest)}, peak {mine.peak / 1e6:.1f} MB",
         flush=True,
     )
 
@@ -87,4 +90,4 @@ def compare(
     """Time the peer, check that the answers agree, and print the ratio."""
     theirs = measure(call)
     agree(mine.answer, theirs.answer, tolerance)
-    report(work, mine, peer, theirs.warm, target)
+    report(work, mine, peer, theirs, target)

@@ -218,7 +218,7 @@ def time_one(name: str) -> None:
         rows.append((size, call, once(call)[1], once(call)[1]))
     peak = ours(call).peak
     cells = [
-        f"{size:,}: {' / '.join(map(duration, (first, second, measure(call, seconds=0.1).warm)))}"
+        f"{size:,}: {' / '.join(map(duration, (first, second, measure(call, warm_up=0.1, seconds=0.1).warm)))}"
         for size, call, first, second in rows
     ]
     print(f"| `{name}` | {unit} | {' | '.join(cells)} | {peak / 1e6:.1f} |", flush=True)

@@ -14,7 +14,7 @@ from sympy.polys.matrices import DomainMatrix
 
 import symlmg as sl
 
-from .harness import agree, compare, measure, once, ours, report
+from .harness import agree, compare, once, ours, report, single
 
 jax.config.update("jax_enable_x64", True)
 rng = np.random.default_rng(0)
@@ -67,7 +67,7 @@ def finite(varying: bool) -> None:
         ours(solve),
         "JAX scan",
         lambda: jax.block_until_ready(scan(*given)),
-        4,
+        6,
     )
 
 
@@ -87,7 +87,7 @@ def filtering(gaps: bool) -> None:
         found = peer.filter()
         return found.filtered_state.T, found.llf
 
-    compare("kalman_filter, n=4, T=1e5" + ", 5% missing" * gaps, ours(mine), "statsmodels", theirs, 8, 1e-7)
+    compare("kalman_filter, n=4, T=1e5" + ", 5% missing" * gaps, ours(mine), "statsmodels", theirs, 12, 1e-7)
 
 
 def symbolic() -> None:
@@ -106,11 +106,11 @@ def symbolic() -> None:
         return S
 
     # A symbolic solution computes nothing until it is read, so both sides are timed up to a SymPy matrix.
-    mine, (S, seconds) = measure(lambda: solve().S[0], memory=True), once(theirs)
+    mine, (S, seconds) = ours(lambda: solve().S[0]), once(theirs)
     expected, conversion = once(S.to_Matrix)
     numbers = {t: sympy.Rational(1, 3), q: 2, r: 5}
     agree(mine.answer.xreplace(numbers), expected.xreplace(numbers))
-    report("symbolic Riccati, 10 steps", mine, "DomainMatrix", seconds + conversion, 100)
+    report("symbolic Riccati, 10 steps", mine, "DomainMatrix", single(seconds + conversion), 100)
 
 
 def run() -> None:

@@ -1,9 +1,11 @@
 """Decision processes, tree search, and ``plan``."""
 
 import itertools
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import casadi
 import jax
 import jax.numpy as jnp
 import mctx
@@ -50,22 +52,21 @@ def maze(side: int) -> tuple[Any, ...]:
 
 
 def processes(label: str, system: Any, cost: Any, peer: Any) -> None:
-    """Each method meets its namesake, and the default also meets QuantEcon's fastest."""
-    for method, rival in (
-        ("value_iteration",) * 2,
-        ("policy_iteration",) * 2,
-        ("policy_iteration", "modified_policy_iteration"),
-    ):
+    """Each method meets its namesake, and the default also meets QuantEcon's fastest.
+
+    Both sides stop once the span of a sweep's changes bounds the error by 1e-10 of the values' size.
+    QuantEcon uses that rule in modified policy iteration, which with no extra sweeps is value iteration.
+    """
+    exact = peer.solve("modified_policy_iteration", epsilon=1e-9, max_iter=10_000).v
+    by_span = {"method": "modified_policy_iteration", "epsilon": 2e-10 * abs(exact).max(), "max_iter": 10_000}
+    rivals = {
+        "value_iteration": {"VI": by_span | {"k": 0}},
+        "policy_iteration": {"PI": {"method": "policy_iteration"}, "MPI": by_span},
+    }
+    for method, settings in rivals.items():
         mine = ours(lambda method=method: sl.solve_mdp(system, cost, sl.Discounted(0.99), method=method).value)
-        name = "QuantEcon " + "".join(word[0] for word in rival.split("_")).upper()
-        compare(
-            f"{label}, {method}",
-            mine,
-            name,
-            lambda rival=rival: -peer.solve(rival, epsilon=2e-9, max_iter=10_000).v,
-            2,
-            1e-8,
-        )
+        for name, options in settings.items():
+            compare(f"{label}, {method}", mine, f"QuantEcon {name}", lambda o=options: -peer.solve(**o).v, 2, 1e-8)
 
 
 def tree_search() -> None:
@@ -153,10 +154,45 @@ def mppi(centers: Any, widths: Any, x0: Any, samples: int, rounds: int, deviatio
     return jax.lax.fori_loop(0, rounds, one_round, (jnp.zeros((40, dim)), jnp.inf))[1]
 
 
+def multistart(dim: int, count: int, starts: int) -> Callable[..., float]:
+    """The least cost that fatrop finds for a scene, from paths bent at random."""
+    x, u, obstacles = casadi.SX.sym("x", 2 * dim), casadi.SX.sym("u", dim), casadi.SX.sym("obstacles", dim + 1, count)
+    distances = casadi.sum1((casadi.repmat(x[:dim], 1, count) - obstacles[:dim, :]) ** 2)
+    bumps = 60 * casadi.sum2(casadi.exp(-distances / (2 * obstacles[dim, :] ** 2)))
+    following = casadi.vertcat(x[:dim] + 0.1 * x[dim:] + 0.005 * u, x[dim:] + 0.1 * u)
+    effort = 0.025 * (casadi.sumsqr(x) + casadi.sumsqr(u))
+    stage = casadi.Function("stage", [x, u, obstacles], [following, bumps + effort])
+    xs = [casadi.SX.sym(f"x{t}", 2 * dim) for t in range(41)]
+    us = [casadi.SX.sym(f"u{t}", dim) for t in range(40)]
+    stages = [stage(xs[t], us[t], obstacles) for t in range(40)]
+    gaps = [xs[t + 1] - stages[t][0] for t in range(40)]
+    program = {
+        "x": casadi.vertcat(*(part for pair in zip(xs, us) for part in pair), xs[-1]),
+        "p": casadi.vertcat(x, casadi.vec(obstacles)),
+        "f": sum(cost for _, cost in stages) + 25 * casadi.sumsqr(xs[-1]),
+        "g": casadi.vertcat(gaps[0], xs[0] - x, *gaps[1:]),
+    }
+    options = {"structure_detection": "auto", "equality": [True] * 82 * dim, "fatrop": {"print_level": 0}}
+    solver = casadi.nlpsol("solver", "fatrop", program, options | {"print_time": False})
+
+    def least(centers: Any, widths: Any, x0: Any) -> float:
+        share, bends = np.linspace(0, 1, 41)[:, None], np.random.default_rng(0).normal(0, 1.5, (starts, 3, dim))
+        numbers, costs = np.concatenate([x0, np.column_stack([centers, widths]).ravel()]), [np.inf]
+        for bend in bends:
+            path = (1 - share) * x0[:dim] + np.sin(np.pi * share * [1, 2, 3]) / [1, 2, 3] @ bend
+            guess = np.hstack([path, np.gradient(path, 0.1, axis=0), 0 * path]).ravel()[:-dim]
+            found = solver(x0=guess, p=numbers, lbg=0, ubg=0)
+            if solver.stats()["success"]:
+                costs.append(float(found["f"]))
+        return min(costs)
+
+    return least
+
+
 def planning(dim: int, count: int) -> None:
     """``plan`` was developed on seeds below 100. MPPI is tuned here on three scenes, and gets ten times the time."""
     scenes = [scene(seed, dim, count) for seed in range(1000, 1020)]
-    ours(lambda: planned(*scene(0, dim, count)), warm_up=8)
+    ours(lambda: planned(*scene(0, dim, count)))
     mine, seconds = zip(*(once(lambda s=s: planned(*s)) for s in scenes))
     rounds = int(10 * np.mean(seconds) / measure(lambda: float(mppi(*scenes[0], 512, 20, 2.0, 0.1))).warm * 20)
     settings = min(
@@ -164,10 +200,12 @@ def planning(dim: int, count: int) -> None:
         key=lambda s: sum(float(mppi(*scene(i, dim, count), 512, rounds, *s)) for i in range(3)),
     )
     theirs = np.array([float(mppi(*s, 512, rounds, *settings)) for s in scenes])
-    best = np.min([mine, theirs, [planned(*s, starts=600, rng=1) for s in scenes]], axis=0)
+    by_fatrop = list(itertools.starmap(multistart(dim, count, 32), scenes))
+    best = np.min([mine, theirs, by_fatrop, [planned(*s, starts=600, rng=1) for s in scenes]], axis=0)
     print(
         f"plan, {dim}-D, {count} obstacles: {np.mean(seconds) * 1e3:.0f} ms a scene, mean cost {np.mean(mine):.2f}, "
-        f"within 5% of the best known in {np.mean(mine <= 1.05 * best):.0%}; MPPI in {rounds} rounds "
+        f"within 5% of the best known in {np.mean(mine <= 1.05 * best):.0%}; fatrop from 32 starts "
+        f"{np.mean(by_fatrop):.2f}; MPPI in {rounds} rounds "
         f"{theirs.mean():.2f}, and plan is lower in {np.mean(mine < theirs):.0%}"
     )
 

@@ -50,26 +50,34 @@ def against_crocoddyl() -> None:
         solver.solve(states, controls, 100, True)
         return solver.cost
 
-    compare("ilqr, unicycle", ours(lambda: sl.ilqr(*given, x0).cost), "crocoddyl", peer, 5, 1e-8)
+    compare("ilqr, unicycle", ours(lambda: sl.ilqr(*given, x0).cost), "crocoddyl", peer, 10, 1e-8)
 
 
 def against_fatrop() -> None:
+    """Each stage is a function of its own, so that the peer's code is short enough to compile under -O3."""
     Q, R, x0 = [0.03, 0.03, 0.003, 0.003], [0.003], np.array([0, np.pi, 0, 0])
     given = problem(cart_pole, Q, R)
-    xs = [casadi.SX.sym(f"x{t}", 4) for t in range(101)]
-    us = [casadi.SX.sym(f"u{t}") for t in range(100)]
-    gaps = [xs[t + 1] - casadi.vertcat(*cart_pole(xs[t], us[t], casadi)) for t in range(100)]
-    total = sum(squares(x, Q) + squares(u, R) for x, u in zip(xs, us)) + squares(xs[-1], [100] * 4)
-    variables = casadi.vertcat(*(part for pair in zip(xs, us) for part in pair), xs[-1])
+    x, u = casadi.SX.sym("x", 4), casadi.SX.sym("u")
+    stage = casadi.Function("stage", [x, u], [casadi.vertcat(*cart_pole(x, u, casadi)), squares(x, Q) + squares(u, R)])
+    variables = casadi.MX.sym("variables", 504)
+    pairs = casadi.reshape(variables[:500], 5, 100)
+    following, costs = stage.map(100)(pairs[:4, :], pairs[4, :])
+    gaps = casadi.vec(casadi.horzcat(pairs[:4, 1:], variables[500:]) - following)
+    program = {
+        "x": variables,
+        "f": casadi.sum2(costs) + squares(variables[500:], [100] * 4),
+        "g": casadi.vertcat(gaps[:4], variables[:4] - x0, gaps[4:]),
+    }
     options = {
         "structure_detection": "auto",
         "equality": [True] * 404,
         "print_time": False,
         "fatrop": {"print_level": 0},
+        "jit": True,
+        "compiler": "shell",
+        "jit_options": {"flags": ["-O3", "-march=native"]},
     }
-    solver = casadi.nlpsol(
-        "solver", "fatrop", {"x": variables, "f": total, "g": casadi.vertcat(gaps[0], xs[0] - x0, *gaps[1:])}, options
-    )
+    solver = casadi.nlpsol("solver", "fatrop", program, options)
     guess = np.tile([*x0, 0], 101)[:-1]
     for solve in (sl.ilqr, sl.ddp):
         mine = ours(lambda solve=solve: solve(*given, x0).cost)
@@ -80,7 +88,10 @@ def against_fatrop() -> None:
 
 @partial(jax.jit, static_argnums=1)
 def jax_cem(key: Any, steps: int) -> Any:
-    """The same algorithm: 512 samples, the best tenth, and 100 rounds."""
+    """The same algorithm: 512 samples, the best tenth, 100 rounds, and windows of one pool of normal numbers."""
+    pool_key, key = jax.random.split(key)
+    pool = jax.random.normal(pool_key, (16_384,))
+    windows = jax.vmap(lambda start: jax.lax.dynamic_slice(pool, (start,), (512,)))
 
     def costs(controls: Any) -> Any:
         def step(x: Any, u: Any) -> Any:
@@ -89,16 +100,16 @@ def jax_cem(key: Any, steps: int) -> Any:
         last, paid = jax.lax.scan(step, jnp.tile(jnp.array([[-1.0], [-1], [1]]), controls.shape[-1]), controls)
         return paid.sum(axis=0) + 50 * (last * last).sum(axis=0)
 
-    def one_round(state: Any, key: Any) -> Any:
+    def one_round(state: Any, starts: Any) -> Any:
         mean, spread = state
-        tried = mean + spread * jax.random.normal(key, (steps, 2, 512), jnp.float32)
+        tried = mean + spread * windows(starts).reshape(steps, 2, 512)
         least, order = jax.lax.top_k(-costs(tried), 51)
         gaps = tried[..., order] - mean
         return (mean + gaps.mean(-1, keepdims=True), jnp.sqrt((gaps**2).mean(-1, keepdims=True))), -least[0]
 
-    return jax.lax.scan(one_round, (jnp.zeros((steps, 2, 1)), jnp.ones((steps, 2, 1))), jax.random.split(key, 100))[
-        1
-    ].min()
+    starts = jax.random.randint(key, (100, 2 * steps), 0, len(pool) - 512)
+    _, least = jax.lax.scan(one_round, (jnp.zeros((steps, 2, 1)), jnp.ones((steps, 2, 1))), starts)
+    return least.min()
 
 
 def against_jax_cem() -> None:
@@ -122,7 +133,7 @@ def quadrotor(method: str) -> None:
     rate += [u[1] - 0.8 * q * r, u[2] + 0.8 * p * r, u[3]]
     system = sl.NonlinearSystem.from_continuous(rate, x, u, 0.05, method=method)
     given = (system, squares(x, [1] * 12) + squares(u, [0.1] * 4), sl.FiniteHorizon(100, final=squares(x, [100] * 12)))
-    mine = ours(lambda: sl.ilqr(*given, [2, -1, 1] + [0] * 9), warm_up=8)
+    mine = ours(lambda: sl.ilqr(*given, [2, -1, 1] + [0] * 9))
     print(
         f"ilqr, 12-state quadrotor, {method}: first call {duration(mine.first)}, then {duration(mine.warm)} for "
         f"{mine.answer.iterations} iterations"
