@@ -23,7 +23,7 @@ from .estimation.kalman import (
     steady_kalman as steady_kalman,
 )
 from .estimation.lqg import lqg as lqg
-from .estimation.readings import resampled as resampled
+from .estimation.time_stamps import resampled as resampled, time_steps as time_steps
 from .exporting.export import export as export
 from .exporting.lambdify import lambdify as lambdify
 from .games.inverse.fit_cost import fit_cost as fit_cost

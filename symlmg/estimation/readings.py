@@ -1,18 +1,13 @@
 """Readings and controls, matched to a system's sensors and steps."""
 
-from datetime import timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from symlmg.errors import InputError, LimitError
+from symlmg.errors import InputError
 from symlmg.fields import Array, Field
-from symlmg.fields.choice import require_numbers
-from symlmg.inputs.reading import read_array, read_float, read_floats, read_vector
-from symlmg.models.criteria import MOST_STEPS
+from symlmg.inputs.reading import read_array
 from symlmg.models.linear import LinearSystem, read_linear
-
-SECOND = np.timedelta64(1, "s")
 
 
 class Stacks(NamedTuple):
@@ -88,56 +83,3 @@ def read_controls(controls: Any, system: LinearSystem) -> Array | None:
     if controls is not None and not system.control_dim:
         raise InputError("controls is given, but system has no B.")
     return None if controls is None else read_series(controls, "controls", system.control_dim)
-
-
-def resampled(times: Any, values: Any, dt: Any) -> Array:
-    """Time-stamped readings as one row for every ``dt`` from the first time on, with NaN where there is none.
-
-    Rows may come in any order, and times may jitter by up to a quarter of a step. A ``dt`` that the times
-    steadily run away from is refused. With dates or durations, ``dt`` is a duration or a number of seconds.
-
-    >>> import symlmg as sl
-    >>> sl.resampled([0.3, 0.0, 0.1], [7, 5, 6], 0.1)
-    array([ 5.,  6., nan,  7.])
-    """
-    if getattr(getattr(times, "dtype", None), "kind", "") in ("M", "m") and len(times):
-        times = (times - times.min()) / SECOND
-        dt = dt / SECOND if isinstance(dt, timedelta | np.timedelta64) else dt
-    times, dt = read_vector(times, "times"), read_float(dt, "dt", above=0)
-    values = read_floats(values, "values", allow="nan")
-    if values.shape[:1] != times.shape or not len(times):
-        raise InputError(f"values has shape {values.shape}; give one row for each of the {len(times)} times.")
-    if np.isnan(values).all():
-        raise InputError("values holds no readings, only NaN; check the column, or leave this trial out.")
-    require_numbers("times", times)
-    # Whole numbers, such as nanoseconds since 1970, are subtracted before they are rounded.
-    with np.errstate(over="ignore"):
-        steps = (times - times.min()).astype(float) / dt
-    if not 0 <= steps.min() <= steps.max() <= MOST_STEPS:
-        raise LimitError(f"times span more than the limit of {MOST_STEPS:,} steps of dt = {dt}; use a larger dt.")
-    rows = np.rint(steps).astype(int)
-    if abs(steps - rows).max() > 0.25:
-        raise InputError(
-            f"times holds {times[abs(steps - rows).argmax()]}, which is no multiple of dt = {dt} from the first; "
-            "correct dt."
-        )
-    _require_no_drift(steps, rows, dt)
-    if (counts := np.bincount(rows)).max() > 1:
-        first, second = times[rows == counts.argmax()][:2]
-        if first != second:
-            raise InputError(
-                f"times holds {first} and {second}, which fall on one step of dt = {dt}; use a smaller dt."
-            )
-        raise InputError(f"times holds {first} more than once; resample each trial separately.")
-    result = np.full((len(counts), *values.shape[1:]), np.nan)
-    result[rows] = values
-    return result
-
-
-def _require_no_drift(steps: Array, rows: Array, dt: float) -> None:
-    """A short recording stays within the allowed jitter even if ``dt`` is wrong by several percent."""
-    if len(rows) > 2 and rows.max():
-        last = rows.argmax()
-        ratio = steps[last] / rows[last]
-        if abs(ratio - 1) > 0.005 and abs(steps - ratio * rows).max() < abs(steps[last] - rows[last]) / 100:
-            raise InputError(f"times are multiples of {ratio * dt:.6g}, but dt is {dt}; correct dt.")

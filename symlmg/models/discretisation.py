@@ -8,7 +8,9 @@ import numpy as np
 
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array, Field, choose_field
-from symlmg.inputs.reading import read_float
+from symlmg.fields.covariances import propagated
+from symlmg.inputs.durations import in_seconds
+from symlmg.inputs.reading import read_array, read_float, read_vector
 
 from .criteria import read_duration
 from .linear import LinearSystem
@@ -18,25 +20,54 @@ def discretise(model: LinearSystem, dt: Any) -> LinearSystem:
     """``model`` holds the matrices of the differential equation."""
     if model.lengths or not model.is_gaussian:
         raise InputError("from_continuous takes constant matrices and Gaussian noise; sample each step separately.")
-    dt = read_duration(dt)
+    dt = _read_lengths(dt)
     field = choose_field(model, dt)
     n, m = model.dim, model.control_dim
     A, B, drift = model.matrices(field)
     generator = field.zeros((n + m + 1,) * 2)
     generator[:n] = np.column_stack([A, B, drift])
     intensity = model.noise_components(field)[0][2]
-    flow, noise = (_exact if field.exact else _doubled)(generator, intensity, field.array(dt), field)
-    flow, noise = field.restore(flow), field.restore(noise)
+    flow, noise = map(field.restore, _sampled(generator, intensity, field.array(dt), field))
     sampled = dataclasses.replace(
         model,
-        A=flow[:n, :n],
-        B=flow[:n, n:-1] if m else None,
-        drift=None if model.drift is None else flow[:n, -1],
+        A=flow[..., :n, :n],
+        B=flow[..., :n, n:-1] if m else None,
+        drift=None if model.drift is None else flow[..., :n, -1],
         noise=None if model.noise is None else noise,
     )
     if sampled.free_symbols:
         sampled._set(_continuous=(model, dt))
     return sampled
+
+
+def _read_lengths(dt: Any) -> Array:
+    """One positive length, or a vector with one for each step, in which zeros are allowed."""
+    lengths = read_array(in_seconds(dt), "dt")
+    if lengths.ndim == 0 or (lengths.size == 1 and lengths.item() != 0):
+        return read_duration(lengths)
+    # A single reading has no step after it, and a system's matrices cannot be empty.
+    lengths = read_vector(lengths, "dt") if lengths.size else np.zeros(1, int)
+    negative = lengths < 0 if lengths.dtype != object else np.array([(h < 0) == True for h in lengths])  # noqa: E712
+    if negative.any():
+        step = negative.argmax()
+        raise InputError(f"dt holds {lengths[step]} at step {step}; sort the readings by time.")
+    return lengths
+
+
+def _sampled(generator: Array, intensity: Array, dt: Array, field: Field) -> tuple[Array, Array]:
+    """The flow and the noise over ``dt``, or stacks of them for a vector of lengths."""
+    if dt.ndim == 0:
+        return (_exact if field.exact else _doubled)(generator, intensity, dt, field)
+    if field.exact:
+        known = [(field.zero, field.eye(len(generator)), field.zeros(intensity.shape))]
+        for h in dt:
+            if not any(h == length for length, _, _ in known):
+                known.append((h, *_exact(generator, intensity, np.array(h), field)))
+        _, flows, noises = zip(*(next(entry for entry in known if entry[0] == h) for h in dt))
+        return np.array(flows), np.array(noises)
+    lengths, places = np.unique(dt, return_inverse=True)
+    flows, noises = _doubled(generator, intensity, lengths[:, None, None], field)
+    return flows[places], noises[places]
 
 
 def _series(generator: Array, intensity: Array, h: Array, terms: int, field: Field) -> tuple[Array, Array]:
@@ -57,20 +88,20 @@ def _doubled(generator: Array, intensity: Array, dt: Array, field: Field) -> tup
     ``exp(G h) - I`` keeps the digits of slow modes, which the identity would swamp.
     """
     n = len(intensity)
-    halvings = max(0, math.frexp(float(abs(generator[:n, :n]).sum(axis=1).max() * dt))[1] + 3)
+    halvings = max(0, math.frexp(float(abs(generator[:n, :n]).sum(axis=1).max() * dt.max()))[1] + 3)
     terms = 4 + int(-float(field.log(field.epsilon)) / 2)
     change, noise = _series(generator, intensity, dt / 2**halvings, terms, field)
-    flow = change + field.eye(len(change))
+    flow = change + field.eye(len(generator))
     with np.errstate(over="ignore", invalid="ignore"):
         for _ in range(halvings):
-            noise = noise + flow[:n, :n] @ noise @ flow[:n, :n].T
+            noise = propagated(flow[..., :n, :n], noise, noise)
             change, squared = 2 * change + change @ change, flow @ flow
             # Entries that have decayed are more accurate as squares than as differences from one.
-            decayed = np.diagonal(abs(squared)) < 0.25
-            flow = np.where(decayed[:, None] & decayed, squared, change + field.eye(len(change)))
+            decayed = np.diagonal(abs(squared), axis1=-2, axis2=-1) < 0.25
+            flow = np.where(decayed[..., None] & decayed[..., None, :], squared, change + field.eye(len(generator)))
     if field is FLOAT and not (np.isfinite(flow).all() and np.isfinite(noise).all()):
         raise IllPosedError("exp(A dt) overflows float64: the plant is unstable and dt is long. Shorten dt.")
-    return flow, (noise + noise.T) / 2
+    return flow, (noise + noise.mT) / 2
 
 
 def _exact(generator: Array, intensity: Array, dt: Array, field: Field) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
@@ -189,7 +190,7 @@ class LinearSystem(Model):
         cls,
         A: Numbers,
         B: Numbers | None,
-        dt: Scalar,
+        dt: Numbers | timedelta,
         *,
         noise: Numbers | None = None,
         drift: Numbers | None = None,
@@ -199,7 +200,8 @@ class LinearSystem(Model):
         """The exact samples, ``dt`` apart, of ``dx = (A x + B u + drift) dt + dw``, with ``u`` held over each step.
 
         Shapes are those of ``LinearSystem``. ``noise`` is the covariance of ``dw`` per unit time; ``sensor_noise`` is
-        that of one reading of ``C x``.
+        that of one reading of ``C x``. ``dt`` may hold one length for each step, zeros included, as from
+        ``time_steps``. Durations count in seconds.
 
         >>> import symlmg as sl
         >>> sl.LinearSystem.from_continuous([[0, 1], [0, 0]], [0, 1], 0.5).B.ravel()

@@ -1,4 +1,4 @@
-"""Readings keep their digits beside a huge prediction, and recordings are matched by name and by date."""
+"""Readings keep their digits beside a huge prediction, and recordings are matched by name."""
 
 from fractions import Fraction
 
@@ -34,14 +34,6 @@ def test_a_wide_prior_with_a_far_mean():
     assert sl.kalman_filter(system, [[1, 2]], mean=1e20, cov=1e60).mean[0, 0] == pytest.approx(1.5)
     with pytest.raises(sl.LimitError, match="field="):
         sl.kalman_filter(system, np.ones((100_000, 2)), mean=1e20, cov=1e60)
-
-
-@pytest.mark.parametrize("zone", [None, "UTC"])
-def test_readings_with_dates(zone):
-    times = pd.date_range("2020", periods=4, freq="100ms", tz=zone)[[3, 0, 1]]
-    for stamps in (times, pd.Series(times), times.to_numpy("datetime64[ns]"), times - times[1]):
-        for dt in (0.1, pd.Timedelta("100ms"), np.timedelta64(100, "ms")):
-            np.testing.assert_array_equal(sl.resampled(stamps, [7, 5, 6], dt), [5, 6, np.nan, 7])
 
 
 def test_frames_are_matched_by_column_name():

@@ -171,26 +171,6 @@ def test_reported_cases():
     close(found.log_likelihood, expected["loglik"], 1e-13)
 
 
-def test_resampling_names_what_is_wrong_with_a_column():
-    with pytest.raises(sl.InputError, match="times holds the text '#N/A'"):
-        sl.resampled(np.array(["0.1", "#N/A"], object), [1, 2], 0.1)
-    with pytest.raises(sl.InputError, match="to_numeric"):
-        sl.resampled(np.array(["0.1", "0.2"], object), [1, 2], 0.1)
-    with pytest.raises(sl.InputError, match="no readings"):
-        sl.resampled([0, 0.1], [np.nan, np.nan], 0.1)
-
-
-def test_resampling_moves_no_reading_by_more_than_jitter():
-    close(sl.resampled(1_700_000_000_000_000_001 + np.array([0, 100, 300]), [1, 2, 3], 100)[[0, 1, 3]], [1, 2, 3])
-    close(sl.resampled([0, 0.102, 0.197, 0.305], [1, 2, 3, 4], 0.1), [1, 2, 3, 4])
-    with pytest.raises(sl.InputError, match=r"multiples of 0\.104"):
-        sl.resampled(0.104 * np.arange(5), np.arange(5), 0.1)
-    with pytest.raises(sl.InputError, match="fall on one step"):
-        sl.resampled([0, 0.01, 0.1], [1, 2, 3], 0.1)
-    with pytest.raises(sl.LimitError, match="larger dt"):
-        sl.resampled([0, 1e300], [1, 2], 1e-300)
-
-
 def test_a_steady_filter_with_no_useful_sensor():
     steady = sl.steady_kalman(sl.LinearSystem(0.5, noise=3, C=0))
     close([steady.cov, steady.predicted_cov, steady.filter_gain], [[[4]], [[4]], [[0]]])

@@ -99,6 +99,7 @@ def calls():
         "steady_kalman": used(sl.steady_kalman, system=sensed),
         "kalman_dual": used(sl.kalman_dual, system=sensed),
         "resampled": used(sl.resampled, times=np.array([0.0, 1, 3, 4]), values=READINGS, dt=1),
+        "time_steps": used(sl.time_steps, times=np.array([0.0, 1, 1, 4])),
         "ilqr": used(sl.ilqr, system=plant, **route),
         "ddp": used(sl.ddp, system=curved, **route),
         "cem": used(sl.cem, system=plant, **route, samples=20, iterations=2, rng=0),
