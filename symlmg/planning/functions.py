@@ -1,9 +1,9 @@
 """Costs and dynamics in any of their forms, as functions to call at each step."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import sympy
@@ -16,12 +16,16 @@ from symlmg.codegen.ir.routine import Routine
 from symlmg.errors import InputError
 from symlmg.fields import Array
 from symlmg.inputs.reading import is_function
+from symlmg.inputs.types import Numbers, Symbolic
 from symlmg.models.criteria import Criterion, check_steps
 from symlmg.models.linear import LinearSystem
 from symlmg.models.nonlinear import NonlinearSystem, other_symbols, sorted_symbols
 
 from .parameters import Parameters
 from .problem_structure import joined_rows, split_cost
+
+#: A formula, a ``GaussPoly``, a table, or a function of the state, the action and the step; or one for each step.
+StageCost: TypeAlias = Numbers | Symbolic | Callable[..., Numbers] | Sequence[Symbolic | Callable[..., Numbers]]
 
 
 def is_python(cost: Any) -> bool:

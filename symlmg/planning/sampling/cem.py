@@ -1,67 +1,79 @@
-"""The cross-entropy method: sample control sequences, keep the best, and refit the sampling distribution."""
+"""Planning by the cross-entropy method: the public call, and its arguments."""
 
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from symlmg.errors import IllPosedError, InputError
+from symlmg.errors import InputError
 from symlmg.fields import Array
 from symlmg.inputs.limits import read_limits
 from symlmg.inputs.reading import read_array, read_count, read_float, read_floats, read_rng
+from symlmg.inputs.types import Bounds, Limits, Numbers, Seed, Values, Variables
 from symlmg.models.criteria import FiniteHorizon
 from symlmg.models.finite import FiniteSystem
 from symlmg.models.linear import LinearSystem
 from symlmg.models.nonlinear import NonlinearSystem
+from symlmg.models.protocols import Dynamics, GymnasiumEnvironment
 from symlmg.planning.environments import Environment
-from symlmg.planning.functions import CostReader, dynamics_of, is_python, with_values
+from symlmg.planning.functions import CostReader, StageCost, dynamics_of, is_python, with_values
 from symlmg.planning.job_size import require_room, within_memory
 from symlmg.planning.parameters import Parameters
 from symlmg.planning.problem_structure import bind, read_effort, symbols_of
 from symlmg.planning.trajectory import Trajectory, read_guess, read_horizon, read_start
-from symlmg.progress import progress
 
-from .calibration import RUNAWAY, calibrated
+from .cross_entropy import Search
 from .scoring import LANES, BatchScorer, Costs, EnvironmentScorer, FormulaScorer, Scorer
 
-#: Normal numbers are drawn once, and each control of each step takes a random window of them.
-POOL = 16_384
 MOST_NUMBERS = 200_000_000
 WIDEST_SPACE = 1e4
 
 
 @within_memory
 def cem(
-    system: Any,
-    cost: Any,
+    system: Dynamics | GymnasiumEnvironment,
+    cost: StageCost | None,
     criterion: FiniteHorizon,
-    x0: Any,
+    x0: Numbers | None,
     *,
-    controls: Any = None,
-    limits: Any = None,
-    parameters: Any = None,
-    R: Any = None,
-    x: Any = None,
-    u: Any = None,
+    controls: Numbers | Trajectory | None = None,
+    limits: Limits | None = None,
+    parameters: Values | None = None,
+    R: Numbers | None = None,
+    x: Variables | None = None,
+    u: Variables | None = None,
     samples: int = 512,
     iterations: int = 100,
     elite: float = 0.1,
-    deviation: Any = None,
-    rng: Any = None,
+    deviation: Numbers | None = None,
+    rng: Seed = None,
 ) -> Trajectory:
-    """The best control sequence found by sampling. It needs no derivatives, and its policy has no feedback.
+    """The best control sequence found by sampling. It needs no derivatives, and holds a system's noise at its mean.
 
-    The first arguments are those of ``ilqr``, and as there a system's noise is held at its mean.
-    The system may also be a function ``f(x, u)`` of batches, with costs
-    ``cost(x, u)`` and ``final(x)``; or a Gymnasium environment, with ``cost=None`` and ``x0=None`` for its
-    current state. Its wrappers, its bounds and its time limit apply, on a copy.
+    Where samples cannot settle, as on an unstable plant or over a long horizon, the search is run again under
+    feedback. The result has no feedback, unless rounding alone would throw its controls off their path.
 
     Parameters
     ----------
-    samples, iterations : sequences in each round, and rounds
+    system, cost, criterion, x0 : as for ``ilqr``. Or a function ``f(x, u)`` of batches, with costs ``cost(x, u)`` and
+        ``final(x)``. Or a Gymnasium environment, with ``cost=None`` and ``x0=None`` for its current state; its
+        wrappers, its bounds and its time limit apply, on a copy
+    controls, limits, parameters, R, x, u : as for ``ilqr``
+    samples, iterations : sequences in each round, and rounds in a search
     elite : the share of each round that is kept
-    deviation : of the first samples, for all steps or for each. By default it is a quarter of the limits' range, or
-        one, unless a trial of other powers of ten shows that to be far off
+    deviation : of the first samples, (m,) or (steps, m). By default it is a quarter of the limits' range, or one,
+        unless a trial of other powers of ten shows that to be far off
+    rng : a seed or a generator
+
+    Returns
+    -------
+    A ``Trajectory`` with ``states`` (steps + 1, n), ``controls`` (steps, m) and their ``cost``.
+
+    Examples
+    --------
+    >>> import symlmg as sl
+    >>> found = sl.cem(lambda x, u: x + u, lambda x, u: x**2 + u**2, sl.FiniteHorizon(2), 1.0, iterations=20, rng=0)
+    >>> round(found.cost, 3)
+    1.5
     """
     values, generator = Parameters(parameters), read_rng(rng)
     criterion = values.in_discount(criterion)
@@ -71,7 +83,8 @@ def cem(
         raise InputError(f"elite is {elite}; give the share of the samples to keep, up to one.")
     if isinstance(system, FiniteSystem):
         raise InputError("A FiniteSystem has discrete actions; use mcts or solve_mdp.")
-    environment = Environment(system, generator) if hasattr(system, "unwrapped") else None
+    environment = Environment(system, generator) if isinstance(system, GymnasiumEnvironment) else None
+    is_library = isinstance(system, LinearSystem | NonlinearSystem)
     bounds: Array | None
     if environment:
         bounds = _within_space(limits, environment)
@@ -84,34 +97,27 @@ def cem(
     read_count(samples * steps * m, "samples times steps times controls", most=MOST_NUMBERS)
     require_room((samples + steps * m) * len(start), "The states of the samples, and the gains,")
 
+    def stepwise() -> Scorer:
+        plant = with_values(system, values)
+        reader = CostReader(criterion, *symbols_of(plant, x, u, len(start), m), values)
+        costs = Costs(read_effort(R, m, criterion, values), reader.final(), float(criterion.discount))
+        running = None if cost is None and environment else reader.running(cost)
+        values.check_spare_keys(reader.x + reader.u)
+        if environment:
+            return EnvironmentScorer(environment, running, costs, state)
+        return BatchScorer(dynamics_of(plant, criterion, None if is_library else generator), running, costs, start)
+
     score: Scorer
-    if isinstance(system, LinearSystem | NonlinearSystem) and _are_formulas(cost, criterion.final):
+    if is_library and _are_formulas(cost, criterion.final):
         score = FormulaScorer(bind(system, cost, criterion, parameters=values, R=R, x=x, u=u), start)
     else:
-        system = with_values(system, values)
-        reader = CostReader(criterion, *symbols_of(system, x, u, len(start), m), values)
-        costs = Costs(read_effort(R, m, criterion, values), reader.final(), float(criterion.discount))
-        if environment:
-            score = EnvironmentScorer(environment, None if cost is None else reader.running(cost), costs, state)
-        else:
-            dynamics = dynamics_of(system, criterion, None if hasattr(system, "control_dim") else generator)
-            score = BatchScorer(dynamics, reader.running(cost), costs, start)
-        values.check_spare_keys(reader.x + reader.u)
-
+        score = stepwise()
     guess, spread = read_guess(controls, steps, m), _first_spread(deviation, bounds, steps, m)
-    widest = RUNAWAY * spread.max() / 100
     # An environment is slow, and its bounds give its units unless they only stand for infinity.
-    if deviation is None and not (environment and bounds is not None and np.ptp(bounds, axis=0).max() < WIDEST_SPACE):
-        spread = calibrated(score, guess, spread, bounds)
-    sampler, kept = _Sampler(guess, spread, bounds, samples, generator), int(np.clip(elite * samples, 2, samples - 1))
-    for _ in progress(range(iterations), "rounds", iterations):
-        tried = sampler.draw()
-        sampler.refit(tried[..., _cheapest(score(tried)[0], kept)])
-        if sampler.spread.max() > widest:
-            raise IllPosedError("The cost is unbounded below. Add a control cost, or give limits.")
-    totals, states = score(np.repeat(sampler.best[..., None], LANES, axis=-1), keep_states=True)
-    no_feedback = np.zeros((steps, m, len(start)))
-    return Trajectory(states, sampler.best.copy(), float(totals[0]) + score.constant, no_feedback, iterations, bounds)
+    has_units = environment and bounds is not None and np.ptp(bounds, axis=0).max() < WIDEST_SPACE
+    kept = int(np.clip(elite * samples, 2, samples - 1))
+    search = Search(spread, deviation is None and not has_units, bounds, samples, kept, iterations, generator)
+    return search.best(score, guess, stepwise)
 
 
 def _are_formulas(cost: Any, final: Any) -> bool:
@@ -133,7 +139,7 @@ def _count_controls(controls: Any, limits: Any, deviation: Any, steps: int) -> i
     shapes = [read_array(1 if part is None else part, "controls or deviation").shape for part in (guess, deviation)]
     if tables := [shape[1] for shape in shapes if len(shape) == 2]:
         return tables[0]
-    sides = (limits.lb, limits.ub) if hasattr(limits, "lb") else limits if np.iterable(limits) else ()
+    sides = (limits.lb, limits.ub) if isinstance(limits, Bounds) else limits if np.iterable(limits) else ()
     return max([1, *map(np.size, sides), *shapes[1], *(size for size in shapes[0] if size != steps)])
 
 
@@ -150,38 +156,3 @@ def _first_spread(deviation: Any, bounds: Array | None, steps: int, m: int) -> A
             f"the {m} controls, or ({steps}, {m}) of them."
         )
     return spread
-
-
-def _cheapest(costs: Array, count: int) -> Array:
-    """The indices of the least finite costs, best first."""
-    order = np.argsort(costs)[:count]
-    if not np.isfinite(costs[order[0]]):
-        raise IllPosedError(
-            "No rollout has a finite cost: the plant overflows, the model gives NaN, or the cost is unbounded. "
-            "Give limits or controls=."
-        )
-    return order[np.isfinite(costs[order])]
-
-
-class _Sampler:
-    """Independent normal controls (steps, m, samples). The best sequence so far and the mean are always among them."""
-
-    def __init__(self, mean: Array, spread: Any, bounds: Array | None, samples: int, rng: np.random.Generator) -> None:
-        mean = mean if bounds is None else np.clip(mean, *bounds)
-        self.mean, self.best, self.spread = mean, mean, np.broadcast_to(spread, mean.shape)
-        self.bounds, self.rng = bounds, rng
-        pool = rng.standard_normal(max(POOL, 4 * samples) // 2)
-        self.windows = sliding_window_view(np.concatenate([pool, -pool[::-1]]), samples)
-
-    def draw(self) -> Array:
-        tried = self.windows[self.rng.integers(len(self.windows), size=self.mean.shape)]
-        tried *= self.spread[..., None]
-        tried += self.mean[..., None]
-        tried[..., 0], tried[..., 1] = self.best, self.mean
-        return tried if self.bounds is None else np.clip(tried, *self.bounds[..., None], out=tried)
-
-    def refit(self, elites: Array) -> None:
-        # Measuring the spread from the old mean keeps it from collapsing while the mean is still moving.
-        gaps = elites - self.mean[..., None]
-        self.best, self.mean = elites[..., 0], self.mean + gaps.mean(axis=-1)
-        self.spread = np.sqrt(np.einsum("tis,tis->ti", gaps, gaps) / gaps.shape[-1])

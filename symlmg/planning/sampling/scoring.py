@@ -14,6 +14,7 @@ from symlmg.errors import InputError
 from symlmg.fields import Array
 from symlmg.inputs.returned import read_batch
 from symlmg.models.costs import effort
+from symlmg.models.rollouts import rollout
 from symlmg.planning.environments import Environment
 from symlmg.planning.problem_structure import Bound
 from symlmg.planning.simulators import private, read_cost
@@ -36,6 +37,11 @@ class Costs(NamedTuple):
 
     def effort(self, u: Array, t: int) -> Any:
         return 0.0 if self.R is None else effort(self.R, u, u, t)
+
+
+def alone(controls: Array) -> Array:
+    """One sequence as a batch."""
+    return np.repeat(controls[..., None], LANES, axis=-1)
 
 
 class Scorer(ABC):
@@ -110,29 +116,44 @@ class BatchScorer(Scorer):
     def __init__(self, dynamics: Callable[..., Any], cost: Callable[..., Any], costs: Costs, x0: Array) -> None:
         self.dynamics, self.cost, self.costs, self.x0 = dynamics, cost, costs, x0
 
-    def __call__(self, controls: Array, *, keep_states: bool = False) -> tuple[Array, Array]:
-        steps, _, samples = controls.shape
-        if samples == len(self.x0):
-            # In a square batch, a transposed result would go unnoticed.
-            totals, path = self(np.concatenate([controls, controls[..., :1]], axis=-1))
-            return totals[:-1], path
-        x, totals, states = np.tile(self.x0, (samples, 1)), np.zeros(samples), [self.x0]
+    def stage(self, x: Array, u: Array, t: int) -> tuple[Array, Array]:
+        """The next states and the costs."""
+        following = _batch(self.dynamics, "system", len(self.x0), (x, u), t)
+        return following, _batch(self.cost, "cost", 1, (x, u), t)[:, 0] + self.costs.effort(u, t)
+
+    def final(self, x: Array) -> Array:
+        return _batch(self.costs.final, "final", 1, (x,))[:, 0]
+
+    def run(self, control: Callable[[Array, int], Array], steps: int, samples: int) -> tuple[Array, Array, Array]:
+        """Each sample's cost, and the first one's states and controls."""
+        totals, states, controls = np.zeros(samples), [self.x0], []
+
+        def move(x: Array, u: Array, t: int) -> Array:
+            following, paid = self.stage(x, u, t)
+            if np.isnan(following.sum() + paid.sum()):
+                _require_blown_up(np.isnan(following).any(axis=1) | np.isnan(paid), x, u, t)
+            totals[:] += self.costs.discount**t * paid
+            return following
+
+        last = np.tile(self.x0, (samples, 1))
         with np.errstate(all="ignore"):
-            for t, u in enumerate(controls.mT):
-                following = _batch(self.dynamics, "system", len(self.x0), (x, u), t)
-                paid = _batch(self.cost, "cost", 1, (x, u), t)[:, 0]
-                # NaN from a state that has already blown up is only a bad sample.
-                broken = (np.isnan(following).any(axis=1) | np.isnan(paid)) & (abs(x) < 1e100).all(axis=1)
-                if broken.any():
-                    raise InputError(
-                        f"The simulator or the cost returned NaN at step {t}, for the state {x[broken.argmax()]} "
-                        f"and the control {u[broken.argmax()]}; correct it, or give limits."
-                    )
-                totals += self.costs.discount**t * (paid + self.costs.effort(u, t))
-                x = following
-                states.append(x[0].copy())
-            totals += self.costs.discount**steps * _batch(self.costs.final, "final", 1, (x,))[:, 0]
-        return totals, np.array(states)
+            for _, _, u, last in rollout(np.tile(self.x0, (samples, 1)), steps, control, move):
+                states.append(last[0].copy())
+                controls.append(u[0].copy())
+            totals += self.costs.discount**steps * self.final(last)
+        return totals, np.array(states), np.array(controls)
+
+    def __call__(self, controls: Array, *, keep_states: bool = False) -> tuple[Array, Array]:
+        return self.run(lambda x, t: controls[t].T, len(controls), controls.shape[-1])[:2]
+
+
+def _require_blown_up(has_nan: Array, x: Array, u: Array, t: int) -> None:
+    """NaN from a state that has already blown up is only a bad sample."""
+    if (broken := has_nan & (abs(x) < 1e100).all(axis=1)).any():
+        raise InputError(
+            f"The simulator or the cost returned NaN at step {t}, for the state {x[broken.argmax()]} "
+            f"and the control {u[broken.argmax()]}; correct it, or give limits."
+        )
 
 
 class EnvironmentScorer(Scorer):
@@ -165,6 +186,9 @@ class EnvironmentScorer(Scorer):
 
 def _batch(function: Callable[..., Any], name: str, width: int, batches: tuple[Array, ...], *others: Any) -> Array:
     """A row for each sample. The function is given copies, which it may change."""
+    if len(batches[0]) == batches[0].shape[1] > 1:
+        # In a square batch, a transposed result would go unnoticed.
+        return _batch(function, name, width, tuple(np.vstack([batch, batch[:1]]) for batch in batches), *others)[:-1]
     count, returned = len(batches[0]), function(*(batch.copy() for batch in batches), *others)
     rows = read_batch(returned, name, count, width)
     if np.size(returned) < rows.size:
