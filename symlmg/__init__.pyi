@@ -29,10 +29,12 @@ from .exporting.lambdify import lambdify as lambdify
 from .games.inverse.fit_cost import fit_cost as fit_cost
 from .games.solve import solve_lmg as solve_lmg
 from .lq.equations.closed_forms import riccati_formula as riccati_formula
-from .lq.equations.dare import dare as dare
-from .lq.equations.lyapunov import dlyap as dlyap
+from .lq.equations.dare import care as care, dare as dare
+from .lq.equations.kalman_bucy import kalman_bucy as kalman_bucy
+from .lq.equations.lyapunov import dlyap as dlyap, lyap as lyap
 from .lq.regulators.lq_game import lq_game as lq_game, smallest_gamma as smallest_gamma
 from .lq.regulators.lqr import lqr as lqr
+from .lq.tracking import with_integrators as with_integrators
 from .models.criteria import (
     AverageCost as AverageCost,
     Discounted as Discounted,

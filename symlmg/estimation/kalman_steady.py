@@ -13,7 +13,7 @@ from symlmg.fields import FLOAT, Array, Field
 from symlmg.fields.covariances import propagated
 from symlmg.inputs.reading import substitute
 from symlmg.lq.equations.bad_modes import Unstabilisable, require_stabilisable
-from symlmg.lq.equations.dare import dare
+from symlmg.lq.equations.dare import stabilising_dare
 from symlmg.models.linear import LinearSystem
 
 from .kalman_passes import Pass, prior, run_filter, sensor_roots
@@ -44,11 +44,11 @@ def _steady_state(stacks: Stacks, given: tuple[Array, ...], field: Field) -> tup
     if field.exact and not used.all() and ((found := _run(stacks, field.eye(n), n + 2, field)).covs[-1] == 0).all():
         return field.result(stacks.W[0]), found, ()
     if field is FLOAT and used.all():
-        riccati = dare(stacks.A[0].T, stacks.C[0].T, stacks.W[0], stacks.V[0])
+        riccati = stabilising_dare(stacks.A[0].T, stacks.C[0].T, stacks.W[0], stacks.V[0])
     elif used.any():
-        riccati = dare(A.T, C[used].T, W, V[np.ix_(used, used)], field=field)
+        riccati = stabilising_dare(A.T, C[used].T, W, V[np.ix_(used, used)], field=field)
     else:
-        riccati = dare(A.T, np.zeros((n, 1), int), W, np.ones((1, 1), int), field=field)
+        riccati = stabilising_dare(A.T, np.zeros((n, 1), int), W, np.ones((1, 1), int), field=field)
     if used.all() or field.exact:
         return riccati.S, _run(stacks, np.asarray(riccati.S), 1, field), tuple(riccati.conditions)
     # The slow modes are now at their limit, and the sensors that were left out can do the rest.

@@ -10,7 +10,7 @@ from symlmg.errors import InputError
 from symlmg.fields import Array, exact_field
 from symlmg.fields.linalg import symmetrised
 from symlmg.lq.equations.closed_forms import RiccatiFormula
-from symlmg.lq.equations.dare import joined_cost
+from symlmg.lq.equations.riccati_solution import joined_cost
 from symlmg.lq.regulators.lqr import LQSolution
 from symlmg.lq.regulators.recursion import noisy_form
 from symlmg.lq.riccati import minimise, stage_form

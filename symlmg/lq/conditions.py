@@ -108,24 +108,31 @@ def components(matrix: Array) -> list[Array]:
     return [np.flatnonzero(labels == label) for label in range(count)]
 
 
-def stability(matrix: Array) -> Conditions:
-    """Inequalities that hold just when all eigenvalues of an exact matrix lie inside the unit circle."""
-    return positive(pivot for part in components(matrix) for pivot in routh_pivots(matrix[np.ix_(part, part)]))
+def stability(matrix: Array, *, continuous: bool = False) -> Conditions:
+    """Inequalities that hold just when all modes of an exact matrix decay."""
+    return positive(stability_pivots(matrix, continuous))
 
 
-def routh_pivots(matrix: Array) -> list[Any]:
-    """Quantities that are all positive just when an exact matrix is stable.
+def stability_pivots(matrix: Array, continuous: bool) -> list[Any]:
+    """Quantities that are all positive just when an exact matrix is stable."""
+    polynomials = [characteristic(matrix[np.ix_(part, part)]) for part in components(matrix)]
+    return [pivot for p in polynomials for pivot in _routh_pivots(p if continuous else _on_half_plane(p))]
 
-    ``z = (1 + s) / (1 - s)`` takes the left half plane to the unit disc, so Routh's test applies to the
-    characteristic polynomial in ``s``.
-    """
-    field, n = exact_field(), len(matrix)
-    polynomial = field.zeros(n + 1)
-    for k, coefficient in enumerate(characteristic(matrix)):
+
+def _on_half_plane(coefficients: list[Any]) -> list[Any]:
+    """The polynomial in ``s``, where ``z = (1 + s) / (1 - s)`` takes the left half plane to the unit disc."""
+    n = len(coefficients) - 1
+    polynomial = exact_field().zeros(n + 1)
+    for k, coefficient in enumerate(coefficients):
         rising = np.array([math.comb(n - k, j) for j in range(n - k + 1)], dtype=object)
         falling = np.array([(-1) ** j * math.comb(k, j) for j in range(k + 1)], dtype=object)
         polynomial = polynomial + np.convolve(rising, falling) * np.array([coefficient], dtype=object)
-    upper, lower = list(polynomial[::2]), list(polynomial[1::2])
+    return list(polynomial)
+
+
+def _routh_pivots(polynomial: list[Any]) -> list[Any]:
+    field = exact_field()
+    upper, lower = polynomial[::2], polynomial[1::2]
     pivots = [upper[0]]
     while lower:
         pivots.append(lower[0])

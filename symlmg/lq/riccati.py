@@ -16,6 +16,9 @@ from symlmg.errors import IllPosedError
 from symlmg.fields import FLOAT, Array, Field
 from symlmg.fields.linalg import definiteness, independent_columns, symmetrised
 
+#: Too many digits are lost if a difference is a smaller share than this of its parts.
+CANCELLED = 1e-6
+
 
 class Unbounded(IllPosedError):
     """The stage problem has no saddle point; ``player`` can move the cost without bound."""
@@ -79,13 +82,18 @@ def minimise_singular(M: Array, m: int, sizes: Array, field: Field) -> tuple[Arr
     return gain, value
 
 
+def active_columns(matrix: Array, field: Field) -> list[int]:
+    """A largest set of independent columns, in any units."""
+    if not field.exact:
+        for axis in (0, 1, 0):
+            matrix = matrix * field.reciprocal(abs(matrix).max(axis=axis, keepdims=True))
+    return independent_columns(matrix, field)
+
+
 def without_idle_controls(F: Array, H: Array, field: Field) -> tuple[Array, Array]:
     """The same problem, in which controls that add nothing to the others do nothing and cost one, so stay at zero."""
     n, effects = len(F), np.vstack([F, H])[:, len(F) :]
-    if not field.exact:
-        for axis in (0, 1, 0):
-            effects = effects * field.reciprocal(abs(effects).max(axis=axis, keepdims=True))
-    idle = np.setdiff1d(np.arange(n, len(H)), n + np.array(independent_columns(effects, field), int))
+    idle = np.setdiff1d(np.arange(n, len(H)), n + np.array(active_columns(effects, field), int))
     if len(idle):
         F, H = F.copy(), H.copy()
         F[:, idle] = H[:, idle] = H[idle] = field.zero

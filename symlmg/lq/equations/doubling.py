@@ -1,13 +1,15 @@
 """Doubling: each pass squares the horizon that a Lyapunov sum or a Riccati recursion has covered."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from symlmg.fields import FLOAT, Array, Field
-from symlmg.fields.linalg import symmetrised
-from symlmg.lq.riccati import minimise, stage_form
+from symlmg.fields.linalg import eliminate, symmetrised
+from symlmg.lq.riccati import CANCELLED, minimise
 
+from .time_domains import DISCRETE, Time
 from .units import magnitudes
 
 FEWEST_THIN_STATES = 32
@@ -18,13 +20,14 @@ def passes(field: Field) -> int:
     return 52 if field.dtype is not object or field.name == "trace" else 5 * field.bits // 6
 
 
-def lyapunov_sum(A: Array, Q: Array, field: Field) -> Array | None:
-    """``sum_k A'^k Q A^k``, or None if it does not converge. Leading axes of ``Q`` are batched.
+def lyapunov_sum(A: Array, Q: Array, field: Field, time: Time = DISCRETE) -> Array | None:
+    """``sum_k A'^k Q A^k`` or the like integral; None if it does not converge. Leading axes of ``Q`` are batched.
 
     Modes that ``Q`` structurally never sees may be unstable.
     """
-    X, power, small = Q, A, field.epsilon**0.5 / len(A) / 4
-    with np.errstate(all="ignore"):
+    small = field.epsilon**0.5 / len(A) / 4
+    with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+        power, X = time.discrete_sum(A, Q, field)
         for _ in range(passes(field)):
             X = X + field.matmul(power.T, field.matmul(X, power))
             power = field.matmul(power, power)
@@ -84,7 +87,7 @@ def doubled_riccati(F: Array, H: Array, field: Field) -> Array:
     return symmetrised(X) if field.name == "trace" else (X + X.T) / 2
 
 
-def appraise(F: Array, H: Array, S: Array, field: Field) -> tuple[Array, Any]:
+def appraise(F: Array, H: Array, S: Array, field: Field, time: Time) -> tuple[Array, Any]:
     """The gain, and an estimate of the relative Frobenius error of ``S``; infinite unless the closed loop is stable.
 
     The error solves the closed loop's Lyapunov equation with the true residual on the right. A diagonal matrix
@@ -92,14 +95,16 @@ def appraise(F: Array, H: Array, S: Array, field: Field) -> tuple[Array, Any]:
     All is measured in the units that make the diagonal of ``S`` one, so that no large entry hides an error in another.
     """
     n = len(S)
-    gain, value = minimise(stage_form(F, H, S, field), F.shape[1] - n, field)
+    M = time.form(F, H, S, field)
+    gain, least = minimise(M, len(M) - n, field)
     sizes, costs = magnitudes(np.diagonal(S), field), magnitudes(np.diagonal(H), field)
     roots = field.sqrt(field.where(field.less(0, sizes), sizes, field.one))
     units = 1 / roots
     areas = units * units[:, None]
-    scaled, residual = S * areas, (value - S) * areas
-    controls = np.concatenate([field.eye(n), gain]) * units
-    rounding = sizes * units * units + (sizes @ (F * F) + costs) @ (controls * controls)
+    scaled, residual = S * areas, time.residual(least, S) * areas
+    controls, moved = np.concatenate([field.eye(n), gain]) * units, sizes @ (F * F)
+    controls = controls * controls
+    rounding = time.rounding(sizes * units * units, moved @ controls, costs @ controls, field)
     bound = 2 * field.sqrt((residual * residual).sum(axis=1)) + 2.3e-16 * rounding
 
     def double(power: Array, total: Array, _: Any) -> tuple[tuple[Any, ...], Any]:
@@ -108,6 +113,11 @@ def appraise(F: Array, H: Array, S: Array, field: Field) -> tuple[Array, Any]:
         return (power, total, size), field.less(size, 0.25)
 
     closed = (F[:, :n] - field.matmul(F[:, n:], gain)) * (roots[:, None] * units)
-    _, total, size = field.iterate("lyapunov", 40, (closed, field.eye(n) * bound, field.one), double)
+    start = time.discrete_sum(closed, field.eye(n) * bound, field)
+    _, total, size = field.iterate("lyapunov", 40, (*start, field.one), double)
     estimate = field.sqrt((total * total).sum() / ((scaled * scaled).sum() + 1e-300)) / (1 - size)
-    return gain, field.where(field.less(size, 0.25), estimate, np.inf)
+    # The gain loses the digits that cancel in the controls' curvature, even where S keeps its own.
+    curvatures = magnitudes(eliminate(M[n:, n:], M[n:, :0])[0], field)
+    parts = costs[n:] if time.continuous else costs[n:] + moved[n:]
+    lost = field.where(field.less(CANCELLED * parts, curvatures), field.zero, field.one).sum()
+    return gain, field.where(field.less(size + lost, 0.25), estimate, np.inf)

@@ -1,4 +1,4 @@
-"""``dlyap``: the sum of a matrix series, exact or to full accuracy."""
+"""``dlyap`` and ``lyap``: the sum of a matrix series or its integral, exact or to full accuracy."""
 
 from contextlib import suppress
 from functools import partial
@@ -6,17 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from symlmg.algebra.gausspoly import FieldName
 from symlmg.errors import IllPosedError, LimitError
 from symlmg.fields import FLOAT, Array, Field, choose_field, exact_field, symbols_in
 from symlmg.inputs.matrices import read_square, read_symmetric
+from symlmg.inputs.types import FieldChoice, Numbers
 from symlmg.lq.conditions import Conditions, components, stability
+from symlmg.lq.results import Matrix
+from symlmg.models.protocols import ForeignSystem
 
-from .bad_modes import MARGINAL, is_stable, seen_states, worst_mode
+from .bad_modes import MARGINAL, is_stable, seen_states, split_modes, worst_mode
 from .doubling import lyapunov_sum
+from .foreign import plant_of
 from .polishing import polished
 from .seen_subspace import narrow_view
-from .units import balancing_units, units_of
+from .time_domains import CONTINUOUS, DISCRETE, Time
+from .units import balancing_units, finer, units_of
 
 MOST_EXACT_STATES = 20
 MOST_SYMBOLIC_STATES = 8
@@ -24,93 +28,113 @@ MOST_SYMBOLIC_STATES = 8
 FEW_STATES = 3
 
 
-def dlyap(A: Any, Q: Any, *, field: FieldName = None) -> Any:
+def dlyap(A: Numbers | ForeignSystem, Q: Numbers, *, field: FieldChoice = None) -> Matrix:
     """The matrix ``X = A X A' + Q``, as in SciPy: the sum of ``A^k Q A'^k``.
 
-    A series that diverges is refused, even where the equation has a solution. With symbols in ``A``, the matrix
-    has ``conditions`` under which the series converges, and its ``subs`` refuses values that break one.
+    ``A`` (n, n), or a discrete system's own, and the symmetric ``Q`` (n, n) are worked in ``field``. A series that
+    diverges is refused, even where the equation has a solution. With symbols in ``A``, the matrix has ``conditions``
+    under which the series converges, and its ``subs`` refuses values that break one.
 
     >>> import sympy, symlmg as sl
     >>> sl.dlyap(sympy.Symbol("a"), 1)
     Matrix([[-1/((a - 1)*(a + 1))]]) where 1 - a > 0, a + 1 > 0
     """
-    A = read_square(A, "A")
+    return _solved(A, Q, field, DISCRETE)
+
+
+def lyap(A: Numbers | ForeignSystem, Q: Numbers, *, field: FieldChoice = None) -> Matrix:
+    """The matrix with ``A X + X A' + Q = 0``, as in python-control: the integral of ``exp(A t) Q exp(A t)'``.
+
+    ``A`` (n, n), or a continuous system's own, and the symmetric ``Q`` (n, n) are worked in ``field``. An integral
+    that diverges is refused, and with symbols the matrix has ``conditions``, as for ``dlyap``.
+
+    >>> import sympy, symlmg as sl
+    >>> sl.lyap(sympy.Symbol("a"), 1)
+    Matrix([[-1/(2*a)]]) where -a > 0
+    """
+    return _solved(A, Q, field, CONTINUOUS)
+
+
+def _solved(A: Any, Q: Any, choice: FieldChoice, time: Time) -> Matrix:
+    A = read_square(plant.A if (plant := plant_of(A, time)) else A, "A")
     Q = read_symmetric(Q, "Q", len(A))
-    chosen = choose_field(A, Q, field=field)
-    X = chosen.result(stein(chosen.array(A).T, chosen.array(Q), chosen))
+    field = choose_field(A, Q, field=choice)
+    X = field.result(stein(field.array(A).T, field.array(Q), field, time=time))
     if symbols_in(A):
         from symlmg.lq.conditional_matrix import ConditionalMatrix
 
-        X = ConditionalMatrix.of(X, partial(_convergence, A.T, Q))
+        X = ConditionalMatrix.of(X, partial(_convergence, A.T, Q, time))
         if len(A) <= FEW_STATES and False in X.conditions:
-            raise IllPosedError("The series diverges, whatever values the symbols of A take. Stabilise the dynamics.")
+            raise IllPosedError(
+                f"The {_total(time)} diverges, whatever values the symbols of A take. Stabilise the dynamics."
+            )
     return X.copy() if isinstance(X, np.ndarray) else X
 
 
-def _convergence(A: Array, Q: Array) -> Conditions:
+def _convergence(A: Array, Q: Array, time: Time) -> Conditions:
     A, Q = map(exact_field().array, (A, Q))
     if view := narrow_view(Q, [A], exact_field()):
-        return stability(view.into @ A @ view.back)
+        return stability(view.into @ A @ view.back, continuous=time.continuous)
     seen = _seen(A, Q)
-    return stability(A[np.ix_(seen, seen)]) if seen.any() else ()
+    return stability(A[np.ix_(seen, seen)], continuous=time.continuous) if seen.any() else ()
 
 
-def stein(A: Array, Q: Array, field: Field, name: str = "A") -> Array:
-    """``X = A' X A + Q``. Leading axes of ``Q`` are batched."""
+def stein(A: Array, Q: Array, field: Field, name: str = "A", time: Time = DISCRETE) -> Array:
+    """``X = A' X A + Q``, or ``A' X + X A + Q = 0``. Leading axes of ``Q`` are batched."""
     seen = _seen(A, Q)
     if not seen.all():
         whole = field.zeros(Q.shape)
         if len(index := np.flatnonzero(seen)):
             rows = index[:, None]
-            whole[..., rows, index] = stein(A[rows, index], Q[..., rows, index], field, name)
+            whole[..., rows, index] = stein(A[rows, index], Q[..., rows, index], field, name, time)
         return whole
-    X = None if field.exact else lyapunov_sum(A, Q, field)
-    if field is FLOAT and X is not None and _accurate(A, Q, X):
+    X = lyapunov_sum(A, Q, field, time) if field is FLOAT else None
+    if X is not None and _accurate(A, Q, X, time):
         return X
-    if field is FLOAT and (reduced := _beside_unpriced_modes(A, Q, name)) is not None:
+    if field is FLOAT and (reduced := _beside_unpriced_modes(A, Q, name, time)) is not None:
         return reduced
-    doubtful = field.exact or (field is not FLOAT and not is_stable(A, field))
+    doubtful = field.exact or (field is not FLOAT and not is_stable(A, field, time))
     if doubtful and (view := narrow_view(Q.reshape(-1, len(A)), [A], field)):
         into, back = view
-        return into.T @ stein(into @ A @ back, back.T @ Q @ back, field, name) @ into
-    require_convergence(A, field, name)
+        return into.T @ stein(into @ A @ back, back.T @ Q @ back, field, name, time) @ into
+    require_convergence(A, field, name, time)
     if field.exact:
-        return _exactly(A, Q, field)
-    if field is FLOAT:
-        X = _refined(A, Q, X)
+        return _exactly(A, Q, field, time)
+    X = _refined(A, Q, X, field, time)
     if (X is None and field is FLOAT) or (X is not None and not field.largest(X) < np.inf):
-        raise IllPosedError("The sum of the series overflows float64; rescale Q, or pass field='multiprecision'.")
+        raise IllPosedError(f"The {_total(time)} overflows float64; rescale Q, or pass field='multiprecision'.")
     if X is None:
-        raise diverges(name, worst_mode(A)[1])
+        raise diverges(name, worst_mode(A, time)[1], time)
     return X
 
 
-def _beside_unpriced_modes(A: Array, Q: Array, name: str) -> Array | None:
+def _beside_unpriced_modes(A: Array, Q: Array, name: str, time: Time) -> Array | None:
     """The sum, if ``Q`` cancels on the modes that never settle, as a cost on differences does."""
-    import scipy.linalg
-
     units = balancing_units(A, abs(Q).reshape(-1, *A.shape).max(axis=0))
     A, Q = units.dynamics(A), units.form(Q)
     with suppress(np.linalg.LinAlgError):
-        _, axes, count = scipy.linalg.schur(A, sort=lambda real, imaginary: np.hypot(real, imaginary) >= MARGINAL)
-        lasting = axes[:, :count]
-        if 0 < count < len(A) and (abs(Q @ lasting) <= 8 * len(A) * FLOAT.epsilon * (abs(Q) @ abs(lasting))).all():
-            rest = axes[:, count:]
-            return units.inverse.form(rest @ stein(rest.T @ A @ rest, rest.T @ Q @ rest, FLOAT, name) @ rest.T)
+        lasting, rest = split_modes(A, MARGINAL, time)
+        tolerance = 8 * len(A) * FLOAT.epsilon
+        if lasting.size and rest.size and (abs(Q @ lasting) <= tolerance * (abs(Q) @ abs(lasting))).all():
+            return units.inverse.form(rest @ stein(rest.T @ A @ rest, rest.T @ Q @ rest, FLOAT, name, time) @ rest.T)
     return None
 
 
-def require_convergence(A: Array, field: Field, name: str) -> None:
+def require_convergence(A: Array, field: Field, name: str, time: Time) -> None:
     """With symbols, refuse the modes that no values can change."""
     for part in components(A) if field.exact else [np.arange(len(A))]:
         block = A[np.ix_(part, part)]
-        if not symbols_in(numbers := field.restore(block)) and not is_stable(block, field):
-            raise diverges(name, worst_mode(numbers)[1])
+        if not symbols_in(numbers := field.restore(block)) and not is_stable(block, field, time):
+            raise diverges(name, worst_mode(numbers, time)[1], time)
 
 
-def diverges(name: str, eigenvalue: str) -> IllPosedError:
+def _total(time: Time) -> str:
+    return "integral" if time.continuous else "series"
+
+
+def diverges(name: str, eigenvalue: str, time: Time) -> IllPosedError:
     return IllPosedError(
-        f"The series diverges: {name} has the eigenvalue {eigenvalue}, on or outside the unit circle. "
+        f"The {_total(time)} diverges: {name} has the eigenvalue {eigenvalue}, {time.lasting}. "
         "Stabilise the dynamics, or discount more."
     )
 
@@ -120,38 +144,47 @@ def _seen(A: Array, Q: Array) -> Array:
     return seen_states(A, (Q != 0).reshape(-1, len(A)).any(axis=0))
 
 
-def _accurate(A: Array, Q: Array, X: Array) -> bool:
+def _accurate(A: Array, Q: Array, X: Array, time: Time) -> bool:
     """Whether the residual, with its own rounding, could move the sum by no more than 1e-12, state by state."""
     units = units_of(abs(np.diagonal(X, axis1=-2, axis2=-1)).reshape(-1, len(A)).max(axis=0))
     A, Q, X = units.dynamics(A), units.form(Q), units.form(X)
     sizes = abs(np.diagonal(X, axis1=-2, axis2=-1))
-    bound = np.linalg.norm(Q + A.T @ X @ A - X, axis=-1) + FLOAT.epsilon * (sizes + sizes @ A**2)
-    spread = lyapunov_sum(A, np.diag(bound.reshape(-1, len(A)).max(axis=0)), FLOAT)
+    rounding = FLOAT.epsilon * time.rounding(sizes, sizes @ A**2, 0 * sizes, FLOAT)
+    bound = np.linalg.norm(time.residual(time.form(A, Q, X, FLOAT), X), axis=-1) + rounding
+    spread = lyapunov_sum(A, np.diag(bound.reshape(-1, len(A)).max(axis=0)), FLOAT, time)
     return spread is not None and bool(abs(spread).max() <= 1e-12 * abs(X).max())
 
 
-def _refined(A: Array, Q: Array, X: Array | None) -> Array | None:
-    if Q.ndim > 2:
+def _refined(A: Array, Q: Array, X: Array | None, field: Field, time: Time) -> Array | None:
+    """Slow modes beside fast ones cost digits, so the sum is taken with more."""
+    if X is not None and Q.ndim > 2:
         return X
-    if X is not None and (better := polished(A, Q, X)):
+    if X is not None and (better := polished(A, Q, X, time)):
         return better[0]
-    fine = choose_field(field=50)
-    exact = lyapunov_sum(fine.array(A), fine.array(Q), fine)
-    return None if exact is None else exact.astype(float)
+    fine = finer(field)
+    precise = lyapunov_sum(fine.array(A), fine.array(Q), fine, time)
+    return None if precise is None else field.array(precise)
 
 
-def _exactly(A: Array, Q: Array, field: Field) -> Array:
+def _exactly(A: Array, Q: Array, field: Field, time: Time) -> Array:
     n = len(A)
     most = MOST_SYMBOLIC_STATES if symbols_in(field.restore(A)) else MOST_EXACT_STATES
     if n > most:
         raise LimitError(f"A is {n} x {n}, past the limit of {most} for this exact solve; pass field='multiprecision'.")
     i, j = np.triu_indices(n)
-    # The entry (i, j) of A' X A, in the unknowns X[k, l] with k <= l.
-    operator = A[i][:, i] * A[j][:, j] + np.where((i != j)[:, None], A[j][:, i] * A[i][:, j], field.zero)
+
+    def product(left: Array, right: Array) -> Array:
+        """The entry (i, j) of ``left' X right``, in the unknowns ``X[k, l]`` with ``k <= l``."""
+        mirrored = np.where((i != j)[:, None], left[j][:, i] * right[i][:, j], field.zero)
+        return (left[i][:, i] * right[j][:, j] + mirrored).T
+
+    identity = field.eye(n)
+    change = product(A, identity) + product(identity, A) if time.continuous else product(A, A) - field.eye(len(i))
     try:
-        entries = field.solve(field.eye(len(i)) - operator.T, Q[..., i, j].reshape(-1, len(i)).T)
+        entries = field.solve(-change, Q[..., i, j].reshape(-1, len(i)).T)
     except np.linalg.LinAlgError:
-        raise diverges("A", "1 or a pair whose product is 1") from None
+        pair = "0 or a pair whose sum is 0" if time.continuous else "1 or a pair whose product is 1"
+        raise diverges("A", pair, time) from None
     X = field.zeros(Q.shape)
     X[..., i, j] = X[..., j, i] = entries.T.reshape(*Q.shape[:-2], -1)
     return X

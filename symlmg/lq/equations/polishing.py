@@ -6,9 +6,10 @@ The leading bits of two matrices multiply without rounding, so three ordinary pr
 import numpy as np
 
 from symlmg.fields import FLOAT, Array
-from symlmg.lq.riccati import minimise, stage_form
+from symlmg.lq.riccati import minimise
 
 from .doubling import lyapunov_sum
+from .time_domains import Time
 from .units import units_of
 
 #: A matrix as the unevaluated sum of a large part and a small one.
@@ -32,26 +33,34 @@ def _sum(first: Pair, second: Pair) -> Pair:
     return total, (first[0] - (total - rounded)) + (second[0] - rounded) + first[1] + second[1]
 
 
-def polished(F: Array, H: Array, S: Array) -> tuple[Array, Array, float] | None:
+def _transposed(pair: Pair) -> Pair:
+    return pair[0].T, pair[1].T
+
+
+def polished(F: Array, H: Array, S: Array, time: Time) -> tuple[Array, Array, float] | None:
     """The solution, its gain and its relative error; None unless the corrections fall to rounding level."""
-    curvatures = np.diagonal(stage_form(F, H, S, FLOAT))[len(S) :]
+    curvatures = np.diagonal(time.form(F, H, S, FLOAT))[len(S) :]
     units = units_of(np.concatenate([np.diagonal(S), curvatures]))
-    if found := _polished(units.dynamics(F), units.form(H), units.form(S)):
+    if found := _polished(units.dynamics(F), units.form(H), units.form(S), time):
         return units.inverse.form(found[0]), units.inverse.gain(found[1]), found[2]
     return None
 
 
-def _polished(F: Array, H: Array, S: Array) -> tuple[Array, Array, float] | None:
+def _polished(F: Array, H: Array, S: Array, time: Time) -> tuple[Array, Array, float] | None:
     """The residual is that of the float gain's own cost, so an error in the gain enters only squared."""
     n, size = len(S), abs(S).max()
     for _ in range(4):
-        gain = minimise(stage_form(F, H, S, FLOAT), F.shape[1] - n, FLOAT)[0]
+        gain = minimise(time.form(F, H, S, FLOAT), F.shape[1] - n, FLOAT)[0]
         loop = (np.vstack([np.eye(n), -gain]), np.zeros((F.shape[1], n)))
         value = (S, 0 * S)
         closed = _product((F, 0 * F), loop)
-        future = _product((closed[0].T, closed[1].T), _product(value, closed))
-        residual = _sum(_sum(future, _product((loop[0].T, loop[1].T), _product((H, 0 * H), loop))), (-S, 0 * S))
-        correction = lyapunov_sum(closed[0] + closed[1], residual[0] + residual[1], FLOAT)
+        moved = _product(value, closed)
+        if time.continuous:
+            change = _sum(moved, _transposed(moved))
+        else:
+            change = _sum(_product(_transposed(closed), moved), (-S, 0 * S))
+        residual = _sum(change, _product(_transposed(loop), _product((H, 0 * H), loop)))
+        correction = lyapunov_sum(closed[0] + closed[1], residual[0] + residual[1], FLOAT, time)
         if correction is None or not size:
             break
         if (error := abs(correction).max() / size) < 1e-14:

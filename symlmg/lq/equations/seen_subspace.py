@@ -4,9 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symlmg.fields import Array, Field, symbols_in
+from symlmg.fields import FLOAT, Array, Field, symbols_in
 
+from .bad_modes import split_modes
+from .time_domains import DISCRETE, Time
 from .units import units_of
+
+#: A mode this close to the edge of stability needs no stabilising.
+NEUTRAL = 1e-7
 
 
 class View(NamedTuple):
@@ -64,6 +69,30 @@ def narrow_view(rows: Array, moves: list[Array], field: Field) -> View | None:
     if len(_outside(np.vstack([rows, *images]), into, pivots, strict, field)):
         return None
     return View(into, field.eye(n)[:, pivots])
+
+
+def neutral_view(A: Array, rows: Array, field: Field, time: Time = DISCRETE) -> View | None:
+    """The view of these forms and of all growing modes, if it hides a mode that neither grows nor decays.
+
+    Such modes are best left alone. In the whole state, rounding would give them a slight cost and a slight control.
+    """
+    if symbols_in(restored := field.restore(A)):
+        return None
+    floats = restored.astype(float)
+    if abs(time.modes(floats)[1] - 1).min() > 1e-4:
+        return None
+    view = narrow_view(rows, [A], field) if (rows != 0).any() else View(rows[:0], rows[:0].T)
+    if view and field is FLOAT and _hidden_radius(floats, view, field, time) > 1 + NEUTRAL:
+        growing = split_modes(floats.T, 1 + NEUTRAL, time)[0].T
+        view = narrow_view(np.vstack([rows, growing * (abs(growing) > 1e-14)]), [A], field)
+    return view if view and abs(_hidden_radius(floats, view, field, time) - 1) <= NEUTRAL else None
+
+
+def _hidden_radius(A: Array, view: View, field: Field, time: Time) -> float:
+    into, back = (field.restore(part).astype(float) for part in view)
+    free = ~back.any(axis=1)
+    axes = (np.eye(len(A)) - back @ into)[:, free]
+    return time.modes(A[free] @ axes, (abs(A[free]) @ abs(axes)).max() if view.mixes else 0)[1].max()
 
 
 def _outside(rows: Array, into: Array, pivots: list[int], share: float, field: Field) -> Array:

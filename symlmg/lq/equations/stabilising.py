@@ -7,7 +7,7 @@ effect of ill-conditioning.
 
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -16,13 +16,15 @@ import numpy as np
 from symlmg.codegen import compiler
 from symlmg.errors import ConvergenceError, IllPosedError
 from symlmg.fields import FLOAT, Array, Field
+from symlmg.fields.linalg import eliminate
 from symlmg.inputs.matrices import float_definiteness
-from symlmg.lq.riccati import Unbounded, riccati_step, without_idle_controls
+from symlmg.lq.riccati import Unbounded, control_sizes, without_idle_controls
 
 from .bad_modes import require_stabilisable, spectral_radius
 from .doubling import appraise, doubled_riccati, lyapunov_sum
 from .polishing import polished
-from .units import Units, balancing_units
+from .time_domains import DISCRETE, Time
+from .units import Units, balancing_units, finer
 
 ACCEPTED_ERROR = 8e-13
 LARGEST_COMPILED = 10
@@ -34,43 +36,42 @@ class Stationary(NamedTuple):
     error: Any
 
 
-def stabilising_solution(F: Array, H: Array, field: Field) -> Stationary:
-    """For a field that rounds."""
-    if field is FLOAT and (found := _in_float64(F, H)):
+def stabilising_solution(F: Array, H: Array, field: Field, time: Time, quick: Stationary | None = None) -> Stationary:
+    """For a field that rounds. ``quick`` is what ``quickly`` gave, if it has been tried."""
+    if field is FLOAT and (found := _in_float64(F, H, time, quick)):
         return found
     units = balancing_units(F.astype(float), H.astype(float))
     balanced = without_idle_controls(units.dynamics(F), units.form(H), field)
     changed = (balanced[0] != F).any() or (balanced[1] != H).any()
-    found = (field is FLOAT and changed and _in_float64(*balanced)) or _by_newton(*balanced, field, units)
+    found = (field is FLOAT and changed and _in_float64(*balanced, time)) or _by_newton(*balanced, field, time, units)
     return Stationary(units.inverse.form(found.S), units.inverse.gain(found.gain), found.error)
 
 
-def _in_float64(F: Array, H: Array) -> Stationary | None:
-    if (quick := _quickly(F, H)).error <= ACCEPTED_ERROR:
+def _in_float64(F: Array, H: Array, time: Time, quick: Stationary | None = None) -> Stationary | None:
+    if (quick := quick or quickly(F, H, time)).error <= ACCEPTED_ERROR:
         return quick
-    better = quick.error < 1e-8 and polished(F, H, quick.S)
+    better = quick.error < 1e-8 and polished(F, H, quick.S, time)
     return Stationary(*better) if better else None
 
 
-def _by_newton(F: Array, H: Array, field: Field, units: Units) -> Stationary:
-    from symlmg.fields.multiprecision import with_digits
-
+def _by_newton(F: Array, H: Array, field: Field, time: Time, units: Units) -> Stationary:
     floats = F.astype(float), H.astype(float)
-    require_stabilisable(floats[0][:, : len(F)], floats[0][:, len(F) :])
-    fine = with_digits(getattr(field, "digits", 20) + 40)
+    require_stabilisable(floats[0][:, : len(F)], floats[0][:, len(F) :], time)
+    fine = finer(field)
     last = None
-    attempts: Iterator[tuple[Array, Array]] = ((guess, fine.array(H)) for guess in _guesses(*floats, fine))
-    if (prices := nominal_prices(*floats)).any():
+    attempts: Iterator[tuple[Array, Array]] = ((guess, fine.array(H)) for guess in _guesses(*floats, fine, time))
+    if not time.continuous and (prices := nominal_prices(*floats)).any():
         # Where several gains cost the same, a price below rounding picks one that stabilises.
         priced = fine.array(H) + fine.array(prices) * (fine.epsilon * 1e20)
         attempts = chain(attempts, ((guess, priced) for guess in float_guesses(floats[0], floats[1] + 1e-9 * prices)))
     for guess, cost in attempts:
-        if field is FLOAT and len(F) > LARGEST_COMPILED and (found := _in_floats(F, H, guess)):
+        if field is FLOAT and len(F) > LARGEST_COMPILED and (found := _in_floats(F, H, guess, time)):
             return found
         with suppress(Unbounded, np.linalg.LinAlgError):
-            S, gain, error = _newton(fine.array(F), cost, fine.array(guess), field, fine)
+            S, gain, error = _newton(fine.array(F), cost, fine.array(guess), field, fine, time)
             last = field.array(S)
-            if error < 1e-7 and spectral_radius(fine.array(F) @ np.vstack([fine.eye(len(S)), -gain])) < 1 + 1e-7:
+            closed = fine.array(F) @ np.vstack([fine.eye(len(S)), -gain])
+            if error < 1e-7 and spectral_radius(closed, time) < 1 + 1e-7:
                 return Stationary(last, field.array(gain), float(max(error, field.epsilon)))
     raise NoSolution(
         "The Riccati equation has no stabilising solution that Newton's method could reach. This happens when the "
@@ -83,48 +84,50 @@ class NoSolution(ConvergenceError, IllPosedError):
     pass
 
 
-def _attempt(field: Field, F: Array, H: Array) -> tuple[Any, ...]:
-    S = doubled_riccati(F, H, field)
-    return S, *appraise(F, H, S, field)
+def _attempt(field: Field, F: Array, H: Array, *, time: Time) -> tuple[Any, ...]:
+    S = doubled_riccati(*time.discrete_problem(F, H, field), field)
+    return S, *appraise(F, H, S, field, time)
 
 
 @cache
-def _kernel(n: int, width: int) -> Any:
-    return compiler.step(compiler.traced(_attempt, [(n, width), (width, width)])).call
+def _kernel(n: int, width: int, time: Time) -> Any:
+    return compiler.step(compiler.traced(partial(_attempt, time=time), [(n, width), (width, width)])).call
 
 
-def _quickly(F: Array, H: Array) -> Stationary:
+def quickly(F: Array, H: Array, time: Time) -> Stationary:
     n, width = F.shape
     S, gain, estimate = np.empty((n, n)), np.empty((width - n, n)), np.empty(1)
     small = n <= LARGEST_COMPILED and width <= 2 * LARGEST_COMPILED
-    if small and compiler.repays(("dare", n, width), 3e-4, 12 * n * n * width):
-        _kernel(n, width)(np.ascontiguousarray(F), np.ascontiguousarray(H), S, gain, estimate)
+    if small and compiler.repays((time, n, width), 3e-4, 12 * n * n * width):
+        _kernel(n, width, time)(np.ascontiguousarray(F), np.ascontiguousarray(H), S, gain, estimate)
         if (error := estimate.item()) <= ACCEPTED_ERROR:
             return Stationary(S, gain, error)
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-        S, gain, error = _attempt(FLOAT, F, H)
+        S, gain, error = _attempt(FLOAT, F, H, time=time)
         return Stationary(S, gain, float(error))
     return Stationary(S, gain, np.inf)
 
 
-def _in_floats(F: Array, H: Array, guess: Array) -> Stationary | None:
+def _in_floats(F: Array, H: Array, guess: Array, time: Time) -> Stationary | None:
     """A guess from QZ, as for a singular ``R``, often needs no multiprecision."""
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-        if guess.dtype == float and appraise(F, H, guess, FLOAT)[1] < 1e-8 and (better := polished(F, H, guess)):
+        near = guess.dtype == float and appraise(F, H, guess, FLOAT, time)[1] < 1e-8
+        if near and (better := polished(F, H, guess, time)):
             return Stationary(*better)
     return None
 
 
-def float_guesses(F: Array, H: Array) -> Iterator[Array]:
+def float_guesses(F: Array, H: Array, time: Time = DISCRETE) -> Iterator[Array]:
     """Solutions by doubling and by QZ, where those give any; they may be inaccurate or not stabilising."""
     import scipy.linalg
 
     n = len(F)
 
     def by_qz() -> Array:
-        return scipy.linalg.solve_discrete_are(F[:, :n], F[:, n:], H[:n, :n], H[n:, n:], s=H[:n, n:])
+        solve = scipy.linalg.solve_continuous_are if time.continuous else scipy.linalg.solve_discrete_are
+        return solve(F[:, :n], F[:, n:], H[:n, :n], H[n:, n:], s=H[:n, n:])
 
-    for method in (lambda: doubled_riccati(F, H, FLOAT), by_qz):
+    for method in (lambda: doubled_riccati(*time.discrete_problem(F, H, FLOAT), FLOAT), by_qz):
         try:
             with np.errstate(all="ignore"):
                 guess = method()
@@ -142,15 +145,15 @@ def nominal_prices(F: Array, H: Array) -> Array:
     return np.diag(controls * float(free and float_definiteness(H[np.ix_(own, own)]) >= 0))
 
 
-def _guesses(F: Array, H: Array, fine: Field) -> Iterator[Array]:
-    yield from float_guesses(F, H)
+def _guesses(F: Array, H: Array, fine: Field, time: Time) -> Iterator[Array]:
+    yield from float_guesses(F, H, time)
     # With a definite cost the solution stabilises whatever can be stabilised, and Newton's method descends from it.
     sizes = abs(H).sum(axis=1)
     definite = H + np.diag(2 * sizes + np.where(sizes > 0, 0, sizes.max() or 1))
-    yield from float_guesses(F, definite)
+    yield from float_guesses(F, definite, time)
     if len(F) <= 40:
         with suppress(np.linalg.LinAlgError):
-            yield doubled_riccati(fine.array(F), fine.array(definite), fine)
+            yield doubled_riccati(*time.discrete_problem(fine.array(F), fine.array(definite), fine), fine)
 
 
 def _enough_for(error: Any, fine: Any) -> Field:
@@ -161,31 +164,44 @@ def _enough_for(error: Any, fine: Any) -> Field:
     return with_digits(1 << (2 * zeros).bit_length()) if 0 < 4 * zeros < fine.digits else fine
 
 
-def _newton(F: Array, H: Array, S: Array, field: Field, fine: Field) -> tuple[Array, Array, Any]:
+def _kept_share(F: Array, H: Array, S: Array, fine: Field, time: Time) -> Any:
+    """What is left of the least curvature of a control, as a share of its parts. The gain is that much less exact."""
+    n = len(S)
+    B, R = F[:, n:], H[n:, n:]
+    if time.continuous or not np.diagonal(R).all():
+        return 1
+    parts = control_sizes(F, H, S, fine)[n:] ** 2
+    with suppress(ZeroDivisionError):
+        return max(abs(eliminate(R + B.T @ S @ B, R[:, :0])[0] / parts).min(), 1e-20)
+    return 1
+
+
+def _newton(F: Array, H: Array, S: Array, field: Field, fine: Field, time: Time) -> tuple[Array, Array, Any]:
     """Returns the last stabilising iterate, its gain and its relative error.
 
     Corrections are solved in float64 for as long as that converges fast. With a closed-loop pole on the unit
     circle, each step only halves the error.
     """
-    n, mul, tolerance = len(S), fine.matmul, field.epsilon / 16
+    n, mul = len(S), fine.matmul
     error, gain, in_floats = np.inf, fine.zeros((F.shape[1] - n, n)), True
     floor = fine.largest(S) * 1e-12
     for count in range(100 + 3 * field.bits):
-        new_gain, value = riccati_step(F, H, S, fine)
-        closed, residual = F[:, :n] - mul(F[:, n:], new_gain), value - S
-        if spectral_radius(closed) > 1 + 1e-7:
+        new_gain, residual = time.step(F, H, S, fine)
+        closed = F[:, :n] - mul(F[:, n:], new_gain)
+        if spectral_radius(closed, time) > 1 + 1e-7:
             break
         scale, correction = fine.largest(residual) or fine.one, None
         if in_floats:
-            correction = lyapunov_sum(closed.astype(float), (residual / scale).astype(float), FLOAT)
+            correction = lyapunov_sum(closed.astype(float), (residual / scale).astype(float), FLOAT, time)
         if correction is None:
             enough = _enough_for(error, fine)
-            correction = lyapunov_sum(enough.array(closed), enough.array(residual / scale), enough)
+            correction = lyapunov_sum(enough.array(closed), enough.array(residual / scale), enough, time)
         if correction is None:
             break
         correction = fine.array(correction) * scale
         previous, error = error, fine.largest(correction) / (max(fine.largest(S), floor) or 1)
         gain, in_floats = new_gain, in_floats and (1e-100 < error < 0.6 * previous or count < 2)
+        tolerance = field.epsilon / 16 * _kept_share(F, H, S, fine, time) if error < field.epsilon else 0
         # While convergence is fast, it is cheap to go on until the small entries of S are right too.
         sizes = np.maximum(abs(np.diagonal(S)), floor * 1e-12) * tolerance
         settled = error > previous / 4 or (correction * correction <= sizes * sizes[:, None]).all()

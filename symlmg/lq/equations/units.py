@@ -73,6 +73,13 @@ def _finite(logs: Array) -> Array:
     return np.where(np.isfinite(logs), logs, 0)
 
 
+def finer(field: Field) -> Field:
+    """Multiprecision with forty digits to spare."""
+    from symlmg.fields.multiprecision import Multiprecision, with_digits
+
+    return with_digits((field.digits if isinstance(field, Multiprecision) else 20) + 40)
+
+
 def magnitudes(values: Array, field: Field) -> Array:
     """``abs``, in a form that traces too."""
     return field.where(field.less(values, 0), -values, values)

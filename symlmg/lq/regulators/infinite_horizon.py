@@ -7,16 +7,13 @@ import numpy as np
 
 from symlmg.fields import Array, Field, symbols_in
 from symlmg.fields.linalg import definiteness
-from symlmg.lq.equations.bad_modes import Unstabilisable, is_stable, seen_states, spectral_radius
-from symlmg.lq.equations.dare import RiccatiSolution, solve_stationary
-from symlmg.lq.equations.seen_subspace import View, narrow_view, prices_differences
+from symlmg.lq.equations.bad_modes import Unstabilisable, is_stable, seen_states
+from symlmg.lq.equations.riccati_solution import RiccatiSolution, solve_stationary
+from symlmg.lq.equations.seen_subspace import View, narrow_view, neutral_view, prices_differences
 from symlmg.lq.equations.units import solve_refined
 from symlmg.lq.riccati import Unbounded, check_saddle, control_sizes, minimise_singular
 
 from .recursion import Stages, noisy_form
-
-#: A mode this close to the unit circle needs no stabilising.
-NEUTRAL = 1e-7
 
 
 class Solved(NamedTuple):
@@ -33,7 +30,7 @@ class Solved(NamedTuple):
 
 def endless_solution(stages: Stages, average: bool, field: Field) -> Solved:
     """A mode that no control reaches need not settle, if the cost never sees it."""
-    if not (view := neutral_view(stages, field)):
+    if not (view := view_of_differences(stages, field)):
         try:
             return _stationary(stages, average, field)
         except Unstabilisable:
@@ -47,19 +44,12 @@ def endless_solution(stages: Stages, average: bool, field: Field) -> Solved:
     return Solved(gains, values, pivots, seen and replace(seen, S=S, K=K, problem=(F, H, discount)))
 
 
-def neutral_view(stages: Stages, field: Field) -> View | None:
-    """The view of a cost on differences, if it hides modes on the unit circle and none beyond.
-
-    Such modes are best left alone. In the whole state, rounding would give them a slight cost and a slight control.
-    """
+def view_of_differences(stages: Stages, field: Field) -> View | None:
+    """The view of a cost on differences, if it hides modes on the unit circle."""
     x = slice(1, stages.F.shape[1])
     if field.exact or not prices_differences(stages.H[0, x, x].astype(float)):
         return None
-    A = stages.F[0, x, x].astype(float) * float(stages.discount) ** 0.5
-    if spectral_radius(A) < 1 - NEUTRAL or not (view := _cost_view(stages, field)):
-        return None
-    hidden = A - A @ (view.back @ view.into).astype(float)
-    return view if abs(spectral_radius(hidden) - 1) <= NEUTRAL else None
+    return neutral_view(stages.F[0, x, x] * field.sqrt(stages.discount), stages.H[0, :, x], field)
 
 
 def _cost_view(stages: Stages, field: Field) -> View | None:

@@ -31,7 +31,7 @@ from symlmg.lq.riccati import (
 from symlmg.models.criteria import Criterion
 from symlmg.models.policies import GaussianPolicy
 
-from .infinite_horizon import neutral_view, seen_through
+from .infinite_horizon import seen_through, view_of_differences
 from .lq_problem import LQProblem, read_terms
 from .lqr import LQSolution
 from .recursion import Stages, backward
@@ -109,7 +109,7 @@ class LQGameSolution(LQSolution):
 
 def _seen_stages(problem: LQProblem) -> Stages:
     stages = problem.stages(FLOAT)
-    view = problem.steps is None and neutral_view(stages, FLOAT)
+    view = problem.steps is None and view_of_differences(stages, FLOAT)
     return seen_through(view, stages, FLOAT) if view else stages
 
 

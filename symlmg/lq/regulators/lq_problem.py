@@ -16,7 +16,7 @@ from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field
 from symlmg.inputs.matrices import read_matrix, read_symmetric
 from symlmg.inputs.reading import read_scalar, read_vector
-from symlmg.lq.equations.dare import joined_cost
+from symlmg.lq.equations.riccati_solution import joined_cost
 from symlmg.models.costs import Costs, effort
 from symlmg.models.criteria import Criterion, FiniteHorizon, FirstExit, at_step, check_steps, read_criterion, varying
 from symlmg.models.linear import LinearSystem, read_linear

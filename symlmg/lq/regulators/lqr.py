@@ -15,7 +15,7 @@ from symlmg.fields import FLOAT, Array, Field, choose_field
 from symlmg.fields.linalg import definiteness
 from symlmg.inputs.reading import Values
 from symlmg.lq.conditions import Conditions, is_convex, joined, model_conditions, positive
-from symlmg.lq.equations.dare import Derivative, RiccatiSolution
+from symlmg.lq.equations.riccati_solution import Derivative, RiccatiSolution
 from symlmg.lq.equations.seen_subspace import View
 from symlmg.lq.riccati import Unbounded
 from symlmg.models.criteria import AverageCost, Criterion, read_step

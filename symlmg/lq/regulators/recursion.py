@@ -17,6 +17,7 @@ from symlmg.fields.linalg import eliminate, symmetrised
 from symlmg.inputs.matrices import float_definiteness
 from symlmg.lq.equations.units import magnitudes
 from symlmg.lq.riccati import (
+    CANCELLED,
     Unbounded,
     check_saddle,
     control_sizes,
@@ -27,8 +28,6 @@ from symlmg.lq.riccati import (
 )
 
 MOST_NUMBERS = 1_000_000_000
-#: A step has lost too many digits if a difference is a smaller share than this of its parts.
-CANCELLED = 1e-6
 
 # Bound for each size by `compiler.Loop`.
 columns: Any = None
