@@ -149,7 +149,7 @@ def _is_rescaled(forms: Array, center: Array) -> bool:
 def _visible(block: Block, points: Array) -> Array:
     """``[1, x]`` for the points at which the Gaussian has not faded."""
     X = np.column_stack([np.ones(len(points)), points])
-    return X if block.growth.shape[1] else X[(X @ block.rows[0].T) ** 2 @ block.weights[0] < FADED]
+    return X if block.grows else X[(X @ block.rows[0].T) ** 2 @ block.weights[0] < FADED]
 
 
 def _largest(ratios: Array) -> float:

@@ -12,7 +12,7 @@ from symlmg.fields import FLOAT, Array, Field
 from . import polynomials
 from .cancellation import LARGEST_LOSS, all_features, curvatures, dominant_directions, loss, product_loss
 from .step import check_finite
-from .terms import Block, Blocks, by_shape, centred
+from .terms import Block, Blocks, by_shape, centred, times_exponential
 
 #: Past these counts, a factored polynomial is multiplied out even at the price of a few more digits.
 MOST_FEATURES = 64
@@ -66,18 +66,6 @@ def _without_idle_rows(block: Block) -> list[tuple[Array, Block]]:
     return [(terms, replace(b, rows=b.rows[:, kept], weights=b.weights[:, kept])) for terms, b, kept in parts]
 
 
-def times_exponential(block: Block, exponents: Array, field: Field) -> Block:
-    """Each term times the exponential of a constant."""
-    if not (exponents != 0).any():
-        return block
-    if not block.growth.shape[1] and not field.exact:
-        # NumPy's own exponential reports an underflow, which recipes watch for.
-        return block.scaled(np.exp(exponents) * (exponents > -708) if field is FLOAT else field.exp(exponents))
-    growth = block.growth.copy() if block.growth.shape[1] else field.zeros((len(block), 1, 1 + block.dim))
-    growth[:, 0, 0] += exponents
-    return replace(block, growth=growth)
-
-
 def fewest_rows(block: Block, field: Field) -> list[Block]:
     """Drop dependent rows. Independent ones stay as typed: they read better, and divide by no symbol."""
     if field.exact and field.rounds and _in_floats([block], field) is None:
@@ -99,27 +87,50 @@ def tidy(block: Block) -> list[Block]:
         basis = polynomials.basis_of(len(used), (tuple(names[v] for v in m) for m in basis.monomials))
         features = features[:, used]
     growth = block.growth if (block.growth != 0).any() else block.growth[:, :0]
-    block = Block(block.rows, block.weights, growth, features, coefficients, block.radicand, basis)
+    block = Block(block.rows, block.weights, growth, features, coefficients, block.radicand, basis, block.factors)
     return [block] if (block.weights != 0).all() else [part for _, part in _without_idle_rows(block)]
 
 
+def _simplified(block: Block, field: Field) -> list[Block]:
+    """The same terms, tidied, and with every factor in its normal form."""
+    done = []
+    for part in tidy(block):
+        for factor in part.factors:
+            if (simpler := factor.simplified(part.without(factor), field)) is not None:
+                done += [found for piece in simpler for found in _simplified(piece, field)]
+                break
+        else:
+            done.append(part)
+    return done
+
+
+def _merge_keys(form: Block, field: Field) -> Array:
+    """For each term in echelon form, all that it holds besides its polynomial."""
+    growth = form.growth.sum(axis=1) + field.zeros((1, 1))
+    keys = [form.rows.reshape(len(form), -1), form.weights, growth, form.radicand]
+    for factor in form.factors:
+        keys += [factor.forms.reshape(len(form), -1), factor.numbers]
+    if field is FLOAT:
+        keys.append(_far_offsets(form.rows, np.sqrt(form.weights)))
+        keys += [_far_offsets(factor.forms, FLOAT.reciprocal(factor.widths(field))) for factor in form.factors]
+    return np.column_stack(keys)
+
+
 def merge(blocks: Sequence[Block], field: Field) -> Blocks:
-    """Add up the terms that have the same exponential."""
-    blocks = by_shape([part for block in by_shape(blocks) for part in tidy(block)])
+    """Add up the terms that have the same exponential and the same factors."""
+    blocks = by_shape([part for block in by_shape(blocks) for part in _simplified(block, field)])
     if sum(map(len, blocks)) < 2:
         return blocks
     if not field.exact and all(block.is_polynomial for block in blocks):
         return tuple(_summed(blocks, field))
-    by_rank: dict[int, list[tuple[Block, Array]]] = {}
+    by_kind: dict[tuple[Any, ...], list[tuple[Block, Array]]] = {}
     for block in blocks:
         for terms, form in triangular(block, field):
-            growth = form.growth.sum(axis=1) + field.zeros((1, 1))
-            keys = np.column_stack([form.rows.reshape(len(form), -1), form.weights, growth, form.radicand])
-            keys = np.column_stack([keys, _far_offsets(form)]) if field is FLOAT else keys
             as_typed = form.rank == block.rank or (field.exact and field.rounds)
-            by_rank.setdefault(form.rank, []).append((block[terms] if as_typed else form, keys))
+            kind = (form.rank, *[factor.shape for factor in form.factors])
+            by_kind.setdefault(kind, []).append((block[terms] if as_typed else form, _merge_keys(form, field)))
     merged = []
-    for entries in by_rank.values():
+    for entries in by_kind.values():
         labels = field.group(np.concatenate([keys for _, keys in entries]))
         repeated = np.bincount(labels)[labels] > 1
         alike: dict[int, list[Block]] = {}
@@ -143,10 +154,10 @@ def _summed(alike: Sequence[Block], field: Field) -> list[Block]:
     return tidy(_as_one_feature(total, field))
 
 
-def _far_offsets(form: Block) -> Array:
+def _far_offsets(forms: Array, per_width: Array) -> Array:
     """The last digits of centres that lie so many widths away that even a rounding error tells two bumps apart."""
-    offsets = form.rows[..., 0]
-    return np.where(abs(offsets) * np.sqrt(form.weights) > 1e5, offsets.view(np.int64) % 1024, 0)
+    offsets = forms[..., 0]
+    return np.where(abs(offsets) * per_width > 1e5, offsets.view(np.int64) % 1024, 0)
 
 
 def add_alike(blocks: Sequence[Block], field: Field) -> Block:

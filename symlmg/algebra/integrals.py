@@ -12,7 +12,7 @@ from symlmg.fields.linalg import back_substitute
 from .canonical import triangular
 from .numeric.evaluation import accumulate
 from .recipes import Recipe
-from .step import Transition, step
+from .step import Transition, checked_step, step
 from .terms import Block, Blocks
 
 #: A term that decays this much more slowly in one direction than in another may owe its decay there to rounding.
@@ -22,7 +22,7 @@ SPARE_DIGITS = 40
 
 def integral(recipe: Recipe, field: Field) -> Any:
     blocks = recipe.blocks(field)
-    terms = _integrated(blocks, field)
+    terms, finished = _integrated(blocks, field)
     if field.exact:
         import sympy
 
@@ -30,14 +30,16 @@ def integral(recipe: Recipe, field: Field) -> Any:
         from .symbolic.to_sympy import expression
 
         needed = decay_conditions(blocks, recipe.conditions) if recipe.free_symbols else ()
-        return provided(sympy.sqrt(2 * sympy.pi) ** recipe.dim * expression(terms, (), field), needed)
+        total = sympy.sqrt(2 * sympy.pi) ** recipe.dim * expression(terms, (), field)
+        return provided(total + expression(finished, (), field), needed)
+    blocks = tuple(block for block in blocks if block.rank)
     if all(_independence(block.rows, block.weights) > DOUBTFUL for block in blocks):
-        return field.result(_total(terms, field))
+        return field.result(_total(terms + finished, field))
     from symlmg.fields.multiprecision import with_digits
 
     # A real decay stays as digits are added, and one that rounding made does not.
     finer = [with_digits(field.bits // 3 + count * SPARE_DIGITS) for count in (1, 2)]
-    first, second = (_total(_integrated(recipe.blocks(fine), fine), fine) for fine in finer)
+    first, second = (_total(sum(_integrated(recipe.blocks(fine), fine), ()), fine) for fine in finer)
     parallel = field is FLOAT and min(_independence(block.rows) for block in blocks) < 64 * FLOAT.epsilon
     if parallel or abs(first - second) > 1e-6 * abs(second):
         raise _infinite("is constant in some direction, up to rounding")
@@ -67,17 +69,23 @@ def _infinite(cause: str) -> IllPosedError:
     )
 
 
-def _integrated(blocks: Blocks, field: Field) -> Blocks:
-    """The integral over all of space, as terms in no variables. Exact ones leave out ``(2 pi)^(dim/2)``.
+def _integrated(blocks: Blocks, field: Field) -> tuple[Blocks, Blocks]:
+    """The integral over all of space, as two sums of terms in no variables.
 
-    In echelon form the rows are independent coordinates with unit Jacobian, in which the Gaussian is a density.
+    In echelon form the rows are independent coordinates with unit Jacobian, in which the Gaussian is a density. Exact
+    terms from that leave out ``(2 pi)^(dim/2)``. The second sum holds those that their factors have integrated.
     """
-    results = []
-    for block in blocks:
+    results: list[Block] = []
+    finished, pending = [], list(blocks)
+    while pending:
+        if not (block := pending.pop(0)).dim:
+            finished.append(block)
+            continue
         for _, form in triangular(block, field):
             count, dim = len(form), form.dim
             if form.rank < dim:
-                raise _infinite(f"decays in only {form.rank} of the {dim} directions")
+                pending += _by_its_factors(form, field)
+                continue
             identity = np.broadcast_to(field.eye(dim), (count, dim, dim))
             solved = back_substitute(form.rows[..., 1:], np.concatenate([-form.rows[..., :1], identity], axis=-1))
             mean = np.concatenate([field.ones((count, 1, 1)), solved[..., :1]], axis=1)
@@ -87,8 +95,15 @@ def _integrated(blocks: Blocks, field: Field) -> Blocks:
                 rest = replace(rest, radicand=form.radicand / form.weights.prod(axis=1))
             else:
                 rest = _times_widths(rest, field.sqrt(2 * field.pi / form.weights), field)
-            results.append(step(rest, law, field))
-    return tuple(results)
+            results += checked_step(rest, law, field) if rest.factors else step(rest, law, field)
+    return tuple(results), tuple(finished)
+
+
+def _by_its_factors(block: Block, field: Field) -> list[Block]:
+    for factor in block.factors:
+        if (simpler := factor.integral(block.without(factor), field)) is not None:
+            return simpler
+    raise _infinite(f"decays in only {block.rank} of the {block.dim} directions")
 
 
 def _times_widths(block: Block, widths: Array, field: Field) -> Block:

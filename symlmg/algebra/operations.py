@@ -1,5 +1,6 @@
 """Products, derivatives, expectations and integrals of sums of terms."""
 
+import itertools
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
@@ -11,7 +12,7 @@ from symlmg.fields import Array, Field
 from . import polynomials
 from .canonical import fewest_monomials, fewest_rows, merge
 from .step import Transition, check_finite, propagate
-from .terms import Block, Blocks, check_count, term
+from .terms import Block, Blocks, check_count, term, termwise, times_forms
 
 if TYPE_CHECKING:
     from symlmg.fields.exact import Exact
@@ -50,26 +51,20 @@ def product(field: Field, first: Blocks, second: Blocks) -> Blocks:
 def _block_product(first: Block, second: Block, field: Field) -> list[Block]:
     left, right = np.divmod(np.arange(len(first) * len(second)), len(second))
     a, b = first[left], second[right]
-    # A feature that both factors have is kept once.
-    same = (b.features[:, :, None] == a.features[:, None]).all(axis=(0, 3))
-    new = ~same.any(axis=1)
-    names = [a.basis.count + int(new[:i].sum()) if new[i] else int(row.argmax()) for i, row in enumerate(same)]
-    with np.errstate(over="ignore", invalid="ignore"):
-        basis, coefficients = polynomials.multiply((a.basis, a.coefficients), (b.basis, b.coefficients), names, field)
-    growth = np.concatenate([a.growth, b.growth], axis=1)
-    squared = a.radicand == b.radicand
-    block = Block(
-        np.concatenate([a.rows, b.rows], axis=1),
-        np.concatenate([a.weights, b.weights], axis=1),
-        growth.sum(axis=1, keepdims=True) if growth.shape[1] else growth,
-        np.concatenate([a.features, b.features[:, new]], axis=1),
-        coefficients * np.where(squared, a.radicand, field.one)[:, None],
-        np.where(squared, field.one, a.radicand * b.radicand),
-        basis,
-    )
+    block = termwise(a, b, field)
     check_finite(block)
-    parts = fewest_rows(block, field) if a.rank and b.rank else [block]
+    parts = _combined(block, field) if a.factors and b.factors else [block]
+    parts = [form for part in parts for form in fewest_rows(part, field)] if a.rank and b.rank else parts
     return [fewest_monomials(part, field) for part in parts]
+
+
+def _combined(block: Block, field: Field) -> list[Block]:
+    """The same terms, with every two factors multiplied that do not stay side by side."""
+    for first, second in itertools.combinations(block.factors, 2):
+        if (pieces := first.times(second, field)) is not None:
+            rest = block.without(first, second)
+            return [part for piece in pieces for part in _combined(termwise(rest, piece, field), field)]
+    return [block]
 
 
 def power(field: Field, blocks: Blocks, *, exponent: int, dim: int) -> Blocks:
@@ -108,7 +103,7 @@ def expectation(field: Field, blocks: Blocks, A: Array, b: Array, cov: Array) ->
 
 
 def through(blocks: Blocks, transition: Transition, field: Field) -> Blocks:
-    return merge([propagate(block, [transition], field) for block in blocks], field)
+    return merge([piece for block in blocks for piece in propagate(block, [transition], field)], field)
 
 
 def state_derivative(field: Field, blocks: Blocks, *, axis: int) -> Blocks:
@@ -117,15 +112,13 @@ def state_derivative(field: Field, blocks: Blocks, *, axis: int) -> Blocks:
         change[..., 0] = forms[..., 1 + axis]
         return change
 
-    changes = [
-        replace(
-            b.map(lambda part: field.zeros(part.shape)),
-            rows=moved(b.rows),
-            growth=moved(b.growth),
-            features=moved(b.features),
-        )
-        for b in blocks
-    ]
+    def change(block: Block) -> Block:
+        shifted = block.map_forms(moved)
+        factors = tuple(replace(factor, numbers=field.zeros(factor.numbers.shape)) for factor in shifted.factors)
+        fixed = {name: field.zeros(getattr(block, name).shape) for name in ("weights", "coefficients", "radicand")}
+        return replace(shifted, factors=factors, **fixed)
+
+    changes = list(map(change, blocks))
     return _chain_rule(blocks, changes, field)
 
 
@@ -139,20 +132,7 @@ def _chain_rule(blocks: Blocks, changes: list[Block], field: Field) -> Blocks:
     for block, change in zip(blocks, changes):
 
         def times(factor: Array, *forms: Array, base: Block = block) -> Block:
-            """``base`` times a number and some affine forms, each given term by term."""
-            for form in forms:
-                if not (form[:, 1:] != 0).any():
-                    factor = factor * form[:, 0]
-                    continue
-                factor = np.where((form != 0).any(axis=1), factor, field.zero)
-                count = base.basis.count
-                same = np.flatnonzero((base.features == form[:, None]).all(axis=(0, 2)))
-                variable = polynomials.basis_of(1, [(0,)]), field.ones((len(base), 1))
-                name = int(same[0]) if len(same) else count
-                basis, coefficients = polynomials.multiply((base.basis, base.coefficients), variable, [name], field)
-                features = np.concatenate([base.features, form[:, None]], axis=1)[:, : basis.count]
-                base = replace(base, features=features, coefficients=coefficients, basis=basis)
-            return base.scaled(factor)
+            return times_forms(base, factor, forms, field)
 
         ones = field.ones(len(block))
         if (change.coefficients != 0).any():
@@ -168,6 +148,9 @@ def _chain_rule(blocks: Blocks, changes: list[Block], field: Field) -> Blocks:
             for i in moving:
                 slope = replace(block, coefficients=slopes[:, i], basis=lower)
                 parts.append(times(ones, change.features[:, i], base=slope))
+        for factor, moved in zip(block.factors, change.factors):
+            if (moved.forms != 0).any() or (moved.numbers != 0).any():
+                parts += [termwise(block.without(factor), piece, field) for piece in factor.differential(moved, field)]
     return merge(parts, field)
 
 

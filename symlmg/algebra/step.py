@@ -1,4 +1,4 @@
-"""The Gaussian step: ``E term(A x + b + w)`` is again one term, of the same shape.
+"""The Gaussian step: ``E term(A x + b + w)`` is again one term of the same shape, or with factors a few.
 
 Every affine form of a term has a noise part and an affine part. Each row of the exponent also gets a
 noise of its own, with the variance ``d = 1 / weight``. Weighted Gram-Schmidt on the noise parts makes the
@@ -8,20 +8,22 @@ rows independent and conditions the features on them::
                  [ 0  F C ]                                           [ F A   F b - f ]
 
 New variances are at least the old ones, so no pivot is zero, and ``A``, ``L`` and ``W`` may have any rank.
+The forms of any factors are conditioned with the features, and each factor then applies its own rule.
 """
 
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from symlmg.errors import IllPosedError
+from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array, Field
 from symlmg.fields.linalg import symmetrised
 
 from . import polynomials
-from .terms import Block, check_count
+from .terms import Block, Blocks, Factor, Law, Requirement, check_count
 
 #: Numbers in the work arrays of one batch of terms.
 BATCH = 200_000
@@ -95,30 +97,64 @@ def orthogonalise(noise: Array, affine: Array, variances: Array, weights: Array,
     return Conditioned(work[..., rank + q :], widened, covariance, multipliers)
 
 
-def step(block: Block, transition: Transition, field: Field) -> Block:
-    """``E term(y)`` as a function of ``x``, for one transition or one for each term."""
-    rank, grows = block.rank, block.growth.shape[1]
-    forms = np.concatenate([block.rows, block.growth, block.features], axis=1)
+def step(block: Block, transition: Transition, field: Field, require: Requirement = lambda _: None) -> Blocks:
+    """``E term(y)`` as a function of ``x``, for one transition or one for each term.
+
+    It is the sum of the blocks, each of which has the given terms in their order.
+    """
+    rank, grows, forms = block.rank, block.growth.shape[1], block.forms
     variances = 1 / block.weights
     noise = field.matmul(forms[..., 1:], transition.columns)
     forms, widened, Z, _ = orthogonalise(noise, forms @ transition.matrix, variances, transition.weights, field)
-    rows = forms[:, :rank]
-    growth = forms[:, rank : rank + grows]
-    features = forms[:, rank + grows :]
+    rows, means, weights = forms[:, :rank], forms[:, rank:], 1 / widened
+    shrinkage, z = variances * weights, slice(grows, grows + block.basis.count)
+    placed, end = [], z.stop
+    for factor in block.factors:
+        own, end = end + np.arange(factor.forms.shape[1]), end + factor.forms.shape[1]
+        tilted, divisors = factor.tilt(Law(means, Z), own, require, field)
+        placed.append((tilted, own))
+        shrinkage = shrinkage if divisors is None else np.concatenate([shrinkage, 1 / divisors], axis=1)
     if grows:
-        # E exp(g) p(z) = exp(E g + Var g / 2) E p(z + Cov(z, g))
-        growth[:, 0, 0] += Z[:, 0, 0] / 2
-        features[:, :, 0] += Z[:, 1:, 0]
-    basis, coefficients = polynomials.heat(block.basis, block.coefficients, Z[:, grows:, grows:], field)
-    weights = 1 / widened
-    if field is FLOAT:  # The product of the roots may be in range where that of the ratios is not.
-        root, radicand = np.sqrt(variances * weights).prod(axis=1) * np.sqrt(block.radicand), np.ones(len(block))
+        # E exp(g) f(z) = exp(E g + Var g / 2) E f(z + Cov(z, g))
+        means[:, 0, 0] += Z[:, 0, 0] / 2
+        means[:, 1:, 0] += Z[:, 1:, 0]
+    basis, coefficients = polynomials.heat(block.basis, block.coefficients, Z[:, z, z], field)
+    if field is FLOAT or (block.factors and not field.exact):
+        # The product of the roots may be in range where that of the ratios is not, and no two signs cancel in it.
+        root, radicand = field.sqrt(shrinkage).prod(axis=1) * field.sqrt(block.radicand), field.ones(len(block))
     else:
-        root, radicand = field.split_root(block.radicand * (variances * weights).prod(axis=1))
-    return Block(rows, weights, growth, features, coefficients * root[:, None], radicand, basis)
+        root, radicand = field.split_root(block.radicand * shrinkage.prod(axis=1))
+    pieces = [Block(rows, weights, means[:, :grows], means[:, z], coefficients * root[:, None], radicand, basis, ())]
+    for factor, own in _independent(placed, Z, field) if placed else ():
+        factor, spread = replace(factor, forms=means[:, own]), Z[:, own[:, None], own]
+        earlier, pieces = pieces, []
+        for piece in earlier:
+            # Features that an earlier factor added hold no noise.
+            shared = field.zeros((len(block), piece.basis.count, len(own)))
+            shared[:, : basis.count] = Z[:, z, own]
+            pieces += factor.averaged(piece, spread, shared, field)
+    return tuple(pieces)
 
 
-def propagate(block: Block, transitions: Sequence[Transition], field: Field, each: Array | None = None) -> Block:
+def _independent(placed: list[tuple[Factor, Array]], Z: Array, field: Field) -> list[tuple[Factor, Array]]:
+    """Factors with the places of their forms, where any that the noise correlates have been joined."""
+    for (i, (first, mine)), (j, (second, theirs)) in itertools.combinations(enumerate(placed), 2):
+        cross = Z[:, mine[:, None], theirs]
+        if field.epsilon:
+            variances = Z[:, mine, mine][:, :, None] * Z[:, theirs, theirs][:, None]
+            cross = cross * cross > (64 * field.epsilon) ** 2 * variances
+        if (cross != 0).any():
+            if (both := first.joined(second, field)) is None:
+                raise InputError(
+                    f"A term is a {first.name} times a {second.name}, and the noise correlates the two, so its "
+                    "expectation has no closed form here. Put them on independent coordinates, or use a Grid."
+                )
+            others = [pair for k, pair in enumerate(placed) if k not in (i, j)]
+            return _independent([(both, np.concatenate([mine, theirs])), *others], Z, field)
+    return placed
+
+
+def propagate(block: Block, transitions: Sequence[Transition], field: Field, each: Array | None = None) -> Blocks:
     """Every term through the first transition, then every term through the second, and so on.
 
     With ``each``, term ``j`` goes through transition ``each[j]`` alone.
@@ -126,7 +162,7 @@ def propagate(block: Block, transitions: Sequence[Transition], field: Field, eac
     count, total = len(block), len(block) * (len(transitions) if each is None else 1)
     check_count(total, block.width, "shorten the horizon or use fewer cost terms")
     if len(transitions) == 1 and total * block.width < BATCH:
-        return _checked_step(block, transitions[0], field)
+        return checked_step(block, transitions[0], field)
     q = max(transition.columns.shape[1] for transition in transitions)
     matrices = np.stack([transition.matrix for transition in transitions])
     columns = field.zeros((len(transitions), block.dim, q))
@@ -135,26 +171,43 @@ def propagate(block: Block, transitions: Sequence[Transition], field: Field, eac
         used = transition.columns.shape[1]
         columns[i, :, :used], weights[i, :used, :used] = transition.columns, transition.weights
 
-    size = max(1, BATCH // (block.width + 3 * matrices[0].size))
+    # How a factor splits a term may depend on the whole stack.
+    size = total if block.factors else max(1, BATCH // (block.width + 3 * matrices[0].size))
     result = None
     for start in range(0, total, size):
         which, terms = np.divmod(np.arange(start, min(start + size, total)), count)
         which = which if each is None else each[terms]
-        piece = _checked_step(block[terms], Transition(matrices[which], columns[which], weights[which]), field)
+        pieces = checked_step(block[terms], Transition(matrices[which], columns[which], weights[which]), field)
         if size >= total:
-            return piece
+            return pieces
+        (piece,) = pieces
         result = result or piece.map(lambda part: np.empty((total, *part.shape[1:]), part.dtype))
         for whole, part in zip(result.parts, piece.parts):
             whole[start : start + size] = part
     assert result is not None
-    return result
+    return (result,)
 
 
-def _checked_step(block: Block, transition: Transition, field: Field) -> Block:
+def checked_step(block: Block, transition: Transition, field: Field) -> Blocks:
+    def require(pivots: Array) -> None:
+        failed = [p for p in pivots if field.sign(p) in (0, -1)] if field.exact else pivots[pivots <= 0]
+        if len(failed):
+            raise IllPosedError(
+                "The expectation is infinite: an exponent grows at least as fast as the Gaussian law decays. Its "
+                f"curvature times the variance along it is {_spelled(1 - failed[0], field)}, and must be below 1. "
+                "Flatten the exponent, or lower the variance, for example by a shorter horizon or a gain K."
+            )
+
     with np.errstate(all="ignore"):
-        result = step(block, transition, field)
-    check_finite(result)
-    return result
+        pieces = step(block, transition, field, require)
+    for piece in pieces:
+        check_finite(piece)
+    return pieces
+
+
+def _spelled(value: object, field: Field) -> str:
+    number = field.result(value)
+    return str(number) if field.exact else f"{float(number):.6g}"
 
 
 def check_finite(block: Block) -> None:

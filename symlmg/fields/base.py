@@ -58,6 +58,10 @@ class Field(ABC):
     @abstractmethod
     def sqrt(self, values: Any) -> Array: ...
 
+    @abstractmethod
+    def apply(self, name: str, values: Any) -> Array:
+        """An elementary function by its usual name, such as ``sin``."""
+
     def decay(self, values: Any) -> Array:
         """``exp`` of numbers that are never positive, for which generated code has a faster way."""
         return self.exp(values)
@@ -134,6 +138,10 @@ class Field(ABC):
     def sign(self, value: Any) -> int | None:
         """-1, 0 or 1; None where symbols leave it open."""
         return int(value > 0) - int(value < 0)
+
+    def looks_negative(self, values: Array) -> Array:
+        """True for exactly one of a nonzero value and its negative, even where symbols leave the sign open."""
+        return values < 0
 
     def cancel(self, left: Any, right: Any) -> Array:
         """``left - right``, made exactly zero where only rounding error is left. This decides ranks."""

@@ -110,6 +110,9 @@ class Exact(Field):
     def sqrt(self, values: Any) -> Array:
         return self.array(elementwise(root, self.restore(values)))
 
+    def apply(self, name: str, values: Any) -> Array:
+        return self.array(elementwise(getattr(sympy, name), self.restore(values)))
+
     def polynomial_root(self, value: Any) -> Any:
         """An element in the same atoms whose square is ``value``, or None."""
         constant, *factors = self.factors(value)
@@ -134,6 +137,9 @@ class Exact(Field):
         if expr.is_number and not expr.is_Rational and expr.equals(0):
             return 0
         return 0 if expr.is_zero else 1 if expr.is_positive else -1 if expr.is_negative else None
+
+    def looks_negative(self, values: Array) -> Array:
+        return elementwise(lambda v: (v.top.leading_coefficient() if isinstance(v, Ratio) else v) < 0, values) != 0
 
     def cancel(self, left: Any, right: Any) -> Array:
         """Roots act as symbols, so a zero such as ``sqrt(2)**2 - 2`` is looked for."""

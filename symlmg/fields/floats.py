@@ -50,6 +50,9 @@ class Float64(Field):
     def sqrt(self, values: Any) -> Array:
         return np.sqrt(values)
 
+    def apply(self, name: str, values: Any) -> Array:
+        return getattr(np, name)(values)
+
     def solve(self, matrix: Array, right: Array) -> Array:
         # LAPACK's triangular solves run far below the speed of its matrix products.
         if len(matrix) > 24 and right.ndim == 2 and right.shape[1] > len(matrix):

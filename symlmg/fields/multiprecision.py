@@ -81,6 +81,9 @@ class Multiprecision(Field):
     def sqrt(self, values: Any) -> Array:
         return elementwise(self.context.sqrt, values)
 
+    def apply(self, name: str, values: Any) -> Array:
+        return elementwise(getattr(self.context, name), values)
+
 
 @cache
 def with_digits(digits: int) -> Multiprecision:

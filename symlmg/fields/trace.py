@@ -289,6 +289,9 @@ class Traced(Field):
     def sqrt(self, values: Any) -> Array:
         return elementwise(lambda value: call("sqrt", value), values)
 
+    def apply(self, name: str, values: Any) -> Array:
+        return elementwise(lambda value: call(name, value), values)
+
     def less(self, left: Any, right: Any) -> Array:
         return elementwise(less, left, right)
 

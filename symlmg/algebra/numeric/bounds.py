@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.polynomial import polynomial as P
 
-from symlmg.algebra.terms import Block, Blocks
+from symlmg.algebra.terms import Block, Blocks, Factor
 from symlmg.fields import FLOAT, Array
 
 
@@ -50,6 +50,7 @@ def in_rows(forms: Array, rows: Array, floor: float = 0) -> tuple[Array, Array, 
 def heights(block: Block) -> tuple[Array, Array]:
     """A bound on each term's size, and whether it holds: it does if the polynomial sees only what the Gaussian sees."""
     mixing, rest, holds = in_rows(block.features, whitened(block))
+    holds &= all(factor.is_bounded for factor in block.factors)
     envelope = _envelope(block, np.linalg.norm(rest[..., 0], axis=1), norms(mixing))
     powers = np.arange(envelope.shape[1])
     # The largest value of r^j exp(-r^2 / 2) is (j / e)^(j / 2).
@@ -69,6 +70,8 @@ def size_bound(blocks: Blocks, center: Array) -> Array:
     for block in blocks:
         height, holds = heights(block)
         parts += [height[holds, None], _envelope_about(block, center)[~holds]]
+        if not all(factor.is_bounded for factor in block.factors):
+            parts.append(np.full((1, 1), np.inf))
     return _total(parts)
 
 
@@ -77,5 +80,13 @@ def slope_bound(blocks: Blocks, center: Array) -> Array:
     parts = []
     for block in blocks:
         envelope = _envelope_about(block, center)
-        parts += [math.exp(-0.5) * norms(whitened(block)[..., 1:])[:, None] * envelope, P.polyder(envelope, axis=1)]
+        steepness = math.exp(-0.5) * norms(whitened(block)[..., 1:]) + sum(map(steepest, block.factors))
+        parts += [np.where(envelope > 0, steepness[:, None], 0) * envelope, P.polyder(envelope, axis=1)]
     return _total(parts)
+
+
+def steepest(factor: Factor) -> Array:
+    """For each term, a bound on the length of a factor's gradient anywhere."""
+    anywhere, lengths = np.full(factor.forms.shape[:2], np.inf), np.linalg.norm(factor.forms[..., 1:], axis=-1)
+    with np.errstate(all="ignore"):
+        return np.where(lengths > 0, factor.bounds(-anywhere, anywhere, FLOAT)[1] * lengths, 0).sum(axis=1)

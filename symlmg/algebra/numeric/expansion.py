@@ -34,7 +34,7 @@ def expansion(block: Block) -> Expansion | None:
     """None unless every term is a bump in all the coordinates it sees, and all lie close together."""
     rows = whitened(block)
     axes = coordinates_of(np.concatenate([block.rows, block.features], axis=1))
-    if len(block) < 4 or block.growth.shape[1] or block.rank != len(axes):
+    if len(block) < 4 or block.grows or block.factors or block.rank != len(axes):
         return None
     if not 0 < len(axes) ** max(block.basis.degree, 2) <= MOST_MONOMIALS:
         return None

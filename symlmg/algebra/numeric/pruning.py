@@ -50,7 +50,7 @@ def prune(function: GaussPoly, tolerance: float, *, bounds: Any = None) -> Prune
     masks = np.split(~dropped, np.cumsum(list(map(len, blocks))))
     blocks = [block[kept] for block, kept in zip(blocks, masks) if kept.any()]
     for i, block in enumerate(blocks):
-        while block.rank and not block.basis.degree and not block.growth.shape[1] and len(block) > 1:
+        while block.rank and not block.basis.degree and not block.grows and block.is_plain and len(block) > 1:
             fewer, cost = _merged(block, box, (tolerance - spent) / 3)
             if len(fewer) == len(block):
                 break
@@ -64,15 +64,19 @@ Box = tuple[Array, Array] | None
 def _sizes(block: Block, box: Box) -> Array:
     """A bound on each term's absolute value."""
     height, holds = heights(block)
-    sizes = np.where(holds & (block.growth.shape[1] == 0), height, np.inf)
+    sizes = np.where(holds & (not block.grows), height, np.inf)
     if box is None:
         return sizes
     rows, (center, half) = whitened(block), box
     exponent = (block.growth @ center + abs(block.growth) @ half).sum(axis=1)
     exponent -= (np.maximum(abs(rows @ center) - abs(rows) @ half, 0) ** 2).sum(axis=1) / 2
     z = abs(block.features @ center) + abs(block.features) @ half
-    with np.errstate(over="ignore"):
-        return np.minimum(sizes, np.exp(exponent) * evaluate(block.basis, abs(block.coefficients), z, FLOAT))
+    with np.errstate(over="ignore", invalid="ignore"):
+        local = np.exp(exponent) * evaluate(block.basis, abs(block.coefficients), z, FLOAT)
+        for factor in block.factors:
+            middle, reach = factor.forms @ center, abs(factor.forms) @ half
+            local = local * factor.bounds(middle - reach, middle + reach, FLOAT)[0]
+    return np.fmin(sizes, local)
 
 
 def _gaps(rows: Array, mean: Array, box: Box) -> Array:

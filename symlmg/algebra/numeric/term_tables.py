@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from symlmg.algebra.polynomials import Basis
-from symlmg.algebra.terms import Block, derivatives
+from symlmg.algebra.terms import Block, Factor, derivatives
 from symlmg.codegen.batches import Runner, aligned
 from symlmg.codegen.ir.program import Table
 from symlmg.codegen.ir.routine import Pattern, Routine
@@ -22,27 +22,35 @@ from symlmg.fields.trace import TRACE, Node
 
 @dataclass(frozen=True)
 class Layout:
-    """A row holds the varying entries of a term's affine forms, then its weights, then its coefficients."""
+    """A row holds the varying entries of a term's forms, its weights, its factors' numbers and its coefficients."""
 
     forms: Pattern
     rank: int
     grows: int
     basis: Basis
+    #: The class of each factor, and how many forms and numbers it has.
+    factors: tuple[tuple[type[Factor], int, int], ...] = ()
 
     @classmethod
     def of(cls, block: Block) -> "Layout":
         parts = [Pattern.of(part) for part in (block.rows, block.growth, block.features)]
+        parts += [Pattern.of(factor.forms) for factor in block.factors]
         forms = Pattern(np.concatenate([p.constants for p in parts]), np.concatenate([p.varying for p in parts]))
         forms.varying[:, 0], forms.constants[:, 0] = True, 0
-        return cls(forms, block.rank, block.growth.shape[1], block.basis)
+        factors = tuple((type(f), f.forms.shape[1], f.numbers.shape[1]) for f in block.factors)
+        return cls(forms, block.rank, block.growth.shape[1], block.basis, factors)
+
+    @property
+    def factor_numbers(self) -> int:
+        return sum(numbers for _, _, numbers in self.factors)
 
     @cached_property
     def width(self) -> int:
-        return int(self.forms.varying.sum()) + self.rank + len(self.basis)
+        return int(self.forms.varying.sum()) + self.rank + self.factor_numbers + len(self.basis)
 
     def pack(self, block: Block) -> Array:
-        forms = np.concatenate([block.rows, block.growth, block.features], axis=1)
-        return np.concatenate([forms[:, self.forms.varying], block.weights, block.coefficients], axis=1)
+        numbers = [factor.numbers for factor in block.factors]
+        return np.concatenate([block.forms[:, self.forms.varying], block.weights, *numbers, block.coefficients], axis=1)
 
     def tiles(self, block: Block, lanes: int) -> Array:
         """The table with ``lanes`` rows side by side, filled up with terms that are zero."""
@@ -55,16 +63,19 @@ class Layout:
 
     def unpack(self, row: Array) -> Block:
         """The term in a traced row."""
-        entries, weights, coefficients = np.split(row, [-self.rank - len(self.basis), -len(self.basis)])
-        rows, growth, features = np.split(self.forms.fill(entries), [self.rank, self.rank + self.grows])
-        return Block(
-            rows[None], weights[None], growth[None], features[None], coefficients[None], TRACE.ones(1), self.basis
-        )
+        kinds, form_counts, number_counts = zip(*self.factors) if self.factors else ((), (), ())
+        sizes = [self.forms.varying.sum(), self.rank, *number_counts]
+        entries, weights, *numbers, coefficients = np.split(row[None], np.cumsum(sizes), axis=1)
+        sizes = [self.rank, self.grows, self.basis.count, *form_counts]
+        rows, growth, features, *forms = np.split(self.forms.fill(entries[0])[None], np.cumsum(sizes[:-1]), axis=1)
+        factors = tuple(kind(*parts) for kind, *parts in zip(kinds, forms, numbers))
+        return Block(rows, weights, growth, features, coefficients, TRACE.ones(1), self.basis, factors)
 
     def describe(self) -> str:
         counts = (
             (int(self.forms.varying.sum()), "entries of affine forms"),
             (self.rank, "precisions"),
+            (self.factor_numbers, "numbers of the factors"),
             (len(self.basis), "polynomial coefficients"),
         )
         return ", ".join(f"{what} ({count})" for count, what in counts if count)

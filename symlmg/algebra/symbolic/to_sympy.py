@@ -38,7 +38,7 @@ def expression(blocks: Blocks, variables: Sequence[Any], field: Field) -> Any:
 def term_expressions(block: Block, variables: Sequence[Any], field: Field) -> list[Any]:
     writer = _ExactWriter(variables) if field.exact else _FloatWriter(variables, field)
     terms = []
-    for rows, weights, growth, features, coefficients, radicand in zip(*block.parts):
+    for i, (rows, weights, growth, features, coefficients, radicand, *_) in enumerate(zip(*block.parts)):
         squares = [writer.square(row, -weight / 2) for row, weight in zip(rows, weights)]
         exponent = sympy.Add(*squares, *(writer.spread(form) for form in growth))
         z = [writer.form(form) for form in features]
@@ -50,7 +50,14 @@ def term_expressions(block: Block, variables: Sequence[Any], field: Field) -> li
             )
         )
         scale = 1 if radicand == 1 else root(EXACT.to_sympy(radicand))
-        terms.append(sympy.Mul(scale, polynomial, _exp(exponent)))
+        factors = [
+            factor.to_sympy(list(map(writer.form, factor.forms[i])), list(map(writer.number, factor.numbers[i])))
+            for factor in block.factors
+        ]
+        # All exponentials print as one.
+        exponent += sympy.Add(*(factor.args[0] for factor in factors if isinstance(factor, sympy.exp)))
+        factors = [factor for factor in factors if not isinstance(factor, sympy.exp)]
+        terms.append(sympy.Mul(scale, polynomial, _exp(exponent), *factors))
     return terms
 
 
@@ -67,6 +74,9 @@ class _FloatWriter:
         if value in (1, -1):
             return [sympy.Integer(int(value))]
         return [sympy.Float(value, precision=self.field.bits)]
+
+    def number(self, value: Any) -> Any:
+        return sympy.Mul(*self.factors(value)) if value != 0 else sympy.S.Zero
 
     def spread(self, form: Array) -> Any:
         return sympy.Add(*(sympy.Mul(*self.factors(c), v) for c, v in zip(form, (1, *self.variables)) if c != 0))

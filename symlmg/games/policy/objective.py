@@ -106,7 +106,7 @@ def without_constant(block: Block) -> Block:
 
 def mapped(term: Block, change: Callable[[Array], Array]) -> Block:
     """The term with this change made to all of its affine forms."""
-    return replace(term, rows=change(term.rows), growth=change(term.growth), features=change(term.features))
+    return term.map_forms(change)
 
 
 class Slab(NamedTuple):
@@ -225,7 +225,7 @@ class Objective:
 
 
 def _varies(term: Block) -> bool:
-    return any((forms[..., 1:] != 0).any() for forms in (term.rows, term.growth, term.features))
+    return bool((term.forms[..., 1:] != 0).any())
 
 
 def slabs_of(limits: Array, mean: Array, scale: Array, tied: tuple[int, ...]) -> tuple[Slab, ...]:

@@ -80,11 +80,11 @@ class Horizon:
                 check_count(count * len(block), block.width, "shorten the horizon or use fewer cost terms")
             jumps = self.dynamics.jumps(0, count + bool(final)) if running or final else []
 
-            def spread(block: Block, times: int) -> Block:
-                delays = np.repeat(np.arange(times), len(block))
-                return self._discounted(propagate(block, jumps[:times], self.field), delays)
+            def spread(blocks: Blocks, times: int) -> Blocks:
+                pieces = (piece for block in blocks for piece in propagate(block, jumps[:times], self.field))
+                return tuple(self._discounted(p, np.repeat(np.arange(times), len(p) // times)) for p in pieces)
 
-            self._shared = (count, tuple(spread(b, count) for b in running), tuple(spread(b, count + 1) for b in final))
+            self._shared = (count, spread(running, count), spread(final, count + 1))
         return self._shared
 
     def _ranges(self, left: Any, most: int) -> list[Segment]:
@@ -104,7 +104,7 @@ class Horizon:
             blocks, delays = zip(*items)
             check_count(sum(map(len, blocks)), blocks[0].width, "shorten the horizon or use fewer cost terms")
             which = np.repeat(delays, list(map(len, blocks)))
-            jumped.append(self._discounted(propagate(stack(blocks), jumps, self.field, which), which))
+            jumped += [self._discounted(piece, which) for piece in propagate(stack(blocks), jumps, self.field, which)]
         return jumped
 
     def segments(self, first: int = 0) -> list[Segment]:

@@ -62,7 +62,7 @@ def recurrence(game: Game, rank: int, degree: int, t: int | None) -> Recurrence:
     }
     block = term(n, EXACT, basis, **{name: EXACT.array(part) for name, part in parts.items()})
     t = read_step(t, game.steps if game.dynamics_vary else None)
-    after = propagate(block, Dynamics(game.system, game.passive, EXACT).passive(t), EXACT)
+    (after,) = propagate(block, Dynamics(game.system, game.passive, EXACT).passive(t), EXACT)
     after = after.scaled(EXACT.array(game.criterion.discount))
     pairs = [(L, after.rows[..., 1:]), (r, -after.rows[..., 0]), (d, 1 / after.weights)]
     pairs += [(F, after.features[..., 1:]), (f, -after.features[..., 0])]

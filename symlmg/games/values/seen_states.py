@@ -31,7 +31,7 @@ class Narrowed(NamedTuple):
     @property
     def has_mixed_terms(self) -> bool:
         """Whether the cost is written in combinations of states, which a view keeps from being multiplied out."""
-        return any(((part[..., 1:] != 0).sum(axis=-1) > 1).any() for b in self.cost for part in (b.rows, b.features))
+        return any(((block.forms[..., 1:] != 0).sum(axis=-1) > 1).any() for block in self.cost)
 
     def narrowest(self) -> "Narrowed":
         """States that are merely left out need no view: the zeros of the matrices show them."""
@@ -56,7 +56,7 @@ class Narrowed(NamedTuple):
 
 def _slopes(block: Block, field: Field) -> Array:
     """Linear forms through which alone the terms depend on the state."""
-    forms = [block.rows[..., 1:], block.growth[..., 1:]]
+    forms = [block.rows[..., 1:], block.growth[..., 1:], *(factor.forms[..., 1:] for factor in block.factors)]
     if block.basis.degree:
         partials = polynomials.differentiate(block.basis, block.coefficients, field)[1]
         forms.append(partials.mT @ block.features[..., 1:])

@@ -64,7 +64,7 @@ class Series:
         self, cost: Blocks, floats: Blocks, dynamics: Dynamics, rough: Dynamics, discount: Array, tolerance: float
     ) -> None:
         """``floats`` and ``rough`` are the cost and the dynamics in float64, in which the bound is worked out."""
-        if len(dynamics.components) > 1 or dynamics.scaled or any(block.growth.shape[1] for block in floats):
+        if len(dynamics.components) > 1 or dynamics.scaled or any(block.grows or block.factors for block in floats):
             raise InputError(
                 "An infinite horizon has a closed form for polynomials, and for Gaussians times polynomials under one "
                 "Gaussian noise. For this cost and noise, use a FiniteHorizon or a Grid."
@@ -80,7 +80,7 @@ class Series:
         steps, self.tail = _truncation(composed(floats, back), rough, float(discount), tolerance)
         cost, powers = composed(cost, field.array(back)), discount_powers(discount, steps, field)
         jumps = dynamics.jumps(0, steps)
-        blocks = (propagate(block, jumps, field).scaled(np.repeat(powers[:-1], len(block))) for block in cost)
+        blocks = (p.scaled(np.repeat(powers[:-1], len(b))) for b in cost for p in propagate(b, jumps, field))
         self.blocks = composed(tuple(blocks), field.array(into))
         self.average = field.zero
         if isinstance(self.tail, MixingTail):
@@ -115,7 +115,8 @@ def _stationary_law(dynamics: Dynamics) -> tuple[Array, Array]:
 def _stationary_mean(cost: Blocks, dynamics: Dynamics, field: Field) -> Any:
     (mean, cov), n = _stationary_law(dynamics), dynamics.n
     law = Transition.of(field.zeros((n, 0)), mean, field.eye(n), cov, field)
-    return sum(derivatives(propagate(block, [law], field), field.zeros((1, 0)), 0, field)[0].sum() for block in cost)
+    pieces = (piece for block in cost for piece in propagate(block, [law], field))
+    return sum(derivatives(piece, field.zeros((1, 0)), 0, field)[0].sum() for piece in pieces)
 
 
 def _blurred_height(cost: Blocks, jump: Transition) -> float:

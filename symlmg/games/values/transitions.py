@@ -11,6 +11,7 @@ from symlmg.algebra.step import Transition, block_diagonal, overflow, propagate
 from symlmg.algebra.terms import Block, Blocks
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field
+from symlmg.fields.covariances import propagated
 from symlmg.lq.equations.seen_subspace import View
 from symlmg.models.criteria import at_step
 from symlmg.models.linear import LinearSystem
@@ -96,16 +97,17 @@ class Dynamics:
         (into, back), seen = view, copy(self)
         seen.n, seen.K = len(into), self.K @ back
         seen.A, seen.B, seen.drift = into @ self.A @ back, into @ self.B, into @ self.drift
-        seen.components = [(weight, into @ mean, into @ cov @ into.T) for weight, mean, cov in self.components]
+        seen.components = [(weight, into @ mean, propagated(into, cov)) for weight, mean, cov in self.components]
         seen.scaled = [into @ form @ view.beside(self.m, self.field) for form in self.scaled]
         seen._passive, seen._jumps = {}, [seen.stay()]
         return seen
 
     def mixed(self, blocks: Blocks, transitions: list[Transition]) -> list[Block]:
+        pieces = [piece for block in blocks for piece in propagate(block, transitions, self.field)]
         if len(transitions) == 1:
-            return [propagate(block, transitions, self.field) for block in blocks]
+            return pieces
         weights = np.array([weight for weight, _, _ in self.components], dtype=self.field.dtype)
-        return [propagate(b, transitions, self.field).scaled(np.repeat(weights, len(b))) for b in blocks]
+        return [piece.scaled(np.repeat(weights, len(piece) // len(weights))) for piece in pieces]
 
     def action_terms(self, blocks: Blocks, t: int) -> list[Block]:
         """``E f(x+)`` as terms in ``[x, u]``, with the terms of each block in their order."""
@@ -130,7 +132,7 @@ class Dynamics:
         terms = self.action_terms(blocks, t)
         for control in clipped:
             terms = [with_higher_moments(block, self.n + control.position, control, self.field) for block in terms]
-        return [propagate(block, [self.choice(t)], self.field) for block in terms]
+        return [piece for block in terms for piece in propagate(block, [self.choice(t)], self.field)]
 
     def backup(self, cost: Blocks, following: Blocks, discount: Array, t: int) -> Blocks:
         return merge([*cost, *(block.scaled(discount) for block in self.expected_terms(following, t))], self.field)
@@ -163,10 +165,7 @@ def _with_scaled_noise(block: Block, slopes: Array, forms: list[Array], field: F
 
 def composed(blocks: Blocks, matrix: Array) -> Blocks:
     """The terms as functions of ``y``, where ``[1, x] = matrix [1, y]``."""
-    return tuple(
-        replace(block, rows=block.rows @ matrix, growth=block.growth @ matrix, features=block.features @ matrix)
-        for block in blocks
-    )
+    return tuple(block.map_forms(lambda forms: forms @ matrix) for block in blocks)
 
 
 def discount_powers(discount: Array, last: int, field: Field) -> Array:

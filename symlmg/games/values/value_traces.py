@@ -15,10 +15,11 @@ from symlmg.algebra.step import Transition, step
 from symlmg.algebra.terms import Block, Blocks
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
+from symlmg.fields.covariances import propagated
 from symlmg.fields.linalg import symmetrised
 from symlmg.fields.trace import Node, less
 from symlmg.games.game_problem import Game
-from symlmg.games.policy.objective import Terms, mapped, without_constant
+from symlmg.games.policy.objective import Terms, without_constant
 
 from .horizon import Segment, concatenated
 from .lazy_values import Solver
@@ -33,8 +34,7 @@ def value_segments(solver: Solver) -> list[Segment]:
 
 def varying_in_control(block: Block, n: int) -> Block:
     """Terms in ``[x, u]``, with zero in place of what does not vary with ``u``."""
-    forms = np.concatenate([block.rows, block.growth, block.features], axis=1)
-    return without_constant(block).scaled(forms[..., 1 + n :].any(axis=(1, 2)))
+    return without_constant(block).scaled(block.forms[..., 1 + n :].any(axis=(1, 2)))
 
 
 def action_segments(solver: Solver, times: range) -> list[Segment]:
@@ -47,7 +47,7 @@ def action_segments(solver: Solver, times: range) -> list[Segment]:
         return tuple(varying_in_control(b.scaled(discount), game.system.dim) for b in dynamics.action_terms(blocks, t))
 
     if solver.shares_terms:
-        return [(acting((block,), 0)[0], starts, stops) for block, starts, stops in solver.engine(FLOAT).segments(1)]
+        return [(piece, *ends) for block, *ends in solver.engine(FLOAT).segments(1) for piece in acting((block,), 0)]
     return concatenated([acting(solver.following(t).blocks(FLOAT), t) for t in times])
 
 
@@ -57,7 +57,7 @@ def seen_from(term: Block, point: Array, first: int) -> Block:
     def moved(forms: Array) -> Array:
         return np.concatenate([(forms @ np.concatenate([[1.0], point]))[..., None], forms[..., 1 + first :]], axis=-1)
 
-    return mapped(term, moved)
+    return term.map_forms(moved)
 
 
 def segment_terms(emitter: Emitter, segments: list[Segment], t: Any, x: Array) -> Terms:
@@ -111,15 +111,18 @@ def recursion_sum(
 
     def expected(s: int, matrix: Array, cov: Array, weight: Array) -> Array:
         law = Transition(np.vstack([emitter.eye(matrix.shape[1])[:1], matrix]), emitter.eye(n), symmetrised(cov))
-        recipe = game.cost_at(s).recipe
-        return emitter.sum(recipe, lambda term: evaluate(step(term, law, emitter).scaled(weight)), size)
+
+        def averaged(term: Block) -> Array:
+            return sum((evaluate(piece.scaled(weight)) for piece in step(term, law, emitter)), emitter.zeros(size))
+
+        return emitter.sum(game.cost_at(s).recipe, averaged, size)
 
     def moved(s: int, matrix: Array, cov: Array) -> tuple[Array, Array]:
         (passive,) = dynamics.passive(s)
         A = passive.matrix[1:, 1:]
         following = A @ matrix
         following[:, 0] += passive.matrix[1:, 0]
-        return following, symmetrised(A @ symmetrised(cov) @ A.T + passive.weights)
+        return following, propagated(A, symmetrised(cov), passive.weights)
 
     def begun(s: int) -> tuple[Array, Array]:
         """The law of the first state whose cost counts, as a function of the displacement from ``point``."""

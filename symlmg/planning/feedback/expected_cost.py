@@ -53,7 +53,7 @@ class Moments(StageModel):
         n, cov = self.n, symmetrised(self._cov(state) + self._numbers(stage)[-1])
         law = Transition(np.block([[TRACE.eye(1 + n)[:1]], [state[:n, None], TRACE.eye(n)]]), TRACE.eye(n), cov)
         return stage.sum(
-            lambda term: flat_derivatives(step(term, law, TRACE), TRACE.zeros(n), orders),
+            lambda term: sum(flat_derivatives(piece, TRACE.zeros(n), orders) for piece in step(term, law, TRACE)),
             flat_size(n, orders),
         )
 
