@@ -180,6 +180,13 @@ _LOGIC: dict[str, Callable[..., _Truth]] = {
 _OWN_FUNCTIONS = ("fabs", "fmod", "pow", "ceil", "decay")
 
 
+class TraceableFunction(sympy.Function):
+    """A function of the library's own, which says how it is traced."""
+
+    def traced(self, *numbers: Any) -> Any:
+        raise NotImplementedError
+
+
 class Tracer:
     """Turns expressions into traced numbers, given those of their symbols. Shared parts are traced once."""
 
@@ -235,7 +242,7 @@ class Tracer:
         if expr.is_Add or expr.is_Mul:
             return [part for part in expr.args if not part.is_number]
         listed = name in _RULES or name in _LOGIC or (name in FUNCTIONS and name not in _OWN_FUNCTIONS)
-        if expr.is_Pow or (listed and is_sympys):
+        if expr.is_Pow or (listed and is_sympys) or isinstance(expr, TraceableFunction):
             return expr.args
         if expr.is_symbol:
             raise InputError(f"{self.name} contains the unknown symbol {expr}; list it, or give it a value with subs.")
@@ -265,6 +272,8 @@ class Tracer:
         if expr.is_Add or expr.is_Mul:
             constants = [part for part in expr.args if part.is_number]
             return self._sum(args, constants) if expr.is_Add else self._scaled_product(args, constants)
+        if isinstance(expr, TraceableFunction):
+            return expr.traced(*args)
         if not expr.is_Pow:
             return _RULES[name](*args) if name in _RULES else call(name, *args)
         if expr.exp.is_Integer and expr.exp.is_odd and abs(expr.exp) > 2**24:

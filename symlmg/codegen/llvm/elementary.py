@@ -1,4 +1,4 @@
-"""``exp``, ``sin`` and ``cos`` as inline LLVM arithmetic, several times faster than calls and fit for vector lanes."""
+"""``exp``, ``erf``, ``sin`` and their kin as inline LLVM arithmetic, faster than calls and fit for vector lanes."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from symlmg.codegen.ir.approximations import circular_series, exp_series
+from symlmg.codegen.ir.approximations import TAIL_CENTRE, circular_series, erf_series, exp_series, tail_series
 
 INTEGER = ir.IntType(64)
 #: Adding this rounds a number to an integer, and leaves that in the low bits.
@@ -68,6 +68,22 @@ def exp(builder: Any, x: Any) -> Any:
     result = _scaled_series(builder, builder.select(tiny, builder.add(bits, filled(bits.type, 64)), bits), r)
     result = _beyond(builder, x, ">", 709.79, math.inf, _beyond(builder, x, "<", -746.0, 0.0, result))
     return builder.fmul(result, builder.select(tiny, filled(x.type, 2.0**-64), filled(x.type, 1.0)))
+
+
+def error_function(builder: Any, x: Any, complement: bool) -> Any:
+    """``erf``, or ``erfc`` with all its digits in the tail, with no branch."""
+    one, square = filled(x.type, 1.0), builder.fmul(x, x)
+    is_negative = builder.fcmp_ordered("<", x, filled(x.type, 0.0))
+    size = builder.select(is_negative, builder.fneg(x), x)
+    inverse = builder.fdiv(one, _fused(builder, size, math.sqrt(2), TAIL_CENTRE))
+    series = _polynomial(builder, [2 * c for c in tail_series()], _fused(builder, inverse, -2 * TAIL_CENTRE, 1.0))
+    tail = builder.fmul(builder.fmul(series, inverse), exp(builder, builder.fneg(square)))
+    near = builder.fmul(x, _polynomial(builder, erf_series(), square))
+    if complement:
+        near, far = builder.fsub(one, near), builder.select(is_negative, builder.fsub(filled(x.type, 2.0), tail), tail)
+    else:
+        far = builder.select(is_negative, builder.fsub(tail, one), builder.fsub(one, tail))
+    return builder.select(builder.fcmp_ordered("<", square, one), near, far)
 
 
 def sine(builder: Any, x: Any, cosine: bool, library: Callable[[], Any]) -> Any:

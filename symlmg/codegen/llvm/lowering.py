@@ -13,7 +13,7 @@ from llvmlite import ir
 from symlmg.codegen.ir.routine import Routine
 from symlmg.fields.trace import Loop, Node
 
-from .elementary import decay, exp, filled, sine
+from .elementary import decay, error_function, exp, filled, sine
 
 DOUBLE, INDEX, LANE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
 ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
@@ -152,6 +152,8 @@ class Lowering:
             return builder.select(*args)
         if op in ("exp", "decay"):
             return (exp if op == "exp" else decay)(builder, args[0])
+        if op in ("erf", "erfc"):
+            return error_function(builder, args[0], op == "erfc")
         if op in ("sin", "cos"):
             return sine(builder, args[0], op == "cos", lambda: self.function(op, args))
         return self.function(op, args)
