@@ -1,5 +1,6 @@
 """On a finite system the Bellman equation can simply be evaluated, state by state."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ OWN_SHARE, LARGEST_SHARE = 2e-8, 1e-9
 ROUNDING = 8 * FLOAT.epsilon
 
 
-def by_residual(solution: TabularSolution, claim: Any, given: Values, tolerance: float) -> Check:
+def by_residual(solution: TabularSolution[Any], claim: Any, given: Values, tolerance: float) -> Check:
     game, values = solution.game, _read_claim(solution, claim, given)
     terminal, final = terminal_mask(game.system, game.criterion), final_costs(game.system, game.criterion)
     with np.errstate(all="ignore"):
@@ -55,14 +56,14 @@ def by_residual(solution: TabularSolution, claim: Any, given: Values, tolerance:
     return judged("residual", errors, resolutions, scale, tolerance, resolved=resolved, agrees=agrees)
 
 
-def _read_claim(solution: TabularSolution, claim: Any, given: Values) -> Array:
+def _read_claim(solution: TabularSolution[Any], claim: Any, given: Values) -> Array:
     """(times, states). A dictionary, or one table for a finite horizon, stands in for some times only."""
     values = FLOAT.array(solution.values).copy()
     if claim is None:
         return values
     times, size = values.shape
     shapes = {(size,), (size, 1), getattr(solution.system, "shape", None)}
-    if hasattr(claim, "keys") and not hasattr(claim, "dtype"):
+    if isinstance(claim, Mapping):
         rows = dict(claim)
     else:
         claim = read_array(claim, "value", allow="nan inf")
@@ -89,7 +90,7 @@ def _gaps(first: Array, second: Array) -> Array:
 
 
 def _residuals(
-    solution: TabularSolution, t: int, value: Array, following: Array, tolerance: float
+    solution: TabularSolution[Any], t: int, value: Array, following: Array, tolerance: float
 ) -> tuple[Array, Array]:
     """Each state's residual and resolution. Offsets are taken out first, so they count only by their rounding."""
     game, discount, tilt = solution.game, float(solution.criterion.discount), solution.alpha - 1

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, overload
 
 from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.errors import InputError
-from symlmg.fields import FLOAT
+from symlmg.fields import FLOAT, Array
 from symlmg.inputs.reading import read_float
-from symlmg.inputs.types import FieldChoice, Numbers, StateFunction
+from symlmg.inputs.types import FieldChoice
 from symlmg.models.criteria import AverageCost, Criterion, Discounted, FiniteHorizon, FirstExit, read_criterion
 from symlmg.models.linear import LinearSystem, read_linear
 from symlmg.models.policies import GaussianPolicy
@@ -20,7 +20,9 @@ from .values.lazy_values import TOLERANCE, Solver
 
 if TYPE_CHECKING:
     from symlmg.models.finite import Tabular
-    from symlmg.tabular.finite_games import TabularSolution
+    from symlmg.tabular.finite_games import Passive, StateCost, TabularSolution
+    from symlmg.tabular.grid import Grid
+    from symlmg.tabular.interpolation import GridFunction
 
 ON_A_GRID = "Solve it on a grid: solve_lmg(Grid(system, [(low, high, count), ...]), cost, {})."
 
@@ -51,13 +53,20 @@ def solve_lmg(
 
 @overload
 def solve_lmg(
-    system: "Tabular",
-    cost: Numbers | StateFunction | Sequence[StateFunction],
-    criterion: Criterion,
-    *,
-    passive: Numbers | GaussianPolicy | None = None,
-    field: FieldChoice = None,
-) -> "TabularSolution": ...
+    system: "Grid", cost: "StateCost", criterion: FiniteHorizon, *, passive: "Passive" = None, field: FieldChoice = None
+) -> "TabularSolution[tuple[GridFunction, ...]]": ...
+
+
+@overload
+def solve_lmg(
+    system: "Grid", cost: "StateCost", criterion: Criterion, *, passive: "Passive" = None, field: FieldChoice = None
+) -> "TabularSolution[GridFunction]": ...
+
+
+@overload
+def solve_lmg(
+    system: "Tabular", cost: "StateCost", criterion: Criterion, *, passive: "Passive" = None, field: FieldChoice = None
+) -> "TabularSolution[Array]": ...
 
 
 def solve_lmg(
@@ -68,7 +77,7 @@ def solve_lmg(
     passive: Any = None,
     field: FieldChoice = None,
     tolerance: float = TOLERANCE,
-) -> "GameSolution[Any] | TabularSolution":
+) -> "GameSolution[Any] | TabularSolution[Any]":
     """Solve the linearly solvable Markov game.
 
     The value obeys ``v = cost + E v(x+)`` under the passive policy, and the controller's policy is the passive

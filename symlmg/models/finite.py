@@ -14,14 +14,18 @@ from symlmg.fields import FLOAT, Array, Field, Kind, exact_field, kind_of
 from symlmg.fields.choice import require_numbers
 from symlmg.inputs.matrices import ROUNDING
 from symlmg.inputs.reading import read_array, read_count, read_indices, read_rng
+from symlmg.inputs.types import Numbers, Seed
 
 from .composition import same
 from .gymnasium_tables import own_time_limit, read_environment
+from .protocols import GymnasiumEnvironment
 from .records import Model
 
 
 class Tabular(Model, ABC):
     """What the tabular solvers need of a system. A matrix here is a NumPy array or a sparse one in CSR form."""
+
+    time_limit: int | None = None
 
     @property
     @abstractmethod
@@ -228,7 +232,7 @@ class FiniteSystem(Tabular):
         rows = sparse.csr_array(self.stacked)
         return (rows.indptr.astype(np.int64), rows.indices.astype(np.int64), np.concatenate([[0], rows.data.cumsum()]))
 
-    def step(self, x: Any, u: Any, t: int | None = None, *, rng: Any = None) -> Array:
+    def step(self, x: Numbers, u: Numbers | None, t: int | None = None, *, rng: Seed = None) -> Array:
         """Random next states for states ``x`` and actions ``u``."""
         x, u = read_indices(x, "x", self.size), read_indices(u, "u", self.actions)
         if t is not None:
@@ -246,7 +250,7 @@ class FiniteSystem(Tabular):
         return targets[np.minimum(found, starts[row + 1]) - 1]
 
     @classmethod
-    def from_gymnasium(cls, env: Any) -> tuple["FiniteSystem", Array, Array]:
+    def from_gymnasium(cls, env: GymnasiumEnvironment) -> tuple["FiniteSystem", Array, Array]:
         """The system, ``cost[state, action]`` and the terminal states of an environment that lists its transitions.
 
         Rewards are negated. A transition that ends an episode in a state from which others go on leads to one
@@ -256,6 +260,11 @@ class FiniteSystem(Tabular):
         Wrappers that map actions or rewards are applied, and others that change a step are refused. A time limit that
         you set becomes the system's ``time_limit``. The one that an environment is registered with is no part of its
         task; ``FiniteHorizon(env.spec.max_episode_steps)`` counts it.
+
+        >>> import gymnasium, symlmg as sl
+        >>> system, cost, terminal = sl.FiniteSystem.from_gymnasium(gymnasium.make("FrozenLake-v1"))
+        >>> float(sl.solve_mdp(system, cost, sl.FirstExit(terminal)).value[0].round(4))
+        -0.8235
         """
         P, cost, terminal = read_environment(env)
         return cls(P, time_limit=own_time_limit(env)), cost, terminal

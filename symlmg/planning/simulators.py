@@ -2,8 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -13,12 +13,31 @@ from symlmg.models.criteria import MOST_STEPS, Criterion, FiniteHorizon
 from symlmg.models.finite import read_indices
 from symlmg.models.linear import LinearSystem
 from symlmg.models.nonlinear import NonlinearSystem
+from symlmg.models.protocols import GymnasiumEnvironment
 
 from .environments import Environment
 from .functions import CostReader, dynamics_of, with_values
 from .parameters import Parameters
 from .problem_structure import symbols_of
 from .trajectory import read_start
+
+
+class Stepper(Protocol):
+    """A user's simulator."""
+
+    @property
+    def step(self) -> Callable[..., object]: ...
+
+
+@runtime_checkable
+class _HasState(Protocol):
+    @property
+    def state(self) -> object: ...
+
+
+Simulated: TypeAlias = Stepper | GymnasiumEnvironment | Callable[..., object]
+#: A count, a list, or a function of the state that gives either.
+Actions: TypeAlias = int | Iterable[object] | Callable[..., int | Iterable[object]]
 
 
 def read_cost(value: Any, source: str, state: Any, *, allow_infinity: bool = False) -> float:
@@ -57,7 +76,7 @@ class Simulator:
         self, system: Any, cost: Any, criterion: Criterion, state: Any, actions: Any, rng: np.random.Generator
     ) -> None:
         values = Parameters(None)
-        self.environment = Environment(system, rng) if hasattr(system, "unwrapped") else None
+        self.environment = Environment(system, rng) if isinstance(system, GymnasiumEnvironment) else None
         self.system = self.environment or with_values(system, values)
         self.method = dynamics_of(self.system, criterion, rng)
         self.start = self._read_start(state)
@@ -77,7 +96,7 @@ class Simulator:
 
     def _read_start(self, state: Any) -> Any:
         if state is None:
-            if not hasattr(self.system, "state"):
+            if not isinstance(self.system, _HasState):
                 raise InputError("The first state is None; give one.")
             return private(self.system.state)
         if isinstance(self.system, LinearSystem | NonlinearSystem):

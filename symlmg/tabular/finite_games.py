@@ -7,9 +7,10 @@ For the Renyi parameter ``alpha``, with ``tilt = alpha - 1``::
 The game is the linear limit ``alpha = 1``, and the LMDP is ``alpha = 0``.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeAlias, TypeVar, overload
 
 import numpy as np
 
@@ -17,8 +18,11 @@ from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, kind_of
 from symlmg.fields.choice import require_numbers
 from symlmg.inputs.reading import Values, read_float, read_scalar
+from symlmg.inputs.types import Numbers, StateFunction
 from symlmg.models.composition import Composable, require_same_dynamics
-from symlmg.models.criteria import AverageCost, Criterion, FirstExit, at_step, read_step
+from symlmg.models.criteria import AverageCost, Criterion, FiniteHorizon, FirstExit, at_step, read_step
+from symlmg.models.finite import Tabular
+from symlmg.models.policies import GaussianPolicy
 from symlmg.models.records import Record
 from symlmg.progress import progress
 
@@ -34,6 +38,12 @@ from .scales import Units, discounted
 from .tilting import soft_expectation, tilted
 from .walls import chain_walls, stand_ins
 
+#: An array by state; on a grid, a function or one for each step.
+Value = TypeVar("Value", covariant=True)
+#: A number or a function for the states, or one for each step.
+StateCost: TypeAlias = Numbers | StateFunction | Sequence[StateFunction]
+Passive: TypeAlias = Numbers | GaussianPolicy | None
+
 
 def presented(system: Any, values: Array, finite: bool, field: Field) -> Any:
     """Values (times, states) as users index them: functions on a grid, and otherwise vectors."""
@@ -47,7 +57,7 @@ def presented(system: Any, values: Array, finite: bool, field: Field) -> Any:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TabularSolution(Record, Composable):
+class TabularSolution(Record, Composable, Generic[Value]):
     """``value`` has one entry for each state, or is a function on a grid; for a finite horizon it is indexed by ``t``.
 
     Under ``AverageCost`` it sums to zero over the states, but for any whose values are so huge that they would round
@@ -68,7 +78,7 @@ class TabularSolution(Record, Composable):
         return [first, ("average_cost", self.average_cost)]
 
     @property
-    def system(self) -> Any:
+    def system(self) -> Tabular:
         return self.game.system
 
     @property
@@ -89,7 +99,7 @@ class TabularSolution(Record, Composable):
         return kind_of(self.values)
 
     @cached_property
-    def value(self) -> Any:
+    def value(self) -> Value:
         return presented(self.system, self.values, self.game.steps is not None, self.field)
 
     @cached_property
@@ -102,7 +112,7 @@ class TabularSolution(Record, Composable):
         self._require_linear("an adversary that restores the passive policy")
         return PassivePolicy(self)
 
-    def subs(self, values: Values) -> "TabularSolution":
+    def subs(self, values: Values) -> "TabularSolution[Value]":
         game = self.game.subs(values)
         return solve_game(game) if self.free_symbols else self
 
@@ -127,7 +137,7 @@ class TabularSolution(Record, Composable):
         if self.alpha != 1:
             raise InputError(f"Only the game (alpha = 1) has {what}; solve it on this solution's equivalent_cost().")
 
-    def _combined(self, weights: tuple[Any, ...], others: tuple[Any, ...]) -> "TabularSolution":
+    def _combined(self, weights: tuple[Any, ...], others: tuple[Any, ...]) -> "TabularSolution[Value]":
         parts = (self, *others)
         for part in parts:
             part._require_linear("solutions that add and scale")
@@ -197,7 +207,7 @@ def _nonlinear(game: TabularGame, cost: Array, final: Array, alpha: float, tilt:
     return np.where(walls, np.inf, value)[None], average
 
 
-def _solve_in_floats(game: TabularGame, alpha: float) -> TabularSolution:
+def _solve_in_floats(game: TabularGame, alpha: float) -> TabularSolution[Any]:
     criterion, terminal = game.criterion, terminal_mask(game.system, game.criterion)
     cost, final = FLOAT.array(game.cost), final_costs(game.system, criterion)
     cost = np.where(terminal, 0.0, cost) if terminal.any() else cost
@@ -220,7 +230,7 @@ def _require_no_walls(game: TabularGame) -> None:
         )
 
 
-def solve_game(game: TabularGame, choice: Any = None) -> TabularSolution:
+def solve_game(game: TabularGame, choice: Any = None) -> TabularSolution[Any]:
     _require_no_walls(game)
     if (field := game.field(choice)) is FLOAT:
         return _solve_in_floats(game, 1.0)
@@ -229,15 +239,47 @@ def solve_game(game: TabularGame, choice: Any = None) -> TabularSolution:
     return TabularSolution(game, field, field.restore(values), average)
 
 
+@overload
 def solve_lmdp(
-    system: Any, cost: Any, criterion: Criterion, *, passive: Any = None, alpha: float = 0
-) -> TabularSolution:
+    system: Grid, cost: StateCost, criterion: FiniteHorizon, *, passive: Passive = None, alpha: float = 0
+) -> TabularSolution[tuple[GridFunction, ...]]: ...
+
+
+@overload
+def solve_lmdp(
+    system: Grid, cost: StateCost, criterion: Criterion, *, passive: Passive = None, alpha: float = 0
+) -> TabularSolution[GridFunction]: ...
+
+
+@overload
+def solve_lmdp(
+    system: Tabular, cost: StateCost, criterion: Criterion, *, passive: Passive = None, alpha: float = 0
+) -> TabularSolution[Array]: ...
+
+
+def solve_lmdp(
+    system: Tabular, cost: StateCost, criterion: Criterion, *, passive: Passive = None, alpha: float = 0
+) -> TabularSolution[Any]:
     """The linearly solvable MDP (``alpha = 0``) or another member of its Renyi family, on a finite system or a grid.
 
     The controller reweights the passive *transitions*, by ``exp(-v(next))`` for every ``alpha``; see
     ``.transitions()``. Work is in logarithms, so large costs do not underflow. With ``alpha`` below one, a state of
     infinite cost is a wall that is never entered, and the value is infinite where there is no keeping clear of walls.
 
+    Parameters
+    ----------
+    system : a ``FiniteSystem`` or a ``Grid``
+    cost : one number for each state, or a function of the states. A list gives one for each step
+    criterion : any of the four
+    passive : probabilities (states, actions), by default uniform; on a grid, also a ``GaussianPolicy``
+    alpha : the order of the divergence. At one this is ``solve_lmg``
+
+    Returns
+    -------
+    A solution with ``value``, ``policy`` and ``average_cost``.
+
+    Examples
+    --------
     >>> import symlmg as sl
     >>> chain = sl.FiniteSystem([[0.5, 0.5], [0, 1]])
     >>> sl.solve_lmdp(chain, [800, 0], sl.FirstExit([1])).value

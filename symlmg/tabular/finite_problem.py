@@ -24,6 +24,7 @@ from .time_limits import require_within_time_limit
 
 MOST_EXACT_STATES = 200
 MOST_VALUES = 1_000_000_000
+WITH_FINAL = FiniteHorizon, FirstExit
 
 
 def read_tabular(system: Any) -> Tabular:
@@ -47,8 +48,10 @@ def read_table(system: Tabular, value: Any, name: str, *, varying: bool = False,
     if allow and (array == -np.inf).any():
         raise InputError(f"{name} holds -inf. Costs are minimised, so bar a state by +inf, and negate rewards.")
     shape = getattr(system, "shape", (system.size,))
-    if array.shape in (shape, (system.size,), (system.size, 1), ()):
-        return np.broadcast_to(array.ravel(), system.size)
+    if array.shape in (shape, (system.size,), (system.size, 1)):
+        return array.ravel()
+    if not array.ndim:
+        return np.broadcast_to(array, system.size)
     if varying and array.shape[1:] in (shape, (system.size,)):
         return array.reshape(len(array), -1)
     raise InputError(f"{name} has shape {array.shape}; give one number for each of the {system.size:,} states.")
@@ -100,7 +103,7 @@ def terminal_mask(system: Tabular, criterion: Criterion) -> Array:
 
 def final_costs(system: Tabular, criterion: Criterion, field: Field = FLOAT) -> Array:
     """For a tabulated criterion."""
-    return field.array(criterion.final) if hasattr(criterion, "final") else field.zeros(system.size)
+    return field.array(criterion.final) if isinstance(criterion, WITH_FINAL) else field.zeros(system.size)
 
 
 def read_passive(system: Tabular, passive: Any) -> tuple[Tabular, Any]:
@@ -143,7 +146,7 @@ class TabularGame(Model):
             is_open = ~terminal_mask(system, self.criterion) & (cost != np.inf)
             used = is_open[..., None] & (True if passive is None else passive != 0)
             system.require_available(used, "give it no probability in passive")
-        if not self.free_symbols:
+        if system.time_limit is not None and not self.free_symbols:
             require_within_time_limit(system, self.criterion, self.chain)
 
     @cached_property
@@ -154,7 +157,8 @@ class TabularGame(Model):
 
     @property
     def has_walls(self) -> bool:
-        return bool(np.any(self.cost == np.inf) or self.walls.any())
+        final = self.criterion.final if isinstance(self.criterion, WITH_FINAL) else None
+        return bool((self.cost == np.inf).any() or (final is not None and (final == np.inf).any()))
 
     @property
     def steps(self) -> int | None:
@@ -206,6 +210,6 @@ class TabularGame(Model):
         """The game whose every cost is ``change`` of the matching costs of this game and the others."""
         games = (self, *others)
         criterion = self.criterion
-        if hasattr(criterion, "final"):
+        if isinstance(criterion, WITH_FINAL):
             criterion = replace(criterion, final=change(*(game.criterion.final for game in games)))
         return TabularGame(self.system, change(*(game.cost for game in games)), criterion, self.passive)

@@ -1,9 +1,9 @@
 """Continuous systems as finite ones: each next state is shared out among the corners of its cell."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
@@ -14,8 +14,10 @@ from symlmg.fields.choice import require_numbers
 from symlmg.fields.floats import square_root
 from symlmg.inputs.matrices import read_covariance
 from symlmg.inputs.reading import read_floats
+from symlmg.inputs.types import Numbers
 from symlmg.models.finite import Tabular
 from symlmg.models.linear import LinearSystem
+from symlmg.models.protocols import Dynamics, System
 from symlmg.progress import progress
 
 from .factored import check_entries, mixture, multiplied, product_of
@@ -41,6 +43,13 @@ class Grid(Tabular):
         passive policy weights each by the volume that it stands for, so they may be uneven, in any order, or repeated
     periodic : the axes that wrap around; the others clamp next states to their ends
     noise : the covariance of additive noise, for a plain function
+
+    Examples
+    --------
+    >>> import symlmg as sl
+    >>> grid = sl.Grid(lambda x, u: x + u, [(0, 1, 11)], controls=[-0.1, 0.1])
+    >>> grid.shape, grid.points.shape, grid.actions
+    ((11,), (11, 1), 2)
     """
 
     system: Any
@@ -50,10 +59,26 @@ class Grid(Tabular):
     periodic: Any = ()
     noise: Any = None
 
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            system: Dynamics,
+            axes: Sequence[Numbers] | Mesh,
+            controls: Numbers | None = None,
+            *,
+            periodic: Numbers | set[int] = (),
+            noise: Numbers | None = None,
+        ) -> None: ...
+
     def __post_init__(self) -> None:
         mesh = self.axes if isinstance(self.axes, Mesh) else Mesh.read(self.axes, self.periodic)
         n, system = len(mesh.axes), self.system
-        if not (callable(system) or hasattr(system, "control_dim")) or getattr(system, "dim", n) != n:
+        if (
+            not (callable(system) or isinstance(system, System))
+            or getattr(system, "dim", n) != n
+            or isinstance(system, Tabular)
+        ):
             raise InputError(f"system must be a continuous system or a function f(x, u), with the grid's {n} states.")
         if getattr(system, "lengths", None):
             raise InputError("system varies in time; a Grid needs constant dynamics.")
@@ -110,7 +135,7 @@ class Grid(Tabular):
         """Next states (states, actions, outcomes, n) before additive noise, and each outcome's probability."""
         shape = (len(x), self.actions, 1, x.shape[1])
         x, u = np.repeat(x, self.actions, axis=0), np.tile(self.controls, (len(x), 1))
-        following = self.system.step(x, u) if hasattr(self.system, "step") else self.system(x, u)
+        following = self.system.step(x, u) if isinstance(self.system, System) else self.system(x, u)
         following = read_floats(following, "What system returned", allow="nan inf")
         if following.shape != x.shape and not (x.shape[1] == 1 and following.shape == (len(x),)):
             raise InputError(f"system returned shape {following.shape} for states of shape {x.shape}; return the same.")

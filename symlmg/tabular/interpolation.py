@@ -14,6 +14,7 @@ from symlmg.errors import InputError, LimitError
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.choice import require_numbers
 from symlmg.inputs.reading import read_array, read_count, read_float, read_floats, read_vector
+from symlmg.inputs.types import Numbers
 from symlmg.models.records import Record
 
 from .factored import check_entries
@@ -185,7 +186,8 @@ class GridFunction(Record):
     def _shown(self) -> list[tuple[str, Any]]:
         return [("values", self.values)]
 
-    def __call__(self, points: Any) -> Array:
+    def __call__(self, points: Numbers) -> Array:
+        """Values (...) at points (..., n)."""
         rows, shape = read_points(points, len(self.mesh.axes))
         require_numbers("A function on a Grid", rows)
         result = np.empty(len(rows))

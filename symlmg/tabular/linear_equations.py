@@ -1,6 +1,6 @@
 """The linear Bellman equation ``v + c = cost + discount P v``, with its true residual checked."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,18 +14,18 @@ from symlmg.codegen.compiler import repays_loop
 from symlmg.errors import ConvergenceError, IllPosedError
 from symlmg.fields import FLOAT, Array, Field
 
-from .factored import Factored, multiplied, restricted
+from .factored import Chain, Factored, restricted
 from .krylov import bicgstab
-from .refinement import Corrector, Equation
+from .refinement import Corrector, Equation, polished
 from .scales import MOST_ROUNDED, NEGLIGIBLE
 from .sweeps import GaussSeidel, count_runs
+from .tilting import soft_rise
 
 TOLERANCE = 1e-10
 #: With no discount, rounding errors grow by the number of steps that a chain takes to mix or exit.
 SLOWEST_MIXING = 1e11
 #: Past this many steps, that growth is undone by corrections that are worked out from differences of values.
 SLOW = 2e7
-MOST_POLISHES = 30
 SMALL = 250
 MOST_ITERATIONS = 4000
 #: The steps over which costs are summed to tell calm states from those near a huge cost.
@@ -37,7 +37,7 @@ class SlowChainError(IllPosedError):
 
 
 def solve_chain(
-    chain: Any,
+    chain: Chain,
     cost: Array,
     discount: Any,
     field: Field = FLOAT,
@@ -61,10 +61,10 @@ def solve_chain(
         ahead = solve_chain(chain, abs(cost), 1 - 1 / FAR_AHEAD, tolerance=1e-6)[0]
         value, offset = _solved(replace(equation, anchor=int(ahead.argmin())), value)
         _require_mixing(value, (ahead + ahead.min()) / FAR_AHEAD + abs(offset) + NEGLIGIBLE)
-    if leaky or tolerance > TOLERANCE or np.any(slack):
+    if leaky or tolerance > TOLERANCE or equation.largest_slack:
         return value, offset
     if is_slow(value, cost) if equation.average else SLOW * (1 - equation.discount) < 1:
-        return _polished(equation, value, offset, partial(solve_chain, chain, discount=discount, tolerance=1e-6))
+        return _polished(chain, cost, equation.discount, value, offset)
     return value, offset
 
 
@@ -73,22 +73,27 @@ def is_slow(value: Array, cost: Array) -> bool:
     return bool(abs(value).max() / SLOW > abs(cost).max())
 
 
+def solve_change(chain: Chain, residual: Array, discount: float, terminal: Array | None) -> tuple[Array, float]:
+    """Rough changes of ``v`` and ``c`` that remove a residual."""
+    if terminal is None or not terminal.any():
+        return solve_chain(chain, residual, discount, tolerance=1e-6)
+    change, inside = np.zeros(len(residual)), np.flatnonzero(~terminal)
+    change[inside] = solve_chain(restricted(chain, inside), residual[inside], 1, leaky=True, tolerance=1e-6)[0]
+    return change, 0.0
+
+
 def _polished(
-    equation: Equation, value: Array, offset: float, solve: Callable[[Array], tuple[Array, float]]
+    chain: Chain, cost: Array, discount: float, value: Array, offset: float, terminal: Array | None = None
 ) -> tuple[Array, float]:
     """The residual is summed from the change of value along each move. So it holds neither the rounding of the
     values' common size, nor that of a chance near one, which would pass for a small chance of leaving.
     """
-    moves, previous = sparse.coo_array(multiplied(equation.chain)), np.inf
-    for _ in range(MOST_POLISHES):
-        rise = np.bincount(moves.row, moves.data * (value[moves.col] - value[moves.row]), len(value))
-        change, shift = solve(equation.cost - offset - (1 - equation.discount) * value + equation.discount * rise)
-        if not (size := abs(change).max()) < previous:
-            break
-        value, offset, previous = value + change, offset + shift, size / 1.5
-        if size <= 1e-13 * abs(value).max():
-            break
-    return value, offset
+
+    def correction(value: Array, offset: float) -> tuple[Array, float]:
+        residual = cost - offset - (1 - discount) * value + discount * soft_rise(chain, value)
+        return solve_change(chain, residual, discount, terminal)
+
+    return polished(value, offset, correction, 100 * abs(value).max() + NEGLIGIBLE, np.inf)
 
 
 def _solved(equation: Equation, start: Array | None) -> tuple[Array, float]:
@@ -124,7 +129,7 @@ def _solve_densely(chain: Array, cost: Array, discount: Any, field: Field, *, av
     return value - mean, mean[0]
 
 
-def _correctors(chain: Any, discount: float, leaky: bool) -> Iterator[Corrector]:
+def _correctors(chain: Chain, discount: float, leaky: bool) -> Iterator[Corrector]:
     """The methods to try, the one likely to be fastest first."""
     size = chain.shape[0]
     if isinstance(chain, Factored):
@@ -141,7 +146,7 @@ def _correctors(chain: Any, discount: float, leaky: bool) -> Iterator[Corrector]
         yield _direct(chain, discount, leaky)
 
 
-def _for_wide_band(chain: Any, discount: float, leaky: bool, width: float) -> Iterator[Corrector]:
+def _for_wide_band(chain: Chain, discount: float, leaky: bool, width: float) -> Iterator[Corrector]:
     """Gauss-Seidel is the fastest, once it is compiled. Until then, plain iteration or a direct solve serves."""
     size = chain.shape[0]
     direct_seconds, plain_seconds = 1e-9 * size * width * min(width, 200), 2e-7 * chain.nnz
@@ -155,7 +160,7 @@ def _for_wide_band(chain: Any, discount: float, leaky: bool, width: float) -> It
     yield _iterative(GaussSeidel(chain, discount), size, leaky, MOST_ITERATIONS)
 
 
-def _bandwidth(chain: Any) -> float:
+def _bandwidth(chain: Chain) -> float:
     """How far from the diagonal the rows of a sample reach, leaving out the tenth that reach furthest."""
     if not chain.nnz:
         return 0.0
@@ -167,7 +172,7 @@ def _bandwidth(chain: Any) -> float:
 class _Plain:
     """No preconditioner: dense or noisy chains mix fast."""
 
-    def __init__(self, chain: Any, discount: float) -> None:
+    def __init__(self, chain: Chain, discount: float) -> None:
         self.chain, self.discount = chain, discount
         self.right_side = self.solution = lambda vector: vector
 
@@ -192,7 +197,7 @@ def _iterative(method: Any, size: int, leaky: bool, most: int, finest: float = 1
     return correct
 
 
-def _direct(chain: Any, discount: float, leaky: bool) -> Corrector:
+def _direct(chain: Chain, discount: float, leaky: bool) -> Corrector:
     """With no discount, the value of state 0 is held at zero, and its column serves for ``c``.
 
     Otherwise the transpose is factored. Its columns are diagonally dominant, so no rows are exchanged, and a state's
@@ -205,7 +210,8 @@ def _direct(chain: Any, discount: float, leaky: bool) -> Corrector:
             matrix = sparse.hstack([np.ones((size, 1)), matrix[:, 1:]], format="csc")
         solve = splu(matrix).solve if average else partial(splu(sparse.csc_array(matrix.T)).solve, trans="T")
     else:
-        matrix = np.eye(size) - discount * chain
+        matrix = -discount * chain
+        matrix.flat[:: size + 1] += 1
         if average:
             matrix[:, 0] = 1
         factors = linalg.lapack.dgetrf(matrix if average else matrix.T)[:2]
@@ -224,7 +230,7 @@ def _direct(chain: Any, discount: float, leaky: bool) -> Corrector:
 
 
 def solve_until_exit(
-    chain: Any,
+    chain: Chain,
     cost: Array,
     terminal: Array,
     final: Array,
@@ -242,16 +248,10 @@ def solve_until_exit(
     value[inside] = solve_chain(staying, paid, 1, field, leaky=True, tolerance=tolerance, slack=slack)[0]
     if field is not FLOAT or slack.any() or not is_slow(value[inside], paid):
         return value
-
-    def solve(residual: Array) -> tuple[Array, float]:
-        change = np.zeros(len(value))
-        change[inside] = solve_chain(staying, residual[inside], 1, leaky=True, tolerance=1e-6)[0]
-        return change, 0.0
-
-    return _polished(Equation(chain, cost, 1.0, True, tolerance), value, 0.0, solve)[0]
+    return _polished(chain, cost, 1.0, value, 0.0, terminal)[0]
 
 
-def _exit_tolerance(chain: Any, paid: Array) -> float:
+def _exit_tolerance(chain: Chain, paid: Array) -> float:
     """A residual is paid at every step until the exit. That can dwarf a value to which most steps add nothing."""
     if paid.min() > 0.01 * abs(paid).max():
         return TOLERANCE

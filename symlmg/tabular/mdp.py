@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Generic, Literal, TypeAlias, overload
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from symlmg.errors import IllPosedError, InputError, LimitError
 from symlmg.fields import FLOAT, Array, Field, choose_field
 from symlmg.fields.choice import require_numbers
 from symlmg.inputs.reading import is_function, read_array, read_choice, read_count, read_float
+from symlmg.inputs.types import FieldChoice, Numbers
 from symlmg.models.costs import required_arguments
 from symlmg.models.criteria import (
     AverageCost,
@@ -27,9 +28,10 @@ from symlmg.models.finite import Tabular
 from symlmg.models.records import Record
 from symlmg.progress import progress
 
-from .finite_games import presented
+from .finite_games import Value, presented
 from .finite_problem import MOST_EXACT_STATES, final_costs, read_table, read_tabular, tabulated, terminal_mask
 from .grid import Grid
+from .interpolation import GridFunction
 from .iteration import METHODS, Optimum, optimum
 from .linear_equations import SLOWEST_MIXING, SlowChainError, solve_chain, solve_until_exit
 from .policy_tables import GreedyPolicy
@@ -37,6 +39,10 @@ from .process import Process
 from .scales import Units, largest_finite, shared_and_rest
 from .time_limits import require_within_time_limit
 from .walls import Copied, process_walls, safe_actions, stand_ins
+
+#: A table by state and action, or by state, or a function of batches.
+ActionCost: TypeAlias = Numbers | Callable[..., Numbers]
+Method: TypeAlias = Literal["policy_iteration", "value_iteration"]
 
 
 def pair_costs(cost: Any, x: Array, controls: Array) -> Array:
@@ -81,7 +87,7 @@ def read_action_costs(system: Tabular, cost: Any, terminal: Array | None = None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MDPSolution(Record):
+class MDPSolution(Record, Generic[Value]):
     """``value`` and the best ``actions``, both indexed by ``t`` for a finite horizon.
 
     Under a discount, no value is off by more than ``error_bound``, which counts the rounding of the largest.
@@ -100,8 +106,8 @@ class MDPSolution(Record):
     reduced: Array | None = dataclasses.field(default=None, repr=False)
 
     @cached_property
-    def value(self) -> Any:
-        return presented(self.system, self.values, hasattr(self.criterion, "steps"), self.field)
+    def value(self) -> Value:
+        return presented(self.system, self.values, isinstance(self.criterion, FiniteHorizon), self.field)
 
     @cached_property
     def policy(self) -> GreedyPolicy:
@@ -258,26 +264,66 @@ def _require_walls_that_bar(system: Tabular, table: Array, terminal: Array) -> N
         require_choices(table, terminal)
 
 
-def _in_time(solution: MDPSolution) -> MDPSolution:
+def _in_time(solution: MDPSolution[Any]) -> MDPSolution[Any]:
     system = solution.system
     require_within_time_limit(system, solution.criterion, lambda t: system.chosen(at_step(solution.actions, t, 1)))
     return solution
 
 
+@overload
 def solve_mdp(
-    system: Any,
-    cost: Any,
-    criterion: Criterion,
+    system: Grid,
+    cost: ActionCost,
+    criterion: FiniteHorizon,
     *,
-    method: str = "policy_iteration",
+    method: Method = "policy_iteration",
     tolerance: float = 1e-10,
     max_iterations: int = 1_000_000,
-    field: Any = None,
-) -> MDPSolution:
+    field: FieldChoice = None,
+) -> MDPSolution[tuple[GridFunction, ...]]: ...
+
+
+@overload
+def solve_mdp(
+    system: Grid,
+    cost: ActionCost,
+    criterion: Criterion,
+    *,
+    method: Method = "policy_iteration",
+    tolerance: float = 1e-10,
+    max_iterations: int = 1_000_000,
+    field: FieldChoice = None,
+) -> MDPSolution[GridFunction]: ...
+
+
+@overload
+def solve_mdp(
+    system: Tabular,
+    cost: ActionCost,
+    criterion: Criterion,
+    *,
+    method: Method = "policy_iteration",
+    tolerance: float = 1e-10,
+    max_iterations: int = 1_000_000,
+    field: FieldChoice = None,
+) -> MDPSolution[Array]: ...
+
+
+def solve_mdp(
+    system: Tabular,
+    cost: ActionCost,
+    criterion: Criterion,
+    *,
+    method: Method = "policy_iteration",
+    tolerance: float = 1e-10,
+    max_iterations: int = 1_000_000,
+    field: FieldChoice = None,
+) -> MDPSolution[Any]:
     """The optimal value and policy of a ``FiniteSystem`` or a ``Grid``.
 
     Parameters
     ----------
+    system, criterion : any criterion serves
     cost : ``cost[state, action]``, where ``inf`` forbids an action; ``cost[state]``; or a function of batches
         ``(x, u)``. A state whose every action is forbidden is a wall, and the value is infinite where no policy keeps
         clear of walls
@@ -285,8 +331,13 @@ def solve_mdp(
     tolerance : with a discount, the bound on the *values'* error at which to stop, relative to their size less any
         offset. Without one, or where values differ in size by over 100 times, both methods stop only when the exact
         value of a policy shows that no action gains more than 1e-13 of its own state's numbers
+    max_iterations : the most backups
+    field : as for ``solve_lmg``
 
-    Under ``FirstExit`` the result is the best among the policies that do exit.
+    Returns
+    -------
+    A solution with ``value``, ``actions`` (states,), ``policy`` and ``average_cost``; over a finite horizon, time is
+    their first axis. Under ``FirstExit`` the result is the best among the policies that do exit.
 
     Examples
     --------
@@ -296,7 +347,7 @@ def solve_mdp(
     >>> solution.value.round(4), solution.actions
     (array([ 8.5714, 20.    ]), array([0, 0]))
     """
-    method = read_choice(method, "method", METHODS)
+    chosen_method = read_choice(method, "method", METHODS)
     system = read_tabular(system)
     criterion = tabulated(system, criterion, allow="inf")
     terminal = terminal_mask(system, criterion)
@@ -305,7 +356,7 @@ def solve_mdp(
     check_steps(criterion, varying(cost=(table, 2)))
     tolerance = read_float(tolerance, "tolerance", above=0)
     max_iterations = read_count(max_iterations, "max_iterations", least=1)
-    solve = partial(optimum, method=method, tolerance=tolerance, limit=max_iterations)
+    solve = partial(optimum, method=chosen_method, tolerance=tolerance, limit=max_iterations)
     chosen = choose_field(system, criterion, _deciding_costs(system, table, criterion), field=field)
     kept_cost = cost if is_function(cost) and isinstance(system, Grid) else table
     solution = partial(MDPSolution, system, kept_cost, criterion, chosen)

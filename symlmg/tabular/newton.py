@@ -15,7 +15,8 @@ from symlmg.fields import FLOAT, Array
 from symlmg.progress import progress
 
 from .graphs import recurrent_classes, require_exit, steps_to, support
-from .linear_equations import MOST_POLISHES, SLOW, is_slow, solve_chain, solve_until_exit
+from .linear_equations import SLOW, is_slow, solve_chain, solve_change, solve_until_exit
+from .refinement import polished
 from .scales import NEGLIGIBLE, SPREAD
 from .tilting import divergence, soft_rise, tilted
 
@@ -89,19 +90,16 @@ class Tilted:
 
     def _polished(self, value: Array, backup: _Backup) -> tuple[Array, float]:
         """On a slow chain, the last steps take the residual from changes of value, which round far less than values."""
-        average, previous, zeros = backup.average, 1e-3, np.zeros(len(value))
-        with suppress(IllPosedError, ConvergenceError):
-            for _ in range(MOST_POLISHES):
-                rise = soft_rise(self.chain, self.discount * value, self.walls, self.tilt)
-                residual = np.where(self.terminal, 0, self.cost - average - (1 - self.discount) * value + rise)
-                if self.terminal.any():
-                    change, shift = solve_until_exit(backup.reweighted, residual, self.terminal, zeros), 0.0
-                else:
-                    change, shift = solve_chain(backup.reweighted, residual, self.discount, tolerance=1e-6)
-                if not (size := (abs(change) / backup.size).max()) < previous:
-                    break
-                value, average, previous = value + change, average + shift, size / 1.5
-        return value, average
+
+        def correction(value: Array, average: float) -> tuple[Array, float]:
+            rise = soft_rise(self.chain, self.discount * value, self.walls, self.tilt)
+            residual = self.cost - average - (1 - self.discount) * value + rise
+            try:
+                return solve_change(backup.reweighted, residual, self.discount, self.terminal)
+            except (IllPosedError, ConvergenceError):
+                return np.zeros(len(value)), 0.0
+
+        return polished(value, backup.average, correction, backup.size, 1e-3)
 
     @property
     def _may_diverge(self) -> bool:

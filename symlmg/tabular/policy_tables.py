@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import log_softmax, softmax
@@ -15,8 +15,9 @@ from symlmg.fields import FLOAT, Array, Field, exact_field
 from symlmg.fields.choice import require_numbers
 from symlmg.inputs.limits import read_limits
 from symlmg.inputs.reading import read_rng
+from symlmg.inputs.types import Limits, Numbers, Seed
 from symlmg.models.costs import Costs, state_cost
-from symlmg.models.criteria import at_step, read_step
+from symlmg.models.criteria import FiniteHorizon, FirstExit, at_step, read_step
 from symlmg.models.finite import read_indices
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.records import Record
@@ -27,20 +28,27 @@ from .passive import gaussian_log_density, gaussian_log_weights
 from .scales import discounted, shared_and_rest
 from .tilting import soft_expectation
 
+if TYPE_CHECKING:
+    import sympy
+
 #: Action values within this share of each other are equal but for rounding.
 TIE = 1e-12
 
 
 def following_value(solution: Any, t: int, field: Field = FLOAT, *, relative: bool = True) -> Array:
     """The discounted value that the choice at step ``t`` looks ahead to; if ``relative``, up to a constant."""
-    row = t + 1 if hasattr(solution.criterion, "steps") else 0
+    row = t + 1 if isinstance(solution.criterion, FiniteHorizon) else 0
     values = solution.reduced if relative and solution.reduced is not None else solution.values
     return discounted(field.array(values[row]), field.array(solution.criterion.discount))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ActionPolicy(Record, ABC):
-    """The methods of every policy, from one score for each action: its log-probability, up to a constant."""
+    """The methods of every policy, from one score for each action: its log-probability, up to a constant.
+
+    ``x`` holds indices of any shape, or on a grid points (..., n). ``t`` is the step of a finite horizon. On a grid,
+    ``limits`` bars the controls outside them, and a result has a last axis for the controls.
+    """
 
     solution: Any
     #: Whether a Gaussian passive policy scores a control by its density, and not by the volume that it stands for too.
@@ -74,7 +82,7 @@ class ActionPolicy(Record, ABC):
             rows = system.stacked[(x[:, None] + system.size * np.arange(system.actions)).ravel()]
         return soft_expectation(rows, value, tilt).reshape(len(x), -1)
 
-    def _barred(self, limits: Any) -> Array:
+    def _barred(self, limits: Limits | None) -> Array:
         """Infinity for each action outside the limits, and zero for the others."""
         if limits is None:
             return np.zeros(self.system.actions)
@@ -95,7 +103,7 @@ class ActionPolicy(Record, ABC):
             raise InputError(f"limits leave no control that the policy can take at {x[stuck.argmax()]}; widen them.")
         return scores
 
-    def _each(self, x: Any, t: int | None, limits: Any, reduce: Callable[[Array], Array]) -> Array:
+    def _each(self, x: Numbers, t: int | None, limits: Limits | None, reduce: Callable[[Array], Array]) -> Array:
         """``reduce`` of each state's scores, in the shape of the batch."""
         t, system, barred = read_step(t, self.steps), self.system, self._barred(limits)
         if isinstance(system, Grid):
@@ -112,7 +120,7 @@ class ActionPolicy(Record, ABC):
     def _controls(self) -> Array:
         return self.system.controls if isinstance(self.system, Grid) else np.arange(self.system.actions)
 
-    def probabilities(self, x: Any = None, t: int | None = None, *, limits: Any = None) -> Array:
+    def probabilities(self, x: Numbers | None = None, t: int | None = None, *, limits: Limits | None = None) -> Array:
         """The probability of each action, along the last axis; by default at every state."""
         everywhere = self.system.points if isinstance(self.system, Grid) else np.arange(self.system.size)
         return self._each(everywhere if x is None else x, t, limits, self._normalised)
@@ -120,7 +128,7 @@ class ActionPolicy(Record, ABC):
     def _normalised(self, scores: Array) -> Array:
         return softmax(scores, axis=1)
 
-    def mode(self, x: Any, t: int | None = None, *, limits: Any = None) -> Array:
+    def mode(self, x: Numbers, t: int | None = None, *, limits: Limits | None = None) -> Array:
         """The most probable action; on a grid, the control of highest density."""
         return replace(self, by_density=True)._each(
             x, t, limits, lambda scores: self._controls()[scores.argmax(axis=1)]
@@ -128,10 +136,12 @@ class ActionPolicy(Record, ABC):
 
     __call__ = mode
 
-    def mean(self, x: Any, t: int | None = None, *, limits: Any = None) -> Array:
+    def mean(self, x: Numbers, t: int | None = None, *, limits: Limits | None = None) -> Array:
+        """The mean control."""
         return self._each(x, t, limits, lambda scores: self._normalised(scores) @ self._controls())
 
-    def sample(self, x: Any, t: int | None = None, rng: Any = None, *, limits: Any = None) -> Array:
+    def sample(self, x: Numbers, t: int | None = None, rng: Seed = None, *, limits: Limits | None = None) -> Array:
+        """A random action or control for each state."""
         generator = read_rng(rng)
         return self._each(
             x, t, limits, lambda scores: self._controls()[draw_actions(self._normalised(scores), generator)]
@@ -146,8 +156,8 @@ class ActionPolicy(Record, ABC):
             return partial(state_cost, table, t=0)
 
         state = partial(state_cost, tuple(map(function, running)) if running.ndim > 1 else function(running))
-        final = function(criterion.final) if hasattr(criterion, "final") else None
-        terminal = partial(_mostly, function(criterion.terminal)) if hasattr(criterion, "terminal") else None
+        final = function(criterion.final) if isinstance(criterion, FiniteHorizon | FirstExit) else None
+        terminal = partial(_mostly, function(criterion.terminal)) if isinstance(criterion, FirstExit) else None
         return Costs(state, control, final, self.steps, criterion.discount, terminal)
 
 
@@ -171,7 +181,7 @@ class PassivePolicy(ActionPolicy):
         with np.errstate(divide="ignore"):
             return np.log(system.mesh.interpolate(table, x) if isinstance(system, Grid) else table[x])
 
-    def log_factor(self, x: Any, t: int | None = None) -> Array:
+    def log_factor(self, x: Numbers, t: int | None = None) -> Array:
         """The adversary multiplies each action's probability by the exponential of this."""
         t = read_step(t, self.steps)
         return _Factor(self.solution)._each(x, t, None, lambda scores: scores)
@@ -193,7 +203,7 @@ class TiltedPolicy(ActionPolicy):
         least = ahead.min(axis=1, keepdims=True)
         return passive - np.subtract(ahead, least, where=least < np.inf, out=np.zeros(ahead.shape))
 
-    def formula(self, t: int | None = None) -> Any:
+    def formula(self, t: int | None = None) -> "sympy.Matrix":
         """The game's probabilities (states, actions) as an exact SymPy matrix."""
         solution, t = self.solution, read_step(t, self.steps)
         field: Field = solution.game.field(exact_field())

@@ -19,9 +19,24 @@ from .scales import NEGLIGIBLE, SPREAD
 ROUNDING = 64 * FLOAT.epsilon
 #: Corrections by one method: enough to cross the range of float64, and how many may fail to halve the residual.
 MOST_ROUNDS, MOST_SETBACKS = 300, 4
+MOST_POLISHES = 30
 
 #: Takes a residual and the share of it that may stay, and gives changes of ``v`` and ``c`` that remove it.
 Corrector = Callable[[Array, float], tuple[Array, float]]
+
+
+def polished(
+    value: Array, offset: float, correction: Callable[[Array, float], tuple[Array, float]], scale: Any, most: float
+) -> tuple[Array, float]:
+    """Add ``correction(v, c)`` to ``v`` and ``c`` while it shrinks, from at ``most`` this share of ``scale``."""
+    for _ in range(MOST_POLISHES):
+        change, shift = correction(value, offset)
+        if not (size := (abs(change) / scale).max()) < most:
+            break
+        value, offset, most = value + change, offset + shift, size / 1.5
+        if size <= 1e-15:
+            break
+    return value, offset
 
 
 @dataclass(frozen=True)
@@ -49,6 +64,10 @@ class Equation:
         return float(self._cost_size.max())
 
     @cached_property
+    def largest_slack(self) -> float:
+        return self.slack if isinstance(self.slack, float) else float(self.slack.max())
+
+    @cached_property
     def _free(self) -> Array:
         """The states that never meet a cost. Their value is zero, which no relative tolerance would reach."""
         paying = self.cost != 0
@@ -65,7 +84,7 @@ class Equation:
         size, lowest, highest = abs(residual), value.min(), value.max()
         largest, rounding = float(size.max()), ROUNDING * max(-lowest, highest)
         overall = self.tolerance * self._largest_cost
-        if not largest <= overall + rounding + np.max(self.slack):
+        if not largest <= overall + rounding + self.largest_slack:
             return residual, largest, overall
         # Values of like size share one tolerance.
         if largest <= tolerance * min(
@@ -84,17 +103,19 @@ class Equation:
     def refined(self, correct: Corrector, start: Array | None) -> tuple[Array, float, float]:
         """``v``, ``c``, and the largest residual that is beyond its state's tolerance, or zero."""
         value, offset = np.zeros(len(self.cost)) if start is None else start.copy(), 0.0
-        anchor = self._cost_size.argmin() if self.anchor is None else self.anchor
+        anchor = self._cost_size.argmin() if self.anchor is None and self.average else self.anchor
         previous, setbacks = np.inf, 0
         for count in range(MOST_ROUNDS):
             if self.average:
                 value -= value[anchor]
             if count > 2 and self._free.any() and (not self.average or self._free[anchor]):
                 value[self._free], offset = 0.0, 0.0
-            untouched = start is None and not count
-            residual = self.cost if untouched else self.cost - offset - value + self.discount * (self.chain @ value)
-            # A start is corrected at least once, unless only rounding is left.
-            residual, error, wanted = self._excess(residual, value, offset, self.tolerance if count else 0.0)
+            if start is None and not count and self._largest_cost > self.largest_slack + NEGLIGIBLE:
+                residual, error, wanted = self.cost, self._largest_cost, self.tolerance * self._largest_cost
+            else:
+                residual = self.cost - offset - value + self.discount * (self.chain @ value)
+                # A start is corrected at least once, unless only rounding is left.
+                residual, error, wanted = self._excess(residual, value, offset, self.tolerance if count else 0.0)
             setbacks = 0 if error < previous / 2 else setbacks + 1
             if not 0 < error < np.inf or setbacks == MOST_SETBACKS:
                 break

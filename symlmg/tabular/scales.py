@@ -1,5 +1,6 @@
 """Keeping small numbers apart from large ones: offsets, units, and the constant in an average-cost value."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +21,7 @@ MOST_ROUNDED = 1e6
 def nearest_zero(array: Array) -> float:
     """The entry of least magnitude, or zero if none is finite. Taking it from the others costs each at most a bit."""
     entry = array.flat[abs(array).argmin()] if array.size else 0.0
-    return float(entry) if np.isfinite(entry) else 0.0
+    return float(entry) if math.isfinite(entry) else 0.0
 
 
 def largest_finite(array: Array) -> float:
@@ -76,11 +77,11 @@ class Units:
     @classmethod
     def of(cls, cost: Array, terminal: Array, final: Array) -> "Units":
         """Where the time until an exit varies, a constant in the running cost is no mere offset."""
-        size = max(map(largest_finite, (cost, final)))
+        size = max(largest_finite(cost), largest_finite(final) if (has_final := final.any()) else 0.0)
         factor = 2.0**-100 if size > 1e270 else 2.0**300 if 0 < size < 1e-200 else 1.0
         if terminal.any():
             return cls(0.0, nearest_zero(final[terminal]), factor)
-        return cls(nearest_zero(cost), nearest_zero(final), factor)
+        return cls(nearest_zero(cost), nearest_zero(final) if has_final else 0.0, factor)
 
     def cost(self, cost: Array) -> Array:
         return cost - self.running if self.factor == 1 else cost * self.factor - self.running * self.factor

@@ -28,7 +28,7 @@ def soft_expectation(rows: Any, value: Array, tilt: float) -> Array:
     return np.where(rows @ walls.astype(float) > 0, np.inf, rows @ np.where(walls, 0, value))
 
 
-def soft_rise(rows: Any, value: Array, walls: Array, tilt: float) -> Array:
+def soft_rise(rows: Any, value: Array, walls: Array | bool = False, tilt: float = 0.0) -> Array:
     """That expectation less each state's own value, worked from the change along each move."""
     rows = sparse.csr_array(multiplied(rows))
     changes = np.where(walls, np.inf, value)[rows.indices] - np.repeat(value, np.diff(rows.indptr))

@@ -16,7 +16,7 @@ BINDING = 1e-6
 
 def require_within_time_limit(system: Tabular, criterion: Criterion, chain: Callable[[int], Chain]) -> None:
     """``chain(t)`` gives the solution's transitions. An episode is over in a state that no action leaves."""
-    if not isinstance(system, FiniteSystem) or (limit := system.time_limit) is None:
+    if (limit := system.time_limit) is None or not isinstance(system, FiniteSystem):
         return
     if isinstance(criterion, FiniteHorizon) and criterion.steps <= limit:
         return

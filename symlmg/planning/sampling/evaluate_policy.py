@@ -1,5 +1,6 @@
 """Monte Carlo evaluation of a policy."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.choice import require_numbers
 from symlmg.inputs.reading import read_count, read_flag, read_float, read_rng
+from symlmg.inputs.types import Numbers, Seed
 from symlmg.models.criteria import (
     Criterion,
     at_step,
@@ -17,10 +19,12 @@ from symlmg.models.criteria import (
     varying,
 )
 from symlmg.models.finite import FiniteSystem
+from symlmg.models.protocols import Controller
 from symlmg.models.records import Record
 from symlmg.planning.actors import Actor, chosen_by, known_chances, read_policy
+from symlmg.planning.functions import StageCost
 from symlmg.planning.job_size import require_room, within_memory
-from symlmg.planning.simulators import Simulator, private, read_index
+from symlmg.planning.simulators import Actions, Simulated, Simulator, private, read_index
 from symlmg.progress import progress
 from symlmg.tabular.finite_problem import final_costs, tabulated, terminal_mask
 from symlmg.tabular.mdp import read_action_costs
@@ -164,18 +168,18 @@ def _on_simulator(
 
 @within_memory
 def evaluate_policy(
-    system: Any,
-    cost: Any,
+    system: Simulated,
+    cost: StageCost | None,
     criterion: Criterion,
-    policy: Any,
-    x0: Any,
+    policy: Controller | Numbers | Callable[..., object],
+    x0: object,
     *,
     episodes: int = 1000,
     epsilon: float = 0.0,
     sample: bool = True,
-    actions: Any = None,
+    actions: Actions | None = None,
     steps: int | None = None,
-    rng: Any = None,
+    rng: Seed = None,
 ) -> Evaluation:
     """Estimate a policy's cost from the state ``x0``, by running it.
 
@@ -188,9 +192,23 @@ def evaluate_policy(
         ``(x, u)`` or is given as for ``ilqr``
     policy : a solution or its policy, a function ``(x, t)``, one action for each state, or probabilities (states,
         actions). It is shown an environment's state, or the observation if a wrapper changes that
+    criterion, x0 : any criterion, and one state
+    episodes : the number of runs
     epsilon : the chance of a uniformly random action in place of the policy's, which makes it near-greedy
     sample : whether a random policy is sampled, or its mode is taken
     steps : where to cut runs; by default the horizon, or where the discount reaches 1e-6
+    rng : a seed or a generator
+
+    Returns
+    -------
+    The mean cost ``value`` and its ``standard_error``; on a finite system, the same for each first action.
+
+    Examples
+    --------
+    >>> import symlmg as sl
+    >>> cliff = sl.FiniteSystem([[1 - 1e-6, 1e-6], [1, 0]])
+    >>> round(sl.evaluate_policy(cliff, [0, 1e9], sl.FiniteHorizon(2), [0, 0], 0, rng=0).value)
+    1000
     """
     require_numbers("evaluate_policy", read_criterion(criterion).discount)
     generator, sample = read_rng(rng), read_flag(sample, "sample")

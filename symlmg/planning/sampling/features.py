@@ -16,8 +16,10 @@ from symlmg.fields.floats import square_root
 from symlmg.inputs.matrices import read_covariance, read_matrix
 from symlmg.inputs.reading import read_floats
 from symlmg.inputs.returned import read_batch
+from symlmg.inputs.types import Symbolic
 from symlmg.models.finite import read_indices
 from symlmg.models.linear import LinearSystem
+from symlmg.models.protocols import System
 from symlmg.tabular.mdp import pair_costs, read_action_costs
 
 #: Gauss-Hermite nodes on each axis, for noise of rank one to six.
@@ -68,9 +70,9 @@ class SampledFeatures:
             raise InputError(
                 "A continuous system needs states= to fit at, controls= to choose among, and a function cost(x, u)."
             )
-        if not (callable(system) or hasattr(system, "step")) or getattr(system, "lengths", None):
+        if not (callable(system) or isinstance(system, System)) or getattr(system, "lengths", None):
             raise InputError("system must be a system or a function f(x, u), and must not vary in time.")
-        if hasattr(system, "free_symbols"):
+        if isinstance(system, Symbolic):
             require_numbers("fitted_value_iteration", system)
         controls, states = np.atleast_1d(read_floats(controls, "controls")), read_floats(states, "states")
         m = getattr(system, "control_dim", None) or (controls.shape[-1] if controls.ndim > 1 else 1)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -15,6 +15,7 @@ from symlmg.errors import ConvergenceError, IllPosedError, InputError
 from symlmg.fields import FLOAT, Array
 from symlmg.inputs.reading import read_count, read_float, read_floats
 from symlmg.inputs.returned import read_batch
+from symlmg.inputs.types import Numbers, StateFunction
 from symlmg.models.criteria import (
     AverageCost,
     Criterion,
@@ -27,9 +28,11 @@ from symlmg.models.criteria import (
     varying,
 )
 from symlmg.models.finite import Tabular
+from symlmg.models.protocols import Dynamics
 from symlmg.models.records import Record
 from symlmg.progress import progress
 from symlmg.tabular.finite_problem import tabulated, terminal_mask
+from symlmg.tabular.mdp import ActionCost
 from symlmg.tabular.scales import (
     NEGLIGIBLE,
     SPREAD,
@@ -119,7 +122,7 @@ class FittedValue(Record):
         functions = [partial(self._value, row) for row in np.atleast_2d(self.weights)]
         return tuple(functions) if self.weights.ndim > 1 else functions[0]
 
-    def policy(self, x: Any, t: int | None = None) -> Array:
+    def policy(self, x: Numbers, t: int | None = None) -> Array:
         """The greedy action or control."""
         t = read_step(t, getattr(self.criterion, "steps", None))
         rows, shape = self.model.read(x, "x")
@@ -267,13 +270,13 @@ def _at_states(given: Any, x: Array, name: str) -> Array:
 
 
 def fitted_value_iteration(
-    system: Any,
-    cost: Any,
+    system: Tabular | Dynamics,
+    cost: ActionCost,
     criterion: Criterion,
-    features: Any,
+    features: Numbers | StateFunction | Sequence[StateFunction],
     *,
-    states: Any = None,
-    controls: Any = None,
+    states: Numbers | None = None,
+    controls: Numbers | None = None,
     tolerance: float = 1e-9,
     max_iterations: int = 100_000,
 ) -> FittedValue:
@@ -283,9 +286,24 @@ def fitted_value_iteration(
     ----------
     system, cost : a ``FiniteSystem`` or ``Grid`` with ``cost[state, action]``, or a continuous system with
         ``cost(x, u)``
+    criterion : any of the four
     features : a matrix (states, features), a function that returns one, or a list of functions such as ``GaussPoly``s
     states : where to fit; by default every state of a finite system
-    controls : for a continuous system, those to choose among
+    controls : for a continuous system, those to choose among, (actions, m)
+    tolerance, max_iterations : the share of the values within which they count as settled, and the most backups
+
+    Returns
+    -------
+    A fit with ``weights`` (features,), ``value``, ``policy`` and the largest ``residual``.
+
+    Examples
+    --------
+    >>> import symlmg as sl
+    >>> (x,) = sl.coordinates(1)
+    >>> plant = sl.LinearSystem(0.5, 0)
+    >>> fit = sl.fitted_value_iteration(plant, x**2, sl.Discounted(0.8), [x**2], states=[1, 2], controls=[0])
+    >>> fit.weights.round(6)
+    array([1.25])
     """
     criterion = read_criterion(criterion)
     model: TableFeatures | SampledFeatures

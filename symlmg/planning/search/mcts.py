@@ -13,11 +13,13 @@ from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.choice import require_numbers
 from symlmg.inputs.reading import is_function, read_count, read_float, read_floats, read_rng
+from symlmg.inputs.types import Numbers, Seed
 from symlmg.models.criteria import AverageCost, Criterion, read_criterion
 from symlmg.models.finite import FiniteSystem
 from symlmg.models.records import Record
+from symlmg.planning.functions import StageCost
 from symlmg.planning.job_size import within_memory
-from symlmg.planning.simulators import Simulator, read_cost, read_index, steps_that_matter
+from symlmg.planning.simulators import Actions, Simulated, Simulator, read_cost, read_index, steps_that_matter
 from symlmg.progress import progress
 from symlmg.tabular.finite_problem import final_costs, read_table, tabulated, terminal_mask
 from symlmg.tabular.mdp import read_action_costs, require_choices
@@ -153,17 +155,17 @@ def _same(first: Any, second: Any) -> bool:
 
 @within_memory
 def mcts(
-    system: Any,
-    cost: Any,
+    system: Simulated,
+    cost: StageCost | None,
     criterion: Criterion,
-    state: Any,
+    state: object,
     *,
     simulations: int = 1000,
-    actions: Any = None,
+    actions: Actions | None = None,
     exploration: float = 0.7,
-    value: Any = None,
+    value: Numbers | Callable[..., Numbers] | None = None,
     depth: int | None = None,
-    rng: Any = None,
+    rng: Seed = None,
 ) -> SearchResult:
     """Choose an action for one state, by growing a tree of simulated futures.
 
@@ -173,11 +175,25 @@ def mcts(
         may take ``rng`` too, and returns the next state if ``cost(state, action)`` is given, and otherwise
         ``(next, cost, done)``. Or a Gymnasium environment and None, where ``state=None`` means its current state.
         Its wrappers and its time limit apply, on a copy
+    criterion, state : any criterion but ``AverageCost``, and the state to choose in
+    simulations : each adds one node to the tree
     actions : for a simulator with no ``actions`` of its own: a count, a list, or a function of the state
     exploration : the weight of the bonus, in units of the range of costs seen. Avoidable costs of a far larger
         order, such as a wall's, do not count in that range
     value : an estimate of each state's cost to go, as a table or a function, to use in place of random rollouts
     depth : the most steps to look ahead; by default the horizon, or until the discount reaches 0.001, or 200
+    rng : a seed or a generator
+
+    Returns
+    -------
+    The most visited ``action`` and its ``cost``; and each first action's ``visits`` and ``costs``.
+
+    Examples
+    --------
+    >>> import symlmg as sl
+    >>> machine = sl.FiniteSystem([[[0.9, 0.1], [0, 1]], [[1, 0], [1, 0]]])
+    >>> sl.mcts(machine, [[0, 3], [5, 3]], sl.FiniteHorizon(3), 1, rng=0).action
+    1
     """
     if isinstance(read_criterion(criterion), AverageCost):
         raise InputError("A tree has no long run; give mcts a FiniteHorizon, Discounted or FirstExit criterion.")
