@@ -107,7 +107,7 @@ def fitting() -> None:
     mine = ours(fit)
     for method in ("L-BFGS-B", "trust-exact"):
 
-        def optimiser(parts: Any, theta: Any, penalty: Any, method: str = method) -> Any:
+        def optimiser(parts: Any, theta: Any, penalty: Any, *_: Any, method: str = method) -> Any:
             scale, order = np.sqrt(penalty * 1e6), 2 if method == "trust-exact" else 1
             last = {}
 
@@ -131,8 +131,19 @@ def fitting() -> None:
         report("fit_cost, 750 pairs, 60 features", mine, f"SciPy {method}", theirs, 2)
 
 
+def default_features() -> None:
+    system = sl.LinearSystem.from_continuous(np.eye(4, k=2), np.eye(4)[:, 2:], 0.4)
+    walker = sl.GaussianPolicy(0.02, K=np.kron([0.05, 0.3], np.eye(2)))
+    runs = sl.simulate(
+        system, walker, np.random.default_rng(0).normal(0, [4, 4, 1, 1], (120, 4)), 30, sample=True, rng=0
+    )
+    seconds = once(lambda: sl.fit_cost(system, runs))[1]
+    report("fit_cost, 3,600 pairs, default features", single(seconds), "five seconds", single(5), 1)
+
+
 def run() -> None:
     modes()
+    default_features()
     fitting()
     grids(0.6, 5)
     grids(2.6, 21)

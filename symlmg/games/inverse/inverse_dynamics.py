@@ -36,16 +36,16 @@ def recorded(effect: Array, pushed: Array, v: Array, blur: Array | None = None) 
 def inferred(effect: Array, pushed: Array, system: LinearSystem) -> Seen:
     """Among controls with the same effect, this takes the one that the passive policy finds likeliest."""
     m, noise = effect.shape[1], square_root(system.noise_moments(FLOAT)[1])
-    apparent = recorded(effect, pushed, _shortest(effect, pushed), _shortest(effect, noise.T).T)
+    apparent = recorded(effect, pushed, shortest(effect, pushed), shortest(effect, noise.T).T)
     causes = np.hstack([effect, noise])
-    variances, axes = np.linalg.eigh(_shortest(effect, effect.T) - _shortest(causes, effect.T)[:, :m])
+    variances, axes = np.linalg.eigh(shortest(effect, effect.T) - shortest(causes, effect.T)[:, :m])
     doubt = (axes * np.sqrt(abs(variances)))[:, variances > CERTAIN]
     if system.scaled_noise or (doubt.size and not system.is_gaussian):
         raise InputError("The system's noise hides the controls, and is not one Gaussian; give controls=.")
-    return apparent._replace(v=_shortest(causes, pushed)[:, :m], doubt=doubt)
+    return apparent._replace(v=shortest(causes, pushed)[:, :m], doubt=doubt)
 
 
-def _shortest(effect: Array, pushed: Array) -> Array:
+def shortest(effect: Array, pushed: Array) -> Array:
     """The shortest rows ``v`` for which ``effect @ v`` is nearest each row of ``pushed``, in states of any units."""
     sizes = np.linalg.norm(effect, axis=1)
     largest_first = np.argsort(-sizes)[: np.count_nonzero(sizes)]

@@ -84,6 +84,17 @@ def spread(parts: list[Likelihood], theta: Array) -> Array:
     return _loss(((choices, choices.scores(theta)) for choices in offered), len(theta), 2)[2]
 
 
+def passive_variances(parts: list[Likelihood]) -> Array:
+    """The diagonal of ``spread`` at zero weights."""
+    total, count = np.zeros(()), 0
+    for differences, log_weights, sign in _choices(parts):
+        if sign > 0:
+            weighted = differences * _normalised(log_weights)[1]
+            total = total + np.einsum("fpa,fpa->f", weighted, differences) - (weighted.sum(axis=2) ** 2).sum(axis=1)
+            count += len(log_weights)
+    return total / count
+
+
 def _loss(scored: Iterable[tuple[Choices, Array]], size: int, order: int) -> list[Array]:
     count, totals = 0, [np.zeros(()), np.zeros(size), np.zeros((size, size))][: order + 1]
     for (differences, _, sign), scores in scored:
@@ -129,7 +140,7 @@ def _definite(hessian: Array, metric: Array) -> Array:
     return (duals * np.maximum(abs(curvatures), 1e-6)) @ duals.T * scale
 
 
-def newton(parts: list[Likelihood], theta: Array, penalty: Array) -> tuple[Array, Array]:
+def newton(parts: list[Likelihood], theta: Array, penalty: Array, least_gain: float = 1e-9) -> tuple[Array, Array]:
     """Minimise the loss plus ``penalty @ theta**2 / 2``. Returns the weights and the Hessian there.
 
     The scores are linear in the weights, so a step's best length is found without touching the features.
@@ -142,7 +153,7 @@ def newton(parts: list[Likelihood], theta: Array, penalty: Array) -> tuple[Array
             hessian = _definite(hessian, spread(parts, theta) + np.diag(penalty))
         scale = np.sqrt(np.diagonal(hessian))
         step = -np.linalg.solve(hessian / scale / scale[:, None], gradient / scale) / scale
-        if (gain := -gradient @ step) < 1e-9:
+        if (gain := -gradient @ step) < least_gain:
             return theta + step, hessian
         lines = list(zip(scores, (choices.shift(step) for choices in _choices(parts)), signs))
         if not (length := _best_length(lines, penalty @ (theta * step), penalty @ step**2, gain)):

@@ -1,10 +1,11 @@
 """Recorded pairs of states as choices among controls, on a linear system and on a finite one."""
 
 import dataclasses
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import log_softmax
 
 from symlmg.algebra.canonical import merge
 from symlmg.algebra.constructors import gaussian
@@ -12,7 +13,7 @@ from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.algebra.numeric.evaluation import Evaluator
 from symlmg.algebra.polynomials import basis_of, full_basis
 from symlmg.algebra.recipes import stored
-from symlmg.algebra.terms import centred
+from symlmg.algebra.terms import Blocks, centred
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.choice import require_numbers
@@ -20,21 +21,26 @@ from symlmg.games.game_problem import Game, read_cost
 from symlmg.games.policy.tilted import GamePolicy
 from symlmg.games.values.lazy_values import KnownValue
 from symlmg.games.values.transitions import Dynamics
-from symlmg.inputs.matrices import read_covariance, read_matrix
+from symlmg.inputs.matrices import float_definiteness, read_covariance, read_matrix
 from symlmg.inputs.reading import read_count, read_indices
 from symlmg.models.criteria import AverageCost
 from symlmg.models.finite import FiniteSystem
 from symlmg.models.linear import LinearSystem
+from symlmg.models.policies import GaussianPolicy
 from symlmg.tabular.finite_games import TabularSolution, cost_of_value
 from symlmg.tabular.finite_problem import TabularGame
 
-from .inverse_dynamics import inferred, recorded
-from .likelihood import Choices
+from .alternatives import FewAlternatives, ManyAlternatives, Nodes
+from .inverse_dynamics import inferred, recorded, shortest
+from .likelihood import Choices, Likelihood, loss
 from .recordings import Pairs
 
-#: Alternatives on each axis for one and two controls, and random ones for more.
-LATTICE, SCATTERED = {1: 181, 2: 21}, 400
 MOST_FEATURES = 2000
+#: A fit with many alternatives may hold this many numbers. Past it, as many are drawn as fill the second figure.
+AMPLE, THRIFTY = 40_000_000, 13_000_000
+FEWEST_DRAWS = 12
+#: With fewer features than this, many alternatives are always affordable.
+FEWEST_FEATURES = 12
 
 
 def is_placed(features: Any) -> bool:
@@ -43,11 +49,7 @@ def is_placed(features: Any) -> bool:
 
 
 class LinearChoices:
-    """The observed control among even or random alternatives.
-
-    Either way the likelihood is exactly that of the choice given the alternatives, so their number affects precision
-    but causes no bias. A control that noise hides is integrated over, on as many nodes.
-    """
+    """The observed control among its alternatives, each with the features expected after it."""
 
     def __init__(
         self, system: LinearSystem, pairs: Pairs, features: Any, passive: Any, rng: np.random.Generator
@@ -64,7 +66,7 @@ class LinearChoices:
             seen = inferred(effect, pushed, system)
         else:
             seen = recorded(effect, pushed, np.linalg.solve(root, (pairs.u - self.means).T).T)
-        self.v, self.doubt, self.residual = seen.v, seen.doubt, seen.residual
+        self.seen, self.residual = seen, seen.residual
         self.passive_logs = seen.log_densities - np.log(np.diagonal(root)).sum()
         if is_placed(features):
             self.features = _placed(np.vstack([pairs.x, pairs.following]), len(pairs.x), features, rng)
@@ -72,55 +74,67 @@ class LinearChoices:
             listed = features if np.iterable(features) else [features]
             self.features = tuple(read_cost(f, system.dim, f"features[{j}]") for j, f in enumerate(listed))
             require_numbers("features", self.features)
-        self.count, self.seed, m = len(self.features), int(rng.integers(2**63)), system.control_dim
-        self.alternatives = (LATTICE[m] ** m if m in LATTICE else SCATTERED) * (2 if self.doubt.size else 1)
-        actions = (tuple(dynamics.action_terms(f.blocks(FLOAT), 0)) for f in self.features)
-        self.evaluators = [Evaluator(blocks, system.dim + m) for blocks in actions]
-        pairs_taken = np.hstack([self.x, self.means + self.v @ root.T])
+        self.count, seed = len(self.features), int(rng.integers(2**63))
+        self.many = ManyAlternatives(seen, seed)
+        self.rivals: ManyAlternatives | FewAlternatives = self.many
+        if (numbers := self.count * len(self.x)) * self.many.count > AMPLE and self.count >= FEWEST_FEATURES:
+            self.rivals = FewAlternatives(seen, self.x, max(FEWEST_DRAWS, THRIFTY // numbers), seed)
+        self.alternatives = self.rivals.count
+        self.evaluators = [self._expected(feature.blocks(FLOAT)) for feature in self.features]
+        pairs_taken = np.hstack([self.x, self.means + seen.v @ root.T])
         #: The size of each feature, against which its rounding is judged.
         self.magnitudes = np.array([abs(evaluator.value(pairs_taken)).mean() for evaluator in self.evaluators])
 
+    def _expected(self, blocks: Blocks) -> Evaluator:
+        """The mean of these terms at the next state, as a function of the state and the control."""
+        return Evaluator(tuple(self.dynamics.action_terms(blocks, 0)), self.x.shape[1] + len(self.root))
+
+    def _value(self, weights: Array) -> Blocks:
+        return merge([b.scaled(w) for f, w in zip(self.features, weights) for b in f.blocks(FLOAT)], FLOAT)
+
     def choices(self, pairs: Array) -> list[Choices]:
-        observed, m = self.v[pairs], self.v.shape[1]
-        if m in LATTICE:
-            margin = 1 + 5 * np.linalg.norm(self.doubt, axis=1)
-            low = np.minimum(self.v.min(axis=0) - margin, -4)
-            high = np.maximum(self.v.max(axis=0) + margin, 4)
-            spacing = (high - low) / LATTICE[m]
-            v = (low + (observed - low) % spacing)[:, None] + spacing * np.indices((LATTICE[m],) * m).reshape(m, -1).T
-            log_weights = -(v**2).sum(axis=-1) / 2
-        else:
-            v = np.random.default_rng([self.seed, pairs[0]]).standard_normal((len(pairs), SCATTERED, m))
-            v[:, 0], log_weights = observed, np.zeros(v.shape[:2])
-        offered = self._among(pairs, v, log_weights, 1)
-        return [offered, self._possible_causes(pairs)] if self.doubt.size else [offered]
+        return self._choices(self.rivals, self.evaluators, pairs)
 
-    def _possible_causes(self, pairs: Array) -> Choices:
-        """Nodes for the passive policy's Gaussian, given the next state."""
-        rank = self.doubt.shape[1]
-        if rank in LATTICE:
-            nodes = np.linspace(-5, 5, LATTICE[rank])[np.indices((LATTICE[rank],) * rank).reshape(rank, -1).T]
-            log_weights = np.tile(-(nodes**2).sum(axis=-1) / 2, (len(pairs), 1))
-        else:
-            nodes = np.random.default_rng([self.seed, pairs[0], 1]).standard_normal((len(pairs), SCATTERED, rank))
-            log_weights = np.zeros(nodes.shape[:2])
-        return self._among(pairs, self.v[pairs, None] + nodes @ self.doubt.T, log_weights, -1)
+    def exact_loss(self, weights: Array, pairs: Array) -> float:
+        """The loss among many alternatives, which costs little once the features are summed."""
+        choices = partial(self._choices, self.many, [self._expected(self._value(weights))])
+        return float(loss([Likelihood(choices, pairs, 8 * self.many.count)], np.ones(1))[0])
 
-    def _among(self, pairs: Array, v: Array, log_weights: Array, sign: int) -> Choices:
-        u = self.means[pairs, None] + np.concatenate([v, self.v[pairs, None]], axis=1) @ self.root.T
-        points = np.concatenate([np.repeat(self.x[pairs, None], u.shape[1], axis=1), u], axis=-1)
-        differences = np.empty((self.count, *log_weights.shape))
-        for row, evaluator in zip(differences, self.evaluators):
-            psi = evaluator.value(points)
-            np.subtract(psi[:, :-1], psi[:, -1:], out=row)
-        return Choices(differences, log_weights - logsumexp(log_weights, axis=1, keepdims=True), sign)
+    def _choices(
+        self, rivals: ManyAlternatives | FewAlternatives, evaluators: list[Evaluator], pairs: Array
+    ) -> list[Choices]:
+        def among(nodes: Nodes, sign: int) -> Choices:
+            u = self.means[pairs, None] + np.concatenate([nodes.v, self.seen.v[pairs, None]], axis=1) @ self.root.T
+            points = np.concatenate([np.repeat(self.x[pairs, None], u.shape[1], axis=1), u], axis=-1)
+            differences = np.empty((len(evaluators), *nodes.log_weights.shape))
+            for row, evaluator in zip(differences, evaluators):
+                psi = evaluator.value(points)
+                np.subtract(psi[:, :-1], psi[:, -1:], out=row)
+            return Choices(differences, log_softmax(nodes.log_weights, axis=1), sign)
 
-    def result(self, weights: Array) -> tuple[Any, Any, Any]:
-        blocks = merge([b.scaled(w) for f, w in zip(self.features, weights) for b in f.blocks(FLOAT)], FLOAT)
+        offered = among(rivals.offered(pairs), 1)
+        return [offered, among(rivals.causes(pairs), -1)] if self.seen.doubt.size else [offered]
+
+    def result(self, weights: Array) -> tuple[GaussPoly, GaussPoly, GamePolicy]:
+        blocks = self._value(weights)
         origin = self.game.cost.recipe
         less_expected = self.dynamics.backup(blocks, blocks, np.array(-1.0), 0)
         value, cost = (GaussPoly(stored(terms, FLOAT, origin)) for terms in (blocks, less_expected))
         return value, cost, GamePolicy(KnownValue(dataclasses.replace(self.game, cost=cost), value))
+
+
+def passive_like(system: LinearSystem, pairs: Pairs) -> GaussianPolicy:
+    """No control on average, and the size and the correlations of the recorded controls."""
+    require_enough(len(pairs.x), 1)
+    require_numbers("fit_cost", system)
+    u = pairs.u
+    if u is None:
+        coasting = system.step(pairs.x, np.zeros(system.control_dim))
+        u = shortest(system.matrices(FLOAT)[1], pairs.following - coasting)
+    moment = u.T @ u / len(u)
+    if float_definiteness(moment) < 1:
+        moment += np.diag(np.where(np.diagonal(moment) > 0, np.diagonal(moment), 1))
+    return GaussianPolicy(moment)
 
 
 def _placed(states: Array, pairs: int, count: Any, rng: np.random.Generator) -> tuple[GaussPoly, ...]:
@@ -189,7 +203,10 @@ class FiniteChoices:
         differences = self.psi[:, self.x[pairs]] - self.psi[self.u[pairs], self.x[pairs]]
         return [Choices(np.ascontiguousarray(differences.T), self.log_weights[pairs])]
 
-    def result(self, weights: Array) -> tuple[Any, Any, Any]:
+    def exact_loss(self, weights: Array, pairs: Array) -> float:
+        return float(loss([Likelihood(self.choices, pairs, self.count * self.alternatives)], weights)[0])
+
+    def result(self, weights: Array) -> tuple[Array, Array, Any]:
         values = (self.features @ weights)[None]
         cost = cost_of_value(self.game, values)
         solution = TabularSolution(dataclasses.replace(self.game, cost=cost), FLOAT, values, average_cost=0.0)

@@ -6,7 +6,7 @@ import pytest
 
 import symlmg as sl
 
-from ..helpers import close
+from ...helpers import close
 
 SYSTEM, (X, V) = sl.LinearSystem([[0.9, 0.3], [0, 0.8]], [0, 1]), sl.coordinates(2)
 FEATURES, WEIGHTS = [V**2, X * V, sl.gaussian([0, 0.5], cov=0.5)], np.array([0.3, 0.2, 1.5])
@@ -79,3 +79,53 @@ def test_finite_systems():
     assert (abs(fit.weights - (truth.value[1:] - truth.value[0])) < 3 * fit.standard_errors).all()
     close(fit.cost + truth.average_cost, [0, 0.2, 0.5, 0.1, 0.3], 0.1)
     close(fit.policy.probabilities(), truth.policy.probabilities(), 0.03)
+
+
+def walkers(size, pull, count=40):
+    """Tracks in a plane far from the origin, with heavy-tailed accelerations of this size and a pull homewards."""
+    rng = np.random.default_rng(1)
+    position, speed, states = rng.uniform(-8, 8, (count, 2)), rng.normal(size=(count, 2)), []
+    for _ in range(31):
+        states.append(np.hstack([position + 1000, speed]))
+        push = size * rng.standard_t(4, (count, 2)) - pull * (0.05 * position + 0.3 * speed)
+        position, speed = position + 0.4 * speed + 0.08 * push, speed + 0.4 * push
+    return list(np.swapaxes(states, 0, 1))
+
+
+PLANE = sl.LinearSystem.from_continuous(np.eye(4, k=2), np.eye(4)[:, 2:], 0.4)
+
+
+def test_the_default_fit_replays_no_worse_than_constant_velocity():
+    aimless, homing = (sl.fit_cost(PLANE, walkers(0.05, pull), features=5) for pull in (0, 1))
+    close(np.diagonal(aimless.passive.cov) / 0.05**2, [2, 2], 0.3)
+    assert (aimless.replay_error < 1.1 * aimless.baseline_error).all()
+    assert (homing.replay_error < 0.5 * homing.baseline_error).all()
+    assert "baseline_error" in repr(homing)
+
+
+def test_the_baseline_is_constant_velocity():
+    track = np.arange(40.0) ** 2
+    fit = sl.fit_cost(sl.LinearSystem(1, 1), track, features=sl.coordinates(1), held_out=0.5)
+    ahead = np.arange(1, 11)
+    close(fit.baseline_error, [np.sqrt(np.mean((ahead**2 + ahead) ** 2))])
+
+
+def test_controls_in_other_units_get_a_passive_policy_of_their_size(trials):
+    small = sl.LinearSystem(SYSTEM.A, 1e4 * SYSTEM.B)
+    fit = sl.fit_cost(small, trials, features=FEATURES)
+    assert 1e-9 < fit.passive.cov.item() < 1e-7
+    assert sl.fit_cost(SYSTEM, trials, features=FEATURES).passive.cov.item() == 1
+
+
+@pytest.mark.parametrize("noise", [0, 0.3])
+def test_few_alternatives_cause_no_bias(noise, monkeypatch):
+    system, passive = sl.LinearSystem(np.eye(2), np.eye(2), noise=noise), sl.GaussianPolicy(np.eye(2))
+    runs = sl.simulate(system, sl.GaussianPolicy(0.5, K=np.eye(2) / 2), [3, -3], 20, rollouts=50, sample=True, rng=0)
+    options = {"features": [sl.quadratic(np.eye(2))], "passive": passive}
+    many = sl.fit_cost(system, list(runs.states.swapaxes(0, 1)), **options)
+    for name in ("AMPLE", "THRIFTY", "FEWEST_FEATURES"):
+        monkeypatch.setattr(f"symlmg.games.inverse.observed_controls.{name}", 0)
+    few = sl.fit_cost(system, list(runs.states.swapaxes(0, 1)), **options)
+    assert few.weights[0] != many.weights[0]
+    assert abs(few.weights[0] - 1) < 3 * few.standard_errors[0] < 5 * many.standard_errors[0]
+    close(few.held_out_log_likelihood, many.held_out_log_likelihood, 0.005)
