@@ -5,6 +5,11 @@ stays plain Python for longer, because Numba takes seconds. Each stage begins on
 much as compiling would, which bounds the loss on either side.
 """
 
+import contextlib
+import math
+import os
+import threading
+import time
 import types
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Sequence
@@ -16,6 +21,7 @@ import numpy as np
 from symlmg.fields import Array, Field
 from symlmg.fields.trace import TRACE, keep_unfused
 
+from . import cache as disk
 from .ir.routine import Routine
 
 #: About the seconds that compiling a short routine takes.
@@ -28,6 +34,81 @@ LOOP_EFFORT = 12
 LONGEST_KERNEL = 40_000
 
 _spent: defaultdict[Hashable, float] = defaultdict(float)
+
+
+#: A call in the middle of a loop waits this many seconds at most for a compilation, which then goes on beside it.
+LONGEST_WAIT = 0.3
+
+#: Held while code is made, so that a fork never copies half of that work.
+_busy = threading.RLock()
+_jobs: dict[str, "_Job"] = {}
+
+
+class _Job:
+    """One piece of machine code, from the first call that could use it."""
+
+    #: When a call last waited for another thread. One call may need several kernels, and waits only for the first.
+    last_wait = -math.inf
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self.code: Any = None
+        self.spent = 0.0
+        self.thread: threading.Thread | None = None
+
+    def make(self, build: Callable[[], Any]) -> None:
+        with _busy:
+            if self.code is None:
+                self.code = build()
+                if disk.load(self.key) is None:
+                    disk.save(self.key, b"")
+
+    def make_aside(self, build: Callable[[], Any]) -> None:
+        """If that fails, the next call tries again in its own thread, and so meets the error."""
+
+        def attempt() -> None:
+            with contextlib.suppress(Exception):
+                self.make(build)
+
+        self.thread = threading.Thread(target=attempt, name="symlmg compiler")
+        self.thread.start()
+        if time.perf_counter() > _Job.last_wait + LONGEST_WAIT:
+            self.thread.join(LONGEST_WAIT)
+            _Job.last_wait = time.perf_counter()
+
+
+def machine_code(identity: Any, seconds: float, build: Callable[[], Any]) -> Any:
+    """What ``build`` gives, or None while NumPy should do the work, on which it spends about ``seconds`` a call.
+
+    The ``repr`` of the identity must determine the code, in every process.
+    """
+    key = disk.digest(identity, disk.sources(), disk.interpreter())
+    is_new = key not in _jobs
+    job = _jobs.setdefault(key, _Job(key))
+    if job.code is not None:
+        return job.code
+    job.spent += seconds
+    has_failed = job.thread is not None and not job.thread.is_alive()
+    if (
+        has_failed
+        or seconds >= min(LONGEST_WAIT, 6 * PATIENCE)
+        or (is_new and (job.spent >= PATIENCE or disk.load(key) is not None))
+    ):
+        job.make(build)
+    elif job.thread is None and job.spent >= PATIENCE:
+        job.make_aside(build)
+    return job.code
+
+
+def _after_fork() -> None:
+    global _busy
+    _busy = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: _busy.acquire(), after_in_parent=lambda: _busy.release(), after_in_child=_after_fork
+    )
 
 
 def _spend(key: Hashable, seconds: float, effort: float) -> bool:

@@ -18,6 +18,8 @@ from .llvm.lowering import DOUBLE, INDEX, Lowering
 class _Single(Lowering):
     """Rounds each number to float32 as it is made."""
 
+    fuses = False
+
     def _rounded(self, value: Any) -> Any:
         if value.type != DOUBLE:
             return value
@@ -39,7 +41,9 @@ def emulated(program: Program, routine: Routine, dtype: str) -> Callable[..., tu
     def build(module: Any, symbol: str) -> None:
         builder, arguments = machine.define(module, symbol, ir.VoidType(), types)
         plain = [item if item.type == INDEX else machine.data_of(builder, item) for item in arguments]
-        lowering = (_Single if dtype == "float32" else Lowering)(routine, builder, 1, (), plain[: len(ports)])
+        lowering = (_Single if dtype == "float32" else Lowering)(
+            routine, builder, 1, (), dict(zip(routine.ports, plain))
+        )
         for target, values in zip(plain[len(ports) :], lowering.run()):
             lowering.store(target, values)
         builder.ret_void()

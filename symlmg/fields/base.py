@@ -5,7 +5,7 @@ arrays, and the methods below for everything else, so one routine serves every k
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -103,6 +103,32 @@ class Field(ABC):
 
     def where(self, condition: Any, then: Any, otherwise: Any) -> Array:
         return np.where(condition, then, otherwise)
+
+    def minimum(self, left: Any, right: Any) -> Array:
+        """NaN in ``left`` is passed on."""
+        return self.where(self.less(right, left), right, left)
+
+    def maximum(self, left: Any, right: Any) -> Array:
+        """NaN in ``left`` is passed on."""
+        return self.where(self.less(left, right), right, left)
+
+    def is_nan(self, values: Any) -> Array:
+        return np.not_equal(values, values)
+
+    def is_finite(self, values: Any) -> Array:
+        return np.full(np.shape(values), True) if self.exact else np.less(abs(values), np.inf)
+
+    def buffer(self, shape: int | tuple[int, ...], dtype: type = float) -> Array:
+        """Zeros that a staged function may change in place, and index by run-time integers."""
+        return self.zeros(shape) if dtype is float else np.zeros(shape, dtype)
+
+    def range(self, *bounds: Any) -> Iterable[int]:
+        """A ``range`` that a trace never unrolls."""
+        return range(*bounds)
+
+    def lanes(self, count: Any, width: int = 8) -> Iterable[int]:
+        """A ``range`` whose passes are independent, so that machine code runs ``width`` of them at once."""
+        return range(count)
 
     def reciprocal(self, values: Array) -> Array:
         """``1 / values``, and zero for zero."""

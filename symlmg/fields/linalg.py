@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .base import Array, Field
+from .tracing import dense
 
 
 def eliminate(matrix: Array, carried: Array) -> tuple[Array, Array, Array]:
@@ -12,6 +13,8 @@ def eliminate(matrix: Array, carried: Array) -> tuple[Array, Array, Array]:
 
     Returns ``d``, ``U'`` and ``U^-1 carried``. Leading axes are batched. No pivot may be zero.
     """
+    if dense.is_large(matrix, carried):
+        return dense.eliminate(matrix, carried)
     size = matrix.shape[-1]
     work = np.concatenate([matrix, carried], axis=-1)
     pivots = np.empty(matrix.shape[:-1], dtype=work.dtype)
@@ -27,6 +30,8 @@ def eliminate(matrix: Array, carried: Array) -> tuple[Array, Array, Array]:
 
 def back_substitute(upper: Array, right: Array) -> Array:
     """Solve ``upper x = right`` for a unit upper triangular matrix."""
+    if dense.is_large(upper, right):
+        return dense.back_substitute(upper, right)
     solution = right.copy()
     for i in reversed(range(1, upper.shape[-1])):
         solution[..., :i, :] -= upper[..., :i, i : i + 1] * solution[..., i : i + 1, :]
@@ -84,5 +89,7 @@ def definiteness(matrix: Array, field: Field) -> tuple[int, list[Any]]:
 
 def symmetrised(matrix: Array) -> Array:
     """The upper triangle, mirrored. A trace then computes each pair of entries once."""
+    if dense.is_large_buffer(matrix):
+        return dense.symmetrised(matrix)
     index = np.arange(matrix.shape[-1])
     return np.where(index[:, None] <= index, matrix, matrix.mT)

@@ -46,7 +46,7 @@ class Step:
         def build(module: Any, symbol: str) -> None:
             builder, arguments = define(module, symbol + RAW, VOID, self.raw_type.args)
             inputs, targets = arguments[: len(routine.ports)], arguments[len(routine.ports) :]
-            lowering = Lowering(routine, builder, lanes, wide, inputs)
+            lowering = Lowering(routine, builder, lanes, wide, dict(zip(routine.ports, inputs)))
             for target, values in zip(targets, lowering.run()):
                 lowering.store(target, values)
             builder.ret_void()
@@ -87,7 +87,7 @@ def over_points(routine: Routine, lanes: int, *, adds: bool = True) -> Callable[
                 for i in map(INDEX, range(point.size)):
                     value = builder.load(builder.gep(points, [at(row, point.size, i)]))
                     builder.store(value, builder.gep(inputs, [at(i, lanes, lane)]))
-            lowering = Lowering(routine, builder, lanes, [point.name], [inputs, *shared])
+            lowering = Lowering(routine, builder, lanes, [point.name], dict(zip(routine.ports, [inputs, *shared])))
             lowering.store(outputs, lowering.run()[0])
             with counting(builder, INDEX(0), smaller(INDEX(lanes), builder.sub(count, first))) as lane:
                 for i in map(INDEX, range(output.size)):
@@ -108,7 +108,8 @@ def over_rows(routine: Routine, lanes: int) -> Callable[..., float]:
     def build(module: Any, symbol: str) -> None:
         builder, arguments = define(module, symbol, DOUBLE, types)
         point, out, tiles = _unwrapped(builder, arguments)
-        lowering = Lowering(routine, builder, lanes, [table], [point, length_of(builder, arguments[2]), tiles])
+        inputs = point, length_of(builder, arguments[2]), tiles
+        lowering = Lowering(routine, builder, lanes, [table], dict(zip(routine.ports, inputs)))
         sums = [across_lanes(builder, value) for value in lowering.run()[0]]
         with builder.if_then(builder.icmp_signed(">", length_of(builder, arguments[1]), INDEX(0))):
             for i, value in enumerate(sums):

@@ -10,13 +10,16 @@ from typing import Any
 
 from llvmlite import ir
 
-from symlmg.codegen.ir.routine import Routine
-from symlmg.fields.trace import Loop, Node
+from symlmg.fields.tracing.nodes import ON_INTEGERS, Loop, Node
 
 from .elementary import decay, error_function, exp, filled, sine
 
 DOUBLE, INDEX, LANE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
 ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
+WHOLE_ARITHMETIC = {"iadd": "add", "isub": "sub", "imul": "mul", "idiv": "sdiv", "irem": "srem"}
+COMPARISONS = {"less": "<", "at_most": "<=", "equal": "==", "iless": "<", "iequal": "=="}
+#: A long sum at a single point takes this many terms at once.
+SUM_LANES = 4
 #: Functions that LLVM knows by itself. The others come from the C library.
 BUILT_IN = ("sqrt", "fabs", "floor", "ceil", "sin", "cos", "log", "pow")
 
@@ -54,6 +57,15 @@ def counting(builder: Any, start: Any, stop: Any, stride: int = 1) -> Iterator[A
     repeat.close(stride)
 
 
+def is_vector(value: Any) -> bool:
+    return isinstance(value.type, ir.VectorType)
+
+
+def like(value: Any, kind: Any) -> Any:
+    """A type with as many lanes as the value has."""
+    return ir.VectorType(kind, value.type.count) if is_vector(value) else kind
+
+
 def declared(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
     return builder.module.globals.get(name) or ir.Function(builder.module, ir.FunctionType(result, arguments), name)
 
@@ -67,13 +79,25 @@ def across_lanes(builder: Any, vector: Any) -> Any:
 class Lowering:
     """The inputs named in ``wide`` have a last axis of ``lanes``; the others are the same in every lane."""
 
-    def __init__(
-        self, routine: Routine, builder: Any, lanes: int, wide: Collection[str], inputs: Sequence[Any]
-    ) -> None:
-        self.routine, self.builder, self.lanes, self.wide = routine, builder, lanes, wide
-        self.real = ir.VectorType(DOUBLE, lanes) if lanes > 1 else DOUBLE
-        self.arguments = dict(zip(routine.ports, inputs))
+    #: Whether a product may be fused with a sum, where the trace does not forbid it.
+    fuses = True
+
+    def __init__(self, routine: Any, builder: Any, lanes: int, wide: Collection[str], inputs: dict[str, Any]) -> None:
+        self.routine = routine
+        self.builder = builder
+        self.lanes = lanes
+        self.wide = wide
+        self.arguments = inputs
         self.values: dict[Any, Any] = {}
+        #: For an integer that rises evenly from lane to lane, by how much. Its value is that of the first lane.
+        self.slopes: dict[Node, int] = {}
+
+    @property
+    def real(self) -> Any:
+        return self.widened(DOUBLE)
+
+    def widened(self, kind: Any) -> Any:
+        return ir.VectorType(kind, self.lanes) if self.lanes > 1 else kind
 
     def run(self) -> list[list[Any]]:
         """The entries of each output."""
@@ -85,13 +109,13 @@ class Lowering:
             self.builder.store(value, self.address(target, INDEX(i), self.real), align=8)
 
     def address(self, array: Any, index: Any, kind: Any) -> Any:
-        """Counted in doubles, as LLVM would pad vectors whose length is no power of two."""
-        if kind == DOUBLE:
+        """Counted in scalars, as LLVM would pad vectors whose length is no power of two."""
+        if not isinstance(kind, ir.VectorType):
             return self.builder.gep(array, [index])
         offset = self.builder.mul(index, INDEX(kind.count))
         return self.builder.bitcast(self.builder.gep(array, [offset]), kind.as_pointer())
 
-    def emit(self, scope: Loop | None) -> None:
+    def emit(self, scope: Any) -> None:
         for node in self.routine.scopes[scope]:
             if node.op == "loop":
                 self.loop(node.data)
@@ -101,22 +125,55 @@ class Lowering:
     def get(self, value: Any) -> Any:
         if type(value) is not Node:
             return ir.IntType(1)(value) if isinstance(value, bool) else DOUBLE(float(value))
+        if slope := self.slopes.get(value):
+            rises = self.widened(INDEX)([slope * lane for lane in range(self.lanes)])
+            return self.builder.add(self.spread(self.values[value]), rises)
         # Loading at each use keeps few values alive; LLVM merges loads where that pays.
         return self.load(value) if value.op in ("input", "load") else self.values[value]
+
+    def whole(self, value: Any) -> Any:
+        """As ``get``, where a constant integer stays one."""
+        return INDEX(value) if type(value) is int else self.get(value)
+
+    def position(self, index: Any) -> tuple[Any, int]:
+        """An index as its value in the first lane and its slope, or else as a vector."""
+        return (self.values[index], self.slopes.get(index, 0)) if type(index) is Node else (INDEX(index), 0)
+
+    def places(self, array: Any, index: Any, slope: int) -> list[Any]:
+        """The address for each lane."""
+        builder = self.builder
+        if is_vector(index):
+            return [builder.gep(array, [builder.extract_element(index, LANE(lane))]) for lane in range(self.lanes)]
+        first = builder.gep(array, [index])
+        return [builder.gep(first, [INDEX(slope * lane)]) for lane in range(self.lanes)]
+
+    def fetch(self, array: Any, index: Any, slope: int) -> Any:
+        builder, kind = self.builder, self.widened(array.type.pointee)
+        if not slope and not is_vector(index):
+            return builder.load(builder.gep(array, [index]))
+        if slope == 1:
+            return builder.load(builder.bitcast(builder.gep(array, [index]), kind.as_pointer()), align=1)
+        vector = kind(ir.Undefined)
+        for lane, place in enumerate(self.places(array, index, slope)):
+            vector = builder.insert_element(vector, builder.load(place), LANE(lane))
+        return vector
 
     def load(self, node: Node) -> Any:
         builder, (port, column) = self.builder, node.data
         source = self.arguments[port.name]
         if not isinstance(source.type, ir.PointerType):
             return source
-        index = INDEX(column)
+        index, slope = INDEX(column), 0
         if node.op == "load":
-            index = builder.add(index, builder.mul(self.get(node.args[0]), INDEX(port.size)))
-        return builder.load(self.address(source, index, self.real if port.name in self.wide else DOUBLE), align=8)
+            row, slope = self.position(node.args[0])
+            index = builder.add(filled(row.type, column), builder.mul(row, filled(row.type, port.size)))
+        if port.name in self.wide:
+            return builder.load(self.address(source, index, self.real), align=8)
+        return self.fetch(source, index, slope * port.size)
 
     def spread(self, value: Any) -> Any:
         """The same value in every lane."""
-        if self.lanes == 1 or isinstance(value.type, ir.VectorType):
+        if self.lanes == 1 or is_vector(value):
             return value
         kind = ir.VectorType(value.type, self.lanes)
         first = self.builder.insert_element(kind(ir.Undefined), value, LANE(0))
@@ -128,27 +185,34 @@ class Lowering:
             return self.arguments[node.data[0].name]
         if op == "result":
             return self.values[node.data]
-        args = [self.get(arg) for arg in node.args]
         if op == "lookup":
             table = builder.bitcast(self.arguments[node.data[0].name], INDEX.as_pointer())
-            return builder.load(builder.gep(table, args))
-        if any(isinstance(arg.type, ir.VectorType) for arg in args):
+            return self.fetch(table, *self.position(node.args[0]))
+        if op in ("iadd", "isub", "imul") and (value := self.evenly_rising(node)) is not None:
+            return value
+        args = list(map(self.whole if op in (*ON_INTEGERS, "iwhere") else self.get, node.args))
+        if any(map(is_vector, args)):
             args = [self.spread(arg) for arg in args]
         if op in ARITHMETIC:
-            return getattr(builder, ARITHMETIC[op])(
-                *args, flags=[] if node in self.routine.graph.unfused else ["contract"]
-            )
+            fuses = self.fuses and node not in node.graph.unfused
+            return getattr(builder, ARITHMETIC[op])(*args, flags=["contract"] * fuses)
+        if op in WHOLE_ARITHMETIC:
+            return getattr(builder, WHOLE_ARITHMETIC[op])(*args)
+        if op == "real":
+            return builder.sitofp(args[0], like(args[0], DOUBLE))
+        if op == "integer":
+            return builder.fptosi(args[0], like(args[0], INDEX))
         if op == "detached":
             return args[0]
-        if op in ("less", "equal"):
-            return builder.fcmp_ordered("<" if op == "less" else "==", *args)
+        if op in COMPARISONS:
+            return (builder.icmp_signed if op in ON_INTEGERS else builder.fcmp_ordered)(COMPARISONS[op], *args)
         if op in ("and", "or"):
             return getattr(builder, op + "_")(*args)
         if op == "not":
             return builder.xor(args[0], filled(args[0].type, 1))
         if op == "neg":
             return builder.fneg(args[0])
-        if op == "where":
+        if op in ("where", "iwhere"):
             return builder.select(*args)
         if op in ("exp", "decay"):
             return (exp if op == "exp" else decay)(builder, args[0])
@@ -157,6 +221,16 @@ class Lowering:
         if op in ("sin", "cos"):
             return sine(builder, args[0], op == "cos", lambda: self.function(op, args))
         return self.function(op, args)
+
+    def evenly_rising(self, node: Node) -> Any:
+        """Index arithmetic that keeps a slope is done for the first lane alone."""
+        (left, a), (right, b) = map(self.position, node.args)
+        self.slopes.pop(node, None)
+        if is_vector(left) or is_vector(right) or (node.op == "imul" and (a or b) and type(node.args[1]) is Node):
+            return None
+        if a or b:
+            self.slopes[node] = a * node.args[1] if node.op == "imul" else a + b if node.op == "iadd" else a - b
+        return getattr(self.builder, WHOLE_ARITHMETIC[node.op])(left, right)
 
     def function(self, name: str, args: list[Any]) -> Any:
         builder, kind = self.builder, args[0].type
@@ -170,11 +244,38 @@ class Lowering:
             return result
         return builder.call(declared(self.builder, name, kind, [kind] * len(args)), args)
 
+    @contextmanager
+    def in_lanes(self, lanes: int, counter: Node, first: Any) -> Iterator[None]:
+        """Within this, the lanes take consecutive values of a loop's counter."""
+        self.lanes = lanes
+        self.values[counter] = first
+        self.slopes = {counter: 1} if lanes > 1 else {}
+        yield
+        self.lanes = 1
+        self.slopes = {}
+
+    def sum_in_lanes(self, loop: Loop, start: Any, stop: Any) -> tuple[Any, list[Any]]:
+        """Sum as many whole groups of terms as there are. Returns where that ends, and the sums."""
+        builder, kind = self.builder, ir.VectorType(DOUBLE, SUM_LANES)
+        limit = builder.sub(stop, INDEX(SUM_LANES - 1))
+        repeat = _Repeat(builder, [start, start, *(filled(kind, 0.0) for _ in loop.results)], limit)
+        first, _, *running = repeat.values
+        with self.in_lanes(SUM_LANES, loop.counter, first):
+            self.emit(loop)
+            terms = [self.spread(self.get(result)) for result in loop.results]
+        totals = [builder.fadd(total, term, flags=["contract"]) for total, term in zip(running, terms)]
+        end, *totals = repeat.close(SUM_LANES, [builder.add(first, INDEX(SUM_LANES)), *totals])
+        return end, [across_lanes(builder, total) for total in totals]
+
     def loop(self, loop: Loop) -> None:
         builder = self.builder
         start, stop = (self.get(end) if type(end) is Node else INDEX(end) for end in (loop.start, loop.stop))
         initial = [0.0] * len(loop.results) if loop.adds else loop.initial
-        repeat = _Repeat(builder, [start, *(self.spread(self.get(value)) for value in initial)], stop)
+        initial = [self.spread(self.get(value)) for value in initial]
+        is_long_sum = loop.adds and loop.most >= 2 * SUM_LANES and self.lanes == 1
+        if is_long_sum and self.fuses and all(node.op != "loop" for node in self.routine.scopes[loop]):
+            start, initial = self.sum_in_lanes(loop, start, stop)
+        repeat = _Repeat(builder, [start, *initial], stop)
         self.values[loop.counter], *running = repeat.values
         self.values.update(zip(loop.carried, running))
         self.emit(loop)

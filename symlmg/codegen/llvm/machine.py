@@ -17,25 +17,34 @@ from symlmg.codegen import cache as disk
 
 from .lowering import DOUBLE, INDEX
 
-#: The head of NumPy's array object: Python's own header, the data, the number of axes and their lengths.
-ARRAY = ir.LiteralStructType(
-    [ir.ArrayType(ir.IntType(8), object.__basicsize__), DOUBLE.as_pointer(), ir.IntType(32), INDEX.as_pointer()]
-).as_pointer()
+OBJECT = ir.IntType(8).as_pointer()
+#: The head of NumPy's array object.
+_MEMBERS = {
+    "header": ir.ArrayType(ir.IntType(8), object.__basicsize__),
+    "data": DOUBLE.as_pointer(),
+    "ndim": ir.IntType(32),
+    "shape": INDEX.as_pointer(),
+    "strides": INDEX.as_pointer(),
+    "base": OBJECT,
+    "dtype": OBJECT,
+    "flags": ir.IntType(32),
+}
+ARRAY = ir.LiteralStructType(list(_MEMBERS.values())).as_pointer()
 
 #: For each symbol, the engine that owns its code.
 _engines: dict[str, Any] = {}
 
 
 def data_of(builder: Any, array: Any) -> Any:
-    return _member(builder, array, 1)
+    return member(builder, array, "data")
 
 
 def length_of(builder: Any, array: Any) -> Any:
-    return builder.load(_member(builder, array, 3))
+    return builder.load(member(builder, array, "shape"))
 
 
-def _member(builder: Any, array: Any, position: int) -> Any:
-    return builder.load(builder.gep(array, [ir.IntType(32)(0), ir.IntType(32)(position)]))
+def member(builder: Any, array: Any, name: str) -> Any:
+    return builder.load(builder.gep(array, [ir.IntType(32)(0), ir.IntType(32)(list(_MEMBERS).index(name))]))
 
 
 def define(module: Any, name: str, result: Any, arguments: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
@@ -62,7 +71,15 @@ def platform() -> str:
     return disk.digest(disk.sources(), disk.interpreter(), compiler, _processor())
 
 
-def built(identity: Any, build: Callable[[Any, str], None]) -> str:
+def _tidy(module: Any, machine: Any) -> None:
+    """The trace has done an optimiser's work already. All that is left is to bring variables into registers."""
+    passes = binding.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
+
+
+def built(identity: Any, build: Callable[[Any, str], object]) -> str:
     """Load the code that ``build(module, symbol)`` writes, compiling it unless it is on disk. Returns its symbol."""
     name, features = _processor()
     key = disk.digest(identity, platform())
@@ -74,7 +91,9 @@ def built(identity: Any, build: Callable[[Any, str], None]) -> str:
             module = ir.Module()
             module.triple, module.data_layout = machine.triple, str(machine.target_data)
             build(module, symbol)
-            code = machine.emit_object(binding.parse_assembly(str(module), binding.create_context()))
+            parsed = binding.parse_assembly(str(module), binding.create_context())
+            _tidy(parsed, machine)
+            code = machine.emit_object(parsed)
             disk.save(key, code)
         engine = binding.create_mcjit_compiler(binding.parse_assembly("", binding.create_context()), machine)
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
