@@ -1,7 +1,7 @@
 """Values, policies and trajectories on Matplotlib axes. Each function returns the axes. Needs the ``plot`` extra."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -9,12 +9,30 @@ from .errors import InputError
 from .fields import Array
 from .inputs.matrices import read_matrix
 from .inputs.reading import read_choice, read_count, read_floats, read_vector
+from .inputs.types import Numbers, StateFunction
 from .models.finite import FiniteSystem
+from .models.protocols import HasPolicy, Policy
+from .models.rollouts import Rollouts
 
-Bounds = Sequence[Sequence[float]] | None
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+#: One ``(low, high)`` for each coordinate that is drawn.
+Ranges = Numbers | None
 
 
-def _axes(ax: Any) -> Any:
+@runtime_checkable
+class HasValue(Protocol):
+    @property
+    def value(self) -> object: ...
+
+
+class HasStates(Protocol):
+    @property
+    def states(self) -> Array: ...
+
+
+def _axes(ax: "Axes | None") -> "Axes":
     if ax is not None:
         return ax
     from matplotlib import pyplot
@@ -40,7 +58,7 @@ def _read_on(on: Any, dim: int) -> list[int]:
 def _draw(
     function: Callable[[Array], Array],
     owner: Any,
-    bounds: Bounds,
+    bounds: Ranges,
     on: Any,
     at: Any,
     ax: Any,
@@ -84,45 +102,65 @@ def _at_step(functions: Any, t: int) -> Any:
 
 
 def value(
-    function: Any, bounds: Bounds = None, *, t: int = 0, on: Any = None, at: Any = None, ax: Any = None, **style: Any
-) -> Any:
-    """A solution's value at step ``t``, or any function of the state: a curve in one coordinate, contours in two.
+    function: HasValue | StateFunction | Sequence[StateFunction] | Numbers,
+    bounds: Ranges = None,
+    *,
+    t: int = 0,
+    on: Numbers | None = None,
+    at: Numbers | None = None,
+    ax: "Axes | None" = None,
+    **style: object,
+) -> "Axes":
+    """Draw a solution's value at step ``t``, or any ``function`` of the state: a curve, or contours in two coordinates.
 
-    ``bounds`` has one ``(low, high)`` for each coordinate in ``on``; the other coordinates are those of ``at``.
+    ``bounds`` has one ``(low, high)`` for each coordinate in ``on``; the other coordinates are those of ``at`` (n,).
+    ``style`` goes to Matplotlib. The result is ``ax``, by default the current axes.
+
+    >>> import symlmg as sl
+    >>> from matplotlib.figure import Figure
+    >>> sl.plot.value(sl.gaussian(0, cov=1), [(-3, 3)], ax=Figure().subplots()).get_xlabel()
+    '$x_{0}$'
     """
-    label = "value" if hasattr(function, "value") else ""
-    function = getattr(function, "value", function)
-    if not callable(function) and not (isinstance(function, np.ndarray) and function.ndim == 1):
-        function = _at_step(function, t)
-    if not callable(function):
+    label = "value" if isinstance(function, HasValue) else ""
+    drawn: Any = function.value if isinstance(function, HasValue) else function
+    if not callable(drawn) and not (isinstance(drawn, np.ndarray) and drawn.ndim == 1):
+        drawn = _at_step(drawn, t)
+    if not callable(drawn):
         if not (bounds is None and on is None and at is None):
             raise InputError("bounds, on and at have no meaning for numbered states; leave them out.")
         ax = _axes(ax)
-        ax.plot(read_floats(function, "function", allow="nan inf").ravel(), **_styled(style, marker="o"))
+        ax.plot(read_floats(drawn, "function", allow="nan inf").ravel(), **_styled(style, marker="o"))
         ax.set(xlabel="state", ylabel=label)
         return ax
-    return _draw(function, function, bounds, on, at, ax, 160, label, style)
+    return _draw(drawn, drawn, bounds, on, at, ax, 160, label, style)
 
 
 def policy(
-    policy: Any,
-    bounds: Bounds = None,
+    policy: HasPolicy | Policy,
+    bounds: Ranges = None,
     *,
     t: int = 0,
     control: int = 0,
-    statistic: str = "mode",
-    on: Any = None,
-    at: Any = None,
-    ax: Any = None,
-    **style: Any,
-) -> Any:
-    """One ``control`` of a policy's "mode" or "mean", drawn as ``value`` draws."""
-    statistic = read_choice(statistic, "statistic", ("mode", "mean"))
-    policy = getattr(policy, "policy", policy)
-    method = getattr(policy, statistic, policy)
+    statistic: Literal["mode", "mean"] = "mode",
+    on: Numbers | None = None,
+    at: Numbers | None = None,
+    ax: "Axes | None" = None,
+    **style: object,
+) -> "Axes":
+    """Draw one ``control`` of a ``policy`` at step ``t``. ``statistic`` is its "mode" or its "mean".
+
+    ``bounds``, ``on``, ``at``, ``ax``, ``style`` and the result are those of ``value``.
+
+    >>> import symlmg as sl
+    >>> from matplotlib.figure import Figure
+    >>> sl.plot.policy(sl.GaussianPolicy(0, K=2), [(-3, 3)], ax=Figure().subplots()).get_ylabel()
+    '$u_{0}$'
+    """
+    law = policy.policy if isinstance(policy, HasPolicy) else policy
+    method = getattr(law, read_choice(statistic, "statistic", ("mode", "mean")), law)
     if not callable(method):
         raise InputError(f"policy is a {type(policy).__name__}; give a solution, its policy, or a function (x, t).")
-    if isinstance(system := getattr(policy, "system", None), FiniteSystem):
+    if isinstance(system := getattr(law, "system", None), FiniteSystem):
         read_count(control, "control", most=0)
         actions = method(np.arange(system.size), t)
         ax = value(actions, bounds, on=on, at=at, ax=ax, **_styled(style, linestyle=""))
@@ -134,25 +172,35 @@ def policy(
         controls = controls[..., None] if controls.ndim < points.ndim else controls
         return controls[..., read_count(control, "control", least=-controls.shape[-1], most=controls.shape[-1] - 1)]
 
-    return _draw(chosen, policy, bounds, on, at, ax, 60, f"$u_{{{control}}}$", style)
+    return _draw(chosen, law, bounds, on, at, ax, 60, f"$u_{{{control}}}$", style)
 
 
-def trajectories(states: Any, *, on: Any = None, ax: Any = None, **style: Any) -> Any:
-    """Paths in the two coordinates ``on``, with a dot at each start; or one coordinate against time."""
-    numbered = hasattr(states, "batch") and states.states.ndim == 1 + len(states.batch)
+def trajectories(
+    states: HasStates | Numbers, *, on: Numbers | None = None, ax: "Axes | None" = None, **style: object
+) -> "Axes":
+    """Draw ``states`` (steps, ..., n) as paths in the two coordinates ``on``, or one coordinate against time.
+
+    A plan or a simulation stands for its states. ``ax``, ``style`` and the result are those of ``value``.
+
+    >>> import symlmg as sl
+    >>> from matplotlib.figure import Figure
+    >>> sl.plot.trajectories([3, 2, 1], ax=Figure().subplots()).get_xlabel()
+    'step'
+    """
+    numbered = isinstance(states, Rollouts) and states.states.ndim == 1 + len(states.batch)
     states = read_floats(getattr(states, "states", states), "states", allow="nan inf")
     if not states.ndim or not states.size:
         raise InputError(f"states has shape {states.shape}; give one row for each step.")
     states = states.reshape(len(states), -1, 1 if numbered or states.ndim == 1 else states.shape[-1])
     on, ax = _read_on(on, states.shape[-1]), _axes(ax)
-    style = _styled(style, color="C3", linewidth=1.2)
-    label = style.pop("label", None)
+    options = _styled(style, color="C3", linewidth=1.2)
+    label = options.pop("label", None)
     if len(on) == 1:
-        lines = ax.plot(states[..., on[0]], **style)
+        lines = ax.plot(states[..., on[0]], **options)
         ax.set(xlabel="step", ylabel=f"$x_{{{on[0]}}}$")
     else:
-        lines = ax.plot(states[..., on[0]], states[..., on[1]], **style)
-        ax.plot(states[0, :, on[0]], states[0, :, on[1]], "o", color=style["color"], markersize=4)
+        lines = ax.plot(states[..., on[0]], states[..., on[1]], **options)
+        ax.plot(states[0, :, on[0]], states[0, :, on[1]], "o", color=options["color"], markersize=4)
         ax.set(xlabel=f"$x_{{{on[0]}}}$", ylabel=f"$x_{{{on[1]}}}$")
     lines[0].set_label(label)
     return ax
