@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from symlmg.algebra.polynomials import Basis
 from symlmg.algebra.recipes import Recipe
 from symlmg.algebra.terms import Block
 from symlmg.codegen.ir.program import Program
@@ -22,7 +21,7 @@ from symlmg.inputs.reading import read_values
 
 from .bounds import whitened
 from .conversion import convert
-from .expansion import Expansion, expansion
+from .expansion import matrix_sum
 from .term_tables import Layout, flat_derivatives, flat_size, traced_sum
 
 DERIVATIVES = ("value", "gradient", "hessian")
@@ -95,31 +94,11 @@ class Emitter(Traced):
         def evaluate(term: Block) -> Array:
             return flat_derivatives(term, point, orders)
 
-        if orders != (0,) or recipe.free_symbols or not self.program.multiplies_out:
-            return self.sum(recipe, evaluate, flat_size(len(point), orders), steps=False)
-        total = self.zeros(1)
-        for block in recipe.blocks(FLOAT):
-            plan = expansion(block)
-            total = total + (self._expanded_sum(plan, point) if plan else self.table_sum(block, evaluate))
-        return total
-
-    def _expanded_sum(self, plan: Expansion, point: Array) -> Array:
-        offsets = self.label(point[plan.axes] - plan.origin.astype(object), "offset")
-        count = len(plan.factor[1])
-
-        def polynomial(stem: str, basis: Basis, coefficients: Array, index: Any) -> Any:
-            summary = "For each term, its coefficients on the monomials of the offsets."
-            table = self.program.table(stem, coefficients, summary)
-            if basis.monomials == ((),):
-                return self.routine.row(table, 1, index)[0]
-            monomials = [self.label(offsets[list(monomial)].prod(), "product") for monomial in basis.monomials]
-            return self.routine.dot(table, index, np.array(monomials, dtype=object))
-
-        def body(index: Any) -> Array:
-            bell = self.decay(polynomial("EXPONENTS", *plan.exponent, index))[()]
-            return np.array([bell * polynomial("FACTORS", *plan.factor, index)])
-
-        return self.routine.graph.total("term", 0, count, count, body)
+        size = flat_size(len(point), orders)
+        if recipe.free_symbols or not self.program.multiplies_out:
+            return self.sum(recipe, evaluate, size, steps=False)
+        parts = (matrix_sum(self.program, self.routine, block, point, orders) for block in recipe.blocks(FLOAT))
+        return sum(parts, self.zeros(size))
 
 
 def _with_nonzero_weights(term: Block) -> Block:
