@@ -21,9 +21,11 @@ from symlmg.fields import FLOAT, Array, symbols_in
 from symlmg.fields.base import elementwise
 from symlmg.fields.trace import TRACE, Node, call, detached, is_finite, is_nan, less, negate, vector, where
 from symlmg.games.policy.branch_and_bound import search, usual_starts
+from symlmg.games.policy.landscapes import Setting
 from symlmg.games.policy.lower_bounds import definite_inverse, sizes
-from symlmg.games.policy.objective import Objective, Terms, has_convex_quadratics, scaled_box, slabs_of, whitening
+from symlmg.games.policy.objective import Objective, Terms, has_convex_quadratics, whitening
 from symlmg.games.policy.tilted import GamePolicy
+from symlmg.games.policy.walls import edges_at, scaled_box, slabs_of
 from symlmg.games.solution import GameSolution
 from symlmg.games.values.lazy_values import Solver
 from symlmg.games.values.value_traces import (
@@ -111,9 +113,26 @@ def _traced_objective(emitter: Emitter, policy: GamePolicy, x: Array, t: Any, op
         scale, precision = at_time(emitter, "SCALES", parts if passive.cov.ndim == 3 else parts[0], 3, t)
         signs = np.sign(parts[:, 0])
         signs = np.where((signs == signs[0]).all(axis=0), signs[0], np.nan)
-    lower, upper, tied = scaled_box(emitter, limits, mean, scale, signs)
-    (terms, convex), slabs = _traced_terms(emitter, policy, x, t), slabs_of(limits, mean, scale, tied)
-    return Objective(terms, mean, scale, precision, lower, upper, slabs, float(np.finfo(options.dtype).eps), convex)
+    limits = limits.astype(object)
+    lower, upper, tied = scaled_box(emitter, limits, np.isfinite(limits.astype(float)), mean, scale, signs)
+    terms, convex = _traced_terms(emitter, policy, x, t)
+    epsilon = float(np.finfo(options.dtype).eps)
+    edges = edges_at(_traced_edges(emitter, policy, t), x, mean, scale, epsilon)
+    slabs = slabs_of(limits, mean, scale, tied)
+    return Objective(terms, x, mean, scale, precision, lower, upper, slabs, edges, epsilon, convex)
+
+
+def _settings(policy: GamePolicy) -> list[Setting]:
+    return [policy.setting(step, policy.bounds()) for step in range(policy.steps or 1)]
+
+
+def _traced_edges(emitter: Emitter, policy: GamePolicy, t: Any) -> Array:
+    """The hard edges. With free parameters they are not known, and the status says if that matters."""
+    found = [] if policy.free_symbols else [setting.edges for setting in _settings(policy)]
+    if not (most := max(map(len, found), default=0)):
+        return TRACE.zeros(0)
+    forms = np.array([np.pad(edges, [(0, most - len(edges)), (0, 0)]) for edges in found])
+    return at_time(emitter, "HARD_EDGES", forms[0] if (forms == forms[0]).all() else forms, 2, t)
 
 
 def _traced_normals(emitter: Emitter, policy: GamePolicy, t: Any) -> Array | None:
@@ -121,7 +140,7 @@ def _traced_normals(emitter: Emitter, policy: GamePolicy, t: Any) -> Array | Non
     guesses = Matched({symbol: -0.7 if symbol.is_nonpositive else 0.7 for symbol in policy.free_symbols})
     try:
         typical = GamePolicy(policy.solver.subs(guesses)) if guesses else policy
-        normals = [typical.face_normals(step) for step in range(policy.steps or 1)]
+        normals = [setting.normals for setting in _settings(typical)]
     except SymlmgError:
         return None
     if all(pair is None for pair in normals):
@@ -141,7 +160,15 @@ def _is_convex_quadratic(policy: GamePolicy) -> bool:
 def _following_inputs(objective: Objective, best: Array) -> Array:
     """The minimum as it is, but with the derivative that the implicit function theorem gives it."""
     best = vector(map(detached, best))
-    _, gradient, hessian = objective.derivatives(best)
+    cell, walls = objective.cell_of(best)
+    # A wall that the minimum rests on pulls it back from either side, and so carries it along.
+    _, gradient, hessian = cell.smooth_derivatives(best)
+    for normal, lower, upper in walls:
+        place = normal @ best
+        gap = where(less(place - lower, upper - place), place - lower, place - upper)
+        stiffness = where(less(call("fabs", gap), objective.epsilon**0.5), objective.epsilon**-0.5, 0.0)
+        gradient = gradient + normal * (stiffness * where(less(0.0, stiffness), gap, 0.0))
+        hessian = hessian + np.outer(normal, normal) * stiffness
     held = held_by_limits(best, gradient, objective.lower, objective.upper)
     limit = TRACE.where(TRACE.less(objective.lower, best), objective.upper, objective.lower)
     shifts = vector(where(h, end - detached(end), 0.0) if h is not False else 0.0 for h, end in zip(held, limit))

@@ -61,15 +61,16 @@ def descend(
     *,
     near: Sequence[Any] = (),
     searches: bool = False,
+    share: Callable[[Array, Array], Any] = lambda point, step: 1.0,
 ) -> tuple[Array, Any, Any]:
     """A local minimum, its value, and one if the search converged. ``radius`` bounds the first step.
 
-    ``near`` and ``searches`` are as for ``TRACE.iterate``.
+    ``near`` and ``searches`` are as for ``TRACE.iterate``. ``share`` gives the part of a step that may be taken.
     """
     tolerance = epsilon**0.5
 
     def body(point: Array, value: Any, step: Array, gain: Any, radius: Any, done: Any) -> tuple[tuple[Any, ...], Any]:
-        trial = TRACE.label(clipped(point + step, lower, upper), "trial")
+        trial = TRACE.label(clipped(point + step * share(point, step), lower, upper), "trial")
         found, gradient, hessian = objective(trial)
         running = less(done, 0.5)
         better = running & less(found - 8 * epsilon * call("fabs", found), value)

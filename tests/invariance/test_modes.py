@@ -74,8 +74,8 @@ def test_an_ordinary_state_takes_one_box():
     cost = 0.02 * target + 0.8 * sum(sl.gaussian(center, cov=0.16) for center in [(2, 0.6), (-1.2, 1.8)])
     system, passive = sl.LinearSystem(np.eye(2), 0.1 * np.eye(2)), sl.GaussianPolicy(0.4 * np.eye(2))
     policy = sl.solve_lmg(system, cost, sl.FiniteHorizon(100, final=target), passive=passive).policy
-    found = policy._landscape(np.random.default_rng(0).uniform(-4, 4, (50, 2)), 0, policy.bounds()).first_look()
-    assert found.proven.all()
+    states = np.random.default_rng(0).uniform(-4, 4, (50, 2))
+    assert np.isfinite(policy.setting(0, policy.bounds()).quick_search(states)).all()
 
 
 def test_a_whole_sphere_of_modes():

@@ -11,9 +11,9 @@ import numpy as np
 
 from symlmg.fields import Array
 
-from .compiled_objective import Landscape
 from .global_mode import find_modes
 from .importance_sampling import Energy, Proposal, proposals, truncated
+from .landscapes import Landscape
 from .peak_cover import at_modes, in_chunks
 
 #: Nodes in a box along each axis.

@@ -1,9 +1,7 @@
-"""The policy's objective ``J`` and its search, as compiled functions of batches of states."""
+"""The policy's objective ``J`` and its search, as compiled routines of a state."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,226 +9,135 @@ from symlmg.algebra.numeric.function_programs import Emitter
 from symlmg.codegen.batches import Runner
 from symlmg.codegen.ir.program import Program
 from symlmg.codegen.ir.routine import Routine
-from symlmg.errors import InputError
-from symlmg.fields import FLOAT, Array
-from symlmg.fields.trace import TRACE, vector, where
+from symlmg.fields import Array
+from symlmg.fields.trace import TRACE, is_finite, less, negate, vector
 from symlmg.games.values.horizon import Segment
 from symlmg.games.values.value_traces import segment_terms
-from symlmg.optimise.box_newton import descend
+from symlmg.optimise.box_newton import clipped
 
-from .branch_and_bound import BOXES_PER_START, Found, first_look, floor_of, region, search, usual_starts, widths_in
-from .objective import Objective, has_convex_quadratics, is_smooth, scaled_box, slabs_of, whitening
-from .term_peaks import Bumps, face_normals
+from .box_bounds import floor_of, region, widths_in
+from .branch_and_bound import first_look, search, usual_starts
+from .objective import Objective, has_convex_quadratics
+from .walls import edges_at, scaled_box, slabs_of
 
-ITERATIONS, USUAL_ITERATIONS = 100, 8
-USUAL_BOXES = 50
-
-
-@lru_cache(maxsize=16)
-def _remembered_whitening(cov: bytes, size: int) -> tuple[Array, Array]:
-    return whitening(np.frombuffer(cov).reshape(size, size))
+ITERATIONS = 100
 
 
-class Kernels:
+class Variant(NamedTuple):
+    """What is part of the code, and not of its data."""
+
+    #: Which lower and upper limits are finite, and the signs of the scale if any is.
+    finite: tuple[bool, ...]
+    signs: tuple[float, ...]
+    slanted: bool
+    edges: int
+
+
+class Problem(NamedTuple):
+    """The traced search at one state."""
+
+    emitter: Emitter
+    objective: Objective
+    limits: Array
+    normals: Array | None
+
+
+class Routines:
     """The routines for one set of tables.
 
-    Each takes rows ``[x, mean, lower, upper, ...]``, then the scale, precision, limits, face normals and step.
+    Each takes rows of a state and some further numbers, then the ``packed`` numbers of a step, and that step.
     """
 
     def __init__(self, segments: list[Segment], n: int, m: int) -> None:
         self.segments, self.n, self.m = segments, n, m
-        self.program, self.convex = Program(), has_convex_quadratics((block for block, _, _ in segments), m)
+        self.program = Program()
+        self.convex = has_convex_quadratics((block for block, _, _ in segments), m)
         self._runners: dict[tuple[Any, ...], Runner] = {}
-        self._bumps: dict[int, tuple[Array, Bumps]] = {}
-        self._normals: dict[tuple[int, bytes], Array | None] = {}
 
-    def bumps(self, step: int, scale: Array) -> Iterator[Bumps]:
-        """The Gaussian terms of one step. While the scale stays the same, all of them are surveyed just once."""
-        for index, (block, starts, stops) in enumerate(self.segments):
-            if block.rank and stops[step] > starts[step]:
-                if index not in self._bumps:
-                    self._bumps[index] = scale, Bumps.of(block, scale)
-                (surveyed, whole), terms = self._bumps[index], slice(starts[step], stops[step])
-                yield whole[terms] if (surveyed == scale).all() else Bumps.of(block[terms], scale)
+    def runner(self, body: Callable[[Problem, Array], Any], extra: int, variant: Variant) -> Runner:
+        """The routine of ``body``, whose rows end in ``extra`` numbers."""
+        if (body, variant) not in self._runners:
+            routine = Routine(f"policy_{body.__name__}")
+            x, rest = np.split(routine.array("row", self.n + extra), [self.n])
+            found = body(self._problem(routine, x, variant), rest)
+            self._runners[body, variant] = Runner(routine.returns(out=found), self.program.tables)
+        return self._runners[body, variant]
 
-    def normals(self, step: int, scale: Array) -> Array | None:
-        key = step, scale.tobytes()
-        if key not in self._normals:
-            self._normals[key] = face_normals(list(self.bumps(step, scale)), self.m)
-        return self._normals[key]
-
-    def runner(self, name: str, extra: int, tied: tuple[int, ...], slanted: bool) -> Runner:
-        """The routine of this name, whose rows end in ``extra`` numbers."""
-        key = name, tied, slanted
-        if key not in self._runners:
-            n, m, routine = self.n, self.m, Routine(name)
-            x, mean, lower, upper, rest = np.split(routine.array("row", n + 3 * m + extra), n + m * np.arange(4))
-            scale, precision = routine.array("scale", m, m), routine.array("precision", m, m)
-            limits, normals, t = routine.array("limits", 2, m), routine.array("normals", 2, m, m), routine.index("t")
-            emitter = Emitter(self.program, routine)
-            terms, slabs = segment_terms(emitter, self.segments, t, x), slabs_of(limits, mean, scale, tied)
-            objective = Objective(terms, mean, scale, precision, lower, upper, slabs, convex=self.convex)
-            _ = objective.bowl  # It is traced before any loop is.
-            found = ROUTINES[name](emitter, objective, rest, normals if slanted else None)
-            self._runners[key] = Runner(routine.returns(out=found), self.program.tables)
-        return self._runners[key]
-
-
-def _value(_: Emitter, objective: Objective, v: Array, normals: Any) -> Any:
-    return objective.value(v)
+    def _problem(self, routine: Routine, x: Array, variant: Variant) -> Problem:
+        n, m = self.n, self.m
+        shapes = (m, 1 + n), (m, m), (m, m), (2, m), (2 * variant.slanted, m, m), (variant.edges, 1 + n + m)
+        ends = np.cumsum([np.prod(shape) for shape in shapes])
+        parts = np.split(routine.array("numbers", int(ends[-1])), ends)
+        feedback, scale, precision, limits, normals, edges = map(np.reshape, parts, shapes)
+        emitter = Emitter(self.program, routine)
+        mean = feedback @ vector([1.0, *x])
+        finite = np.reshape(variant.finite, (2, m))
+        lower, upper, tied = scaled_box(TRACE, limits, finite, mean, scale, np.reshape(variant.signs, (m, -1)))
+        objective = Objective(
+            segment_terms(emitter, self.segments, routine.index("t"), x),
+            x,
+            mean,
+            scale,
+            precision,
+            lower,
+            upper,
+            slabs=slabs_of(limits, mean, scale, tied),
+            edges=edges_at(edges, x, mean, scale),
+            convex=self.convex,
+        )
+        _ = objective.bowl  # It is traced before any loop is.
+        return Problem(emitter, objective, limits, normals if variant.slanted else None)
 
 
-def _curvature(_: Emitter, objective: Objective, v: Array, normals: Any) -> Array:
-    return np.vstack(objective.derivatives(v)[1:])
+def packed(
+    feedback: Array, scale: Array, precision: Array, limits: Array, normals: Array | None, edges: Array
+) -> Array:
+    parts = feedback, scale, precision, limits, [] if normals is None else normals, edges
+    return np.concatenate([np.ravel(part) for part in parts], dtype=float)
 
 
-def _bowl(_: Emitter, objective: Objective, nothing: Array, normals: Any) -> Array:
-    bowl = objective.bowl
-    return np.vstack([bowl.center, TRACE.where(bowl.convex, bowl.hessian, objective.precision)])
+def value(problem: Problem, v: Array) -> Any:
+    return problem.objective.value(v)
 
 
-def _descent(_: Emitter, objective: Objective, start: Array, normals: Any) -> Array:
-    limits = objective.lower, objective.upper
-    point, value, _ = descend(objective.derivatives, start, 0.5, *limits, ITERATIONS, FLOAT.epsilon, searches=True)
-    return vector([*point, value])
+def curvature(problem: Problem, v: Array) -> Array:
+    return np.vstack(problem.objective.smooth_derivatives(v)[1:])
 
 
-def _first_look(emitter: Emitter, objective: Objective, nothing: Array, normals: Any) -> Array:
-    point, *rest = first_look(emitter, objective, normals, ITERATIONS)
+def bowl(problem: Problem, nothing: Array) -> Array:
+    found = problem.objective.bowl
+    return np.vstack([found.center, TRACE.where(found.convex, found.hessian, problem.objective.precision)])
+
+
+def descent(problem: Problem, start: Array) -> Array:
+    point, level, _ = problem.objective.descend(start, 0.5, ITERATIONS)
+    return vector([*point, level])
+
+
+def quick_search(problem: Problem, nothing: Array) -> Array:
+    """The control, which is NaN unless the first box settles it; then what was found."""
+    objective = problem.objective
+    point, *rest = found = first_look(problem.emitter, objective, problem.normals, ITERATIONS)
+    settled = less(0.5, found.converged * found.proven) & is_finite(objective.near.sum()) & (not objective.slabs)
+    for low, high in zip(objective.lower, objective.upper):
+        settled = settled & negate(less(high, low))
+    u = clipped(objective.mean + objective.scale @ point, *problem.limits)
+    return vector([*TRACE.where(settled, u, np.nan), *point, *rest])
+
+
+def whole_search(problem: Problem, nothing: Array) -> Array:
+    starts = usual_starts(len(problem.objective.mean))
+    point, *rest = search(problem.emitter, problem.objective, problem.normals, ITERATIONS, starts)
     return vector([*point, *rest])
 
 
-def _search(emitter: Emitter, objective: Objective, nothing: Array, normals: Any) -> Array:
-    point, *rest = search(emitter, objective, normals, ITERATIONS, usual_starts(len(objective.mean)))
-    return vector([*point, *rest])
+def corners(problem: Problem, given: Array) -> Array:
+    *best, level, margin = given
+    return np.vstack(region(problem.emitter, problem.objective, vector(best), level, margin)[:2])
 
 
-def _region(emitter: Emitter, objective: Objective, given: Array, normals: Any) -> Array:
-    return np.vstack(region(emitter, objective, given[:-2], given[-2], given[-1])[:2])
-
-
-def _box(_: Emitter, objective: Objective, given: Array, normals: Any) -> Array:
+def box(problem: Problem, given: Array) -> Array:
     center, half = np.split(given, 2)
-    edges = TRACE.eye(len(half)) * half
-    floor, *_rest, outside = floor_of(objective, center, edges, TRACE.zeros(len(half)), False, False)
-    return vector([where(outside, np.inf, floor), *widths_in(objective, center, edges)])
-
-
-ROUTINES: dict[str, Any] = {
-    f.__name__[1:]: f for f in (_value, _curvature, _bowl, _descent, _first_look, _search, _region, _box)
-}
-
-
-@dataclass(frozen=True)
-class Landscape:
-    """``J`` at one step, for a batch of states. Indexing it selects states."""
-
-    kernels: Kernels
-    step: int
-    scale: Array
-    precision: Array
-    #: On ``u``, and the controls whose limits are no part of the box from ``lower`` to ``upper``.
-    limits: Array
-    tied: tuple[int, ...]
-    x: Array
-    mean: Array
-    lower: Array
-    upper: Array
-
-    @classmethod
-    def of(cls, kernels: Kernels, step: int, cov: Array, x: Array, mean: Array, limits: Array) -> "Landscape":
-        scale, precision = _remembered_whitening(cov.tobytes(), len(cov))
-        lower, upper, tied = scaled_box(FLOAT, limits, mean, scale, np.sign(scale))
-        if (lower > upper + 1e-12 * (1 + abs(lower))).any():
-            raise out_of_reach()
-        return cls(kernels, step, scale, precision, limits, tied, x, mean, lower, upper)
-
-    def __len__(self) -> int:
-        return len(self.x)
-
-    def __getitem__(self, states: Any) -> "Landscape":
-        shared = self.kernels, self.step, self.scale, self.precision, self.limits, self.tied
-        return Landscape(*shared, self.x[states], self.mean[states], self.lower[states], self.upper[states])
-
-    def replaced(self, **changes: Any) -> "Landscape":
-        return replace(self, **changes)
-
-    @property
-    def has_smooth_terms(self) -> bool:
-        return any(is_smooth(block) for block, _, _ in self.kernels.segments)
-
-    def bumps(self) -> list[Bumps]:
-        return list(self.kernels.bumps(self.step, self.scale))
-
-    def controls(self, v: Array) -> Array:
-        return self.mean + v @ self.scale.T
-
-    def within(self, v: Array) -> Array:
-        """Points ``v`` (states, count, m), moved into the box."""
-        return np.minimum(np.maximum(v, self.lower[:, None]), self.upper[:, None])
-
-    def excess(self, v: Array) -> Array:
-        """By how many deviations points ``v`` (states, count, m) are outside the limits."""
-        excess = abs(v - self.within(v)).max(axis=-1)
-        for i in self.tied:
-            u = self.mean[:, i, None] + v @ self.scale[i]
-            excess = np.maximum(excess, abs(u - u.clip(*self.limits[:, i])) / np.linalg.norm(self.scale[i]))
-        return excess
-
-    def _run(self, name: str, given: Array, share: float = 1.0, normals: Array | None = None) -> Array:
-        """For several rows of numbers (states, count, any) at each state."""
-        runner = self.kernels.runner(name, given.shape[2], self.tied, normals is not None)
-        shared = np.concatenate([self.x, self.mean, self.lower, self.upper], axis=1)
-        rows = np.concatenate([shared[:, None].repeat(given.shape[1], axis=1), given], axis=2)
-        normals = np.zeros((2, *self.scale.shape)) if normals is None else normals
-        matrices = self.scale, self.precision, self.limits, normals
-        found = runner(rows.reshape(-1, rows.shape[-1]), *matrices, self.step, share=share)
-        return found.reshape(*given.shape[:2], *found.shape[1:])
-
-    def value(self, v: Array) -> Array:
-        return np.fmin(self._run("value", v), np.inf)  # NaN becomes infinity.
-
-    def curvature(self, v: Array) -> tuple[Array, Array]:
-        found = self._run("curvature", v)
-        return found[:, :, 0], found[:, :, 1:]
-
-    def bowl(self) -> tuple[Array, Array]:
-        """The centre and Hessian of the quadratic part of ``J``; unless that is convex, of the passive policy's."""
-        found = self._run("bowl", np.zeros((len(self), 1, 0)))[:, 0]
-        return found[:, 0], found[:, 1:]
-
-    def descend(self, starts: Array) -> tuple[Array, Array]:
-        """Local minima and their values."""
-        found = self._run("descent", starts, USUAL_ITERATIONS / ITERATIONS)
-        return found[..., :-1], np.fmin(found[..., -1], np.inf)
-
-    def _found(self, name: str, share: float) -> Found:
-        found = self._run(name, np.zeros((len(self), 1, 0)), share, self.kernels.normals(self.step, self.scale))[:, 0]
-        return Found(found[:, :-4], *found[:, -4:].T)
-
-    def first_look(self) -> Found:
-        return self._found("first_look", USUAL_ITERATIONS / ITERATIONS)
-
-    def search(self) -> Found:
-        slanted = self.kernels.normals(self.step, self.scale) is not None
-        # NumPy takes the boxes one by one, so a search repays compiling at once.
-        compiled = self.kernels.runner("search", 0, self.tied, slanted).kernel is not None
-        boxes = USUAL_BOXES if compiled else 1e5 * USUAL_BOXES
-        return self._found("search", boxes / (BOXES_PER_START * usual_starts(len(self.scale))))
-
-    def region(self, best: Array, value: Array, margin: float | Array) -> tuple[Array, Array]:
-        """The corners of a box that holds every point within ``margin`` of the best one's value."""
-        found = self._run("region", np.column_stack([best, value, np.full(len(self), margin)])[:, None])[:, 0]
-        return found[:, 0], found[:, 1]
-
-    def box(self, center: Array, half: Array) -> tuple[Array, Array]:
-        """For one box at each state: a lower bound on ``J``, and about how many of a term's widths each axis spans."""
-        found = self._run("box", np.hstack([center, half])[:, None])[:, 0]
-        return found[:, 0], found[:, 1:] ** (1 / 8)
-
-
-def out_of_reach() -> InputError:
-    return InputError(
-        "limits exclude every control that the passive policy can give, as its covariance is singular; widen the "
-        "limits or the covariance."
-    )
+    sides = TRACE.eye(len(half)) * half
+    floor = floor_of(problem.objective, center, sides, TRACE.zeros(len(half)), False, False)
+    return vector([floor.value, *widths_in(problem.objective, center, sides)])

@@ -6,7 +6,7 @@ from symlmg.errors import ConvergenceError, IllPosedError, LimitError
 from symlmg.fields import FLOAT, Array
 
 from .branch_and_bound import Found
-from .compiled_objective import Landscape, out_of_reach
+from .landscapes import Landscape, out_of_reach
 from .objective import STIFFEST
 from .peak_cover import LOST, Wells, at_modes, broad, in_chunks, peak_starts, where_wells_meet
 from .search_region import DOUBLINGS
@@ -24,9 +24,10 @@ def improper() -> IllPosedError:
     )
 
 
-def find_modes(land: Landscape) -> tuple[Array, Array]:
-    """The global minima of ``J``, and their values."""
-    found = land.first_look()
+def find_modes(land: Landscape, quick: Array | None = None) -> tuple[Array, Array]:
+    """The global minima of ``J``, and their values. ``quick`` holds the rows of the quick search, if it has run."""
+    quick = land.setting.quick_search(land.x) if quick is None else quick
+    found = Found.of(quick[:, len(land.scale) :])
     if not (found.proven * found.converged).all():
         _require_proper(found)
         # Hard states go on together, so that no easy one waits beside them.
@@ -62,7 +63,7 @@ def _require_resolved(land: Landscape) -> None:
 
 def _starts_on_lines(land: Landscape, wells: Wells, point: Array, reach: Array) -> Array:
     """Low points on lines through a mode, each of which leaves one ridge and keeps to the others."""
-    m, normals = len(land.scale), land.kernels.normals(land.step, land.scale)
+    m, normals = len(land.scale), land.setting.normals
     lines = (np.eye(m) if normals is None else normals[0]) @ np.linalg.inv(
         at_modes(land, point[:, None]).precisions[:, 0]
     )

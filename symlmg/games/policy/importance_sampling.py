@@ -7,8 +7,8 @@ import numpy as np
 from symlmg.errors import ConvergenceError, InputError, LimitError
 from symlmg.fields import Array
 
-from .compiled_objective import Landscape
 from .global_mode import find_modes
+from .landscapes import Landscape
 from .peak_cover import (
     BEAM,
     CHUNK,

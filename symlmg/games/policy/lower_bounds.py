@@ -32,10 +32,10 @@ def _fourth_root(value: Any) -> Any:
 
 
 class Relaxed:
-    """One traced term on the cube. ``largest`` caps the exponent of a growing term."""
+    """One traced plain term on the cube. ``largest`` caps the exponent of a growing term."""
 
     def __init__(self, term: Block, largest: float = 300.0) -> None:
-        self.term, self.largest, self.grows = term, largest, bool(term.growth.shape[1])
+        self.term, self.largest, self.grows = term, largest, term.grows
         self.rows, self.weights, self.growth = term.rows[0], term.weights[0], term.growth[0].sum(axis=0) + 0.0
         self.spans = sizes(self.rows[:, 1:])
         distances, radii = sizes(self.rows[:, 0]), self.spans.sum(axis=1)
@@ -67,7 +67,7 @@ class Relaxed:
     def _bell(self, s: Any) -> Any:
         return call("exp", minimum(-s, self.largest)) if self.grows else call("decay", -s)
 
-    def _fall(self, degree: int) -> Any:
+    def fall(self, degree: int) -> Any:
         """The most that the monomials of this degree and above take from the polynomial."""
         return sum(
             maximum(-c, 0.0) if monomial[::2] == monomial[1::2] else call("fabs", c)
@@ -80,9 +80,18 @@ class Relaxed:
         return sum(call("fabs", c) for c in self.coefficients.values())
 
     @property
+    def size(self) -> Any:
+        return (call("fabs", self.constant) + self.variation) * self.high
+
+    def squared_widths(self) -> Array:
+        """How many widths of the Gaussian each axis spans, squared, if the term shows."""
+        squares = self.weights @ (self.spans * self.spans) + TRACE.zeros(self.term.dim)
+        return squares * where(less(1e-10, self.size), 1.0, 0.0)
+
+    @property
     def depth(self) -> Any:
         """The most that the term falls below zero."""
-        return maximum(self._fall(1) - self.constant, 0.0) * self.high
+        return maximum(self.fall(1) - self.constant, 0.0) * self.high
 
     def below(self, best: Array, near: Any) -> Array:
         """The quadratic. If the point ``best`` is ``near``, it touches the term there where it can."""
@@ -96,8 +105,8 @@ class Relaxed:
                 if len(monomial) <= 2:
                     i, j = (*(1 + axis for axis in monomial), 0)[:2]
                     form[i, j] = form[j, i] = middle * c * (1 + (i == j))
-            form[0, 0] = -2 * (middle * self._fall(3) + swing * self.variation)
-            peak = where(level, peak, peak - self._fall(1))
+            form[0, 0] = -2 * (middle * self.fall(3) + swing * self.variation)
+            peak = where(level, peak, peak - self.fall(1))
             if len(self.rows) == 1 and not self.grows:
                 depth = self._envelope()
                 widened = negate(level) & less(peak * self.high, -depth * _fourth_root(self.high))

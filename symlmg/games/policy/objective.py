@@ -4,22 +4,23 @@ With ``u = passive mean + scale @ v``, it is ``J(v) = v' precision v / 2 + Q(x, 
 ``v``, so that no constant costs any digits.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from symlmg.algebra import polynomials
 from symlmg.algebra.numeric.term_tables import flat_derivatives, flat_size
-from symlmg.algebra.terms import Block
-from symlmg.fields import FLOAT, Array, Field
+from symlmg.algebra.terms import Block, derivatives
+from symlmg.fields import FLOAT, Array
 from symlmg.fields.linalg import symmetrised
-from symlmg.fields.trace import TRACE, less, maximum, minimum, negate, vector, where
+from symlmg.fields.trace import TRACE, less, negate, vector
 from symlmg.inputs.matrices import float_definiteness
+from symlmg.optimise.box_newton import clipped, descend
 
 from .lower_bounds import eliminated
+from .walls import Edge, Slab, held, penalty, pushed_into, share_of_step
 
 #: ``terms(u, evaluate, size)`` sums ``evaluate`` over the terms of ``Q``, each a function of the move from ``u``.
 Terms = Callable[[Array, Callable[[Block], Array], int], Array]
@@ -49,46 +50,27 @@ def whitening(cov: Array) -> tuple[Array, Array]:
     return deviations[:, None] * scale, precision
 
 
-def scaled_box(
-    field: Field, limits: Array, mean: Array, scale: Array, signs: Array
-) -> tuple[Array, Array, tuple[int, ...]]:
-    """Limits on ``u`` as lower and upper limits on ``v``, and the limited controls that follow several entries of it.
-
-    ``signs`` has the signs of ``scale``, and NaN where they are not known.
-    """
-    lower, upper = (np.full(mean.shape, end, dtype=field.dtype) for end in (-np.inf, np.inf))
-    tied = []
-    if not np.isfinite(limits).any():
-        return lower, upper, ()
-    for i in np.flatnonzero(np.isfinite(limits).any(axis=0) & signs.any(axis=1)):
-        j, *others = np.flatnonzero(signs[i])
-        if others or np.isnan(signs[i, j]):
-            tied.append(int(i))
-            continue
-        for box, side, limit in zip((lower, upper), (1, -1), limits[:: int(signs[i, j]), i].tolist()):
-            if np.isfinite(limit):
-                old, new = box[..., j], (limit - mean[..., i : i + 1])[..., 0] / scale[i, j]
-                unset = np.all(old == -side * np.inf)
-                box[..., j] = new if unset else field.where(field.less(side * old, side * new), new, old)
-    return lower, upper, tuple(tied)
-
-
 def is_quadratic(term: Block) -> bool:
     return term.is_polynomial and term.basis.degree <= 2
 
 
+def is_local(term: Block) -> bool:
+    """Whether the term has a place: a Gaussian, an edge or a wave."""
+    return bool(term.rank) or not term.is_plain
+
+
 def is_smooth(term: Block) -> bool:
-    """Whether the term is neither quadratic nor Gaussian."""
-    return not term.rank and not is_quadratic(term)
+    """Whether the term is not quadratic, and has nothing that bounds it."""
+    unbounded = not term.rank and bool(term.basis.degree or term.grows)
+    return (unbounded and not is_quadratic(term)) or not all(factor.is_bounded for factor in term.factors)
 
 
 def has_convex_quadratics(blocks: Iterable[Block], m: int) -> bool:
     """Whether each quadratic term, in numbers, is convex in the last ``m`` coordinates."""
     for block in blocks:
         if is_quadratic(block) and block.basis.degree == 2 and len(block):
-            lower, partials = polynomials.differentiate(block.basis, block.coefficients, FLOAT)
-            second, slopes = polynomials.differentiate(lower, partials, FLOAT)[1][..., 0], block.features[..., -m:]
-            hessians = slopes.mT @ second @ slopes
+            with np.errstate(all="ignore"):
+                hessians = derivatives(block, np.zeros((1, block.dim)), 2, FLOAT, block.dim - m)[2][:, 0]
             units = np.sqrt(abs(np.diagonal(hessians, axis1=1, axis2=2))) + 1e-150
             scaled = hessians / units[:, None] / units[..., None]
             if not np.isfinite(scaled).all() or np.linalg.eigvalsh(scaled).min() < -16 * m * FLOAT.epsilon:
@@ -102,19 +84,6 @@ def without_constant(block: Block) -> Block:
     coefficients = block.coefficients.copy()
     coefficients[:, 0] = 0.0
     return replace(block, coefficients=coefficients)
-
-
-def mapped(term: Block, change: Callable[[Array], Array]) -> Block:
-    """The term with this change made to all of its affine forms."""
-    return term.map_forms(change)
-
-
-class Slab(NamedTuple):
-    """``lower <= normal @ v <= upper``."""
-
-    normal: Array
-    lower: Any
-    upper: Any
 
 
 class Bowl(NamedTuple):
@@ -138,6 +107,8 @@ class Bowl(NamedTuple):
 @dataclass(frozen=True)
 class Objective:
     terms: Terms
+    #: The state, whose numbers are traced even if nothing else is.
+    near: Array
     mean: Array
     scale: Array
     precision: Array
@@ -145,12 +116,23 @@ class Objective:
     upper: Array
     #: Limits that are no box in ``v``. A stiff penalty holds a descent inside them.
     slabs: tuple[Slab, ...] = ()
+    edges: tuple[Edge, ...] = ()
     epsilon: float = FLOAT.epsilon
     #: Whether the quadratic terms are known to be convex.
     convex: bool = False
+    change: Callable[[Block, Array], Block] = lambda term, u: term
 
     def clipped(self, v: Array) -> Array:
-        return vector(minimum(maximum(entry, low), high) for entry, low, high in zip(v, self.lower, self.upper))
+        return clipped(v, self.lower, self.upper)
+
+    def within(self, walls: Sequence[Slab], v: Array) -> Array:
+        return self.clipped(pushed_into(walls, v))
+
+    def altered(self, change: Callable[[Block, Array], Block]) -> "Objective":
+        """The objective with ``change(term, u)`` for each term with factors, where that is seen from ``u``."""
+        other = replace(self, change=change)
+        vars(other).update(bowl=self.bowl, _kinds=self._kinds)
+        return other
 
     def total(
         self, v: Array, evaluate: Callable[[Block], Array], size: int, wanted: Callable[[Block], bool] | None = None
@@ -160,10 +142,14 @@ class Objective:
         if not self.has(wanted):
             return TRACE.zeros(size)
 
-        def each(term: Block) -> Array:
-            return evaluate(without_constant(term)) if _varies(term) and wanted(term) else TRACE.zeros(size)
+        u = self.mean + self.scale @ v
 
-        return self.terms(self.mean + self.scale @ v, each, size)
+        def each(term: Block) -> Array:
+            if not (_varies(term) and wanted(term)):
+                return TRACE.zeros(size)
+            return evaluate(without_constant(term) if term.is_plain else self.change(term, u))
+
+        return self.terms(u, each, size)
 
     @cached_property
     def _kinds(self) -> list[Block]:
@@ -204,38 +190,60 @@ class Objective:
         return Bowl(anchor, gradient, hessian, inverse, center, convex, resolved)
 
     def penalty(self, v: Array) -> tuple[Any, Array, Array]:
-        """For leaving the slabs."""
-        value, gradient, hessian = 0.0, TRACE.zeros(len(v)), TRACE.zeros((len(v), len(v)))
-        stiffness = self.epsilon**-0.5
-        for normal, lower, upper in self.slabs:
-            excess = normal @ v - minimum(maximum(normal @ v, lower), upper)
-            value, gradient = value + stiffness / 2 * excess * excess, gradient + normal * (stiffness * excess)
-            hessian = hessian + np.outer(normal, normal) * where(less(0, excess * excess), stiffness, 0.0)
-        return value, gradient, hessian
+        return penalty(self.slabs, v, self.epsilon**-0.5)
 
     def value(self, v: Array, wanted: Callable[[Block], bool] | None = None) -> Any:
         (found,) = self.total(v, lambda term: flat_derivatives(term, TRACE.zeros(len(v)), (0,)), 1, wanted)
         return found + self.bowl.at(v)[0]
 
+    def smooth_derivatives(self, v: Array, wanted: Callable[[Block], bool] | None = None) -> tuple[Any, Array, Array]:
+        """The value, gradient and Hessian."""
+        return _added(self._derivatives(v, wanted), (*self.bowl.at(v), self.bowl.hessian))
+
     def derivatives(self, v: Array, wanted: Callable[[Block], bool] | None = None) -> tuple[Any, Array, Array]:
-        """The value, gradient and Hessian, with the penalty."""
-        parts = self._derivatives(v, wanted), (*self.bowl.at(v), self.bowl.hessian), self.penalty(v)
-        value, gradient, hessian = (first + second + third for first, second, third in zip(*parts))
-        return value, gradient, hessian
+        """The same, with the penalty."""
+        return _added(self.smooth_derivatives(v, wanted), self.penalty(v))
+
+    def cell_of(self, v: Array) -> tuple["Objective", tuple[Slab, ...]]:
+        """The smooth objective that agrees with this one between the hard edges around a point, and all its walls."""
+        if not self.edges:
+            return self, self.slabs
+        inside = pushed_into([edge.slab(edge.side(v)) for edge in self.edges], v)
+        witness = self.mean + self.scale @ inside
+        cell = self.altered(lambda term, u: held(term, self.scale, lambda form: form[0] + form[1:] @ (witness - u)))
+        return cell, (*self.slabs, *(edge.slab(edge.side(inside)) for edge in self.edges))
+
+    def descend(self, start: Array, radius: Any, iterations: int) -> tuple[Array, Any, Any]:
+        """A local minimum in the cell of the ``start``, its value, and one if the descent converged."""
+        cell, walls = self.cell_of(self.clipped(start))
+
+        def descent(walls: Sequence[Slab], start: Array) -> tuple[Array, Any, Any]:
+            def objective(v: Array) -> tuple[Any, Array, Array]:
+                return _added(cell.smooth_derivatives(v), penalty(walls, v, self.epsilon**-0.5))
+
+            share = partial(share_of_step, walls, self.epsilon)
+            limits = self.lower, self.upper
+            return descend(
+                objective, start, radius, *limits, iterations, self.epsilon, near=self.near, share=share, searches=True
+            )
+
+        def attempt(point: Array, converged: Any, shifts: Array) -> tuple[tuple[Any, ...], bool]:
+            """The penalty lets a point sink into a wall, so for the next attempt that wall moves as far out."""
+            moved = [Slab(normal, low - shift, high - shift) for (normal, low, high), shift in zip(walls, shifts)]
+            point, _, converged = descent(moved, point)
+            return (point, converged, vector(wall.excess(point) for wall in moved)), False
+
+        if not walls:
+            return descent(walls, start)
+        state, names = (start, 0.0, TRACE.zeros(len(walls))), ("point", "converged", "shift")
+        point, converged, _ = TRACE.iterate("attempt", 2, state, attempt, names=names, near=self.near, searches=True)
+        point = self.within(walls, point)
+        return point, self.value(point) + self.penalty(point)[0], converged
+
+
+def _added(first: tuple[Any, Array, Array], second: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
+    return first[0] + second[0], first[1] + second[1], first[2] + second[2]
 
 
 def _varies(term: Block) -> bool:
     return bool((term.forms[..., 1:] != 0).any())
-
-
-def slabs_of(limits: Array, mean: Array, scale: Array, tied: tuple[int, ...]) -> tuple[Slab, ...]:
-    """The limits of the ``tied`` controls, each with a normal of unit length."""
-    slabs = []
-    for i in tied:
-        (shrink,) = TRACE.reciprocal(TRACE.sqrt(vector([scale[i] @ scale[i]])))
-        lower, upper = (where(less(0, shrink), (limits[k, i] - mean[i]) * shrink, end) for k, end in _OPEN)
-        slabs.append(Slab(scale[i] * shrink, lower, upper))
-    return tuple(slabs)
-
-
-_OPEN = (0, -np.inf), (1, np.inf)

@@ -11,7 +11,8 @@ import numpy as np
 
 from symlmg.fields import Array
 
-from .compiled_objective import Landscape
+from .landscapes import Landscape
+from .term_peaks import Bumps
 
 #: The most sets of wells of one size that are kept at first.
 BEAM = 256
@@ -21,6 +22,8 @@ NEGLIGIBLE = 16.0
 LOST = 1e-3
 #: The quantiles, by mass, at which dropped Gaussians are compared with those that are kept.
 PROBES = (np.arange(32) + 0.5) / 32
+#: The most edges whose sides count as wells.
+MOST_EDGES = 64
 #: Points handled at a time.
 CHUNK = 400_000
 
@@ -85,7 +88,8 @@ class Wells(NamedTuple):
     @classmethod
     def of(cls, land: Landscape) -> "Wells":
         """The wells that bend ``J`` as much as the passive policy does."""
-        groups = [g[(g.depth > 0.02) & (g.sharpness[:, 0] ** 2 * (1 + g.depth) > 2)] for g in land.bumps()]
+        groups = [g[(g.depth > 0.02) & (g.sharpness[:, 0] ** 2 * (1 + g.depth) > 2)] for g in land.setting.bumps]
+        groups = [group for group in groups if not group.is_edge] + _sharpest_edges(groups, land.scale)
         rank = max((group.rows.shape[1] for group in groups), default=0)
         rows, terms, count = [np.zeros((0, rank, 1 + land.x.shape[1] + len(land.scale)))], [np.zeros(0, int)], 0
         for group in groups:
@@ -93,7 +97,7 @@ class Wells(NamedTuple):
             # A polynomial moves a term's lowest points off its centre, by about its width.
             offsets = np.vstack([np.zeros(own), np.eye(own), -np.eye(own)]) * np.sqrt(group.degree)
             sharpening = np.full(len(group.depth), 2.0) if group.degree else np.maximum(0.8 * group.depth, 1)
-            for offset in offsets if group.degree else offsets[:1]:
+            for offset in offsets[group.is_edge :] if group.degree else offsets[:1]:
                 moved = group.rows - offset[:, None] * np.eye(1, group.rows.shape[2])
                 rows.append(np.pad(moved * np.sqrt(sharpening)[:, None, None], [(0, 0), (0, rank - own), (0, 0)]))
                 terms.append(count + np.arange(len(moved)))
@@ -103,6 +107,20 @@ class Wells(NamedTuple):
     def most_sets(self, m: int) -> int:
         """About the most sets that are tried at once for one state."""
         return 1 + len(self.terms) * min(BEAM, len(self.terms) ** m)
+
+
+def _sharpest_edges(groups: list[Bumps], scale: Array) -> list[Bumps]:
+    """Each distinct edge once, though many terms share it, and only the sharpest of them."""
+    edges = [group[group.sharpness[:, 0] > 1] for group in groups if group.is_edge]
+    if not sum(len(group.rows) for group in edges):
+        return []
+    rows = np.concatenate([group.rows[:, 0] for group in edges])
+    sharpness = np.concatenate([group.sharpness[:, 0] for group in edges])
+    order = np.argsort(-sharpness, kind="stable")
+    keys = abs(rows[order] @ np.sqrt(np.arange(2, 2 + rows.shape[1]))) / sharpness[order]
+    firsts = np.sort(np.unique(keys.round(8), return_index=True)[1])
+    rows = rows[order[firsts[:MOST_EDGES]], None]
+    return [Bumps.of(1, rows, scale, np.ones(len(rows)), np.ones(len(rows)), is_edge=True)]
 
 
 def _weighed(land: Landscape, centers: Array, precisions: Array) -> Peaks:
@@ -118,8 +136,8 @@ def _against_limits(land: Landscape, points: Array, gradient: Array, hessian: Ar
 
 
 def at_modes(land: Landscape, points: Array) -> Peaks:
-    gradient, hessian = land.replaced(tied=()).curvature(points)
-    if land.tied:
+    gradient, hessian = land.curvature(points)
+    if land.tied or land.edges.size:
         hessian = hessian + gradient[..., None] * gradient[..., None, :]
     return _weighed(land, points, _against_limits(land, points, gradient, hessian))
 
@@ -172,10 +190,10 @@ def peak_starts(land: Landscape, products: list[Peaks], low: Array, high: Array,
 
 
 def _bending(land: Landscape, low: Array, high: Array) -> Array:
-    """For each state, about the most that Gaussian terms take from the curvature of ``J`` between these corners."""
+    """For each state, about the most that local terms take from the curvature of ``J`` between these corners."""
     middle = np.column_stack([np.ones(len(land)), land.x, land.controls((low + high) / 2)])
     total = np.zeros(len(land))
-    for group in land.bumps():
+    for group in land.setting.bumps:
         gaps = np.maximum(abs(middle @ group.rows.mT) - (high - low) / 2 @ abs(group.slopes).mT, 0).clip(max=1e3)
         fading = (
             1.5 * np.exp(-np.einsum("jsr,jsr->js", gaps, gaps) / 4) if not group.degree else np.ones(gaps.shape[:2])

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from symlmg.algebra.numeric.function_programs import Emitter
+from symlmg.algebra.numeric.term_tables import flat_derivatives
+from symlmg.algebra.terms import Block
 from symlmg.fields import Array
 from symlmg.fields.trace import TRACE, call, less, maximum, minimum, vector, where
 from symlmg.optimise.box_newton import descend
@@ -23,8 +25,18 @@ DOUBLINGS = 40
 ITERATIONS = 120
 
 
+def _troughs(term: Block, u: Array) -> Block:
+    """A term with its waves at their lowest, since a ray may meet only their crests."""
+    steady = term.without(*(factor for factor in term.factors if factor.oscillates))
+    if steady.factors == term.factors:
+        return term
+    (value,) = flat_derivatives(steady, TRACE.zeros(term.dim), (0,))
+    return steady.scaled(where(less(value, 0.0), 1.0, -1.0))
+
+
 def reach(emitter: Emitter, objective: Objective, center: Array, ceiling: Any, skip: Any) -> Any:
     """Half the side of a cube about ``center`` outside which they are above the ``ceiling``."""
+    objective = objective.altered(_troughs)
     m, epsilon, routine = len(center), objective.epsilon, emitter.routine
     rays = np.vstack([np.eye(m), np.random.default_rng(0).standard_normal((0 if m == 1 else 2 * m, m))])
     rays = np.vstack([rays, -rays]) / np.tile(np.linalg.norm(rays, axis=1), 2)[:, None]

@@ -1,4 +1,4 @@
-"""What the search and the sampler need to know of a policy's Gaussian terms beforehand."""
+"""What the search and the sampler need to know of a policy's local terms beforehand."""
 
 from dataclasses import dataclass
 
@@ -6,10 +6,12 @@ import numpy as np
 
 from symlmg.algebra.numeric.bounds import heights, whitened
 from symlmg.algebra.terms import Block
-from symlmg.fields import Array
+from symlmg.fields import FLOAT, Array
 
 #: The least sine between a face's normal and those chosen before it.
 INDEPENDENT = 0.1
+#: The width that stands for a hard edge, in deviations of the passive policy.
+NARROWEST = 0.01
 
 
 @dataclass(frozen=True)
@@ -27,17 +29,34 @@ class Bumps:
     size: Array
     depth: Array
 
+    #: Whether the rows are edges, beside which the term may be lowest, and not the middle of a Gaussian.
+    is_edge: bool = False
+
     @classmethod
-    def of(cls, block: Block, scale: Array) -> "Bumps":
-        degree, rows = block.basis.degree, whitened(block)
-        slopes, peaks = rows[..., -len(scale) :] @ scale, block.coefficients[:, 0]
+    def of(cls, degree: int, rows: Array, scale: Array, size: Array, depth: Array, is_edge: bool = False) -> "Bumps":
+        slopes = rows[..., -len(scale) :] @ scale
         _, sharpness, directions = np.linalg.svd(slopes, full_matrices=False)
-        size = heights(block)[0] if degree else abs(peaks)
-        return cls(degree, rows, slopes, directions, sharpness, size, size if degree else np.maximum(-peaks, 0))
+        return cls(degree, rows, slopes, directions, sharpness, size, depth, is_edge)
 
     def __getitem__(self, terms: Array | slice) -> "Bumps":
         parts = self.rows, self.slopes, self.directions, self.sharpness, self.size, self.depth
-        return Bumps(self.degree, *(part[terms] for part in parts))
+        return Bumps(self.degree, *(part[terms] for part in parts), self.is_edge)
+
+
+def bumps_of(block: Block, scale: Array) -> list[Bumps]:
+    """The Gaussians of these terms, then each form of their bounded factors as a ridge."""
+    if not block.rank and block.is_plain:
+        return []
+    degree, peaks = block.basis.degree, block.coefficients[:, 0]
+    size = heights(block.bare)[0] if degree else abs(peaks)
+    depth = size if degree or not block.is_plain else np.maximum(-peaks, 0)
+    found = [Bumps.of(degree, whitened(block), scale, size, depth)] if block.rank else []
+    for factor in block.factors:
+        lengths = np.linalg.norm(factor.forms[..., -len(scale) :] @ scale, axis=-1)
+        rows = factor.forms * FLOAT.reciprocal(np.maximum(factor.widths(FLOAT), NARROWEST * lengths))[..., None]
+        for k in range(rows.shape[1] if factor.is_bounded else 0):
+            found.append(Bumps.of(1, rows[:, k : k + 1], scale, size, size * (not factor.oscillates), is_edge=True))
+    return found
 
 
 def face_normals(bumps: list[Bumps], m: int) -> Array | None:

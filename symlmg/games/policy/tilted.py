@@ -1,5 +1,6 @@
 """The controller's policy ``passive(u | x) exp(-Q(x, u)) / Z(x)``."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property, partial
 
@@ -23,10 +24,11 @@ from symlmg.models.linear import read_pairs
 from symlmg.models.records import Timeline
 
 from .averages import integrals
-from .compiled_objective import Kernels, Landscape
 from .gains import Gains
 from .global_mode import find_modes
 from .importance_sampling import Energy, require_room, sampled, truncated
+from .landscapes import Landscape, Setting, Window
+from .peak_cover import CHUNK, in_chunks
 
 #: When steps share no terms, tables are made for as many steps at a time as have about this many.
 WINDOW_TERMS = 200_000
@@ -62,37 +64,40 @@ class GamePolicy(Gains):
     """
 
     @cached_property
-    def _window(self) -> int:
+    def _window_size(self) -> int:
         if self.solver.shares_terms:
             return self.steps or 1
         return 1 + WINDOW_TERMS // (1 + sum(map(len, self.solver.following(0).blocks(FLOAT))))
 
-    def _kernels_of(self, window: int) -> Kernels:
-        times = range(self.steps or 1)[window * self._window :][: self._window]
-        return Kernels(action_segments(self.solver, times), self.dim, self.control_dim)
+    def _window_of(self, window: int) -> Window:
+        times = range(self.steps or 1)[window * self._window_size :][: self._window_size]
+        return Window(action_segments(self.solver, times), self.dim, self.control_dim)
 
     @cached_property
-    def _kernels(self) -> Timeline[Kernels]:
-        return Timeline(self._kernels_of, -(-(self.steps or 1) // self._window), "tables")
+    def _windows(self) -> Timeline[Window]:
+        require_numbers("A policy", self)
+        return Timeline(self._window_of, -(-(self.steps or 1) // self._window_size), "tables")
+
+    @cached_property
+    def _passive_bounds(self) -> Array:
+        return read_limits(self.solver.game.passive.limits, self.control_dim)
 
     def bounds(self, limits: Limits | None = None) -> Array:
-        """These limits, or else the passive policy's, as rows of lower and upper bounds."""
-        return read_limits(self.solver.game.passive.limits if limits is None else limits, self.control_dim)
+        """These ``limits``, or else the passive policy's, as rows of lower and upper bounds."""
+        return self._passive_bounds if limits is None else read_limits(limits, self.control_dim)
 
     def _has_formula(self, limits: Limits | None) -> bool:
         return self.is_gaussian and not np.isfinite(self.bounds(limits)).any()
 
+    def setting(self, t: int, bounds: Array) -> Setting:
+        """What the searches at all states share, at step ``t`` and within these ``bounds``."""
+        windows = self._windows
+        window, step = divmod(t, self._window_size)
+        return windows[window].setting(step, bounds, lambda: self.solver.game.passive.at(t, FLOAT, self.dim))
+
     def _landscape(self, x: Array, t: int, bounds: Array) -> Landscape:
         require_numbers("A policy", self, x)
-        cov, K, k = self.solver.game.passive.at(t, FLOAT, self.dim)
-        window, step = divmod(t, self._window)
-        x = FLOAT.array(x)
-        return Landscape.of(self._kernels[window], step, cov, x, -x @ K.T - k, bounds)
-
-    def face_normals(self, t: int) -> Array | None:
-        """How the search for the mode slants its boxes at this step, if it does."""
-        land = self._landscape(np.zeros((0, self.dim)), t, read_limits(None, self.control_dim))
-        return land.kernels.normals(land.step, land.scale)
+        return self.setting(t, bounds).at(x)
 
     def _states(self, x: Numbers) -> tuple[Array, tuple[int, ...]]:
         return read_points(read_array(x, "x", copy=False), self.dim, "x")
@@ -110,7 +115,20 @@ class GamePolicy(Gains):
         """The most probable control ``(..., m)``: the global mode, never a mere stationary point."""
         if self._has_formula(limits):
             return self.gaussian.mode(x, t)
-        return self._controls(x, t, limits, lambda land: land.controls(find_modes(land)[0]))
+        if type(x) is not np.ndarray or x.dtype != float:
+            x = read_array(x, "x", copy=False)
+            require_numbers("A policy", self, x)
+            x = FLOAT.array(x)
+        rows, shape = read_points(x, self.dim, "x")
+        setting, m = self.setting(read_step(t, self.steps), self.bounds(limits)), self.control_dim
+        quick = setting.quick_search(rows)
+        u = quick[:, :m].copy()
+        if math.isnan(u.sum()):
+            unsettled = np.flatnonzero(np.isnan(u).any(axis=1))
+            for some in in_chunks(unsettled, CHUNK // BATCH):
+                land = setting.at(read_array(rows[some], "x"))
+                u[some] = land.controls(find_modes(land, quick[some])[0]).clip(*setting.limits)
+        return u.reshape(*shape, m)
 
     __call__ = mode
 
