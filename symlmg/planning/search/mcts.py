@@ -1,5 +1,6 @@
 """Monte Carlo tree search with upper confidence bounds (UCT), here for costs."""
 
+import itertools
 from array import array
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from symlmg.codegen import compiler
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.choice import require_numbers
@@ -25,15 +25,15 @@ from symlmg.tabular.finite_problem import final_costs, read_table, tabulated, te
 from symlmg.tabular.mdp import read_action_costs, require_choices
 
 from .outliers import Ceiling, ceilings, without_hopeless
-from .tree import Chain, Settings, grow, planted
+from .tree import GROW, Chance, Path, Settings, TableRules, Tree, grow, planted
 
 MOST_EDGES = 200_000_000
 #: The default depth where the criterion gives none.
 DEPTH = 200
 #: Room in each node, when a function lists the actions.
 LISTED_ACTIONS = 64
-
-_LOOP = compiler.Loop(grow)
+#: Random numbers that are drawn at a time.
+DRAWS = 8192
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +52,7 @@ class SearchResult(Record):
 class _FiniteWorld:
     """Results list all the system's actions, forbidden ones too."""
 
-    dtype, steps_at_a_time = np.int64, 2_000_000
+    dtype = np.int64
 
     def __init__(
         self, system: FiniteSystem, cost: Any, criterion: Criterion, state: Any, value: Any, *, depth: int
@@ -70,15 +70,15 @@ class _FiniteWorld:
         table = without_hopeless(table, ~terminal, self.closing, depth)
         counts, allowed = np.isfinite(table).sum(axis=1), np.argsort(np.isinf(table), axis=1, kind="stable")
         tables = table, counts, allowed, terminal, final, estimate
-        self.model = Chain(*system.sampler, *(np.array(part, order="C") for part in tables))
+        self.model = TableRules(*system.sampler, *(np.array(part, order="C") for part in tables))
         self.state, self.width = read_index(state, "state", system.size), system.actions
         self.actions, self.order = range(system.actions), np.argsort(allowed[self.state])
         self.is_over, self.system = terminal[self.state], system
         running = table[np.isfinite(table) & ~terminal[:, None]]
         self.levels = ceilings(running, self.closing, may_end=bool(terminal.any()))
 
-    def grower(self, steps: int) -> Callable[..., None]:
-        return _LOOP.suited_to(3e-6 * steps)
+    def grow(self, *arguments: Any) -> int:
+        return GROW(FLOAT, self.model, *arguments)
 
     def ceilings(self) -> list[Ceiling]:
         return self.levels
@@ -102,7 +102,7 @@ class _FiniteWorld:
 
 
 class _SimulatedWorld:
-    dtype, steps_at_a_time = object, 10_000
+    dtype = object
 
     def __init__(self, simulator: Simulator, value: Any) -> None:
         self.model, self.state = simulator, simulator.start
@@ -122,24 +122,28 @@ class _SimulatedWorld:
             self.model.entry(self.value, state, "value") if self.value.ndim else self.value, "value", state
         )
 
-    def grower(self, steps: int) -> Callable[..., None]:
-        def choices(model: Simulator, state: Any) -> int:
-            return read_count(len(model.actions(state)), "The number of actions in a state", most=self.width)
+    def choices(self, state: Any) -> int:
+        return read_count(len(self.model.actions(state)), "The number of actions in a state", most=self.width)
 
-        def move(model: Simulator, state: Any, choice: int, t: int, rng: Any) -> tuple[Any, float, bool]:
-            following, paid, ended = model.step(state, model.actions(state)[choice], t)
-            self.running.append(paid)
-            self.has_ended |= ended
-            return following, paid, ended
+    def move(self, state: Any, choice: int, t: int, chance: Chance) -> tuple[Any, float, bool]:
+        following, paid, ended = self.model.step(state, self.model.actions(state)[choice], t)
+        self.running.append(paid)
+        self.has_ended |= ended
+        return following, paid, ended
 
-        def closing(model: Simulator, state: Any, ended: bool) -> float:
-            if not ended and self.value is None:
-                return self.least_final if self.final else 0.0
-            self.final.append(model.final_cost(state) if ended else self._estimate(state))
-            self.least_final = min(self.least_final, self.final[-1])
-            return self.final[-1]
+    def closing(self, state: Any, ended: bool) -> float:
+        if not ended and self.value is None:
+            return self.least_final if self.final else 0.0
+        self.final.append(self.model.final_cost(state) if ended else self._estimate(state))
+        self.least_final = min(self.least_final, self.final[-1])
+        return self.final[-1]
 
-        return compiler.interpreted(grow, choices=choices, move=move, closing=closing, same=_same)
+    def same(self, first: Any, second: Any) -> bool:
+        return _same(first, second)
+
+    def grow(self, *arguments: Any) -> int:
+        with np.errstate(all="ignore"):
+            return grow(FLOAT, self, *arguments)
 
     def ceilings(self) -> list[Ceiling]:
         return ceilings(np.array(self.running), np.array(self.final), may_end=self.has_ended)
@@ -151,6 +155,18 @@ def _same(first: Any, second: Any) -> bool:
     if isinstance(first, tuple | list) and isinstance(second, tuple | list):
         return len(first) == len(second) and all(map(_same, first, second))
     return np.array_equal(first, second) if isinstance(first, np.ndarray) else bool(first == second)
+
+
+def _grow(world: _FiniteWorld | _SimulatedWorld, tree: Tree, settings: Settings, rng: np.random.Generator) -> None:
+    """Make one simulation for each node that the tree has room for."""
+    path = Path(*np.empty((3, settings.depth), np.int64), np.empty(settings.depth))
+    left, unused = len(tree.states) - 1, np.zeros(0)
+    for _ in progress(itertools.count(), "batches of simulations"):
+        chance = Chance(np.append(unused, rng.random(max(DRAWS, 2 * settings.depth))), np.zeros(1, np.int64))
+        left -= world.grow(tree, path, settings, chance, left)
+        if not left:
+            return
+        unused = chance.numbers[chance.used[0] :]
 
 
 @within_memory
@@ -224,11 +240,7 @@ def mcts(
         """The result, and whether its action avoids the costs above the ceiling."""
         tree = planted(world.state, simulations + 1, world.width, world.dtype)
         tree.visits[0, barred], tree.means[0, barred] = 1, np.inf
-        settings = Settings(depth, discount, exploration, rolls_out, ends_at_depth, *ceiling)
-        grower = world.grower(simulations * (20 + (depth if rolls_out else 0)))
-        piece = 1 + world.steps_at_a_time // depth
-        for done in progress(range(0, simulations, piece), "simulations", -(-simulations // piece)):
-            grower(world.model, tree, settings, min(piece, simulations - done), generator)
+        _grow(world, tree, Settings(depth, discount, exploration, rolls_out, ends_at_depth, ceiling), generator)
         tree.visits[0, barred] = 0
         if margin < np.inf:
             means = tree.means[0, : len(expected)]

@@ -1,18 +1,42 @@
-"""The loop of Monte Carlo tree search, as plain Python over arrays.
-
-Numba compiles it for finite systems. For other simulators it runs as it is, with their own four functions in place of
-those that read a ``Chain``.
-"""
+"""The loop of Monte Carlo tree search. It is compiled for finite systems, and runs as it is on other simulators."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from symlmg.fields import Array
+from symlmg.codegen.kernel import Kernel
+from symlmg.fields import Array, Field
+from symlmg.fields.staging import staged
+
+from .outliers import Ceiling
 
 
-class Chain(NamedTuple):
+class Chance(NamedTuple):
+    """Uniform random numbers, and a count of those ``used``."""
+
+    numbers: Array
+    used: Array
+
+    @staged
+    def draw(self) -> float:
+        self.used[0] += 1
+        return self.numbers[self.used[0] - 1]
+
+
+class Rules(Protocol):
+    def choices(self, state: Any) -> int: ...
+
+    def move(self, state: Any, choice: int, t: int, chance: Chance) -> tuple[Any, float, bool]:
+        """The next state, the cost, and whether the episode has ended."""
+
+    def closing(self, state: Any, ended: bool) -> float:
+        """The final cost, or else the estimate of a state's value."""
+
+    def same(self, first: Any, second: Any) -> bool: ...
+
+
+class TableRules(NamedTuple):
     """A finite system. Choice ``i`` in a state is the action ``allowed[state, i]``, for ``i < counts[state]``."""
 
     #: As in ``FiniteSystem.sampler``.
@@ -25,6 +49,31 @@ class Chain(NamedTuple):
     terminal: Array
     final: Array
     estimate: Array
+
+    def choices(self, state: int) -> int:
+        return self.counts[state]
+
+    @staged
+    def move(self, state: int, choice: int, t: int, chance: Chance) -> tuple[int, float, bool]:
+        action = self.allowed[state, choice]
+        row = action * len(self.cost) + state
+        low, high = self.starts[row], self.starts[row + 1] - 1
+        if low < high:
+            point = self.running[low] + (self.running[high + 1] - self.running[low]) * chance.draw()
+            while low < high:
+                middle = (low + high) // 2
+                is_below = point < self.running[middle + 1]
+                low = low if is_below else middle + 1
+                high = middle if is_below else high
+        return self.targets[low], self.cost[state, action], self.terminal[self.targets[low]]
+
+    @staged
+    def closing(self, state: int, ended: bool) -> float:
+        return self.final[state] if ended else self.estimate[state]
+
+    @staged
+    def same(self, first: int, second: int) -> bool:
+        return first == second
 
 
 class Tree(NamedTuple):
@@ -40,7 +89,17 @@ class Tree(NamedTuple):
     #: The number of nodes in use.
     size: Array
     #: The least and the greatest cost of a simulation, which set the size of the bonus; and the same with outliers.
-    extremes: Array
+    span: Array
+    risky_span: Array
+
+
+class Path(NamedTuple):
+    """For each step of one simulation down the tree: its node, its choice out of how many, and its cost."""
+
+    nodes: Array
+    picks: Array
+    counts: Array
+    paid: Array
 
 
 class Settings(NamedTuple):
@@ -49,130 +108,145 @@ class Settings(NamedTuple):
     exploration: float
     rolls_out: bool
     ends_at_depth: bool
-    #: As in ``outliers.Ceiling``.
-    ceiling: float
-    final_ceiling: float
-    stand_in: float
-    final_stand_in: float
+    ceiling: Ceiling
 
 
 def planted(state: Any, nodes: int, width: int, dtype: Any) -> Tree:
     states = np.zeros(nodes, dtype)
     states[0] = state
     visits, means = np.zeros((2, nodes, width))
-    links = np.zeros((nodes, width), np.int32), np.zeros(nodes, np.int32)
-    risky, extremes = np.zeros((nodes, width), bool), np.array([np.inf, -np.inf] * 2)
-    return Tree(states, visits, means, risky, *links, np.ones(1, np.int64), extremes)
+    risky, children = np.zeros((nodes, width), bool), np.zeros((nodes, width), np.int64)
+    spans = np.array([[np.inf, -np.inf]] * 2)
+    return Tree(states, visits, means, risky, children, np.zeros(nodes, np.int64), np.ones(1, np.int64), *spans)
 
 
-def choices(model: Any, state: Any) -> int:
-    return model.counts[state]
-
-
-def move(model: Any, state: Any, choice: int, t: int, rng: Any) -> tuple[Any, float, bool]:
-    """The next state, the cost, and whether the episode has ended."""
-    # Numba counts a reference for each attribute read after a branch.
-    starts, targets, running, cost, terminal = model.starts, model.targets, model.running, model.cost, model.terminal
-    action = model.allowed[state, choice]
-    row = action * len(cost) + state
-    low, high = starts[row], starts[row + 1] - 1
-    draw = running[low] + (running[high + 1] - running[low]) * rng.random() if high > low else 0.0
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if draw < running[middle + 1] else (middle + 1, high)
-    return targets[low], cost[state, action], terminal[targets[low]]
-
-
-def closing(model: Any, state: Any, ended: bool) -> float:
-    """The final cost, or else the estimate of a state's value."""
-    return model.final[state] if ended else model.estimate[state]
-
-
-def same(first: Any, second: Any) -> bool:
-    return first == second
-
-
-def _most_promising(
-    visits: Array, means: Array, risky: Array, node: int, count: int, weight: float, risky_weight: float, first: int
-) -> int:
+@staged
+def _most_promising(field: Field, tree: Tree, node: int, count: int, exploration: float, first: int) -> int:
     """The choice with the least lower confidence bound. Ties go to the earliest from ``first`` on."""
-    total, base, pick, best = 0.0, np.inf, 0, np.inf
+    weight = exploration * max(tree.span[1] - tree.span[0], 1e-300)
+    risky_weight = exploration * max(tree.risky_span[1] - tree.risky_span[0], 1e-300)
+    total, base = 0.0, math.inf
     for choice in range(count):
-        total, base = total + visits[node, choice], min(base, means[node, choice])
-    doubt = math.sqrt(math.log(total + 1))
-    for offset in range(count):
-        choice = (first + offset) % count
-        tries, bonus = visits[node, choice], doubt * (risky_weight if risky[node, choice] else weight)
+        total += tree.visits[node, choice]
+        base = min(base, tree.means[node, choice])
+    doubt = field.sqrt(field.log(total + 1))
+    pick, best = 0, math.inf
+    for turn in range(first, first + count):
+        choice = turn if turn < count else turn - count
+        tries = tree.visits[node, choice]
+        if tries == 0:
+            return choice
+        bonus = doubt * (risky_weight if tree.risky[node, choice] else weight)
         # Without the base, rounding would swallow the bonus that decides among equal means.
-        score = means[node, choice] - base - bonus / math.sqrt(tries) if tries else -np.inf
-        if score < best:
-            pick, best = choice, score
+        score = tree.means[node, choice] - base - bonus / field.sqrt(tries)
+        pick = choice if score < best else pick
+        best = min(best, score)
     return pick
 
 
-def _safer(visits: Array, means: Array, risky: Array, node: int, count: int, untried: float) -> float:
+@staged
+def _child(rules: Rules, tree: Tree, node: int, pick: int, state: Any) -> int:
+    """The node of this outcome; or -1 if it had none, and has just been given one."""
+    child = tree.children[node, pick]
+    while child != 0:
+        if rules.same(tree.states[child], state):
+            return child
+        child = tree.siblings[child]
+    new = tree.size[0]
+    tree.size[0] = new + 1
+    tree.states[new] = state
+    tree.siblings[new] = tree.children[node, pick]
+    tree.children[node, pick] = new
+    return -1
+
+
+@staged
+def _rest(
+    field: Field, rules: Rules, settings: Settings, chance: Chance, state: Any, length: int, ended: bool
+) -> tuple[float, float, bool]:
+    """The cost after a path: as it is, with stand-ins for outliers, and whether it is itself an outlier.
+
+    Random moves blunder into outlying costs, and so always pay the stand-in.
+    """
+    depth, discount, ceiling = settings.depth, settings.discount, settings.ceiling
+    total, factor, reached, cost = 0.0, 1.0, length, -math.inf
+    while settings.rolls_out and reached < depth and not ended:
+        state, cost, ended = rules.move(state, int(chance.draw() * rules.choices(state)), reached, chance)
+        total += factor * (ceiling.running_stand_in if cost > ceiling.running else cost)
+        factor *= discount
+        reached += 1
+        ended = ended or rules.choices(state) == 0
+    last = rules.closing(state, ended or (settings.ends_at_depth and reached == depth))
+    mild = total + factor * (ceiling.final_stand_in if last > ceiling.final else last)
+    if ended and reached > length and (cost > ceiling.running or last > ceiling.final):
+        # A fatal blunder must not look like a way to save the remaining steps.
+        for _ in range(reached, depth):
+            mild += factor * max(ceiling.running_stand_in, 0.0)
+            factor *= discount
+    outlying = reached == length and last > ceiling.final
+    return last if outlying else mild, mild, outlying
+
+
+@staged
+def _safer(tree: Tree, node: int, count: int, untried: float) -> float:
     """The least mean among the choices that are not risky; ``untried`` if none has one; infinity if there are none."""
-    best, waiting = np.inf, False
+    best, waiting = math.inf, False
     for choice in range(count):
-        if not visits[node, choice]:
+        if tree.visits[node, choice] == 0:
             waiting = True
-        elif not risky[node, choice]:
-            best = min(best, means[node, choice])
-    return untried if waiting and best == np.inf else best
+        elif not tree.risky[node, choice]:
+            best = min(best, tree.means[node, choice])
+    return untried if waiting and best == math.inf else best
 
 
-def grow(model: Any, tree: Tree, settings: Settings, simulations: int, rng: Any) -> None:
+@staged
+def _widen(span: Array, low: float, high: float) -> None:
+    span[0] = min(span[0], low)
+    span[1] = max(span[1], high)
+
+
+@staged
+def _report(tree: Tree, path: Path, length: int, settings: Settings, rest: tuple[float, float, bool]) -> None:
+    """An outlying cost would drown all others, so it goes up the path only to the first node with a safer choice."""
+    total, mild, outlying = rest
+    ceiling = settings.ceiling
+    for step in range(length - 1, -1, -1):
+        node, pick, paid = path.nodes[step], path.picks[step], path.paid[step]
+        outlying = outlying or paid > ceiling.running
+        total = paid + settings.discount * total
+        mild = (ceiling.running_stand_in if paid > ceiling.running else paid) + settings.discount * mild
+        tree.visits[node, pick] += 1
+        tree.means[node, pick] += (total - tree.means[node, pick]) / tree.visits[node, pick]
+        if outlying or tree.risky[node, pick]:
+            tree.risky[node, pick] = True
+            _widen(tree.risky_span, mild, total)
+            safer = _safer(tree, node, path.counts[step], mild)
+            if safer < tree.means[node, pick]:
+                total, mild, outlying = safer, safer, False
+    _widen(tree.span, mild, mild)
+
+
+@staged
+def grow(field: Field, rules: Rules, tree: Tree, path: Path, settings: Settings, chance: Chance, wanted: int) -> int:
     """Each simulation goes down the tree, adds one node, goes on at random, and reports its cost to its path.
 
-    An outlying cost would drown all others, so it goes up the path only as far as the first node with a safer
-    choice. Random moves, which blunder into such costs, pay a stand-in.
+    Returns the number made, which is less than ``wanted`` if the random numbers might not last.
     """
-    states, visits, means, risky, children, siblings, size, extremes = tree
-    depth, discount, exploration, rolls_out, ends_at_depth, ceiling, final_ceiling, stand_in, final_stand_in = settings
-    nodes, picks, paid = np.empty(depth, np.int64), np.empty(depth, np.int64), np.empty(depth)
-    counts = np.empty(depth, np.int64)
-    for _ in range(simulations):
-        node, state, length, ended = 0, states[0], 0, False
-        weight = exploration * max(extremes[1] - extremes[0], 1e-300)
-        risky_weight = exploration * max(extremes[3] - extremes[2], 1e-300)
-        while node >= 0 and length < depth and not ended:
-            count = choices(model, state)
-            pick = _most_promising(visits, means, risky, node, count, weight, risky_weight, int(rng.random() * count))
-            nodes[length], picks[length], counts[length] = node, pick, count
-            state, paid[length], ended = move(model, state, pick, length, rng)
-            ended, length = ended or not choices(model, state), length + 1
-            child = children[node, pick]
-            while child and not same(states[child], state):
-                child = siblings[child]
-            if not child:
-                new, size[0] = size[0], size[0] + 1
-                states[new], siblings[new] = state, children[node, pick]
-                children[node, pick] = new
-            node = child if child else -1
+    done = 0
+    while done < wanted and chance.used[0] + 2 * settings.depth <= len(chance.numbers):
+        node, state, length, ended = 0, tree.states[0], 0, False
+        while node >= 0 and length < settings.depth and not ended:
+            count = rules.choices(state)
+            pick = _most_promising(field, tree, node, count, settings.exploration, int(chance.draw() * count))
+            state, paid, ended = rules.move(state, pick, length, chance)
+            path.nodes[length], path.picks[length], path.counts[length] = node, pick, count
+            path.paid[length] = paid
+            length += 1
+            ended = ended or rules.choices(state) == 0
+            node = _child(rules, tree, node, pick, state)
+        _report(tree, path, length, settings, _rest(field, rules, settings, chance, state, length, ended))
+        done += 1
+    return done
 
-        tail, factor, reached, cost = 0.0, 1.0, length, -np.inf
-        while rolls_out and reached < depth and not ended:
-            state, cost, ended = move(model, state, int(rng.random() * choices(model, state)), reached, rng)
-            tail += factor * (stand_in if cost > ceiling else cost)
-            factor, reached = factor * discount, reached + 1
-            ended = ended or not choices(model, state)
-        last = closing(model, state, ended or (ends_at_depth and reached == depth))
-        mild = tail + factor * (final_stand_in if last > final_ceiling else last)
-        if ended and reached > length and (cost > ceiling or last > final_ceiling):
-            # A fatal blunder must not look like a way to save the remaining steps.
-            left = depth - reached
-            mild += factor * max(stand_in, 0.0) * (left if discount == 1 else (1 - discount**left) / (1 - discount))
-        outlying = reached == length and last > final_ceiling
-        tail = last if outlying else mild
 
-        for i in range(length - 1, -1, -1):
-            node, pick, outlying = nodes[i], picks[i], outlying or paid[i] > ceiling
-            tail, mild = paid[i] + discount * tail, (stand_in if paid[i] > ceiling else paid[i]) + discount * mild
-            visits[node, pick] += 1
-            means[node, pick] += (tail - means[node, pick]) / visits[node, pick]
-            if outlying or risky[node, pick]:
-                risky[node, pick], extremes[2], extremes[3] = True, min(extremes[2], mild), max(extremes[3], tail)
-                safer = _safer(visits, means, risky, node, counts[i], mild)
-                if safer < means[node, pick]:
-                    tail, mild, outlying = safer, safer, False
-        extremes[0], extremes[1] = min(extremes[0], mild), max(extremes[1], mild)
+GROW = Kernel(grow, lengths=["rules", "tree", "path", "chance"], fused=False)
