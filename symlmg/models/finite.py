@@ -190,17 +190,16 @@ class FiniteSystem(Tabular):
 
     @cached_property
     def padded(self) -> tuple[Array, Array] | None:
-        """The columns and the chances of the sparse ``stacked`` in rows of one length, if that at most doubles them."""
-        if not sparse.issparse(rows := self.stacked):
-            return None
+        """The sparse columns and chances for each state and then each action, in rows of one length; if that at
+        most doubles them.
+        """
+        rows = self.stacked[np.arange(self.actions * self.size).reshape(self.actions, -1).T.ravel()]
         lengths = np.diff(rows.indptr)
         width = int(lengths.max())
-        if width * len(lengths) == rows.nnz:
-            return rows.indices.reshape(-1, width), rows.data.reshape(-1, width)
         if width * len(lengths) > 2 * rows.nnz:
             return None
         used = np.arange(width) < lengths[:, None]
-        columns, chances = np.zeros(used.shape, rows.indices.dtype), np.zeros(used.shape)
+        columns, chances = np.zeros(used.shape, np.int32), np.zeros(used.shape)
         columns[used], chances[used] = rows.indices, rows.data
         return columns, chances
 

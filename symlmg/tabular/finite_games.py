@@ -31,7 +31,7 @@ from .finite_problem import TabularGame, final_costs, terminal_mask
 from .graphs import require_exit, require_one_class, support
 from .grid import Grid
 from .interpolation import GridFunction
-from .linear_equations import solve_chain, solve_until_exit
+from .linear_equations import policy_value
 from .newton import Tilted, solve_tilted
 from .policy_tables import PassivePolicy, TiltedPolicy, following_value
 from .scales import Units, discounted
@@ -184,9 +184,7 @@ def _linear(game: TabularGame, cost: Array, final: Array, field: Field) -> tuple
         return _backward(game, cost, final, 0.0, field), field.zero
     chain, terminal = game.chain(0, field), terminal_mask(game.system, game.criterion)
     _require_well_posed(chain, game.criterion, terminal)
-    if terminal.any():
-        return solve_until_exit(chain, cost, terminal, final, field)[None], field.zero
-    value, average = solve_chain(chain, cost, field.array(game.criterion.discount), field)
+    value, average = policy_value(chain, cost, field.array(game.criterion.discount), terminal, final, field=field)
     return value[None], average
 
 

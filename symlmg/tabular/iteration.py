@@ -5,7 +5,7 @@ for one state as for another, so it does not serve where values differ widely in
 they stop when the exact value of a policy shows that no state can improve on it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from symlmg.errors import ConvergenceError
 from symlmg.fields import FLOAT, Array
 from symlmg.progress import progress
 
-from .backups import PolicyBackups
+from .backups import Backups, backups_of
 from .factored import multiplied
 from .linear_equations import SLOW, SlowChainError, is_slow
 from .process import CLEAR_GAIN, LEAST_GAIN, Process
@@ -51,10 +51,15 @@ def optimum(process: Process, method: str, tolerance: float, limit: int) -> Opti
     if process.discount < 1:
         iterates = _discounted(process, tolerance, by_values=by_values)
     else:
-        iterates = _exact(process, _undiscounted_start(process, limit), with_runs=by_values)
+        iterates = _state_by_state(process, _undiscounted_start(process, limit), with_runs=by_values)
+    found = settled(iterates, limit)
+    return found._replace(error_bound=_with_rounding(found, process.discount))
+
+
+def settled(iterates: Iterates, limit: int) -> Optimum:
     for count, (found, done) in progress(zip(range(1, limit + 1), iterates), "backups"):
         if done:
-            return found._replace(iterations=count, error_bound=_with_rounding(found, process.discount))
+            return found._replace(iterations=count)
     raise ConvergenceError(
         f"solve_mdp did not converge in {limit} iterations; raise max_iterations, or use policy iteration.", found.value
     )
@@ -68,82 +73,69 @@ def _with_rounding(found: Optimum, discount: float) -> float | None:
 
 
 def _discounted(process: Process, tolerance: float, *, by_values: bool) -> Iterates:
-    iterates = _discounted_values(process, tolerance) if by_values else _discounted_policies(process, tolerance)
-    for count, (found, done) in enumerate(iterates):
+    for count, (found, done) in enumerate(_bracketed(process, tolerance, by_values=by_values)):
         if done or count == MOST_BACKUPS:
             break
         yield found, False
     size, cost = abs(found.value), abs(process.under(found.policy, process.cost))
-    is_tight = (found.error_bound or 0) <= _allowed_error(size, process.discount, tolerance)
+    is_tight = (found.error_bound or 0) <= _allowed_error(size.max(), process.discount, tolerance)
     if is_tight and size.max() / SPREAD <= (size + cost).min() and SLOW * (1 - process.discount) > 1:
         yield found, True
     else:
-        yield from _exact(process, found.policy if done else process.backup(found.value).argmin(axis=0), with_runs=True)
+        yield from _state_by_state(
+            process, found.policy if done else process.choices(found.value).argmin(axis=0), with_runs=True
+        )
 
 
-def _bracket(value: Array, backed: Array, discount: float) -> tuple[Array, float]:
-    """The middle and the half-width of the range in which the fixed point of a backup lies."""
-    change, lever = backed - value, discount / (1 - discount)
-    high, low = change.max(), change.min()
-    return backed + lever * (high + low) / 2, float(lever * (high - low) / 2)
+def _allowed_error(size: float, discount: float, tolerance: float) -> float:
+    return float((tolerance + 8 * FLOAT.epsilon / (1 - discount)) * size)
 
 
-def _allowed_error(value: Array, discount: float, tolerance: float) -> float:
-    return float((tolerance + 8 * FLOAT.epsilon / (1 - discount)) * abs(value).max())
-
-
-def _discounted_values(process: Process, tolerance: float) -> Iterates:
-    policy, value = process.cost.argmin(axis=0), np.zeros(len(process.states))
-    while True:
-        Q = process.backup(value)
-        backed = Q.min(axis=0)
-        middle, bound = _bracket(value, backed, process.discount)
-        done = bound <= _allowed_error(middle, process.discount, tolerance)
-        if done:
-            policy = process.improved(policy, Q, abs(value).max())[0]
-        yield Optimum(middle, policy, error_bound=bound), done
-        value = backed
-
-
-def _discounted_policies(process: Process, tolerance: float) -> Iterates:
+def _bracketed(process: Process, tolerance: float, *, by_values: bool) -> Iterates:
     """A policy that is still changing is only a way to a better one, so a few sweeps stand in for its value.
 
-    Where sweeps fall short, a linear solve takes over now and then: more often if it changes the policy in many more
-    states than sweeps did, and less often if not, as in a maze, where news travels one state for each backup.
+    Value iteration makes none. Where sweeps fall short, a linear solve takes over now and then: more often if it
+    changes the policy in many more states than sweeps did, and less often if not, as in a maze, where news travels
+    one state for each backup.
     """
-    policy, discount = process.cost.argmin(axis=0), process.discount
-    value, wanted, changes = process.under(policy, process.cost), np.inf, len(policy)
-    backups, shortfalls, interval = PolicyBackups(process), 0, FIRST_INTERVAL
+    backups, discount, states = backups_of(process), process.discount, len(process.states)
+    value = np.zeros(states) if by_values else process.under(backups.policy, process.cost)
+    size, wanted, changes = 0.0, np.inf, states
+    shortfalls, interval, solved = 0, FIRST_INTERVAL, False
     while True:
-        value, reached = _swept(backups.under(policy), value, discount, wanted, SWEEPS if changes else MOST_SWEEPS)
-        shortfalls += not reached
-        if solved := not reached and (not changes or shortfalls >= interval):
-            value, shortfalls = process.evaluate(policy, value, slack=1e-15 * abs(value).max())[0], 0
-        Q = process.backup(value)
-        policy, changed = process.improved(policy, Q, 10 * abs(value).max())
-        before, changes = changes, int(changed.sum())
+        if not by_values:
+            value, size, reached = _swept(backups, value, wanted, SWEEPS if changes else MOST_SWEEPS)
+            shortfalls += not reached
+            solved = not reached and (not changes or shortfalls >= interval)
+        if solved:
+            value = process.evaluate(backups.policy, value, slack=1e-15 * size)[0]
+            shortfalls, size = 0, abs(value).max()
+        before = changes
+        backed, changes = backups.best(value, 10 * size, improves=not by_values)
         if solved:
             interval = interval / 2 if changes > 2 * before else 2 * interval
-        largest, (value, bound) = abs(value).max(), _bracket(value, Q.min(axis=0), discount)
+        shift, bound = backed.bracket(discount)
         # The bracket may cancel a large constant, whose rounding in the backup it then magnifies.
-        bound += 4 * FLOAT.epsilon / (1 - discount) * max(largest - abs(value).max(), 0)
-        allowed = _allowed_error(value, discount, tolerance)
-        yield Optimum(value, policy, error_bound=bound), bound <= allowed or (not changes and (solved or not before))
-        wanted = max(allowed, bound * min(changes / len(policy), 0.5) ** 0.5)
+        bound += 4 * FLOAT.epsilon / (1 - discount) * max(size - backed.size(shift), 0)
+        allowed = _allowed_error(backed.size(shift), discount, tolerance)
+        done = bound <= allowed or (not by_values and not changes and (solved or not before))
+        if done and by_values:
+            backups.best(value, size, improves=True)
+        middle = backed.value + shift
+        yield Optimum(middle, backups.policy, error_bound=bound), done
+        value, size = backed.value if by_values else middle, backed.size()
+        wanted = max(allowed, bound * min(changes / states, 0.5) ** 0.5)
 
 
-def _swept(
-    backup: Callable[[Array], Array], value: Array, discount: float, wanted: float, most: int
-) -> tuple[Array, bool]:
-    """A policy's value, and whether it is within ``wanted``. It stops once ``most`` more sweeps would not do."""
+def _swept(backups: Backups, value: Array, wanted: float, most: int) -> tuple[Array, float, bool]:
+    """The policy's value, its size, and whether it is within ``wanted``. It stops if ``most`` more would not do."""
     previous = np.inf
     while True:
-        for _ in range(3):
-            before, value = value, backup(value)
-        middle, bound = _bracket(before, value, discount)
+        backed = backups.following(value)
+        shift, bound = backed.bracket(backups.process.discount)
         if bound <= wanted or not bound * min(bound / previous, 1) ** (most / 3) <= wanted:
-            return middle, bound <= wanted
-        previous = bound
+            return backed.value + shift, backed.size(shift), bound <= wanted
+        value, previous = backed.value, bound
 
 
 def _undiscounted_start(process: Process, limit: int) -> Array:
@@ -174,7 +166,7 @@ def _haunts(chain: Any, start: int) -> Array:
     return spsolve(sparse.csc_array(staying.T), first) > SLIGHT_DISCOUNT / 1000
 
 
-def _exact(process: Process, policy: Array, *, with_runs: bool) -> Iterates:
+def _state_by_state(process: Process, policy: Array, *, with_runs: bool) -> Iterates:
     """Policy iteration that judges each state by its own numbers, perhaps with a run of backups after each step."""
     shared, rest = process.split_cost
     start, seen, length = None, set(), 7 if with_runs else 0

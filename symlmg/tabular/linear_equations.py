@@ -10,7 +10,6 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
-from symlmg.codegen.compiler import repays_loop
 from symlmg.errors import ConvergenceError, IllPosedError
 from symlmg.fields import FLOAT, Array, Field
 
@@ -27,6 +26,8 @@ SLOWEST_MIXING = 1e11
 #: Past this many steps, that growth is undone by corrections that are worked out from differences of values.
 SLOW = 2e7
 SMALL = 250
+#: A sparse system with this many entries is worth compiling for.
+MANY_ENTRIES = 5000
 MOST_ITERATIONS = 4000
 #: The steps over which costs are summed to tell calm states from those near a huge cost.
 FAR_AHEAD = 1e6
@@ -140,21 +141,17 @@ def _correctors(chain: Chain, discount: float, leaky: bool) -> Iterator[Correcto
         chain = chain.toarray() if sparse.issparse(chain) else chain
     elif not sparse.issparse(chain):
         yield _iterative(_Plain(chain, discount), size, leaky, size // 25)
-    elif (width := _bandwidth(chain)) > 12:
-        yield from _for_wide_band(chain, discount, leaky, width)
+    elif _bandwidth(chain) > 12:
+        yield from _for_wide_band(chain, discount, leaky)
     with suppress(RuntimeError):
         yield _direct(chain, discount, leaky)
 
 
-def _for_wide_band(chain: Chain, discount: float, leaky: bool, width: float) -> Iterator[Corrector]:
-    """Gauss-Seidel is the fastest, once it is compiled. Until then, plain iteration or a direct solve serves."""
+def _for_wide_band(chain: Chain, discount: float, leaky: bool) -> Iterator[Corrector]:
+    """Gauss-Seidel is the fastest, but a small chain does not wait for it to compile."""
     size = chain.shape[0]
-    direct_seconds, plain_seconds = 1e-9 * size * width * min(width, 200), 2e-7 * chain.nnz
-    if not repays_loop("sweeps", min(direct_seconds, plain_seconds)):
-        if plain_seconds < direct_seconds:
-            yield _iterative(_Plain(chain, discount), size, leaky, 100)
-        if not repays_loop("sweeps", direct_seconds):
-            return
+    if chain.nnz < MANY_ENTRIES:
+        return
     if (runs := count_runs(chain)) < chain.nnz / 3:
         yield _iterative(GaussSeidel(chain, discount, runs), size, leaky, MOST_ITERATIONS, finest=1e-6)
     yield _iterative(GaussSeidel(chain, discount), size, leaky, MOST_ITERATIONS)
@@ -249,6 +246,15 @@ def solve_until_exit(
     if field is not FLOAT or slack.any() or not is_slow(value[inside], paid):
         return value
     return _polished(chain, cost, 1.0, value, 0.0, terminal)[0]
+
+
+def policy_value(
+    chain: Chain, cost: Array, discount: Any, terminal: Array, final: Array, *, field: Field = FLOAT
+) -> tuple[Array, Any]:
+    """The value of a chain under any stationary criterion, and its average cost or zero."""
+    if terminal.any():
+        return solve_until_exit(chain, cost, terminal, final, field), field.zero
+    return solve_chain(chain, cost, discount, field)
 
 
 def _exit_tolerance(chain: Chain, paid: Array) -> float:

@@ -28,12 +28,13 @@ from symlmg.models.finite import Tabular
 from symlmg.models.records import Record
 from symlmg.progress import progress
 
+from .exact_mdp import exact_backward, exact_iterates
 from .finite_games import Value, presented
 from .finite_problem import MOST_EXACT_STATES, final_costs, read_table, read_tabular, tabulated, terminal_mask
 from .grid import Grid
 from .interpolation import GridFunction
-from .iteration import METHODS, Optimum, optimum
-from .linear_equations import SLOWEST_MIXING, SlowChainError, solve_chain, solve_until_exit
+from .iteration import METHODS, Optimum, optimum, settled
+from .linear_equations import SLOWEST_MIXING, SlowChainError
 from .policy_tables import GreedyPolicy
 from .process import Process
 from .scales import Units, largest_finite, shared_and_rest
@@ -122,23 +123,6 @@ class MDPSolution(Record, Generic[Value]):
         return self.system.mesh.interpolate(at_step(self.cost, t), x)
 
 
-def _exact_best(system: Tabular, cost: Array, value: Array, field: Field) -> tuple[Array, Array]:
-    allowed = cost != np.inf
-    Q = field.array(np.where(allowed, cost, 0)) + system.action_values(value, field)
-    actions = np.where(allowed, field.restore(Q), np.inf).argmin(axis=1)
-    return Q, actions
-
-
-def _exact_backward(system: Tabular, cost: Array, criterion: Any, field: Field) -> tuple[Array, Array]:
-    values = field.zeros((criterion.steps + 1, system.size))
-    actions = np.empty((criterion.steps, system.size), int)
-    values[-1] = field.array(criterion.final)
-    for t in progress(reversed(range(criterion.steps)), "backups", criterion.steps):
-        Q, actions[t] = _exact_best(system, at_step(cost, t), values[t + 1] * field.array(criterion.discount), field)
-        values[t] = Q[np.arange(system.size), actions[t]]
-    return values, actions
-
-
 def _backward(system: Tabular, cost: Array, final: Array, criterion: Any) -> tuple[Array, Array]:
     values, states = np.empty((criterion.steps + 1, system.size)), np.arange(system.size)
     actions, discount = np.empty((criterion.steps, system.size), int), float(criterion.discount)
@@ -203,25 +187,6 @@ def _solve_in_floats(
     if isinstance(criterion, AverageCost):
         result["average_cost"] = units.average(found.average)
     return result
-
-
-def _polished(system: Tabular, cost: Array, criterion: Any, policy: Array, field: Field) -> Optimum:
-    """Policy iteration in an exact or multiprecision field, from the float optimum."""
-    states, terminal = np.arange(system.size), terminal_mask(system, criterion)
-    discount = field.array(criterion.discount)
-    while True:
-        chain = system.chain(field.eye(system.actions)[policy], field)
-        paid = field.array(np.where(terminal, 0, cost[states, policy]))
-        if isinstance(criterion, FirstExit):
-            value, offset = solve_until_exit(chain, paid, terminal, field.array(criterion.final), field), field.zero
-        else:
-            value, offset = solve_chain(chain, paid, discount, field)
-        Q, best = _exact_best(system, cost, value * discount, field)
-        gains = field.cancel(Q[states, policy], Q[states, best])
-        changed = np.array([field.sign(gain) == 1 for gain in gains]) & ~terminal
-        if not changed.any():
-            return Optimum(value, policy, offset)
-        policy = np.where(changed, best, policy)
 
 
 def _first_policy(
@@ -370,9 +335,9 @@ def solve_mdp(
     require_choices(table, terminal)
     criterion = tabulated(system, criterion)
     if isinstance(criterion, FiniteHorizon):
-        values, actions = _exact_backward(system, table, criterion, chosen)
+        values, actions = exact_backward(system, table, criterion, chosen)
         return _in_time(solution(chosen.restore(values), actions))
     policy, iterations = _first_policy(system, table, criterion, solve)
-    found = _polished(system, table, criterion, policy, chosen)
+    found = settled(exact_iterates(system, table, criterion, policy, chosen), max_iterations)
     average = chosen.result(found.average) if isinstance(criterion, AverageCost) else None
     return _in_time(solution(chosen.restore(found.value[None]), found.policy, average, found.error_bound, iterations))

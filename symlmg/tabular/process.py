@@ -18,8 +18,6 @@ from .graphs import least_next, mean_change, recurrent_classes, require_exit, re
 from .linear_equations import SLOWEST_MIXING, SlowChainError, solve_chain, solve_until_exit
 from .scales import NEGLIGIBLE, SPREAD, shared_and_rest
 
-#: Entries of dense transition matrices that are copied at a time.
-CHUNK = 64_000
 #: A policy changes only for a gain of this share of the numbers compared.
 LEAST_GAIN = 1e-13
 #: A gain of this share of the numbers compared is not rounding.
@@ -33,27 +31,10 @@ class Process:
         self.cost, self.states = np.ascontiguousarray(cost), np.arange(system.size)
         self.exits = bool(terminal.any())
         self.is_average = discount == 1 and not self.exits
-        self._last = np.zeros(system.size), self.cost
 
     def under(self, policy: Array, table: Array) -> Array:
         """Each state's entry for its action."""
         return table.take(policy * len(policy) + self.states)
-
-    def backup(self, value: Array) -> Array:
-        """The action values. Those that provably are not a state's best may be mere lower bounds above the best."""
-        old, Q = self._last
-        change = self.discount * (value - old)
-        if not change.any():
-            return Q
-        contenders = self._contenders(Q, change, value)
-        if contenders is None:
-            Q = self.cost + self.system.action_values(self.discount * value).T
-        else:
-            Q = Q + change.min()
-            for rows in np.array_split(contenders, 1 + len(contenders) * len(value) // CHUNK):
-                Q.put(rows, self.cost.take(rows) + self.discount * (self.system.stacked[rows] @ value))
-        self._last = value, Q
-        return Q
 
     @cached_property
     def split_cost(self) -> tuple[Array, Array]:
@@ -62,13 +43,6 @@ class Process:
     def choices(self, value: Array) -> Array:
         """The action values, less the cost that all of a state's actions share and that might round them away."""
         return self.split_cost[1] + self.system.action_values(self.discount * value).T
-
-    def _contenders(self, Q: Array, change: Array, value: Array) -> Array | None:
-        """The entries that the change could bring to the front, if rows are long enough to repay picking them out."""
-        if not isinstance(getattr(self.system, "P", None), np.ndarray):
-            return None
-        close = np.flatnonzero(Q.min(axis=0) + np.ptp(change) + 1e-9 * abs(value).max() >= Q)
-        return close if len(close) < 0.4 * Q.size else None
 
     def improved(self, policy: Array, Q: Array, size: Any) -> tuple[Array, Array]:
         """The greedy policy, and where it differs.

@@ -8,70 +8,82 @@ weights, taken in one vector instruction. Those are rounded to float32, which ha
 caller removes the rounding by iterative refinement. Otherwise a block is one float64 weight.
 """
 
-from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from symlmg.fields import Array
+from symlmg.codegen.kernel import Kernel
+from symlmg.fields import FLOAT, Array, Field
+from symlmg.fields.staging import staged
 
-#: For each row, the end of its blocks; for each block, its first column; and the blocks' weights.
-Triangle = tuple[Array, Array, Array]
 WIDE = 8
 
-# Bound for each width by `_kernels`.
-WIDTH: Any = None
-dot: Any = None
+
+class Triangle(NamedTuple):
+    """The upper one is stored last row first, so that both sweeps read memory forwards."""
+
+    #: For each row, the end of its blocks.
+    ends: Array
+    #: For each block, its first column.
+    firsts: Array
+    #: (blocks, width)
+    weights: Array
 
 
-def _pack(starts: Array, columns: Array, chances: Array, scales: Array, triangle: Triangle, upper: bool) -> None:
-    """The upper triangle is stored last row first, so that both sweeps read memory forwards."""
-    ends, firsts, weights = triangle
-    size, count = len(scales), 0
-    for row in range(size):
-        i, first = size - 1 - row if upper else row, -WIDTH
-        for at in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
+@staged
+def _pack(field: Field, rows: tuple[Array, Array, Array], scales: Array, triangle: Triangle, upper: bool) -> None:
+    starts, columns, chances = rows
+    size, width, count = len(scales), triangle.weights.shape[1], 0
+    for turn in range(size):
+        row = size - 1 - turn if upper else turn
+        first = -width
+        for at in range(starts[row], starts[row + 1]):
             column = columns[at]
-            if column > i if upper else column < i:
-                if not first <= column < first + WIDTH:
-                    first = firsts[count] = min(column, size - WIDTH)
+            if column > row if upper else column < row:
+                if not first <= column < first + width:
+                    first = min(column, size - width)
+                    triangle.firsts[count] = first
                     count += 1
-                weights[np.uint64((count - 1) * WIDTH + column - first)] += scales[i] * chances[at]
-        ends[row + 1] = count
+                triangle.weights[count - 1, column - first] += scales[row] * chances[at]
+        triangle.ends[turn + 1] = count
 
 
-def _sweep(triangle: Triangle, values: Array, upper: bool) -> None:
+@staged
+def _sweep(field: Field, triangle: Triangle, values: Array, upper: bool) -> None:
     """Solve with ``I - triangle`` in place."""
-    ends, firsts, weights = triangle
-    for row in range(len(values)):
-        i = len(values) - 1 - row if upper else row
-        total = values[i]
-        for block in range(ends[row], ends[row + 1]):
-            total += dot(weights, block * WIDTH, values, firsts[block])
-        values[i] = total
+    width = triangle.weights.shape[1]
+    for turn in range(len(values)):
+        row = len(values) - 1 - turn if upper else turn
+        total = values[row]
+        for block in range(triangle.ends[turn], triangle.ends[turn + 1]):
+            first = triangle.firsts[block]
+            total += triangle.weights[block] @ values[first : first + width]
+        values[row] = total
 
 
+@staged
 def _apply(
-    lower: Triangle, upper: Triangle, scales: Array, inner: Array, ones: Array, total: float, vector: Array, out: Array
+    field: Field, triangles: tuple[Triangle, Triangle], scales: Array, vectors: tuple[Array, ...], total: float
 ) -> None:
-    for i in range(len(vector)):
+    lower, upper = triangles
+    vector, ones, inner, out = vectors
+    for i in field.lanes(len(vector)):
         inner[i] = vector[i]
-    _sweep(upper, inner, True)
-    for i in range(len(vector)):
+    _sweep(field, upper, inner, True)
+    for i in field.lanes(len(vector)):
         out[i] = vector[i] - scales[i] * inner[i]
-    _sweep(lower, out, False)
-    for i in range(len(vector)):
+    _sweep(field, lower, out, False)
+    for i in field.lanes(len(vector)):
         out[i] += inner[i] + total * ones[i]
 
 
-@cache
-def _kernels(width: int) -> list[Any]:
-    from symlmg.codegen.numba_loops import Dot, compiled
-
-    return [compiled(loop, WIDTH=width, dot=Dot(width)) for loop in (_pack, _sweep, _apply)]
+_PACK = Kernel(_pack, lengths=["rows", "scales", "triangle"])
+_SWEEP = Kernel(_sweep, lengths=["triangle", "values"])
+_APPLY = Kernel(_apply, lengths=["triangles", "scales", "vectors"])
 
 
-def count_runs(chain: Any) -> int:
+def count_runs(chain: sparse.csr_array) -> int:
     """How many runs of consecutive columns the entries form."""
     return 1 + int(np.count_nonzero(np.diff(chain.indices) != 1))
 
@@ -79,32 +91,33 @@ def count_runs(chain: Any) -> int:
 class GaussSeidel:
     """With the number of ``runs``, the blocks are wide and rounded."""
 
-    def __init__(self, chain: Any, discount: float, runs: int | None = None) -> None:
+    def __init__(self, chain: sparse.csr_array, discount: float, runs: int | None = None) -> None:
         size, diagonal = chain.shape[0], 1 - discount * chain.diagonal()
         absorbing = diagonal <= 0
         self.scale, self.twice_less_diagonal = np.where(absorbing, 1, diagonal), 1.0 + absorbing
         self.scratch = np.empty(size)
         width, dtype = (1, "float64") if runs is None else (WIDE, "float32")
         blocks = chain.nnz if runs is None else runs + size + chain.nnz // WIDE
-        pack, self.sweep, self.product = _kernels(width)
 
-        def triangle(upper: bool) -> Triangle:
-            parts = np.zeros(size + 1, np.uint32), np.empty(blocks, np.uint32), np.zeros(blocks * width, dtype)
-            pack(chain.indptr, chain.indices, chain.data, discount / self.scale, parts, upper)
-            return parts
+        def packed(upper: bool) -> Triangle:
+            ends, firsts = np.zeros(size + 1, chain.indptr.dtype), np.empty(blocks, chain.indices.dtype)
+            triangle = Triangle(ends, firsts, np.zeros((blocks, width), dtype))
+            _PACK(FLOAT, (chain.indptr, chain.indices, chain.data), discount / self.scale, triangle, upper)
+            return triangle
 
-        self.lower, self.upper = triangle(upper=False), triangle(upper=True)
+        self.lower, self.upper = packed(upper=False), packed(upper=True)
 
     def right_side(self, vector: Array) -> Array:
         result = vector / self.scale
-        self.sweep(self.lower, result, False)
+        _SWEEP(FLOAT, self.lower, result, False)
         return result
 
     def solution(self, vector: Array) -> Array:
         result = vector.copy()
-        self.sweep(self.upper, result, True)
+        _SWEEP(FLOAT, self.upper, result, True)
         return result
 
     def apply(self, ones: Array, vector: Array, out: Array) -> None:
         """The preconditioned matrix times ``vector``, plus ``ones`` times the vector's sum."""
-        self.product(self.lower, self.upper, self.twice_less_diagonal, self.scratch, ones, vector.sum(), vector, out)
+        vectors = vector, ones, self.scratch, out
+        _APPLY(FLOAT, (self.lower, self.upper), self.twice_less_diagonal, vectors, float(vector.sum()))
