@@ -1,13 +1,16 @@
 """The cross-entropy method: sample control sequences, keep the best, and refit the sampling distribution."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from symlmg.codegen.kernel import Kernel
 from symlmg.errors import IllPosedError, InputError
-from symlmg.fields import Array
+from symlmg.fields import FLOAT, Array, Field
+from symlmg.fields.staging import staged
 from symlmg.planning.trajectory import Trajectory
 from symlmg.progress import progress
 
@@ -21,53 +24,90 @@ POOL = 16_384
 ROUNDS_PER_PATH = 25
 
 
+class _Normals(NamedTuple):
+    """Independent normal controls, and the best sequence so far. Each array is flat, by step and then by control."""
+
+    mean: Array
+    spread: Array
+    best: Array
+    lower: Array
+    upper: Array
+
+
+@staged
+def _draw(field: Field, normals: _Normals, pool: Array, places: Array, tried: Array) -> None:
+    """Each row of ``tried`` takes a window of the pool. The best sequence and the mean are always among the samples."""
+    samples = tried.shape[1]
+    for row in range(len(tried)):
+        first = int(places[row] * (len(pool) - samples))
+        mean, spread, lower, upper = normals.mean[row], normals.spread[row], normals.lower[row], normals.upper[row]
+        tried[row] = field.minimum(field.maximum(mean + spread * pool[first : first + samples], lower), upper)
+        tried[row, 0] = normals.best[row]
+        tried[row, 1] = min(max(mean, lower), upper)
+
+
+@staged
+def _refit(field: Field, normals: _Normals, tried: Array, elite: Array) -> float:
+    """Returns the widest spread. Measuring that from the old mean keeps it from collapsing while the mean moves."""
+    widest = 0.0
+    for row in range(len(tried)):
+        mean, total, squares = normals.mean[row], 0.0, 0.0
+        for rank in range(len(elite)):
+            gap = tried[row, elite[rank]] - mean
+            total += gap
+            squares += gap * gap
+        normals.best[row] = tried[row, elite[0]]
+        normals.mean[row] = mean + total / len(elite)
+        normals.spread[row] = field.sqrt(squares / len(elite))
+        widest = max(widest, normals.spread[row])
+    return widest
+
+
+_DRAW = Kernel(_draw, lengths=["normals", "pool", "places", "tried"], fused=False)
+_REFIT = Kernel(_refit, lengths=["normals", "tried", "elite"], fused=False)
+
+
 class _Sampler:
-    """Independent normal controls (steps, m, samples). The best sequence so far and the mean are always among them."""
-
     def __init__(self, search: "Search", score: Scorer, mean: Array) -> None:
-        self.search, bounds = search, search.bounds
-        spread = calibrated(score, mean, search.spread, bounds) if search.calibrates else search.spread
-        self.mean = self.best = mean if bounds is None else np.clip(mean, *bounds)
-        self.spread, self.widest = np.broadcast_to(spread, mean.shape), RUNAWAY * search.spread.max() / 100
-        pool = search.rng.standard_normal(max(POOL, 4 * search.samples) // 2)
-        self.windows = sliding_window_view(np.concatenate([pool, -pool[::-1]]), search.samples)
+        self.search, self.shape = search, mean.shape
+        spread = calibrated(score, mean, search.spread, search.bounds) if search.calibrates else search.spread
+        lower, upper = (-np.inf, np.inf) if search.bounds is None else search.bounds
+        mean = np.clip(mean, lower, upper)
+        parts = np.broadcast_arrays(mean, spread, mean, lower, upper)
+        self.normals = _Normals(*np.array(parts, float).reshape(len(parts), -1))
+        half = search.rng.standard_normal(max(POOL, 4 * search.samples) // 2)
+        self.pool = np.concatenate([half, -half[::-1]])
 
-    def _draw(self) -> Array:
-        tried = self.windows[self.search.rng.integers(len(self.windows), size=self.mean.shape)]
-        tried *= self.spread[..., None]
-        tried += self.mean[..., None]
-        tried[..., 0], tried[..., 1] = self.best, self.mean
-        return tried if (bounds := self.search.bounds) is None else np.clip(tried, *bounds[..., None], out=tried)
+    @property
+    def best(self) -> Array:
+        return self.normals.best.reshape(self.shape)
 
-    def _refit(self, elites: Array) -> None:
-        # Measuring the spread from the old mean keeps it from collapsing while the mean is still moving.
-        gaps = elites - self.mean[..., None]
-        self.best, self.mean = elites[..., 0], self.mean + gaps.mean(axis=-1)
-        self.spread = np.sqrt(np.einsum("tis,tis->ti", gaps, gaps) / gaps.shape[-1])
+    def move_to(self, controls: Array) -> None:
+        self.normals.mean[:] = self.normals.best[:] = controls.ravel()
 
     def improve(self, score: Scorer, rounds: int) -> Array:
         """Returns the least cost after each round."""
-        least = np.empty(rounds)
+        search, least = self.search, np.empty(rounds)
+        tried, runaway = np.empty((len(self.normals.mean), search.samples)), RUNAWAY * search.spread.max() / 100
         for count in progress(range(rounds), "rounds", rounds):
-            tried = self._draw()
-            costs = score(tried)[0]
-            elite = _cheapest(costs, self.search.kept)
+            _DRAW(FLOAT, self.normals, self.pool, search.rng.random(len(tried)), tried)
+            costs = score(tried.reshape(*self.shape, -1))[0]
+            elite = _cheapest(costs, search.kept)
             least[count] = costs[elite[0]]
-            self._refit(tried[..., elite])
-            if self.spread.max() > self.widest:
+            if _REFIT(FLOAT, self.normals, tried, elite) > runaway:
                 raise IllPosedError("The cost is unbounded below. Add a control cost, or give limits.")
         return least
 
 
 def _cheapest(costs: Array, count: int) -> Array:
     """The indices of the least finite costs, best first."""
-    order = np.argsort(costs)[:count]
-    if not np.isfinite(costs[order[0]]):
+    order = costs.argsort()[:count]
+    if not math.isfinite(costs[order[0]]):
         raise IllPosedError(
             "No rollout has a finite cost: the plant overflows, the model gives NaN, or the cost is unbounded. "
             "Give limits or controls=."
         )
-    return order[np.isfinite(costs[order])]
+    return order if math.isfinite(costs[order[-1]]) else order[np.isfinite(costs[order])]
 
 
 @dataclass(frozen=True)
@@ -115,7 +155,7 @@ class Search:
         for done in range(0, self.rounds, ROUNDS_PER_PATH):
             score = steadied(plant, states, controls, spread, self.bounds)
             sampler = sampler or _Sampler(self, score, controls)
-            sampler.mean = sampler.best = controls
+            sampler.move_to(controls)
             sampler.improve(score, min(ROUNDS_PER_PATH, self.rounds - done))
             totals, states, controls = score.run(alone(sampler.best))
         replayed = self._replayed(plant, controls)

@@ -15,6 +15,8 @@ from .scoring import BatchScorer, Scorer, alone
 
 #: Independent samples cope until a change grows by this factor while the time doubles.
 GROWTH = 2.5
+#: Past this factor they stall, and only seem to settle.
+STALLING_GROWTH = 20.0
 #: Shares of the cost that a search gains in its second half: past the first it has not settled, nor past the second
 #: is it near doing so.
 UNSETTLED, FAR = 1e-5, 5e-3
@@ -27,15 +29,16 @@ NUDGE = 1e-3
 def needs_feedback(score: Scorer, least: Array, guess: Array, spread: Array, bounds: Array | None) -> bool:
     """Judged by the ``least`` cost after each round of a search, and by how a change to its ``guess`` grows."""
     gained, size = least[(len(least) - 1) // 2] - least[-1], min(abs(least[-1]), least[0] - least[-1])
-    if len(least) >= FEW_ROUNDS and not UNSETTLED * size <= gained <= FAR * size:
-        return bool(gained > FAR * size)
+    if len(least) >= FEW_ROUNDS and gained > FAR * size:
+        return True
+    growth = GROWTH if len(least) >= FEW_ROUNDS and gained > UNSETTLED * size else STALLING_GROWTH
     nudged = guess.copy()
     nudged[0] += 1e-6 * _inwards(guess[0], spread[0], bounds)
     before, after = (score(alone(controls), keep_states=True)[1] for controls in (guess, nudged))
     with np.errstate(all="ignore"):
         change = np.fmax.accumulate(abs(after - before))
     early, late = change[4 : (len(change) + 1) // 2], change[8::2]
-    return bool(((late > GROWTH * early) & (early > 0)).any())
+    return bool(((late > growth * early) & (early > 0)).any())
 
 
 def _inwards(control: Array, size: Array, bounds: Array | None) -> Array:
