@@ -214,6 +214,8 @@ class LQGSolution(Record):
 
 
 def _solve(problem: LQProblem, cov: Any, choice: FieldName) -> LQGSolution:
+    if problem.forced is not None:
+        raise InputError("final is infinite, but noisy readings cannot force a state; give a finite final cost.")
     cov = None if cov is None else read_covariance(cov, "cov", problem.system.dim)
     solution = LQGSolution(LQSolution.solve(problem, choose_field(problem, cov, field=choice)), cov)
     solution._filter  # noqa: B018 (an undetectable system is refused now)

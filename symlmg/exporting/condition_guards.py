@@ -14,7 +14,7 @@ from symlmg.codegen.ir.program import Program
 from symlmg.codegen.ir.routine import Routine
 from symlmg.errors import InputError
 from symlmg.estimation.feedback import OutputFeedback
-from symlmg.fields import Array, exact_field, symbols_in
+from symlmg.fields import Array, symbols_in
 from symlmg.fields.linalg import eliminate
 from symlmg.fields.trace import TRACE, less, negate
 from symlmg.games.policy.tilted import GamePolicy
@@ -32,10 +32,8 @@ def _stated(obj: Any) -> Sequence[Any]:
     """Those that swell with a horizon are left to the recursion or the search, which meets them step by step."""
     if isinstance(obj, OutputFeedback):
         return [*obj.system.conditions, *_stated(obj.policy)]
-    if isinstance(obj, LQSolution) and obj.problem.steps:
-        stages = obj.problem.stages(exact_field())
-        if len(stages.F) == len(stages.H) == len(stages.W) == 1:
-            return obj._given_conditions
+    if isinstance(obj, LQSolution) and obj.recurs_in_code:
+        return obj._given_conditions
     return getattr(obj.solver if isinstance(obj, GamePolicy) else obj, "conditions", ())
 
 

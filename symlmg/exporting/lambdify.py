@@ -21,6 +21,7 @@ from symlmg.fields import FLOAT, Array, symbols_in
 from symlmg.fields.base import elementwise
 from symlmg.fields.choice import require_numbers
 from symlmg.inputs.reading import read_array
+from symlmg.lq.conditional_matrix import ConditionalMatrix
 
 from .options import SAMPLES
 
@@ -41,6 +42,8 @@ def _entries(expr: Any) -> Array:
     def explicit(item: Any) -> Any:
         if isinstance(item, list | tuple):
             return [explicit(part) for part in item]
+        if isinstance(item, ConditionalMatrix):
+            return item.guarded
         if isinstance(item, sympy.MatrixExpr) and not isinstance(item, sympy.MatrixBase):
             rows, columns = fixed_shape(item)
             return [[MatrixElement(item, i, j) for j in range(columns)] for i in range(rows)]

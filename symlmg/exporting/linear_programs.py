@@ -9,10 +9,11 @@ from symlmg.codegen.ir.program import Program
 from symlmg.errors import InputError
 from symlmg.fields import Array, exact_field
 from symlmg.fields.linalg import symmetrised
+from symlmg.fields.trace import less
 from symlmg.lq.equations.closed_forms import RiccatiFormula
 from symlmg.lq.equations.riccati_solution import joined_cost
+from symlmg.lq.regulators.lq_stages import Stage
 from symlmg.lq.regulators.lqr import LQSolution
-from symlmg.lq.regulators.recursion import noisy_form
 from symlmg.lq.riccati import minimise, stage_form
 from symlmg.models.policies import GaussianPolicy
 
@@ -33,50 +34,75 @@ def policy_program(policy: GaussianPolicy, options: Options) -> Program:
     return program
 
 
-def _riccati_at(emitter: Emitter, solution: LQSolution, t: Any, *, wants_gain: bool) -> Array:
-    """The gain or the value's form at a step. With parameters, the recursion runs in the exported code."""
+def _recursion_at(emitter: Emitter, solution: LQSolution, t: Any) -> tuple[Array, Array]:
+    """The gain and the value's form at a step, by a recursion that runs in the exported code."""
+    problem, exact = solution.problem, exact_field()
+    stages = problem.stages(exact)
+    stage = Stage._make(None if part is None else emitter.array(exact.restore(part)) for part in stages.at(0))
+    discount, final = (emitter.array(exact.restore(part)) for part in (stages.discount, problem.final_form(exact)))
+
+    def back(gain: Array, V: Array) -> tuple[tuple[Array, Array], bool]:
+        form, pivots = stage.form(symmetrised(V) * discount, emitter)
+        for pivot in pivots:
+            form = form * emitter.where(less(0, pivot), 1.0, np.nan)[()]
+        return minimise(with_saddle(form, len(gain), problem.adversaries), len(gain), emitter), False
+
+    state = emitter.zeros((len(stage.H) - len(final), len(final))), final
+    gain, form = emitter.iterate("step", problem.steps, state, back, start=t, names=("gain", "form"), near=[t])
+    return gain, form
+
+
+def _row_at(emitter: Emitter, name: str, stack: Array, t: Any) -> Array:
+    """From a stack that has one entry, or one for each step."""
+    return at_time(emitter, name, stack if len(stack) > 1 else stack[0], stack.ndim - 1, t)
+
+
+def _control(emitter: Emitter, solution: LQSolution, x: Array, t: Any) -> Array:
     problem, field = solution.problem, solution.field
-    if problem.free_symbols and problem.steps:
-        stages = problem.stages(exact := exact_field())
-        if len(stages.F) == len(stages.H) == len(stages.W) == 1:
-            parts = (*stages.at(0), stages.discount, problem.final_form(exact))
-            F, H, W, discount, final = (emitter.array(exact.restore(part)) for part in parts)
+    states, controls = map(field.restore, problem.references(field))
+    X = np.concatenate([[1.0], x - _row_at(emitter, "REFERENCES", states, t)])
+    if solution.recurs_in_code:
+        gain = _recursion_at(emitter, solution, t)[0]
+    else:
+        gain = _row_at(emitter, "GAINS", field.restore(solution.gains), t)
+    return _row_at(emitter, "CONTROL_REFERENCES", controls, t) - gain[problem.adversaries :] @ X
 
-            def back(gain: Array, V: Array) -> tuple[tuple[Array, Array], bool]:
-                form = noisy_form(F, H, W, symmetrised(V) * discount, emitter)
-                return minimise(with_saddle(form, len(gain), problem.adversaries), len(gain), emitter), False
 
-            state = emitter.zeros((len(H) - len(final), len(final))), final
-            gain, form = emitter.iterate("step", problem.steps, state, back, start=t, names=("gain", "form"), near=[t])
-            return gain if wants_gain else form
-    stack = field.restore(solution.gains if wants_gain else solution.centred.forms)
-    return at_time(emitter, "GAINS" if wants_gain else "FORMS", stack if problem.steps is not None else stack[0], 2, t)
+def _value_and_gradient(emitter: Emitter, solution: LQSolution, x: Array, t: Any) -> tuple[Any, Array]:
+    field, into = solution.field, emitter.eye(len(x))
+    if solution.recurs_in_code:
+        centre = _row_at(emitter, "REFERENCES", field.restore(solution.problem.references(field)[0]), t)
+        form = _recursion_at(emitter, solution, t)[1]
+    else:
+        views, centres, forms = solution.all_written()
+        centre, form = _row_at(emitter, "CENTRES", centres, t), _row_at(emitter, "FORMS", forms, t)
+        into = into if views is None else _row_at(emitter, "VIEWS", views, t)
+    Y = np.concatenate([[1.0], into @ (x - centre)])
+    if (first := solution.first_infinite) is not None:
+        Y = emitter.where(less(emitter.step_number(t, len(forms)), first - 0.5), Y, np.nan)
+    return Y @ form @ Y / 2, form[1:] @ Y @ into
 
 
 def regulator_program(solution: LQSolution, options: Options) -> Program:
-    problem, n, field = solution.problem, solution.system.dim, solution.field
+    steps, n = solution.problem.steps, solution.system.dim
     heading = (
         "A linear-quadratic regulator. With X = [1, x - reference], the control is reference - gain X and the value "
-        "X' form X / 2. For the value, a table of centres may take the reference's place."
+        "X' form X / 2. For the value, a table of centres may take the reference's place, and views may combine states."
     )
     program = options.program(heading, SAFE, x=normal_samples(n))
+    if solution.first_infinite is not None:
+        program.heading.append(f"The final state is forced, so from step {solution.first_infinite} the value is NaN.")
     for name in ("control", "value", "gradient"):
-        steps = 0 if problem.steps is None else problem.steps + (name != "control")
-        emitter, t, (x,) = options.begin(program, name, steps, x=(n,))
-        x, sound = finite_state(emitter, x) if name == "control" else (x, True)
-        states, controls = (field.restore(r if len(r) > 1 else r[0]) for r in problem.references(field))
-        table = "REFERENCES"
-        if name != "control" and not problem.free_symbols:
-            centres = solution.centred.centres
-            table, states = "CENTRES", field.restore(centres if len(centres) > 1 else centres[0])
-        X = np.concatenate([[1.0], x - at_time(emitter, table, states, 1, t)])
-        matrix = _riccati_at(emitter, solution, t, wants_gain=name == "control")
+        count = 0 if steps is None else steps + (name != "control")
+        emitter, t, (x,) = options.begin(program, name, count, x=(n,))
         if name == "control":
-            u = at_time(emitter, "CONTROL_REFERENCES", controls, 1, t) - matrix[problem.adversaries :] @ X
-            emitter.routine.returns(u=guarded(emitter, u, sound, options.limits, options))
+            x, sound = finite_state(emitter, x)
+            emitter.routine.returns(
+                u=guarded(emitter, _control(emitter, solution, x, t), sound, options.limits, options)
+            )
         else:
-            emitter.routine.returns(out=X @ matrix @ X / 2 if name == "value" else matrix[1:] @ X)
-        program.add(emitter.routine, f"The {name} at the state x.", steps)
+            emitter.routine.returns(out=_value_and_gradient(emitter, solution, x, t)[name == "gradient"])
+        program.add(emitter.routine, f"The {name} at the state x.", count)
     return program
 
 

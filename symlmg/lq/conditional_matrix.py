@@ -1,6 +1,6 @@
 """A SymPy matrix that knows where it is valid."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import Any
 
@@ -41,9 +41,15 @@ class ConditionalMatrix(sympy.ImmutableMatrix):
     def conditions(self) -> Conditions:
         return self.derive()
 
+    @property
+    def guarded(self) -> list[list[sympy.Expr]]:
+        """The entries, each made NaN where a condition on their symbols fails."""
+        holds = sympy.And(*(part for part in self.conditions if part.free_symbols <= self.free_symbols))
+        return [[sympy.Piecewise((entry, holds), (sympy.nan, True)) for entry in row] for row in self.tolist()]
+
     def subs(self, *args: Any, **settings: Any) -> Any:
         """As in SymPy, but values that break a condition are refused."""
-        args = tuple(list(arg) if hasattr(arg, "__next__") else arg for arg in args)
+        args = tuple(list(arg) if isinstance(arg, Iterator) else arg for arg in args)
         remaining = tuple(condition.subs(*args, **settings) for condition in self.conditions)
         for condition, holds in zip(self.conditions, remaining):
             if holds is sympy.false:

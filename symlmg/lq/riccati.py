@@ -31,12 +31,15 @@ class Breakdown(Unbounded):
 
 
 def stage_form(F: Array, H: Array, V: Array, field: Field) -> Array:
-    return symmetrised(stage_columns(F, F, H, V, field))
+    return symmetrised(H + field.matmul(F.T, field.matmul(V, F)))
 
 
-def stage_columns(F: Array, F_columns: Array, H_columns: Array, V: Array, field: Field) -> Array:
-    """Some columns of ``M``, from the same columns of ``F`` and ``H``."""
-    return H_columns + field.matmul(F.T, field.matmul(V, F_columns))
+def side_by_side(left: Array, right: Array, field: Field) -> Array:
+    """``np.hstack``, which a trace does not unroll."""
+    both = field.buffer((len(left), left.shape[1] + right.shape[1]))
+    both[:, : left.shape[1]] = left
+    both[:, left.shape[1] :] = right
+    return both
 
 
 def minimise(M: Array, m: int, field: Field) -> tuple[Array, Array]:

@@ -98,7 +98,8 @@ def test_formulas_hold_wherever_their_conditions_do():
     assert 5 < held < 25
     spring = sl.lyap([[0, 1], [-a, -b]], sympy.diag(0, q))
     assert spring.plain == sympy.diag(q / (2 * a * b), q / (2 * b))
-    assert [all(c.subs({a: 1, b: damping}) for c in spring.conditions) for damping in (1, -1)] == [True, False]
+    assert np.isnan(sl.lambdify([a, b, q], spring)(1, [1, -1], 1)[:, 0, 0]).tolist() == [False, True]
+    assert np.isnan(sl.lambdify(a, sl.dlyap(a, 1))([0.5, 2]).ravel()).tolist() == [False, True]
 
 
 def test_refusals_name_the_cause():

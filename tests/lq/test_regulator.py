@@ -116,7 +116,7 @@ def test_the_smallest_gamma_is_the_threshold(criterion):
     problem = sl.LinearSystem(A, B), np.eye(2), 1, criterion
     least = sl.smallest_gamma(*problem, D=[0.1, 0])
     game = sl.lq_game(*problem, D=[0.1, 0], gamma=1.01 * least)
-    if game.stationary:
+    if game.problem.steps is None:
         long = sl.lq_game(
             *problem[:3], sl.FiniteHorizon(3000, discount=criterion.discount), D=[0.1, 0], gamma=1.01 * least
         )

@@ -7,17 +7,17 @@ import numpy as np
 
 from symlmg.fields import FLOAT, Array, Field
 from symlmg.fields.linalg import eliminate, symmetrised
-from symlmg.lq.riccati import CANCELLED, minimise
+from symlmg.fields.staging import staged
+from symlmg.lq.riccati import CANCELLED, minimise, side_by_side
 
 from .time_domains import DISCRETE, Time
-from .units import magnitudes
 
 FEWEST_THIN_STATES = 32
 
 
 def passes(field: Field) -> int:
     """Enough passes for any mode that the field can tell from the unit circle."""
-    return 52 if field.dtype is not object or field.name == "trace" else 5 * field.bits // 6
+    return 52 if field.overflows else 5 * field.bits // 6
 
 
 def lyapunov_sum(A: Array, Q: Array, field: Field, time: Time = DISCRETE) -> Array | None:
@@ -60,33 +60,31 @@ def _doubled_while_thin(A: Array, G: Array, X: Array, B: Array, R: Array) -> tup
     return A, G, X
 
 
+@staged
 def doubled_riccati(F: Array, H: Array, field: Field) -> Array:
     """The limit of the Riccati recursion from zero, by structure-preserving doubling. It needs ``R^-1``."""
     n, mul = len(F), field.matmul
-    solved = field.solve(H[n:, n:], np.concatenate([H[n:, :n], F[:, n:].T], axis=1))
-    A, G = F[:, :n] - mul(F[:, n:], solved[:, :n]), symmetrised(mul(F[:, n:], solved[:, n:]))
-    X, identity = H[:n, :n] - mul(H[:n, n:], solved[:, :n]), field.eye(n)
+    B, identity = F[:, n:], field.eye(n)
+    solved = field.solve(H[n:, n:], side_by_side(H[n:, :n], B.T, field))
+    A = F[:, :n] - mul(B, solved[:, :n])
+    G = symmetrised(mul(B, solved[:, n:]))
+    X = H[:n, :n] - mul(H[:n, n:], solved[:, :n])
     if field is FLOAT and n >= FEWEST_THIN_STATES:
-        A, G, X = _doubled_while_thin(A, G, X, F[:, n:], H[n:, n:])
-
-    def double(A: Array, G: Array, X: Array) -> tuple[tuple[Array, ...], Any]:
-        if field.name == "trace":
-            G, X = symmetrised(G), symmetrised(X)
-        both = field.solve(identity + mul(G, X), np.concatenate([A, G], axis=1))
+        A, G, X = _doubled_while_thin(A, G, X, B, H[n:, n:])
+    for _ in field.range(passes(field)):
+        both = field.solve(identity + mul(G, X), side_by_side(A, G, field))
         change = mul(A.T, mul(X, both[:, :n]))
+        X = X + change
         # Convergence is quadratic, so the next change would be below rounding.
-        done = field.less(
-            field.largest(np.diagonal(change) * field.reciprocal(np.diagonal(X) + np.diagonal(change))), 1e-9
-        )
-        if done is np.True_:
-            return (A, G, X + change), done
+        if not field.largest(np.diagonal(change) * field.reciprocal(np.diagonal(X))) >= 1e-9:
+            break
         ahead = mul(A, both)
-        return (ahead[:, :n], G + mul(ahead[:, n:], A.T), X + change), done
+        G = G + mul(ahead[:, n:], A.T)
+        A = ahead[:, :n]
+    return (X + X.T) / 2
 
-    X = field.iterate("doubling", passes(field), (A, G, X), double)[2]
-    return symmetrised(X) if field.name == "trace" else (X + X.T) / 2
 
-
+@staged
 def appraise(F: Array, H: Array, S: Array, field: Field, time: Time) -> tuple[Array, Any]:
     """The gain, and an estimate of the relative Frobenius error of ``S``; infinite unless the closed loop is stable.
 
@@ -94,30 +92,29 @@ def appraise(F: Array, H: Array, S: Array, field: Field, time: Time) -> tuple[Ar
     covers both the computed residual and the rounding in it, and the solution is monotone in that matrix.
     All is measured in the units that make the diagonal of ``S`` one, so that no large entry hides an error in another.
     """
-    n = len(S)
+    n, mul = len(S), field.matmul
     M = time.form(F, H, S, field)
     gain, least = minimise(M, len(M) - n, field)
-    sizes, costs = magnitudes(np.diagonal(S), field), magnitudes(np.diagonal(H), field)
+    sizes, costs = abs(np.diagonal(S)), abs(np.diagonal(H))
     roots = field.sqrt(field.where(field.less(0, sizes), sizes, field.one))
     units = 1 / roots
-    areas = units * units[:, None]
-    scaled, residual = S * areas, time.residual(least, S) * areas
-    controls, moved = np.concatenate([field.eye(n), gain]) * units, sizes @ (F * F)
-    controls = controls * controls
-    rounding = time.rounding(sizes * units * units, moved @ controls, costs @ controls, field)
-    bound = 2 * field.sqrt((residual * residual).sum(axis=1)) + 2.3e-16 * rounding
-
-    def double(power: Array, total: Array, _: Any) -> tuple[tuple[Any, ...], Any]:
-        total, power = total + power.T @ (total @ power), power @ power
+    scaled = S * units * units[:, None]
+    residual = time.residual(least, S) * units * units[:, None]
+    moved, squares = sizes @ (F * F), gain * gain
+    parts = (part * units * units for part in (sizes, moved[:n] + moved[n:] @ squares, costs[:n] + costs[n:] @ squares))
+    bound = 2 * field.sqrt((residual * residual).sum(axis=1)) + 2.3e-16 * time.rounding(*parts, field)
+    closed = (F[:, :n] - mul(F[:, n:], gain)) * units * roots[:, None]
+    power, total = time.discrete_sum(closed, field.eye(n) * bound, field)
+    size = field.one
+    for _ in field.range(40):
+        total = total + mul(power.T, mul(total, power))
+        power = mul(power, power)
         size = (power * power).sum()
-        return (power, total, size), field.less(size, 0.25)
-
-    closed = (F[:, :n] - field.matmul(F[:, n:], gain)) * (roots[:, None] * units)
-    start = time.discrete_sum(closed, field.eye(n) * bound, field)
-    _, total, size = field.iterate("lyapunov", 40, (*start, field.one), double)
+        if not 0.25 <= size < np.inf:
+            break
     estimate = field.sqrt((total * total).sum() / ((scaled * scaled).sum() + 1e-300)) / (1 - size)
     # The gain loses the digits that cancel in the controls' curvature, even where S keeps its own.
-    curvatures = magnitudes(eliminate(M[n:, n:], M[n:, :0])[0], field)
-    parts = costs[n:] if time.continuous else costs[n:] + moved[n:]
-    lost = field.where(field.less(CANCELLED * parts, curvatures), field.zero, field.one).sum()
-    return gain, field.where(field.less(size + lost, 0.25), estimate, np.inf)
+    curvatures = abs(eliminate(M[n:, n:], M[n:, :0])[0])
+    summed = costs[n:] if time.continuous else costs[n:] + moved[n:]
+    lost = field.where(field.less(CANCELLED * summed, curvatures), 0.0, 1.0).sum()
+    return gain, estimate if size + lost < 0.25 else np.inf

@@ -59,13 +59,13 @@ def narrow_view(rows: Array, moves: list[Array], field: Field) -> View | None:
         row = pending[:1] / pending[:1, pivot, None]
         if len(pivots) == n - 1 or symbols_in(field.restore(row)):
             return None
-        into, pivots = np.vstack([_less(into, into[:, [pivot]], row, loose, field), row]), [*pivots, pivot]
-        pending = np.vstack([pending, *(_less(0 * row, -row, move, loose, field) for move in moves)])
+        into, pivots = np.vstack([difference(into, into[:, [pivot]], row, loose, field), row]), [*pivots, pivot]
+        pending = np.vstack([pending, *(difference(0 * row, -row, move, loose, field) for move in moves)])
     if not pivots:
         return None
     # The search forgives more than rounding, so its result must pass a strict test.
     strict = 16 * n * field.epsilon
-    images = (_less(0 * into, -into, move, strict, field) for move in moves)
+    images = (difference(0 * into, -into, move, strict, field) for move in moves)
     if len(_outside(np.vstack([rows, *images]), into, pivots, strict, field)):
         return None
     return View(into, field.eye(n)[:, pivots])
@@ -97,11 +97,11 @@ def _hidden_radius(A: Array, view: View, field: Field, time: Time) -> float:
 
 def _outside(rows: Array, into: Array, pivots: list[int], share: float, field: Field) -> Array:
     """What is left of the rows that the view does not hold."""
-    rest = _less(rows, rows[:, pivots], into, share, field)
+    rest = difference(rows, rows[:, pivots], into, share, field)
     return rest[(rest != 0).any(axis=1)]
 
 
-def _less(whole: Array, left: Array, right: Array, share: float, field: Field) -> Array:
+def difference(whole: Array, left: Array, right: Array, share: float, field: Field) -> Array:
     """``whole - left @ right``, with zero for each entry that is under a ``share`` of its own parts, in any units."""
     rest = field.cancel(whole, field.matmul(left, right))
     if field.exact:

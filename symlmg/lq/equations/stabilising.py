@@ -7,16 +7,16 @@ effect of ill-conditioning.
 
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, partial
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from symlmg.codegen import compiler
+from symlmg.codegen.kernel import Kernel
 from symlmg.errors import ConvergenceError, IllPosedError
 from symlmg.fields import FLOAT, Array, Field
 from symlmg.fields.linalg import eliminate
+from symlmg.fields.staging import staged
 from symlmg.inputs.matrices import float_definiteness
 from symlmg.lq.riccati import Unbounded, control_sizes, without_idle_controls
 
@@ -27,7 +27,10 @@ from .time_domains import DISCRETE, Time
 from .units import Units, balancing_units, finer
 
 ACCEPTED_ERROR = 8e-13
-LARGEST_COMPILED = 10
+#: With more states, BLAS is faster than machine code of our own.
+LARGEST_COMPILED = 64
+#: With more states, multiprecision is slow enough to try a guess in floats first.
+FEW_STATES = 10
 
 
 class Stationary(NamedTuple):
@@ -65,7 +68,7 @@ def _by_newton(F: Array, H: Array, field: Field, time: Time, units: Units) -> St
         priced = fine.array(H) + fine.array(prices) * (fine.epsilon * 1e20)
         attempts = chain(attempts, ((guess, priced) for guess in float_guesses(floats[0], floats[1] + 1e-9 * prices)))
     for guess, cost in attempts:
-        if field is FLOAT and len(F) > LARGEST_COMPILED and (found := _in_floats(F, H, guess, time)):
+        if field is FLOAT and len(F) > FEW_STATES and (found := _in_floats(F, H, guess, time)):
             return found
         with suppress(Unbounded, np.linalg.LinAlgError):
             S, gain, error = _newton(fine.array(F), cost, fine.array(guess), field, fine, time)
@@ -84,28 +87,29 @@ class NoSolution(ConvergenceError, IllPosedError):
     pass
 
 
-def _attempt(field: Field, F: Array, H: Array, *, time: Time) -> tuple[Any, ...]:
-    S = doubled_riccati(*time.discrete_problem(F, H, field), field)
-    return S, *appraise(F, H, S, field, time)
+@staged
+def _attempt(field: Field, F: Array, H: Array, *, time: Time) -> Stationary:
+    stepped, cost = time.discrete_problem(F, H, field)
+    S = doubled_riccati(stepped, cost, field)
+    gain, error = appraise(F, H, S, field, time)
+    return Stationary(S, gain, error)
 
 
-@cache
-def _kernel(n: int, width: int, time: Time) -> Any:
-    return compiler.step(compiler.traced(partial(_attempt, time=time), [(n, width), (width, width)])).call
+_ATTEMPT = Kernel(_attempt)
 
 
 def quickly(F: Array, H: Array, time: Time) -> Stationary:
-    n, width = F.shape
-    S, gain, estimate = np.empty((n, n)), np.empty((width - n, n)), np.empty(1)
-    small = n <= LARGEST_COMPILED and width <= 2 * LARGEST_COMPILED
-    if small and compiler.repays((time, n, width), 3e-4, 12 * n * n * width):
-        _kernel(n, width, time)(np.ascontiguousarray(F), np.ascontiguousarray(H), S, gain, estimate)
-        if (error := estimate.item()) <= ACCEPTED_ERROR:
-            return Stationary(S, gain, error)
-    with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-        S, gain, error = _attempt(FLOAT, F, H, time=time)
-        return Stationary(S, gain, float(error))
-    return Stationary(S, gain, np.inf)
+    """Doubling in float64. Machine code exchanges no rows, so where it falls short, LAPACK has a try."""
+    try:
+        if (
+            len(H) <= LARGEST_COMPILED
+            and (found := _ATTEMPT(FLOAT, F, H, seconds=5e-4, time=time)).error <= ACCEPTED_ERROR
+        ):
+            return found
+        with np.errstate(all="ignore"):
+            return _attempt(FLOAT, F, H, time=time)
+    except np.linalg.LinAlgError:
+        return Stationary(H, H, np.inf)
 
 
 def _in_floats(F: Array, H: Array, guess: Array, time: Time) -> Stationary | None:

@@ -12,9 +12,7 @@ import numpy as np
 from symlmg.fields import Array, Field
 from symlmg.fields.linalg import symmetrised
 from symlmg.lq.conditions import components
-from symlmg.lq.riccati import minimise, riccati_step, stage_form
-
-from .units import magnitudes
+from symlmg.lq.riccati import minimise, riccati_step, side_by_side, stage_form
 
 
 @dataclass(frozen=True)
@@ -62,8 +60,8 @@ class ContinuousTime(DiscreteTime):
     lasting: ClassVar[str] = "whose real part is not negative"
 
     def form(self, F: Array, H: Array, S: Array, field: Field) -> Array:
-        n, width = F.shape
-        half = np.concatenate([field.matmul(S, F), field.zeros((*S.shape[:-2], width - n, width))], axis=-2)
+        half = field.buffer((*S.shape[:-2], *H.shape[-2:]))
+        half[..., : len(F), :] = field.matmul(S, F)
         return symmetrised(H + (half + half.mT))
 
     def residual(self, least: Array, S: Array) -> Array:
@@ -91,22 +89,25 @@ class ContinuousTime(DiscreteTime):
     def discrete_problem(self, F: Array, H: Array, field: Field) -> tuple[Array, Array]:
         """A step goes from ``p x - dx/dt`` to ``p x + dx/dt``, and changes ``x'Sx`` by ``2 p`` times its rate."""
         n, width = F.shape
-        identity, rate = field.eye(width), self._closed_loop_rate(F, H, field)
-        state = field.solve(identity[:n, :n] * rate - F[:, :n], np.concatenate([identity[:n, :n], F[:, n:]], axis=1))
-        both = np.concatenate([state, identity[n:]])
-        return state * (2 * rate) - identity[:n], stage_form(both, field.zeros(H.shape), H * (2 * rate), field)
+        identity, rate = field.eye(n), self._closed_loop_rate(F, H, field)
+        state = field.solve(identity * rate - F[:, :n], side_by_side(identity, F[:, n:], field))
+        both = field.buffer(H.shape)
+        both[:n] = state
+        both[n:, n:] = field.eye(width - n)
+        cost = field.matmul(both.T, field.matmul(H, both))
+        return state * (2 * rate) - field.eye(width)[:n], (cost + cost.T) * rate
 
     def _closed_loop_rate(self, F: Array, H: Array, field: Field) -> Any:
         """About the size of the optimal poles, from the square of the Hamiltonian matrix, in any units."""
         n = len(F)
         A, B = F[:, :n], F[:, n:]
         pulls = (B * field.matmul(H[:n, :n], B)).sum(axis=0) * field.reciprocal(np.diagonal(H)[n:])
-        square = (magnitudes((A * A.T).sum(axis=0), field).sum() + magnitudes(pulls, field).sum()) / n
+        square = (abs((A * A.T).sum(axis=0)).sum() + abs(pulls).sum()) / n
         return field.sqrt(field.where(field.less(0, square), square * 0.7, field.one))[()]
 
     def discrete_sum(self, A: Array, Q: Array, field: Field) -> tuple[Array, Array]:
         """The same map, about the mean rate of decay."""
-        identity, rate = field.eye(len(A)), -np.trace(A) / len(A)
+        identity, rate = field.eye(len(A)), -np.diagonal(A).sum() / len(A)
         rate = field.where(field.less(0, rate), rate, field.one)[()]
         inverse = field.solve(identity * rate - A, identity)
         return inverse * (2 * rate) - identity, field.matmul(inverse.T, field.matmul(Q, inverse)) * (2 * rate)

@@ -80,11 +80,6 @@ def finer(field: Field) -> Field:
     return with_digits((field.digits if isinstance(field, Multiprecision) else 20) + 40)
 
 
-def magnitudes(values: Array, field: Field) -> Array:
-    """``abs``, in a form that traces too."""
-    return field.where(field.less(values, 0), -values, values)
-
-
 def solve_refined(matrix: Array, right: Array, field: Field) -> Array:
     """Solve a system whose rows differ widely in size. Refinement makes up for the pivots that those sizes mislead."""
     solution = field.solve(matrix, right)

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symlmg.fields import FLOAT, Array
+from symlmg.fields import FLOAT, Array, Field
 from symlmg.lq.equations.seen_subspace import View, narrow_view, prices_differences
 
 from .lq_problem import LQProblem
+from .lq_stages import averaged
 
 #: How many times a bound on rounding must be beaten before the new sum replaces the old.
 MARGIN = 1e3
@@ -41,8 +42,15 @@ def recentred(problem: LQProblem, gains: Array, values: Array) -> Centred:
         z = np.hstack([X, -_applied(gains, X)])
         gap, reach = (_applied(F, point)[:, 1:] for F, point in ((stages.F, z), (abs(stages.F), abs(z))))
         gap = gap - offsets[following]
-        S, slopes = values[following, 1:, 1:], forms[following, 1:, 0]
-        ahead = _square(S, gap) + 2 * (slopes * gap).sum(axis=1) + (S * stages.W).sum(axis=(1, 2))
+        risks = None if stages.risks is None else stages.risks[:, None, None] * discount
+        bare = forms[following].copy()
+        bare[:, 0, 0] = 0
+        bare, noise_costs, _ = averaged(stages.W, risks, bare, FLOAT)
+        S, slopes = bare[:, 1:, 1:], bare[:, 1:, 0]
+        noise_costs = noise_costs + bare[:, 0, 0]
+        for scaled in () if stages.scaled is None else stages.scaled.swapaxes(0, 1):
+            noise_costs = noise_costs + _square(S, _applied(scaled, z)[:, 1:])
+        ahead = _square(S, gap) + 2 * (slopes * gap).sum(axis=1) + noise_costs
         slope_sizes = abs(values[following, 1:, 0]) + _applied(abs(S), abs(offsets[following]) + abs(gap))
         rounding = (slope_sizes * abs(gap)).sum(axis=1) + FLOAT.epsilon * _square(abs(S), reach) + abs(ahead)
         costs, sizes = _square(stages.H, z) + discount * ahead, _square(abs(stages.H), abs(z)) + discount * rounding
@@ -66,16 +74,32 @@ def constants_at(centred: Centred, points: Array) -> Array:
 def value_view(problem: LQProblem, gains: Array) -> View | None:
     """The differences on which alone the values depend, if any. Written in those, they keep their digits far out."""
     Q, A = FLOAT.array(problem.Q), FLOAT.array(problem.system.A)
-    if Q.ndim > 2 or A.ndim > 2 or not prices_differences(Q):
+    if Q.ndim > 2 or A.ndim > 2 or problem.forced is not None or not prices_differences(Q):
         return None
     x = slice(1, 1 + len(A))
     rows = np.vstack([*problem.stages(FLOAT).H[..., x], problem.final_form(FLOAT)[:, x]])
-    view = narrow_view(rows, [A], FLOAT)
+    view = narrow_view(rows, [A, *(form[:, x] for form in problem.system.scaled_forms(FLOAT))], FLOAT)
     if not view or not view.mixes:
         return None
     # A mode that the cost never sees may still have to be stabilised, at a price.
     K, kept = gains[..., x], view.back @ view.into
     return view if (abs(K @ kept - K) <= 1e-11 * (abs(K) @ abs(kept) + abs(K))).all() else None
+
+
+def graded_form(value: Array, offset: Array, fine: Field) -> tuple[Array, Array]:
+    """Combinations of the states that part a precise value's stiff directions from its soft, and its form in those.
+
+    The form is about ``offset``. It is exact for the combinations as they are rounded, so rounding it loses nothing.
+    """
+    rest, into = value[1:, 1:], np.eye(len(offset))
+    left = list(range(len(offset)))
+    while left and rest[i := left[fine.pivot(np.diagonal(rest)[left])], i] != 0:
+        left.remove(i)
+        into[i, left] = rest[i, left] / rest[i, i]
+        rest = fine.cancel(rest, np.outer(rest[i], rest[i] / rest[i, i]))
+    change = fine.eye(len(value))
+    change[1:, 0], change[1:, 1:] = fine.array(offset), fine.solve(fine.array(into), fine.eye(len(into)))
+    return into, (change.T @ value @ change).astype(float)
 
 
 def _minima(values: Array, hints: Array) -> Array:

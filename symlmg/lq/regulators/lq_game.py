@@ -4,41 +4,35 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 
-from symlmg.algebra.gausspoly import FieldName
 from symlmg.errors import IllPosedError, InputError
-from symlmg.fields import FLOAT, Array, Kind
+from symlmg.fields import FLOAT, Kind
 from symlmg.fields.choice import require_numbers
 from symlmg.fields.linalg import definiteness
 from symlmg.inputs.matrices import float_definiteness
+from symlmg.inputs.types import FieldChoice, Numbers, Scalar
 from symlmg.lq.conditions import Conditions, positive
-from symlmg.lq.equations.bad_modes import Unstabilisable, require_stabilisable, spectral_radius
-from symlmg.lq.equations.doubling import lyapunov_sum
-from symlmg.lq.equations.stabilising import NoSolution, float_guesses, nominal_prices
-from symlmg.lq.equations.units import balancing_units, units_of
-from symlmg.lq.riccati import (
-    Breakdown,
-    Unbounded,
-    check_saddle,
-    control_sizes,
-    riccati_step,
-    stage_form,
-    without_idle_controls,
-)
+from symlmg.lq.equations.bad_modes import Unstabilisable, require_stabilisable
+from symlmg.lq.equations.stabilising import NoSolution
+from symlmg.lq.results import Matrices
+from symlmg.lq.riccati import Breakdown, Unbounded
 from symlmg.models.criteria import Criterion
+from symlmg.models.linear import LinearSystem
 from symlmg.models.policies import GaussianPolicy
+from symlmg.models.protocols import ForeignSystem
 
 from .infinite_horizon import seen_through, view_of_differences
-from .lq_problem import LQProblem, read_terms
+from .lq_problem import LQProblem, Terms, read_terms
+from .lq_stages import Stages
 from .lqr import LQSolution
-from .recursion import Stages, backward
+from .recursion import backward
+from .saddles import has_saddle
 
 #: How far back to look for the step at which an infinite game breaks down.
 SEARCHED_STEPS = 2000
-NEWTON_STEPS = 5
 
 
 class LQGameSolution(LQSolution):
@@ -50,7 +44,7 @@ class LQGameSolution(LQSolution):
     )
 
     @classmethod
-    def solve(cls, problem: LQProblem, choice: FieldName = None) -> Self:
+    def solve(cls, problem: LQProblem, choice: FieldChoice = None) -> Self:
         if problem.steps is not None or problem.kind == Kind.SYMBOLIC:
             return super().solve(problem, choice)
         stages = _seen_stages(problem)
@@ -90,11 +84,11 @@ class LQGameSolution(LQSolution):
         return positive((1 - stages.discount * pole * pole).flat)
 
     @cached_property
-    def adversary_K(self) -> Any:
+    def adversary_K(self) -> Matrices:
         return self.over_time(self.gains[:, : self.problem.adversaries, 1:])
 
     @cached_property
-    def adversary_k(self) -> Any:
+    def adversary_k(self) -> Matrices:
         return self.over_time(self._feedback(slice(self.problem.adversaries))[1])
 
     @cached_property
@@ -114,39 +108,7 @@ def _seen_stages(problem: LQProblem) -> Stages:
 
 
 def _stationary_feasible(stages: Stages) -> bool:
-    F, H = stages.F[0, 1:, 1:] * np.sqrt(stages.discount), stages.H[0, 1:, 1:]
-    units = balancing_units(F, H)
-    F, H = without_idle_controls(units.dynamics(F), units.form(H), FLOAT)
-    prices = nominal_prices(F, H)
-    # Free controls may leave the gain open, which a slight price settles.
-    for cost in (H, H + 1e-10 * prices) if prices.any() else (H,):
-        for S in float_guesses(F, cost):
-            with suppress(Unbounded, np.linalg.LinAlgError), np.errstate(all="ignore"):
-                if _is_saddle(F, cost, S, stages.adversaries):
-                    return True
-    return False
-
-
-def _is_saddle(F: Array, H: Array, S: Array, adversaries: int) -> bool:
-    """Whether Newton's method, from a guess, finds the game's value.
-
-    Past a blow-up the equation has solutions again, but their control does not stabilise the plant alone.
-    """
-    n = len(F)
-    for _ in range(NEWTON_STEPS):
-        gain, value = riccati_step(F, H, S, FLOAT)
-        both, alone = (F[:, :n] - F[:, n + first :] @ gain[first:] for first in (0, adversaries))
-        sizes = control_sizes(F, H, S, FLOAT)
-        # A state that costs next to nothing holds the rounding of what cancelled in it, and of the other states.
-        parts = (sizes[:n] + sizes[n:] @ abs(gain)) ** 2
-        units = units_of(np.maximum(abs(np.diagonal(S)), 1e-6 * np.maximum(parts, abs(S).max())))
-        if abs(units.form(value - S)).max() <= 1e-8:
-            check_saddle(stage_form(F, H, S, FLOAT), len(H) - n, adversaries, sizes, FLOAT)
-            return max(spectral_radius(both), spectral_radius(alone)) <= 1 + 1e-9
-        if (correction := lyapunov_sum(both, value - S, FLOAT)) is None:
-            break
-        S = S + correction
-    return False
+    return has_saddle(stages.F[0, 1:, 1:] * np.sqrt(stages.discount), stages.H[0, 1:, 1:], stages.adversaries)
 
 
 def _feasible(problem: LQProblem, gamma: float, *, mended: bool = True) -> bool:
@@ -176,7 +138,7 @@ def _threshold(problem: LQProblem) -> float:
         )
     low, high = _narrowed(partial(_feasible, problem), low, high, 1e-5)
     # Nearer than that, every step is all but singular, which would set off the mending for nothing.
-    mended = _loses_digits(plain, solution.values)
+    mended = solution.has_mended or float_definiteness(FLOAT.array(plain.R)) < 1
     return float(_narrowed(partial(_feasible, problem, mended=mended), low, high, 1e-10)[1])
 
 
@@ -187,24 +149,22 @@ def _narrowed(is_above: Callable[[float], bool], low: float, high: float, share:
     return low, high
 
 
-def _loses_digits(plain: LQProblem, values: Array) -> bool:
-    """Whether, with no adversary, the recursion needs its mending, or has a control that costs nothing."""
-    if plain.steps is None or float_definiteness(FLOAT.array(plain.R)) < 1:
-        return True
-    try:
-        unmended = backward(plain.stages(FLOAT), plain.final_form(FLOAT), plain.steps, FLOAT)[1]
-    except IllPosedError:
-        return True
-    found, exact = (np.diagonal(stack, axis1=1, axis2=2)[:, 1:] for stack in (unmended, values))
-    return not np.allclose(found, exact, rtol=1e-12, atol=0)
-
-
 def lq_game(
-    system: Any, Q: Any, R: Any, criterion: Criterion, *, D: Any, gamma: Any, field: FieldName = None, **terms: Any
+    system: LinearSystem | ForeignSystem,
+    Q: Numbers,
+    R: Numbers,
+    criterion: Criterion,
+    *,
+    D: Numbers,
+    gamma: Scalar,
+    field: FieldChoice = None,
+    **terms: Unpack[Terms],
 ) -> LQGameSolution:
     """The saddle point of the game, in which the adversary sees the control before it moves.
 
-    ``terms`` are the further cost terms of ``lqr``. The game needs ``gamma^2 I - discount D' S D > 0`` at each step.
+    The disturbance enters through ``D`` (n, d), at the price ``gamma``. ``system``, ``Q``, ``R``, ``criterion``,
+    ``field`` and the further cost ``terms`` are as for ``lqr``, and so is the result, which also has the adversary's
+    gains. The game needs ``gamma^2 I - discount D' S D > 0`` at each step.
 
     >>> import symlmg as sl
     >>> game = sl.lq_game(sl.LinearSystem(0.5, 1), 1, 1, sl.AverageCost(), D=1, gamma=2)
@@ -218,8 +178,23 @@ def lq_game(
     )
 
 
-def smallest_gamma(system: Any, Q: Any, R: Any, criterion: Criterion, *, D: Any, N: Any = None) -> float:
-    """The threshold above which ``lq_game`` has a solution, by bisection."""
+def smallest_gamma(
+    system: LinearSystem | ForeignSystem,
+    Q: Numbers,
+    R: Numbers,
+    criterion: Criterion,
+    *,
+    D: Numbers,
+    N: Numbers | None = None,
+) -> float:
+    """The threshold above which ``lq_game`` has a solution, by bisection.
+
+    ``system``, ``Q``, ``R``, ``criterion``, ``D`` and ``N`` are those of that game, in numbers.
+
+    >>> import symlmg as sl
+    >>> round(sl.smallest_gamma(sl.LinearSystem(0.5, 1), 1, 1, sl.AverageCost(), D=1), 6)
+    1.118034
+    """
     if D is None:
         raise InputError("smallest_gamma needs D, the matrix through which the adversary acts.")
     return _threshold(LQProblem(system, Q, R, criterion, D=D, gamma=1, N=N))

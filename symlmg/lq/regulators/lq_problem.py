@@ -3,8 +3,9 @@
 Measuring from the reference keeps the value centred, however far the reference is from the origin.
 """
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -15,19 +16,39 @@ from symlmg.algebra.step import block_diagonal
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field
 from symlmg.inputs.matrices import read_matrix, read_symmetric
-from symlmg.inputs.reading import read_scalar, read_vector
+from symlmg.inputs.reading import read_array, read_scalar, read_vector
+from symlmg.inputs.types import Numbers
 from symlmg.lq.equations.riccati_solution import joined_cost
 from symlmg.models.costs import Costs, effort
-from symlmg.models.criteria import Criterion, FiniteHorizon, FirstExit, at_step, check_steps, read_criterion, varying
+from symlmg.models.criteria import (
+    Criterion,
+    Discounted,
+    FiniteHorizon,
+    FirstExit,
+    at_step,
+    check_steps,
+    read_criterion,
+    varying,
+)
 from symlmg.models.linear import LinearSystem, read_linear
+from symlmg.models.noise import GaussianMixture
 from symlmg.models.records import Model
 
-from .recursion import Stages
-
-TERMS = ("N", "q", "r", "reference", "control_reference")
+from .lq_stages import Stages
 
 
-def read_terms(terms: dict[str, Any], caller: str) -> dict[str, Any]:
+class Terms(TypedDict, total=False):
+    N: Numbers | None
+    q: Numbers | None
+    r: Numbers | None
+    reference: Numbers | None
+    control_reference: Numbers | None
+
+
+TERMS = tuple(Terms.__annotations__)
+
+
+def read_terms(terms: Mapping[str, Any], caller: str) -> Mapping[str, Any]:
     """The further cost terms of ``lqr``, for the solvers that pass them on."""
     if unknown := [name for name in terms if name not in TERMS]:
         raise InputError(f"{caller} takes no argument {unknown[0]}; its further cost terms are {', '.join(TERMS)}.")
@@ -48,14 +69,17 @@ class LQProblem(Model):
     control_reference: Any = None
     D: Any = None
     gamma: Any = None
+    risk_aversion: Any = None
+    #: The states that must end at their reference. ``criterion`` holds only the finite part of the final cost.
+    forced: Array | None = None
 
     def __post_init__(self) -> None:
         system, criterion = read_linear(self.system), read_criterion(self.criterion)
         n, m = system.dim, system.control_dim
         if not m:
             raise InputError("system has no B; a controller needs controls.")
-        if system.scaled_noise:
-            raise InputError("system has scaled_noise, which the Riccati equation here leaves out; use solve_lmg.")
+        if system.scaled_noise and self.D is not None:
+            raise InputError("system has scaled_noise, which the game leaves out; drop it, or use lqr.")
         if isinstance(criterion, FirstExit):
             raise InputError("FirstExit has no quadratic value; use FiniteHorizon, Discounted or AverageCost.")
         Q, R = read_symmetric(self.Q, "Q", n, varying=True), read_symmetric(self.R, "R", m, varying=True)
@@ -77,6 +101,25 @@ class LQProblem(Model):
                 f"reference has {len(self.reference)} rows; give {self.steps + 1}: one more than the steps."
             )
         check_steps(criterion, system.lengths | lengths)
+        if self.risk_aversion is not None:
+            self._set(risk_aversion=_read_risk(self.risk_aversion, system, criterion))
+        if isinstance(criterion, FiniteHorizon) and isinstance(criterion.final, np.ndarray):
+            self._read_forced(criterion)
+
+    def _read_forced(self, criterion: FiniteHorizon) -> None:
+        final, n = criterion.final, self.system.dim
+        if not (infinite := np.asarray((final == np.inf) | (final == -np.inf))).any():
+            return
+        if self.D is not None:
+            raise InputError("final is infinite, but the adversary moves last; give a finite final cost, or use lqr.")
+        if final.size == 1:
+            final, infinite = np.diag([final.item()] * n), np.eye(n, dtype=bool)
+        if final.shape != (n, n) or infinite.sum() != (np.diagonal(final) == np.inf).sum():
+            raise InputError(f"final must be inf, or a {n} x {n} matrix with inf only on its diagonal.")
+        finite = np.where(infinite, 0, final)
+        # Floats that an infinity brought with it must not end exact work.
+        finite = read_array(finite.astype(int) if finite.dtype == float and not finite.any() else finite, "final")
+        self._set(forced=np.diagonal(infinite), criterion=replace(criterion, final=finite))
 
     @property
     def steps(self) -> int | None:
@@ -123,7 +166,28 @@ class LQProblem(Model):
         H[:, 1:, 0] = H[:, 0, 1:]
         if d:
             H[:, w, w] = -field.eye(d) * field.array(self.gamma) * field.array(self.gamma)
-        return Stages(F, H, np.array(W.reshape(-1, n, n), order="C"), field.array(self.criterion.discount), d)
+        W, discount = np.array(W.reshape(-1, n, n), order="C"), field.array(self.criterion.discount)
+        return Stages(F, H, W, discount, d, self._scaled_noises(field), self._risks(discount, field))
+
+    def _scaled_noises(self, field: Field) -> Array | None:
+        """A stack for each noise, which varies in time if a reference does."""
+        if not (forms := self.system.scaled_forms(field)):
+            return None
+        n, (states, controls) = self.system.dim, self.references(field)
+        now = states[:-1] if len(states) > 1 else states
+        scaled = field.zeros((max(len(now), len(controls)), len(forms), 1 + n, forms[0].shape[1]))
+        for j, form in enumerate(forms):
+            scaled[:, j, 1:] = form
+            scaled[:, j, 1:, 0] += now @ form[:, 1 : 1 + n].T + controls @ form[:, 1 + n :].T
+        return scaled
+
+    def _risks(self, discount: Array, field: Field) -> Array | None:
+        """The cost from step ``t`` on is discounted inside the exponential, and so the aversion to it is too."""
+        if self.risk_aversion is None or (risk := field.array(self.risk_aversion).reshape(1))[0] == 0:
+            return None
+        if discount == 1 or not self.steps:
+            return risk
+        return np.cumprod(np.concatenate([risk, np.repeat(discount, self.steps - 1)]))
 
     def _state_cost(self, x: Array, t: int) -> Array:
         reference = self.references(FLOAT)[0]
@@ -161,6 +225,19 @@ class LQProblem(Model):
         if form is None:
             raise InputError(f"final must be a matrix, or a quadratic in {n} coordinates; for Gaussian costs use plan.")
         return form
+
+
+def _read_risk(risk: Any, system: LinearSystem, criterion: Criterion) -> Array:
+    risk = read_scalar(risk, "risk_aversion")
+    if risk != 0 and (system.scaled_noise or isinstance(system.noise, GaussianMixture)):
+        raise InputError("risk_aversion has a quadratic value only under one additive Gaussian noise; give that noise.")
+    if risk != 0 and isinstance(criterion, Discounted):
+        raise InputError(
+            "risk_aversion with Discounted has no stationary optimum, since the aversion fades with the discount. Use "
+            "FiniteHorizon(steps, discount=...) or AverageCost(). For a constant aversion to each next value, the gain "
+            "is that of lq_game with D D' = noise and gamma**2 = 1 / risk_aversion."
+        )
+    return risk
 
 
 def _length(*stacks: Array) -> int:

@@ -8,23 +8,29 @@ import numpy as np
 
 from symlmg.algebra import operations
 from symlmg.algebra.constructors import quadratic_function
-from symlmg.algebra.gausspoly import FieldName, GaussPoly
+from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.algebra.recipes import Recipe
-from symlmg.errors import InputError
+from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array, Field, choose_field
+from symlmg.fields.base import elementwise
 from symlmg.fields.linalg import definiteness
-from symlmg.inputs.reading import Values
+from symlmg.inputs.types import FieldChoice, Numbers, Scalar, Values
 from symlmg.lq.conditions import Conditions, is_convex, joined, model_conditions, positive
 from symlmg.lq.equations.riccati_solution import Derivative, RiccatiSolution
 from symlmg.lq.equations.seen_subspace import View
+from symlmg.lq.results import Matrices, Matrix, Number
 from symlmg.lq.riccati import Unbounded
-from symlmg.models.criteria import AverageCost, Criterion, read_step
+from symlmg.models.criteria import AverageCost, Criterion, FiniteHorizon, read_step
+from symlmg.models.linear import LinearSystem
 from symlmg.models.policies import GaussianPolicy
+from symlmg.models.protocols import ForeignSystem
 from symlmg.models.records import Record, Timeline
 
-from .centres import Centred, constants_at, recentred, value_view
-from .infinite_horizon import Solved, endless_solution
+from .centres import Centred, constants_at, graded_form, recentred, value_view
+from .infinite_horizon import endless_solution
 from .lq_problem import LQProblem
+from .lq_stages import Solved
+from .mending import fine_field
 from .recursion import backward, explained
 
 #: A symbolic solution with more steps is not derived just to be displayed.
@@ -39,11 +45,11 @@ class LQSolution(Record):
     """
 
     problem: LQProblem
-    choice: Any
+    choice: FieldChoice
     _rules: ClassVar[tuple[str, ...]] = ("R + discount B' S B positive definite",)
 
     @classmethod
-    def solve(cls, problem: LQProblem, choice: FieldName = None) -> Self:
+    def solve(cls, problem: LQProblem, choice: FieldChoice = None) -> Self:
         """Formulas swell with the horizon, so with symbols they are derived only when they are asked for."""
         solution = cls(problem, choice)
         if problem.steps is None or not problem.free_symbols:
@@ -55,7 +61,8 @@ class LQSolution(Record):
         problem, field = self.problem, self.field
         stages = problem.stages(field)
         if problem.steps is not None:
-            return Solved(*backward(stages, problem.final_form(field), problem.steps, field, mended=True))
+            final = problem.final_form(field)
+            return backward(stages, final, problem.steps, field, mended=True, forced=problem.forced)
         try:
             return endless_solution(stages, isinstance(problem.criterion, AverageCost), field)
         except Unbounded as error:
@@ -64,6 +71,16 @@ class LQSolution(Record):
     @property
     def gains(self) -> Array:
         return self._solved.gains
+
+    @property
+    def has_mended(self) -> bool:
+        """Whether any step lost digits, and was worked again."""
+        return self._solved.has_mended
+
+    @property
+    def first_infinite(self) -> int | None:
+        """The first step from which most states can no longer reach a forced final state."""
+        return None if self.problem.forced is None else min(self._solved.misses)
 
     @cached_property
     def _summed(self) -> Centred:
@@ -88,24 +105,24 @@ class LQSolution(Record):
             return self.centred.forms
         values = self._solved.values.copy()
         values[:, 0, 0] = constants_at(self.centred, self.problem.references(FLOAT)[0])
+        for t, value in self._solved.precise.items():
+            values[t] = value
         return values
 
     @property
-    def stationary(self) -> RiccatiSolution | None:
-        return self._solved.stationary if self.problem.steps is None else None
-
-    @property
-    def average_cost(self) -> Any:
+    def average_cost(self) -> "Number | None":
         """The cost per step under ``AverageCost``, and otherwise None."""
         average = isinstance(self.problem.criterion, AverageCost)
-        return self.field.result(self._summed.forms[0, 0, 0] / 2) if average else None
+        if not average:
+            return None
+        return self.field.result((self._solved.values if self._solved.precise else self._summed.forms)[0, 0, 0] / 2)
 
     @cached_property
     def field(self) -> Field:
         return choose_field(self.problem, field=self.choice)
 
     @property
-    def system(self) -> Any:
+    def system(self) -> LinearSystem:
         return self.problem.system
 
     @property
@@ -121,6 +138,10 @@ class LQSolution(Record):
         if not self._is_long:
             return super()._entries()
         rules = [] if self._has_minima else [f"{rule} at each step" for rule in self._rules]
+        if rules and self.problem.risk_aversion is not None:
+            rules.append("I - risk_aversion noise S positive definite at each step")
+        if self.problem.forced is not None:
+            rules.append("the controls able to reach the final state")
         stated = [*self._given_conditions, *rules]
         return [*self._shown(), *([("conditions", stated)] if stated else [])]
 
@@ -133,12 +154,19 @@ class LQSolution(Record):
         average = [] if self.average_cost is None else [("average_cost", self.average_cost)]
         return [("S", self.S), ("K", self.K), *average]
 
-    def over_time(self, stack: Array) -> Any:
-        """A stack of elements as users index it. Formulas are written out only when they are asked for."""
+    def over_time(self, stack: Array, infinite: dict[int, Array] | None = None) -> Any:
+        """A stack of elements as users index it. Formulas are written out only when they are asked for.
+
+        ``infinite`` holds, for some steps, entries that are multiplied by infinity and added.
+        """
         if self.problem.steps is None:
             return self.field.result(stack[0])
         if self.field.exact:
-            return Timeline(partial(_result_at, self.field, stack), len(stack), "formulas")
+            return Timeline(partial(_formula_at, self.field, stack, infinite or {}), len(stack), "formulas")
+        if infinite:
+            stack = stack.copy()
+            for t, part in infinite.items():
+                stack[t] = np.where(part > 0, np.inf, np.where(part < 0, -np.inf, stack[t]))
         return self.field.result(stack)
 
     def _feedback(self, rows: slice, reference: Any = 0) -> tuple[Array, Array]:
@@ -156,21 +184,22 @@ class LQSolution(Record):
         return policy.assuming(self.conditions) if policy.free_symbols else policy
 
     @cached_property
-    def S(self) -> Any:
-        return self.over_time(self._solved.values[:, 1:, 1:])
+    def S(self) -> Matrices:
+        values, misses = self._solved.values, self._solved.misses
+        return self.over_time(values[:, 1:, 1:], {t: miss[1:, 1:] for t, miss in misses.items()})
 
     @cached_property
-    def K(self) -> Any:
+    def K(self) -> Matrices:
         return self.over_time(self.gains[:, self.problem.adversaries :, 1:])
 
     @cached_property
-    def k(self) -> Any:
+    def k(self) -> Matrices:
         return self.over_time(self._control[1])
 
     @cached_property
-    def constant(self) -> Any:
+    def constant(self) -> "Number | Matrices":
         """The value at the reference. With no drift or linear cost, this is what the noise costs."""
-        return self.over_time(self.values[:, 0, 0] / 2)
+        return self.over_time(self.values[:, 0, 0] / 2, {t: miss[0, 0] for t, miss in self._solved.misses.items()})
 
     @cached_property
     def policy(self) -> GaussianPolicy:
@@ -181,21 +210,64 @@ class LQSolution(Record):
     def _view(self) -> View | None:
         return value_view(self.problem, self.gains) if self.field is FLOAT else None
 
-    def value_at(self, t: int) -> GaussPoly:
-        count = None if self.problem.steps is None else self.problem.steps + 1
-        t = read_step(t + count if count and t in range(-count, 0) else t, count)
+    def written(self, t: int) -> tuple[Array | None, Array, Array]:
+        """``into``, ``centre`` and ``form``, for the value ``Y' form Y / 2`` in ``Y = [1, into (x - centre)]``.
+
+        ``into`` is None where the states themselves keep the value's digits.
+        """
         (centres, forms), restore = self.centred, self.field.restore
         form, centre = restore(forms[t]), restore(centres[min(t, len(centres) - 1)])
+        if t in self._solved.precise:
+            references, value = self.problem.references(FLOAT)[0], self._solved.precise[t].copy()
+            fine = fine_field(self.problem.stages(FLOAT), self._solved.values[-1])
+            value[0, 0] *= not isinstance(self.problem.criterion, AverageCost)
+            offset = fine.array(centre) - fine.array(references[min(t, len(references) - 1)])
+            into, form = graded_form(fine.array(value), offset, fine)
+            return into, centre, form
         if view := self._view:
             back = view.beside(0, FLOAT)
-            return quadratic_function(back.T @ form @ back, view.into @ centre).affine(view.into)
+            return view.into, centre, back.T @ form @ back
+        return None, centre, form
+
+    def all_written(self) -> tuple[Array | None, Array, Array]:
+        """The same as stacks, each with one entry or one for each step."""
+        centres, forms = map(self.field.restore, self.centred)
+        if not self._solved.precise and (view := self._view):
+            back = view.beside(0, FLOAT)
+            return view.into[None], centres, back.T @ forms @ back
+        if not self._solved.precise:
+            return None, centres, forms
+        views, forms = np.tile(np.eye(self.system.dim), (len(forms), 1, 1)), forms.copy()
+        for t in self._solved.precise:
+            views[t], _, forms[t] = self.written(t)
+        return views, centres, forms
+
+    @cached_property
+    def recurs_in_code(self) -> bool:
+        """Whether exported code runs the recursion on its parameters, and so needs none of the swollen formulas."""
+        problem = self.problem
+        plain = bool(problem.free_symbols and problem.steps) and problem.forced is None
+        return plain and problem.stages(self.field).is_constant
+
+    def value_at(self, t: int) -> GaussPoly:
+        """The cost to go from step ``t``."""
+        count = None if self.problem.steps is None else self.problem.steps + 1
+        t = read_step(t + count if count and t in range(-count, 0) else t, count)
+        if t in self._solved.misses:
+            raise IllPosedError(
+                f"t is {t}, too late for most states to reach the forced final state, so the value is infinite; "
+                f"give a step below {self.first_infinite}."
+            )
+        into, centre, form = self.written(t)
+        if into is not None:
+            return quadratic_function(form, into @ centre).affine(into)
         value = quadratic_function(form, centre)
         if not self.conditions:
             return value
         return GaussPoly(Recipe(operations.total, value.dim, (value.recipe,), (), self.conditions))
 
     @cached_property
-    def value(self) -> Any:
+    def value(self) -> GaussPoly | Timeline[GaussPoly]:
         """The cost to go, as a ``GaussPoly``."""
         if self.problem.steps is None:
             return self.value_at(0)
@@ -210,7 +282,7 @@ class LQSolution(Record):
             return self._given_conditions
         return joined(
             self._given_conditions,
-            self.stationary.conditions if self.stationary else (),
+            self._solved.root.conditions if self._solved.root else (),
             positive(self._solved.positive),
             self._further_conditions(),
         )
@@ -218,16 +290,21 @@ class LQSolution(Record):
     @property
     def _given_conditions(self) -> Conditions:
         criterion = self.problem.criterion
-        final = getattr(criterion, "final", None)
-        return joined(model_conditions(self.system, criterion), getattr(final, "conditions", ()))
+        final = criterion.final if isinstance(criterion, FiniteHorizon) else None
+        return joined(
+            model_conditions(self.system, criterion), final.conditions if isinstance(final, GaussPoly) else ()
+        )
 
     @cached_property
     def _has_minima(self) -> bool:
         """Whether convex costs and a price on every control give each step a minimum, for all values of the symbols."""
         problem, field, n = self.problem, self.field, self.system.dim
-        if problem.steps is None or problem.adversaries:
+        if problem.steps is None or problem.adversaries or problem.forced is not None:
             return False
-        costs = problem.stages(field).H[:, 1:, 1:]
+        stages = problem.stages(field)
+        if stages.risks is not None and field.sign(stages.risks[0]) != -1:
+            return False
+        costs = stages.H[:, 1:, 1:]
         convex = all(is_convex(form) for form in (*costs, problem.final_form(field)[1:, 1:]))
         return convex and all(definiteness(H[n:, n:], field) == (1, []) for H in costs)
 
@@ -235,58 +312,107 @@ class LQSolution(Record):
         return ()
 
     def subs(self, values: Values) -> Self:
-        """The solution with values for its parameters. The recursion runs again, on those numbers."""
+        """The solution with ``values`` for its parameters. The recursion runs again, on those numbers."""
         return type(self).solve(self.problem.subs(values), self.choice)
 
+    @cached_property
     def _riccati(self) -> RiccatiSolution:
-        if self.stationary is None or self.problem.adversaries:
+        stages, root = self.problem.stages(self.field), self.problem.steps is None and self._solved.root
+        if not root or stages.adversaries:
             raise InputError("This needs the stationary solution of lqr; use Discounted or AverageCost.")
-        return self.stationary
+        F, H, discount = map(self.field.restore, (stages.F[0, 1:, 1:], stages.H[0, 1:, 1:], stages.discount))
+        return RiccatiSolution(self.S, self.K, root.error, (F, H, discount), self.field, root.conditions)
 
     @property
     def error_estimate(self) -> float | None:
         """The relative error of a stationary ``S``."""
-        return None if self.stationary is None else self.stationary.error_estimate
+        return self._solved.root.error if self.problem.steps is None and self._solved.root else None
 
-    def derivative(self, *, A: Any = None, B: Any = None, Q: Any = None, R: Any = None, N: Any = None) -> Derivative:
-        """As for ``dare``."""
-        return self._riccati().derivative(A=A, B=B, Q=Q, R=R, N=N)
+    @property
+    def poles(self) -> Array:
+        """The eigenvalues of ``A - B K``, over an infinite horizon."""
+        return self._riccati.poles
+
+    def reference_gain(self, outputs: Numbers) -> Matrix:
+        """As for ``dare``: adding this times ``r`` to the control moves the steady ``outputs @ x`` by ``r``."""
+        return self._riccati.reference_gain(outputs)
+
+    def derivative(
+        self,
+        *,
+        A: Numbers | None = None,
+        B: Numbers | None = None,
+        Q: Numbers | None = None,
+        R: Numbers | None = None,
+        N: Numbers | None = None,
+    ) -> Derivative:
+        """As for ``dare``: the change of ``S`` and ``K`` along the directions ``A``, ``B``, ``Q``, ``R`` and ``N``."""
+        return self._plain_riccati().derivative(A=A, B=B, Q=Q, R=R, N=N)
 
     def jacobian(self, name: str) -> Derivative:
-        """As for ``dare``."""
-        return self._riccati().jacobian(name)
+        """As for ``dare``: all derivatives in the matrix of this ``name``."""
+        return self._plain_riccati().jacobian(name)
+
+    def _plain_riccati(self) -> RiccatiSolution:
+        if self.system.scaled_noise or self.problem.stages(self.field).risks is not None:
+            raise InputError(
+                "Derivatives leave out scaled_noise and risk_aversion; differentiate a solution in symbols."
+            )
+        return self._riccati
 
 
-def _result_at(field: Field, stack: Array, t: int) -> Any:
-    return field.result(stack[t])
+def _formula_at(field: Field, stack: Array, infinite: dict[int, Array], t: int) -> Any:
+    if t not in infinite:
+        return field.result(stack[t])
+    import sympy
+
+    def entry(finite: Any, huge: Any) -> Any:
+        return finite if huge == 0 else huge * sympy.oo
+
+    entries = elementwise(entry, field.restore(stack[t]), field.restore(infinite[t]))
+    return sympy.ImmutableMatrix(entries) if entries.ndim else entries[()]
 
 
 def lqr(
-    system: Any,
-    Q: Any,
-    R: Any,
+    system: LinearSystem | ForeignSystem,
+    Q: Numbers,
+    R: Numbers,
     criterion: Criterion,
     *,
-    N: Any = None,
-    q: Any = None,
-    r: Any = None,
-    reference: Any = None,
-    control_reference: Any = None,
-    field: FieldName = None,
+    N: Numbers | None = None,
+    q: Numbers | None = None,
+    r: Numbers | None = None,
+    reference: Numbers | None = None,
+    control_reference: Numbers | None = None,
+    risk_aversion: Scalar | None = None,
+    field: FieldChoice = None,
 ) -> LQSolution:
     """Minimise the stage cost ``(e'Qe + v'Rv)/2 + e'Nv + q'x + r'u`` under a criterion.
 
-    Here ``e = x - reference`` and ``v = u - control_reference``. For a finite horizon any argument may have a
-    leading axis for time, ``reference`` with one row more than the steps, and ``final`` is a matrix about the
-    last reference or a quadratic ``GaussPoly``. An infinite horizon gives the best *stabilising* control; where
-    there is none, the best that stabilises all that the cost sees.
+    Parameters
+    ----------
+    system : a ``LinearSystem``, which may have ``scaled_noise``; or a discrete python-control or SciPy system
+    Q, R, N, q, r : (n, n), (m, m), (n, m), (n,) and (m,) arrays. Over a finite horizon, each may vary in time.
+    criterion : ``FiniteHorizon``, ``Discounted`` or ``AverageCost``
+        ``final`` is a matrix about the last reference, or a quadratic ``GaussPoly``. If it is infinite, or has infinite
+        entries on its diagonal, those states are forced to end at the reference. An infinite horizon gives the best
+        *stabilising* control; where there is none, the best that stabilises all that the cost sees.
+    reference, control_reference : (n,) and (m,), or (steps + 1, n) and (steps, m)
+        ``e = x - reference`` and ``v = u - control_reference``.
+    risk_aversion : with ``theta`` of either sign, minimise ``log E exp(theta cost) / theta`` in place of ``E cost``
+    field : the kind of number
 
-    >>> import symlmg as sl
+    Returns
+    -------
+    ``S``, ``K``, ``k``, ``value``, ``policy`` and ``average_cost``; with symbols, ``conditions`` and ``subs``.
+
+    >>> import numpy as np, symlmg as sl
     >>> solution = sl.lqr(sl.LinearSystem(0.9, 1, noise=1), 1, 1, sl.AverageCost())
     >>> solution.K, round(float(solution.average_cost), 4)
     (array([[0.53766656]]), 0.7419)
+    >>> sl.lqr(sl.LinearSystem(1, 1), 0, 1, sl.FiniteHorizon(4, final=np.inf)).K.ravel().round(3)
+    array([0.25 , 0.333, 0.5  , 1.   ])
     """
-    problem = LQProblem(
-        system, Q, R, criterion, N=N, q=q, r=r, reference=reference, control_reference=control_reference
-    )
+    references = {"reference": reference, "control_reference": control_reference}
+    problem = LQProblem(system, Q, R, criterion, N=N, q=q, r=r, risk_aversion=risk_aversion, **references)
     return LQSolution.solve(problem, field)

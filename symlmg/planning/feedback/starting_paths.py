@@ -12,7 +12,8 @@ from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.algebra.numeric.bounds import heights, whitened
 from symlmg.algebra.terms import Block, derivatives
 from symlmg.fields import FLOAT, Array
-from symlmg.lq.regulators.recursion import Stages, backward
+from symlmg.lq.regulators.lq_stages import Stages
+from symlmg.lq.regulators.recursion import backward
 
 from .beliefs import Problem
 
@@ -42,7 +43,7 @@ class Route:
         F[:, 1:, 0] += A @ x0 - x0
         H[:, : 1 + n, : 1 + n], H[:, 1 + n :, 1 + n :] = [forms[cost] for cost in costs[:-1]], R
         stages = Stages(F, H, np.zeros((1, n, n)), np.array(discount))
-        self.gains, values, _ = backward(stages, forms[costs[-1]], steps, FLOAT)
+        self.gains, values = backward(stages, forms[costs[-1]], steps, FLOAT)[:2]
         self.curvatures = R + discount * B.mT @ values[1:, 1:, 1:] @ B
 
         bends = _unit_kicks(self.curvatures, R)
