@@ -17,7 +17,7 @@ from .integrals import integral
 from .numeric.evaluation import Evaluator, Orders, accumulate, read_points, split
 from .numeric.lambdified import Lambdified
 from .recipes import Recipe, from_lineage
-from .terms import Blocks, term
+from .terms import Block, Blocks, term
 
 HIGHEST_POWER = 1_000
 
@@ -271,10 +271,18 @@ class GaussPoly:
         A = np.eye(n, dtype=int) if A is None else read_matrix(A, "A", n)
         b = np.zeros(n, dtype=int) if b is None else read_vector(b, "b", n)
         cov = np.zeros((n, n), dtype=int) if cov is None else read_covariance(cov, "cov", n)
-        data = (A, b, cov)
-        return GaussPoly(
-            Recipe(operations.expectation, A.shape[1], (self.recipe,), data, covariance_conditions(cov))
-        )._checked()
+        return self._averaged(A, b, cov)._checked()
+
+    def _averaged(self, A: Array, b: Array, cov: Array) -> "GaussPoly":
+        conditions = covariance_conditions(cov)
+        if (self.free_symbols or kind_of(cov) == Kind.SYMBOLIC) and self.recipe.has_growing_exponent:
+            from .symbolic.new_conditions import growth_conditions
+
+            law = operations.transition(exact := exact_field(), A, b, cov)
+            conditions = (*conditions, *growth_conditions(self.blocks(exact), law))
+            if False in conditions:  # The step says why.
+                operations.through(self.blocks(exact), law, exact)
+        return GaussPoly(Recipe(operations.expectation, A.shape[1], (self.recipe,), (A, b, cov), conditions))
 
     def expect(self, mean: Any, cov: Any, *, field: FieldName = None) -> Any:
         """``E f(x)`` for ``x ~ N(mean, cov)``: a number or a SymPy expression. Means may be batched.
@@ -290,7 +298,7 @@ class GaussPoly:
         if chosen.exact:
             from .symbolic.new_conditions import open_conditions, provided
 
-            decays = smoothed.conditions and any(block.rank for block in self.blocks(chosen))
+            decays = smoothed.conditions and any(_needs_a_covariance(block) for block in self.blocks(chosen))
             needed = open_conditions(smoothed.conditions, self.conditions) if decays else ()
             return np.array([provided(smoothed._at(row), needed) for row in rows], dtype=object).reshape(shape)[()]
         out = chosen.zeros((len(rows), 1))
@@ -299,8 +307,8 @@ class GaussPoly:
         return chosen.result(out.reshape(shape))
 
     def _smoothed(self, cov: Any) -> "GaussPoly":
-        data = (np.eye(self.dim, dtype=int), np.zeros(self.dim, dtype=int), read_covariance(cov, "cov", self.dim))
-        return GaussPoly(Recipe(operations.expectation, self.dim, (self.recipe,), data, covariance_conditions(data[2])))
+        n = self.dim
+        return self._averaged(np.eye(n, dtype=int), np.zeros(n, dtype=int), read_covariance(cov, "cov", n))
 
     def integrate(self, *, field: FieldName = None) -> Any:
         """The integral over all of space; a ``Piecewise`` if ``conditions`` alone do not make it finite."""
@@ -327,6 +335,11 @@ class GaussPoly:
     def lambdify(self, parameters: Any = ()) -> Lambdified:
         """A compiled ``g(points, *values)``, with ``g.gradient``, ``g.hessian`` and ``g.source``."""
         return Lambdified(self.recipe, parameters)
+
+
+def _needs_a_covariance(block: Block) -> bool:
+    """Whether the formula for an average can break down, as that for a polynomial or a wave cannot."""
+    return bool(block.rank) or not all(factor.oscillates for factor in block.factors)
 
 
 def _plain(points: Any) -> bool:

@@ -22,14 +22,16 @@ SPARE_DIGITS = 40
 
 def integral(recipe: Recipe, field: Field) -> Any:
     blocks = recipe.blocks(field)
-    terms, finished = _integrated(blocks, field)
+    laws, finished = _as_expectations(blocks, field)
+    terms = _averaged(laws, field)
     if field.exact:
         import sympy
 
-        from .symbolic.new_conditions import decay_conditions, provided
+        from .symbolic.new_conditions import decay_conditions, growth_conditions, provided
         from .symbolic.to_sympy import expression
 
-        needed = decay_conditions(blocks, recipe.conditions) if recipe.free_symbols else ()
+        needed = decay_conditions(blocks, recipe.conditions) if recipe.free_symbols else []
+        needed += [condition for rest, law in laws for condition in growth_conditions([rest], law)]
         total = sympy.sqrt(2 * sympy.pi) ** recipe.dim * expression(terms, (), field)
         return provided(total + expression(finished, (), field), needed)
     blocks = tuple(block for block in blocks if block.rank)
@@ -39,7 +41,7 @@ def integral(recipe: Recipe, field: Field) -> Any:
 
     # A real decay stays as digits are added, and one that rounding made does not.
     finer = [with_digits(field.bits // 3 + count * SPARE_DIGITS) for count in (1, 2)]
-    first, second = (_total(sum(_integrated(recipe.blocks(fine), fine), ()), fine) for fine in finer)
+    first, second = (_integrated(recipe.blocks(fine), fine) for fine in finer)
     parallel = field is FLOAT and min(_independence(block.rows) for block in blocks) < 64 * FLOAT.epsilon
     if parallel or abs(first - second) > 1e-6 * abs(second):
         raise _infinite("is constant in some direction, up to rounding")
@@ -69,13 +71,22 @@ def _infinite(cause: str) -> IllPosedError:
     )
 
 
-def _integrated(blocks: Blocks, field: Field) -> tuple[Blocks, Blocks]:
-    """The integral over all of space, as two sums of terms in no variables.
+def _integrated(blocks: Blocks, field: Field) -> Any:
+    laws, finished = _as_expectations(blocks, field)
+    return _total(_averaged(laws, field) + finished, field)
+
+
+def _averaged(laws: list[tuple[Block, Transition]], field: Field) -> Blocks:
+    return tuple(piece for rest, law in laws for piece in (checked_step if rest.factors else step)(rest, law, field))
+
+
+def _as_expectations(blocks: Blocks, field: Field) -> tuple[list[tuple[Block, Transition]], Blocks]:
+    """The integral over all of space as expectations under laws, and terms that their factors have integrated.
 
     In echelon form the rows are independent coordinates with unit Jacobian, in which the Gaussian is a density. Exact
-    terms from that leave out ``(2 pi)^(dim/2)``. The second sum holds those that their factors have integrated.
+    expectations leave out ``(2 pi)^(dim/2)``.
     """
-    results: list[Block] = []
+    laws = []
     finished, pending = [], list(blocks)
     while pending:
         if not (block := pending.pop(0)).dim:
@@ -95,8 +106,8 @@ def _integrated(blocks: Blocks, field: Field) -> tuple[Blocks, Blocks]:
                 rest = replace(rest, radicand=form.radicand / form.weights.prod(axis=1))
             else:
                 rest = _times_widths(rest, field.sqrt(2 * field.pi / form.weights), field)
-            results += checked_step(rest, law, field) if rest.factors else step(rest, law, field)
-    return tuple(results), tuple(finished)
+            laws.append((rest, law))
+    return laws, tuple(finished)
 
 
 def _by_its_factors(block: Block, field: Field) -> list[Block]:

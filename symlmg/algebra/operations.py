@@ -98,12 +98,15 @@ def _by_its_roots(base: Block, exponent: int, field: Field) -> Block:
 
 def expectation(field: Field, blocks: Blocks, A: Array, b: Array, cov: Array) -> Blocks:
     """``E f(A x + b + w)`` with ``w ~ N(0, cov)``."""
-    transition = Transition.of(field.array(A), field.array(b), field.eye(len(cov)), field.array(cov), field)
-    return through(blocks, transition, field)
+    return through(blocks, transition(field, A, b, cov), field)
 
 
-def through(blocks: Blocks, transition: Transition, field: Field) -> Blocks:
-    return merge([piece for block in blocks for piece in propagate(block, [transition], field)], field)
+def transition(field: Field, A: Array, b: Array, cov: Array) -> Transition:
+    return Transition.of(field.array(A), field.array(b), field.eye(len(cov)), field.array(cov), field)
+
+
+def through(blocks: Blocks, law: Transition, field: Field) -> Blocks:
+    return merge([piece for block in blocks for piece in propagate(block, [law], field)], field)
 
 
 def state_derivative(field: Field, blocks: Blocks, *, axis: int) -> Blocks:

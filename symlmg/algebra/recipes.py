@@ -32,6 +32,12 @@ _LINEAR = (*_POINTWISE, operations.expectation)
 _MULTIPLYING = (operations.scale, operations.divide, operations.product, operations.power)
 
 
+class TermSource:
+    """An input of a recipe that holds terms of its own."""
+
+    blocks: Blocks
+
+
 class Recipe:
     """Terms given by ``make(field, *terms of each operand, *data)``. A chain of recipes may have any length."""
 
@@ -90,6 +96,13 @@ class Recipe:
     def effort(self) -> float:
         """Roughly the longest chain of Gaussian steps behind the terms."""
         return max((recipe.effort for recipe in self.lineage()[:-1] if not recipe.operands), default=0)
+
+    @property
+    def has_growing_exponent(self) -> bool:
+        """Whether an expectation could be infinite. It is read off the inputs, without deriving the terms."""
+        inputs = (item for recipe in self.lineage(sources=True) for item in recipe.data)
+        blocks = (block for item in inputs if isinstance(item, TermSource) for block in item.blocks)
+        return any(not factor.is_bounded for block in blocks for factor in block.factors)
 
     @property
     def variables(self) -> tuple[tuple[Any, ...], ...]:
@@ -262,7 +275,7 @@ def remaining_conditions(conditions: tuple[Any, ...], values: Values) -> tuple[A
 
 
 @dataclass(frozen=True, eq=False)
-class Stored:
+class Stored(TermSource):
     """Terms kept as the user's kind of number."""
 
     blocks: Blocks

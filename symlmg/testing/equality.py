@@ -1,7 +1,8 @@
 """Exact tests of equality.
 
-Exponentials of different quadratics are linearly independent over the polynomials. So a ``GaussPoly`` is zero
-exactly when, for each quadratic, every coefficient of its polynomial is, and those are free of the state.
+Exponentials of different quadratics, times waves of different frequencies, are linearly independent over the
+polynomials. So a ``GaussPoly`` is zero exactly when, for each of those, every coefficient of its polynomial is, and
+those are free of the state.
 """
 
 import itertools
@@ -15,13 +16,20 @@ import sympy
 from sympy.core.evalf import PrecisionExhausted
 
 from symlmg.algebra.canonical import in_coordinates
+from symlmg.algebra.factors.growing import Growing
+from symlmg.algebra.factors.wave import Wave
 from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.algebra.numeric.function_programs import typical_points
 from symlmg.algebra.symbolic.to_sympy import state_symbols
+from symlmg.algebra.terms import Block
 from symlmg.errors import InputError, SymlmgError
-from symlmg.fields.exact import EXACT
+from symlmg.fields import Array
+from symlmg.fields.exact import EXACT, rationalised
 from symlmg.models.nonlinear import sorted_symbols
 from symlmg.models.records import Record
+
+#: Multiples of one angle are related up to this one.
+MOST_TURNS = 64
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,15 +60,38 @@ def _rational_root(value: Any) -> Any:
     return EXACT.element(sympy.sqrt(constant) * sympy.Mul(*((abs(b) if p % 4 else b) ** (p // 2) for b, p in pairs)))
 
 
+def _rational_waves(expr: Any) -> Any:
+    """Sines and cosines as rational functions of the tangents of half angles, which shows their identities."""
+    waves = expr.atoms(sympy.sin, sympy.cos)
+    angles = {wave: sympy.expand(rationalised(wave.args[0])).as_coefficients_dict() for wave in waves}
+    parts = {part for angle in angles.values() for part in angle}
+    units = {part: sympy.gcd_list([angle[part] for angle in angles.values() if part in angle]) for part in parts}
+    tangents = {part: EXACT.element(sympy.Dummy(real=True)) for part in parts}
+    found = {}
+    for wave, angle in angles.items():
+        cosine, sine = EXACT.one, EXACT.zero
+        for part, share in angle.items():
+            if abs(turns := int(share / units[part])) > MOST_TURNS:
+                return expr
+            t = tangents[part] if turns > 0 else -tangents[part]
+            across, up = (1 - t * t) / (1 + t * t), 2 * t / (1 + t * t)
+            for _ in range(abs(turns)):
+                cosine, sine = cosine * across - sine * up, sine * across + cosine * up
+        found[wave] = EXACT.to_sympy(sine if isinstance(wave, sympy.sin) else cosine)
+    return expr.xreplace(found)
+
+
 def is_zero(expr: Any) -> bool:
     """Whether an expression or a matrix is provably zero, for real symbols, where its roots and logarithms are real.
 
-    It knows rational functions, square roots, exponentials and logarithms. True is a proof.
+    It knows rational functions, square roots, exponentials, logarithms, sines and cosines. True is a proof.
     """
     if np.ndim(expr) or isinstance(expr, sympy.MatrixBase):
         return all(map(is_zero, np.array(expr, dtype=object).flat))
     expr = sympy.sympify(expr, strict=True)
     expr = expr.xreplace({s: sympy.Dummy(real=True) for s in expr.free_symbols if s.is_real is None})
+    if expr.has(sympy.sin, sympy.cos) and not (rational := _rational_waves(expr)).has(sympy.sin, sympy.cos):
+        expr = expr if EXACT.element(expr) == 0 else rational
     if (element := EXACT.element(expr.replace(sympy.log, _split_logarithm))) == 0:
         return True
     classes: list[list[Any]] = []
@@ -90,29 +121,52 @@ def _same_form(first: Any, second: Any) -> bool:
     return all(gap == 0 or is_zero(EXACT.to_sympy(gap)) for gap in (first - second).flat)
 
 
+def _exponents(block: Block) -> Array:
+    """For each term, the symmetric matrix of its exponent in ``[1, x]``."""
+    forms = -EXACT.matmul(block.rows.mT * block.weights[:, None], block.rows) / 2
+    for factor in (factor for factor in block.factors if isinstance(factor, Growing)):
+        forms += (factor.forms.mT * factor.numbers[:, None]) @ factor.forms / 2
+    forms[:, 0] += block.growth.sum(axis=1) / EXACT.array(2)
+    forms[:, :, 0] += block.growth.sum(axis=1) / EXACT.array(2)
+    return forms
+
+
+def _carriers(term: Block, X: Array) -> list[tuple[Any, Any]]:
+    """One term's other factors, as a sum of constants times functions of the state. No wave in it has an offset."""
+    found = [(sympy.S.One, sympy.S.One)]
+    for factor in term.factors:
+        forms = EXACT.restore(factor.forms[0])
+        if isinstance(factor, Wave):
+            offset, angle = forms[0, 0] - factor.lag * sympy.pi / 2, forms[0, 1:] @ X[1:]
+            parts = [(sympy.cos(offset), sympy.cos(angle)), (-sympy.sin(offset), sympy.sin(angle))]
+        elif not isinstance(factor, Growing):
+            parts = [(sympy.S.One, factor.to_sympy(list(forms @ X), list(EXACT.restore(factor.numbers[0]))))]
+        else:
+            continue
+        found = [(a * b, f * g) for a, f in found for b, g in parts]
+    return [(constant * carrier.as_coeff_Mul()[0], carrier.as_coeff_Mul()[1]) for constant, carrier in found]
+
+
 def _surviving_terms(function: GaussPoly, x: tuple[Any, ...]) -> list[Any]:
     """The terms, multiplied out, that are not provably zero."""
     n, X = function.dim, np.array([1, *x], dtype=object)
     groups: list[tuple[Any, dict[Any, Any]]] = []
     for block in function.blocks(EXACT):
         plain = in_coordinates(block, EXACT.zeros((len(block), n)), np.arange(n), EXACT)
-        forms = EXACT.zeros((len(block), 1 + n, 1 + n))
-        forms -= EXACT.matmul(block.rows.mT * block.weights[:, None], block.rows) / 2
-        forms[:, 0] += block.growth.sum(axis=1) / EXACT.array(2)
-        forms[:, :, 0] += block.growth.sum(axis=1) / EXACT.array(2)
         polynomials, radicands = EXACT.restore(plain.coefficients), EXACT.restore(block.radicand)
-        for form, coefficients, radicand in zip(forms, polynomials, radicands):
+        for i, (form, coefficients, radicand) in enumerate(zip(_exponents(block), polynomials, radicands)):
             factor = sympy.sqrt(radicand) * sympy.exp(EXACT.to_sympy(form[0, 0]))
             form[0, 0] = EXACT.zero
             sums = next((sums for other, sums in groups if _same_form(form, other)), None)
             if sums is None:
                 groups.append((form, sums := {}))
-            for monomial, coefficient in zip(plain.basis.monomials, coefficients):
-                sums[monomial] = sums.get(monomial, 0) + factor * coefficient
+            for constant, carrier in _carriers(block[i : i + 1], X):
+                for monomial, coefficient in zip(plain.basis.monomials, coefficients):
+                    sums[monomial, carrier] = sums.get((monomial, carrier), 0) + factor * constant * coefficient
     return [
-        total * sympy.Mul(*(x[i] for i in monomial)) * sympy.exp(X @ EXACT.restore(form) @ X, evaluate=False)
+        total * carrier * sympy.Mul(*(x[i] for i in monomial)) * sympy.exp(X @ EXACT.restore(form) @ X, evaluate=False)
         for form, sums in groups
-        for monomial, total in sums.items()
+        for (monomial, carrier), total in sums.items()
         if not is_zero(total)
     ]
 

@@ -39,7 +39,7 @@ def test_from_sympy_reads(expr):
 
 @pytest.mark.parametrize(
     "part",
-    [sympy.cos(x**2), sympy.tan(x), 1 / x, sqrt(x), exp(-(x**4)), abs(x), sympy.erf(x), exp(x**2), exp(x * y)],
+    [sympy.cos(x**2), sympy.tan(x), 1 / x, sqrt(x), exp(-(x**4)), abs(x), sympy.erf(x)],
     ids=str,
 )
 def test_other_expressions_are_refused_by_name(part):

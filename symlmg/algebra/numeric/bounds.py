@@ -1,16 +1,18 @@
 """Rigorous bounds on the sizes and slopes of float terms."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from numpy.polynomial import polynomial as P
 
+from symlmg.algebra.factors.growing import Growing
 from symlmg.algebra.terms import Block, Blocks, Factor
 from symlmg.fields import FLOAT, Array
 
 
 def norms(matrices: Array) -> Array:
-    return np.linalg.norm(matrices, 2, axis=(-2, -1)) if matrices.shape[-2] else np.zeros(len(matrices))
+    return np.linalg.norm(matrices, 2, axis=(-2, -1)) if matrices.size else np.zeros(len(matrices))
 
 
 def _envelope(block: Block, offsets: Array, slopes: Array) -> Array:
@@ -70,7 +72,7 @@ def size_bound(blocks: Blocks, center: Array) -> Array:
     for block in blocks:
         height, holds = heights(block)
         parts += [height[holds, None], _envelope_about(block, center)[~holds]]
-        if not all(factor.is_bounded for factor in block.factors):
+        if block.grows:
             parts.append(np.full((1, 1), np.inf))
     return _total(parts)
 
@@ -81,8 +83,28 @@ def slope_bound(blocks: Blocks, center: Array) -> Array:
     for block in blocks:
         envelope = _envelope_about(block, center)
         steepness = math.exp(-0.5) * norms(whitened(block)[..., 1:]) + sum(map(steepest, block.factors))
+        steepness += np.inf if block.grows else 0
         parts += [np.where(envelope > 0, steepness[:, None], 0) * envelope, P.polyder(envelope, axis=1)]
     return _total(parts)
+
+
+def without_growth(blocks: Blocks, center: Array) -> tuple[Blocks, float, float]:
+    """Terms that do not grow, and ``a`` and ``b``, for the distance ``r`` from ``center``.
+
+    Each given term is its new one times ``exp(q)``, with ``q <= a r + b r^2 / 2`` and a slope of at most ``a + b r``.
+    """
+    X, tame, rise, curve = np.append(1, center), [], 0.0, 0.0
+    for block in blocks:
+        growing = [factor for factor in block.factors if isinstance(factor, Growing)]
+        level, slope = block.growth.sum(axis=1) @ X, block.growth.sum(axis=1)[:, 1:]
+        for factor in growing:
+            rows = factor.forms * np.sqrt(factor.numbers)[..., None]
+            level = level + ((rows @ X) ** 2).sum(axis=1) / 2
+            slope = slope + ((rows @ X)[:, None] @ rows[..., 1:])[:, 0]
+            curve = max(curve, norms(rows[..., 1:]).max() ** 2)
+        rise = max(rise, np.linalg.norm(slope, axis=1).max())
+        tame.append(replace(block.without(*growing), growth=block.growth[:, :0]).scaled(np.exp(level)))
+    return tuple(tame), rise, curve
 
 
 def steepest(factor: Factor) -> Array:

@@ -1,12 +1,15 @@
 """The inequalities that a plain SymPy result newly needs, and how it states them."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import sympy
 
 from symlmg.algebra.canonical import triangular
-from symlmg.algebra.terms import Blocks
+from symlmg.algebra.step import Transition, step
+from symlmg.algebra.terms import Block, Blocks
+from symlmg.fields import Array
 from symlmg.fields.exact import EXACT
 
 
@@ -44,6 +47,24 @@ def decay_conditions(blocks: Blocks, known: Sequence[Any]) -> list[Any]:
                         sympy.Mul(sympy.sign(EXACT.factors(determinant)[0]), *EXACT.factors(determinant)[1:]) > 0
                     )
     return open_conditions(found, known)
+
+
+def growth_conditions(blocks: Iterable[Block], transition: Transition) -> tuple[Any, ...]:
+    """Where exact terms with growing exponents have a finite expectation. One that cannot hold is ``false``."""
+    found: list[Any] = []
+
+    def require(pivots: Array) -> None:
+        for constant, *powers in map(EXACT.factors, pivots):
+            # Without its divisions and its factors that are positive anyway, it is plainly true or false.
+            pairs = (power.as_base_exp() if power.is_Pow and power.exp.is_Integer else (power, 1) for power in powers)
+            kept = [base ** (2 - count % 2) for base, count in pairs if not _declared(base).is_positive]
+            found.append(sympy.sign(constant) * sympy.Mul(*kept) > 0)
+
+    for block in blocks:
+        if not all(factor.is_bounded for factor in block.factors):
+            with suppress(ZeroDivisionError):
+                step(block, transition, EXACT, require)
+    return tuple(condition for condition in dict.fromkeys(found) if condition != sympy.true)
 
 
 def provided(expr: Any, conditions: Sequence[Any]) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 import sympy
 
 from symlmg.algebra.numeric.conversion import convert
-from symlmg.algebra.recipes import Recipe
+from symlmg.algebra.recipes import Recipe, TermSource
 from symlmg.algebra.terms import Blocks
 from symlmg.errors import InputError
 from symlmg.fields import Field, Kind
@@ -66,7 +66,7 @@ def check_namesakes(symbols: Any, variables: tuple[Any, ...]) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Formula:
+class Formula(TermSource):
     """An expression in some variables, as the data of a recipe."""
 
     expr: Any
@@ -95,6 +95,10 @@ class Formula:
     @cached_property
     def _readings(self) -> dict[Field, tuple[Blocks, tuple[Any, ...]]]:
         return {}
+
+    @property
+    def blocks(self) -> Blocks:  # type: ignore[override]
+        return self.read(UNEXPANDED if self.kind == Kind.FLOAT else EXACT)[0]
 
     def read(self, field: Exact) -> tuple[Blocks, tuple[Any, ...]]:
         """The exact terms, and the conditions under which they decay."""

@@ -1,6 +1,8 @@
 """Turning a SymPy expression into exact terms, keeping the centres as typed."""
 
+import itertools
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -9,7 +11,8 @@ import sympy
 
 from symlmg.algebra import operations, polynomials
 from symlmg.algebra.canonical import fewest_rows, merge, quadratic_form, tidy
-from symlmg.algebra.terms import Blocks, term
+from symlmg.algebra.factors.growing import Growing
+from symlmg.algebra.terms import Block, Blocks, term
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.exact import EXACT, Exact
@@ -45,6 +48,15 @@ def _squares(matrix: Array, *, shifted: bool) -> tuple[list[Array], list[Any], A
             matrix = matrix - np.outer(row, row * matrix[i : i + 1, i])
             rows.append(row)
             weights.append(weight)
+    # A square that a later one left behind, and products such as x y, which is ((x + y)^2 - (x - y)^2) / 4.
+    unit = EXACT.eye(len(matrix))
+    for i, j in itertools.combinations_with_replacement(range(1, len(matrix)), 2):
+        if i == j and EXACT.sign(matrix[i, i]) != 0:
+            rows.append(unit[i])
+            weights.append(matrix[i, i])
+        elif EXACT.sign(matrix[i, j]) != 0:
+            rows += [unit[i] + unit[j], unit[i] - unit[j]]
+            weights += [matrix[i, j] / 2, -matrix[i, j] / 2]
     growth = -matrix[0]
     growth[0] /= 2
     return rows, weights, growth
@@ -78,8 +90,8 @@ class Reader:
 
     def refuse(self, expr: Any, cause: str) -> InputError:
         return InputError(
-            f"expr contains {expr}, which {cause}. A GaussPoly is a sum of polynomials times exp(quadratic): "
-            "approximate this part by such terms, or pass the cost as a function to a grid solve."
+            f"expr contains {expr}, which {cause}. A GaussPoly is a sum of polynomials times exp(quadratic), "
+            "waves and gates: approximate this part by such terms, or pass the cost as a function to a grid."
         )
 
     def affine(self, expr: Any) -> Array | None:
@@ -140,8 +152,26 @@ class Reader:
         features = np.array(forms, dtype=object).reshape(-1, 1 + self.dim)
         parts = self.exponential(sympy.Add(*exponents), expr) if exponents else {}
         block = term(self.dim, self.field, basis, **{"features": features, "coefficients": factor, **parts})
-        blocks = tuple(part for b in tidy(block) for part in (fewest_rows(b, self.field) if b.rank > 1 else [b]))
+        blocks = self.by_sign(block)
         return reduce(lambda a, b: operations.product(self.field, a, b), others, blocks)
+
+    def by_sign(self, block: Block) -> Blocks:
+        """One term, with its squares sorted into those that decay and those that grow."""
+        grows = np.array([self.grows(weight) for weight in block.weights[0]], bool)
+        if not grows.any():
+            self.require(list(block.weights[0]))
+            return tuple(part for b in tidy(block) for part in (fewest_rows(b, self.field) if b.rank > 1 else [b]))
+        # A growing exponent holds a weight of either sign, so there the open ones need no condition.
+        grows |= np.array([self.field.sign(weight) is None for weight in block.weights[0]])
+        decaying = replace(block, rows=block.rows[:, ~grows], weights=block.weights[:, ~grows])
+        return merge([decaying.times_factor(Growing(block.rows[:, grows], -block.weights[:, grows]))], self.field)
+
+    def grows(self, weight: Any) -> bool:
+        """Where symbols leave it open, ``exp(-a x**2)`` is taken to decay, on a condition, and ``exp(a x**2)`` not."""
+        if (sign := self.field.sign(weight)) is not None:
+            return sign < 0
+        written = self.field.to_sympy(weight)
+        return bool(not written.is_nonnegative and (written.is_nonpositive or written.as_coeff_Mul()[0] < 0))
 
     def whole(self, arg: Any, base: Any, power: Any) -> int:
         if not power.is_number or not power.is_positive or power % 1 > 0:
@@ -182,11 +212,10 @@ class Reader:
             else:
                 return self.completed(exponent, product)
         signs = [field.sign(weight) for weight in weights]
-        if -1 in signs or (None in signs and len(rows) > self.dim):
+        if len(rows) > self.dim and (None in signs or (-1 in signs and self.decays(exponent))):
             return self.completed(exponent, product)
         if (growth[1:] != 0).any():
             return self.completed(exponent, product, (rows, weights, growth))
-        self.require(weights)
         return self.parts(rows, weights, growth)
 
     def require(self, weights: list[Any]) -> None:
@@ -215,21 +244,16 @@ class Reader:
         return parts | {"coefficients": self.field.array(others).prod(keepdims=True) * self.field.ones(1)}
 
     def quadratic(self, exponent: Any) -> Array:
-        """The matrix of minus twice the exponent, with the conditions under which it does not curve upwards."""
+        """The matrix of minus twice the exponent."""
         matrix = quadratic_form(
             Reader(self.variables, EXACT, self.functions).read(exponent), EXACT.zeros(self.dim), EXACT
         )
         if matrix is None:
             raise self.refuse(sympy.exp(exponent, evaluate=False), "has an exponent that is not quadratic")
-        matrix = _without_residue(matrix) if self.rounded else matrix
-        sign, unknown = definiteness(-matrix[1:, 1:], EXACT)
-        if sign < 0:
-            raise InputError(
-                f"expr contains exp({exponent}), which grows faster than any exponential in some direction, so its "
-                "expectation can be infinite. Check the signs: the quadratic part must be negative semidefinite."
-            )
-        self.require(unknown)
-        return -matrix
+        return -(_without_residue(matrix) if self.rounded else matrix)
+
+    def decays(self, exponent: Any) -> bool:
+        return definiteness(self.quadratic(exponent)[1:, 1:], EXACT)[0] >= 0
 
     def parts(self, rows: list[Array], weights: list[Any], growth: Array) -> dict[str, Array]:
         matrix = np.array(rows, dtype=object).reshape(-1, 1 + self.dim)

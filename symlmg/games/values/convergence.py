@@ -1,4 +1,4 @@
-"""The conditions on symbols under which a discounted or average-cost value is finite."""
+"""The conditions on symbols under which a value is finite."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,21 +6,27 @@ from typing import Any
 import numpy as np
 
 from symlmg.algebra.canonical import coordinates_of
-from symlmg.algebra.terms import Block
+from symlmg.algebra.operations import through
+from symlmg.algebra.step import Transition
+from symlmg.algebra.terms import Block, Blocks
 from symlmg.errors import IllPosedError
 from symlmg.fields import Array, exact_field, symbols_in
 from symlmg.games.game_problem import Game
 from symlmg.lq.conditions import Conditions, components, joined, real_sign, stability
 from symlmg.lq.equations.bad_modes import is_stable, seen_states
 
+from .horizon import Horizon
 from .seen_states import Narrowed
+from .series import stationary_law
 from .stationary_values import MonomialStep
 from .transitions import Dynamics
 
 
 def convergence_conditions(game: Game) -> Conditions:
-    if game.steps is not None or not game.free_symbols:
+    if not game.free_symbols:
         return ()
+    if game.steps is not None:
+        return _over_horizon(game, game.steps)
     field = exact_field()
     dynamics, cost, _ = Narrowed.whole(game, field).narrowest()
     discount = field.array(game.criterion.discount)
@@ -36,7 +42,41 @@ def convergence_conditions(game: Game) -> Conditions:
             "The value is infinite, whatever values the remaining symbols take: the discounted cost grows under the "
             "passive policy. Put a stabilising gain K in the passive policy, or discount more."
         )
+    conditions = joined(conditions, _in_the_limit(cost, dynamics))
     return tuple(condition for condition in conditions if not _follows_from_sign(condition, game.criterion.discount))
+
+
+def _finite(blocks: Blocks, law: Transition) -> Conditions:
+    from symlmg.algebra.symbolic.new_conditions import growth_conditions
+
+    if False in (conditions := growth_conditions(blocks, law)):  # The step says why.
+        through(blocks, law, exact_field())
+    return conditions
+
+
+def _over_horizon(game: Game, steps: int) -> Conditions:
+    """The state's covariance at a time is largest as seen from the start, and under constant dynamics it only grows."""
+    if not any(cost.recipe.has_growing_exponent for cost in (*game.costs, game.final)):
+        return ()
+    horizon = Horizon(game, field := exact_field())
+    if not game.system.is_gaussian:
+        laws = ((t, law) for t in range(steps) for law in horizon.dynamics.passive(t))
+        return joined(*(_finite(horizon.value(t + 1), law) for t, law in laws))
+    jumps = horizon.dynamics.jumps(0, steps + 1)
+    times = range(max(steps - 1, 0) if horizon.shares else 0, steps + 1)
+    return joined(*(_finite(game.cost_at(t).blocks(field), jumps[t]) for t in times))
+
+
+def _in_the_limit(cost: Blocks, dynamics: Dynamics) -> Conditions:
+    """Growing exponents must have a finite mean under the stationary law of the states that they ever see."""
+    if not (growing := tuple(block for block in cost if not all(factor.is_bounded for factor in block.factors))):
+        return ()
+    field, A = dynamics.field, dynamics.passive(0)[0].matrix[1:, 1:]
+    looked_at = np.isin(np.arange(len(A)), np.concatenate([coordinates_of(block.forms) for block in growing]))
+    seen = np.flatnonzero(seen_states(A, looked_at))
+    mean, cov = stationary_law(dynamics.measured_in(np.isin(np.arange(len(A)), seen) * 1.0))
+    columns = field.eye(len(A))[:, seen]
+    return _finite(growing, Transition.of(field.zeros((len(A), 0)), columns @ mean, columns, cov, field))
 
 
 def _follows_from_sign(condition: Any, discount: Array) -> bool:
@@ -69,8 +109,15 @@ def _for_polynomial(step: MonomialStep, A: Array, discount: Array, dynamics: Dyn
 
 def _for_series(block: Block, A: Array, discount: Array) -> Iterator[Array]:
     """A bounded term needs only a discount. One whose polynomial sees more than its Gaussian grows as that does."""
-    seen = np.isin(np.arange(len(A)), coordinates_of(np.concatenate([block.rows, block.features], axis=1)))
-    bounded = block.rank == seen.sum() or not block.basis.degree
-    if discount == 1 or not bounded:
+    seen = np.isin(np.arange(len(A)), coordinates_of(block.forms))
+    if block.grows and not _only_damped(block):
+        seen = seen_states(A, seen)
+        yield A[np.ix_(seen, seen)]
+    elif discount == 1 or not (block.rank == seen.sum() or not block.basis.degree):
         seen = seen_states(A, seen)
         yield np.linalg.matrix_power(A[np.ix_(seen, seen)], 1 if discount == 1 else block.basis.degree) * discount
+
+
+def _only_damped(block: Block) -> bool:
+    """Whether the growth is a constant, as exact work keeps it."""
+    return all(factor.is_bounded for factor in block.factors) and not (block.growth[..., 1:] != 0).any()

@@ -102,8 +102,8 @@ class Stationary:
         if gaussians := tuple(block for block in cost if not block.is_polynomial):
             if field.exact:
                 raise InputError(
-                    "Over an infinite horizon, Gaussian terms give a series whose length depends on the numbers. "
-                    "Give the symbols values with subs, or use a FiniteHorizon for a formula."
+                    "Over an infinite horizon, terms that are no polynomials give a series whose length depends on "
+                    "the numbers. Give the symbols values with subs, or use a FiniteHorizon for a formula."
                 )
             rough = narrowed if field is FLOAT else Narrowed.whole(game, FLOAT)
             if self.view and field is not FLOAT:
