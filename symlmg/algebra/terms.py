@@ -122,6 +122,10 @@ class Factor(ABC):
     def widths(self, field: Field) -> Array:
         """For each form, about the least change that the factor feels; zero at a jump."""
 
+    def edges(self, field: Field) -> tuple[Array, Array]:
+        """Affine forms that vanish where it changes fastest, and their ``widths``."""
+        return self.forms, self.widths(field)
+
     @abstractmethod
     def to_sympy(self, forms: list[Any], numbers: list[Any]) -> Any:
         """The formula for one term, from those of its forms and numbers."""
@@ -324,9 +328,9 @@ def centred(center: Array, field: Field) -> Array:
 def derivatives(block: Block, points: Array, order: int, field: Field, first: int = 0) -> list[Array]:
     """Each term's value, gradient and Hessian, up to ``order``, with leading axes (terms, points).
 
-    Derivatives are in the coordinates from ``first`` on.
+    Derivatives are in the coordinates from ``first`` on. With a leading axis, each term has points of its own.
     """
-    X = np.concatenate([field.ones((len(points), 1)), points], axis=1)
+    X = np.concatenate([field.ones((*points.shape[:-1], 1)), points], axis=-1)
     if not block.factors:
         return _bare_derivatives(block, X, [], order, field, first)
     places = [field.label(X @ factor.forms.mT, f"{factor.name}_argument") for factor in block.factors]

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache, partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from symlmg.algebra.gausspoly import GaussPoly
-from symlmg.algebra.recipes import stored
+from symlmg.algebra.outlines import outlines, part
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.choice import require_numbers
@@ -15,13 +15,14 @@ from symlmg.games.game_problem import Game
 from symlmg.games.solution import GameSolution
 from symlmg.games.values.lazy_values import Solver
 from symlmg.inputs.reading import Values, read_choice, read_float
+from symlmg.inputs.types import Numbers
 from symlmg.tabular.finite_games import TabularSolution
 from symlmg.tabular.scales import SPREAD, nearest_zero
 
 from .finite_check import by_residual
 from .grid_check import COARSER, GridCheck
 from .plant import Plant, disagreements, is_checkable
-from .quadrature import QuadratureCheck
+from .quadrature import QuadratureCheck, effort
 from .report import Check, judged
 
 PROBES = 96
@@ -34,32 +35,44 @@ Claim = Callable[[int], GaussPoly]
 
 
 def check(
-    solution: Any,
+    solution: GameSolution | TabularSolution,
     values: Values | None = None,
     *,
-    value: Any = None,
+    value: GaussPoly | Mapping[int, GaussPoly] | Numbers | None = None,
     tolerance: float = 1e-4,
-    method: str | None = None,
+    method: Literal["grid", "quadrature"] | None = None,
 ) -> Check:
     """Solve the solution's Bellman equation numerically, and compare.
 
-    Up to three states this uses a grid, placed from the costs and the dynamics. With more states, or features
-    too narrow for any affordable grid, it uses quadrature, with random nodes only for high degrees in many
-    coordinates. Probes lie near the cost terms, at the first, middle and last times, and near any stray terms of a
+    Up to three states this uses a grid, placed from the costs and the dynamics. With more states, hard edges,
+    or features too narrow for any affordable grid, it uses quadrature, with random nodes only for high degrees or edges
+    in many coordinates.
+
+    Probes lie near the cost terms, at the first, middle and last times, and near any stray terms of a
     claimed value. On a finite system, it evaluates the equation at every state, and sums the residuals along the chain.
     Each probe or state is judged by its own numbers, so neither a huge cost elsewhere nor a constant offset hides an
     error.
 
     Parameters
     ----------
+    solution : what ``solve_lmg`` or ``solve_lmdp`` returned
     values : ``{symbol: number}`` for the solution's parameters
     value : a claimed value to check in place of the solution's: a ``GaussPoly``, or ``{t: GaussPoly}``; on a finite
         system, a table
     tolerance : the resolution, as a share of the value's size, that the method must reach
     method : "grid" or "quadrature", to insist on one
+
+    Returns
+    -------
+    A ``Check``, which is true if it is ``ok``, with the ``max_error``, the method's ``resolution`` and a ``verdict``.
+
+    >>> import symlmg as sl
+    >>> sl.check(sl.solve_lmg(sl.LinearSystem(0.9, 1), sl.gaussian(0, cov=1), sl.FiniteHorizon(3))).ok
+    True
     """
     tolerance = read_float(tolerance, "tolerance", above=0)
-    method = None if method is None else read_choice(method, "method", ("grid", "quadrature"))
+    if method is not None:
+        read_choice(method, "method", ("grid", "quadrature"))
     if not isinstance(solution, GameSolution | TabularSolution):
         raise InputError(f"solution is a {type(solution).__name__}; give what solve_lmg or solve_lmdp returned.")
     if not (values is None or isinstance(values, Mapping)):
@@ -90,7 +103,7 @@ def check(
 
     costs = [game.cost_at(t) for t in range(game.steps + 1)]
     times = sorted({0, game.steps // 2, max(game.steps - 1, 0), game.steps, *given})
-    if len({block.is_polynomial for cost in set(costs) for block in cost.blocks(FLOAT)}) < 2:
+    if len({terms.is_polynomial for cost in set(costs) for terms in outlines(cost)}) < 2:
         return _run(Plant(game, costs, suspects=suspects), claimed, times, tolerance, method)
     return _in_two_parts(game, costs, claimed, times, suspects, tolerance, method)
 
@@ -105,19 +118,19 @@ def _in_two_parts(
     method: str | None,
 ) -> Check:
     """Polynomials can dwarf the Gaussians, so their value is checked alone, and then what the claim has beyond it."""
-    smooth = Solver(game.with_costs(cache(partial(_part, polynomial=True))))
+    smooth = Solver(game.with_costs(cache(partial(part, polynomial=True))))
     plant = Plant(game, [smooth.game.cost_at(t) for t in range(len(costs))])
     second = _run(plant, smooth.value, times, tolerance, method)
 
     @cache
     def leftover(t: int) -> GaussPoly:
-        return _part(claimed(t), polynomial=True) - smooth.value(t)
+        return part(claimed(t), polynomial=True) - smooth.value(t)
 
-    plant = Plant(game, list(map(cache(partial(_part, polynomial=False)), costs)), suspects=suspects)
+    plant = Plant(game, list(map(cache(partial(part, polynomial=False)), costs)), suspects=suspects)
     # What is left of the polynomials may be their rounding.
     left = max(abs(leftover(t)(plant.probes(t, PROBES // 8, np.random.default_rng(0)))).max() for t in times)
     slack = float(np.fmin(1e-14 * np.nan_to_num(second.scale), 4 * left))
-    first = _run(plant, lambda t: _part(claimed(t), polynomial=False) + leftover(t), times, tolerance, method, slack)
+    first = _run(plant, lambda t: part(claimed(t), polynomial=False) + leftover(t), times, tolerance, method, slack)
     worst = second if first.ok and not second.ok else first
     error, resolution, scale = (getattr(first, n) + getattr(second, n) for n in ("max_error", "resolution", "scale"))
     return Check(worst.ok, error, resolution, scale, worst.method, worst.verdict)
@@ -125,7 +138,7 @@ def _in_two_parts(
 
 def _read_claims(value: Any, values: Values, game: Game) -> dict[int, GaussPoly]:
     steps, dim = game.steps or 0, game.system.dim
-    given = {} if value is None else dict(value) if hasattr(value, "keys") else {0: value}
+    given = {} if value is None else dict(value) if isinstance(value, Mapping) else {0: value}
     if not all(isinstance(f, GaussPoly) for f in given.values()) or not set(given) <= set(range(steps + 1)):
         raise InputError(f"value must be a GaussPoly, or a dictionary of them with times from 0 to {steps} as keys.")
     if others := {f.dim for f in given.values()} - {dim}:
@@ -135,11 +148,6 @@ def _read_claims(value: Any, values: Values, game: Game) -> dict[int, GaussPoly]
     claims = {t: f.subs(values) for t, f in given.items()}
     require_numbers("check, without values={...},", *claims.values())
     return claims
-
-
-def _part(function: GaussPoly, *, polynomial: bool) -> GaussPoly:
-    blocks = tuple(block for block in function.blocks(FLOAT) if block.is_polynomial == polynomial)
-    return GaussPoly(stored(blocks, FLOAT, function.recipe))
 
 
 def _mixing_steps(game: Game) -> int:
@@ -163,7 +171,8 @@ def _run(
 def _on_grid(plant: Plant, claimed: Claim, times: list[int], tolerance: float, slack: float) -> Check:
     rng = np.random.default_rng(0)
     probes = {t: plant.probes(t, PROBES, rng) for t in times}
-    grid = GridCheck(plant, probes) if plant.dim <= 3 and plant.additive else None
+    has_jumps = any((terms.blurs == 0).any() for cost in set(plant.costs) for terms in outlines(cost))
+    grid = GridCheck(plant, probes) if plant.dim <= 3 and plant.additive and not has_jumps else None
     if grid is None or (density := grid.affordable_density()) is None:
         return Check(False, np.nan, np.inf, np.nan, "grid", "unresolved: no affordable grid fits this problem")
     best, other = grid.solve(density), grid.solve(density, COARSER)
@@ -174,17 +183,14 @@ def _by_quadrature(plant: Plant, claimed: Claim, times: list[int], tolerance: fl
     rng = np.random.default_rng(0)
     rules = QuadratureCheck(plant, rng), QuadratureCheck(plant, rng)
     if all(len(laws) == 1 for laws in plant.laws):
-        terms = sum(len(block) for t in range(plant.steps + 1) for block in plant.terms(t))
-        count = int(np.clip(QUADRATURE_BUDGET // (1 + terms), 16, 4 * PROBES))
+        work = sum(effort(terms) for cost in plant.costs for terms in outlines(cost))
+        count = int(np.clip(QUADRATURE_BUDGET // (1 + work), 16, 4 * PROBES))
         probes = {t: plant.probes(t, count, rng) for t in times}
         first, second = ({t: rule.values(t, points) for t, points in probes.items()} for rule in rules)
     else:
         # The state is not Gaussian, so check every backup in turn.
         probes = {t: plant.probes(t, PROBES // 3, rng) for t in range(plant.steps + 1)}
-        first, second = (
-            {t: rule.backup(t, points, lambda s: claimed(s).blocks(FLOAT)) for t, points in probes.items()}
-            for rule in rules
-        )
+        first, second = ({t: rule.backup(t, points, claimed) for t, points in probes.items()} for rule in rules)
     method = "monte carlo" if rules[0].sampled else "quadrature"
     return _judge(method, plant, probes, claimed, first, second, tolerance, slack)
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import fft, ndimage
 
+from symlmg.algebra.outlines import outlines
 from symlmg.fields import Array
 
 from .plant import Plant
@@ -125,9 +126,12 @@ def _sharpness(plant: Plant) -> Array:
         parts = [precisions]
         if t < plant.steps:
             parts = [w.A.T @ np.linalg.solve(np.eye(n) + precisions @ w.W, precisions) @ w.A for w in plant.laws[t]]
-        for block in plant.terms(t):
-            rows, growth = block.rows[..., 1:], block.growth[..., 1:]
-            parts.append((rows.mT * block.weights[:, None]) @ rows * (1 + block.basis.degree / 3) + growth.mT @ growth)
+        for terms in outlines(plant.costs[t]):
+            falling = terms.falling[..., 1:] * np.sqrt(1 + terms.degree / 3)
+            edges = terms.edges[..., 1:] / terms.blurs[..., None]
+            others = (forms[..., 1:] for forms in (terms.rising, terms.tilts, terms.phases))
+            slopes = np.concatenate([falling, edges, *others], axis=1)
+            parts.append(slopes.mT @ slopes)
         precisions = np.concatenate(parts)
         diagonals = np.diagonal(precisions, axis1=1, axis2=2)
         result[t] = np.sqrt(np.maximum(diagonals.max(axis=0), 0))

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import sympy
+from scipy.special import ndtr
 
 import symlmg as sl
+from symlmg.checks import panels
 
 
 def problem(dim):
@@ -97,3 +99,32 @@ def test_the_game_of_a_limited_passive_policy_is_checked_as_it_is_played(criteri
 def test_the_rounding_of_a_huge_average_cost_is_no_error():
     cost = sl.gaussian(1, cov=0.5) + sl.quadratic(0.01) + 1e10
     assert sl.check(sl.solve_lmg(sl.LinearSystem(0.8, 0.3), cost, sl.AverageCost())).ok
+
+
+X, Y, Z, W = sympy.symbols("x y z w", real=True)
+WIDER = {
+    "a wave": (sympy.cos(3 * X + 1), [X], "grid"),
+    "a fast wave in four states": (X * sympy.sin(9 * W - Y) * sympy.exp(-(Z**2)), [X, Y, Z, W], "quadrature"),
+}
+
+
+@pytest.mark.parametrize("name", WIDER)
+def test_waves_and_edges_are_resolved(name):
+    formula, variables, method = WIDER[name]
+    system, cost = problem(len(variables))[0], sl.GaussPoly.from_sympy(formula, variables)
+    solution = sl.solve_lmg(system, cost, sl.FiniteHorizon(3))
+    report = sl.check(solution)
+    assert report.ok and report.method == method
+    late_term = sl.solve_lmg(system, 0, sl.FiniteHorizon(1, final=cost)).value[0]
+    assert "differs" in sl.check(solution, value=solution.value[0] + 0.01 * late_term).verdict
+
+
+@pytest.mark.parametrize("axes", [1, 2, 3])
+def test_panels_resolve_a_turned_box(axes):
+    rng = np.random.default_rng(axes)
+    turn = np.linalg.qr(rng.normal(size=(axes, axes)))[0]
+    low, high = rng.uniform(-1, 0, axes), rng.uniform(0.2, 2, axes)
+    offsets, slopes = np.r_[-low, high], np.vstack([turn, -turn])
+    nodes, weights, _ = panels.rule(offsets[None], slopes[None], np.zeros((1, 2 * axes)), 0, rng)
+    inside = (offsets + nodes @ slopes.T > 0).all(axis=1)
+    assert weights @ inside == pytest.approx(np.prod(ndtr(high) - ndtr(low)), rel=1e-5)
