@@ -45,12 +45,14 @@ Requirement = Callable[[Array], None]
 class Factor(ABC):
     """For each term of a stack, a function of ``k`` affine forms that has some numbers of its own.
 
-    A subclass adds no fields: stacking, tables, conversion and the merge key work from these two. A method that
+    A subclass adds no fields: stacking, tables, conversion and the merge key work from these. A method that
     returns a list of blocks means their sum, and unless it says otherwise each has the same terms in the same order.
     """
 
     forms: Array  # (terms, k, 1 + dim)
     numbers: Array  # (terms, any)
+    #: Whatever else decides its code. All terms share it.
+    variant: Any = ()
 
     name: ClassVar[str]
     #: Whether its size is never more than one.
@@ -60,7 +62,7 @@ class Factor(ABC):
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return self.name, type(self).__name__, self.forms.shape[1], self.numbers.shape[1]
+        return self.name, type(self).__name__, self.forms.shape[1], self.numbers.shape[1], self.variant
 
     def alone(self, field: Field) -> "Block":
         """The terms that are this factor and nothing else."""
@@ -158,7 +160,8 @@ class Block:
 
     def with_parts(self, *parts: Array) -> "Block":
         rows, weights, growth, features, coefficients, radicand, *more = parts
-        factors = tuple(type(f)(*pair) for f, *pair in zip(self.factors, more[::2], more[1::2])) if more else ()
+        pairs = zip(self.factors, more[::2], more[1::2])
+        factors = tuple(type(f)(forms, numbers, f.variant) for f, forms, numbers in pairs) if more else ()
         return Block(rows, weights, growth, features, coefficients, radicand, self.basis, factors)
 
     @property

@@ -28,8 +28,8 @@ class Layout:
     rank: int
     grows: int
     basis: Basis
-    #: The class of each factor, and how many forms and numbers it has.
-    factors: tuple[tuple[type[Factor], int, int], ...] = ()
+    #: The class of each factor, how many forms and numbers it has, and its variant.
+    factors: tuple[tuple[type[Factor], int, int, Any], ...] = ()
 
     @classmethod
     def of(cls, block: Block) -> "Layout":
@@ -37,12 +37,12 @@ class Layout:
         parts += [Pattern.of(factor.forms) for factor in block.factors]
         forms = Pattern(np.concatenate([p.constants for p in parts]), np.concatenate([p.varying for p in parts]))
         forms.varying[:, 0], forms.constants[:, 0] = True, 0
-        factors = tuple((type(f), f.forms.shape[1], f.numbers.shape[1]) for f in block.factors)
+        factors = tuple((type(f), f.forms.shape[1], f.numbers.shape[1], f.variant) for f in block.factors)
         return cls(forms, block.rank, block.growth.shape[1], block.basis, factors)
 
     @property
     def factor_numbers(self) -> int:
-        return sum(numbers for _, _, numbers in self.factors)
+        return sum(numbers for _, _, numbers, _ in self.factors)
 
     @cached_property
     def width(self) -> int:
@@ -63,12 +63,12 @@ class Layout:
 
     def unpack(self, row: Array) -> Block:
         """The term in a traced row."""
-        kinds, form_counts, number_counts = zip(*self.factors) if self.factors else ((), (), ())
+        kinds, form_counts, number_counts, variants = zip(*self.factors) if self.factors else ((), (), (), ())
         sizes = [self.forms.varying.sum(), self.rank, *number_counts]
         entries, weights, *numbers, coefficients = np.split(row[None], np.cumsum(sizes), axis=1)
         sizes = [self.rank, self.grows, self.basis.count, *form_counts]
         rows, growth, features, *forms = np.split(self.forms.fill(entries[0])[None], np.cumsum(sizes[:-1]), axis=1)
-        factors = tuple(kind(*parts) for kind, *parts in zip(kinds, forms, numbers))
+        factors = tuple(kind(*parts) for kind, *parts in zip(kinds, forms, numbers, variants))
         return Block(rows, weights, growth, features, coefficients, TRACE.ones(1), self.basis, factors)
 
     def describe(self) -> str:
