@@ -115,7 +115,7 @@ def planted(state: Any, nodes: int, width: int, dtype: Any) -> Tree:
     states = np.zeros(nodes, dtype)
     states[0] = state
     visits, means = np.zeros((2, nodes, width))
-    risky, children = np.zeros((nodes, width), bool), np.zeros((nodes, width), np.int64)
+    risky, children = np.zeros((nodes, width), bool), np.zeros((nodes, width), np.int32)
     spans = np.array([[np.inf, -np.inf]] * 2)
     return Tree(states, visits, means, risky, children, np.zeros(nodes, np.int64), np.ones(1, np.int64), *spans)
 
