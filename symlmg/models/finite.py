@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -112,7 +112,7 @@ def in_field(probabilities: Array, field: Field) -> Array:
     return elements if field is FLOAT else elements / elements.sum(axis=-1, keepdims=True)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class FiniteSystem(Tabular):
     """``P[action][state, next]``: a 3-D array, or a list of sparse matrices. One matrix alone is a Markov chain.
 
@@ -129,24 +129,12 @@ class FiniteSystem(Tabular):
     """
 
     P: Any
-    _: KW_ONLY
     time_limit: int | None = None
 
-    def __post_init__(self) -> None:
-        if self.time_limit is not None:
-            self._set(time_limit=read_count(self.time_limit, "time_limit", least=1))
-        P = [self.P] if sparse.issparse(self.P) else self.P
-        if isinstance(P, list | tuple) and any(map(sparse.issparse, P)):
-            P = tuple(_read_sparse(matrix, f"P[{action}]") for action, matrix in enumerate(P))
-            shapes = {matrix.shape for matrix in P}
-        else:
-            P = read_distributions(_in_order(read_array(P, "P", copy=False)), "P", may_be_empty=True)
-            P = P[None] if P.ndim == 2 else P
-            shapes = {P.shape[1:]}
-        if len(shapes) > 1 or len(shape := next(iter(shapes))) != 2 or shape[0] != shape[1]:
-            raise InputError(f"P holds matrices of shape {sorted(shapes)}; give a square P[action][state, next].")
-        self._set(P=P)
-        super().__post_init__()
+    def __init__(self, P: Numbers, *, time_limit: int | None = None) -> None:
+        limit = None if time_limit is None else read_count(time_limit, "time_limit", least=1)
+        self._set(P=_read_transitions(P), time_limit=limit)
+        self.__post_init__()
 
     def _shown(self) -> list[tuple[str, Any]]:
         return [("states", self.size), ("actions", self.actions), ("time_limit", self.time_limit)]
@@ -267,6 +255,20 @@ class FiniteSystem(Tabular):
         """
         P, cost, terminal = read_environment(env)
         return cls(P, time_limit=own_time_limit(env)), cost, terminal
+
+
+def _read_transitions(given: Any) -> Array | tuple[sparse.csr_array, ...]:
+    P = [given] if sparse.issparse(given) else given
+    if isinstance(P, list | tuple) and any(map(sparse.issparse, P)):
+        P = tuple(_read_sparse(matrix, f"P[{action}]") for action, matrix in enumerate(P))
+        shapes = {matrix.shape for matrix in P}
+    else:
+        P = read_distributions(_in_order(read_array(P, "P", copy=False)), "P", may_be_empty=True)
+        P = P[None] if P.ndim == 2 else P
+        shapes = {P.shape[1:]}
+    if len(shapes) > 1 or len(shape := next(iter(shapes))) != 2 or shape[0] != shape[1]:
+        raise InputError(f"P holds matrices of shape {sorted(shapes)}; give a square P[action][state, next].")
+    return P
 
 
 def _in_order(P: Array) -> Array:

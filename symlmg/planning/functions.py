@@ -67,7 +67,7 @@ def dynamics_of(system: Any, criterion: Criterion, rng: np.random.Generator | No
     return adapted(method, "system", "x u t", rng)
 
 
-class Formula:
+class FormulaCost:
     """A cost that ``ilqr`` would take, as a function of states and controls with any leading axes, and of the time."""
 
     def __init__(
@@ -115,14 +115,14 @@ class CostReader:
             return lambda x, u, t: functions[id(cost[t])](x, u, t)
         if is_python(cost):
             return adapted(cost, "cost", "x u t")
-        return Formula(cost, "cost", self.x, self.u, self.values, self.steps)
+        return FormulaCost(cost, "cost", self.x, self.u, self.values, self.steps)
 
     def final(self) -> Callable[[Any], Any]:
         if (final := getattr(self.criterion, "final", None)) is None:
             return lambda x: 0.0
         if is_python(final):
             return adapted(final, "final", "x")
-        formula = Formula(final, "final", self.x, self.u, self.values, self.steps)
+        formula = FormulaCost(final, "final", self.x, self.u, self.values, self.steps)
         return lambda x: formula(x, None, self.steps)
 
 

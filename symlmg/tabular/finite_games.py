@@ -30,13 +30,13 @@ from .factored import multiplied, with_rows
 from .finite_problem import TabularGame, final_costs, terminal_mask
 from .graphs import require_exit, require_one_class, support
 from .grid import Grid
+from .infinite_costs import chain_walls, stand_ins
 from .interpolation import GridFunction
 from .linear_equations import policy_value
 from .newton import Tilted, solve_tilted
 from .policy_tables import PassivePolicy, TiltedPolicy, following_value
-from .scales import Units, discounted
+from .scales import CostUnits, discounted
 from .tilting import soft_expectation, tilted
-from .walls import chain_walls, stand_ins
 
 #: An array by state; on a grid, a function or one for each step.
 Value = TypeVar("Value", covariant=True)
@@ -209,7 +209,7 @@ def _solve_in_floats(game: TabularGame, alpha: float) -> TabularSolution[Any]:
     criterion, terminal = game.criterion, terminal_mask(game.system, game.criterion)
     cost, final = FLOAT.array(game.cost), final_costs(game.system, criterion)
     cost = np.where(terminal, 0.0, cost) if terminal.any() else cost
-    units = Units.of(cost, terminal, final)
+    units = CostUnits.of(cost, terminal, final)
     cost, final = units.cost(cost), units.final_cost(final)
     if alpha == 1:
         values, average = _linear(game, cost, final, FLOAT)

@@ -1,9 +1,9 @@
 """Continuous systems as finite ones: each next state is shared out among the corners of its cell."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -31,7 +31,7 @@ CHUNK = 1_000_000
 MARGIN, MARGIN_NODES = 3.5, 10
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Grid(Tabular):
     """A continuous system on a rectangular grid.
 
@@ -53,27 +53,22 @@ class Grid(Tabular):
     """
 
     system: Any
-    axes: Any
-    controls: Any = None
-    _: KW_ONLY
-    periodic: Any = ()
-    noise: Any = None
+    axes: Mesh
+    controls: Any
+    periodic: Any
+    noise: Array | None
 
-    if TYPE_CHECKING:
-
-        def __init__(
-            self,
-            system: Dynamics,
-            axes: Sequence[Numbers] | Mesh,
-            controls: Numbers | None = None,
-            *,
-            periodic: Numbers | set[int] = (),
-            noise: Numbers | None = None,
-        ) -> None: ...
-
-    def __post_init__(self) -> None:
-        mesh = self.axes if isinstance(self.axes, Mesh) else Mesh.read(self.axes, self.periodic)
-        n, system = len(mesh.axes), self.system
+    def __init__(
+        self,
+        system: Dynamics,
+        axes: Sequence[Numbers] | Mesh,
+        controls: Numbers | None = None,
+        *,
+        periodic: Numbers | set[int] = (),
+        noise: Numbers | None = None,
+    ) -> None:
+        mesh = axes if isinstance(axes, Mesh) else Mesh.read(axes, periodic)
+        n = len(mesh.axes)
         if (
             not (callable(system) or isinstance(system, System))
             or getattr(system, "dim", n) != n
@@ -83,14 +78,14 @@ class Grid(Tabular):
         if getattr(system, "lengths", None):
             raise InputError("system varies in time; a Grid needs constant dynamics.")
         require_numbers("A Grid", system)
-        self._set(axes=mesh, noise=None if self.noise is None else read_covariance(self.noise, "noise", n))
-        if self.controls is not None:
-            controls = read_floats(self.controls, "controls")
-            controls = controls.reshape(-1, 1) if controls.ndim < 2 else controls
-            m = getattr(system, "control_dim", controls.shape[1])
-            if controls.shape[1:] != (m,) or not controls.size:
-                raise InputError(f"controls has shape {controls.shape}; give one row for each action.")
-            self._set(controls=controls)
+        cov = None if noise is None else read_covariance(noise, "noise", n)
+        self._set(system=system, axes=mesh, controls=None, periodic=periodic, noise=cov)
+        if controls is not None:
+            rows = read_floats(controls, "controls")
+            rows = rows.reshape(-1, 1) if rows.ndim < 2 else rows
+            if rows.shape[1:] != (getattr(system, "control_dim", rows.shape[1]),) or not rows.size:
+                raise InputError(f"controls has shape {rows.shape}; give one row for each action.")
+            self._set(controls=rows)
             check_entries(self.size * self.actions * 2**n // 4)
 
     def _shown(self) -> list[tuple[str, Any]]:

@@ -32,14 +32,14 @@ from .exact_mdp import exact_backward, exact_iterates
 from .finite_games import Value, presented
 from .finite_problem import MOST_EXACT_STATES, final_costs, read_table, read_tabular, tabulated, terminal_mask
 from .grid import Grid
+from .infinite_costs import Copied, process_walls, safe_actions, stand_ins
 from .interpolation import GridFunction
 from .iteration import METHODS, Optimum, optimum, settled
 from .linear_equations import SLOWEST_MIXING, SlowChainError
 from .policy_tables import GreedyPolicy
 from .process import Process
-from .scales import Units, largest_finite, shared_and_rest
+from .scales import CostUnits, largest_finite, shared_and_rest
 from .time_limits import require_within_time_limit
-from .walls import Copied, process_walls, safe_actions, stand_ins
 
 #: A table by state and action, or by state, or a function of batches.
 ActionCost: TypeAlias = Numbers | Callable[..., Numbers]
@@ -167,7 +167,7 @@ def _solve_in_floats(
         # A terminal state pays nothing. Its action is one that it has, so that a simulation can run on.
         lacking = np.zeros(cost.shape, bool) if system.unavailable is None else system.unavailable
         cost = np.where(terminal[:, None], np.where(lacking & ~lacking.all(axis=1, keepdims=True), np.inf, 0), cost)
-    units = Units.of(cost, terminal, final)
+    units = CostUnits.of(cost, terminal, final)
     cost, final = units.cost(cost), units.final_cost(final)
     if isinstance(criterion, FiniteHorizon):
         values, actions = _backward(system, cost, final, criterion)

@@ -67,7 +67,7 @@ def discounted(value: Array, discount: Any) -> Array:
 
 
 @dataclass(frozen=True)
-class Units:
+class CostUnits:
     """A problem is solved without the offsets of its costs, and in units that are clear of overflow and underflow."""
 
     running: float
@@ -75,7 +75,7 @@ class Units:
     factor: float
 
     @classmethod
-    def of(cls, cost: Array, terminal: Array, final: Array) -> "Units":
+    def of(cls, cost: Array, terminal: Array, final: Array) -> "CostUnits":
         """Where the time until an exit varies, a constant in the running cost is no mere offset."""
         size = max(largest_finite(cost), largest_finite(final) if (has_final := final.any()) else 0.0)
         factor = 2.0**-100 if size > 1e270 else 2.0**300 if 0 < size < 1e-200 else 1.0

@@ -21,8 +21,8 @@ from symlmg.planning.parameters import Parameters
 from symlmg.planning.problem_structure import bind, read_effort, symbols_of
 from symlmg.planning.trajectory import Trajectory, read_guess, read_horizon, read_start
 
-from .cross_entropy import Search
-from .scoring import LANES, BatchScorer, Costs, EnvironmentScorer, FormulaScorer, Scorer
+from .cross_entropy import CrossEntropy
+from .scoring import LANES, AddedCosts, BatchScorer, EnvironmentScorer, FormulaScorer, Scorer
 
 MOST_NUMBERS = 200_000_000
 WIDEST_SPACE = 1e4
@@ -100,7 +100,7 @@ def cem(
     def stepwise() -> Scorer:
         plant = with_values(system, values)
         reader = CostReader(criterion, *symbols_of(plant, x, u, len(start), m), values)
-        costs = Costs(read_effort(R, m, criterion, values), reader.final(), float(criterion.discount))
+        costs = AddedCosts(read_effort(R, m, criterion, values), reader.final(), float(criterion.discount))
         running = None if cost is None and environment else reader.running(cost)
         values.check_spare_keys(reader.x + reader.u)
         if environment:
@@ -116,7 +116,7 @@ def cem(
     # An environment is slow, and its bounds give its units unless they only stand for infinity.
     has_units = environment and bounds is not None and np.ptp(bounds, axis=0).max() < WIDEST_SPACE
     kept = int(np.clip(elite * samples, 2, samples - 1))
-    search = Search(spread, deviation is None and not has_units, bounds, samples, kept, iterations, generator)
+    search = CrossEntropy(spread, deviation is None and not has_units, bounds, samples, kept, iterations, generator)
     return search.best(score, guess, stepwise)
 
 

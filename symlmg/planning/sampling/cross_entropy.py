@@ -68,7 +68,7 @@ _REFIT = Kernel(_refit, lengths=["normals", "tried", "elite"], fused=False)
 
 
 class _Sampler:
-    def __init__(self, search: "Search", score: Scorer, mean: Array) -> None:
+    def __init__(self, search: "CrossEntropy", score: Scorer, mean: Array) -> None:
         self.search, self.shape = search, mean.shape
         spread = calibrated(score, mean, search.spread, search.bounds) if search.calibrates else search.spread
         lower, upper = (-np.inf, np.inf) if search.bounds is None else search.bounds
@@ -111,7 +111,7 @@ def _cheapest(costs: Array, count: int) -> Array:
 
 
 @dataclass(frozen=True)
-class Search:
+class CrossEntropy:
     """``spread`` is that of the first samples, unless the search ``calibrates`` it. ``kept`` counts the elite."""
 
     spread: Array

@@ -36,7 +36,7 @@ from symlmg.tabular.mdp import ActionCost
 from symlmg.tabular.scales import (
     NEGLIGIBLE,
     SPREAD,
-    Units,
+    CostUnits,
     centred,
     largest_finite,
     nearest_zero,
@@ -170,8 +170,8 @@ class _Iteration:
         # The weights of the constant one, if the features can make it. Only then does an offset change nothing else.
         self.one = self.projection @ np.ones(len(x))
         self.has_constant = all(abs(part @ self.one - 1).max() < 1e-11 for part in (self.basis, self.expected))
-        units = Units.of(costs, np.full(len(x), isinstance(criterion, FirstExit)), final)
-        self.units = units if self.has_constant else Units(0.0, 0.0, units.factor)
+        units = CostUnits.of(costs, np.full(len(x), isinstance(criterion, FirstExit)), final)
+        self.units = units if self.has_constant else CostUnits(0.0, 0.0, units.factor)
         self.costs, self.final = self.units.cost(costs), self.units.final_cost(final)
         paying_steps = min(limit, 1 / (1 - self.discount)) if self.discount < 1 else limit
         self.largest = largest_finite(self.costs) + largest_finite(self.final)

@@ -28,7 +28,7 @@ advance: Any = None
 finish: Any = None
 
 
-class Costs(NamedTuple):
+class AddedCosts(NamedTuple):
     """What a scorer adds to the running costs that it calls."""
 
     R: Array | None
@@ -113,7 +113,7 @@ class FormulaScorer(Scorer):
 class BatchScorer(Scorer):
     """For Python functions of batches."""
 
-    def __init__(self, dynamics: Callable[..., Any], cost: Callable[..., Any], costs: Costs, x0: Array) -> None:
+    def __init__(self, dynamics: Callable[..., Any], cost: Callable[..., Any], costs: AddedCosts, x0: Array) -> None:
         self.dynamics, self.cost, self.costs, self.x0 = dynamics, cost, costs, x0
 
     def stage(self, x: Array, u: Array, t: int) -> tuple[Array, Array]:
@@ -159,7 +159,9 @@ def _require_blown_up(has_nan: Array, x: Array, u: Array, t: int) -> None:
 class EnvironmentScorer(Scorer):
     """An environment takes one sample at a time. After the end of an episode, the state stays and nothing is paid."""
 
-    def __init__(self, environment: Environment, cost: Callable[..., Any] | None, costs: Costs, start: Any) -> None:
+    def __init__(
+        self, environment: Environment, cost: Callable[..., Any] | None, costs: AddedCosts, start: Any
+    ) -> None:
         self.environment, self.cost, self.costs, self.start = environment, cost, costs, start
 
     def _episode(self, controls: Array) -> tuple[float, list[Any]]:

@@ -25,7 +25,7 @@ from symlmg.tabular.finite_problem import final_costs, read_table, tabulated, te
 from symlmg.tabular.mdp import read_action_costs, require_choices
 
 from .outliers import Ceiling, ceilings, without_hopeless
-from .tree import GROW, Chance, Path, Settings, TableRules, Tree, grow, planted
+from .tree import GROW, Chance, Settings, TableRules, Tree, TreePath, grow, planted
 
 MOST_EDGES = 200_000_000
 #: The default depth where the criterion gives none.
@@ -159,7 +159,7 @@ def _same(first: Any, second: Any) -> bool:
 
 def _grow(world: _FiniteWorld | _SimulatedWorld, tree: Tree, settings: Settings, rng: np.random.Generator) -> None:
     """Make one simulation for each node that the tree has room for."""
-    path = Path(*np.empty((3, settings.depth), np.int64), np.empty(settings.depth))
+    path = TreePath(*np.empty((3, settings.depth), np.int64), np.empty(settings.depth))
     left, unused = len(tree.states) - 1, np.zeros(0)
     for _ in progress(itertools.count(), "batches of simulations"):
         chance = Chance(np.append(unused, rng.random(max(DRAWS, 2 * settings.depth))), np.zeros(1, np.int64))

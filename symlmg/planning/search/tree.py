@@ -93,7 +93,7 @@ class Tree(NamedTuple):
     risky_span: Array
 
 
-class Path(NamedTuple):
+class TreePath(NamedTuple):
     """For each step of one simulation down the tree: its node, its choice out of how many, and its cost."""
 
     nodes: Array
@@ -206,7 +206,7 @@ def _widen(span: Array, low: float, high: float) -> None:
 
 
 @staged
-def _report(tree: Tree, path: Path, length: int, settings: Settings, rest: tuple[float, float, bool]) -> None:
+def _report(tree: Tree, path: TreePath, length: int, settings: Settings, rest: tuple[float, float, bool]) -> None:
     """An outlying cost would drown all others, so it goes up the path only to the first node with a safer choice."""
     total, mild, outlying = rest
     ceiling = settings.ceiling
@@ -227,7 +227,9 @@ def _report(tree: Tree, path: Path, length: int, settings: Settings, rest: tuple
 
 
 @staged
-def grow(field: Field, rules: Rules, tree: Tree, path: Path, settings: Settings, chance: Chance, wanted: int) -> int:
+def grow(
+    field: Field, rules: Rules, tree: Tree, path: TreePath, settings: Settings, chance: Chance, wanted: int
+) -> int:
     """Each simulation goes down the tree, adds one node, goes on at random, and reports its cost to its path.
 
     Returns the number made, which is less than ``wanted`` if the random numbers might not last.
