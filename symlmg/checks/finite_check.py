@@ -12,10 +12,10 @@ from symlmg.inputs.reading import Values, read_array, read_values, substitute
 from symlmg.models.criteria import AverageCost, at_step
 from symlmg.tabular.finite_games import TabularSolution
 from symlmg.tabular.finite_problem import final_costs, terminal_mask
+from symlmg.tabular.infinite_costs import chain_walls
 from symlmg.tabular.linear_equations import solve_chain, solve_until_exit
 from symlmg.tabular.scales import discounted, nearest_zero, typical
 from symlmg.tabular.tilting import soft_expectation, tilted
-from symlmg.tabular.walls import chain_walls
 
 from .report import Check, judged
 
