@@ -19,7 +19,7 @@ from .solution import GameSolution
 from .values.lazy_values import TOLERANCE, Solver
 
 if TYPE_CHECKING:
-    from symlmg.models.finite import Tabular
+    from symlmg.models.finite import FiniteSystem, Tabular
     from symlmg.tabular.finite_games import Passive, StateCost, TabularSolution
     from symlmg.tabular.grid import Grid
     from symlmg.tabular.interpolation import GridFunction
@@ -59,13 +59,23 @@ def solve_lmg(
 
 @overload
 def solve_lmg(
-    system: "Grid", cost: "StateCost", criterion: Criterion, *, passive: "Passive" = None, field: FieldChoice = None
+    system: "Grid",
+    cost: "StateCost",
+    criterion: Discounted | AverageCost | FirstExit,
+    *,
+    passive: "Passive" = None,
+    field: FieldChoice = None,
 ) -> "TabularSolution[GridFunction]": ...
 
 
 @overload
 def solve_lmg(
-    system: "Tabular", cost: "StateCost", criterion: Criterion, *, passive: "Passive" = None, field: FieldChoice = None
+    system: "FiniteSystem",
+    cost: "StateCost",
+    criterion: Criterion,
+    *,
+    passive: "Passive" = None,
+    field: FieldChoice = None,
 ) -> "TabularSolution[Array]": ...
 
 

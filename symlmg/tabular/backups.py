@@ -108,7 +108,7 @@ class Rows(NamedTuple):
 
 
 @staged
-def _widened(ranges: tuple[float, ...], before: float, after: float) -> tuple[float, ...]:
+def _widened(ranges: tuple[float, ...], before: float, after: float) -> tuple[float, float, float, float]:
     change = after - before
     return min(ranges[0], change), max(ranges[1], change), min(ranges[2], after), max(ranges[3], after)
 

@@ -20,8 +20,8 @@ from symlmg.fields.choice import require_numbers
 from symlmg.inputs.reading import Values, read_float, read_scalar
 from symlmg.inputs.types import Numbers, StateFunction
 from symlmg.models.composition import Composable, require_same_dynamics
-from symlmg.models.criteria import AverageCost, Criterion, FiniteHorizon, FirstExit, at_step, read_step
-from symlmg.models.finite import Tabular
+from symlmg.models.criteria import AverageCost, Criterion, Discounted, FiniteHorizon, FirstExit, at_step, read_step
+from symlmg.models.finite import FiniteSystem, Tabular
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.records import Record
 from symlmg.progress import progress
@@ -74,7 +74,8 @@ class TabularSolution(Record, Composable, Generic[Value]):
     reduced: Array | None = None
 
     def _shown(self) -> list[tuple[str, Any]]:
-        first = ("value", self.value) if self.game.steps is None else ("value[0]", self.value[0])
+        value: Any = self.value
+        first = ("value", value) if self.game.steps is None else ("value[0]", value[0])
         return [first, ("average_cost", self.average_cost)]
 
     @property
@@ -245,13 +246,18 @@ def solve_lmdp(
 
 @overload
 def solve_lmdp(
-    system: Grid, cost: StateCost, criterion: Criterion, *, passive: Passive = None, alpha: float = 0
+    system: Grid,
+    cost: StateCost,
+    criterion: Discounted | AverageCost | FirstExit,
+    *,
+    passive: Passive = None,
+    alpha: float = 0,
 ) -> TabularSolution[GridFunction]: ...
 
 
 @overload
 def solve_lmdp(
-    system: Tabular, cost: StateCost, criterion: Criterion, *, passive: Passive = None, alpha: float = 0
+    system: FiniteSystem, cost: StateCost, criterion: Criterion, *, passive: Passive = None, alpha: float = 0
 ) -> TabularSolution[Array]: ...
 
 

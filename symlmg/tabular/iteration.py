@@ -154,7 +154,7 @@ def _undiscounted_start(process: Process, limit: int) -> Array:
         process.evaluate(policy)
     except (SlowChainError, ConvergenceError):
         # No discount is slight enough to draw a state over a huge cost, so the policy lingers in poorer places too.
-        best = np.where(common, found.value, np.inf).argmin()
+        best = int(np.where(common, found.value, np.inf).argmin())
         policy = process.steered(policy, _haunts(process.system.chosen(policy), best))
     return policy
 

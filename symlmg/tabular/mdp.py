@@ -24,7 +24,7 @@ from symlmg.models.criteria import (
     check_steps,
     varying,
 )
-from symlmg.models.finite import Tabular
+from symlmg.models.finite import FiniteSystem, Tabular
 from symlmg.models.records import Record
 from symlmg.progress import progress
 
@@ -252,7 +252,7 @@ def solve_mdp(
 def solve_mdp(
     system: Grid,
     cost: ActionCost,
-    criterion: Criterion,
+    criterion: Discounted | AverageCost | FirstExit,
     *,
     method: Method = "policy_iteration",
     tolerance: float = 1e-10,
@@ -263,7 +263,7 @@ def solve_mdp(
 
 @overload
 def solve_mdp(
-    system: Tabular,
+    system: FiniteSystem,
     cost: ActionCost,
     criterion: Criterion,
     *,

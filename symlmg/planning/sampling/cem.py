@@ -101,11 +101,14 @@ def cem(
         plant = with_values(system, values)
         reader = CostReader(criterion, *symbols_of(plant, x, u, len(start), m), values)
         costs = AddedCosts(read_effort(R, m, criterion, values), reader.final(), float(criterion.discount))
-        running = None if cost is None and environment else reader.running(cost)
-        values.check_spare_keys(reader.x + reader.u)
+        made: Scorer
         if environment:
-            return EnvironmentScorer(environment, running, costs, state)
-        return BatchScorer(dynamics_of(plant, criterion, None if is_library else generator), running, costs, start)
+            made = EnvironmentScorer(environment, None if cost is None else reader.running(cost), costs, state)
+        else:
+            dynamics = dynamics_of(plant, criterion, None if is_library else generator)
+            made = BatchScorer(dynamics, reader.running(cost), costs, start)
+        values.check_spare_keys(reader.x + reader.u)
+        return made
 
     score: Scorer
     if is_library and _are_formulas(cost, criterion.final):

@@ -64,7 +64,7 @@ class _Unseen:
     def of(cls, basis: Array) -> "_Unseen | None":
         sizes = abs(basis).max(axis=0)
         units = np.where(sizes, sizes, 1e-100)
-        directions = linalg.null_space(np.linalg.qr(basis / units, mode="r")[:, sizes > 0], rcond=1e-15)
+        directions = linalg.null_space(np.asarray(np.linalg.qr((basis / units)[:, sizes > 0], mode="r")), rcond=1e-15)
         spread = np.zeros((len(sizes), directions.shape[1]))
         spread[sizes > 0] = directions
         directions = np.hstack([spread, np.eye(len(sizes))[:, sizes == 0]])
@@ -78,7 +78,7 @@ class _Unseen:
     def in_backups(self, costs: Array, expected: Array) -> Array:
         """For each state, whether they change the value after an allowed action."""
         allowed = np.isfinite(costs).reshape(-1, *expected.shape[:2]).any(axis=0)
-        return (allowed & self.in_values(expected)).any(axis=1)
+        return np.asarray((allowed & self.in_values(expected)).any(axis=1))
 
 
 def _undetermined(state: Any) -> IllPosedError:

@@ -159,7 +159,8 @@ def _same(first: Any, second: Any) -> bool:
 
 def _grow(world: _FiniteWorld | _SimulatedWorld, tree: Tree, settings: Settings, rng: np.random.Generator) -> None:
     """Make one simulation for each node that the tree has room for."""
-    path = TreePath(*np.empty((3, settings.depth), np.int64), np.empty(settings.depth))
+    nodes, picks, counts = np.empty((3, settings.depth), np.int64)
+    path = TreePath(nodes, picks, counts, np.empty(settings.depth))
     left, unused = len(tree.states) - 1, np.zeros(0)
     for _ in progress(itertools.count(), "batches of simulations"):
         chance = Chance(np.append(unused, rng.random(max(DRAWS, 2 * settings.depth))), np.zeros(1, np.int64))
