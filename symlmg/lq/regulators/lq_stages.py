@@ -125,12 +125,14 @@ class Solved(NamedTuple):
     has_mended: bool = False
 
 
-def averaged(W: Array, risk: Any, V: Array, field: Field) -> tuple[Array, Any, list[Any]]:
+def averaged(W: Array | None, risk: Any, V: Array, field: Field) -> tuple[Array, Any, list[Any]]:
     """The form and the added constant of a value after additive noise, and what must be positive. Stacks broadcast.
 
     With no ``risk``, noise leaves the form alone. With one, it is taken one independent direction at a time: each adds
     a term of rank one, so that neither ``W`` nor ``risk`` is inverted.
     """
+    if W is None:
+        return V, field.zero, []
     if risk is None:
         return V, _totals(V[..., 1:, 1:] * W), []
     constant, pivots = field.zero, []

@@ -1,6 +1,6 @@
 """The recursion through the steps that are plainly well posed, which in float64 are nearly all."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,14 +17,25 @@ from .mending import STIFF
 WIDEST_COMPILED = 48
 
 
+class _Plan(NamedTuple):
+    """What the code of a sweep is made for. It leaves out the work on parts that a problem does not have."""
+
+    adversaries: int
+    watchful: bool
+    affine: bool
+    noisy: bool
+    discounted: bool
+
+
 def plain_sweep(stages: Stages, last: int, gains: Array, values: Array, *, watchful: bool) -> int:
     """Go back from step ``last``. Returns the first step that needs more care, or -1.
 
     With ``watchful``, so does any step that may lose digits.
     """
     seconds = 1.5e-4 * (last + 1) if stages.F.shape[2] <= WIDEST_COMPILED else 0.0
-    settings = {"adversaries": stages.adversaries, "watchful": watchful}
-    return int(_SWEEP(FLOAT, stages, last, gains, values, seconds=seconds, **settings))
+    affine = stages.scaled is not None or stages.F[:, 1:, 0].any() or stages.H[:, 0].any() or values[last + 1, 0, 1:].any()
+    plan = _Plan(stages.adversaries, watchful, bool(affine), bool(stages.W.any()), bool(stages.discount != 1))
+    return int(_SWEEP(FLOAT, stages, last, gains, values, seconds=seconds, plan=plan))
 
 
 @staged
@@ -33,20 +44,29 @@ def _at(stack: Any, t: int) -> Any:
 
 
 @staged
-def _sweep(
-    field: Field, stages: Stages, last: int, gains: Array, values: Array, *, adversaries: int, watchful: bool
-) -> int:
-    size = values.shape[1]
+def _sweep(field: Field, stages: Stages, last: int, gains: Array, values: Array, *, plan: _Plan) -> int:
+    first = 0 if plan.affine else 1
+    size, mul = values.shape[1] - first, field.matmul
     for t in range(last, -1, -1):
         F, H = _at(stages.F, t), _at(stages.H, t)
-        stage = Stage(F, H, _at(stages.W, t), _at(stages.scaled, t), _at(stages.risks, t))
-        V = values[t + 1] * stages.discount
-        M, risk_pivots = stage.form(V, field)
+        V = values[t + 1] * stages.discount if plan.discounted else values[t + 1]
+        W = _at(stages.W, t) if plan.noisy else None
+        stage = Stage(F, H, W, _at(stages.scaled, t), _at(stages.risks, t))
+        H, V, constant, risk_pivots = stage.without_noise(V, field)
+        if not plan.affine:
+            gains[t, :, 0] = 0.0
+            values[t, 0] = 0.0
+            values[t, :, 0] = 0.0
+            constant = constant + V[0, 0]
+        F, H, V = F[first:, first:], H[first:, first:], V[first:, first:]
+        M = H + mul(F.T, mul(V, F))
         pivots, upper, pulls = eliminate(M[size:, size:], M[size:, :size])
         steps = pulls * (1 / pivots)[:, None]
-        gains[t] = back_substitute(upper, steps)
-        values[t] = symmetrised(M[:size, :size] - field.matmul(pulls.T, steps))
-        doubts = _doubts(field, stage, V, M, values[t], pivots, adversaries, watchful)
+        gains[t, :, first:] = back_substitute(upper, steps)
+        value = M[:size, :size] - mul(pulls.T, steps)
+        values[t, first:, first:] = symmetrised(np.asarray(value) if size <= 16 else value)
+        values[t, 0, 0] += constant
+        doubts = _doubts(field, F, H, V, M, value, pivots, plan) + _failed(field, field.is_finite(values[t, 0, 0]))
         for pivot in risk_pivots:
             doubts = doubts + _failed(field, field.less(CANCELLED, pivot) & field.less(pivot, 1 / CANCELLED))
         if doubts != 0:
@@ -54,26 +74,25 @@ def _sweep(
     return -1
 
 
-def _doubts(
-    field: Field, stage: Stage, V: Array, M: Array, value: Array, pivots: Array, adversaries: int, watchful: bool
-) -> Any:
+def _doubts(field: Field, F: Array, H: Array, V: Array, M: Array, value: Array, pivots: Array, plan: _Plan) -> Any:
     """How many signs there are that a step is ill posed or has lost digits."""
     size = len(V)
-    prices, moves = abs(np.diagonal(stage.H)[size:]), stage.F[1:, size:]
-    parts = prices + abs(np.diagonal(V)[1:]) @ (moves * moves)
-    signs = np.where(np.arange(len(pivots)) < adversaries, -1, 1)
-    least = (CANCELLED if watchful else 1e-10) * (parts + abs(np.diagonal(M)[size:]))
-    left = abs(np.diagonal(value))
-    doubts = _failed(field, field.less(least, pivots * signs)) + _failed(field, field.less(left.sum(), np.inf))
-    if watchful:
-        lost = field.less(left[1:], CANCELLED * abs(np.diagonal(M)[1:size]))
+    x = slice(int(plan.affine), size)
+    prices, moves = abs(np.diagonal(H)[size:]), F[x, size:]
+    parts = prices + abs(np.diagonal(V)[x]) @ (moves * moves)
+    signs = np.where(np.arange(len(pivots)) < plan.adversaries, -1, 1)
+    least = (CANCELLED if plan.watchful else 1e-10) * (parts + abs(np.diagonal(M)[size:]))
+    left = abs(np.diagonal(value)[x])
+    doubts = _failed(field, field.less(least, pivots * signs)) + _failed(field, field.is_finite(left.sum()))
+    if plan.watchful:
+        lost = field.less(left, CANCELLED * abs(np.diagonal(M)[x]))
         cheap = field.less(0, prices) & field.less(STIFF * prices, parts)
         doubts = doubts + field.where(lost, 1.0, 0.0).sum() + field.where(cheap, 1.0, 0.0).sum()
     return doubts
 
 
 def _failed(field: Field, checks: Any) -> Any:
-    return field.where(checks, 0.0, 1.0).sum()
+    return np.sum(field.where(checks, 0.0, 1.0))
 
 
 _SWEEP = Kernel(_sweep, lengths=["stages", "gains", "values"])
