@@ -75,6 +75,7 @@ def _tidy(module: Any, machine: Any) -> None:
     """The trace has done an optimiser's work already. All that is left is to bring variables into registers."""
     passes = binding.create_new_module_pass_manager()
     passes.add_always_inliner_pass()
+    passes.add_sccp_pass()  # A variable in vector lanes stays in memory until its address is a constant.
     passes.add_sroa_pass()
     passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
 
