@@ -14,7 +14,9 @@ from .lq_stages import Stage, Stages
 from .mending import STIFF
 
 #: With more variables, BLAS does the work of a step faster than machine code of our own.
-WIDEST_COMPILED = 48
+WIDEST_COMPILED = 64
+#: Up to this many, the elimination is faster entry by entry than as loops.
+WIDEST_UNROLLED = 18
 
 
 class _Plan(NamedTuple):
@@ -33,7 +35,9 @@ def plain_sweep(stages: Stages, last: int, gains: Array, values: Array, *, watch
     With ``watchful``, so does any step that may lose digits.
     """
     seconds = 1.5e-4 * (last + 1) if stages.F.shape[2] <= WIDEST_COMPILED else 0.0
-    affine = stages.scaled is not None or stages.F[:, 1:, 0].any() or stages.H[:, 0].any() or values[last + 1, 0, 1:].any()
+    affine = (
+        stages.scaled is not None or stages.F[:, 1:, 0].any() or stages.H[:, 0].any() or values[last + 1, 0, 1:].any()
+    )
     plan = _Plan(stages.adversaries, watchful, bool(affine), bool(stages.W.any()), bool(stages.discount != 1))
     return int(_SWEEP(FLOAT, stages, last, gains, values, seconds=seconds, plan=plan))
 
@@ -60,11 +64,12 @@ def _sweep(field: Field, stages: Stages, last: int, gains: Array, values: Array,
             constant = constant + V[0, 0]
         F, H, V = F[first:, first:], H[first:, first:], V[first:, first:]
         M = H + mul(F.T, mul(V, F))
+        M = np.asarray(M) if len(M) <= WIDEST_UNROLLED else M
         pivots, upper, pulls = eliminate(M[size:, size:], M[size:, :size])
         steps = pulls * (1 / pivots)[:, None]
         gains[t, :, first:] = back_substitute(upper, steps)
         value = M[:size, :size] - mul(pulls.T, steps)
-        values[t, first:, first:] = symmetrised(np.asarray(value) if size <= 16 else value)
+        values[t, first:, first:] = symmetrised(value)
         values[t, 0, 0] += constant
         doubts = _doubts(field, F, H, V, M, value, pivots, plan) + _failed(field, field.is_finite(values[t, 0, 0]))
         for pivot in risk_pivots:
