@@ -1,5 +1,6 @@
 from .algebra.constructors import coordinates as coordinates, gaussian as gaussian, quadratic as quadratic
 from .algebra.gausspoly import GaussPoly as GaussPoly
+from .algebra.regions import box as box, halfspace as halfspace, polygon as polygon
 from .errors import (
     ConvergenceError as ConvergenceError,
     IllPosedError as IllPosedError,

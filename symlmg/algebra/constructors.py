@@ -39,7 +39,7 @@ def gaussian(center: Any, *, cov: Any, on: Any = None, dim: int | None = None) -
     exp(-2.0*x1**2 - 2.0*(x0 - 2.0)**2)
     """
     center = read_vector(center, "center")
-    axes, dim = _read_axes(on, dim, len(center))
+    axes, dim = read_axes(on, dim, len(center))
     cov = read_array(cov, "cov")
     if cov.size == 1 or cov.shape == center.shape:
         cov = np.diag(np.broadcast_to(cov.ravel(), center.shape))
@@ -60,7 +60,7 @@ def quadratic(Q: Any, *, center: Any = None, on: Any = None, dim: int | None = N
     """
     Q = read_symmetric(Q, "Q")
     center = np.zeros(len(Q), dtype=int) if center is None else read_vector(center, "center", len(Q))
-    axes, dim = _read_axes(on, dim, len(Q))
+    axes, dim = read_axes(on, dim, len(Q))
     return GaussPoly(Recipe(partial(_bowl, axes=axes, dim=dim), dim, (), (center, Q)))
 
 
@@ -76,7 +76,7 @@ def coordinates(dim: int) -> tuple[GaussPoly, ...]:
     return tuple(GaussPoly(Recipe(partial(_coordinate, axis=axis, dim=dim), dim)) for axis in range(dim))
 
 
-def _read_axes(on: Any, dim: int | None, size: int) -> tuple[tuple[int, ...], int]:
+def read_axes(on: Any, dim: int | None, size: int) -> tuple[tuple[int, ...], int]:
     if on is not None and dim is None:
         raise InputError("on is given without dim; say how many coordinates the state has.")
     dim = read_count(size if dim is None else dim, "dim", least=1, most=MOST_DIMENSIONS)

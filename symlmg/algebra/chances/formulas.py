@@ -54,7 +54,7 @@ class _NormalCDF(TraceableFunction):
         value = field.result(self.in_field(field, *map(field.element, self.args)))
         return sympy.Float(value, precision=prec)
 
-    def _matrix(self) -> Any:
+    def correlations(self) -> Any:
         matrix = sympy.eye(self.size)
         for (i, j), rho in zip(itertools.combinations(range(self.size), 2), self.args[self.size :]):
             matrix[i, j] = matrix[j, i] = rho
@@ -63,7 +63,7 @@ class _NormalCDF(TraceableFunction):
     def fdiff(self, argindex: int = 1) -> Any:
         """The density of the variables that the argument concerns, times the chance of the rest given them."""
         groups = [(i,) for i in range(self.size)] + list(itertools.combinations(range(self.size), 2))
-        gaps, matrix, value = sympy.Matrix(self.args[: self.size]), self._matrix(), sympy.S.One
+        gaps, matrix, value = sympy.Matrix(self.args[: self.size]), self.correlations(), sympy.S.One
         for i in groups[argindex - 1]:
             deviation, shares = sympy.sqrt(matrix[i, i]), matrix[:, i] / matrix[i, i]
             value *= pdf(gaps[i] / deviation) / deviation
@@ -123,6 +123,23 @@ def _correlation(covariance: Any, i: int, j: int) -> Any:
     if shared.is_Float and both.is_Float and shared**2 / both > 1 - 2.0 ** (5 - shared._prec):
         return sympy.sign(shared)
     return shared / sympy.sqrt(covariance[i, i]) / sympy.sqrt(covariance[j, j])
+
+
+def with_error_functions(total: Any) -> Any:
+    """A sum with ``erf`` in place of ``1 - erfc``, and of the difference between two opposite tails."""
+    parts = dict.fromkeys(sympy.Add.make_args(total))
+    tails = {}
+    for part in parts:
+        factors = sympy.Mul.make_args(part)
+        for tail in (factor for factor in factors if isinstance(factor, sympy.erfc)):
+            tails[sympy.Mul(*(factor for factor in factors if factor is not tail)), tail.args[0]] = part
+    found = []
+    for (scale, argument), part in tails.items():
+        for other, times in ((tails.get((-scale, -argument)), 2), (-scale, 1)):
+            if part in parts and other in parts:
+                del parts[part], parts[other]
+                found.append(-times * scale * sympy.erf(argument))
+    return sympy.Add(*parts, *found) if found else total
 
 
 def chance_formula(spans: Sequence[Span], covariance: Any, *, triangle: bool = False) -> Any:

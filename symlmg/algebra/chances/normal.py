@@ -24,6 +24,11 @@ class Span(NamedTuple):
     high: Any = None
     width: Any = None
 
+    @property
+    def ends(self) -> list[tuple[int, Any]]:
+        """Each end, with the sign that the chance of exceeding it has in the chance of the span."""
+        return [(1, self.low)] if self.high is None else [(1, self.low), (-1, self.high)]
+
     def moved(self, shift: Any, deviation: Any, field: Field) -> "Span":
         """The same span for ``(Z - shift) / deviation``."""
         low, high = (None if end is None else standardised(end - shift, deviation, field) for end in self[:2])

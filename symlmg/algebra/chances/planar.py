@@ -149,10 +149,6 @@ def quadrant(a: Any, b: Any, pair: Pair, field: Field) -> Quadrant:
     )
 
 
-def _ends(span: Span) -> list[tuple[int, Any]]:
-    return [(1, span.low)] if span.high is None else [(1, span.low), (-1, span.high)]
-
-
 def _total(whole: Any, counts: Sequence[Any], ends: Sequence[Any], rest: Any, field: Field) -> Array:
     tails = sum(count * normal.small_tail(end, field) for count, end in zip(counts, ends))
     return minimum(maximum(whole + (tails + rest), field.zero, field), field.one, field)
@@ -160,7 +156,7 @@ def _total(whole: Any, counts: Sequence[Any], ends: Sequence[Any], rest: Any, fi
 
 def box_chance(first: Span, second: Span, pair: Pair, field: Field) -> Array:
     """The chance that each of two standard normals is in its span."""
-    rows, columns = _ends(first), _ends(second)
+    rows, columns = first.ends, second.ends
     whole, rest, counts = field.zero, field.zero, [field.zero] * (len(rows) + len(columns))
     for (i, (row_sign, a)), (j, (column_sign, b)) in itertools.product(enumerate(rows), enumerate(columns, len(rows))):
         part = Quadrant(*(row_sign * column_sign * x for x in quadrant(a, b, pair, field)))
@@ -174,7 +170,7 @@ def change_across(span: Span, others: Sequence[tuple[Span, Pair]], field: Field)
     """About how much the density, times the chance of the other spans, changes across a span, relative to itself."""
     change = span.width * (1 + size(span.low, field))
     for other, pair in others:
-        for sign, end in _ends(other):
+        for sign, end in other.ends:
             low, high = (maximum(sign * pair.position(own, end, field), -UNSEEN, field) for own in span[:2])
             change = change + size(high - low, field) * (1 + maximum(low, 0.0, field))
     return change

@@ -23,10 +23,9 @@ def precise_octant_chance(spans: Sequence[Span], rhos: Sequence[Any], field: Mul
     spare = 10
     while spare <= MOST_SPARE_DIGITS:
         fine = with_digits(field.digits + spare + 5)
-        ends = [[(1, span.low)] + [(-1, span.high)] * (span.high is not None) for span in spans]
         parts = [
             math.prod(signs) * part
-            for signs, corner in (zip(*chosen) for chosen in itertools.product(*ends))
+            for signs, corner in (zip(*chosen) for chosen in itertools.product(*(span.ends for span in spans)))
             for part in _octant(list(fine.array(corner)), list(fine.array(rhos)), fine)
         ]
         if sum(parts) >= max(map(abs, parts)) / 10**spare:

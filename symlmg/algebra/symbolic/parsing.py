@@ -16,10 +16,10 @@ from symlmg.fields.choice import kind_of_constants
 from symlmg.fields.exact import EXACT, UNEXPANDED, Exact, rationalised
 from symlmg.inputs.reading import Values, read_array
 
-from . import elementary
+from . import elementary, switches
 from .reader import Functions, Reader
 
-FUNCTIONS: Functions = {**elementary.FUNCTIONS}
+FUNCTIONS: Functions = {**elementary.FUNCTIONS, **switches.FUNCTIONS}
 
 
 def read_variables(variables: Any, name: str = "variables") -> tuple[Any, ...]:

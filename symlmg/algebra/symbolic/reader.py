@@ -21,6 +21,9 @@ from symlmg.fields.linalg import definiteness
 #: Completing the square may not move more than this into the constant, which floats would have to cancel.
 LARGEST_COMPLETION = 60
 
+#: Functions that are one expression on one side of an edge, and another on the other.
+SWITCHES = (sympy.Abs, sympy.sign, sympy.Heaviside, sympy.Max, sympy.Min, sympy.Piecewise)
+
 #: For each class of SymPy function, what reads a call of it that depends on the state.
 Functions = Mapping[type, Callable[["Reader", Any], Blocks]]
 
@@ -132,7 +135,10 @@ class Reader:
         forms: list[Array] = []
         for arg in rest:
             base, power = arg.args if arg.is_Pow else (arg, sympy.S.One)
-            if (exponent := self.logarithm(arg)) is not None:
+            exponent = self.logarithm(arg)
+            if self.hides_a_switch(arg, exponent):
+                others.append(self.functions[sympy.Piecewise](self, arg))
+            elif exponent is not None:
                 exponents.append(exponent)
             elif isinstance(arg, sympy.Piecewise) and len(arg.args) == 1 and not self.varies(arg.args[0].cond):
                 self.conditions += sympy.And.make_args(arg.args[0].cond)
@@ -154,6 +160,11 @@ class Reader:
         block = term(self.dim, self.field, basis, **{"features": features, "coefficients": factor, **parts})
         blocks = self.by_sign(block)
         return reduce(lambda a, b: operations.product(self.field, a, b), others, blocks)
+
+    def hides_a_switch(self, factor: Any, exponent: Any) -> bool:
+        """Whether an exponential or another smooth function has a switch in its argument."""
+        is_smooth_call = exponent is not None or (factor.is_Function and not isinstance(factor, SWITCHES))
+        return is_smooth_call and any(map(self.varies, factor.atoms(*SWITCHES)))
 
     def by_sign(self, block: Block) -> Blocks:
         """One term, with its squares sorted into those that decay and those that grow."""

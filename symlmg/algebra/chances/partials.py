@@ -1,0 +1,93 @@
+"""Derivatives of a chance in the means of its forms. Each is a density times the chance of one form fewer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from symlmg.fields import FLOAT, Array, Field
+
+from . import normal
+from .chance import chance
+from .normal import Span
+
+Orders = tuple[int, ...]
+
+
+def raised(orders: Orders, i: int, count: int = 1) -> Orders:
+    return (*orders[:i], orders[i] + count, *orders[i + 1 :])
+
+
+def without(items: Sequence[Any], i: int) -> tuple[Any, ...]:
+    return (*items[:i], *items[i + 1 :])
+
+
+def is_positive(variances: Array, field: Field, rounding: Any = 0) -> Array:
+    """Whether variances are more than rounding. One that holds symbols is taken to be."""
+    return variances != 0 if field.exact else field.less(rounding, variances)
+
+
+def given_one(covariance: Array, i: int, field: Field) -> tuple[Array, Array, Array]:
+    """Once form ``i`` is known: the share of it in each other form, their covariance, and which of them still vary."""
+    others = np.delete(np.arange(covariance.shape[-1]), i)
+    variance, cross = covariance[..., i, i, None], covariance[..., others, i]
+    varies = is_positive(variance, field)
+    shares = field.where(varies, cross / field.where(varies, variance, field.one), field.zero)
+    before = covariance[..., others[:, None], others]
+    after = before - shares[..., :, None] * cross[..., None, :]
+    rounding = 0 if field.exact else before.diagonal(0, -2, -1) * (16 * (field.epsilon or FLOAT.epsilon))
+    kept = field.where(is_positive(after.diagonal(0, -2, -1), field, rounding), field.one, field.zero)
+    return shares, after * kept[..., :, None] * kept[..., None, :], kept
+
+
+class Partials:
+    """``partials[orders]`` is that derivative of ``chance(spans, covariance)``. Across a hard edge it is zero."""
+
+    def __init__(self, spans: Sequence[Span], covariance: Array, field: Field, *, triangle: bool = False) -> None:
+        self.spans, self.covariance, self.field, self.triangle = spans, covariance, field, triangle
+        self.known: dict[Orders, Array] = {}
+        self.faces: dict[int, list[tuple[int, _Face]]] = {}
+
+    def __getitem__(self, orders: Orders) -> Array:
+        if orders not in self.known:
+            self.known[orders] = self._derived(orders)
+        return self.known[orders]
+
+    def _derived(self, orders: Orders) -> Any:
+        if not any(orders):
+            return chance(self.spans, self.covariance, self.field, triangle=self.triangle)
+        i = int(np.flatnonzero(orders)[0])
+        if i not in self.faces:
+            self.faces[i] = [(sign, _Face(self, i, end)) for sign, end in self.spans[i].ends]
+        return sum(sign * face.derivative(orders) for sign, face in self.faces[i])
+
+
+class _Face:
+    """The part of the derivatives that comes from one end of one span."""
+
+    def __init__(self, whole: Partials, i: int, end: Array) -> None:
+        field, self.i = whole.field, i
+        deviation = normal.deviation_of(whole.covariance[..., i, i], field)
+        self.inverse, self.z = field.reciprocal(deviation), normal.standardised(end, deviation, field)
+        self.height = normal.density(self.z, field) * self.inverse
+        self.shares, covariance, _ = given_one(whole.covariance, i, field)
+        # An infinite end has no density, and must not make the other spans undefined.
+        end = field.where(field.less(normal.size(self.z, field), normal.furthest(field)), end, field.zero)
+        shifts = np.moveaxis(self.shares * end[..., None], -1, 0)
+        spans = [
+            Span(low - shift, None if high is None else high - shift, width)
+            for (low, high, width), shift in zip(without(whole.spans, i), shifts)
+        ]
+        self.rest = Partials(spans, covariance, field)
+
+    def derivative(self, orders: Orders) -> Any:
+        """Along the covariance with form ``i`` only the density changes, which gives Hermite's recurrence."""
+        i, lower = self.i, raised(orders, self.i, -1)
+        if orders[i] == 1:
+            return self.height * self.rest[without(orders, i)]
+        found = self.z * self.inverse * self.derivative(lower)
+        if orders[i] > 2:
+            found = found - (orders[i] - 2) * self.inverse * self.inverse * self.derivative(raised(lower, i, -1))
+        for place, j in enumerate(without(range(len(orders)), i)):
+            found = found - self.shares[..., place] * self.derivative(raised(lower, j))
+        return found
