@@ -2,17 +2,18 @@
 
 import sys
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from symlmg.fields import Array
+from symlmg.fields import FLOAT, Array
 from symlmg.fields.trace import keep_unfused
 
 from . import compiler
 from .ir.program import Function, Program, Table
 from .ir.routine import Routine
+from .kernel import run_in_float32, run_routine
 from .printers.python import numpy_functions
 from .threads import in_pieces
 
@@ -64,3 +65,20 @@ class Runner:
 
         in_pieces(work_on, len(rows), 5e-11 * work + 2e-9 * len(rows), multiple=16)
         return out.reshape(len(rows), *self.output.shape)
+
+
+def emulated(program: Program, routine: Routine, dtype: str) -> Callable[..., tuple[Array, ...]]:
+    """An exported function as machine code of either precision. Its arrays have one row for each call."""
+    run = partial(run_routine, FLOAT, routine) if dtype == "float64" else partial(run_in_float32, routine)
+    arguments = Function(routine, "").arguments
+
+    def call(*values: Any) -> tuple[Array, ...]:
+        count = max(len(value) for port, value in zip(arguments, values) if port.kind == "array")
+        columns = {name: [table.values] * count for name, table in program.tables.items()}
+        for port, value in zip(arguments, values):
+            is_index = port.kind == "index"
+            columns[port.name] = [value] * count if is_index else list(FLOAT.array(value).reshape(count, *port.shape))
+        rows = [run(*inputs) for inputs in zip(*(columns[name] for name in routine.ports))]
+        return tuple(map(np.array, zip(*rows)))
+
+    return call

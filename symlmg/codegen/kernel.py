@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import math
 import pickle
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from symlmg.fields import FLOAT, Field
-from symlmg.fields.staging import argument_names, staged, traced_procedure
+from symlmg.fields.staging import signatures_of, staged, traced_call, traced_procedure
 from symlmg.fields.trace import TRACE
 from symlmg.fields.tracing.buffers import Buffer
 from symlmg.fields.tracing.flow import Flow, current_flow
-from symlmg.fields.tracing.nodes import convert, is_scalar, kind_of
+from symlmg.fields.tracing.nodes import convert, is_scalar
 from symlmg.fields.tracing.signatures import Constant, Group, Number, Numbers, built, leaves, record_call
 from symlmg.fields.tracing.variables import contents, plain
 
@@ -34,17 +34,19 @@ class Kernel:
 
     Arguments are arrays, numbers, None, and tuples of these. Code is made for the shapes of the arrays, but for the
     first axis of those named in ``lengths``, where ``"model.A"`` names one field of a tuple. Unless ``fused``, each
-    product is rounded before it is added.
+    product is rounded before it is added. In the field of traces a kernel is a subroutine, and so can be exported.
     """
 
     def __init__(self, function: Callable[..., Any], lengths: Collection[str] = (), *, fused: bool = True) -> None:
         self.function = function
         self.lengths = frozenset(lengths)
-        self.fused = fused
+        self.rounding = "fused" if fused else "separate"
         self.recent: dict[Any, list[_Compiled]] = {}
 
     def __call__(self, field: Field, /, *arguments: Any, seconds: float = math.inf, **constants: Any) -> Any:
         """``seconds`` is about what this call would take without machine code. The default compiles at once."""
+        if field is TRACE:
+            return traced_call(current_flow(), self.function, (field, *arguments), constants, self.lengths)
         if field is not FLOAT:
             return self.function(field, *arguments, **constants)
         key = tuple(constants.items())
@@ -52,8 +54,8 @@ class Kernel:
             outputs = code.outputs()
             if code.entry(arguments, outputs):
                 return code.result(outputs)
-        signatures = self.signatures(arguments)
-        identity = spelled((self.function, signatures, sorted(key), self.fused))
+        signatures = signatures_of(self.function, (field, *arguments), self.lengths)[1:]
+        identity = spelled((self.function, signatures, sorted(key), self.rounding))
         make = partial(_Compiled, self, identity, signatures, constants)
         if (code := compiler.machine_code(identity, seconds, make)) is None:
             with np.errstate(all="ignore"):
@@ -62,24 +64,6 @@ class Kernel:
             self.recent = {}
         self.recent[key] = [code, *(other for other in self.recent.get(key, ()) if other is not code)][:RECENT]
         return code.run_on_copies(arguments)
-
-    def signatures(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-        names = argument_names(self.function, 1 + len(arguments))[1:]
-        return tuple(self._signature(value, name, varies=False) for value, name in zip(arguments, names))
-
-    def _signature(self, value: Any, name: str, *, varies: bool) -> Any:
-        varies = varies or name in self.lengths
-        if isinstance(value, tuple):
-            names = Group(type(value), value).names(name, ".")
-            return Group(type(value), tuple(self._signature(*item, varies=varies) for item in zip(value, names)))
-        if isinstance(value, np.ndarray):
-            shape = (None, *value.shape[1:]) if varies and value.ndim else value.shape
-            return Numbers.contiguous(value.dtype, shape)
-        return Number(kind_of(value)) if is_scalar(value) else Constant(value)
-
-    def procedure(self, *arguments: Any, **constants: Any) -> Flow:
-        """The trace for arguments like these."""
-        return self.trace(self.signatures(arguments), constants)
 
     def trace(self, signatures: tuple[Any, ...], constants: dict[str, Any]) -> Flow:
         flow = traced_procedure(self.function, (Constant(TRACE), *signatures), constants, {})
@@ -104,7 +88,7 @@ class _Compiled:
             disk.save(key, stored := pickle.dumps(trace().results))
         self.results = pickle.loads(stored)
         self.signatures = signatures
-        self.entry = entry(identity, signatures, trace, fuses=kernel.fused)
+        self.entry = entry(identity, signatures, trace, kernel.rounding)
         self.layouts = [(leaf.shape, np.dtype(leaf.dtype)) for _, leaf in leaves(self.results, "")]  # type: ignore[union-attr]
         self.is_flat = isinstance(self.results, Group) and all(type(item) is Numbers for item in self.results.items)
 
@@ -179,16 +163,27 @@ def run_routine(field: Field, routine: Routine, *inputs: Any) -> tuple[Any, ...]
     """The outputs of a traced routine. However often a kernel runs it, the kernel holds its code once."""
     ports = routine.ports.values()
     if field is not TRACE:
-        kinds = {"array": float, "index": int, "table": float, "indices": np.int64}
-        inputs = tuple(np.asarray(value, kinds[port.kind], order="C")[()] for port, value in zip(ports, inputs))
-        tables = tuple(value for port, value in zip(ports, inputs) if port.kind in ("table", "indices"))
-        others = tuple(value for port, value in zip(ports, inputs) if port.kind in ("array", "index"))
-        return _ONE_CALL(FLOAT, others, tables, routine=routine)
+        return _ONE_CALL(FLOAT, *_sorted_inputs(routine, inputs), routine=routine)
     flow = current_flow()
     passed = [_passed(flow, port, plain(value)) for port, value in zip(ports, inputs, strict=True)]
     outputs = [Buffer.empty(flow, output.shape, name=name) for name, output in routine.outputs.items()]
     record_call(flow, routine, passed + outputs)
     return tuple(map(contents, outputs))
+
+
+def run_in_float32(routine: Routine, *inputs: Any) -> tuple[Any, ...]:
+    """As ``run_routine`` on floats, with every number rounded to float32 as it is made."""
+    rounded = (np.float32(value) if np.asarray(value).dtype == float else value for value in inputs)
+    return _ONE_CALL_IN_FLOAT32(FLOAT, *_sorted_inputs(routine, rounded), routine=routine)
+
+
+def _sorted_inputs(routine: Routine, inputs: Iterable[Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """Those of a fixed shape, and the tables."""
+    fixed, tables = [], []
+    for port, value in zip(routine.ports.values(), inputs, strict=True):
+        array = np.asarray(value, np.int64 if port.kind in ("index", "indices") else float, order="C")
+        (fixed if port.kind in ("array", "index") else tables).append(array[()])
+    return tuple(fixed), tuple(tables)
 
 
 def _passed(flow: Flow, port: Port, value: Any) -> Any:
@@ -216,3 +211,5 @@ def _one_call(field: Field, others: tuple[Any, ...], tables: tuple[Any, ...], *,
 
 
 _ONE_CALL = Kernel(_one_call, lengths=["tables"])
+_ONE_CALL_IN_FLOAT32 = Kernel(_one_call, lengths=["tables"])
+_ONE_CALL_IN_FLOAT32.rounding = "float32"

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from symlmg.codegen.batches import emulated
 from symlmg.codegen.ir.program import Function, Program
 from symlmg.codegen.printers.c_selftest import Case
 from symlmg.codegen.printers.python import numpy_functions
@@ -35,9 +37,8 @@ class Run(NamedTuple):
 
 def check_constants(program: Program) -> None:
     """Refuse what float32 would turn into infinity, or in a user's own formula, into zero."""
-    operands: list[Any] = []
+    operands = [arg for node in program.nodes() for arg in node.args]
     for function in program.functions:
-        operands += [arg for node in function.routine.nodes for arg in node.args]
         operands += [value for output in function.routine.outputs.values() for value in output.flat]
     constants = [value for value in operands if type(value) is float]
     sizes = abs(np.concatenate([constants, *(table.values.ravel() for table in program.used_tables().values())]))
@@ -68,13 +69,15 @@ def run_samples(program: Program, dtype: str) -> list[Run]:
 
 
 def _functions(program: Program, dtype: str) -> dict[str, Any]:
-    functions = numpy_functions(program, dtype)
-    for routine in (function.routine for function in program.functions):
-        if any(loop and loop.searches for loop in routine.scopes):
-            from symlmg.codegen.emulation import emulated
+    """NumPy takes the many passes of a search too slowly, and cannot take statements."""
+    searching = [f for f in program.functions if f.routine.has_statements or _searches(f)]
+    plain = replace(program, functions=[function for function in program.functions if function not in searching])
+    compiled = {function.routine.name: emulated(program, function.routine, dtype) for function in searching}
+    return {**(numpy_functions(plain, dtype) if plain.functions else {}), **compiled}
 
-            functions[routine.name] = emulated(program, routine, dtype)
-    return functions
+
+def _searches(function: Function) -> bool:
+    return any(node.op == "loop" and node.data.searches for node in function.routine.nodes)
 
 
 def _rows_of(module: dict[str, Any], function: Function, arguments: list[Array]) -> list[Array]:

@@ -10,13 +10,13 @@ On numbers, a ``@staged`` function simply runs. Within a kernel's trace, its sta
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
 from .base import Field
 from .tracing.flow import Flow, active_flow
-from .tracing.signatures import built, call_procedure, give_back, parameter, passable, signature_of_traced
+from .tracing.signatures import built, call_procedure, give_back, parameter, passable, signature_of
 from .tracing.walker import Walker
 
 P = ParamSpec("P")
@@ -46,23 +46,37 @@ def subroutine(function: Callable[P, R]) -> Callable[P, R]:
     @wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
         flow = _flow_for(args)
-        if flow is None:
-            return function(*args, **kwargs)
-        if flow.lanes:
-            return Walker(flow, function, args, kwargs).result()
-        bound = inspect.signature(function).bind(*args, **kwargs)
-        bound.apply_defaults()
-        arguments = passable(flow, bound.args)
-        signatures = signature_of_traced(arguments).items
-        key = function, signatures, tuple(bound.kwargs.items())
-        if key not in flow.library:
-            flow.library[key] = traced_procedure(function, signatures, bound.kwargs, flow.library)
-        return call_procedure(flow, flow.library[key], arguments)
+        return function(*args, **kwargs) if flow is None else traced_call(flow, function, args, kwargs)
 
     return run
 
 
-def argument_names(function: Callable[..., Any], count: int) -> list[str]:
+def traced_call(
+    flow: Flow,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    lengths: Collection[str] = (),
+) -> Any:
+    """Call a function from a trace. Within lanes, it is copied instead."""
+    function = inspect.unwrap(function)
+    if flow.lanes:
+        return Walker(flow, function, args, kwargs).result()
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    bound.apply_defaults()
+    arguments = passable(flow, bound.args)
+    signatures = signatures_of(function, arguments, lengths)
+    key = function, signatures, tuple(bound.kwargs.items())
+    if key not in flow.library:
+        flow.library[key] = traced_procedure(function, signatures, bound.kwargs, flow.library)
+    return call_procedure(flow, flow.library[key], arguments)
+
+
+def signatures_of(function: Callable[..., Any], args: tuple[Any, ...], lengths: Collection[str]) -> tuple[Any, ...]:
+    return tuple(signature_of(*named, lengths) for named in zip(args, _argument_names(function, len(args))))
+
+
+def _argument_names(function: Callable[..., Any], count: int) -> list[str]:
     """The names of the first positional arguments."""
     code = inspect.unwrap(function).__code__
     named = code.co_varnames[: code.co_argcount]
@@ -75,7 +89,7 @@ def traced_procedure(
     """The trace of a function whose positional arguments have these signatures."""
     function = inspect.unwrap(function)
     flow = Flow(function.__name__.strip("_"), library=library)
-    flow.arguments = dict(zip(argument_names(function, len(signatures)), signatures))
+    flow.arguments = dict(zip(_argument_names(function, len(signatures)), signatures))
     with flow.tracing():
         arguments = [built(signature, name, partial(parameter, flow)) for name, signature in flow.arguments.items()]
         give_back(flow, Walker(flow, function, arguments, constants).result())

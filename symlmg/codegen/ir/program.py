@@ -7,8 +7,9 @@ import numpy as np
 
 from symlmg.fields import Array
 from symlmg.fields.trace import Node
+from symlmg.fields.tracing.flow import memories_read
 
-from .routine import Port, Routine
+from .routine import Port, Routine, callees, nodes_of
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,20 @@ class Program:
         self.tables[name] = Table(np.require(values, requirements=["C", "A", "W"]), summary)
         return name
 
-    def nodes(self) -> Iterator[Node]:
+    def own_nodes(self) -> Iterator[Node]:
+        """Those of the exported functions. Only they see the tables; what they call is handed its own."""
         return (node for function in self.functions for node in function.routine.nodes)
 
+    def nodes(self) -> Iterator[Node]:
+        yield from self.own_nodes()
+        for callee in callees(self.own_nodes()):
+            yield from nodes_of(callee)
+
+    def buffered_tables(self) -> set[str]:
+        """The tables that are used as buffers."""
+        return {memory.name for node in self.own_nodes() for memory in memories_read(node) if memory.is_parameter}
+
     def used_tables(self) -> dict[str, Table]:
-        fetched = (n for n in self.nodes() if n.op in ("load", "lookup", "dot"))
-        used = {node.data[0].name for node in fetched}
+        used = {node.data[0].name for node in self.own_nodes() if node.op in ("load", "lookup", "dot")}
+        used |= self.buffered_tables()
         return {name: table for name, table in self.tables.items() if name in used}

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +10,9 @@ from typing import Any, Literal
 import numpy as np
 
 from symlmg.fields import Array
-from symlmg.fields.trace import Graph, Loop, Node
+from symlmg.fields.trace import Loop, Node
+from symlmg.fields.tracing.buffers import Buffer, contiguous_strides
+from symlmg.fields.tracing.flow import STATEMENTS, Block, Call, Flow, Memory, by_scope
 
 #: Nodes that only fetch or name a number.
 FREE = ("input", "index", "load", "lookup", "counter", "carried", "result", "loop", "detached")
@@ -60,11 +61,14 @@ class Pattern:
 
 
 class Routine:
-    """Declare inputs, run a kernel on them, and name its results with ``returns``."""
+    """Declare inputs, run a kernel on them, and name its results with ``returns``.
 
-    def __init__(self, name: str) -> None:
+    Within ``with routine.graph.tracing():`` it may call staged functions and whole ``Kernel`` objects too.
+    """
+
+    def __init__(self, name: str, graph: Flow | None = None) -> None:
         self.name = name
-        self.graph = Graph()
+        self.graph = graph or Flow(name)
         self.ports: dict[str, Port] = {}
         self.outputs: dict[str, Array] = {}
 
@@ -94,6 +98,19 @@ class Routine:
         port = self.ports.setdefault(name, Port(name, "indices"))
         return self.graph.node("lookup", index, data=(port, 0))
 
+    def table(self, name: str, values: Array) -> Any:
+        """The table ``name``, which is like ``values``, as a read-only buffer."""
+        whole = values.dtype.kind == "i"
+        self.ports.setdefault(name, Port(name, "indices") if whole else Port(name, "table", values.shape[1:]))
+        memory = Memory(name, np.dtype(np.int64 if whole else float), is_parameter=True)
+        self.graph.parameters.append(memory)
+        return Buffer(self.graph, memory, 0, values.shape, contiguous_strides(values.shape), writable=False)
+
+    @property
+    def has_statements(self) -> bool:
+        """Whether it uses memory or control flow, and so runs on one point at a time."""
+        return any(node.op in (*STATEMENTS, "read", "inner") for node in self.nodes)
+
     def returns(self, **outputs: Any) -> "Routine":
         self.outputs = {name: np.asarray(value, dtype=object) for name, value in outputs.items()}
         return self
@@ -101,15 +118,13 @@ class Routine:
     @cached_property
     def nodes(self) -> list[Node]:
         """What the outputs depend on, each after its arguments."""
-        return needed(value for output in self.outputs.values() for value in output.flat)
+        values = (value for output in self.outputs.values() for value in output.flat)
+        return self.graph.needed_for(values) if self.graph.epoch else needed(values)
 
     @cached_property
-    def scopes(self) -> dict[Loop | None, list[Node]]:
+    def scopes(self) -> dict[Any, list[Node]]:
         """The nodes to compute outside all loops (None), and in each loop."""
-        scopes = defaultdict(list)
-        for node in self.nodes:
-            scopes[node.scope].append(node)
-        return scopes
+        return by_scope(self.nodes)
 
     @cached_property
     def rounded_products(self) -> set[Node]:
@@ -130,18 +145,44 @@ class Routine:
     @cached_property
     def fingerprint(self) -> str:
         """Equal for routines that compile to the same code."""
+        return _fingerprint(self.nodes, self.ports, [tuple(output.flat) for output in self.outputs.values()])
 
-        def spell(value: Any) -> Any:
-            if isinstance(value, Loop):
-                return value.name, value.depth, value.adds, len(value.initial)
-            if isinstance(value, tuple):
-                return tuple(map(spell, value))
-            return f"n{value.number}" if type(value) is Node else value
 
-        unfused = self.graph.unfused
-        body = [(node.number, node.op, spell(node.args), spell(node.data), node in unfused) for node in self.nodes]
-        outputs = [spell(tuple(output.flat)) for output in self.outputs.values()]
-        return hashlib.sha256(repr((self.ports, body, outputs)).encode()).hexdigest()
+def _fingerprint(nodes: list[Node], *interface: Any) -> str:
+    serials: dict[Any, int] = {}
+
+    def spell(value: Any) -> Any:
+        if type(value) is Node:
+            return f"n{value.number}"
+        if isinstance(value, tuple | list):
+            return tuple(map(spell, value))
+        if isinstance(value, Loop):
+            return value.name, value.depth, value.adds, len(value.initial), value.most if value.adds else 0
+        if isinstance(value, Block):
+            jump = value.jump and (value.jump[0], value.jump[1].depth)
+            return serials.setdefault(value, len(serials)), spell(value.span), jump
+        if isinstance(value, Memory):
+            return serials.setdefault(value, len(serials)), value.name, value.dtype.name, value.size, bool(value.lanes)
+        if isinstance(value, Call):
+            callee = value.callee
+            inner = callee.fingerprint if isinstance(callee, Routine) else _fingerprint(callee.live, callee.parameters)
+            return inner, spell(value.memories)
+        return value
+
+    body = [(n.number, n.op, spell(n.args), spell(n.data), spell(n.scope), n in n.graph.unfused) for n in nodes]
+    return hashlib.sha256(repr((spell(interface), body)).encode()).hexdigest()
+
+
+def callees(nodes: Iterable[Node]) -> list[Any]:
+    """The routines and procedures that these nodes call, directly or not, each after those that it calls."""
+    found: dict[Any, None] = {}
+    for callee in dict.fromkeys(node.data[0].callee for node in nodes if node.op == "call"):
+        found |= dict.fromkeys([*callees(nodes_of(callee)), callee])
+    return list(found)
+
+
+def nodes_of(code: Routine | Flow) -> list[Node]:
+    return code.nodes if isinstance(code, Routine) else code.live
 
 
 def needed(values: Iterable[Any]) -> list[Node]:

@@ -88,9 +88,8 @@ def _listen(module: Any, name: str) -> Any:
 
 
 class _Entry:
-    def __init__(self, module: Any, symbol: str, flow: Flow, *, fuses: bool) -> None:
-        unit = Unit(module, _listen(module, "listen"), fuses=fuses)
-        procedure = unit.procedure(flow)
+    def __init__(self, module: Any, symbol: str, flow: Flow, rounding: str) -> None:
+        unit = Unit(module, _listen(module, "listen"), rounding)
         self.builder, (self.known, arguments, results) = define(module, symbol, LANE, [OBJECT] * 3)
         builder = self.builder
         context = builder.alloca(CONTEXT.pointee)
@@ -104,6 +103,8 @@ class _Entry:
         self.require(_python(builder, "PyErr_Occurred"), OBJECT(None))
         for i, memory in enumerate(flow.parameters[len(self.values) :]):
             self.values.append(self.data(builder.bitcast(self.item(results, i), ARRAY), memory))
+        procedure = unit.function(flow, [value.type for value in self.values])
+        procedure.attributes.discard("alwaysinline")
         space = self.allocate(unit.work_space, context)
         builder.store(INDEX(OPERATIONS_UNHEARD), slot(builder, context, BUDGET))
         thread = _python(builder, "PyEval_SaveThread")
@@ -183,10 +184,10 @@ class _Entry:
 
 
 def entry(
-    identity: Any, signatures: Iterable[Any], trace: Callable[[], Flow], *, fuses: bool
+    identity: Any, signatures: Iterable[Any], trace: Callable[[], Flow], rounding: str
 ) -> Callable[[tuple[Any, ...], tuple[Any, ...]], int]:
     """The procedure as a function of its arguments and of arrays for its results. It is traced unless it is on disk."""
     _link_python()
-    symbol = machine.built(identity, lambda module, symbol: _Entry(module, symbol, trace(), fuses=fuses))
+    symbol = machine.built(identity, lambda module, symbol: _Entry(module, symbol, trace(), rounding))
     function = ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.py_object] * 3)(machine.address(symbol))
     return partial(function, (stop_if_abandoned, *_known(Group(tuple, tuple(signatures)))))

@@ -10,7 +10,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from symlmg.fields.tracing.nodes import ON_INTEGERS, Loop, Node
+from symlmg.fields.tracing.nodes import ON_INTEGERS, Loop, Node, kind_of
 
 from .elementary import decay, error_function, exp, filled, sine
 
@@ -81,6 +81,8 @@ class Lowering:
 
     #: Whether a product may be fused with a sum, where the trace does not forbid it.
     fuses = True
+    #: Whether each number is rounded to float32 as it is made, to measure what exported code loses.
+    single = False
 
     def __init__(self, routine: Any, builder: Any, lanes: int, wide: Collection[str], inputs: dict[str, Any]) -> None:
         self.routine = routine
@@ -102,7 +104,13 @@ class Lowering:
     def run(self) -> list[list[Any]]:
         """The entries of each output."""
         self.emit(None)
-        return [[self.spread(self.get(entry)) for entry in output.flat] for output in self.routine.outputs.values()]
+        return [list(map(self.as_real, output.flat)) for output in self.routine.outputs.values()]
+
+    def as_real(self, entry: Any) -> Any:
+        value = self.spread(self.get(entry))
+        kind = kind_of(entry) if isinstance(entry, Node | bool) else float
+        cast = self.builder.uitofp if kind is bool else self.builder.sitofp
+        return value if kind is float else cast(value, self.real)
 
     def store(self, target: Any, values: list[Any]) -> None:
         for i, value in enumerate(values):
@@ -120,16 +128,21 @@ class Lowering:
             if node.op == "loop":
                 self.loop(node.data)
             elif node.op not in ("input", "load", "counter", "carried"):
-                self.values[node] = self.instruction(node)
+                self.values[node] = self.rounded(self.instruction(node))
 
     def get(self, value: Any) -> Any:
         if type(value) is not Node:
-            return ir.IntType(1)(value) if isinstance(value, bool) else DOUBLE(float(value))
+            return ir.IntType(1)(value) if isinstance(value, bool) else self.rounded(DOUBLE(float(value)))
         if slope := self.slopes.get(value):
             rises = self.widened(INDEX)([slope * lane for lane in range(self.lanes)])
             return self.builder.add(self.spread(self.values[value]), rises)
         # Loading at each use keeps few values alive; LLVM merges loads where that pays.
         return self.load(value) if value.op in ("input", "load") else self.values[value]
+
+    def rounded(self, value: Any) -> Any:
+        if not self.single or value is None or value.type != like(value, DOUBLE):
+            return value
+        return self.builder.fpext(self.builder.fptrunc(value, like(value, ir.FloatType())), value.type)
 
     def whole(self, value: Any) -> Any:
         """As ``get``, where a constant integer stays one."""

@@ -4,13 +4,12 @@ Each takes the call's ``CONTEXT`` first, and returns whether it was interrupted.
 """
 
 import math
-from collections import Counter
 from functools import cache
 from typing import Any
 
 from llvmlite import ir
 
-from symlmg.codegen.ir.routine import Routine
+from symlmg.codegen.ir.routine import Routine, nodes_of
 from symlmg.fields.tracing.flow import Block, Call, Flow, Memory
 from symlmg.fields.tracing.nodes import Node, TraceError
 
@@ -33,6 +32,8 @@ BRIEF = 1_000_000
 LIGHT = 50
 #: A routine with fewer nodes is copied into each caller.
 SHORT = 60
+#: And one with more never is, as compiling takes longer for one long function than for its parts.
+LONG = 1500
 
 
 def slot(builder: Any, context: Any, position: int) -> Any:
@@ -42,13 +43,12 @@ def slot(builder: Any, context: Any, position: int) -> Any:
 class Unit:
     """The functions of one module. No procedure calls itself, so each array has a fixed place in the work space."""
 
-    def __init__(self, module: Any, listen: Any, *, fuses: bool) -> None:
+    def __init__(self, module: Any, listen: Any, rounding: str) -> None:
         self.module = module
         self.listen = listen
-        self.fuses = fuses
+        self.rounding = rounding
         self.work_space = 0
         self.functions: dict[Any, Any] = {}
-        self.calls: Counter[Any] = Counter()
         self.cost = cache(self._cost)
 
     def reserve(self, size: int) -> int:
@@ -56,36 +56,22 @@ class Unit:
         self.work_space += -(-size // 64) * 64
         return start
 
-    def _define(self, key: Any, result: Any, types: list[Any]) -> tuple[Any, Any]:
-        builder, arguments = define(self.module, f"part{len(self.functions)}", result, types)
-        builder.function.linkage = "internal"
-        self.functions[key] = builder.function
-        return builder, arguments
-
-    def procedure(self, flow: Flow) -> Any:
-        if flow not in self.functions:
-            types = [KINDS[p.kind] if type(p) is Node else STORED[p.dtype.name].as_pointer() for p in flow.parameters]
-            builder, arguments = self._define(flow, TRUTH, [CONTEXT, *types])
-            _Procedure(self, flow, builder, arguments).finish()
-        return self.functions[flow]
-
-    def routine(self, routine: Routine, lanes: int, wide: tuple[str, ...], types: list[Any]) -> Any:
-        key = routine, lanes, wide, tuple(map(str, types))
+    def function(self, code: Any, types: list[Any], lanes: int = 1, wide: tuple[str, ...] = ()) -> Any:
+        """The function for a procedure or a routine. One that is short, or has one caller, is copied into it."""
+        key = code, lanes, wide, tuple(map(str, types))
         if key not in self.functions:
-            builder, arguments = self._define(key, ir.VoidType(), types)
-            lowering = Lowering(routine, builder, lanes, wide, dict(zip(routine.ports, arguments)))
-            lowering.fuses = self.fuses
-            for target, values in zip(arguments[len(routine.ports) :], lowering.run()):
-                lowering.store(target, values)
-            builder.ret_void()
-        self.calls[key] += 1
-        function = self.functions[key]
-        function.attributes.add("alwaysinline")
-        if self.calls[key] > 1 and len(routine.nodes) >= SHORT:
-            function.attributes.discard("alwaysinline")
-        return function
+            builder, arguments = define(self.module, f"part{len(self.functions)}", TRUTH, [CONTEXT, *types])
+            builder.function.linkage = "internal"
+            self.functions[key] = builder.function
+            _Procedure(self, code, builder, lanes, wide).finish(arguments[1:])
+            builder.function.attributes.add("alwaysinline")
+        elif len(nodes_of(code)) >= SHORT:
+            self.functions[key].attributes.discard("alwaysinline")
+        if len(nodes_of(code)) > LONG:
+            self.functions[key].attributes.discard("alwaysinline")
+        return self.functions[key]
 
-    def _cost(self, flow: Flow, scope: Any) -> int:
+    def _cost(self, flow: Flow | Routine, scope: Any) -> int:
         """About the operations in one pass of a block. A loop that keeps its own count is taken once."""
         total = 0
         for node in flow.scopes[scope]:
@@ -93,8 +79,7 @@ class Unit:
             if node.op == "loop":
                 total += node.data.most * self.cost(flow, node.data)
             elif node.op == "call":
-                callee = node.data[0].callee
-                total += callee.operations() if isinstance(callee, Routine) else self.cost(callee, None)
+                total += self.cost(node.data[0].callee, None)
             elif node.op == "if":
                 total += sum(self.cost(flow, block) for block in node.data[0])
             elif node.op in ("repeat", "section"):
@@ -110,13 +95,14 @@ def fixed_count(body: Block) -> int | None:
 
 
 class _Procedure(Lowering):
-    def __init__(self, unit: Unit, flow: Flow, builder: Any, arguments: Any) -> None:
-        super().__init__(flow, builder, 1, (), {})
+    def __init__(self, unit: Unit, code: Flow | Routine, builder: Any, lanes: int, wide: tuple[str, ...]) -> None:
+        super().__init__(code, builder, lanes, wide, {})
         self.unit = unit
-        self.fuses = unit.fuses
-        self.context = arguments[0]
+        self.fuses = unit.rounding == "fused"
+        self.single = unit.rounding == "float32"
+        self.context = builder.function.args[0]
         #: Parameters, and the addresses of memories. One with a copy in each lane is found by itself and the lanes.
-        self.given: dict[Any, Any] = dict(zip(flow.parameters, arguments[1:]))
+        self.given: dict[Any, Any] = {}
         #: Where the jumps out of each open block lead.
         self.targets: dict[tuple[str, Block], Any] = {}
         self.entry = ir.IRBuilder(builder.block)
@@ -125,8 +111,16 @@ class _Procedure(Lowering):
         self.interrupted = builder.append_basic_block()
         ir.IRBuilder(self.interrupted).ret(TRUTH(1))
 
-    def finish(self) -> None:
-        self.emit(None)
+    def finish(self, arguments: Any) -> None:
+        code = self.routine
+        if isinstance(code, Flow):
+            self.given = dict(zip(code.parameters, arguments))
+            self.emit(None)
+        else:
+            self.arguments = dict(zip(code.ports, arguments))
+            self.given = {table: self.arguments[table.name] for table in code.graph.parameters}
+            for target, values in zip(arguments[len(code.ports) :], self.run()):
+                self.store(target, values)
         self.builder.ret(TRUTH(0))
         self.entry.branch(self.first)
 
@@ -305,12 +299,10 @@ class _Procedure(Lowering):
                 offset = self.uniform(value, "An array")
                 offset = self.builder.mul(offset, filled(INDEX, self.lanes)) if memory.lanes else offset
                 arguments.append(self.builder.gep(self.pointer(memory), [offset]))
-        if isinstance(call.callee, Routine):
-            wide = tuple(name for name, memory in zip(call.callee.ports, call.memories) if memory and memory.lanes)
-            types = [argument.type for argument in arguments]
-            self.builder.call(self.unit.routine(call.callee, self.lanes, wide, types), arguments)
-        else:
-            self.leave_if(self.builder.call(self.unit.procedure(call.callee), [self.context, *arguments]))
+        ports = call.callee.ports if isinstance(call.callee, Routine) else ()
+        wide = tuple(name for name, memory in zip(ports, call.memories) if memory and memory.lanes)
+        function = self.unit.function(call.callee, [argument.type for argument in arguments], self.lanes, wide)
+        self.leave_if(self.builder.call(function, [self.context, *arguments]))
 
 
 _STATEMENTS = {

@@ -1,6 +1,8 @@
 """The lines at the top of a C file that make it either work or fail to compile, whatever the flags and the target."""
 
 from symlmg.codegen.ir.program import Program
+from symlmg.codegen.ir.routine import Routine, callees
+from symlmg.fields.tracing.flow import memories_read
 
 # Pragmas serve only for the flags that no macro reveals: under -Ofast, GCC drops tests for infinity in spite of them.
 STRICT_MATH = """\
@@ -60,6 +62,9 @@ SMALLEST_INT_MAX = 32767
 def _largest_count(program: Program) -> int:
     counts = [function.steps for function in program.functions]
     counts += [node.data.most for node in program.nodes() if node.op == "loop"]
+    counts += [abs(arg) for node in program.nodes() for arg in node.args if type(arg) is int]
+    counts += [memory.size or 0 for node in program.nodes() for memory in memories_read(node)]
+    counts += [program.tables[name].values.size for name in program.buffered_tables()]
     for table in program.used_tables().values():
         counts += [len(table.values), int(table.values.max(initial=0)) if table.values.dtype.kind == "i" else 0]
     return max(counts)
@@ -68,7 +73,8 @@ def _largest_count(program: Program) -> int:
 def preamble(program: Program, dtype: str, header_file: str, overrun: int) -> list[str]:
     """Pragmas, includes and checks. A counter may pass the end of its loop by ``overrun``."""
     pragmas, headers, checks = [STRICT_MATH], ["math"], []
-    if any(function.routine.rounded_products for function in program.functions):
+    routines = [*(function.routine for function in program.functions), *callees(program.own_nodes())]
+    if any(isinstance(routine, Routine) and routine.rounded_products for routine in routines):
         pragmas.append(_UNFUSED)
     if dtype == "float64":
         headers.append("float")

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from symlmg.codegen.ir.routine import Routine
-from symlmg.fields.trace import CONDITIONS, Loop, Node
+from symlmg.fields.trace import Loop, Node
 
 from .escaping import RESERVED
 
@@ -20,7 +22,15 @@ OPERATORS = {
     "mul": ("*", PRODUCT),
     "div": ("/", PRODUCT),
     "less": ("<", COMPARISON),
+    "at_most": ("<=", COMPARISON),
     "equal": ("==", COMPARISON),
+    "iadd": ("+", SUM),
+    "isub": ("-", SUM),
+    "imul": ("*", PRODUCT),
+    "idiv": ("/", PRODUCT),
+    "irem": ("%", PRODUCT),
+    "iless": ("<", COMPARISON),
+    "iequal": ("==", COMPARISON),
 }
 
 
@@ -79,34 +89,46 @@ class Printer(ABC):
             level = UNARY if text.startswith("-") else ATOM
         return text if level >= binding else f"({text})"
 
-    def bound(self, value: Any) -> str:
-        return self.get(value) if type(value) is Node else str(value)
+    def bound(self, value: Any, binding: int = CHOICE) -> str:
+        """As ``get``, where a constant integer stays one."""
+        return (
+            str(value) if isinstance(value, int | np.integer) and type(value) is not bool else self.get(value, binding)
+        )
 
-    def emit(self, scope: Loop | None) -> None:
+    def emit(self, scope: Any) -> None:
         for node in self.routine.scopes[scope]:
-            if node.op == "loop":
-                self.loop(node.data)
-            elif node.op == "result":
-                self.text[node] = self.text[node.data]
-            elif node.op in ("input", "index", "load", "lookup"):
-                self.text[node] = self.fetch(node), ATOM
-            elif node.op not in ("counter", "carried"):
-                text, level = self.expression(node)
-                # A product with a matrix product is left for the sum over its rows to take whole.
-                summed = node.op == "mul" and node.args[1].op == "dot"
-                if (self.uses[node] > 1 or node.label or len(text) > LONGEST_INLINE) and not summed:
-                    name = self.fresh(node.label or "v")
-                    self.assign(name, text, condition=node.op in CONDITIONS)
-                    text, level = name, ATOM
-                self.text[node] = text, level
+            self.emit_node(node)
+
+    def emit_node(self, node: Node) -> None:
+        if node.op == "loop":
+            self.loop(node.data)
+        elif node.op == "result":
+            self.text[node] = self.text[node.data]
+        elif node.op in ("input", "index", "load", "lookup"):
+            self.text[node] = self.fetch(node), ATOM
+        elif node.op not in ("counter", "carried"):
+            text, _ = self.text[node] = self.expression(node)
+            # A product with a matrix product is left for the sum over its rows to take whole.
+            summed = node.op == "mul" and getattr(node.args[1], "op", None) == "dot"
+            if (self.uses[node] > 1 or node.label or len(text) > LONGEST_INLINE) and not summed:
+                self.name(node, node.label or "v")
+
+    def name(self, node: Node, stem: str) -> None:
+        name = self.fresh(stem)
+        self.assign(name, self.text[node][0], condition=node.kind is not float)
+        self.text[node] = name, ATOM
 
     def expression(self, node: Node) -> tuple[str, int]:
         op, args = node.op, node.args
+        if op == "iadd" and type(args[1]) is int and args[1] < 0:
+            return f"{self.get(args[0], SUM)} - {-args[1]}", SUM
         if op in OPERATORS:
             symbol, level = OPERATORS[op]
             if op in ("add", "mul") and type(args[0]) is Node and self.text[args[1]][1] == level:
                 args = args[::-1]
-            return f"{self.get(args[0], max(level, SUM))} {symbol} {self.get(args[1], level + 1)}", level
+            return f"{self.bound(args[0], max(level, SUM))} {symbol} {self.bound(args[1], level + 1)}", level
+        if op == "iwhere":
+            return self.choice(*(self.bound(arg, LOGIC) for arg in args))
         if op == "detached":
             return self.text[args[0]]
         if op == "neg":

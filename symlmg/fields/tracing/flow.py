@@ -11,7 +11,7 @@ Its statements are nodes too. They run in the order in which they were made, eac
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,6 +20,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .nodes import Graph, Kind, Node, TraceError, convert
+
+STATEMENTS = ("store", "if", "repeat", "section", "call")
 
 _tracing = threading.local()
 
@@ -103,7 +105,6 @@ class Flow(Graph):
         super().__init__()
         #: Reads are shared only while this stays the same.
         self.epoch = 0
-        self._unborn = range(0)
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
@@ -112,14 +113,6 @@ class Flow(Graph):
             yield
         finally:
             _tracing.flow = outer
-
-    def is_visible(self, node: Node) -> bool:
-        return super().is_visible(node) and node.number not in self._unborn
-
-    def node(self, op: str, *args: Any, data: Any = None, kind: Kind | None = None) -> Node:
-        if self._unborn and (found := self.nodes.get((op, args, data))) is not None and not self.is_visible(found):
-            del self.nodes[op, args, data]
-        return super().node(op, *args, data=data, kind=kind)
 
     @property
     def lanes(self) -> Block | None:
@@ -191,9 +184,9 @@ class Flow(Graph):
     @contextmanager
     def reopened(self, place: Place) -> Iterator[None]:
         """Go back to the end of a block. What has been computed since is out of reach there."""
-        saved = self.open, self.branch, self._unborn
+        saved = self.open, self.branch, self.unborn
         self.open = [block for block in place.blocks if not block.dissolved]
-        self.branch, self._unborn = self.open[-1], range(place.number, len(self.made))
+        self.branch, self.unborn = self.open[-1], range(place.number, len(self.made))
         closed = [block for block in self.open if block.closed]
         for block in closed:
             block.closed = False
@@ -202,17 +195,16 @@ class Flow(Graph):
         self.epoch += 1
         for block in closed:
             block.closed = True
-        self.open, self.branch, self._unborn = saved
+        self.open, self.branch, self.unborn = saved
 
-    @cached_property
-    def live(self) -> list[Node]:
-        """The nodes that the procedure's effects depend on, in order. Stores that nothing reads are left out."""
+    def needed_for(self, values: Iterable[Any]) -> list[Node]:
+        """What these values and all effects depend on, in order. Stores that nothing reads are left out."""
         stores = defaultdict(list)
-        pending = []
+        pending = list(values)
         for node in self.made:
             if node.op == "store" and not node.data[0].is_parameter:
                 stores[node.data[0]].append(node)
-            elif node.op in ("store", "if", "repeat", "section", "call"):
+            elif node.op in STATEMENTS:
                 pending.append(node)
         found = set()
         while pending:
@@ -227,12 +219,24 @@ class Flow(Graph):
         return [node for node in self.made if node in found]
 
     @cached_property
+    def live(self) -> list[Node]:
+        return self.needed_for(())
+
+    @cached_property
     def scopes(self) -> dict[Any, list[Node]]:
-        """The nodes to run outside all blocks (None), and in each block."""
-        scopes = defaultdict(list)
-        for node in self.live:
-            scopes[node.scope].append(node)
-        return scopes
+        return by_scope(self.live)
+
+
+def by_scope(nodes: Iterable[Node]) -> dict[Any, list[Node]]:
+    """The nodes to run outside all loops and blocks (None), and in each of them."""
+    scopes = defaultdict(list)
+    for node in nodes:
+        scopes[node.scope].append(node)
+    return scopes
+
+
+def blocks_of(node: Node) -> tuple[Block, ...]:
+    return node.data[0] if node.op == "if" else node.data[:1] if node.op in ("repeat", "section") else ()
 
 
 def memories_read(node: Node) -> list[Memory]:

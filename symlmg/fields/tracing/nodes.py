@@ -367,11 +367,13 @@ class Graph:
         self.open: list[Any] = []
         #: Arithmetic moves out of loops where it can, but never out of this branch.
         self.branch: Any = None
+        #: While statements are added to an earlier block, the numbers of the nodes that come after it.
+        self.unborn = range(0)
 
     def node(self, op: str, *args: Any, data: Any = None, kind: Kind | None = None) -> Node:
         key = (op, args, data)
         node = self.nodes.get(key)
-        if node is not None and (node.scope is None or self.is_visible(node)):
+        if node is not None and (not (node.scope or self.unborn) or self.is_visible(node)):
             return node
         scope = self.branch
         for arg in args:
@@ -390,7 +392,7 @@ class Graph:
         return node
 
     def is_visible(self, node: Node) -> bool:
-        return not (node.scope and node.scope.closed)
+        return not (node.scope and node.scope.closed) and node.number not in self.unborn
 
     def pinned(self, op: str, *args: Any, data: Any = None, kind: Kind | None = None) -> Node:
         """A node that stays in the innermost loop, because it reads memory, has an effect, or may trap."""

@@ -1,6 +1,6 @@
 """What a procedure's arguments and results are like, which is all that its code may depend on."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -83,14 +83,14 @@ def parameter(flow: Flow, name: str, leaf: Number | Numbers) -> Any:
 def give_back(flow: Flow, result: Any) -> None:
     """End a procedure by storing its result in further parameters."""
 
-    def signature_of(value: Any) -> Any:
+    def stored(value: Any) -> Any:
         if isinstance(value, tuple):
-            return Group(type(value), tuple(map(signature_of, value)))
+            return Group(type(value), tuple(map(stored, value)))
         if is_numeric(value):
             return Numbers.contiguous(kind_within(plain(value)), np.shape(value))
         return Constant(value)
 
-    flow.results = signature_of(result)
+    flow.results = stored(result)
     for (name, leaf), value in zip(leaves(flow.results, "result"), flattened(result), strict=True):
         parameter(flow, name, leaf)[...] = value
 
@@ -104,22 +104,29 @@ def passable(flow: Flow, value: Any) -> Any:
     return plain(value)
 
 
-def signature_of_traced(value: Any) -> Any:
+def signature_of(value: Any, name: str, lengths: Collection[str] = (), *, varies: bool = False) -> Any:
+    """The first axis is of run-time length in all arrays under a name that is in ``lengths``."""
+    varies = varies or name in lengths
     if isinstance(value, tuple):
-        return Group(type(value), tuple(map(signature_of_traced, value)))
+        named = zip(value, Group(type(value), value).names(name, "."))
+        return Group(type(value), tuple(signature_of(*item, lengths, varies=varies) for item in named))
+    if not isinstance(value, np.ndarray | Buffer):
+        return Number(kind_of(value)) if is_scalar(value) else Constant(value)
+    shape = tuple(None if type(n) is Node or (varies and not axis) else n for axis, n in enumerate(value.shape))
     if isinstance(value, Buffer):
-        shape = tuple(None if type(length) is Node else length for length in value.shape)
         return Numbers(value.memory.dtype.name, shape, value.strides, value.writable)
-    return Number(kind_of(value)) if is_scalar(value) else Constant(value)
+    return Numbers.contiguous(value.dtype, shape)
 
 
 def call_procedure(flow: Flow, callee: Flow, arguments: tuple[Any, ...]) -> Any:
     """Record a call with passable arguments, and return its result."""
     results = built(callee.results, "result", lambda name, leaf: Buffer.empty(flow, leaf.shape, leaf.dtype, name))
     passed: list[Any] = []
-    for value in flattened(arguments):
+    formals = leaves(Group(tuple, tuple(callee.arguments.values())), "")
+    for value, (_, leaf) in zip(flattened(arguments), formals, strict=True):
         passed.append(value)
-        passed += [length for length in getattr(value, "shape", ()) if type(length) is Node]
+        if isinstance(leaf, Numbers):
+            passed += [length for length, fixed in zip(value.shape, leaf.shape) if fixed is None]
     outputs = list(_buffers(results))
     for value, formal in zip(passed + outputs, callee.parameters, strict=True):
         if isinstance(formal, Memory):
