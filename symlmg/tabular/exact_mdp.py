@@ -4,14 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from symlmg.fields import Array, Field
-from symlmg.models.criteria import Criterion, at_step
-from symlmg.models.finite import Tabular
+from symlmg.fields import FLOAT, Array, Field, exact_field
+from symlmg.models.criteria import Criterion, FirstExit, at_step
+from symlmg.models.finite import FiniteSystem, Tabular
 from symlmg.progress import progress
 
 from .finite_problem import final_costs, terminal_mask
-from .iteration import Iterates, Optimum
+from .iteration import Iterates, Optimum, settled
 from .linear_equations import policy_value
+from .process import Process
+
+#: Rationals are quick on this many states.
+FEW_STATES = 30
 
 
 def _best(system: Tabular, cost: Array, value: Array, field: Field) -> tuple[Array, Array]:
@@ -44,3 +48,13 @@ def exact_iterates(system: Tabular, cost: Array, criterion: Criterion, policy: A
         changed = np.array([field.sign(gain) == 1 for gain in gains]) & ~terminal
         yield Optimum(value, policy, average), not changed.any()
         policy = np.where(changed, best, policy)
+
+
+def beyond_doubt(process: Process, found: Optimum, limit: int) -> Optimum:
+    """A small process settles in rationals what floats leave in doubt."""
+    system = process.system
+    if not found.is_doubtful or system.size > FEW_STATES or not isinstance(system, FiniteSystem):
+        return found
+    field, criterion = exact_field(), FirstExit(process.terminal, final=process.final)
+    exact = settled(exact_iterates(system, process.cost.T, criterion, found.policy, field), limit)
+    return found._replace(value=FLOAT.array(field.restore(exact.value)), policy=exact.policy)

@@ -18,7 +18,7 @@ from symlmg.progress import progress
 
 from .backups import Backups, backups_of
 from .factored import multiplied
-from .linear_equations import SLOW, SlowChainError, is_slow
+from .linear_equations import SLOW, SlowChainError, is_slow, require_mixing
 from .process import CLEAR_GAIN, LEAST_GAIN, Process
 from .scales import SPREAD, typical
 
@@ -40,6 +40,8 @@ class Optimum(NamedTuple):
     average: Any = 0.0
     error_bound: float | None = None
     iterations: int = 0
+    #: Whether gains below rounding might still add up, along ways that take very many free steps.
+    is_doubtful: bool = False
 
 
 #: After each backup, the result so far and whether it is final.
@@ -187,11 +189,16 @@ def _state_by_state(process: Process, policy: Array, *, with_runs: bool) -> Iter
         is_repeat = (key := hash(policy.tobytes())) in seen
         seen.add(key)
         done = (better == policy).all() or (is_repeat and not is_clear.any())
-        if done and process.exits:
-            better = process.more_patient(policy, value, Q, size)
+        patient = process.more_patient(policy, value, Q, size) if done and process.exits else None
+        if patient is not None:
+            better = patient
             done = (better == policy).all() or hash(better.tobytes()) in seen
+        if done and process.exits:
+            # A policy may take as long as it likes, provided that its values do not round the costs away.
+            paid = np.where(process.terminal, process.final, process.under(policy, process.cost))
+            require_mixing(value, 2 * abs(paid).max())
         bound = abs(shared + lowest - value).max() / (1 - process.discount) if process.discount < 1 else None
-        found, changed = Optimum(value, policy, average, bound), better != policy
+        found, changed = Optimum(value, policy, average, bound, is_doubtful=patient is not None), better != policy
         yield found, done
 
         policy, quiet, start = better, 0, None if is_clear.any() and _is_spread(value) else value

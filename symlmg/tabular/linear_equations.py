@@ -61,7 +61,7 @@ def solve_chain(
         # Some values dwarf the average cost, so the constant is fixed where the least cost lies ahead.
         ahead = solve_chain(chain, abs(cost), 1 - 1 / FAR_AHEAD, tolerance=1e-6)[0]
         value, offset = _solved(replace(equation, anchor=int(ahead.argmin())), value)
-        _require_mixing(value, (ahead + ahead.min()) / FAR_AHEAD + abs(offset) + NEGLIGIBLE)
+        require_mixing(value, (ahead + ahead.min()) / FAR_AHEAD + abs(offset) + NEGLIGIBLE)
     if leaky or tolerance > TOLERANCE or equation.largest_slack:
         return value, offset
     if is_slow(value, cost) if equation.average else SLOW * (1 - equation.discount) < 1:
@@ -105,14 +105,14 @@ def _solved(equation: Equation, start: Array | None) -> tuple[Array, float]:
         if not error:
             break
     if error or equation.discount == 1:
-        _require_mixing(value, abs(equation.cost).max() + (0 if start is None else FLOAT.epsilon * abs(start).max()))
+        require_mixing(value, abs(equation.cost).max() + (0 if start is None else FLOAT.epsilon * abs(start).max()))
     if error:
         message = f"The linear Bellman solve stopped at a residual of {error:.1e}; use more discount."
         raise ConvergenceError(message, value)
     return value, offset
 
 
-def _require_mixing(value: Array, cost_size: Any) -> None:
+def require_mixing(value: Array, cost_size: Any) -> None:
     if not (abs(value) / SLOWEST_MIXING <= cost_size).all():
         raise SlowChainError(
             f"The chain takes over {SLOWEST_MIXING:.0e} steps to mix or exit, so float64 cannot resolve the value. "
@@ -240,10 +240,12 @@ def solve_until_exit(
     if not len(inside):
         return value
     paid, staying = (cost + chain @ value)[inside], restricted(chain, inside)
-    tolerance = min(tolerance, _exit_tolerance(staying, paid)) if field is FLOAT else 0.0
+    # A residual is paid at every step until the exit. That can dwarf a value to which most steps add nothing.
+    steps = _steps_that_cost_little(staying, paid) if field is FLOAT else 1.0
+    tolerance = min(tolerance, TOLERANCE, 100 * TOLERANCE / steps)
     slack = np.broadcast_to(slack, len(value))[inside]
     value[inside] = solve_chain(staying, paid, 1, field, leaky=True, tolerance=tolerance, slack=slack)[0]
-    if field is not FLOAT or slack.any() or not is_slow(value[inside], paid):
+    if field is not FLOAT or slack.any() or not (steps > SLOW or is_slow(value[inside], paid)):
         return value
     return _polished(chain, cost, 1.0, value, 0.0, terminal)[0]
 
@@ -257,9 +259,8 @@ def policy_value(
     return solve_chain(chain, cost, discount, field)
 
 
-def _exit_tolerance(chain: Chain, paid: Array) -> float:
-    """A residual is paid at every step until the exit. That can dwarf a value to which most steps add nothing."""
+def _steps_that_cost_little(chain: Chain, paid: Array) -> float:
+    """The most steps until an exit; or one, if every step adds its share to the value."""
     if paid.min() > 0.01 * abs(paid).max():
-        return TOLERANCE
-    steps = solve_chain(chain, np.ones(len(paid)), 1, leaky=True, tolerance=0.1)[0].max()
-    return min(TOLERANCE, 100 * TOLERANCE / steps)
+        return 1.0
+    return float(solve_chain(chain, np.ones(len(paid)), 1, leaky=True, tolerance=0.1)[0].max())

@@ -28,7 +28,7 @@ from symlmg.models.finite import FiniteSystem, Tabular
 from symlmg.models.records import Record
 from symlmg.progress import progress
 
-from .exact_mdp import exact_backward, exact_iterates
+from .exact_mdp import beyond_doubt, exact_backward, exact_iterates
 from .finite_games import Value, presented
 from .finite_problem import MOST_EXACT_STATES, final_costs, read_table, read_tabular, tabulated, terminal_mask
 from .grid import Grid
@@ -321,7 +321,10 @@ def solve_mdp(
     check_steps(criterion, varying(cost=(table, 2)))
     tolerance = read_float(tolerance, "tolerance", above=0)
     max_iterations = read_count(max_iterations, "max_iterations", least=1)
-    solve = partial(optimum, method=chosen_method, tolerance=tolerance, limit=max_iterations)
+
+    def solve(process: Process) -> Optimum:
+        return beyond_doubt(process, optimum(process, chosen_method, tolerance, max_iterations), max_iterations)
+
     chosen = choose_field(system, criterion, _deciding_costs(system, table, criterion), field=field)
     kept_cost = cost if is_function(cost) and isinstance(system, Grid) else table
     solution = partial(MDPSolution, system, kept_cost, criterion, chosen)

@@ -15,8 +15,9 @@ from symlmg.fields import Array
 from .elimination import eliminated
 from .factored import restricted
 from .graphs import least_next, mean_change, recurrent_classes, require_exit, require_one_class, steps_to
-from .linear_equations import SLOWEST_MIXING, SlowChainError, solve_chain, solve_until_exit
+from .linear_equations import SlowChainError, solve_chain, solve_until_exit
 from .scales import NEGLIGIBLE, SPREAD, shared_and_rest
+from .tilting import soft_rise
 
 #: A policy changes only for a gain of this share of the numbers compared.
 LEAST_GAIN = 1e-13
@@ -66,9 +67,8 @@ class Process:
         try:
             return solve_until_exit(chain, cost, self.terminal, final, tolerance=1e-14), 0.0
         except (SlowChainError, ConvergenceError):
-            # A policy may take as long as it likes, provided that its values do not round the costs away.
             value = eliminated(chain, cost, self.terminal, final)
-            if not abs(value).max() / SLOWEST_MIXING <= max(abs(cost).max(), abs(final).max()):
+            if not np.isfinite(value).all():
                 raise
             return value, 0.0
 
@@ -124,24 +124,24 @@ class Process:
     def exiting_policy(self) -> Array:
         return self._towards(require_exit(self._reach, self.terminal, "by any allowed actions"), self._allowed)
 
-    def more_patient(self, policy: Array, value: Array, Q: Array, size: Array) -> Array:
+    def more_patient(self, policy: Array, value: Array, Q: Array, size: Array) -> Array | None:
         """The policy, with any clear gains that take so many free steps that each step's share is below rounding.
 
         Such steps tie with the best, and stay on a plateau of the value. The policy that takes them towards the
-        plateau's lower edges is valued, and followed wherever it is the better one.
+        plateau's lower edges is valued, and followed wherever it is the better one. None if there is no such edge.
         """
         margin = CLEAR_GAIN * (size + abs(value))
         is_free = (self.cost <= margin) & (self.under(policy, Q) + margin >= Q) & ~self.terminal
         if not (is_free & (np.arange(len(Q))[:, None] != policy)).any():
-            return policy
+            return None
         is_level = is_free & (self._for_each_action(lambda chain: mean_change(chain, value)) <= margin)
         falls = self._for_each_action(lambda chain: least_next(chain, value) < value - LEAST_GAIN * abs(value))
         if not (edges := (is_level & falls).any(axis=0)).any():
-            return policy
+            return None
         distances = steps_to(self._mixture(is_level), edges)
-        trial = np.where(
-            edges, np.where(is_level & falls, Q, np.inf).argmin(axis=0), self._towards(distances, is_level)
-        )
+        gains = self.cost + self._for_each_action(lambda chain: soft_rise(chain, value))
+        descending = np.where(is_level & falls, gains, np.inf).argmin(axis=0)
+        trial = np.where(edges, descending, self._towards(distances, is_level))
         trial = self._exiting(np.where(np.isfinite(distances), trial, policy), policy)
         if (trial == policy).all():
             return policy

@@ -218,3 +218,10 @@ def test_the_average_cost_is_found_beyond_huge_walls(wall):
     solution = sl.solve_mdp(system, cost, sl.AverageCost())
     assert solution.average_cost == pytest.approx(1, rel=1e-12)
     assert solution.actions[:900].all()
+
+
+def test_two_states_must_both_wait_for_a_rare_exit():
+    hurried = [[0, 1, 1e-9, 0], [0.5, 0, 0.5, 1e-19], [0, 0, 1, 0], [0, 0, 0, 1]]
+    patient = [[0, 1, 0, 1e-18], [0.5, 0.5, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]
+    solution = sl.solve_mdp(sl.FiniteSystem([hurried, patient]), 0, sl.FirstExit([2, 3], final=[3, 0]))
+    assert solution.value == pytest.approx([0, 0, 3, 0])
