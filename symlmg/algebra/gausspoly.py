@@ -14,6 +14,7 @@ from symlmg.inputs.reading import Values, read_array, read_count, read_vector
 
 from . import operations
 from .integrals import integral
+from .numeric.careful import Factored, Rechecked, evaluator_of
 from .numeric.evaluation import Evaluator, Orders, accumulate, read_points, split
 from .numeric.lambdified import Lambdified
 from .recipes import Recipe, from_lineage
@@ -173,8 +174,9 @@ class GaussPoly:
         return self._derived(partial(operations.power, exponent=exponent, dim=self.dim))._checked()
 
     @cached_property
-    def _evaluator(self) -> Evaluator:
-        return Evaluator(self.blocks(FLOAT), self.dim)
+    def _evaluator(self) -> Evaluator | Factored | Rechecked:
+        require_numbers("Evaluation", self)
+        return evaluator_of(self.recipe)
 
     def __call__(self, points: Any) -> Any:
         """Values ``(...)`` at points ``(..., dim)``. SymPy, ``Fraction`` or mpmath points give such values."""
@@ -215,10 +217,13 @@ class GaussPoly:
         return [f.partial(i) for f in self._partials(order - 1) for i in range(self.dim)] if order else [self]
 
     def _at(self, point: Sequence[Any] | Array) -> Any:
-        from .symbolic.to_sympy import expression
+        from .symbolic.to_sympy import expression, formula
 
         field = exact_field()
-        return expression(self.blocks(field), list(field.restore(field.array(point))), field)
+        values = list(field.restore(field.array(point)))
+        if any(value.free_symbols for value in values):
+            return formula(self.recipe, values, field)
+        return expression(self.blocks(field), values, field)
 
     def partial(self, axis: int) -> "GaussPoly":
         """The derivative in one coordinate of the state."""
@@ -320,7 +325,7 @@ class GaussPoly:
     def to_sympy(self, variables: Any = None, *, field: FieldName = None) -> Any:
         """The formula in ``variables``, by default ``x`` or ``x0, x1, ...``. It is factored and centred."""
         from .symbolic.parsing import read_variables
-        from .symbolic.to_sympy import expression, state_symbols
+        from .symbolic.to_sympy import formula, state_symbols
 
         variables = state_symbols(self.dim, self.free_symbols) if variables is None else read_variables(variables)
         if len(variables) != self.dim:
@@ -329,8 +334,9 @@ class GaussPoly:
             )
         if clash := set(map(str, self.free_symbols)).intersection(map(str, variables)):
             raise InputError(f"variables holds {min(clash)}, which names a parameter here; use another symbol.")
-        chosen = self._field(field)
-        return expression(self.blocks(chosen), variables, chosen)
+        if not (chosen := self._field(field)).exact:
+            require_numbers("Evaluation", self)
+        return formula(self.recipe, variables, chosen)
 
     def lambdify(self, parameters: Any = ()) -> Lambdified:
         """A compiled ``g(points, *values)``, with ``g.gradient``, ``g.hessian`` and ``g.source``."""

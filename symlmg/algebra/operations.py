@@ -2,12 +2,14 @@
 
 import itertools
 from dataclasses import replace
+from fractions import Fraction
+from numbers import Rational
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from symlmg.errors import InputError
-from symlmg.fields import Array, Field
+from symlmg.fields import FLOAT, Array, Field
 
 from . import polynomials
 from .canonical import fewest_monomials, fewest_rows, merge
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 
 #: A double well that is narrower than this stays in plain powers, which a recursion handles faster.
 FAR_ROOT = 30
+#: A covariance whose correlations have a smaller eigenvalue is factored exactly, if it has no more rows than this.
+THIN, MOST_EXACT_PIVOTS = 1e-4, 16
 
 
 def total(field: Field, *summands: Blocks) -> Blocks:
@@ -102,7 +106,29 @@ def expectation(field: Field, blocks: Blocks, A: Array, b: Array, cov: Array) ->
 
 
 def transition(field: Field, A: Array, b: Array, cov: Array) -> Transition:
-    return Transition.of(field.array(A), field.array(b), field.eye(len(cov)), field.array(cov), field)
+    law = Transition.of(field.array(A), field.array(b), field.eye(len(cov)), field.array(cov), field)
+    if field is not FLOAT or not 1 < len(cov) <= MOST_EXACT_PIVOTS:
+        return law
+    # Each column's share of the variances that it touches is an eigenvalue of the correlations.
+    shares = FLOAT.reciprocal(variances := field.array(cov).diagonal()) @ law.columns**2
+    if len(shares) == np.count_nonzero(variances) and shares.min(initial=1) > THIN:
+        return law
+    return replace(law, columns=(columns := _exact_root(cov)), weights=np.eye(columns.shape[1]))
+
+
+def _exact_root(cov: Array) -> Array:
+    """A Cholesky factor with its pivots worked in fractions, which keeps a variance far thinner than the entries."""
+    rest = np.array([[Fraction(v if isinstance(v, Rational) else float(v)) for v in row] for row in cov.tolist()])
+    given, columns = rest.diagonal().copy(), [np.zeros((len(cov), 0))]
+    while max(shares := [left / whole if whole > 0 else 0 for left, whole in zip(rest.diagonal(), given)]) > 0:
+        i = shares.index(max(shares))
+        # What rounding left indefinite correlates with nothing.
+        row = np.where((rest[i] ** 2 <= rest[i, i] * rest.diagonal()) | (shares[i] > 1e-13), rest[i], 0)
+        multipliers, deviation = row / rest[i, i], float(rest[i, i]) ** 0.5
+        columns.append(multipliers.astype(float)[:, None] * deviation)
+        rest = rest - np.outer(multipliers, row)
+        rest[i] = rest[:, i] = Fraction(0)
+    return np.hstack(columns)
 
 
 def through(blocks: Blocks, law: Transition, field: Field) -> Blocks:

@@ -28,14 +28,21 @@ from .terms import Blocks, by_shape
 DEEPEST = 48
 
 _POINTWISE = (operations.total, operations.scale, operations.divide)
-_LINEAR = (*_POINTWISE, operations.expectation)
+LINEAR = (*_POINTWISE, operations.expectation)
 _MULTIPLYING = (operations.scale, operations.divide, operations.product, operations.power)
+_CANCELLING = (operations.product, operations.power, operations.state_derivative)
 
 
 class TermSource:
     """An input of a recipe that holds terms of its own."""
 
     blocks: Blocks
+    #: Whether its terms cancel where what the user typed does not, as those of ``sinh`` do.
+    is_rewritten = False
+
+    def written(self) -> "Recipe | None":
+        """The same function as the sums and products that it was typed in, if it multiplies curved sums."""
+        return None
 
 
 class Recipe:
@@ -46,6 +53,7 @@ class Recipe:
     keeps_terms = True
     #: The parameter in which this is a derivative, and which it may no longer contain.
     varied: Any = None
+    _is_unbounded: bool | None = None
 
     def __init__(
         self,
@@ -64,6 +72,16 @@ class Recipe:
             dict.fromkeys([*conditions, *(c for operand in operands for c in operand.conditions)])
         )
         self._blocks: dict[Field, Blocks] = {}
+        #: False if it is plain without a look at the terms that nothing was multiplied out on the way here.
+        self.may_cancel: bool = (
+            self.operation in _CANCELLING
+            or any(operand.may_cancel for operand in operands)
+            or any(isinstance(item, TermSource) for item in data)
+        )
+
+    @property
+    def operation(self) -> Callable[..., Blocks]:
+        return self.make.func if isinstance(self.make, partial) else self.make
 
     def __getstate__(self) -> dict[str, Any]:
         return {**{name: value for name, value in vars(self).items() if name != "_bare"}, "_blocks": {}}
@@ -100,9 +118,12 @@ class Recipe:
     @property
     def has_growing_exponent(self) -> bool:
         """Whether an expectation could be infinite. It is read off the inputs, without deriving the terms."""
-        inputs = (item for recipe in self.lineage(sources=True) for item in recipe.data)
-        blocks = (block for item in inputs if isinstance(item, TermSource) for block in item.blocks)
-        return any(not factor.is_bounded for block in blocks for factor in block.factors)
+        for recipe in self.lineage(lambda recipe: recipe._is_unbounded is None, sources=True):
+            if recipe._is_unbounded is None:
+                blocks = (block for item in recipe.data if isinstance(item, TermSource) for block in item.blocks)
+                own = any(not factor.is_bounded for block in blocks for factor in block.factors)
+                recipe._is_unbounded = own or any(source._is_unbounded for source in recipe.sources)
+        return bool(self._is_unbounded)
 
     @property
     def variables(self) -> tuple[tuple[Any, ...], ...]:
@@ -134,7 +155,7 @@ class Recipe:
         """Where a later factor would bring back what floats have lost, the work is redone with unbounded exponents."""
         if field is FLOAT:
             self.faded = any(operand.faded for operand in self.operands)
-        if field is not FLOAT or getattr(self.make, "func", self.make) not in _MULTIPLYING:
+        if field is not FLOAT or self.operation not in _MULTIPLYING:
             return self.make(field, *inputs, *self.data)
         factor = abs(self.data[0].item()) if self.data else 1
         extreme = getattr(factor, "is_number", True) and factor != 0 and not 1e-20 < factor < 1e20
@@ -199,7 +220,7 @@ class Recipe:
 
     def diff(self, symbol: Any) -> "Recipe":
         def is_linear(recipe: Recipe) -> bool:
-            return symbol in recipe.free_symbols and recipe.make in _LINEAR and symbol not in symbols_in(*recipe.data)
+            return symbol in recipe.free_symbols and recipe.make in LINEAR and symbol not in symbols_in(*recipe.data)
 
         if symbol not in self.free_symbols:
             return Recipe(_convert, self.dim, data=(Stored((), Kind.INTEGER, self.variables),))

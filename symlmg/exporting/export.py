@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.algebra.numeric.function_programs import function_program
+from symlmg.algebra.numeric.guards import restrict
 from symlmg.algebra.numeric.lambdified import Lambdified, read_parameters
 from symlmg.algebra.numeric.pruning import prune
 from symlmg.codegen.ir.program import Program
@@ -35,7 +36,7 @@ from symlmg.models.protocols import HasController, HasPolicy
 from symlmg.models.records import Record
 
 from . import filter_programs as filters, game_programs as games, linear_programs as linear, measurement
-from .condition_guards import conditions_of, restrict
+from .condition_guards import conditions_of
 from .lambdify import NumericFunction
 from .options import Options
 

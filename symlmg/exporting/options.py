@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from symlmg.algebra.numeric.function_programs import Emitter, describe_parameters, parameter_samples
+from symlmg.algebra.numeric.guards import CONTROLLING, is_met
 from symlmg.codegen.ir.program import Program
 from symlmg.codegen.ir.routine import Routine
 from symlmg.fields import FLOAT, Array, symbols_in
 from symlmg.fields.trace import less
 from symlmg.models.policies import GaussianPolicy
-
-from .condition_guards import CONTROLLING, is_met
 
 SAMPLES = 32
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from symlmg.algebra.factored import tree_of
 from symlmg.algebra.recipes import Recipe
-from symlmg.algebra.terms import Block
+from symlmg.algebra.terms import Block, product_rule
 from symlmg.codegen.ir.program import Program
 from symlmg.codegen.ir.routine import Routine
 from symlmg.codegen.printers.escaping import identifier
@@ -20,7 +21,9 @@ from symlmg.fields.trace import Traced
 from symlmg.inputs.reading import read_values
 
 from .bounds import whitened
+from .careful import added
 from .conversion import convert
+from .evaluation import split
 from .expansion import matrix_sum
 from .term_tables import Layout, flat_derivatives, flat_size, traced_sum
 
@@ -33,8 +36,8 @@ TAKEN = (
     *("out", "mode", "control", "status", "following", "new_mean", "new_cov"),
 )
 TERM_FORM = (
-    "Each term is exp(g - sum_i w_i e_i^2 / 2) * p(z). The residuals e, the growth g and the features z are "
-    "affine in x, the w are precisions, and p is a polynomial."
+    "Each term is exp(g - sum_i w_i e_i^2 / 2) * p(z), times any waves, gates or growing exponent. The residuals e, "
+    "the growth g and the features z are affine in x, the w are precisions, and p is a polynomial."
 )
 
 
@@ -94,6 +97,13 @@ class Emitter(Traced):
         def evaluate(term: Block) -> Array:
             return flat_derivatives(term, point, orders)
 
+        if (tree := tree_of(recipe)) is not None:
+            needed = tuple(range(1 + max(orders)))
+            found = {leaf: split(leaf.trace(self, point, needed), (), len(point), needed) for leaf in tree.leaves}
+            results = tree.fold(
+                lambda leaf: [np.array([part], dtype=object) for part in found[leaf]], added, product_rule
+            )
+            return np.concatenate([results[order].ravel() for order in orders])
         size = flat_size(len(point), orders)
         if recipe.free_symbols or not self.program.multiplies_out:
             return self.sum(recipe, evaluate, size, steps=False)
@@ -142,9 +152,10 @@ def typical_points(recipes: Sequence[Recipe], count: int) -> Array:
         with suppress(InputError):
             blocks += recipe.subs(read_values(guesses, recipe.free_symbols)).blocks(FLOAT)
     points = rng.standard_normal((count, dim))
-    for point, block in zip(points, itertools.cycle([b for b in blocks if b.rank] or blocks)):
+    for point, block in zip(points, itertools.cycle([b for b in blocks if b.rank or b.factors] or blocks)):
         one = block[rng.integers(len(block), size=1)]
-        forms = (whitened(one) if block.rank else one.features)[0]
+        placed = [whitened(one), *(factor.forms for factor in one.factors if not factor.oscillates)]
+        forms = (np.concatenate(placed, axis=1) if block.rank or block.factors else one.features)[0]
         miss = forms[:, 0] + forms[:, 1:] @ point - rng.standard_normal(len(forms))
         point -= np.linalg.lstsq(forms[:, 1:], miss, rcond=1e-6)[0]
     return points

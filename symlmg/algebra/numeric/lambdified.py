@@ -11,6 +11,7 @@ from symlmg.fields import FLOAT
 from symlmg.fields.choice import names_of
 from symlmg.inputs.reading import read_array, read_values
 
+from .careful import Factored, Rechecked, evaluator_of
 from .evaluation import Evaluator, Orders, read_points, split
 
 
@@ -68,17 +69,23 @@ class Lambdified:
 
     @cached_property
     def source(self) -> str:
-        """The same trace, printed as a module that needs only NumPy."""
+        """The same trace, printed as a module that needs only NumPy. It gives NaN where a condition fails."""
         from symlmg.codegen.printers.python import python_module
 
         from .function_programs import function_program
 
-        return python_module(function_program(self.recipe, self.parameters))
+        program = function_program(self.recipe, self.parameters)
+        if used := [parameter for parameter in self.parameters if parameter in self.recipe.free_symbols]:
+            from .guards import restrict, with_signs
 
-    def _bind(self, values: tuple[float, ...]) -> Evaluator:
+            if conditions := with_signs(self.recipe.conditions, used):
+                restrict(program, conditions, self.parameters, "float64")
+        return python_module(program)
+
+    def _bind(self, values: tuple[float, ...]) -> Evaluator | Factored | Rechecked:
         given = {p: FLOAT.element(value) for p, value in zip(self.parameters, values) if p in self.recipe.free_symbols}
         bound = self.recipe.subs(read_values(given, self.recipe.free_symbols))
-        return Evaluator(bound.blocks(FLOAT), bound.dim, eager=True)
+        return evaluator_of(bound, eager=True)
 
     def _evaluate(self, points: Any, values: tuple[Any, ...], orders: Orders) -> Any:
         if len(values) != len(self.parameters):

@@ -1,12 +1,13 @@
 """A user's SymPy expression and its variables, as the recipe of a function."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
 import sympy
 
+from symlmg.algebra import operations
 from symlmg.algebra.numeric.conversion import convert
 from symlmg.algebra.recipes import Recipe, TermSource
 from symlmg.algebra.terms import Blocks
@@ -99,6 +100,39 @@ class Formula(TermSource):
     @property
     def blocks(self) -> Blocks:  # type: ignore[override]
         return self.read(UNEXPANDED if self.kind == Kind.FLOAT else EXACT)[0]
+
+    @cached_property
+    def is_rewritten(self) -> bool:  # type: ignore[override]
+        return any(call.has(*self.variables) for call in self.expr.atoms(sympy.sinh))
+
+    def written(self) -> Recipe | None:
+        reader, dim = Reader(self.variables, UNEXPANDED, FUNCTIONS), len(self.variables)
+
+        def curved(expr: Any) -> int:
+            """How many curved sums and waves are multiplied at once, anywhere in an expression."""
+            if expr.is_Add:
+                return max(map(curved, expr.args)) or int(reader.affine(expr) is None)
+            if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
+                return curved(expr.base) * int(expr.exp)
+            if expr.is_Mul:
+                return sum(map(curved, expr.args))
+            return int(isinstance(expr, sympy.sin | sympy.cos) and reader.varies(expr))
+
+        def leaf(expr: Any) -> Recipe:
+            return Recipe(_formula_terms, dim, data=(replace(self, expr=expr),))
+
+        def built(expr: Any) -> Recipe:
+            if curved(expr) < 2:
+                return leaf(expr)
+            if expr.is_Pow:
+                return Recipe(partial(operations.power, exponent=int(expr.exp), dim=dim), dim, (built(expr.base),))
+            plain, apart = sympy.sift(expr.args, lambda arg: curved(arg) < (2 if expr.is_Add else 1), binary=True)
+            parts = [*map(built, apart), *([leaf(expr.func(*plain))] if plain else [])]
+            if expr.is_Add:
+                return Recipe(operations.total, dim, tuple(parts))
+            return reduce(lambda first, second: Recipe(operations.product, dim, (first, second)), parts)
+
+        return built(self.expr) if curved(self.expr) > 1 else None
 
     def read(self, field: Exact) -> tuple[Blocks, tuple[Any, ...]]:
         """The exact terms, and the conditions under which they decay."""

@@ -1,5 +1,6 @@
 """Writing terms as SymPy expressions, factored and centred, and shortening long ones for display."""
 
+import operator
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -8,13 +9,16 @@ from typing import Any
 import numpy as np
 import sympy
 
+from symlmg.algebra.factored import tree_of
 from symlmg.algebra.recipes import Recipe
 from symlmg.algebra.terms import Block, Blocks
 from symlmg.fields import Array, Field
-from symlmg.fields.exact import EXACT, root
+from symlmg.fields.exact import EXACT, UNEXPANDED, root
 
 from .new_conditions import open_conditions
 
+#: A centre farther from the origin than this costs digits when its powers are multiplied out.
+FAR = 100
 SHOWN_TERMS = 4
 SHOWN_CHARACTERS = 1_000
 #: An exact formula that is more steps deep than this is described, not derived, for display.
@@ -29,6 +33,32 @@ def state_symbols(dim: int, taken: frozenset[Any] = frozenset()) -> tuple[Any, .
         if names.isdisjoint(wanted):
             break
     return tuple(map(sympy.Symbol, wanted))
+
+
+def formula(recipe: Recipe, variables: Sequence[Any], field: Field) -> Any:
+    """A function's expression. Floats put into it later must keep their digits, so little is multiplied out."""
+    plain = expression(recipe.blocks(field), variables, field)
+    if (tree := tree_of(recipe)) and all(block.is_plain for leaf in tree.leaves for block in leaf.blocks(field)):
+        kept = tree.fold(lambda leaf: formula(leaf, variables, field), operator.add, operator.mul)
+    elif field is EXACT and _is_expanded_off_centre(recipe):
+        kept = expression(recipe.blocks(UNEXPANDED), variables, field)
+    else:
+        return plain
+    return kept if _length(kept) <= 2 * _length(plain) else plain
+
+
+def _length(expr: Any) -> int:
+    return sum(1 for _ in sympy.preorder_traversal(expr))
+
+
+def _is_expanded_off_centre(recipe: Recipe) -> bool:
+    """Whether exact terms hold a multiplied-out polynomial that was written about a symbolic or a far centre."""
+    if not any(b.is_polynomial and b.basis.degree > 1 and len(b.basis) > 2 for b in recipe.blocks(EXACT)):
+        return False
+    costs = [cost for part in recipe.lineage() if not part.operands for cost in part.sources] or [recipe]
+    blocks = (block for cost in costs for block in cost.blocks(UNEXPANDED) if block.basis.degree > 1)
+    offsets = (offset for block in blocks for offset in EXACT.restore(block.features[..., 0]).flat)
+    return any(not offset.is_number or abs(offset) > FAR for offset in offsets)
 
 
 def expression(blocks: Blocks, variables: Sequence[Any], field: Field) -> Any:

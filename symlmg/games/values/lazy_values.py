@@ -41,6 +41,11 @@ class Solver:
         game = self.game
         return game.steps is None and not all(block.is_polynomial for block in game.cost.blocks())
 
+    @cached_property
+    def may_cancel(self) -> bool:
+        game = self.game
+        return any(cost.recipe.may_cancel for cost in (game.costs if game.steps is None else (*game.costs, game.final)))
+
     @property
     def free_symbols(self) -> frozenset[Any]:
         return self.game.free_symbols
@@ -147,7 +152,7 @@ def _value_terms(field: Field, solver: Solver, t: int) -> Blocks:
 class ValueRecipe(Recipe):
     def __init__(self, solver: Solver, t: int) -> None:
         super().__init__(_value_terms, solver.game.system.dim, (), (solver, t))
-        self.solver, self.t = solver, t
+        self.solver, self.t, self.may_cancel = solver, t, solver.may_cancel
         del self.conditions
 
     @cached_property
