@@ -43,7 +43,7 @@ def calls():
         "from_continuous": used(sl.LinearSystem.from_continuous, A=A, B=B, dt=0.5, C=C),
         "NonlinearSystem": used(sl.NonlinearSystem, next_state=[v, u], x=[x, v], u=[u]),
         "rates": used(sl.NonlinearSystem.from_continuous, rate=[v, u], x=[x, v], u=[u], dt=0.5),
-        "FiniteSystem": used(sl.FiniteSystem, P=P),
+        "FiniteSystem": used(sl.FiniteSystem, P=P, time_limit=5),
         "Grid": used(sl.Grid, system=plant, axes=[(-2, 2, 5)] * 2),
         "GaussianMixture": used(sl.GaussianMixture, weights=np.array([0.25, 0.25, 0.5]), means=POINTS, covs=EYE),
         "GaussianPolicy": (sl.GaussianPolicy, {"cov": np.eye(1), "K": C, "k": None, "limits": None}),
