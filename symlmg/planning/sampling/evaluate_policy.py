@@ -30,7 +30,7 @@ from symlmg.tabular.finite_problem import final_costs, tabulated, terminal_mask
 from symlmg.tabular.mdp import read_action_costs
 from symlmg.tabular.policy_tables import draw_actions
 
-from .expectation import Chances, Task, expected_costs, forbidden_action
+from .expectation import Chances, Task, expected_costs, forbidden_action, widest_miss
 from .run_weights import RunWeights, no_long_run
 
 MOST_EPISODES = 100_000_000
@@ -123,7 +123,8 @@ def _on_finite_system(
     totals, first_actions = _totals(task, act, episodes, epsilon, rng)
     groups = [totals, *(totals[first_actions == action] for action in range(system.actions))]
     expected = np.full((1, len(groups)), np.nan)
-    if first_actions[0] >= 0:
+    # An outcome that the runs miss has a chance of about one in their number, at most.
+    if first_actions[0] >= 0 and widest_miss(task) / episodes > 2 * _mean_and_error(totals)[1]:
         known = known_chances(policy, system, sample=sample)
         chances = known or (lambda x, t: chosen_by(act, x, t, system)[:, None] == np.arange(system.actions))
         expected = _expectations(task, chances, epsilon, may_draw=known is None)
@@ -183,8 +184,8 @@ def evaluate_policy(
 ) -> Evaluation:
     """Estimate a policy's cost from the state ``x0``, by running it.
 
-    On a finite system the expectation is summed too. It is given in place of the runs' mean where they have missed an
-    outcome that is rare but costly.
+    On a finite system, where the runs have missed an outcome that is rare but costly, the expectation is given in
+    place of their mean.
 
     Parameters
     ----------

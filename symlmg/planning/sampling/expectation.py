@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
@@ -38,14 +37,31 @@ def forbidden_action(state: int) -> InputError:
     return InputError(f"policy takes a forbidden action in state {state}; correct it.")
 
 
-def _step(task: Task, chances: Array, states: Array, t: int) -> tuple[Array, sparse.csr_array]:
-    """The expected cost at each of these states, and the chances (next, states) of their moves."""
-    rows, actions = np.nonzero(chances)
-    paid, taken = at_step(task.cost, t)[states[rows], actions], chances[rows, actions]
-    if np.isinf(paid).any():
-        raise forbidden_action(states[rows[np.isinf(paid).argmax()]])
-    mixing = sparse.csr_array((taken, (rows, np.arange(len(rows)))), shape=(len(states), len(rows)))
-    return mixing @ paid, (mixing @ task.system.chosen(actions, states[rows])).T
+class _Moves:
+    """One step from some states, with these chances of their actions."""
+
+    def __init__(self, task: Task, states: Array, chances: Array, t: int) -> None:
+        self.states, self.chances = states, chances
+        self.rows, actions = np.nonzero(chances)
+        self.taken, sources = chances[self.rows, actions][:, None], states[self.rows]
+        self.paid = at_step(task.cost, t)[sources, actions]
+        if np.isinf(self.paid).any():
+            raise forbidden_action(sources[np.isinf(self.paid).argmax()])
+        self.arrivals = task.system.chosen(actions, sources).T
+
+    def __call__(self, mass: Array) -> tuple[Array, Array]:
+        """For columns of chances of these states: the expected costs, and the chances of all states a step later."""
+        flows = mass.take(self.rows, axis=0) * self.taken
+        return self.paid @ flows, self.arrivals @ flows
+
+
+def widest_miss(task: Task) -> float:
+    """A bound on the difference between the costs of two runs."""
+    weights = task.weights
+    if task.terminal.any():
+        return np.inf
+    counted = 1 if weights.is_average else min(weights.steps, 1 / max(1 - weights.discount, FLOAT.epsilon))
+    return float(counted * np.ptp(task.cost[np.isfinite(task.cost)]) + np.ptp(task.final))
 
 
 def expected_costs(task: Task, chances: Chances) -> tuple[Array, Array]:
@@ -53,14 +69,13 @@ def expected_costs(task: Task, chances: Chances) -> tuple[Array, Array]:
     system, weights, start = task.system, task.weights, np.array([task.start])
     first = chances(start, 0)[0]
     tried = np.flatnonzero(first)
-    paid, moves = _step(task, np.eye(system.actions)[tried], np.repeat(start, len(tried)), 0)
-    totals = paid * weights.running(0, False)
     # For each state and each first action, the chance of being there.
-    mass = moves @ np.eye(len(tried))
+    paid, mass = _Moves(task, np.repeat(start, len(tried)), np.eye(system.actions)[tried], 0)(np.eye(len(tried)))
+    totals = paid * weights.running(0, False)
     largest = abs(task.cost[np.isfinite(task.cost)]).max() + abs(task.final).max()
     until_exit = task.terminal.any() and not weights.is_truncated
     steps = max(weights.steps, EXIT_STEPS) if until_exit else weights.steps
-    known, earlier = None, np.inf
+    moves, earlier = None, np.inf
     for t in range(1, steps):
         totals += task.final[task.terminal] @ mass[task.terminal]
         mass[task.terminal] = 0
@@ -71,11 +86,12 @@ def expected_costs(task: Task, chances: Chances) -> tuple[Array, Array]:
             weights.require_exits(t > system.size and mass.sum() > (1 - 1e-9) * earlier, totals)
             earlier = mass.sum()
         states = np.flatnonzero(mass.any(axis=1))
-        now = states, chances(states, t)
-        if known is None or task.cost.ndim > 2 or not all(map(np.array_equal, now, known)):
-            known, (paid, moves) = now, _step(task, now[1], states, t)
-        totals += weights.running(t, False) * (paid @ mass[states])
-        mass = moves @ mass[states]
+        now = chances(states, t)
+        is_known = moves and np.array_equal(states, moves.states) and np.array_equal(now, moves.chances)
+        if moves is None or not is_known or task.cost.ndim > 2:
+            moves = _Moves(task, states, now, t)
+        paid, mass = moves(mass.take(states, axis=0))
+        totals += weights.running(t, False) * paid
     weights.require_exits(mass[~task.terminal].sum() * largest * steps > 1e-3 * abs(totals).max(), totals)
     totals += (weights.final(weights.steps, task.terminal) * task.final) @ mass
     costs = np.full(system.actions, np.nan)
