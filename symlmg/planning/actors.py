@@ -7,9 +7,10 @@ import numpy as np
 
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
-from symlmg.inputs.reading import is_function, read_array
+from symlmg.inputs.probabilities import read_distributions
+from symlmg.inputs.reading import is_function, read_array, read_indices
 from symlmg.inputs.returned import read_batch
-from symlmg.models.finite import FiniteSystem, read_distributions, read_indices
+from symlmg.models.finite import FiniteSystem
 from symlmg.models.protocols import HasController, HasPolicy, RandomPolicy, SensorPolicy
 from symlmg.tabular.policy_tables import ActionPolicy, draw_actions
 

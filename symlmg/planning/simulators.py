@@ -8,9 +8,8 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 import numpy as np
 
 from symlmg.errors import InputError
-from symlmg.inputs.reading import read_count, read_floats
+from symlmg.inputs.reading import read_count, read_floats, read_indices
 from symlmg.models.criteria import MOST_STEPS, Criterion, FiniteHorizon
-from symlmg.models.finite import read_indices
 from symlmg.models.linear import LinearSystem
 from symlmg.models.nonlinear import NonlinearSystem
 from symlmg.models.protocols import GymnasiumEnvironment

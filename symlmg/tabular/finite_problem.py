@@ -11,10 +11,11 @@ from symlmg.errors import InputError, LimitError
 from symlmg.fields import FLOAT, Array, Field, choose_field
 from symlmg.fields.choice import require_numbers, symbols_in
 from symlmg.inputs.matrices import read_covariance
-from symlmg.inputs.reading import is_function, read_array
+from symlmg.inputs.probabilities import read_distributions
+from symlmg.inputs.reading import is_function, read_array, read_indices
 from symlmg.models.costs import required_arguments
 from symlmg.models.criteria import Criterion, FiniteHorizon, FirstExit, at_step, check_steps, read_criterion, varying
-from symlmg.models.finite import Tabular, in_field, read_distributions, read_indices
+from symlmg.models.finite import Tabular, in_field
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.records import Model
 

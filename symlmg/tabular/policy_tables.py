@@ -14,11 +14,10 @@ from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, exact_field
 from symlmg.fields.choice import require_numbers
 from symlmg.inputs.limits import read_limits
-from symlmg.inputs.reading import read_rng
+from symlmg.inputs.reading import read_indices, read_rng
 from symlmg.inputs.types import Limits, Numbers, Seed
 from symlmg.models.costs import Costs, state_cost
 from symlmg.models.criteria import FiniteHorizon, FirstExit, at_step, read_step
-from symlmg.models.finite import read_indices
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.records import Record
 

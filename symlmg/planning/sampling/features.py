@@ -14,10 +14,9 @@ from symlmg.fields import FLOAT, Array
 from symlmg.fields.choice import require_numbers
 from symlmg.fields.floats import square_root
 from symlmg.inputs.matrices import read_covariance, read_matrix
-from symlmg.inputs.reading import read_floats
+from symlmg.inputs.reading import read_floats, read_indices
 from symlmg.inputs.returned import read_batch
 from symlmg.inputs.types import Symbolic
-from symlmg.models.finite import read_indices
 from symlmg.models.linear import LinearSystem
 from symlmg.models.protocols import System
 from symlmg.tabular.mdp import pair_costs, read_action_costs
