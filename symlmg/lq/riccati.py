@@ -42,6 +42,13 @@ def side_by_side(left: Array, right: Array, field: Field) -> Array:
     return both
 
 
+def diagonal_matrix(entries: Array, field: Field) -> Array:
+    """``np.diag``, which a trace does not unroll."""
+    matrix, index = field.buffer((len(entries), len(entries))), np.arange(len(entries))
+    matrix[index, index] = entries
+    return matrix
+
+
 def minimise(M: Array, m: int, field: Field) -> tuple[Array, Array]:
     """The gain and the value at the stationary point in the last ``m`` variables."""
     n = len(M) - m

@@ -8,7 +8,7 @@ import numpy as np
 from symlmg.fields import FLOAT, Array, Field
 from symlmg.fields.linalg import eliminate, symmetrised
 from symlmg.fields.staging import staged
-from symlmg.lq.riccati import CANCELLED, minimise, side_by_side
+from symlmg.lq.riccati import CANCELLED, diagonal_matrix, minimise, side_by_side
 
 from .time_domains import DISCRETE, Time
 
@@ -27,7 +27,7 @@ def lyapunov_sum(A: Array, Q: Array, field: Field, time: Time = DISCRETE) -> Arr
     """
     small = field.epsilon**0.5 / len(A) / 4
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-        power, X = time.discrete_sum(A, Q, field)
+        power, (X,) = time.discrete_sum(A, (Q,), field)
         for _ in range(passes(field)):
             X = X + field.matmul(power.T, field.matmul(X, power))
             power = field.matmul(power, power)
@@ -64,7 +64,7 @@ def _doubled_while_thin(A: Array, G: Array, X: Array, B: Array, R: Array) -> tup
 def doubled_riccati(F: Array, H: Array, field: Field) -> Array:
     """The limit of the Riccati recursion from zero, by structure-preserving doubling. It needs ``R^-1``."""
     n, mul = len(F), field.matmul
-    B, identity = F[:, n:], field.eye(n)
+    B, identity = F[:, n:], diagonal_matrix(field.ones(n), field)
     solved = field.solve(H[n:, n:], side_by_side(H[n:, :n], B.T, field))
     A = F[:, :n] - mul(B, solved[:, :n])
     G = symmetrised(mul(B, solved[:, n:]))
@@ -76,7 +76,7 @@ def doubled_riccati(F: Array, H: Array, field: Field) -> Array:
         change = mul(A.T, mul(X, both[:, :n]))
         X = X + change
         # Convergence is quadratic, so the next change would be below rounding.
-        if not field.largest(np.diagonal(change) * field.reciprocal(np.diagonal(X))) >= 1e-9:
+        if not field.largest(np.diagonal(change) * field.reciprocal(np.diagonal(X))) >= 1e-8:
             break
         ahead = mul(A, both)
         G = G + mul(ahead[:, n:], A.T)
@@ -89,7 +89,7 @@ def appraise(F: Array, H: Array, S: Array, field: Field, time: Time) -> tuple[Ar
     """The gain, and an estimate of the relative Frobenius error of ``S``; infinite unless the closed loop is stable.
 
     The error solves the closed loop's Lyapunov equation with the true residual on the right. A diagonal matrix
-    covers both the computed residual and the rounding in it, and the solution is monotone in that matrix.
+    covers the rounding in that residual, and the solution is monotone in that matrix.
     All is measured in the units that make the diagonal of ``S`` one, so that no large entry hides an error in another.
     """
     n, mul = len(S), field.matmul
@@ -102,17 +102,18 @@ def appraise(F: Array, H: Array, S: Array, field: Field, time: Time) -> tuple[Ar
     residual = time.residual(least, S) * units * units[:, None]
     moved, squares = sizes @ (F * F), gain * gain
     parts = (part * units * units for part in (sizes, moved[:n] + moved[n:] @ squares, costs[:n] + costs[n:] @ squares))
-    bound = 2 * field.sqrt((residual * residual).sum(axis=1)) + 2.3e-16 * time.rounding(*parts, field)
+    sources = time.error_sources(residual, 2.3e-16 * time.rounding(*parts, field), field)
     closed = (F[:, :n] - mul(F[:, n:], gain)) * units * roots[:, None]
-    power, total = time.discrete_sum(closed, field.eye(n) * bound, field)
+    power, totals = time.discrete_sum(closed, sources, field)
     size = field.one
     for _ in field.range(40):
-        total = total + mul(power.T, mul(total, power))
+        totals = tuple([total + mul(power.T, mul(total, power)) for total in totals])
         power = mul(power, power)
         size = (power * power).sum()
         if not 0.25 <= size < np.inf:
             break
-    estimate = field.sqrt((total * total).sum() / ((scaled * scaled).sum() + 1e-300)) / (1 - size)
+    error = sum([field.sqrt((total * total).sum()) for total in totals])
+    estimate = error / field.sqrt((scaled * scaled).sum() + 1e-300) / (1 - size)
     # The gain loses the digits that cancel in the controls' curvature, even where S keeps its own.
     curvatures = abs(eliminate(M[n:, n:], M[n:, :0])[0])
     summed = costs[n:] if time.continuous else costs[n:] + moved[n:]

@@ -62,6 +62,15 @@ class RiccatiSolution(Record):
     conditions: Conditions = dataclasses.field(default=(), repr=False)
     time: Time = dataclasses.field(default=DISCRETE, repr=False)
 
+    @classmethod
+    def of_floats(cls, found: Stationary, F: Array, H: Array, time: Time) -> "RiccatiSolution":
+        """Built directly, since the usual checks take longer than a small solve."""
+        solution, (S, K, error) = object.__new__(cls), found
+        S.setflags(write=False)
+        K.setflags(write=False)
+        vars(solution).update(S=S, K=K, error_estimate=float(error), problem=(F, H, 1), field=FLOAT, time=time)
+        return solution
+
     @property
     def free_symbols(self) -> frozenset[Any]:
         return symbols_in(self.problem)
@@ -161,7 +170,7 @@ def solve_equation(F: Array, H: Array, field: Field, time: Time) -> RiccatiSolut
     """Modes that neither grow nor decay are left alone if the cost never sees them."""
     quick = quickly(F, H, time) if field is FLOAT else None
     if quick and quick.error <= ACCEPTED_ERROR:
-        return RiccatiSolution(*quick, (F, H, 1), field, (), time)
+        return RiccatiSolution.of_floats(quick, F, H, time)
     n = len(F)
     if not (view := neutral_view(F[:, :n], H[:, :n], field, time)):
         return solve_stationary(F, H, field, time=time, quick=quick)

@@ -27,6 +27,8 @@ from .time_domains import DISCRETE, Time
 from .units import Units, balancing_units, finer
 
 ACCEPTED_ERROR = 8e-13
+#: From an error below this, polishing finds the solution.
+NEAR = 1e-8
 #: With more states, BLAS is faster than machine code of our own.
 LARGEST_COMPILED = 64
 #: With more states, multiprecision is slow enough to try a guess in floats first.
@@ -53,7 +55,7 @@ def stabilising_solution(F: Array, H: Array, field: Field, time: Time, quick: St
 def _in_float64(F: Array, H: Array, time: Time, quick: Stationary | None = None) -> Stationary | None:
     if (quick := quick or quickly(F, H, time)).error <= ACCEPTED_ERROR:
         return quick
-    better = quick.error < 1e-8 and polished(F, H, quick.S, time)
+    better = quick.error < NEAR and polished(F, H, quick.S, time)
     return Stationary(*better) if better else None
 
 
@@ -101,10 +103,7 @@ _ATTEMPT = Kernel(_attempt)
 def quickly(F: Array, H: Array, time: Time) -> Stationary:
     """Doubling in float64. Machine code exchanges no rows, so where it falls short, LAPACK has a try."""
     try:
-        if (
-            len(H) <= LARGEST_COMPILED
-            and (found := _ATTEMPT(FLOAT, F, H, seconds=5e-4, time=time)).error <= ACCEPTED_ERROR
-        ):
+        if len(H) <= LARGEST_COMPILED and (found := _ATTEMPT(FLOAT, F, H, seconds=8e-4, time=time)).error < NEAR:
             return found
         with np.errstate(all="ignore"):
             return _attempt(FLOAT, F, H, time=time)
@@ -115,7 +114,7 @@ def quickly(F: Array, H: Array, time: Time) -> Stationary:
 def _in_floats(F: Array, H: Array, guess: Array, time: Time) -> Stationary | None:
     """A guess from QZ, as for a singular ``R``, often needs no multiprecision."""
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-        near = guess.dtype == float and appraise(F, H, guess, FLOAT, time)[1] < 1e-8
+        near = guess.dtype == float and appraise(F, H, guess, FLOAT, time)[1] < NEAR
         if near and (better := polished(F, H, guess, time)):
             return Stationary(*better)
     return None

@@ -12,7 +12,9 @@ import numpy as np
 from symlmg.fields import Array, Field
 from symlmg.fields.linalg import symmetrised
 from symlmg.lq.conditions import components
-from symlmg.lq.riccati import minimise, riccati_step, side_by_side, stage_form
+from symlmg.lq.riccati import diagonal_matrix, minimise, riccati_step, side_by_side, stage_form
+
+Forms = tuple[Array, ...]
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,13 @@ class DiscreteTime:
     def discrete_problem(self, F: Array, H: Array, field: Field) -> tuple[Array, Array]:
         return F, H
 
-    def discrete_sum(self, A: Array, Q: Array, field: Field) -> tuple[Array, Array]:
-        return A, Q
+    def discrete_sum(self, A: Array, forms: Forms, field: Field) -> tuple[Array, Forms]:
+        """The matrix and the first terms of the series that solve Lyapunov equations for these forms."""
+        return A, forms
+
+    def error_sources(self, residual: Array, rounding: Array, field: Field) -> Forms:
+        """Forms whose Lyapunov sums together bound the error. Here one diagonal covers the residual too."""
+        return (diagonal_matrix(2 * field.sqrt((residual * residual).sum(axis=1)) + rounding, field),)
 
 
 @dataclass(frozen=True)
@@ -89,13 +96,13 @@ class ContinuousTime(DiscreteTime):
     def discrete_problem(self, F: Array, H: Array, field: Field) -> tuple[Array, Array]:
         """A step goes from ``p x - dx/dt`` to ``p x + dx/dt``, and changes ``x'Sx`` by ``2 p`` times its rate."""
         n, width = F.shape
-        identity, rate = field.eye(n), self._closed_loop_rate(F, H, field)
-        state = field.solve(identity * rate - F[:, :n], side_by_side(identity, F[:, n:], field))
+        identity, rate = diagonal_matrix(field.ones(width), field), self._closed_loop_rate(F, H, field)
+        state = field.solve(identity[:n, :n] * rate - F[:, :n], side_by_side(identity[:n, :n], F[:, n:], field))
         both = field.buffer(H.shape)
         both[:n] = state
-        both[n:, n:] = field.eye(width - n)
+        both[n:] = identity[n:]
         cost = field.matmul(both.T, field.matmul(H, both))
-        return state * (2 * rate) - field.eye(width)[:n], (cost + cost.T) * rate
+        return state * (2 * rate) - identity[:n], (cost + cost.T) * rate
 
     def _closed_loop_rate(self, F: Array, H: Array, field: Field) -> Any:
         """About the size of the optimal poles, from the square of the Hamiltonian matrix, in any units."""
@@ -103,14 +110,19 @@ class ContinuousTime(DiscreteTime):
         A, B = F[:, :n], F[:, n:]
         pulls = (B * field.matmul(H[:n, :n], B)).sum(axis=0) * field.reciprocal(np.diagonal(H)[n:])
         square = (abs((A * A.T).sum(axis=0)).sum() + abs(pulls).sum()) / n
-        return field.sqrt(field.where(field.less(0, square), square * 0.7, field.one))[()]
+        return field.sqrt(field.where(field.less(0, square), square * 0.23, field.one))[()]
 
-    def discrete_sum(self, A: Array, Q: Array, field: Field) -> tuple[Array, Array]:
+    def discrete_sum(self, A: Array, forms: Forms, field: Field) -> tuple[Array, Forms]:
         """The same map, about the mean rate of decay."""
-        identity, rate = field.eye(len(A)), -np.diagonal(A).sum() / len(A)
+        identity, rate = diagonal_matrix(field.ones(len(A)), field), -np.diagonal(A).sum() / len(A)
         rate = field.where(field.less(0, rate), rate, field.one)[()]
         inverse = field.solve(identity * rate - A, identity)
-        return inverse * (2 * rate) - identity, field.matmul(inverse.T, field.matmul(Q, inverse)) * (2 * rate)
+        doubled = inverse * (2 * rate)
+        return doubled - identity, tuple(field.matmul(inverse.T, field.matmul(Q, doubled)) for Q in forms)
+
+    def error_sources(self, residual: Array, rounding: Array, field: Field) -> Forms:
+        """The residual lies mostly along fast modes, where it does no harm, so a diagonal would overstate it."""
+        return 2 * residual, diagonal_matrix(rounding, field)
 
 
 Time = DiscreteTime

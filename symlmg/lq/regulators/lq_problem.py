@@ -155,13 +155,17 @@ class LQProblem(Model):
         D = field.zeros((n, 0)) if self.D is None else field.array(self.D)
         width = 1 + n + d + m
         x, w, u = slice(1, 1 + n), slice(1 + n, 1 + n + d), slice(1 + n + d, width)
-        F = field.zeros((_length(A, B, D, drift[..., None]), 1 + n, width))
+        F = field.zeros((1, 1 + n, width))
         F[:, 0, 0] = field.one
-        F[:, x, 0], F[:, x, x], F[:, x, w], F[:, x, u] = drift, A, D, B
+        blocks = (slice(1), drift[..., None]), (x, A), (w, D), (u, B)
+        # What is constant goes in before the stack is made, so that a long stack is written in few passes.
+        for columns, block in sorted(blocks, key=lambda item: _length(item[1])):
+            F = F if len(F) >= _length(block) else np.repeat(F, len(block), axis=0)
+            F[:, x, columns] = block
         quadratic = joined_cost(self.Q, self.R, self.N, field)
         H = field.zeros((_length(quadratic, q[..., None], r[..., None], constant[:, None, None]), width, width))
-        own = np.r_[x, u]
-        H[:, own[:, None], own] = quadratic
+        H[:, x, x], H[:, x, u] = quadratic[..., :n, :n], quadratic[..., :n, n:]
+        H[:, u, x], H[:, u, u] = quadratic[..., n:, :n], quadratic[..., n:, n:]
         H[:, 0, 0], H[:, 0, x], H[:, 0, u] = 2 * constant, q, r
         H[:, 1:, 0] = H[:, 0, 1:]
         if d:

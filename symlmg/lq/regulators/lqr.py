@@ -11,7 +11,7 @@ from symlmg.algebra.constructors import quadratic_function
 from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.algebra.recipes import Recipe
 from symlmg.errors import IllPosedError, InputError
-from symlmg.fields import FLOAT, Array, Field, choose_field
+from symlmg.fields import FLOAT, Array, Field, Kind, choose_field
 from symlmg.fields.base import elementwise
 from symlmg.fields.linalg import definiteness
 from symlmg.inputs.types import FieldChoice, Numbers, Scalar, Values
@@ -52,7 +52,7 @@ class LQSolution(Record):
     def solve(cls, problem: LQProblem, choice: FieldChoice = None) -> Self:
         """Formulas swell with the horizon, so with symbols they are derived only when they are asked for."""
         solution = cls(problem, choice)
-        if problem.steps is None or not problem.free_symbols:
+        if problem.steps is None or problem.kind != Kind.SYMBOLIC:
             solution._solved  # noqa: B018
         return solution
 
