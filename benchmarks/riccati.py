@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import quantecon
+import scipy.linalg
 import slycot
 import sympy
 from statsmodels.tsa.statespace.kalman_filter import KalmanFilter
@@ -40,6 +41,17 @@ def stationary(n: int) -> None:
         1e-6,
     )
     compare(f"dare, n={n}", mine, "QuantEcon", lambda: quantecon.solve_discrete_riccati(A, B, Q, R), 2)
+
+
+def continuous(n: int) -> None:
+    A, B, Q, R = random_plant(n, max(n // 4, 2))
+    mine = ours(lambda: sl.care(A, B, Q, R).S)
+
+    def by_slycot() -> Any:
+        return slycot.sb02md(n, A.copy(), B @ np.linalg.solve(R, B.T), Q.copy(), "C")[0]
+
+    compare(f"care, n={n}", mine, "slycot sb02md", by_slycot, 2, 1e-6)
+    compare(f"care, n={n}", mine, "SciPy", lambda: scipy.linalg.solve_continuous_are(A, B, Q, R), 2, 1e-6)
 
 
 def finite(varying: bool) -> None:
@@ -116,6 +128,7 @@ def symbolic() -> None:
 def run() -> None:
     for n in (4, 50, 200):
         stationary(n)
+        continuous(n)
     for harder in (False, True):
         finite(harder)
         filtering(harder)

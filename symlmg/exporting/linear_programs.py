@@ -48,7 +48,7 @@ def _recursion_at(emitter: Emitter, solution: LQSolution, t: Any) -> tuple[Array
         return minimise(with_saddle(form, len(gain), problem.adversaries), len(gain), emitter), False
 
     state = emitter.zeros((len(stage.H) - len(final), len(final))), final
-    gain, form = emitter.iterate("step", problem.steps, state, back, start=t, names=("gain", "form"), near=[t])
+    gain, form = emitter.iterate("step", problem.steps or 0, state, back, start=t, names=("gain", "form"), near=[t])
     return gain, form
 
 
@@ -74,7 +74,7 @@ def _value_and_gradient(emitter: Emitter, solution: LQSolution, x: Array, t: Any
         centre = _row_at(emitter, "REFERENCES", field.restore(solution.problem.references(field)[0]), t)
         form = _recursion_at(emitter, solution, t)[1]
     else:
-        views, centres, forms = solution.all_written()
+        views, centres, forms = solution.forms.stacked
         centre, form = _row_at(emitter, "CENTRES", centres, t), _row_at(emitter, "FORMS", forms, t)
         into = into if views is None else _row_at(emitter, "VIEWS", views, t)
     Y = np.concatenate([[1.0], into @ (x - centre)])

@@ -98,4 +98,4 @@ def with_integrators(
     A, B = integrating(system.A, system.B, C, continuous=False)
     drift = _padded(drift, p) - np.roll(_padded(target, n), n, axis=-1)
     sensors = _padded(system.C, 0, p)
-    return replace(system, A=A, B=B, drift=drift, noise=noise, C=sensors, scaled_noise=scaled or None)
+    return replace(system, A=A, B=B, drift=drift, noise=noise, C=sensors, scaled_noise=tuple(scaled) or None)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -16,16 +15,21 @@ from symlmg.fields.choice import require_numbers
 from symlmg.fields.floats import square_root
 from symlmg.games.solve import solve_lmg
 from symlmg.inputs.reading import read_count, read_rng
+from symlmg.inputs.types import Numbers, Seed
 from symlmg.lq.regulators.lq_game import lq_game, smallest_gamma
 from symlmg.lq.regulators.lqr import lqr
 from symlmg.models.criteria import FiniteHorizon
 from symlmg.models.linear import LinearSystem, read_linear
+from symlmg.models.protocols import ForeignSystem
 
 from .reports import Finding, Report, agreement
 
 
-def verify_lq(system: Any, Q: Any, R: Any, *, steps: int = 5, rng: Any = 0) -> Report:
-    """Check the Riccati theorems on a constant system; if it has sensors, those of estimation and LQG too.
+def verify_lq(system: LinearSystem | ForeignSystem, Q: Numbers, R: Numbers, *, steps: int = 5, rng: Seed = 0) -> Report:
+    """Check the Riccati theorems on a constant ``system``; if it has sensors, those of estimation and LQG too.
+
+    ``Q`` (n, n) and ``R`` (m, m) are the costs over ``steps`` steps, and ``rng`` draws the readings. The report has a
+    finding for each theorem.
 
     >>> import symlmg as sl
     >>> sl.testing.verify_lq(sl.LinearSystem(0.9, 1, noise=1, C=1, sensor_noise=2), 1, 1).ok
@@ -36,6 +40,8 @@ def verify_lq(system: Any, Q: Any, R: Any, *, steps: int = 5, rng: Any = 0) -> R
     require_numbers("verify_lq", problem)
     if system.lengths or problem.Q.ndim > 2 or problem.R.ndim > 2:
         raise InputError("verify_lq takes constant matrices.")
+    if system.scaled_noise:
+        raise InputError("system has scaled_noise, under which these theorems do not hold; leave it out.")
     plain = replace(system, A=FLOAT.array(system.A), drift=None)
     generator = read_rng(rng)
     given = (plain, FLOAT.array(problem.Q), FLOAT.array(problem.R), FiniteHorizon(steps, final=FLOAT.array(problem.Q)))

@@ -101,8 +101,9 @@ def appraise(F: Array, H: Array, S: Array, field: Field, time: Time) -> tuple[Ar
     scaled = S * units * units[:, None]
     residual = time.residual(least, S) * units * units[:, None]
     moved, squares = sizes @ (F * F), gain * gain
-    parts = (part * units * units for part in (sizes, moved[:n] + moved[n:] @ squares, costs[:n] + costs[n:] @ squares))
-    sources = time.error_sources(residual, 2.3e-16 * time.rounding(*parts, field), field)
+    future, present = (part[:n] + part[n:] @ squares for part in (moved, costs))
+    rounding = 2.3e-16 * time.rounding(sizes, future, present, field) * units * units
+    sources = time.error_sources(residual, rounding, field)
     closed = (F[:, :n] - mul(F[:, n:], gain)) * units * roots[:, None]
     power, totals = time.discrete_sum(closed, sources, field)
     size = field.one

@@ -11,6 +11,7 @@ from .time_domains import Time
 
 def plant_of(system: Any, time: Time) -> Any:
     """The state-space form of a system in this kind of time; None for anything that is no system."""
+    plant: Any
     if isinstance(system, LinearSystem):
         if system.scaled_noise:
             raise InputError("system has scaled_noise, which this equation leaves out; use lqr.")

@@ -78,7 +78,7 @@ class ContinuousTime(DiscreteTime):
         return minimise(self.form(F, H, S, field), len(H) - len(S), field)
 
     def rounding(self, own: Array, moved: Array, costs: Array, field: Field) -> Array:
-        return 2 * field.sqrt(own * moved) + costs
+        return 2 * field.sqrt(own) * field.sqrt(moved) + costs
 
     def modes(self, A: Array, size: float = 0) -> tuple[Array, Array]:
         """A real part is measured against the rounding of its own block, or of a matrix of the given ``size``."""

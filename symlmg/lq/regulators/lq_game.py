@@ -20,7 +20,7 @@ from symlmg.lq.equations.stabilising import NoSolution
 from symlmg.lq.results import Matrices
 from symlmg.lq.riccati import Breakdown, Unbounded
 from symlmg.models.criteria import Criterion
-from symlmg.models.linear import LinearSystem
+from symlmg.models.linear import LinearSystem, read_linear
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.protocols import ForeignSystem
 
@@ -174,7 +174,7 @@ def lq_game(
     if D is None or gamma is None:
         raise InputError("lq_game needs both D and gamma; with no adversary, use lqr.")
     return LQGameSolution.solve(
-        LQProblem(system, Q, R, criterion, D=D, gamma=gamma, **read_terms(terms, "lq_game")), field
+        LQProblem(read_linear(system), Q, R, criterion, D=D, gamma=gamma, **read_terms(terms, "lq_game")), field
     )
 
 
@@ -197,4 +197,4 @@ def smallest_gamma(
     """
     if D is None:
         raise InputError("smallest_gamma needs D, the matrix through which the adversary acts.")
-    return _threshold(LQProblem(system, Q, R, criterion, D=D, gamma=1, N=N))
+    return _threshold(LQProblem(read_linear(system), Q, R, criterion, D=D, gamma=1, N=N))

@@ -26,7 +26,7 @@ class Stage(NamedTuple):
     risk: Any = None
 
     def converted(self, field: Field) -> "Stage":
-        return self._make(None if part is None else field.array(part) for part in self)
+        return Stage._make(None if part is None else field.array(part) for part in self)
 
     def of(self, variables: Array) -> "Stage":
         """The same step in ``y``, where ``z = variables @ y``."""
@@ -94,7 +94,7 @@ class Stages(NamedTuple):
         return self.F, self.H, self.W, self.scaled, self.risks
 
     def converted(self, field: Field) -> "Stages":
-        return self._make(field.array(part) if isinstance(part, np.ndarray) else part for part in self)
+        return Stages._make(field.array(part) if isinstance(part, np.ndarray) else part for part in self)
 
     def at(self, t: int) -> Stage:
         return Stage._make(None if stack is None else stack[min(t, len(stack) - 1)] for stack in self._stacks)

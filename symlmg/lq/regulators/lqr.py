@@ -11,27 +11,25 @@ from symlmg.algebra.constructors import quadratic_function
 from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.algebra.recipes import Recipe
 from symlmg.errors import IllPosedError, InputError
-from symlmg.fields import FLOAT, Array, Field, Kind, choose_field
+from symlmg.fields import Array, Field, Kind, choose_field
 from symlmg.fields.base import elementwise
 from symlmg.fields.linalg import definiteness
 from symlmg.inputs.types import FieldChoice, Numbers, Scalar, Values
 from symlmg.lq.conditions import Conditions, is_convex, joined, model_conditions, positive
 from symlmg.lq.equations.riccati_solution import Derivative, RiccatiSolution
-from symlmg.lq.equations.seen_subspace import View
 from symlmg.lq.results import Matrices, Matrix, Number
 from symlmg.lq.riccati import Unbounded
 from symlmg.models.criteria import AverageCost, Criterion, FiniteHorizon, read_step
-from symlmg.models.linear import LinearSystem
+from symlmg.models.linear import LinearSystem, read_linear
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.protocols import ForeignSystem
 from symlmg.models.records import Record, Timeline
 
-from .centres import Centred, constants_at, graded_form, recentred, value_view
 from .infinite_horizon import endless_solution
 from .lq_problem import LQProblem
 from .lq_stages import Solved
-from .mending import fine_field
 from .recursion import backward, explained
+from .value_forms import ValueForms
 
 #: A symbolic solution with more steps is not derived just to be displayed.
 SHOWN_STEPS = 4
@@ -83,39 +81,18 @@ class LQSolution(Record):
         return None if self.problem.forced is None else min(self._solved.misses)
 
     @cached_property
-    def _summed(self) -> Centred:
-        gains, values = self._solved[:2]
-        if self.field is FLOAT and (gains[..., 0].any() or values[:, 1:, 0].any()):
-            return recentred(self.problem, gains, values)
-        return Centred(self.problem.references(self.field)[0], values)
+    def forms(self) -> ValueForms:
+        return ValueForms(self.problem, self._solved, self.field)
 
-    @cached_property
-    def centred(self) -> Centred:
-        """The values, about points near which they keep their digits."""
-        if not isinstance(self.problem.criterion, AverageCost):
-            return self._summed
-        forms = self._solved.values.copy()
-        forms[0, 0, 0] = self.field.zero
-        return Centred(self.problem.references(self.field)[0], forms)
-
-    @cached_property
+    @property
     def values(self) -> Array:
         """The values' forms about the references."""
-        if self._summed.forms is self._solved.values or isinstance(self.problem.criterion, AverageCost):
-            return self.centred.forms
-        values = self._solved.values.copy()
-        values[:, 0, 0] = constants_at(self.centred, self.problem.references(FLOAT)[0])
-        for t, value in self._solved.precise.items():
-            values[t] = value
-        return values
+        return self.forms.about_references
 
     @property
     def average_cost(self) -> "Number | None":
         """The cost per step under ``AverageCost``, and otherwise None."""
-        average = isinstance(self.problem.criterion, AverageCost)
-        if not average:
-            return None
-        return self.field.result((self._solved.values if self._solved.precise else self._summed.forms)[0, 0, 0] / 2)
+        return self.field.result(self.forms.average_cost) if isinstance(self.problem.criterion, AverageCost) else None
 
     @cached_property
     def field(self) -> Field:
@@ -207,42 +184,6 @@ class LQSolution(Record):
         return self._policy(*self._control)
 
     @cached_property
-    def _view(self) -> View | None:
-        return value_view(self.problem, self.gains) if self.field is FLOAT else None
-
-    def written(self, t: int) -> tuple[Array | None, Array, Array]:
-        """``into``, ``centre`` and ``form``, for the value ``Y' form Y / 2`` in ``Y = [1, into (x - centre)]``.
-
-        ``into`` is None where the states themselves keep the value's digits.
-        """
-        (centres, forms), restore = self.centred, self.field.restore
-        form, centre = restore(forms[t]), restore(centres[min(t, len(centres) - 1)])
-        if t in self._solved.precise:
-            references, value = self.problem.references(FLOAT)[0], self._solved.precise[t].copy()
-            fine = fine_field(self.problem.stages(FLOAT), self._solved.values[-1])
-            value[0, 0] *= not isinstance(self.problem.criterion, AverageCost)
-            offset = fine.array(centre) - fine.array(references[min(t, len(references) - 1)])
-            into, form = graded_form(fine.array(value), offset, fine)
-            return into, centre, form
-        if view := self._view:
-            back = view.beside(0, FLOAT)
-            return view.into, centre, back.T @ form @ back
-        return None, centre, form
-
-    def all_written(self) -> tuple[Array | None, Array, Array]:
-        """The same as stacks, each with one entry or one for each step."""
-        centres, forms = map(self.field.restore, self.centred)
-        if not self._solved.precise and (view := self._view):
-            back = view.beside(0, FLOAT)
-            return view.into[None], centres, back.T @ forms @ back
-        if not self._solved.precise:
-            return None, centres, forms
-        views, forms = np.tile(np.eye(self.system.dim), (len(forms), 1, 1)), forms.copy()
-        for t in self._solved.precise:
-            views[t], _, forms[t] = self.written(t)
-        return views, centres, forms
-
-    @cached_property
     def recurs_in_code(self) -> bool:
         """Whether exported code runs the recursion on its parameters, and so needs none of the swollen formulas."""
         problem = self.problem
@@ -258,7 +199,7 @@ class LQSolution(Record):
                 f"t is {t}, too late for most states to reach the forced final state, so the value is infinite; "
                 f"give a step below {self.first_infinite}."
             )
-        into, centre, form = self.written(t)
+        into, centre, form = self.forms.at(t)
         if into is not None:
             return quadratic_function(form, into @ centre).affine(into)
         value = quadratic_function(form, centre)
@@ -413,6 +354,7 @@ def lqr(
     >>> sl.lqr(sl.LinearSystem(1, 1), 0, 1, sl.FiniteHorizon(4, final=np.inf)).K.ravel().round(3)
     array([0.25 , 0.333, 0.5  , 1.   ])
     """
-    references = {"reference": reference, "control_reference": control_reference}
-    problem = LQProblem(system, Q, R, criterion, N=N, q=q, r=r, risk_aversion=risk_aversion, **references)
-    return LQSolution.solve(problem, field)
+    terms: dict[str, Any] = {"N": N, "q": q, "r": r, "reference": reference, "control_reference": control_reference}
+    return LQSolution.solve(
+        LQProblem(read_linear(system), Q, R, criterion, risk_aversion=risk_aversion, **terms), field
+    )

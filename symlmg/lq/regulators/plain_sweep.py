@@ -54,7 +54,7 @@ def _sweep(field: Field, stages: Stages, last: int, gains: Array, values: Array,
     for t in range(last, -1, -1):
         F, H = _at(stages.F, t), _at(stages.H, t)
         V = values[t + 1] * stages.discount if plan.discounted else values[t + 1]
-        W = _at(stages.W, t) if plan.noisy else None
+        W: Any = _at(stages.W, t) if plan.noisy else None
         stage = Stage(F, H, W, _at(stages.scaled, t), _at(stages.risks, t))
         H, V, constant, risk_pivots = stage.without_noise(V, field)
         if not plan.affine:
