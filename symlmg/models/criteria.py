@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from symlmg.errors import InputError
-from symlmg.fields import Array
+from symlmg.fields import Array, symbols_in
 from symlmg.inputs.reading import is_function, read_array, read_count, read_float, read_scalar
 from symlmg.inputs.types import Numbers, Scalar, StateFunction
 
@@ -20,6 +20,21 @@ def _read_final(final: Any) -> Any:
     if final is None or is_function(final):
         return final
     return read_array(final, "final", allow="inf")
+
+
+def _read_steps(steps: Any) -> int:
+    """``subs`` brings a float as SymPy's own."""
+    return read_count(float(steps) if getattr(steps, "is_Float", False) else steps, "steps", most=MOST_STEPS)
+
+
+def read_whole_formula(value: Any, name: str) -> Any:
+    """An expression in symbols that stands for a number of steps."""
+    formula = read_scalar(value, name).item()
+    if formula.is_integer is False or formula.is_negative:
+        raise InputError(
+            f"{name} is {formula}, which cannot count steps; use Symbol(..., integer=True, positive=True)."
+        )
+    return formula
 
 
 def _read_discount(value: Any, name: str, *, one: bool) -> Array:
@@ -39,20 +54,22 @@ def _read_discount(value: Any, name: str, *, one: bool) -> Array:
 class FiniteHorizon(Model):
     """The sum of ``discount**t * cost(x_t)`` over ``t < steps``, plus ``discount**steps * final(x_steps)``.
 
-    ``final`` takes the form of the solver's running cost: a function, a matrix or a table.
+    ``final`` takes the form of the solver's running cost: a function, a matrix or a table. ``steps`` may be an integer
+    symbol, for the solvers that derive formulas.
 
     >>> import symlmg as sl
     >>> sl.lqr(sl.LinearSystem(1, 1), 0, 1, sl.FiniteHorizon(1, final=1)).K[0]
     array([[0.5]])
     """
 
+    #: Only a solver that asks ``read_criterion`` for ``any_horizon`` meets a SymPy expression here.
     steps: int
     final: Any
     discount: Array
 
     def __init__(self, steps: Scalar, *, final: StateFunction | Numbers | None = None, discount: Scalar = 1) -> None:
         self._set(
-            steps=read_count(steps, "steps", most=MOST_STEPS),
+            steps=read_whole_formula(steps, "steps") if symbols_in(steps) else _read_steps(steps),
             final=_read_final(final),
             discount=_read_discount(discount, "discount", one=True),
         )
@@ -126,7 +143,22 @@ class FirstExit(Model):
 Criterion = FiniteHorizon | Discounted | AverageCost | FirstExit
 
 
-def read_criterion(criterion: Any) -> Criterion:
+def is_any_horizon(criterion: Any) -> bool:
+    """Whether the number of steps is a symbol."""
+    return isinstance(criterion, FiniteHorizon) and not isinstance(criterion.steps, int)
+
+
+def require_known_horizon(criterion: Any, what: str = "This solver") -> None:
+    if is_any_horizon(criterion):
+        raise InputError(
+            f"{what} needs a number of steps, but the horizon is {criterion.steps}; give FiniteHorizon a whole number, "
+            "or give the symbol one with .subs({symbol: value})."
+        )
+
+
+def read_criterion(criterion: Any, *, any_horizon: bool = False) -> Criterion:
+    if not any_horizon:
+        require_known_horizon(criterion)
     if not isinstance(criterion, Criterion):
         raise InputError(
             f"criterion is {criterion!r}; give FiniteHorizon(steps), Discounted(gamma), AverageCost() or "
@@ -140,6 +172,7 @@ def check_steps(criterion: Criterion, lengths: dict[str, int]) -> None:
     for name, length in lengths.items():
         if not isinstance(criterion, FiniteHorizon):
             raise InputError(f"{name} varies in time; make it constant, or use FiniteHorizon({length}).")
+        require_known_horizon(criterion, f"{name}, which varies in time,")
         if length != criterion.steps:
             raise InputError(
                 f"{name} has {length} time steps but the horizon has {criterion.steps}; give one for each step."

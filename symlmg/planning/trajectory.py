@@ -11,7 +11,7 @@ from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.choice import require_numbers
 from symlmg.inputs.reading import read_count, read_floats, read_vector
-from symlmg.models.criteria import FiniteHorizon
+from symlmg.models.criteria import FiniteHorizon, require_known_horizon
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.records import Record
 
@@ -43,6 +43,7 @@ class Trajectory(Record):
 
 
 def read_horizon(criterion: Any) -> int:
+    require_known_horizon(criterion, "A planner")
     if not isinstance(criterion, FiniteHorizon) or not criterion.steps:
         raise InputError("criterion must be FiniteHorizon(steps), with at least one step: a plan is a finite sequence.")
     read_count(criterion.steps, "The number of steps of a planner", most=MOST_STEPS)
