@@ -12,12 +12,14 @@ from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, choose_field, symbols_in
 from symlmg.fields.choice import require_numbers
+from symlmg.fields.covariances import propagated
 from symlmg.fields.floats import square_root
 from symlmg.inputs.matrices import covariance_conditions, read_covariance, read_matrix, read_square
 from symlmg.inputs.reading import Values, read_array, read_rng, read_values, read_vector, substitute
 from symlmg.inputs.types import MaybeNone, Numbers, Scalar, Seed, Symbolic
 
 from .criteria import at_step, read_step, varying
+from .next_moments import Moments, covariances_for
 from .noise import GaussianMixture, ScaledNoise
 from .protocols import ForeignSystem
 from .records import Model
@@ -185,6 +187,32 @@ class LinearSystem(Model):
             following += rng.standard_normal((len(x), 1)) * (form[:, 0] + np.hstack([x, u]) @ form[:, 1:].T)
         return following.reshape(*shape, self.dim)
 
+    def moments(self, mean: Numbers, cov: Numbers, u: Numbers | None = None, t: int | None = None) -> Moments:
+        """The next state's exact ``(mean, cov)``, from a state ``N(mean, cov)`` and the control ``u`` at step ``t``.
+
+        ``mean`` (..., n) and ``u`` (..., m) may be batches, and ``cov`` (n, n) one for each.
+
+        >>> import symlmg as sl
+        >>> sl.LinearSystem(2, 1, noise=1).moments(1, 3, 0.5)
+        Moments(mean=array([2.5]), cov=array([[13.]]), method='exact')
+        """
+        t = read_step(t, min(self.lengths.values(), default=None))
+        mean, u, shape = read_pairs(mean, u, self.dim, self.control_dim, rounds=False)
+        field = choose_field(self, mean, cov := covariances_for(cov, self.dim, shape), u)
+        mean, cov, u = map(field.array, (mean, cov, u))
+        (A, B, drift), (bias, noise) = self.matrices(field), self.noise_moments(field)
+        following = mean @ at_step(A, t).T + field.matmul(u, at_step(B, t).T) + at_step(drift, t, 1) + bias
+        spread = propagated(at_step(A, t), cov, at_step(noise, t))
+        for form in self.scaled_forms(field):
+            direction = form[:, 0] + np.hstack([mean, u]) @ form[:, 1:].T
+            spread = spread + propagated(form[:, 1 : 1 + self.dim], cov, direction[:, :, None] * direction[:, None])
+        return Moments.restored(following, spread, shape, field)
+
+    def linearize(self, x: Numbers, u: Numbers | None = None) -> "LinearSystem":
+        """The system itself, which is the same at every state ``x`` and control ``u``."""
+        read_pairs(x, u, self.dim, self.control_dim, rounds=False)
+        return self
+
     @classmethod
     def from_continuous(
         cls,
@@ -259,14 +287,19 @@ def draw(cov: Array, count: int, rng: np.random.Generator) -> Array:
     return rng.standard_normal((count, root.shape[1])) @ root.T
 
 
-def read_pairs(x: Any, u: Any, n: int, m: int, *, symbolic: bool = False) -> tuple[Array, Array, tuple[int, ...]]:
-    """States and controls as matching rows, and the shape of their batch. They are floats, unless symbols may be."""
+def read_pairs(
+    x: Any, u: Any, n: int, m: int, *, symbolic: bool = False, rounds: bool = True
+) -> tuple[Array, Array, tuple[int, ...]]:
+    """States and controls as matching rows, and the shape of their batch.
+
+    They are floats, unless ``symbolic`` admits symbols, or nothing ``rounds`` them.
+    """
     x, shape = read_points(x, n, "x")
     if not m and u is not None and read_array(u, "u").any():
         raise InputError("u is given, but the system has no controls; give it some, or pass None for u.")
     if m and u is None:
         raise InputError(f"u is None, but the system has {m} controls; give zeros for no control.")
-    u, other = read_points(u, m, "u") if m else (np.zeros((1, 0)), ())
+    u, other = read_points(u, m, "u") if m else (np.zeros((1, 0), int), ())
     if shape != other:
         try:
             both = np.broadcast_shapes(shape, other)
@@ -275,6 +308,8 @@ def read_pairs(x: Any, u: Any, n: int, m: int, *, symbolic: bool = False) -> tup
         count = int(np.prod(both))
         x = np.broadcast_to(x.reshape(*shape, n), (*both, n)).reshape(count, n)
         u, shape = np.broadcast_to(u.reshape(*other, m), (*both, m)).reshape(count, m), both
+    if not rounds:
+        return x, u, shape
     if object in (x.dtype, u.dtype):
         if symbolic and symbols_in(x, u):
             return x, u, shape
