@@ -14,15 +14,11 @@ from . import plot as plot, testing as testing
 from .algebra.numeric.pruning import prune as prune
 from .algebra.symbolic.typesetting import latex as latex
 from .checks.check import check as check
+from .estimation.belief import kalman_belief as kalman_belief
 from .estimation.feedback import OutputFeedback as OutputFeedback
 from .estimation.information import information_filter as information_filter
-from .estimation.kalman import (
-    kalman_belief as kalman_belief,
-    kalman_dual as kalman_dual,
-    kalman_filter as kalman_filter,
-    kalman_smoother as kalman_smoother,
-    steady_kalman as steady_kalman,
-)
+from .estimation.kalman import kalman_filter as kalman_filter, kalman_smoother as kalman_smoother
+from .estimation.kalman_steady import kalman_dual as kalman_dual, steady_kalman as steady_kalman
 from .estimation.lqg import lqg as lqg
 from .estimation.time_stamps import resampled as resampled, time_steps as time_steps
 from .exporting.export import export as export

@@ -6,6 +6,7 @@ made exactly zero if no more than their rounding is left. That rule knows no uni
 beside one of 1e17, and it drops what rounding leaves of a variance that is truly zero.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -15,7 +16,9 @@ import numpy as np
 from symlmg.fields import FLOAT, Array, Field
 from symlmg.fields.base import elementwise
 from symlmg.fields.linalg import back_substitute, symmetrised
-from symlmg.fields.trace import Traced, call, detached
+from symlmg.fields.staging import staged
+from symlmg.fields.trace import Traced, detached
+from symlmg.fields.tracing.dense import is_large_buffer
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,32 @@ class Arithmetic:
     tolerance: Any
     #: A variance up to this size has underflowed.
     tiny: Any = 0
+    #: Whether a trace is to hold loops over rows in memory, as for large matrices, or to unroll them.
+    looped: bool = False
+    #: A variable whose variance is above this is as good as unknown, if there can be any.
+    wide: Any = None
+
+    @property
+    def rules(self) -> tuple[Any, Any, Any]:
+        return self.epsilon, self.tolerance, self.tiny
+
+    def zeros(self, *shape: int) -> Array:
+        return self.field.buffer(shape) if self.looped else self.field.zeros(shape)
+
+    def held(self, values: Array) -> Array:
+        """A copy that a loop may index and change."""
+        if not self.looped:
+            return values.copy()
+        copy = self.zeros(*values.shape)
+        copy[...] = values
+        return copy
+
+    def rows(self, count: int) -> Iterable[int]:
+        return self.field.range(count) if self.looped else range(count)
+
+    def after(self, row: int) -> slice:
+        """The rows after this one. A loop's arrays keep their shapes, so it takes all, with the earlier ones zeroed."""
+        return slice(None) if self.looped else slice(row + 1, None)
 
     @classmethod
     @lru_cache(maxsize=16)
@@ -40,9 +69,7 @@ class Arithmetic:
     def size(self, values: Array) -> Array:
         if not self.epsilon:
             return np.zeros(values.shape)
-        if self.field is FLOAT or not isinstance(self.field, Traced):
-            return abs(values)
-        return elementwise(lambda value: call("fabs", value), values)
+        return abs(values)
 
     def cleaned(self, values: Array, sizes: Array) -> Array:
         if not self.epsilon:
@@ -51,8 +78,9 @@ class Arithmetic:
 
     def product(self, left: Array, right: Array) -> tuple[Array, Array]:
         """``left @ right``, and the sizes of its terms."""
-        sizes = self.size(left) @ self.size(right)
-        return self.cleaned(left @ right, sizes), sizes
+        product = left @ right
+        sizes = self.size(left) @ self.size(right) if self.epsilon else self.size(product)
+        return self.cleaned(product, sizes), sizes
 
     def has_variance(self, variances: Array) -> Array:
         return variances != 0 if self.field.exact else self.field.less(self.tiny, variances)
@@ -75,15 +103,33 @@ class Arithmetic:
 
 def packed(columns: Array, weights: Array, field: Field) -> Array:
     """A *factor* is a unit lower triangle of forms, whose weights take the diagonal's place."""
-    factor = np.where(np.tri(len(weights), dtype=bool), columns, field.zero)
+    if is_large_buffer(columns):
+        return _with_diagonal(field, columns, weights)
+    factor = np.where(_below_diagonal(len(weights)), columns, field.zero)
     np.fill_diagonal(factor, weights)
     return factor
 
 
 def unpack(factor: Array, field: Field) -> tuple[Array, Array]:
     """The forms and the weights of a factor, or of each in a stack."""
-    n = factor.shape[-1]
-    return np.where(np.tri(n, k=-1, dtype=bool), factor, field.eye(n)), np.diagonal(factor, axis1=-2, axis2=-1)
+    n, weights = factor.shape[-1], factor.diagonal(0, factor.ndim - 2, factor.ndim - 1)
+    if is_large_buffer(factor):
+        return _with_diagonal(field, factor, field.ones(n)), weights.copy()
+    return np.where(_below_diagonal(n), factor, field.eye(n)), np.asarray(weights)
+
+
+@lru_cache(maxsize=16)
+def _below_diagonal(n: int) -> Array:
+    return np.tri(n, k=-1, dtype=bool)
+
+
+@staged
+def _with_diagonal(field: Field, matrix: Array, diagonal: Array) -> Array:
+    found, entries = matrix.copy(), field.buffer(len(diagonal))
+    entries[...] = diagonal
+    for i in field.range(len(diagonal)):
+        found[i, i] = entries[i]
+    return found
 
 
 def covariance_of(forms: Array, weights: Array) -> Array:
@@ -95,28 +141,44 @@ def forward_substitute(lower: Array, right: Array) -> Array:
     return back_substitute(lower[..., ::-1, ::-1], right[..., ::-1, :])[..., ::-1, :]
 
 
+@staged
 def triangularised(arithmetic: Arithmetic, forms: Array, weights: Array, sizes: Array | None = None) -> Array:
     """The factor with the same covariance, by weighted Gram-Schmidt."""
-    field, work = arithmetic.field, forms.copy()
-    sizes = arithmetic.size(forms) if sizes is None else sizes.copy()
-    factor = field.zeros((len(forms), len(forms)))
-    for i in range(len(forms)):
-        row = arithmetic.cleaned(work[i], sizes[i]) if i else work[i]
-        size = arithmetic.size(row)
-        if i and arithmetic.tolerance > 16 * arithmetic.epsilon:
+    field, held, work = arithmetic.field, arithmetic.held, arithmetic.held(forms)
+    sizes = held(arithmetic.size(forms) if sizes is None else sizes)
+    factor = arithmetic.zeros(len(forms), len(forms))
+    for i in arithmetic.rows(len(forms)):
+        if arithmetic.wide is not None:
+            work[i] = _without_spent_widths(arithmetic, work[i], sizes[i], weights, factor.diagonal())
+        if arithmetic.tolerance > 16 * arithmetic.epsilon:
             row, size = _without_residue(arithmetic, work[i], sizes[i], weights)
-        weighted = row * weights
-        factor[i : i + 1, i] = weighted[None] @ row
-        if i + 1 < len(forms):
-            inner = arithmetic.cleaned(work[i + 1 :] @ weighted, sizes[i + 1 :] @ arithmetic.size(weighted))
-            factor[i + 1 :, i] = multipliers = inner * arithmetic.reciprocal(factor[i : i + 1, i])
-            work[i + 1 :] -= multipliers[:, None] * row
+        else:
+            row = arithmetic.cleaned(work[i], sizes[i])
+            size = arithmetic.size(row)
+        row, size, later = held(row), held(size), arithmetic.after(i)
+        weighted = held(row * weights)
+        variance = weighted[None] @ row
+        if arithmetic.looped:
+            work[i] = 0.0
+        if arithmetic.looped or i + 1 < len(forms):
+            inner = work[later] @ weighted
             if arithmetic.epsilon:
-                sizes[i + 1 :] += arithmetic.size(multipliers)[:, None] * size
-    # An underflowed variance has taken nothing from the later forms, so it must not count beside them.
-    variances = np.diagonal(factor)
-    np.fill_diagonal(factor, field.where(arithmetic.has_variance(variances), variances, field.zero))
+                inner = arithmetic.cleaned(inner, sizes[later] @ arithmetic.size(weighted))
+            multipliers = held(inner * arithmetic.reciprocal(variance))
+            factor[later, i] = multipliers
+            work[later] -= multipliers[:, None] * row
+            if arithmetic.epsilon:
+                sizes[later] += held(arithmetic.size(multipliers))[:, None] * size
+        # An underflowed variance has taken nothing from the later forms, so it must not count beside them.
+        factor[i, i] = field.where(arithmetic.has_variance(variance), variance, field.zero)[0]
     return factor
+
+
+def _without_spent_widths(arithmetic: Arithmetic, row: Array, sizes: Array, weights: Array, pivots: Array) -> Array:
+    """Once there are as many wide pivots as wide variables, whatever is left on those variables is rounding."""
+    field, is_wide = arithmetic.field, arithmetic.field.less(arithmetic.wide, weights)
+    left = field.where(is_wide, 1.0, 0.0).sum() - field.where(field.less(arithmetic.wide, pivots), 1.0, 0.0).sum()
+    return field.where(is_wide & field.less(left, 0.5) & field.less(abs(row) * 1024, sizes), field.zero, row)
 
 
 def _without_residue(arithmetic: Arithmetic, row: Array, sizes: Array, weights: Array) -> tuple[Array, Array]:
@@ -141,12 +203,12 @@ def conditioned(
     reading has no variance, exactly one weight becomes zero: no tolerance decides the rank.
     """
     field, weighted = arithmetic.field, reading * weights
-    variances, shares = _tail_sums(weighted * reading), _tail_sums(forms * weighted)
+    variances, shares = _tail_sums(arithmetic, weighted * reading), _tail_sums(arithmetic, forms * weighted)
     inverses = arithmetic.reciprocal(variances)
     forms = forms.copy()
     if arithmetic.epsilon:
         sizes = sizes.copy()
-        added = _tail_sums(arithmetic.size(forms[:, 1:]) * arithmetic.size(weighted[1:]))
+        added = _tail_sums(arithmetic, arithmetic.size(forms[:, 1:]) * arithmetic.size(weighted[1:]))
         sizes[:, :-1] += added * inverses[1:] * arithmetic.size(reading[:-1])
     forms[:, :-1] = arithmetic.cleaned(forms[:, :-1] - shares[:, 1:] * inverses[1:] * reading[:-1], sizes[:, :-1])
     there = arithmetic.has_variance(variances)
@@ -154,8 +216,14 @@ def conditioned(
     return forms, sizes, weights, shares[:, 0] * inverses[:1], field.where(there[:1], variances[:1], field.zero)
 
 
-def _tail_sums(terms: Array) -> Array:
-    return terms[..., ::-1].cumsum(axis=-1)[..., ::-1]
+@staged
+def _tail_sums(arithmetic: Arithmetic, terms: Array) -> Array:
+    if not is_large_buffer(terms):
+        return terms[..., ::-1].cumsum(axis=-1)[..., ::-1]
+    sums = terms.copy()
+    for column in arithmetic.field.range(terms.shape[-1] - 2, -1, -1):
+        sums[..., column] += sums[..., column + 1]
+    return sums
 
 
 def factored(arithmetic: Arithmetic, cov: Array) -> Array:

@@ -18,7 +18,7 @@ from symlmg.models.criteria import at_step, read_step
 from symlmg.models.linear import LinearSystem, read_pairs
 from symlmg.models.records import Model
 
-from .kalman import steady_kalman
+from .kalman_steady import steady_kalman
 from .readings import read_observed
 
 

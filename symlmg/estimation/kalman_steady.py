@@ -4,44 +4,119 @@ It solves a Riccati equation, unless some reading is certain in advance. That eq
 the sensor would leave a different one, so the limit is taken from the filter itself.
 """
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
-from symlmg.errors import IllPosedError
-from symlmg.fields import FLOAT, Array, Field
+from symlmg.errors import IllPosedError, InputError
+from symlmg.fields import FLOAT, Array, Field, choose_field
 from symlmg.fields.covariances import propagated
 from symlmg.inputs.reading import substitute
+from symlmg.inputs.types import FieldChoice
 from symlmg.lq.equations.bad_modes import Unstabilisable, require_stabilisable
 from symlmg.lq.equations.dare import stabilising_dare
 from symlmg.models.linear import LinearSystem
+from symlmg.models.protocols import ForeignSystem
 
-from .kalman_passes import Pass, prior, run_filter, sensor_roots
-from .readings import Stacks
+from .estimates import Solved, conditions_for
+from .kalman_passes import Pass, Start, run_filter, sensor_roots
+from .readings import Stacks, read_observed
+from .sensor_states import with_sensor_states
 
 #: A filter that takes longer to settle gets a start from the Riccati equation.
 MOST_STEPS = 512
 
 
-def steady_state(A: Array, W: Array, C: Array, V: Array, field: Field) -> tuple[Any, Pass, tuple[Any, ...]]:
+@dataclass(frozen=True, eq=False, repr=False)
+class SteadyFilter(Solved):
+    """The filter's limit. With the innovation ``e = y - C predicted``:
+
+    the estimate is ``predicted + filter_gain e``, with covariance ``cov``, and the next prediction is
+    ``A predicted + B u + drift + predictor_gain e``, with covariance ``predicted_cov``.
+    """
+
+    filter_gain: Array
+    predictor_gain: Array
+    cov: Array
+    predicted_cov: Array
+
+    @classmethod
+    def of(cls, problem: LinearSystem, choice: FieldChoice = None) -> Self:
+        n, given = problem.dim, (problem.A, problem.C, *_noises(problem), problem.cross_noise)
+        if max(map(np.ndim, given)) > 2:
+            raise InputError("system varies in time, so it has no steady state; use kalman_filter.")
+        field = choose_field(*given, field=choice)
+        system = with_sensor_states(problem, field)
+        W, V = _noises(system)
+        predicted, found, conditions = _steady_state(system.A, W, system.C, V, field)
+        gain = found.last.gains[0, : system.dim]
+        return cls(
+            field.result(gain[:n]),
+            field.result(field.array(system.A[:n]) @ gain),
+            field.result(found.history.covs[-1, 0, :n, :n]),
+            predicted[:n, :n],
+            conditions=tuple(dict.fromkeys(conditions_for(problem, None, found.history.variances, field) + conditions)),
+            problem=problem,
+        )
+
+
+def steady_kalman(system: LinearSystem | ForeignSystem, *, field: FieldChoice = None) -> SteadyFilter:
+    """The steady-state Kalman filter of a constant ``system``, in the kind of number that ``field`` names.
+
+    The result has the ``(n, p)`` ``filter_gain`` and ``predictor_gain``, and the ``(n, n)`` ``cov`` and
+    ``predicted_cov``.
+
+    >>> import symlmg as sl
+    >>> sl.steady_kalman(sl.LinearSystem(1, noise=1, C=1, sensor_noise=2)).filter_gain
+    array([[0.5]])
+    """
+    return SteadyFilter.of(read_observed(system, correlated=True), field)
+
+
+def kalman_dual(system: LinearSystem | ForeignSystem) -> tuple[LinearSystem, Array, Array]:
+    """The system, ``Q`` and ``R`` of the LQR problem whose ``S`` is the predicted covariance of ``system``'s filter.
+
+    Its gain ``K`` is the predictor gain transposed, and its time runs backwards.
+
+    >>> import symlmg as sl
+    >>> sl.lqr(*sl.kalman_dual(sl.LinearSystem(1, noise=1, C=1, sensor_noise=2)), sl.AverageCost()).S
+    array([[2.]])
+    """
+    system = read_observed(system)
+    A, B, Q, R = (part[::-1] if part.ndim == 3 else part for part in (system.A.mT, system.C.mT, *_noises(system)))
+    return LinearSystem(A, B), Q, R
+
+
+def _noises(system: LinearSystem) -> tuple[Array, Array]:
+    p, n = system.C.shape[-2:]
+    W = np.zeros((n, n), int) if system.noise is None else system.noise
+    return W, np.zeros((p, p), int) if system.sensor_noise is None else system.sensor_noise
+
+
+def _steady_state(A: Array, W: Array, C: Array, V: Array, field: Field) -> tuple[Any, Pass, tuple[Any, ...]]:
     """The predicted covariance as a result, a pass that ends in the steady state, and conditions on symbols."""
     stacks = Stacks.constant(field.array(A), field.array(W), field.zeros(len(A)), field.array(C), field.array(V))
     try:
-        return _steady_state(stacks, (A, W, C, V), field)
+        return _solved(stacks, (A, W, C, V), field)
     except Unstabilisable as error:
         raise IllPosedError(
             f"The system is not detectable: no sensor sees its mode with eigenvalue {error.eigenvalue}. Add one to C."
         ) from None
 
 
-def _steady_state(stacks: Stacks, given: tuple[Array, ...], field: Field) -> tuple[Any, Pass, tuple[Any, ...]]:
+def _solved(stacks: Stacks, given: tuple[Array, ...], field: Field) -> tuple[Any, Pass, tuple[Any, ...]]:
     A, W, C, V = given
     n, used = len(A), _informative(stacks, field)
     if not used.all() and not field.exact:
         require_stabilisable(FLOAT.array(A).T, FLOAT.array(C).T)
         if limit := _limit(stacks, field):
-            return field.result(_predicted(stacks, limit.covs[-1])), limit, ()
-    if field.exact and not used.all() and ((found := _run(stacks, field.eye(n), n + 2, field)).covs[-1] == 0).all():
+            return field.result(_predicted(stacks, limit.history.covs[-1, 0])), limit, ()
+    if (
+        field.exact
+        and not used.all()
+        and ((found := _run(stacks, field.eye(n), n + 2, field)).history.covs[-1] == 0).all()
+    ):
         return field.result(stacks.W[0]), found, ()
     if field is FLOAT and used.all():
         riccati = stabilising_dare(stacks.A[0].T, stacks.C[0].T, stacks.W[0], stacks.V[0])
@@ -53,12 +128,12 @@ def _steady_state(stacks: Stacks, given: tuple[Array, ...], field: Field) -> tup
         return riccati.S, _run(stacks, np.asarray(riccati.S), 1, field), tuple(riccati.conditions)
     # The slow modes are now at their limit, and the sensors that were left out can do the rest.
     found = _run(stacks, np.asarray(riccati.S), MOST_STEPS + len(A), field)
-    return field.result(_predicted(stacks, found.covs[-1])), found, ()
+    return field.result(_predicted(stacks, found.history.covs[-1, 0])), found, ()
 
 
 def _run(stacks: Stacks, cov: Array, steps: int, field: Field) -> Pass:
     n, p = len(cov), stacks.C.shape[1]
-    return run_filter(stacks, np.zeros((steps, p), int), prior(np.zeros(n, int), cov, field), field)
+    return run_filter(stacks, np.zeros((steps, 1, p), int), Start.prior(np.zeros(n, int), cov, field), field)
 
 
 def _predicted(stacks: Stacks, cov: Array) -> Array:
@@ -70,7 +145,7 @@ def _informative(stacks: Stacks, field: Field) -> Array:
     _, V = sensor_roots(field, stacks.V, stacks.A, stacks.W, stacks.C)
     if (V[0, -1] != 0).all():
         return np.ones(V.shape[-1], bool)
-    return _run(stacks, broad_prior(stacks, field), stacks.A.shape[-1] + 1, field).variances[-1] != 0
+    return _run(stacks, broad_prior(stacks, field), stacks.A.shape[-1] + 1, field).history.variances[-1, 0] != 0
 
 
 def broad_prior(stacks: Stacks, field: Field) -> Array:
@@ -113,7 +188,7 @@ def _limit(stacks: Stacks, field: Field) -> Pass | None:
     start, steps = broad_prior(stacks, field), 8 * stacks.A.shape[-1] + 24
     while steps <= MOST_STEPS:
         found = _run(stacks, start, steps, field)
-        last, earlier = found.covs[-1], found.covs[steps // 2]
+        last, earlier = found.history.covs[[-1, steps // 2], 0]
         deviations = field.sqrt(np.diagonal(last) + np.diagonal(stacks.W[0]) + np.diagonal(start) * field.epsilon**2)
         if (abs(last - earlier) <= np.outer(deviations, deviations) * field.epsilon**0.75).all():
             return found

@@ -17,6 +17,7 @@ import numpy as np
 
 from symlmg.fields import Array, Field
 from symlmg.fields.covariances import propagated
+from symlmg.fields.staging import staged
 
 from .covariance_factors import (
     Arithmetic,
@@ -52,48 +53,67 @@ class Errors(NamedTuple):
     readings: Array
 
 
+@staged
 def predicted_factor(arithmetic: Arithmetic, A: Array, W: Array, factor: Array, *, linked: bool = False) -> Array:
     """If ``linked``, it is the joint factor of the next state and this state's own variables."""
-    field, n = arithmetic.field, len(A)
-    U, d = unpack(factor, field)
-    moved, sizes = arithmetic.product(A, U)
-    forms, sizes = np.hstack([moved, W[:n]]), np.hstack([sizes, arithmetic.size(W[:n])])
+    n = len(A)
+    U, d = unpack(factor, arithmetic.field)
+    forms = arithmetic.zeros(2 * n if linked else n, 2 * n)
+    forms[:n, n:] = W[:n]
     if linked:
-        own = np.hstack([field.eye(n) * arithmetic.reciprocal(arithmetic.deviations(d)), field.zeros((n, n))])
-        forms, sizes = np.vstack([forms, own]), np.vstack([sizes, arithmetic.size(own)])
-    return triangularised(arithmetic, forms, np.concatenate([d, W[n]]), sizes)
+        units = arithmetic.held(arithmetic.reciprocal(arithmetic.deviations(d)))
+        for i in arithmetic.rows(n):
+            forms[n + i, i] = units[i]
+    sizes = arithmetic.held(arithmetic.size(forms))
+    forms[:n, :n], sizes[:n, :n] = arithmetic.product(A, U)
+    joint = triangularised(arithmetic, forms, np.concatenate([d, W[n]]), sizes)
+    if arithmetic.wide is not None:
+        joint[:n, :n] = _without_faint_shares(arithmetic, joint[:n, :n])
+    return joint
 
 
-def joint_forms(arithmetic: Arithmetic, C: Array, V: Array, U: Array, d: Array) -> tuple[Array, Array, Array]:
-    """The readings' forms above ``U``, with the sensors' noises as the last variables; their sizes and weights."""
-    (p, n), field = C.shape, arithmetic.field
-    forms = field.zeros((p + len(U), len(d) + p))
-    forms[:p, len(d) :], forms[p:, : len(d)] = V[:p], U
-    sizes = arithmetic.size(forms)
-    forms[:p, : len(d)], sizes[:p, : len(d)] = arithmetic.product(C, U[:n])
-    return forms, sizes, np.concatenate([d, V[p]])
+def _without_faint_shares(arithmetic: Arithmetic, factor: Array) -> Array:
+    """Drop each coefficient on a wide variable that is of the order of one over its variance.
+
+    Those that come from cancelling are lost anyway. The rest then no longer agree with them, and grow at every step.
+    """
+    field, weights = arithmetic.field, factor.diagonal()
+    is_faint = field.less(arithmetic.wide, weights) & field.less(abs(factor) * weights, arithmetic.wide)
+    return field.where(is_faint, field.zero, factor)
 
 
+@staged
 def updated(
     arithmetic: Arithmetic, C: Array, V: Array, seen: Array, U: Array, d: Array, errors: Errors | None = None
 ) -> Update:
     """Condition on the sensors that are ``seen`` (one or zero), one after another."""
-    field, p = arithmetic.field, len(C)
-    forms, sizes, weights = joint_forms(arithmetic, C, V, U, d)
-    multipliers, variances = field.zeros((len(forms), p)), field.zeros(p)
-    for i in range(p):
-        counts = seen[i : i + 1]
+    field, held, (p, n) = arithmetic.field, arithmetic.held, C.shape
+    # The readings' forms stand above U, and the sensors' noises are the last variables.
+    forms = arithmetic.zeros(p + len(U), n + p)
+    forms[:p, n:], forms[p:, :n] = V[:p], U
+    sizes = held(arithmetic.size(forms))
+    forms[:p, :n], sizes[:p, :n] = arithmetic.product(C, U[:n])
+    weights, seen = held(np.concatenate([d, V[p]])), held(seen)
+    multipliers, variances = arithmetic.zeros(len(forms), p), arithmetic.zeros(p)
+    if errors is not None:
+        roundings = held((errors.readings + (C @ errors.state * C).sum(axis=1)) * (4 * arithmetic.epsilon) ** 2)
+    for i in arithmetic.rows(p):
+        counts, later = seen[i : i + 1], arithmetic.after(i)
         if errors is not None:
             # A variance that has all but cancelled, and is lost in the mean's rounding too, is a drifted zero.
-            variance, uncancelled = ((part[:1] * weights) @ part[0] for part in (forms, sizes))
-            rounding = (errors.readings[i] + C[i : i + 1] @ errors.state @ C[i]) * (4 * arithmetic.epsilon) ** 2
-            drifted = field.less(variance, uncancelled * field.element(DRIFT**2)) & field.less(variance, rounding)
+            variance = forms[i : i + 1] * weights @ forms[i]
+            uncancelled = sizes[i : i + 1] * weights @ sizes[i]
+            drifted = field.less(variance, uncancelled * field.element(DRIFT**2)) & field.less(
+                variance, roundings[i : i + 1]
+            )
             counts = field.where(drifted, field.zero, counts)
-        forms, sizes, weights, multipliers[i + 1 :, i], variances[i : i + 1] = conditioned(
-            arithmetic, forms[0] * counts, forms[1:], sizes[1:], weights
-        )
+        reading = forms[i] * counts
+        if arithmetic.looped:
+            forms[i] = 0.0
+        found = conditioned(arithmetic, reading, forms[later], sizes[later], weights)
+        forms[later], sizes[later], weights[:], multipliers[later, i], variances[i : i + 1] = found
     whiten = forward_substitute(multipliers[:p], field.eye(p))
-    return Update(forms[:, : len(d)], weights[: len(d)], multipliers[p:] @ whiten, whiten, variances)
+    return Update(forms[p:, :n], weights[:n], multipliers[p:] @ whiten, whiten, variances)
 
 
 def repaired(arithmetic: Arithmetic, C: Array, seen: Array, update: Update, errors: Array) -> Update:
@@ -136,10 +156,13 @@ def advance_covariance(
     update = updated(arithmetic, C, V, seen, U[:, :n], d[:n], errors)
     if errors is not None:
         update = repaired(arithmetic, C, seen, update, errors.state)
-    U, d = update.forms, update.weights
-    factor = field.label(packed(U[:n], d, field), "factor")
-    factor = np.hstack([factor, U[n:], joint[n:, n:]]) if linked else factor
-    return factor, covariance_of(U[:n], d), np.vstack([update.gain, update.whiten]), update.variances
+    U, d, p = update.forms, update.weights, len(C)
+    factor, gains = arithmetic.zeros(*factor.shape), arithmetic.zeros(len(U) + p, p)
+    factor[:, :n] = packed(U[:n], d, field)
+    if linked:
+        factor[:, n : 2 * n], factor[:, 2 * n :] = U[n:], joint[n:, n:]
+    gains[:-p], gains[-p:] = update.gain, update.whiten
+    return factor, covariance_of(U[:n], d), gains, update.variances
 
 
 def advance_mean(
@@ -180,18 +203,21 @@ def advance_with_errors(arithmetic: Arithmetic, *arrays: Array) -> tuple[Array, 
     return factor, cov, gains, variances, new_mean, surprises, errors, spreads
 
 
-def smooth(
-    arithmetic: Arithmetic, factor: Array, moved: Array, mean: Array, center: Array, spread: Array
-) -> tuple[Array, ...]:
-    """Given all readings, this step's variables have the mean ``center`` and the factor ``spread``.
+def smooth_covariance(arithmetic: Arithmetic, factor: Array, spread: Array) -> tuple[Array, Array, Array]:
+    """Given all readings, this step's variables have the factor ``spread``.
 
-    Returns the state's mean and covariance, then the same pair for the step before. ``moved`` starts with what this
-    step's readings said of those earlier variables.
+    Returns the state and the last step's variables as forms on them, the state's covariance, and the last ``spread``.
     """
-    field, n = arithmetic.field, len(mean)
-    (U, d), (R, r), (S, s) = (unpack(part, field) for part in (factor[:, :n], factor[:, 2 * n :], spread))
-    forms = np.vstack([U, factor[:, n : 2 * n]]) * arithmetic.deviations(d)
-    shifts, (forms, sizes) = forms @ center, arithmetic.product(forms, S)
-    earlier, sizes = np.hstack([forms[n:], R]), np.hstack([sizes[n:], arithmetic.size(R)])
-    spread = triangularised(arithmetic, earlier, np.concatenate([s, r]), sizes)
-    return mean + shifts[:n], covariance_of(forms[:n], s), moved[:n] + shifts[n:], spread
+    field, n = arithmetic.field, len(spread)
+    U, d = unpack(factor[:, :n], field)
+    R, r = unpack(factor[:, 2 * n :], field)
+    S, s = unpack(spread, field)
+    on_variables, deviations = arithmetic.zeros(2 * n, n), arithmetic.deviations(d)
+    on_variables[:n], on_variables[n:] = U * deviations, factor[:, n : 2 * n] * deviations
+    forms, sizes = arithmetic.product(on_variables, S)
+    earlier = arithmetic.zeros(n, 2 * n)
+    earlier[:, :n], earlier[:, n:] = forms[n:], R
+    earlier_sizes = arithmetic.held(arithmetic.size(earlier))
+    earlier_sizes[:, :n] = sizes[n:]
+    spread = triangularised(arithmetic, earlier, np.concatenate([s, r]), earlier_sizes)
+    return on_variables, covariance_of(forms[:n], s), spread

@@ -27,8 +27,8 @@ from symlmg.models.records import Record, Timeline
 
 from .estimates import positive
 from .feedback import OutputFeedback, innovation_covs
-from .kalman import steady_kalman
 from .kalman_passes import filter_gains
+from .kalman_steady import steady_kalman
 from .readings import read_observed
 
 
@@ -80,7 +80,7 @@ class LQGSolution(Record):
             return first if self.prior_cov is None else field.array(self.prior_cov), gain[None], cov[None]
         first = np.zeros((n, n), int) if self.prior_cov is None else self.prior_cov
         found = filter_gains(system, steps, first, field)
-        return field.array(first), found.gains[:, :n], found.covs
+        return field.array(first), found.gains, found.covs
 
     @cached_property
     def filter_gain(self) -> Any:

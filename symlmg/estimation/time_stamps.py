@@ -83,7 +83,7 @@ def time_steps(times: Stamps) -> Array:
     >>> import symlmg as sl
     >>> dt = sl.time_steps([0, 0, 3])
     >>> walk = sl.LinearSystem.from_continuous(0, None, dt, noise=1 / 6, C=1, sensor_noise=1)
-    >>> sl.kalman_filter(walk, [4, 6, 9], mean=0, cov=1e17).mean.ravel()
+    >>> sl.kalman_filter(walk, [4, 6, 9], mean=0, cov=float("inf")).mean.ravel()
     array([4., 5., 7.])
     """
     return _steps_of(times, "times")
@@ -107,11 +107,16 @@ def require_matching_index(index: Any, *, constant: bool) -> None:
     steps = _steps_of(index, "The index of y")
     if not constant or len(steps) < 2 or (steps.min() > 0 and steps.max() < 1.9 * steps.min()):
         return
-    if getattr(index, "inferred_freq", None) is None or index.dtype.kind not in "Mm":
+    if index.dtype.kind != "M" or not _are_business_days(index):
         raise InputError(
             f"The index of y has steps from {steps.min():g} to {steps.max():g} seconds, but system has one length of "
             f"step. Fill the gaps with resampled, or {EACH_STEP}. If each row is one step, pass y.to_numpy()."
         )
+
+
+def _are_business_days(index: Any) -> bool:
+    days = np.asarray(index.tz_localize(None), "M8[D]")
+    return bool(np.is_busday(days).all() and (np.busday_count(days[:-1], days[1:]) == 1).all())
 
 
 def resampled(

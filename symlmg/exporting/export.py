@@ -20,8 +20,8 @@ from symlmg.codegen.printers import c, c_selftest
 from symlmg.codegen.printers.escaping import STANDARD_FILES, identifier, is_reserved
 from symlmg.codegen.printers.python import python_module
 from symlmg.errors import InputError
+from symlmg.estimation.belief import Belief
 from symlmg.estimation.feedback import OutputFeedback
-from symlmg.estimation.kalman import Belief
 from symlmg.fields import symbols_in
 from symlmg.games.policy.tilted import GamePolicy
 from symlmg.games.solution import GameSolution

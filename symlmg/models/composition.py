@@ -67,7 +67,8 @@ def same(first: Any, second: Any) -> bool:
         if (getattr(first, "limits", None) is None) != (getattr(second, "limits", None) is None):
             return False
         return type(first) is type(second) and all(
-            name in ("final", "C", "sensor_noise", "costs", "assumed") or same(value, getattr(second, name))
+            name in ("final", "C", "sensor_noise", "cross_noise", "costs", "assumed")
+            or same(value, getattr(second, name))
             for name, value in first._items()
         )
     if isinstance(first, tuple) and isinstance(second, tuple):

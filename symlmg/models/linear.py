@@ -39,6 +39,7 @@ class LinearSystem(Model):
     drift : (n,) array
     C : (p, n) array
     sensor_noise : (p, p) covariance of ``v``
+    cross_noise : (n, p) covariance ``E[w v']`` of a reading's noise and the plant's in the step that follows it
     scaled_noise : a ``ScaledNoise`` or a list of them, for noise that grows with the state or the control
 
     >>> import symlmg as sl
@@ -53,6 +54,7 @@ class LinearSystem(Model):
     drift: Array | MaybeNone
     C: Array | MaybeNone
     sensor_noise: Array | MaybeNone
+    cross_noise: Array | MaybeNone
     scaled_noise: tuple[ScaledNoise, ...] | None
 
     def __init__(
@@ -64,6 +66,7 @@ class LinearSystem(Model):
         drift: Numbers | None = None,
         C: Numbers | None = None,
         sensor_noise: Numbers | None = None,
+        cross_noise: Numbers | None = None,
         scaled_noise: ScaledNoise | Sequence[ScaledNoise] | None = None,
     ) -> None:
         A = read_square(A, "A", varying=True)
@@ -88,6 +91,36 @@ class LinearSystem(Model):
                 raise InputError("scaled_noise must be ScaledNoise(state=..., control=...) or a list of them.")
             scaled_noise = tuple(part.sized(n, self.control_dim) for part in parts) or None
         self._set(noise=noise, drift=drift, C=C, sensor_noise=sensor_noise, scaled_noise=scaled_noise)
+        self._set(cross_noise=None if cross_noise is None else self._read_cross_noise(cross_noise))
+
+    def _read_cross_noise(self, cross_noise: Numbers) -> Array | None:
+        """None if it is zero."""
+        if self.C is None or not self.is_gaussian:
+            raise InputError("cross_noise needs sensors and one Gaussian noise; give C, noise and sensor_noise.")
+        cross = read_matrix(cross_noise, "cross_noise", self.dim, self.C.shape[-2], varying=True)
+        if not (cross != 0).any():
+            return None
+        if self.noise is None or self.sensor_noise is None:
+            raise InputError("cross_noise is the covariance of two noises; give both noise and sensor_noise.")
+        self._set(cross_noise=cross)
+        read_covariance(self.joint_noise, "[[sensor_noise, cross_noise'], [cross_noise, noise]]", varying=True)
+        return cross
+
+    @property
+    def joint_noise(self) -> Array:
+        """With ``cross_noise``, the covariance of ``[v, w]``, at each step for which all its parts are given."""
+        parts = self.sensor_noise, self.cross_noise, self.noise
+        stack = [min(lengths)] if (lengths := [len(part) for part in parts if part.ndim == 3]) else []
+        V, S, W = (part[: stack[0]] if part.ndim == 3 else np.tile(part, (*stack, 1, 1)) for part in parts)
+        return np.block([[V, S.mT], [S, W]])
+
+    def require_independent_noises(self) -> None:
+        """For solvers in which a reading says nothing of the noise that follows it."""
+        if self.cross_noise is not None:
+            raise InputError(
+                "system has cross_noise, which only kalman_filter, kalman_smoother, information_filter, kalman_belief "
+                "and steady_kalman honour; here, make the sensors' noise part of the state instead."
+            )
 
     @property
     def dim(self) -> int:
@@ -101,7 +134,8 @@ class LinearSystem(Model):
     @cached_property
     def lengths(self) -> dict[str, int]:
         """The number of steps of each part of the dynamics that varies in time."""
-        return varying(A=(self.A, 2), B=(self.B, 2), noise=(self.noise, 2), drift=(self.drift, 1))
+        noises = varying(noise=(self.noise, 2), cross_noise=(self.cross_noise, 2))
+        return varying(A=(self.A, 2), B=(self.B, 2), drift=(self.drift, 1)) | noises
 
     @property
     def conditions(self) -> tuple[Symbolic, ...]:
@@ -109,6 +143,8 @@ class LinearSystem(Model):
         sampling = _nonzero_divisors(self.A, self.B, self.drift, self.noise) if "_continuous" in vars(self) else ()
         if isinstance(self.noise, GaussianMixture):
             return *self.noise.conditions, *covariance_conditions(self.sensor_noise)
+        if self.cross_noise is not None:
+            return covariance_conditions(self.joint_noise)
         return *sampling, *covariance_conditions(self.noise, self.sensor_noise)
 
     def subs(self, values: Values) -> "LinearSystem":

@@ -136,6 +136,7 @@ class _Loop:
 
     def _reading(self, x: Array, t: int, rng: np.random.Generator) -> Array:
         sensors = self.system if getattr(self.system, "C", None) is not None else self.policy.system
+        sensors.require_independent_noises()
         if sensors.C.shape[-1] != x.shape[1]:
             raise InputError(f"policy has sensors for {sensors.C.shape[-1]} states, not {x.shape[1]}; give system a C.")
         read_step(t, min(varying(C=(sensors.C, 2), noise=(sensors.sensor_noise, 2)).values(), default=None))

@@ -8,7 +8,8 @@ from scipy.linalg import block_diag
 
 from symlmg.algebra.constructors import quadratic
 from symlmg.errors import InputError
-from symlmg.estimation.kalman import kalman_dual, kalman_filter
+from symlmg.estimation.kalman import kalman_filter
+from symlmg.estimation.kalman_steady import kalman_dual
 from symlmg.estimation.lqg import lqg
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.choice import require_numbers

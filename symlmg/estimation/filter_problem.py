@@ -1,0 +1,175 @@
+"""A system, its readings and a prior, checked once and filtered in whichever field they need."""
+
+import sys
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symlmg.errors import InputError
+from symlmg.fields import FLOAT, Array, Field, choose_field, symbols_in
+from symlmg.inputs.matrices import read_covariance
+from symlmg.inputs.reading import substitute
+from symlmg.inputs.types import FieldChoice, Values
+from symlmg.models.linear import LinearSystem
+
+from .covariance_factors import packed, roots, triangularised
+from .diffuse import Width, read_prior_cov
+from .estimates import as_matrices, conditions_for
+from .kalman_passes import Kept, Pass, Start, run_filter, sensor_roots
+from .kalman_steps import updated
+from .readings import given, model_stacks, read_controls, read_means, read_observed, read_series, require_lengths
+from .reruns import digits_needed, starts_alike, unseen_width
+from .sensor_states import prior_with_sensor_states, with_sensor_states
+from .time_stamps import require_matching_index
+
+
+class Prior(NamedTuple):
+    #: One row for all series, or one for each.
+    mean: Array
+    #: The finite part of the covariance, and which variances are infinite.
+    cov: Array
+    is_open: Array
+    #: What is known of the open states, if anything.
+    information: Array | None = None
+
+    def start(self, system: LinearSystem, field: Field) -> Start:
+        """The start of a pass over ``with_sensor_states(system)``."""
+        cov, width = field.array(self.cov), Width.unused(field)
+        factor = field.zeros(cov.shape)
+        if self.is_open.any():
+            width, factor = self._wide_factor(system, cov, field)
+        mean, cov, factor = prior_with_sensor_states(system, field.array(self.mean), cov, factor, field)
+        return Start.prior(mean, cov, field)._replace(factor=factor, width=width)
+
+    def _wide_factor(self, system: LinearSystem, cov: Array, field: Field) -> tuple[Width, Array]:
+        noises = [field.array(noise) for noise in (system.noise, system.sensor_noise) if noise is not None]
+        if self.information is None:
+            width = Width.beside(field, cov, *noises)
+            return width, field.eye(len(cov)) * np.where(self.is_open, width.variance, field.zero)
+        # The information is that of some readings of the state.
+        information, n = field.array(self.information)[None], len(cov)
+        arithmetic = sensor_roots(field, information, strict=True)[0]
+        root = roots(arithmetic, information)[0]
+        seen, variances = arithmetic.has_variance(root[n]), arithmetic.reciprocal(root[n])
+        if seen.all():
+            width = Width.unused(field)
+            inverse = field.solve(root[:n].T, field.eye(n))
+            return width, triangularised(arithmetic, inverse, variances)
+        width = Width.beside(field, variances, *noises)
+        V, seen = np.vstack([field.eye(n), variances]), np.where(seen, field.one, field.zero)
+        arithmetic = replace(arithmetic, epsilon=0) if field.exact else arithmetic
+        update = updated(arithmetic, root[:n].T, V, seen, field.eye(n), field.ones(n) * width.variance)
+        return width, packed(update.forms, update.weights, field)
+
+
+class Labels(NamedTuple):
+    """Those of a data frame of readings."""
+
+    rows: Any
+    sensors: Any
+
+
+@dataclass(frozen=True, eq=False)
+class FilterProblem:
+    system: LinearSystem
+    #: Of shape ``(steps, series, p)``, even if it was not given as a batch.
+    y: Array
+    is_batch: bool
+    prior: Prior
+    controls: Array | None
+    labels: Labels | None
+    field: Field
+
+    @classmethod
+    def read(
+        cls, system: Any, y: Any, mean: Any, cov: Any, controls: Any, choice: FieldChoice, information: Any = None
+    ) -> "FilterProblem":
+        system = read_observed(system, correlated=True)
+        p, n = system.C.shape[-2:]
+        readings = read_series(y, "y", p, batch=True)
+        steps, series = len(readings), readings.shape[1] if readings.ndim == 3 else None
+        require_lengths(system, steps)
+        labels = _labels_of(y, steps, system, controls)
+        controls = read_controls(controls, system, steps, series)
+        information = None if information is None else read_covariance(information, "information", n)
+        prior = Prior(read_means(mean, n, series), *read_prior_cov(cov, n), information)
+        field = choose_field(system, given(readings), prior.mean, prior.cov, information, controls, field=choice)
+        return cls(system, readings.reshape(steps, series or 1, p), series is not None, prior, controls, labels, field)
+
+    @property
+    def free_symbols(self) -> frozenset[Any]:
+        return symbols_in(self.system, self.y, self.prior, self.controls) if self.field.exact else frozenset()
+
+    def subs(self, values: Values) -> "FilterProblem":
+        """Readings keep their gaps."""
+        system, controls, *parts = substitute((self.system, self.controls, *self.prior), values)
+        prior, y, present = Prior(*parts), self.y.astype(object), self.y == self.y
+        y[present] = substitute(self.y[present], values)
+        y = read_series(y, "y", y.shape[-1], batch=True)
+        for name, matrix in (("cov", prior.cov), ("information", prior.information)):
+            if matrix is not None:
+                read_covariance(matrix, name)
+        field = choose_field(system, given(y), prior.mean, prior.cov, prior.information, controls)
+        return replace(self, system=system, y=y, prior=prior, controls=controls, field=field)
+
+    def run(self, keep: Kept = "", field: Field | None = None) -> Pass:
+        """A pass in this problem's field, or in one with more digits where float64 would lose the answer."""
+        field = field or self.field
+        stacks = model_stacks(with_sensor_states(self.system, field), len(self.y), self.controls, field)
+        start = self.prior.start(self.system, field)
+        found = run_filter(stacks, self.y, start, field, keep)
+        if digits := digits_needed(found, stacks, self.y):
+            return self.run(keep, choose_field(field=digits))
+        if wide := unseen_width(found):
+            apart = run_filter(stacks, self.y, start, field, keep, wide=wide)
+            return apart if starts_alike(found, apart) else found
+        return found
+
+    def vectors(self, found: Pass, values: Array) -> Any:
+        """A result from field elements of shape ``(steps, series, size)``."""
+        field = found.arithmetic.field
+        return self.result(field.restore(found.start.width.limit(values, field)), 1)
+
+    def covariances(self, found: Pass, values: Array) -> Any:
+        """A result from field elements of shape ``(steps, groups, size, size)``."""
+        return self.result(found.start.width.covariances(values, found.arithmetic.field), 2)
+
+    def result(self, values: Array, axes: int) -> Any:
+        """The user's numbers, by step and series or group, in the form that users of this field expect."""
+        if self.field is FLOAT:
+            values = FLOAT.array(values)
+        if self.is_batch:
+            values = np.broadcast_to(values, (len(values), self.y.shape[1], *values.shape[2:]))
+        else:
+            values = values[:, 0]
+        return as_matrices(values, axes) if self.field.exact else values
+
+    def log_likelihood(self, found: Pass) -> Any:
+        each = found.log_likelihoods()
+        if self.field.exact:
+            return tuple(each) if self.is_batch else each[0]
+        each = FLOAT.array(each) if self.field is FLOAT else each
+        return each if self.is_batch else each[0]
+
+    def conditions(self, found: Pass, variances: Array) -> tuple[Any, ...]:
+        """The formulas divide by these variances."""
+        if not self.field.exact:
+            return ()
+        given = self.prior.cov if self.prior.information is None else self.prior.information
+        return conditions_for(self.system, given, found.start.width.leading(variances, self.field)[0], self.field)
+
+
+def _labels_of(y: Any, steps: int, system: LinearSystem, controls: Any) -> Labels | None:
+    """A frame or series of pandas gives its index, which a frame of controls must share."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or not isinstance(y, pandas.DataFrame | pandas.Series) or len(y) != steps:
+        return None
+    require_matching_index(y.index, constant=not system.lengths)
+    is_labelled = isinstance(controls, pandas.DataFrame | pandas.Series) and len(controls) in (steps - 1, steps)
+    if is_labelled and not controls.index.equals(y.index[: len(controls)]):
+        raise InputError(
+            "controls and y have different indexes; label each control as the reading that it follows, or pass "
+            "controls.to_numpy()."
+        )
+    return Labels(y.index, y.columns if y.ndim == 2 else [y.name or 0])
