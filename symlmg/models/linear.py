@@ -345,7 +345,7 @@ def read_pairs(
         x = np.broadcast_to(x.reshape(*shape, n), (*both, n)).reshape(count, n)
         u, shape = np.broadcast_to(u.reshape(*other, m), (*both, m)).reshape(count, m), both
     if not rounds:
-        return x, u, shape
+        return read_array(x, "x"), read_array(u, "u"), shape
     if object in (x.dtype, u.dtype):
         if symbolic and symbols_in(x, u):
             return x, u, shape

@@ -53,7 +53,7 @@ class Moments(tuple[Array, Array]):
         """From a row and a matrix of elements for each state of a batch of this shape."""
         if not shape:
             return cls(field.result(means[0]), field.result(covs[0]))
-        return cls(field.restore(means).reshape(*shape, -1), field.restore(covs).reshape(*shape, *covs.shape[1:]))
+        return cls(*(field.restore(part).reshape(*shape, *part.shape[1:]) for part in (means, covs)))
 
 
 def covariances_for(cov: Any, n: int, shape: tuple[int, ...]) -> Array:
