@@ -46,6 +46,7 @@ class Basis:
     def __init__(self, count: int, monomials: tuple[Monomial, ...]) -> None:
         self.count, self.monomials = count, monomials
         self.degree = len(monomials[-1])
+        self.fingerprint = repr((count, monomials))
         self.index = {monomial: i for i, monomial in enumerate(monomials)}
 
     def __len__(self) -> int:

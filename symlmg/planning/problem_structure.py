@@ -4,6 +4,7 @@ The structure is traced and compiled once. Parameters, matrices, limits and Gaus
 row for all steps or one for each.
 """
 
+from collections.abc import Hashable
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -22,29 +23,80 @@ from symlmg.inputs.reading import is_function
 from symlmg.models.criteria import FiniteHorizon, check_steps, varying
 from symlmg.models.linear import LinearSystem, read_linear
 from symlmg.models.nonlinear import NonlinearSystem
+from symlmg.models.records import Model
 
 from .job_size import require_room
 from .parameters import Parameters
-from .trajectories.differentiable import Differentiable, Structure, model_of, placeholder
-from .trajectories.stages import Numbers, constant_cost, term_tables
+from .trajectories.constraints import Relations, read_constraints
+from .trajectories.cost_tables import constant_cost, term_tables
+from .trajectories.differentiable import Differentiable, model_of
+from .trajectories.stages import StageData
+from .trajectories.structure import Structure, placeholder
 from .trajectory import read_horizon
 
 MOST_FORMS = 64
+#: The problems that are kept for a repeated call, and the most numbers in one.
+KEPT, LARGEST_KEPT = 16, 100_000
 
 
 class Bound(NamedTuple):
     model: Differentiable
-    numbers: Numbers
+    numbers: StageData
     limits: Array | None
     steps: int
     #: The part of the total cost that the model leaves out, as no control changes it.
     constant: float
 
 
-def bind(
-    system: Any, cost: Any, criterion: FiniteHorizon, *, limits: Any = None, parameters: Any, R: Any, x: Any, u: Any
+_kept: dict[Hashable, Bound] = {}
+
+
+def _frozen(value: Any) -> Hashable:
+    """A key that is equal only for arguments that mean the same. ``TypeError`` for what may change unseen."""
+    if value is None or isinstance(value, Model | GaussPoly | sympy.Basic):
+        return value
+    kind = type(value)
+    if kind in (int, float, str):
+        return kind, value
+    if kind in (tuple, list):
+        return kind, *map(_frozen, value)
+    if kind is dict:
+        return kind, *map(_frozen, value.items())
+    if isinstance(value, np.generic) or (kind is np.ndarray and value.dtype != object and value.size < LARGEST_KEPT):
+        return value.dtype, value.shape, value.flags.writeable, value.tobytes()
+    raise TypeError
+
+
+def bind(system: Any, cost: Any, criterion: FiniteHorizon, **options: Any) -> Bound:
+    """The arguments are those of ``ilqr``. A control loop repeats them, and has them read once."""
+    given = {name: value for name, value in options.items() if value is not None}
+    try:
+        key = _frozen(system), _frozen(cost), _frozen(criterion), _frozen(given) if given else None
+        bound = _kept.get(key)
+    except TypeError:
+        return _bound(system, cost, criterion, **given)
+    if bound is None:
+        bound = _bound(system, cost, criterion, **given)
+        if bound.numbers.data.size + sum(table.size for table in bound.numbers.tables) <= LARGEST_KEPT:
+            if len(_kept) >= KEPT:
+                _kept.clear()
+            _kept[key] = bound
+    return bound
+
+
+def _bound(
+    system: Any,
+    cost: Any,
+    criterion: FiniteHorizon,
+    *,
+    limits: Any = None,
+    parameters: Any = None,
+    R: Any = None,
+    x: Any = None,
+    u: Any = None,
+    constraints: Relations = None,
+    final_constraints: Relations = None,
 ) -> Bound:
-    """The arguments are those of ``ilqr``."""
     values = parameters if isinstance(parameters, Parameters) else Parameters(parameters)
     criterion = values.in_discount(criterion)
     steps = read_horizon(criterion)
@@ -73,15 +125,18 @@ def bind(
     forms, placeholders, changing = _templates(running) if len(set(running)) > 1 else (running[:1], 0, [])
 
     bounds = None if limits is None else read_limits(limits, m)
-    model = model_of(Structure(x, u, formulas, forms, final, placeholders, R is not None, bounds is not None, layouts))
+    relations = read_constraints(constraints, "constraints"), read_constraints(final_constraints, "final_constraints")
+    options = R is not None, bounds is not None
+    model = model_of(Structure(x, u, formulas, forms, final, placeholders, *options, layouts, *relations))
+    at_the_end = sympy.Tuple(final, *model.final_excesses) if model.constraints else final
     columns = [np.zeros((1, 2 * m)) if bounds is None else bounds.reshape(1, -1)]
-    columns += [values.column(parameter, steps, final) for parameter in model.parameters]
+    columns += [values.column(parameter, steps, at_the_end) for parameter in model.parameters]
     values.check_spare_keys(x + u)
     data = joined_rows(columns + changing + matrices, steps)
     constant += model.constant_cost(data, steps, discount)
     if not np.isfinite(constant):
         raise IllPosedError(f"The constant terms of the cost sum to {constant}; check them and their parameters.")
-    return Bound(model, Numbers(data, tables, discount), bounds, steps, constant)
+    return Bound(model, StageData(data, tables, discount), bounds, steps, constant)
 
 
 def read_effort(R: Any, m: int, criterion: FiniteHorizon, values: Parameters) -> Array | None:

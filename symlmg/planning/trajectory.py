@@ -1,26 +1,48 @@
 """What the trajectory planners take and return."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
+from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.choice import require_numbers
 from symlmg.inputs.reading import read_count, read_floats, read_vector
+from symlmg.inputs.types import Numbers
 from symlmg.models.criteria import FiniteHorizon, require_known_horizon
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.records import Record
 
 MOST_STEPS = 1_000_000
 
+#: A ``GaussPoly``, an expression or a matrix; or one for each step.
+Cost: TypeAlias = GaussPoly | Numbers | Sequence[GaussPoly | Numbers] | None
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trajectory(Record):
-    """``states`` (steps + 1, n), ``controls`` (steps, m), their ``cost``, and the feedback gains ``K`` about them."""
+    """A planned run, and feedback about it.
+
+    Attributes
+    ----------
+    states, controls : with the shapes (steps + 1, n) and (steps, m)
+    cost : their total cost
+    K : the feedback gains (steps, m, n)
+    iterations : how many the solver made
+    violation : the most by which any constraint is broken, in that constraint's own units
+
+    Examples
+    --------
+    >>> import symlmg as sl
+    >>> result = sl.ilqr(sl.LinearSystem(1, 1), 0, sl.FiniteHorizon(2, final=sl.quadratic(1)), 3, R=1)
+    >>> result.states.ravel().round(6), result.shifted().states.ravel().round(6)
+    (array([3., 2., 1.]), array([2., 2., 2.]))
+    """
 
     states: Array
     controls: Array
@@ -28,6 +50,7 @@ class Trajectory(Record):
     K: Array
     iterations: int
     limits: Array | None = dataclasses.field(repr=False)
+    violation: float = dataclasses.field(default=0.0, kw_only=True)
 
     @cached_property
     def policy(self) -> GaussianPolicy:
@@ -42,7 +65,7 @@ class Trajectory(Record):
         return Trajectory(self.states[later], self.controls[later[:-1]], np.nan, self.K[later[:-1]], 0, self.limits)
 
 
-def read_horizon(criterion: Any) -> int:
+def read_horizon(criterion: object) -> int:
     require_known_horizon(criterion, "A planner")
     if not isinstance(criterion, FiniteHorizon) or not criterion.steps:
         raise InputError("criterion must be FiniteHorizon(steps), with at least one step: a plan is a finite sequence.")
@@ -52,13 +75,13 @@ def read_horizon(criterion: Any) -> int:
     return criterion.steps
 
 
-def read_start(x0: Any, n: int | None) -> Array:
+def read_start(x0: Numbers, n: int | None) -> Array:
     start = read_vector(x0, "x0", n)
     require_numbers("x0", start)
     return FLOAT.array(start)
 
 
-def read_guess(controls: Any, steps: int, m: int) -> Array:
+def read_guess(controls: Numbers | Trajectory | None, steps: int, m: int) -> Array:
     """First controls (steps, m): zeros, one control for all steps, one for each, or an earlier result's."""
     guess = np.zeros((steps, m))
     if isinstance(controls, Trajectory):

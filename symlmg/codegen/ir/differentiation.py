@@ -8,6 +8,7 @@ it is a subgradient of a norm.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 
 from symlmg.errors import InputError
 from symlmg.fields import Array
-from symlmg.fields.trace import CONDITIONS, Node, call, equal, less, negate, where
+from symlmg.fields.trace import CONDITIONS, Node, call, equal, less, negate, vector, where
 
 from .routine import needed
 
@@ -84,13 +85,13 @@ def moved_by(inputs: Any, outputs: Any) -> list[Node]:
     return between
 
 
-def jacobian(outputs: Any, inputs: Array) -> Array:
-    """The derivatives of traced ``outputs`` in the vector of nodes ``inputs``, along a new last axis."""
-    outputs = np.asarray(outputs, dtype=object)
-    tangents: dict[Any, dict[int, Any]] = {node: {i: 1.0} for i, node in enumerate(inputs) if type(node) is Node}
-    for node in needed(outputs.flat):
+def _tangents(outputs: Array, seeds: dict[Any, dict[int, Any]]) -> list[dict[int, Any]]:
+    """The changes of each output that are not zero by structure, from those of the inputs."""
+    tangents, nodes = dict(seeds), moved_by(seeds, outputs.flat)
+    uses = Counter([*seeds, *outputs.flat, *(arg for node in nodes for arg in node.args)])
+    for node in nodes:
         own = [tangents.get(arg, {}) for arg in node.args]
-        if node in tangents or node.op in CONDITIONS or not any(own):
+        if node.op in CONDITIONS or node.op == "detached" or not any(own):
             continue
         if node.op == "where":
             # Choosing, instead of multiplying by zero, keeps a NaN in the other branch out.
@@ -98,12 +99,41 @@ def jacobian(outputs: Any, inputs: Array) -> Array:
             tangents[node] = {i: where(node.args[0], own[1].get(i, 0.0), own[2].get(i, 0.0)) for i in moved}
             continue
         total: dict[int, Any] = {}
-        for partial, tangent in zip(_partials(node), own):
+        parts = sorted(zip(node.args, _partials(node), own), key=lambda part: -len(part[2]))
+        for arg, partial, tangent in parts:
+            if not total and uses[arg] == 1 and partial == 1:
+                total = tangent  # A long sum grows in place, so that it costs no more than its terms.
+                continue
             for i, change in tangent.items():
                 total[i] = total.get(i, 0.0) + partial * change
         tangents[node] = total
-    result = [[tangents.get(output, {}).get(i, 0.0) for i in range(len(inputs))] for output in outputs.flat]
-    return np.array(result, dtype=object).reshape(*outputs.shape, len(inputs))
+    return [tangents.get(output, {}) for output in outputs.flat]
+
+
+def jacobian(outputs: Any, inputs: Array) -> Array:
+    """The derivatives of traced ``outputs`` in the vector of nodes ``inputs``, along a new last axis."""
+    outputs = np.asarray(outputs, dtype=object)
+    result = np.full((outputs.size, len(inputs)), 0.0, dtype=object)
+    seeds = {node: {i: 1.0} for i, node in enumerate(inputs) if type(node) is Node}
+    for row, tangent in zip(result, _tangents(outputs, seeds)):
+        row[list(tangent)] = list(tangent.values())
+    return result.reshape(*outputs.shape, len(inputs))
+
+
+def along(outputs: Array, inputs: Array, direction: Array) -> Array:
+    """The Jacobian of a vector times a traced ``direction``. It takes about as many operations as the vector does."""
+    seeds = {node: {0: change} for node, change in zip(inputs, direction) if type(node) is Node}
+    return vector(tangent.get(0, 0.0) for tangent in _tangents(outputs, seeds))
+
+
+def jacobian_work(outputs: Array, inputs: Array) -> int:
+    """About how many operations ``jacobian`` would trace."""
+    movers, work = {node: 1 << i for i, node in enumerate(inputs)}, 0
+    for node in moved_by(inputs, outputs):
+        first, second = (movers.get(arg, 0) for arg in (node.args[0], node.args[-1]))
+        movers[node] = first | second | (movers.get(node.args[1], 0) if node.op == "where" else 0)
+        work += (first & second if node.op in ("add", "sub") else movers[node]).bit_count()
+    return work
 
 
 def gradient(output: Any, inputs: Array) -> Array:

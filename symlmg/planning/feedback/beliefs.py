@@ -11,12 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from symlmg.algebra.gausspoly import GaussPoly
+from symlmg.algebra.numeric.term_tables import Layout
 from symlmg.estimation.feedback import innovation_covs
 from symlmg.estimation.kalman_passes import filter_gains
 from symlmg.estimation.readings import model_stacks
 from symlmg.fields import FLOAT, Array
+from symlmg.fields.covariances import propagated
 from symlmg.models.linear import LinearSystem
-from symlmg.planning.trajectories.stages import constant_cost
+from symlmg.planning.trajectories.cost_tables import constant_cost, term_tables
 
 
 class Law(NamedTuple):
@@ -27,7 +29,7 @@ class Law(NamedTuple):
 
     @classmethod
     def of(cls, centers: Array, controls: Array, K: Array) -> "Law":
-        return cls(centers, np.concatenate([controls[..., None], -K], axis=-1))
+        return cls(np.ascontiguousarray(centers), np.concatenate([controls[..., None], -K], axis=-1))
 
     @property
     def K(self) -> Array:
@@ -100,17 +102,20 @@ class Problem:
             times.setdefault(cost, []).append(t)
         return times
 
+    @cached_property
+    def tables(self) -> tuple[tuple[Layout, ...], tuple[Array, ...]]:
+        return term_tables(self.costs)
+
     def observed_by(self, system: LinearSystem) -> tuple["Problem", tuple[Array, Array | None]]:
         """This fully observed problem as the system's Kalman filter sees it, and its gains and innovations."""
         steps, n, _ = self.sizes
         stacks = model_stacks(system, steps, None, FLOAT)
         found = filter_gains(system, steps, self.scatter[0], FLOAT)
         gains, predicted = found.gains[:, :n], self.scatter.copy()
-        predicted[1:] += self.A @ found.covs @ self.A.mT
-        seen = gains @ stacks.C
-        corrections = seen @ predicted[:-1] @ seen.mT + gains @ stacks.V @ gains.mT
+        predicted[1:] += propagated(self.A, found.covs)
+        corrections = propagated(gains @ stacks.C, predicted[:-1], propagated(gains, stacks.V))
         # No reading follows the last control.
-        scatter = np.concatenate([(corrections + corrections.mT) / 2, np.zeros((1, n, n))])
+        scatter = np.concatenate([corrections, np.zeros((1, n, n))])
         observed = replace(self, scatter=scatter, errors=np.concatenate([found.covs, predicted[-1:]]))
         return observed, (gains, innovation_covs(system, predicted[:-1], FLOAT))
 

@@ -10,13 +10,12 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.fields import Array
 
 from .beliefs import Law
 from .hazards import watching
 from .sampled_runs import RARE_EFFORT, Noise, Sampler, is_lopsided, mean_and_covariance, standard_error
-from .starting_paths import convex_part
+from .starting_paths import convex_part, definite
 
 #: The most laws that one descent tries, and the most moves that it remembers.
 MOST_TRIALS, MEMORY = 40, 10
@@ -60,14 +59,7 @@ class _Fit:
     @cached_property
     def slope(self) -> Array:
         """Of the mean cost, in the law's weights."""
-        problem, gains = self.problem, -self.law.K
-        costates = self.sampler.at_each_time(GaussPoly.gradient, self.runs.states, len(problem.x0)).mT.copy()
-        pulls = problem.R @ self.runs.controls
-        A, B = problem.discount * problem.A, problem.discount * problem.B
-        for t in reversed(range(len(pulls))):
-            pulls[t] += np.dot(B[t].T, costates[t + 1])
-            pulls[t] *= self.free[t]
-            costates[t] += np.dot(A[t].T, costates[t + 1]) + np.dot(gains[t].T, pulls[t])
+        pulls = self.sampler.pulls(self.law, self.noise, self.runs)
         if self.noise.weights is not None:
             pulls *= self.noise.weights
         return np.concatenate([pulls.sum(axis=2, keepdims=True), pulls @ self.gaps.mT], axis=2) / pulls.shape[2]
@@ -75,8 +67,11 @@ class _Fit:
     def control_curvatures(self) -> Array:
         """Of the cost to go, if clipping were independent of the state. A few runs give the costs' Hessians."""
         problem, n = self.problem, len(self.problem.x0)
-        hessians = self.sampler.at_each_time(GaussPoly.hessian, self.runs.states[..., :32], n, n).mean(axis=1)
-        values, curvatures = convex_part(hessians), problem.R.copy()
+        hessians, states = np.empty((len(problem.costs), n, n)), self.runs.states[..., :32]
+        for cost, times in problem.times.items():
+            hessians[times] = cost.hessian(states[times].mT).mean(axis=1)
+        values = convex_part(hessians)
+        curvatures = definite(problem.R, problem.B, values).copy()
         both_free = self.free @ self.free.mT / self.free.shape[2]
         for t in reversed(range(len(curvatures))):
             A, B, K, S = problem.A[t], problem.B[t], -self.law.weights[t, :, 1:], problem.discount * values[t + 1]

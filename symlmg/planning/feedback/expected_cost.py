@@ -5,19 +5,23 @@ Under ``u = mean control - K (x - mean)`` the state is Gaussian, so a "state" he
 covariance ``E hess l / 2``. So one Riccati sweep on those expectations improves means and gains together.
 """
 
-import math
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
+from symlmg.algebra.chances.truncated import hinge_moments
 from symlmg.algebra.numeric.term_tables import Layout, flat_derivatives, flat_size
 from symlmg.algebra.step import Transition, step
+from symlmg.codegen.cache import digest
 from symlmg.codegen.ir.routine import Pattern
+from symlmg.codegen.kernel import spelled
 from symlmg.fields import Array
+from symlmg.fields.covariances import propagated
 from symlmg.fields.linalg import symmetrised
-from symlmg.fields.trace import TRACE, call, less, maximum, where
-from symlmg.planning.trajectories.stages import Stage, StageModel, with_constant
+from symlmg.fields.trace import TRACE, less, maximum, where
+from symlmg.planning.trajectories.backward_step import Expansion, Spread
+from symlmg.planning.trajectories.stages import Stage, StageModel
 
 
 class Moments(StageModel):
@@ -36,6 +40,10 @@ class Moments(StageModel):
         self.n, self.m, self.pattern, self.layouts, self.limited, self.noisy = n, m, pattern, layouts, limited, noisy
         self.state_size, self.control_size = (n + n * n, m + m * n) if noisy else (n, m)
         self.width = 3 * m + int(pattern.varying.sum()) + n * n
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest("moments", self.n, self.m, self.pattern.key, spelled(self.layouts), self.limited, self.noisy)
 
     def _numbers(self, stage: Stage) -> tuple[Array, ...]:
         n, m = self.n, self.m
@@ -57,62 +65,53 @@ class Moments(StageModel):
             flat_size(n, orders),
         )
 
-    def _excess(self, stage: Stage, u: Array, variances: Array) -> tuple[Any, Array, Array]:
+    def _excess(self, stage: Stage, u: Array, variances: Any) -> tuple[Any, Array, Array]:
         """The expected penalty ``weight * excess^2 / 2`` past the limits, with its slopes and curvatures."""
         cost, slopes, curvatures = 0.0, TRACE.zeros(self.m), TRACE.zeros(self.m)
         for i, weight in enumerate(self._numbers(stage)[3] if self.limited and self.noisy else ()):
-            deviation = call("sqrt", maximum(variances[i], 1e-200))
             for side, bound in ((-1, stage.lower[i]), (1, stage.upper[i])):
-                z = maximum(side * (u[i] - bound) / deviation, -30.0)
-                tail = call("erfc", -z / math.sqrt(2)) / 2
-                density = call("exp", -z * z / 2) / math.sqrt(2 * math.pi)
-                cost = cost + weight * deviation * deviation * ((z * z + 1) * tail + z * density) / 2
-                slopes[i] += side * weight * deviation * (z * tail + density)
-                curvatures[i] += where(less(1e-99, deviation), weight * tail, 0.0)
+                # No limit is a limit at infinity, where the moments would be NaN.
+                past = maximum(side * (u[i] - bound), -1e150)
+                chance, mean, square = hinge_moments(past, maximum(variances[i], 0.0), 2, TRACE)
+                cost = cost + weight * square / 2
+                slopes[i] += side * weight * mean
+                curvatures[i] += where(less(1e-198, variances[i]), weight * chance, 0.0)
         return cost, slopes, curvatures
 
-    def advance(
-        self, stage: Stage, state: Array, u: Array, old_control: Array, gain: Array, blend: Any
-    ) -> tuple[Array, Array, Any]:
-        (matrix, W, R, _, _), n, cov = self._numbers(stage), self.n, self._cov(state)
-        mean = matrix @ np.concatenate([[1.0], state[:n], u])
-        cost = self._expected(stage, state, (0,))[0] + u @ R @ u / 2
+    def moved(self, stage: Stage, state: Array, control: Array) -> Array:
+        return self._numbers(stage)[0] @ np.concatenate([[1.0], state[: self.n], control[: self.m]])
+
+    def following(self, stage: Stage, state: Array, control: Array) -> Array:
+        mean, (matrix, W, *_) = self.moved(stage, state, control), self._numbers(stage)
         if not self.noisy:
-            return u, mean, cost
-        K = self._gain(old_control) + blend * (gain[:, 1:] - self._gain(old_control))
-        closed, spread = matrix[:, 1 : 1 + n] - matrix[:, 1 + n :] @ K, symmetrised(K @ cov @ K.T)
-        following = symmetrised(closed @ cov @ closed.T + W)
-        cost += (R * spread).sum() / 2 + self._excess(stage, u, np.diagonal(spread))[0]
-        return np.concatenate([u, K.ravel()]), np.concatenate([mean, following.ravel()]), cost
+            return mean
+        A, B = matrix[:, 1 : 1 + self.n], matrix[:, 1 + self.n :]
+        return np.concatenate([mean, propagated(A - B @ self._gain(control), self._cov(state), W).ravel()])
 
-    def expand(self, stage: Stage, state: Array, control: Array, slope: Array | None) -> tuple[Array, Array]:
-        matrix, _, R, _, _ = self._numbers(stage)
-        n, u, K = self.n, control[: self.m], self._gain(control)
-        _, slopes, curvatures = self._excess(stage, u, np.diagonal(K @ self._cov(state) @ K.T))
-        H = TRACE.zeros((1 + n + self.m,) * 2)
-        H[: 1 + n, : 1 + n] = self.expand_final(stage, state)
-        H[1 + n :, 1 + n :] = R + TRACE.eye(self.m) * curvatures
-        H[0, 1 + n :] = H[1 + n :, 0] = R @ u + slopes
-        return matrix[:, 1:], H
+    def cost(self, stage: Stage, state: Array, control: Array | None) -> Any:
+        cost = self._expected(stage, state, (0,))[0]
+        if control is None:
+            return cost
+        R, u, cov = self._numbers(stage)[2], control[: self.m], propagated(self._gain(control), self._cov(state))
+        return cost + (u @ R @ u + (R * cov).sum()) / 2 + self._excess(stage, u, np.diagonal(cov))[0]
 
-    def expand_final(self, stage: Stage, state: Array) -> Array:
-        found, n = self._expected(stage, state, (0, 1, 2)), self.n
-        return with_constant(found[0], found[1 : 1 + n], found[1 + n :].reshape(n, n))
+    def expand(self, stage: Stage, state: Array, control: Array | None) -> Expansion:
+        found, n = self._expected(stage, state, (1, 2)), self.n
+        if control is None:
+            return Expansion(found[:n], found[n:].reshape(n, n))
+        R, u = self._numbers(stage)[2], control[: self.m]
+        _, slopes, curvatures = self._excess(stage, u, self.variances(state, control)[n:])
+        curvature = TRACE.zeros((n + self.m,) * 2)
+        curvature[:n, :n] = found[n:].reshape(n, n)
+        curvature[n:, n:] = R + TRACE.eye(self.m) * curvatures
+        return Expansion(np.concatenate([found[:n], R @ u + slopes]), curvature)
 
-    def proximal(self, control: Array) -> Array:
-        return np.hstack([TRACE.zeros((self.m, 1)), self._gain(control), TRACE.eye(self.m)])
+    def spread(self, state: Array, control: Array) -> Spread | None:
+        return Spread(self._cov(state), self._gain(control)) if self.noisy else None
 
-    def extra_stake(self, state: Array, control: Array | None, form: Array) -> Any:
-        """The spread costs something even where the mean is at rest."""
+    def variances(self, state: Array, control: Array | None) -> list[Any]:
         cov = self._cov(state)
-        variances = list(np.diagonal(cov))
-        if control is not None:
-            variances += list(np.diagonal(self._gain(control) @ cov @ self._gain(control).T))
-        return sum(call("fabs", form[i, i]) * variance for i, variance in enumerate(variances, 1)) / 2
-
-    def extra_change(self, state: Array, control: Array, gain: Array, curvature: Array) -> Any:
-        change = gain[:, 1:] - self._gain(control)
-        return -(curvature * (change @ self._cov(state) @ change.T)).sum() / 2
+        return [*np.diagonal(cov), *(() if control is None else np.diagonal(propagated(self._gain(control), cov)))]
 
 
 moments_of = lru_cache(maxsize=64)(Moments)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from symlmg.algebra.numeric.bounds import heights, whitened
+from symlmg.algebra.terms import Block
 from symlmg.fields import FLOAT, Array
 
 from .beliefs import Law, Problem
@@ -29,6 +30,8 @@ SCANS, LENGTHS, TURNS = 3, 20, 3
 GROWTH = 30
 #: A wall is widened by this share of the state's covariance, so that it cannot lie between two lengths.
 BLUR = 0.1
+#: The width of a hard edge, as a share of its form.
+SHARPEST = 1e-6
 LARGEST_LOG = float(np.log(np.finfo(float).max))
 
 
@@ -75,15 +78,28 @@ def _escapes(sampler: Sampler, law: Law, typical: float) -> Iterator[_Hazards]:
     )
 
 
+def _ridges(block: Block) -> Iterator[Array]:
+    """Rows that vanish where the terms are tall: at a Gaussian's centre, and on the edges and corners of a factor."""
+    if block.rank:
+        yield whitened(block)
+    for factor in block.factors:
+        widths = np.maximum(factor.widths(FLOAT), SHARPEST * np.linalg.norm(factor.forms, axis=-1))
+        edges = factor.forms * FLOAT.reciprocal(widths)[..., None]
+        yield from edges.swapaxes(0, 1)[:, :, None]
+        if 1 < edges.shape[1] <= block.dim:
+            yield edges
+
+
 def _tall_terms(problem: Problem, least: float) -> Iterator[tuple[Array, Array, Array]]:
-    """For each Gaussian term above a logarithmic height: the times when it is, its heights then, and its rows."""
+    """For each ridge of a term above a logarithmic height: the times when it is, its heights then, and its rows."""
     for cost, paid in problem.times.items():
         times = np.array(paid)
-        for block in (block for block in cost.blocks(FLOAT) if block.rank):
-            for height, rows in zip(heights(block)[0], whitened(block)):
-                logs = np.log(height * problem.discounts[times])
-                if (tall := logs > least).any():
-                    yield times[tall], logs[tall], np.pad(rows, [(0, cost.dim - len(rows)), (0, 0)])
+        for block in cost.blocks(FLOAT):
+            for ridge in _ridges(block):
+                for height, rows in zip(heights(block)[0], ridge):
+                    logs = np.log(height * problem.discounts[times])
+                    if (tall := logs > least).any():
+                        yield times[tall], logs[tall], np.pad(rows, [(0, cost.dim - len(rows)), (0, 0)])
 
 
 def _walls(problem: Problem, plain: Runs, log_spread: float) -> Iterator[_Hazards]:

@@ -5,16 +5,15 @@ results are bent again.
 """
 
 import itertools
-from dataclasses import replace
 
 import numpy as np
 
 from symlmg.codegen.ir.routine import Pattern
 from symlmg.codegen.threads import in_pieces
 from symlmg.fields import Array
-from symlmg.planning.trajectories import descent_loop as loop
+from symlmg.planning.trajectories.descent import BAD_START, UNBOUNDED, Settings
 from symlmg.planning.trajectories.descent_run import Search
-from symlmg.planning.trajectories.stages import Numbers, term_tables
+from symlmg.planning.trajectories.stages import StageData
 
 from .beliefs import Law, Outcome, Problem
 from .expected_cost import moments_of
@@ -28,6 +27,8 @@ ROUNDS, ELITE = 3, 4
 #: The weight of a control's excess over its limits, relative to its other curvature, while searching.
 PENALTY = 30.0
 FINAL_ITERATIONS = 3000
+#: For the first legs of a search, and for its last.
+ROUGH, FINE = Settings(25, 1e-3, False), Settings(60, 1e-4, False)
 
 
 class Planner:
@@ -38,7 +39,7 @@ class Planner:
         self.steps, self.n, self.m = steps, n, m = problem.sizes
         rows = np.hstack([part.reshape(steps, -1) for part in (problem.matrices, problem.scatter[1:], problem.R)])
         pattern = Pattern(np.zeros(rows.shape[1]), (rows != 0).any(axis=0))
-        layouts, self.tables = term_tables(problem.costs)
+        layouts, self.tables = problem.tables
         self.model = moments_of(n, m, pattern, layouts, problem.limits is not None, problem.noisy)
         self.rows = np.vstack([rows, rows[-1:]])[:, pattern.varying]
         self.stiffness = np.diagonal(self.route.curvatures, axis1=1, axis2=2).max(axis=0)
@@ -58,13 +59,13 @@ class Planner:
         search.controls[:, : self.m], search.gains[:] = guess, 0
         return search
 
-    def numbers(self, penalty: float | None, smoothing: float = 0) -> Numbers:
+    def numbers(self, penalty: float | None, smoothing: float = 0) -> StageData:
         """With no ``penalty``, not even the mean controls are limited."""
         problem, limits = self.problem, self.problem.limits
         bounds = np.repeat([-np.inf, np.inf], self.m) if penalty is None or limits is None else limits.ravel()
         bounds, weights = (np.tile(row, (self.steps + 1, 1)) for row in (bounds, (penalty or 0) * self.stiffness))
         blur = (problem.errors + smoothing**2 * self.route.spreads).reshape(self.steps + 1, -1)
-        return Numbers(
+        return StageData(
             np.ascontiguousarray(np.hstack([bounds, self.rows, weights, blur])), self.tables, problem.discount
         )
 
@@ -73,18 +74,22 @@ class Planner:
         smoothed, true = self.numbers(penalty, SMOOTHING), self.numbers(penalty)
         unlimited = [] if penalty is None else [self.numbers(None, smoothing) for smoothing in (SMOOTHING, 0)]
         model = self.model
+        if not searches:
+            return
 
         def work(first: int, end: int) -> None:
             for i in range(first, end):
                 if unlimited and i % 4 < 2:
                     # Tight limits can clip a start until it never feels the wells, so half set out without them.
-                    searches[i].improve(model, unlimited[i % 2], 25, 1e-3)
+                    searches[i].improve(model, unlimited[i % 2], ROUGH)
                 if i % 2 == 0:
-                    searches[i].improve(model, smoothed, 25, 1e-3)
-                searches[i].improve(model, true, 60, 1e-4)
+                    searches[i].improve(model, smoothed, ROUGH)
+                searches[i].improve(model, true, FINE)
 
-        seconds = 2e-8 * len(searches) * self.steps * model.operations
-        in_pieces(work, len(searches), seconds, threaded=model.loop.is_compiled)
+        # The first search may have to compile, which one thread does best.
+        work(0, 1)
+        seconds = 2e-7 * len(searches) * self.steps * self.n**3
+        in_pieces(lambda first, end: work(1 + first, 1 + end), len(searches) - 1, seconds * (len(searches) > 1))
 
     def best_of(self, starts: int, guess: Array, rng: np.random.Generator, penalty: float | None) -> Search:
         """Half of the starts bend the direct route, and the others the best results of the rounds before."""
@@ -106,11 +111,9 @@ class Planner:
 
     def continued(self, search: Search, penalty: float | None, iterations: int, tolerance: float) -> Search:
         """A copy that has descended further, unless the search has failed."""
-        search = replace(
-            search, states=search.states.copy(), controls=search.controls.copy(), gains=search.gains.copy()
-        )
-        if search.status not in (loop.BAD_START, loop.UNBOUNDED):
-            search.improve(self.model, self.numbers(penalty), iterations, tolerance)
+        search = search.copy()
+        if search.status not in (BAD_START, UNBOUNDED):
+            search.improve(self.model, self.numbers(penalty), Settings(iterations, float(tolerance), False))
         return search
 
     def outcome(self, search: Search) -> Outcome:

@@ -5,24 +5,28 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from symlmg.algebra.chances.normal import tail
 from symlmg.errors import ConvergenceError, IllPosedError, InputError, LimitError
 from symlmg.estimation.feedback import OutputFeedback
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.choice import require_numbers
+from symlmg.fields.covariances import propagated
 from symlmg.games.game_problem import read_cost, read_costs
 from symlmg.inputs.limits import read_limits
 from symlmg.inputs.matrices import float_definiteness, read_covariance, read_symmetric
 from symlmg.inputs.reading import read_count, read_flag, read_rng
+from symlmg.inputs.types import Limits, Numbers, Seed
 from symlmg.models.costs import Costs, effort, state_cost
 from symlmg.models.criteria import FiniteHorizon, check_steps, varying
 from symlmg.models.linear import LinearSystem, read_linear
+from symlmg.models.nonlinear import NonlinearSystem
 from symlmg.models.policies import GaussianPolicy
+from symlmg.models.protocols import ForeignSystem
 from symlmg.planning.problem_structure import linear_rows
-from symlmg.planning.trajectories import descent_loop as loop
+from symlmg.planning.trajectories.descent import BAD_START, CONVERGED, UNBOUNDED
 from symlmg.planning.trajectories.descent_run import Search
-from symlmg.planning.trajectory import Trajectory, read_guess, read_horizon, read_start
+from symlmg.planning.trajectory import Cost, Trajectory, read_guess, read_horizon, read_start
 
 from .beliefs import Law, Outcome, Problem
 from .clipped_descent import best_law
@@ -66,7 +70,7 @@ class Plan(Trajectory):
         """The control for a state or, with sensors, for an estimate: ``-K[t] x - k[t]``, within the limits."""
         return self.controller.policy if isinstance(self.controller, OutputFeedback) else self.controller
 
-    def exploring(self, cov: ArrayLike, *, clipped: bool = True) -> GaussianPolicy:
+    def exploring(self, cov: Numbers, *, clipped: bool = True) -> GaussianPolicy:
         """The policy with Gaussian exploration added, which gives ``solve_lmg`` room to improve on it.
 
         Feedback with limits has no closed-form value. Unless ``clipped``, the gains act about the means with no limits.
@@ -124,8 +128,8 @@ class _Solver:
 
     def _as_a_start(self, search: Search) -> Search:
         """A penalised search only proposes a law, so it need not converge. Finite limits bound the true cost."""
-        unbounded = search.status == loop.UNBOUNDED and not np.isfinite(np.asarray(self.problem.limits)).all()
-        return search if unbounded or search.status == loop.BAD_START else replace(search, status=loop.CONVERGED)
+        unbounded = search.status == UNBOUNDED and not np.isfinite(np.asarray(self.problem.limits)).all()
+        return search if unbounded or search.status == BAD_START else replace(search, status=CONVERGED)
 
     def _as_it_runs(self, unclipped: Outcome, sampler: Sampler) -> Outcome:
         exact = self._clips(unclipped) < NEVER_CLIPPED and not sampler.clips_hazards(unclipped.law)
@@ -133,13 +137,11 @@ class _Solver:
 
     def _clips(self, unclipped: Outcome) -> float:
         """How many controls pass a limit in an average run without clipping."""
-        from scipy.special import ndtr
-
         K, covariances = unclipped.law.K, (unclipped.covariances - self.problem.errors)[:-1]
-        deviations = np.sqrt(abs(np.diagonal(K @ covariances @ K.mT, axis1=1, axis2=2)))
+        deviations = np.sqrt(abs(np.diagonal(propagated(K, covariances), axis1=1, axis2=2)))
         lower, upper = np.asarray(self.problem.limits)
         excess = np.array([lower - unclipped.controls, unclipped.controls - upper])
-        return float(np.where(deviations == 0, excess > 0, ndtr(excess / deviations)).sum())
+        return float(np.where(deviations == 0, excess > 0, tail(-excess / deviations, FLOAT)).sum())
 
 
 def _check_size(steps: int, n: int, m: int, starts: int, *, sampled: bool) -> None:
@@ -166,9 +168,9 @@ def _read_problem(
     costs = [*(running if isinstance(running, tuple) else [running] * steps), read_cost(criterion.final, n, "final")]
     cov = np.zeros((n, n)) if cov is None else read_covariance(cov, "cov", n)
     require_numbers("A planner", R, cov, *set(costs))
-    if float_definiteness(R := FLOAT.array(R)) < 1:
+    if float_definiteness(R := FLOAT.array(R)) < 0:
         raise IllPosedError(
-            "R is not positive definite, so the cost may be unbounded; give every control a positive cost."
+            "R is not positive semidefinite, so the cost may be unbounded; give no control a negative cost."
         )
     scatter = np.empty((steps + 1, n, n))
     scatter[0], scatter[1:] = cov, system.noise_moments(FLOAT)[1]
@@ -191,7 +193,7 @@ def _policy(law: Law, problem: Problem) -> GaussianPolicy:
 
 
 def _refusal(search: Search, result: Plan) -> Exception:
-    if search.status == loop.UNBOUNDED:
+    if search.status == UNBOUNDED:
         return search.refusal(result, FINAL_ITERATIONS)
     if not np.isfinite(result.cost):
         return IllPosedError(
@@ -206,16 +208,16 @@ def _refusal(search: Search, result: Plan) -> Exception:
 
 
 def plan(
-    system: Any,
-    cost: Any,
+    system: LinearSystem | ForeignSystem,
+    cost: Cost,
     criterion: FiniteHorizon,
-    x0: ArrayLike,
+    x0: Numbers,
     *,
-    R: ArrayLike,
-    limits: Any = None,
-    rng: int | np.random.Generator | None = None,
-    cov: ArrayLike | None = None,
-    controls: ArrayLike | Trajectory | None = None,
+    R: Numbers,
+    limits: Limits | None = None,
+    rng: Seed = None,
+    cov: Numbers | None = None,
+    controls: Numbers | Trajectory | None = None,
     starts: int = 48,
     headroom: bool = False,
 ) -> Plan:
@@ -228,12 +230,19 @@ def plan(
     ----------
     system : a ``LinearSystem``. If it has sensors, the policy acts on the Kalman estimate, as in ``lqg``
     cost : a ``GaussPoly`` of the state, or a list with one for each step
+    criterion : a ``FiniteHorizon``, whose ``final`` is another ``GaussPoly``
+    x0 : the mean of the first state (n,)
+    R : (m, m), or one for each step. It may be singular
     limits : ``(lower, upper)``
     headroom : under noise, hold back means and gains so that clipping is rare, even though that costs more
     rng : for the random starts and the sampled runs. By default they are the same each time
     cov : the covariance of the first state
     controls : a guess to search from as well: an array or an earlier result
     starts : the most searches to run. A convex quadratic cost needs only one
+
+    Returns
+    -------
+    A ``Plan``, with the mean ``states`` (steps + 1, n) and ``controls`` (steps, m), the ``cost`` and the ``policy``
 
     Examples
     --------
@@ -243,7 +252,7 @@ def plan(
     >>> round(result.cost, 6), result.K.ravel().round(6)
     (2.05, array([0.6, 0.5]))
     """
-    if hasattr(system, "law") or not (system := read_linear(system)).is_gaussian:
+    if isinstance(system, NonlinearSystem) or not (system := read_linear(system)).is_gaussian:
         raise InputError(
             "plan needs linear dynamics and Gaussian noise, under which expectations are exact; use ilqr or cem."
         )

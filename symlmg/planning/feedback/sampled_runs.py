@@ -10,11 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symlmg.algebra.gausspoly import GaussPoly
-from symlmg.fields import Array
+from symlmg.codegen.ir.routine import Pattern
+from symlmg.fields import FLOAT, Array
 from symlmg.fields.floats import square_root
+from symlmg.planning.trajectories.rollout import Samples
+from symlmg.planning.trajectories.stages import StageData
 
 from .beliefs import Law, Outcome, Problem
+from .run_kernels import BACKWARDS, FORWARDS, Records, sampled_model
 
 #: A batch holds about this many states and controls, and this range of runs.
 BATCH_NUMBERS, FEWEST_RUNS, MOST_RUNS = 300_000, 512, 4096
@@ -32,7 +35,7 @@ class Noise(NamedTuple):
     """At each time, the noise in the estimate and the estimate's error."""
 
     kicks: Array
-    errors: Array | float
+    errors: Array | None
     #: What each run counts for. Their mean is one; None if all are.
     weights: Array | None = None
 
@@ -54,12 +57,16 @@ class Tilts(NamedTuple):
 
 class Runs(NamedTuple):
     estimates: Array
-    states: Array
+    errors: Array | None
     #: The controls before clipping.
     wanted: Array
     controls: Array
     #: Under weights, numbers whose plain mean and standard error are those of the weighted costs.
     costs: Array
+
+    @property
+    def states(self) -> Array:
+        return self.estimates if self.errors is None else self.estimates + self.errors
 
 
 class Sampler:
@@ -72,6 +79,11 @@ class Sampler:
         #: Of the standard normal numbers of one run.
         self.shape = steps + 1, self.kick_roots.shape[2] + self.error_roots.shape[2]
         self.tilts: Tilts | None = None
+        rows = np.hstack([problem.matrices.reshape(steps, -1), problem.R.reshape(steps, -1)])
+        pattern, (layouts, tables) = Pattern(np.zeros(rows.shape[1]), rows.any(axis=0)), problem.tables
+        self.model = sampled_model(n, m, pattern, layouts, self.error_roots.size > 0)
+        data = np.hstack([np.tile(limits.ravel(), (steps, 1)), rows[:, pattern.varying]])
+        self.numbers = StageData(np.ascontiguousarray(data), tables, problem.discount)
 
     def tilted(self, tilts: Tilts | None) -> "Sampler":
         sampler = copy.copy(self)
@@ -81,7 +93,7 @@ class Sampler:
     def scaled(self, normal: Array, weights: Array | None = None) -> Noise:
         """Costs add up over time, so their mean does not depend on how the errors are correlated in time."""
         kicks = self.kick_roots.shape[2]
-        errors = _product(self.error_roots, normal[:, kicks:]) if self.error_roots.size else 0.0
+        errors = _product(self.error_roots, normal[:, kicks:]) if self.error_roots.size else None
         return Noise(_product(self.kick_roots, normal[:, :kicks]), errors, weights)
 
     def noise(self, count: int, *, balanced: bool = False) -> Noise:
@@ -98,21 +110,20 @@ class Sampler:
                 return
 
     def run(self, law: Law, noise: Noise) -> Runs:
-        problem, (steps, _, m), gains = self.problem, self.problem.sizes, -law.K
-        estimates = noise.kicks + np.concatenate([[problem.x0], problem.matrices[:, :, 0]])[..., None]
-        wanted, controls = np.empty((2, steps, m, estimates.shape[2]))
-        for t, (A, B, k) in enumerate(zip(problem.A, problem.B, law.k[..., None])):
-            np.subtract(np.dot(gains[t], estimates[t]), k, out=wanted[t])
-            np.minimum(np.maximum(wanted[t], self.lower), self.upper, out=controls[t])
-            estimates[t + 1] += np.dot(A, estimates[t]) + np.dot(B, controls[t])
-        states = estimates + noise.errors if self.error_roots.size else estimates
-        costs = self.at_each_time(GaussPoly.__call__, states)
-        costs[:-1] += np.einsum("tmr,tmr->tr", _product(problem.R / 2, controls), controls)
-        totals = problem.discounts @ costs
+        count = noise.kicks.shape[2]
+        wanted, controls = np.empty((2, *law.weights.shape[:2], count))
+        runs = Runs(np.empty(noise.kicks.shape), noise.errors, wanted, controls, totals := np.empty(count))
+        FORWARDS(FLOAT, self.numbers, law, self.problem.x0, _records(noise, runs), totals, model=self.model)
         if noise.weights is not None:
             mean = np.average(totals, weights=noise.weights)
             totals = mean + noise.weights * (totals - mean)
-        return Runs(estimates, states, wanted, controls, totals)
+        return runs._replace(costs=totals)
+
+    def pulls(self, law: Law, noise: Noise, runs: Runs) -> Array:
+        """The slope of each run's remaining cost in each control before clipping."""
+        pulls = np.empty(runs.controls.shape)
+        BACKWARDS(FLOAT, self.numbers, law, _records(noise, runs), Samples.of(pulls), model=self.model)
+        return pulls
 
     def clips_hazards(self, law: Law) -> bool:
         """Whether a control is clipped at the centre of a tilt, or somewhat beyond it."""
@@ -120,13 +131,6 @@ class Sampler:
             return False
         runs = self.run(law, self.scaled(np.concatenate([self.tilts.centers, 1.5 * self.tilts.centers], axis=2)))
         return bool((runs.wanted != runs.controls).any())
-
-    def at_each_time(self, evaluate: Callable[[GaussPoly, Array], Array], states: Array, *shape: int) -> Array:
-        """``evaluate(cost, points)`` for each time's cost, with the axes (time, run, *shape)."""
-        found = np.empty((len(states), states.shape[2], *shape))
-        for cost, times in self.problem.times.items():
-            found[times] = evaluate(cost, states[times].mT)
-        return found
 
     def outcome(self, law: Law) -> Outcome:
         """Means over fresh runs, which took no part in choosing the law."""
@@ -154,6 +158,11 @@ class Sampler:
             standard_error(totals),
             float(saturated.max()) / batches,
         )
+
+
+def _records(noise: Noise, runs: Runs) -> Records:
+    errors = None if noise.errors is None else Samples.of(noise.errors)
+    return Records(Samples.of(noise.kicks), errors, *map(Samples.of, (runs.estimates, runs.wanted, runs.controls)))
 
 
 def standard_error(samples: Array) -> float:

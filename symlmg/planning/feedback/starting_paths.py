@@ -10,8 +10,10 @@ import numpy as np
 
 from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.algebra.numeric.bounds import heights, whitened
-from symlmg.algebra.terms import Block, derivatives
+from symlmg.algebra.terms import Block, Factor, derivatives
 from symlmg.fields import FLOAT, Array
+from symlmg.fields.covariances import propagated
+from symlmg.inputs.matrices import float_definiteness
 from symlmg.lq.regulators.lq_stages import Stages
 from symlmg.lq.regulators.recursion import backward
 
@@ -19,6 +21,9 @@ from .beliefs import Problem
 
 #: A bump is out of reach if the direct route misses it by this many widths more than twice the route's length.
 REMOTE = 30
+SLIGHT_EFFORT = 1e-2
+#: An edge, however sharp, counts as at least this share of the route's length across it.
+LEAST_WIDTH = 0.1
 
 
 class Route:
@@ -37,6 +42,7 @@ class Route:
         (steps, n, m), costs, x0, discount = problem.sizes, problem.costs, problem.x0, problem.discount
         A, B, R, matrices = problem.A, problem.B, problem.R, problem.matrices
         forms = {cost: _stand_in(cost, x0) for cost in problem.times}
+        R = definite(R, B, np.array([form[1:, 1:] for form in forms.values()]))
         self.is_the_problem = all(map(_is_convex_quadratic, forms))
         F, H = np.zeros((steps, 1 + n, 1 + n + m)), np.zeros((steps, 1 + n + m, 1 + n + m))
         F[:, 0, 0], F[:, 1:] = 1, matrices
@@ -51,7 +57,8 @@ class Route:
         path[:, 0] = 1
         loops = F[:, 1:, : 1 + n] - B @ self.gains
         for t, (closed, kick) in enumerate(zip(loops[:, :, 1:], B @ bends)):
-            path[t + 1, 1:], covs[t + 1] = loops[t] @ path[t], closed @ covs[t] @ closed.T + kick @ kick.T
+            path[t + 1, 1:] = loops[t] @ path[t]
+            covs[t + 1] = propagated(closed, covs[t], kick @ kick.T)
         path[:, 1:] += x0
         reach = _typical_reach(problem, path, covs, bends)
         self.bends, self.spreads = bends / np.sqrt(reach), covs / reach
@@ -60,6 +67,15 @@ class Route:
         """For each size, in widths of the terms, a random change of the controls (steps, m)."""
         normal = rng.standard_normal((len(sizes), *self.bends.shape[:2], 1))
         return sizes[:, None, None] * (self.bends @ normal)[..., 0]
+
+
+def definite(R: Array, B: Array, hessians: Array) -> Array:
+    """A stand-in for a singular ``R``, in which each control also costs a little of what it moves."""
+    if float_definiteness(R) > 0:
+        return R
+    effects = np.einsum("tam,a,tam->m", B, np.diagonal(hessians, axis1=1, axis2=2).max(axis=0), B) / len(B)
+    sizes = effects + np.diagonal(R, axis1=1, axis2=2).max(axis=0)
+    return R + SLIGHT_EFFORT * np.diag(np.where(sizes > 0, sizes, 1))
 
 
 def _unit_kicks(curvatures: Array, R: Array) -> Array:
@@ -92,7 +108,7 @@ def _stand_in(cost: GaussPoly, x0: Array) -> Array:
             rows[..., 0] += rows[..., 1:] @ x0
             depths = np.where(block.basis.degree == 0, np.maximum(-block.coefficients[:, 0], 0), 0)
             form += np.einsum("j,jab,jac->bc", depths, rows, rows)
-        else:
+        elif block.is_plain:
             _, gradient, hessian = (part.sum(axis=(0, 1)) for part in derivatives(block, x0[None], 2, FLOAT))
             form[1:, 1:] += convex_part(hessian)
             form[0, 1:] += gradient
@@ -112,12 +128,13 @@ def _is_convex_quadratic(cost: GaussPoly) -> bool:
 def _typical_reach(problem: Problem, path: Array, covs: Array, bends: Array) -> float:
     """The variance that kicks give, in units of the problem's own widths.
 
-    Those of the Gaussian terms serve if there are any, or else those of the other terms, or else of the limits.
+    Those of any Gaussians, waves and gates serve, or else those of the other terms, or else of the limits.
     """
     blocks = [(block, times) for cost, times in problem.times.items() for block in cost.blocks(FLOAT)]
 
     def choices() -> Iterator[list[Array]]:
-        yield [_gaussian_reaches(block, path, covs) for block, _ in blocks if block.rank]
+        gaussians = [_gaussian_reaches(block, path, covs) for block, _ in blocks if block.rank]
+        yield gaussians + [_factor_reaches(factor, path, covs) for block, _ in blocks for factor in block.factors]
         yield [_polynomial_reaches(block, covs[times]) for block, times in blocks if block.basis.degree > 2]
         if problem.limits is not None:
             yield [(bends * bends).sum(axis=2).max(axis=0) / np.ptp(problem.limits / 4, axis=0) ** 2]
@@ -140,6 +157,13 @@ def _gaussian_reaches(block: Block, path: Array, covs: Array) -> Array:
     remote = (distances > REMOTE + 2 * travels) & (block.coefficients[:, 0] > 0) & (block.basis.degree == 0)
     slopes = rows[(heights(block)[0] > 0) & ~remote, :, 1:]
     return np.tensordot(slopes.mT @ slopes, covs, ([1, 2], [1, 2])).max(axis=1) / block.rank
+
+
+def _factor_reaches(factor: Factor, path: Array, covs: Array) -> Array:
+    slopes = factor.forms[..., 1:]
+    travel = np.linalg.norm(slopes, axis=-1) * np.linalg.norm(np.ptp(path[:, 1:] * slopes.any(axis=(0, 1)), axis=0))
+    widths = np.maximum(factor.widths(FLOAT), LEAST_WIDTH * travel)
+    return (np.einsum("jka,tab,jkb->tjk", slopes, covs, slopes).max(axis=0) / widths**2).ravel()
 
 
 def _polynomial_reaches(block: Block, covs: Array) -> Array:

@@ -2,30 +2,25 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from symlmg.codegen import compiler
-from symlmg.codegen.ir.routine import Routine
+from symlmg.codegen.kernel import Kernel
 from symlmg.codegen.threads import in_pieces
 from symlmg.errors import InputError
-from symlmg.fields import Array
+from symlmg.fields import FLOAT, Array, Field
+from symlmg.fields.staging import staged
 from symlmg.inputs.returned import read_batch
 from symlmg.models.costs import effort
 from symlmg.models.rollouts import rollout
 from symlmg.planning.environments import Environment
 from symlmg.planning.problem_structure import Bound
 from symlmg.planning.simulators import private, read_cost
-from symlmg.planning.trajectories.differentiable import Differentiable
-from symlmg.planning.trajectories.stages import Stage
+from symlmg.planning.trajectories.rollout import Samples, compiled_rollout
+from symlmg.planning.trajectories.stages import Plant, StageData
 
 LANES = 16
-
-# Bound for each model by `compiler.Loop`.
-advance: Any = None
-finish: Any = None
 
 
 class AddedCosts(NamedTuple):
@@ -53,61 +48,62 @@ class Scorer(ABC):
         """For controls (steps, m, samples), each sample's cost, and on request the first sample's states."""
 
 
-def _rollouts(numbers: Any, x: Array, controls: Array, totals: Array, states: Array) -> None:
-    """The arrays' first axes run over blocks of samples, and their last over lanes. ``states`` may be empty."""
-    data, tables, discount = numbers
-    steps, last = controls.shape[1], len(data) - 1
-    for block in range(len(controls)):
-        now, total, weight = x[block], totals[block], 1.0
-        for t in range(steps):
-            given = (now, total, controls[block, t], weight, data[min(t, last)], t)
-            advance(*(given + tables + (now, total)))
-            weight *= discount
-            if block == 0 and len(states):
-                for i in range(len(now)):
-                    states[t + 1, i] = now[i, 0]
-        finish(*((now, total, weight, data[min(steps, last)], steps) + tables + (total,)))  # noqa: RUF005 (for Numba)
+class _OpenLoop(NamedTuple):
+    """One sample's controls. It keeps the states, if there is room for them."""
+
+    controls: Samples
+    states: Array | None
+    sample: int
+    m: int
+
+    def control(self, field: Field, state: Array, t: int) -> Array:
+        return self.controls.get(t, self.sample, self.m)
+
+    def arrive(self, field: Field, state: Array, t: int) -> Array:
+        if self.states is not None:
+            self.states[t] = state
+        return state
 
 
-@lru_cache(maxsize=64)
-def _loop(model: Differentiable) -> tuple[compiler.Loop, int]:
-    """The loop, and the operations in each of its steps."""
-    running = Routine("advance")
-    x, total, u = running.array("x", model.n), running.array("total", 1), running.array("u", model.m)
-    weight = running.array("weight")
-    following, cost = model.moved(Stage(running, model), x, u)
-    running.returns(following=following, new_total=total + weight * cost)
+@staged
+def _score(
+    field: Field,
+    numbers: StageData,
+    x0: Array,
+    controls: Samples,
+    states: Array,
+    totals: Array,
+    first: int,
+    *,
+    model: Plant,
+) -> None:
+    """The costs of the samples from ``first`` on, and the states of the first of all if there is room for them."""
+    steps = len(controls.flat) // (controls.runs * model.m)
+    for i in field.lanes(len(totals)):
+        totals[i] = compiled_rollout(
+            field, numbers, x0, steps, _OpenLoop(controls, None, first + i, model.m), model=model
+        )
+    if len(states) > 0:
+        compiled_rollout(field, numbers, x0, steps, _OpenLoop(controls, states, 0, model.m), model=model)
 
-    final = Routine("finish")
-    x, total, weight = final.array("x", model.n), final.array("total", 1), final.array("weight")
-    final.returns(new_total=total + weight * model.final_cost(Stage(final, model), x))
 
-    steps = {routine.name: compiler.step(routine, LANES, ["x", "total", "u"]) for routine in (running, final)}
-    return compiler.Loop(_rollouts, **steps), running.operations()
+SCORE = Kernel(_score, lengths=["numbers", "controls", "states", "totals"])
 
 
 class FormulaScorer(Scorer):
-    """The number of samples must be a multiple of ``LANES``."""
-
     def __init__(self, bound: Bound, x0: Array) -> None:
-        self.numbers, self.x0, self.constant = tuple(bound.numbers), x0, bound.constant
-        self.loop, self.operations = _loop(bound.model)
+        self.numbers, self.model, self.x0, self.constant = bound.numbers, bound.model, x0, bound.constant
 
     def __call__(self, controls: Array, *, keep_states: bool = False) -> tuple[Array, Array]:
-        steps, m, samples = controls.shape
-        blocks = samples // LANES
-        controls = np.ascontiguousarray(controls.reshape(steps, m, blocks, LANES).transpose(2, 0, 1, 3))
-        x, totals = np.empty((blocks, len(self.x0), LANES)), np.zeros((blocks, LANES))
-        states = np.empty((steps + 1 if keep_states else 0, len(self.x0)))
-        x[:], states[:1] = self.x0[:, None], self.x0
-        rollouts = self.loop.suited_to(2e-6 * steps * blocks)
+        (steps, m, count), n, samples = controls.shape, len(self.x0), Samples.of(controls)
+        totals, states = np.empty(count), np.empty((steps + 1 if keep_states else 0, n))
 
         def work(first: int, end: int) -> None:
             kept = states if first == 0 else states[:0]
-            rollouts(self.numbers, x[first:end], controls[first:end], totals[first:end], kept)
+            SCORE(FLOAT, self.numbers, self.x0, samples, kept, totals[first:end], first, model=self.model)
 
-        in_pieces(work, blocks, 1e-10 * self.operations * steps * samples, threaded=self.loop.is_compiled)
-        return totals.ravel(), states
+        in_pieces(work, count, 1e-9 * (n + m) * steps * count, multiple=LANES)
+        return totals, states
 
 
 class BatchScorer(Scorer):

@@ -1,21 +1,21 @@
-"""One run of the descent loop: its trajectory, and how it ended."""
+"""One run of the compiled solver: its trajectory, and how it ended."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from symlmg.codegen.kernel import Kernel
 from symlmg.codegen.threads import stop_if_abandoned
 from symlmg.errors import ConvergenceError, IllPosedError
-from symlmg.fields import Array
+from symlmg.fields import FLOAT, Array
 
-from . import descent_loop as loop
-from .stages import Numbers, StageModel
+from .descent import BAD_START, CONVERGED, RUNNING, STALLED, UNBOUNDED, Settings
+from .multipliers import Breach, Spare, solve
+from .stages import StageData, StageModel
+from .sweeps import Path, Work
 
-#: The loop returns after about this many operations, so that Ctrl-C is heard.
-LONGEST_CALL = 200_000_000
-#: Until it is compiled it returns after this many iterations, so that long work gets compiled.
-PLAIN_ITERATIONS = 5
+SOLVE = Kernel(solve, lengths=["work", "spare"])
+NO_BREACH = Breach(0.0, 0, 0, 0.0)
 
 
 @dataclass
@@ -23,50 +23,61 @@ class Search:
     states: Array
     controls: Array
     gains: Array
+    #: As in ``StageData``. Zeros make the solver choose its first penalties.
+    duals: Array | None = None
     cost: float = np.inf
-    status: int = loop.RUNNING
+    status: int = RUNNING
     iterations: int = 0
-    #: The part of the cost that depends on the trajectory, and the cost's rounding error, when last measured.
+    #: As in ``Sizes``, when last measured.
     stake: float = 0.0
     noise: float = 0.0
+    stiffness: float = 0.0
+    breach: Breach = NO_BREACH
 
     @property
     def converged(self) -> bool:
-        return self.status == loop.CONVERGED
+        return self.status == CONVERGED
+
+    def copy(self) -> "Search":
+        duals = None if self.duals is None else self.duals.copy()
+        return replace(
+            self, states=self.states.copy(), controls=self.controls.copy(), gains=self.gains.copy(), duals=duals
+        )
+
+    def arguments(self, model: StageModel, numbers: StageData) -> tuple[Work, Spare]:
+        """The solver's arrays. It works on this search's own."""
+        trial, saved = Path(np.empty(self.states.shape), np.empty(self.controls.shape)), None
+        if model.constraint_count:
+            if self.duals is None:
+                self.duals = np.zeros((len(self.states), 3, model.constraint_count))
+            numbers = numbers._replace(duals=self.duals)
+            saved = Path(np.empty(self.states.shape), np.empty(self.controls.shape))
+        work = Work(numbers, Path(self.states, self.controls), self.gains, trial)
+        return work, Spare(np.empty(self.gains.shape), saved)
 
     def improve(
-        self, model: StageModel, numbers: Numbers, iterations: int, tolerance: float, *, second_order: bool = False
+        self, model: StageModel, numbers: StageData, settings: Settings, constraint_tolerance: float = 0.0
     ) -> None:
-        """Descend in place. With no ``iterations``, only roll the trajectory out and find its cost."""
-        carried, settings = np.zeros(loop.CARRIED), np.zeros(loop.DAMPINGS + model.m)
-        carried[loop.COST], steps, done = np.nan, len(self.gains), 0
-        while True:
-            stop_if_abandoned()
-            most = 1 + LONGEST_CALL // (steps * model.operations) if model.loop.is_compiled else PLAIN_ITERATIONS
-            count = min(iterations - done, most)
-            improve = model.loop.suited_to(4e-6 * steps * count)
-            path = self.states, self.controls
-            self.status = improve(tuple(numbers), path, self.gains, carried, settings, count, tolerance, second_order)
-            done = int(carried[loop.ITERATIONS])
-            if self.status != loop.RUNNING or done >= iterations:
-                break
-        self.cost, self.iterations = float(carried[loop.COST]), self.iterations + done
-        self.stake, self.noise = float(carried[loop.STAKE]), float(carried[loop.NOISE])
+        """Descend in place. With no iterations, only roll the trajectory out and find its cost."""
+        stop_if_abandoned()
+        ending, breach = SOLVE(FLOAT, *self.arguments(model, numbers), settings, constraint_tolerance, model=model)
+        self.status, self.cost, iterations, self.stake, self.noise, self.stiffness = ending
+        self.iterations, self.breach = self.iterations + iterations, breach
 
-    def refusal(self, best: Any, max_iterations: int) -> Exception:
+    def refusal(self, best: object, max_iterations: int) -> Exception:
         """The error for a search that has not converged."""
-        if self.status == loop.BAD_START:
+        if self.status == BAD_START:
             return IllPosedError(
                 "The first rollout is not finite: its cost overflows or is NaN. Pass controls= that keep the plant in "
                 "bounds, such as an earlier result or a stabilising policy, or shorten the horizon."
             )
-        if self.status == loop.UNBOUNDED:
+        if self.status == UNBOUNDED:
             return IllPosedError(
                 "The cost is unbounded below. Add a control cost that outgrows the negative terms, or give limits."
             )
-        if self.status == loop.RUNNING:
+        if self.status == RUNNING:
             cause = f"it reached max_iterations = {max_iterations}. Raise that, or continue with controls=error.last"
-        elif self.status == loop.STALLED:
+        elif self.status == STALLED:
             cause = "no step lowers the cost, though the slope is not zero. Smooth any jump, or use cem"
         else:
             cause = "the derivatives are not finite along the trajectory. Smooth the model there, or pass controls="

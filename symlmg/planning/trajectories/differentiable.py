@@ -1,41 +1,56 @@
-"""The traced model of dynamics and costs that are given as SymPy expressions and ``GaussPoly``s."""
+"""The traced model of dynamics, costs and constraints that are given as SymPy expressions and ``GaussPoly``s."""
 
 from collections.abc import Callable
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
 
-from symlmg.algebra.numeric.term_tables import Layout, flat_derivatives, flat_size
+from symlmg.algebra.numeric.term_tables import flat_derivatives, flat_size
 from symlmg.algebra.symbolic.parsing import check_namesakes
 from symlmg.codegen.batches import Runner
+from symlmg.codegen.cache import digest
 from symlmg.codegen.ir.differentiation import gradient, jacobian
 from symlmg.codegen.ir.from_sympy import Tracer
-from symlmg.codegen.ir.routine import Routine
+from symlmg.codegen.ir.routine import Routine, needed
+from symlmg.codegen.kernel import spelled
 from symlmg.errors import InputError
 from symlmg.fields import Array, symbols_in
 from symlmg.fields.choice import names_of
 from symlmg.fields.linalg import symmetrised
-from symlmg.fields.trace import TRACE, equal, vector, where
+from symlmg.fields.trace import TRACE, Node, call, detached, equal, less, vector, where
 from symlmg.models.nonlinear import NonlinearSystem, other_symbols, sorted_symbols
 
+from .backward_step import Expansion
 from .guarded_divisions import with_slopes
-from .stages import Stage, StageModel, with_constant
+from .overflow import without_overflow
+from .stages import Stage, StageModel
+from .structure import Structure, placeholder, summary
 
 
-class Structure(NamedTuple):
-    x: tuple[Any, ...]
-    u: tuple[Any, ...]
-    #: ``NonlinearSystem.formulas``, or None when ``[drift, A, B]`` is data.
-    formulas: Any
-    #: The forms that the running cost takes, with placeholders for the numbers that differ between steps.
-    running: tuple[Any, ...]
-    final: Any
-    placeholders: int
-    has_effort: bool
-    limited: bool
-    layouts: tuple[Layout, ...]
+class Formulas(NamedTuple):
+    """The user's formulas, traced once in a state, a control and a row of data. Each routine replays what it needs."""
+
+    routine: Routine
+    x: Array
+    u: Array
+    data: Array
+    #: The next state; the running cost, without its constant and its Gaussian terms; and each constraint's excess.
+    step: Array
+    #: The same at the end, where there is no next state.
+    end: Array
+
+
+def replayed(outputs: Array, inputs: dict[Node, Any]) -> Array:
+    """The same operations on the nodes of another trace."""
+    new, graph = dict(inputs), next(iter(inputs.values())).graph
+    for node in needed(outputs):
+        if node not in new:
+            new[node] = graph.node(node.op, *(new.get(arg, arg) for arg in node.args), data=node.data)
+            if node in node.graph.unfused:
+                graph.unfused.add(new[node])
+    return vector(new.get(output, output) for output in outputs)
 
 
 class Differentiable(StageModel):
@@ -46,29 +61,54 @@ class Differentiable(StageModel):
 
     def __init__(self, structure: Structure) -> None:
         self.structure, self.layouts, self.limited = structure, structure.layouts, structure.limited
-        self.n, self.m = self.state_size, self.control_size = n, m = len(structure.x), len(structure.u)
-        self.curves, self.system = structure.formulas is not None, None
-        variables = structure.x + structure.u
-        expressions = [with_slopes(cost, variables) for cost in (*structure.running, structure.final)]
-        check_namesakes(symbols_in(expressions), variables)
-        if used := symbols_in(structure.final).intersection(structure.u):
-            raise InputError(f"final depends on the control {names_of(used)}; write it in the state alone.")
-        holders = [placeholder(i) for i in range(structure.placeholders)]
-        symbols = other_symbols(expressions, variables).difference(holders)
+        n = self.n = self.state_size = len(structure.x)
+        m = self.m = self.control_size = len(structure.u)
+        self.constraints = structure.constraints + structure.final_constraints
+        self.constraint_count = len(self.constraints)
+        self.curves = structure.formulas is not None or self.constraint_count > 0
+        self.law, self.method = (), None
         if structure.formulas is not None:
-            rate, x, u, method, dt = structure.formulas
-            self.system = NonlinearSystem([with_slopes(row, variables) for row in rate], x, u, method=method, dt=dt)
-            symbols |= set(self.system.parameters)
-        self.parameters = sorted_symbols(symbols)
+            rate, _, _, self.method, dt = structure.formulas
+            self.law = tuple(sympy.sympify(entry, strict=True) for entry in (*rate, 0 if dt is None else dt))
+        self._check_final()
+        variables, holders = structure.x + structure.u, [placeholder(i) for i in range(structure.placeholders)]
+        self.expressions = [*self.law, *structure.running, structure.final, *(c.excess for c in self.constraints)]
+        check_namesakes(symbols_in(self.expressions), variables)
+        self.parameters = sorted_symbols(other_symbols(self.expressions, variables).difference(holders))
         self.symbols = (*self.parameters, *holders)
         choice = 1 if len(structure.running) > 1 else 0
-        matrix, effort = 0 if self.curves else n * (1 + n + m), m * m if structure.has_effort else 0
-        self.ends = np.cumsum([len(self.symbols), choice, matrix, effort])
+        matrix = 0 if self.law else n * (1 + n + m)
+        self.ends = np.cumsum([len(self.symbols), choice, matrix, m * m if structure.has_effort else 0])
         self.width = 2 * m + int(self.ends[-1])
-        self.constants, self.varying = zip(*(_constant_apart(form, variables) for form in expressions))
+        costs = (*structure.running, structure.final)
+        self.constants, self.varying = zip(*(_constant_apart(cost, variables) for cost in costs))
 
-    def _known(self, data: Array) -> dict[Any, Any]:
-        return dict(zip(self.symbols, data))
+    def _check_final(self) -> None:
+        excesses = [constraint.excess for constraint in self.structure.final_constraints]
+        for name, given in (("final", self.structure.final), ("final_constraints", excesses)):
+            if used := symbols_in(given).intersection(self.structure.u):
+                raise InputError(f"{name} depends on the control {names_of(used)}; write it in the state alone.")
+
+    @cached_property
+    def final_excesses(self) -> list[Any]:
+        """Constraints on the state alone hold for the last state too."""
+        return [sympy.S.Zero if c.excess.has(*self.structure.u) else c.excess for c in self.constraints]
+
+    @cached_property
+    def _summary(self) -> tuple[str, bool]:
+        return summary(self.expressions, self.structure.x + self.structure.u + self.symbols)
+
+    @property
+    def is_smooth(self) -> bool:
+        """If not, it may have kinks."""
+        return self._summary[1]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        structure, kinds = self.structure, [constraint.is_equality for constraint in self.constraints]
+        counts = self.n, self.m, self.width, len(self.law), len(structure.running), len(structure.constraints)
+        options = self.method, structure.has_effort, self.limited, kinds
+        return digest(type(self).__name__, self._summary[0], counts, options, spelled(self.layouts))
 
     def _chosen(self, data: Array, costs: Array) -> Any:
         """This step's running cost, among one for each form."""
@@ -77,26 +117,115 @@ class Differentiable(StageModel):
             cost = where(equal(data[self.ends[0]], i), other, cost)
         return cost
 
-    def running(self, data: Array, x: Array, u: Array) -> tuple[Array, Any]:
-        """The next state, and the running cost without its constant and its Gaussian terms."""
-        (_, _, matrix, R, _), known, structure = np.split(data, self.ends), self._known(data), self.structure
-        if self.system is None:
-            following = matrix.reshape(self.n, -1) @ np.concatenate([[1.0], x, u])
-        else:
-            following = self.system.traced(x, u, known)
-        tracer = Tracer({**known, **dict(zip(structure.x + structure.u, [*x, *u]))}, "cost")
-        cost = self._chosen(data, tracer.array(self.varying[:-1]))
-        return following, cost + u @ R.reshape(self.m, -1) @ u / 2 if structure.has_effort else cost
+    @cached_property
+    def formulas(self) -> Formulas:
+        routine, structure = Routine("formulas"), self.structure
+        x, u = routine.array("x", self.n), routine.array("u", self.m)
+        data = routine.array("data", int(self.ends[-1]))
+        _, _, matrix, R, _ = np.split(data, self.ends)
+        variables, known = structure.x + structure.u, dict(zip(self.symbols, data))
 
-    def final(self, data: Array, x: Array) -> Any:
-        """The same part of the final cost."""
-        return Tracer({**self._known(data), **dict(zip(self.structure.x, x))}, "final").number(self.varying[-1])
+        def traced(expressions: Any, name: str) -> Array:
+            tracer = Tracer(known | dict(zip(variables, [*x, *u])), name)
+            return vector(tracer.number(with_slopes(expression, variables)) for expression in expressions)
+
+        if self.law:
+            rate, dt = [with_slopes(row, variables) for row in self.law[:-1]], structure.formulas[-1]
+            following = NonlinearSystem(rate, structure.x, structure.u, method=self.method, dt=dt).traced(x, u, known)
+        else:
+            following = matrix.reshape(self.n, -1) @ np.concatenate([[1.0], x, u])
+        cost = self._chosen(data, traced(self.varying[:-1], "cost"))
+        if structure.has_effort:
+            cost = cost + u @ R.reshape(self.m, -1) @ u / 2
+        excesses = traced([constraint.excess for constraint in structure.constraints], "constraints")
+        step = vector([*following, cost, *excesses, *[0.0] * len(structure.final_constraints)])
+        end = vector([*traced(self.varying[-1:], "final"), *traced(self.final_excesses, "final_constraints")])
+        return Formulas(routine, x, u, data, step, end)
+
+    @cached_property
+    def _safe_formulas(self) -> Formulas:
+        plain = self.formulas
+        point = np.concatenate([plain.x, plain.u])
+        return plain._replace(step=without_overflow(plain.step, point), end=without_overflow(plain.end, point))
+
+    def _values(self, stage: Stage, state: Array, control: Array | None, part: slice) -> Array:
+        formulas = self._safe_formulas
+        inputs = dict(zip([*formulas.x, *formulas.data, *formulas.u], [*state, *stage.data]))
+        if control is None:
+            return replayed(formulas.end[part], inputs)
+        return replayed(formulas.step[part], inputs | dict(zip(formulas.u, control)))
+
+    def following(self, stage: Stage, state: Array, control: Array) -> Array:
+        return self._values(stage, state, control, slice(self.n))
+
+    def _paid(self, stage: Stage, state: Array, control: Array | None) -> tuple[Any, Array]:
+        """The formula of the cost, and the excesses."""
+        values = self._values(stage, state, control, slice(0 if control is None else self.n, None))
+        return values[0], values[1:]
+
+    def _terms(self, stage: Stage, state: Array, control: Array | None, orders: tuple[int, ...]) -> Array:
+        point = np.concatenate([state, TRACE.zeros(self.m) if control is None else control])
+        return stage.sum(lambda term: flat_derivatives(term, point, orders), flat_size(len(point), orders))
+
+    def _penalties(self, stage: Stage, excesses: Array) -> list[tuple[Any, Any, Any, Any]]:
+        """For each constraint at this step: its excess, and the augmented Lagrangian's value, slope and curvature."""
+        found = []
+        for constraint, excess, multiplier, penalty in zip(
+            self.constraints, excesses, stage.multipliers, stage.penalties
+        ):
+            if type(excess) is Node:
+                force = multiplier + penalty * excess
+                slack = not constraint.is_equality and less(force, 0)
+                value = where(slack, -multiplier * multiplier / penalty, excess * (multiplier + force)) / 2
+                found.append((excess, value, where(slack, 0.0, force), where(slack, 0.0, penalty)))
+        return found
+
+    def cost(self, stage: Stage, state: Array, control: Array | None) -> Any:
+        cost, excesses = self._paid(stage, state, control)
+        penalties = sum(value for _, value, _, _ in self._penalties(stage, excesses))
+        return cost + self._terms(stage, state, control, (0,))[0] + penalties
+
+    def expand(self, stage: Stage, state: Array, control: Array | None) -> Expansion:
+        (cost, excesses), point = self._paid(stage, state, control), self.point(state, control)
+        size, own = self.n + self.m, len(point)
+        terms, slope = self._terms(stage, state, control, (1, 2)), gradient(cost, point)
+        curvature = jacobian(slope, point) + terms[size:].reshape(size, size)[:own, :own]
+        slope = slope + terms[:own]
+        for excess, _, force, stiffness in self._penalties(stage, excesses):
+            normal = gradient(excess, point)
+            slope, curvature = slope + normal * force, curvature + np.outer(normal * stiffness, normal)
+        return Expansion(slope, symmetrised(curvature))
+
+    def bending(self, stage: Stage, state: Array, control: Array | None, costate: Array | None) -> Any:
+        penalties = self._penalties(stage, self._paid(stage, state, control)[1])
+        held = sum(detached(force) * excess for excess, _, force, _ in penalties)
+        return held if control is None else held + costate @ self.following(stage, state, control)
+
+    def _survey(self, stage: Stage, state: Array, control: Array | None, first_state: Array) -> Routine:
+        """The true cost; and each constraint's excess, lowest multiplier, size, rounded terms and slope."""
+        (cost, excesses), point, rows = self._paid(stage, state, control), self.point(state, control), []
+        gone = point - self.point(first_state, None if control is None else TRACE.zeros(self.m))
+        for constraint, excess in zip(self.constraints, excesses):
+            normal, lowest = gradient(excess, point), -np.inf if constraint.is_equality else 0.0
+            size = call("fabs", excess) + _total_size(normal * gone)
+            rows.append([excess, lowest, size, _total_size(normal * point), _total_size(normal)])
+        return stage.routine.returns(cost=cost + self._terms(stage, state, control, (0,))[0], rows=rows)
+
+    @cached_property
+    def survey(self) -> Routine:
+        stage = self.stage("survey", first_state=(self.n,))
+        return self._survey(stage, *stage.given)
+
+    @cached_property
+    def final_survey(self) -> Routine:
+        stage = Stage("final_survey", self, state=(self.n,), first_state=(self.n,))
+        return self._survey(stage, stage.given[0], None, stage.given[1])
 
     @cached_property
     def _constants_of_rows(self) -> Runner:
         routine = Routine("constants")
         data = routine.array("data", self.width)[2 * self.m :]
-        *running, final = Tracer(self._known(data), "cost").array(self.constants)
+        *running, final = Tracer(dict(zip(self.symbols, data)), "cost").array(self.constants)
         return Runner(routine.returns(out=[self._chosen(data, vector(running)), final]))
 
     def constant_cost(self, data: Array, steps: int, discount: float) -> float:
@@ -106,38 +235,9 @@ class Differentiable(StageModel):
         running, final = np.broadcast_to(self._constants_of_rows(data), (steps + 1, 2)).T
         return float(discount ** np.arange(steps + 1) @ np.append(running[:-1], final[-1]))
 
-    def _terms(self, stage: Stage, point: Array, orders: tuple[int, ...]) -> Array:
-        return stage.sum(lambda term: flat_derivatives(term, point, orders), flat_size(len(point), orders))
 
-    def moved(self, stage: Stage, x: Array, u: Array) -> tuple[Array, Any]:
-        """The next state and the running cost."""
-        following, cost = self.running(stage.data, x, u)
-        return following, cost + self._terms(stage, np.concatenate([x, u]), (0,))[0]
-
-    def final_cost(self, stage: Stage, x: Array) -> Any:
-        return self.final(stage.data, x) + self._terms(stage, np.concatenate([x, TRACE.zeros(self.m)]), (0,))[0]
-
-    def advance(
-        self, stage: Stage, state: Array, u: Array, old_control: Array, gain: Array, blend: Any
-    ) -> tuple[Array, Array, Any]:
-        return u, *self.moved(stage, state, u)
-
-    def _form(self, stage: Stage, point: Array, cost: Any, curving: Any = 0.0) -> Array:
-        size, terms, slope = len(point), self._terms(stage, point, (0, 1, 2)), gradient(cost, point)
-        hessian = symmetrised(jacobian(slope + gradient(curving, point), point)) + terms[1 + size :].reshape(size, size)
-        return with_constant(cost + terms[0], slope + terms[1 : 1 + size], hessian)
-
-    def expand(self, stage: Stage, state: Array, control: Array, slope: Array | None) -> tuple[Array, Array]:
-        point = np.concatenate([state, control])
-        following, cost = self.running(stage.data, state, control)
-        return jacobian(following, point), self._form(stage, point, cost, 0.0 if slope is None else slope @ following)
-
-    def expand_cost(self, stage: Stage, state: Array, control: Array) -> Array:
-        return self._form(stage, np.concatenate([state, control]), self.running(stage.data, state, control)[1])
-
-    def expand_final(self, stage: Stage, state: Array) -> Array:
-        form = self._form(stage, np.concatenate([state, TRACE.zeros(self.m)]), self.final(stage.data, state))
-        return form[: 1 + self.n, : 1 + self.n]
+def _total_size(values: Array) -> Any:
+    return sum(call("fabs", value) for value in values)
 
 
 def _constant_apart(cost: Any, variables: tuple[Any, ...]) -> tuple[Any, Any]:
@@ -149,8 +249,3 @@ def _constant_apart(cost: Any, variables: tuple[Any, ...]) -> tuple[Any, Any]:
 
 
 model_of: Callable[[Structure], Differentiable] = lru_cache(maxsize=64)(Differentiable)
-
-
-@cache
-def placeholder(index: int) -> Any:
-    return sympy.Dummy(f"c{index}", dummy_index=index)

@@ -2,51 +2,68 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from symlmg.errors import LimitError
+from symlmg.codegen.ir.from_sympy import described
+from symlmg.errors import IllPosedError, LimitError
 from symlmg.fields import FLOAT, Array
-from symlmg.fields.trace import MOST_NODES
 from symlmg.games.game_problem import read_passive
 from symlmg.inputs.limits import read_limits
 from symlmg.inputs.reading import read_count, read_float
+from symlmg.inputs.types import Limits, Numbers, Values, Variables
 from symlmg.models.criteria import FiniteHorizon
+from symlmg.models.linear import LinearSystem
+from symlmg.models.nonlinear import NonlinearSystem
 from symlmg.models.policies import GaussianPolicy
+from symlmg.models.protocols import ForeignSystem, HasPolicy
 from symlmg.planning.job_size import require_room, within_memory
 from symlmg.planning.problem_structure import Bound, bind
-from symlmg.planning.trajectory import Trajectory, read_guess, read_start
+from symlmg.planning.trajectory import Cost, Trajectory, read_guess, read_start
 
-from .descent_loop import BAD_DERIVATIVES, BAD_START
+from .constraints import Relations
+from .descent import BAD_DERIVATIVES, BAD_START, INFEASIBLE
 from .descent_run import Search
 from .kinks import Descent
+from .stiff_endings import STIFF, STIFFEST, approached
 
 NO_START = BAD_START, BAD_DERIVATIVES
+#: A sweep's matrices are on the stack.
+MOST_COORDINATES = 128
+
+Dynamics: TypeAlias = NonlinearSystem | LinearSystem | ForeignSystem
+Guess: TypeAlias = Numbers | Trajectory | GaussianPolicy | HasPolicy | None
 
 
 def _first_search(controls: Any, x0: Array, steps: int, m: int) -> Search:
     n = len(x0)
     states, gains = np.zeros((steps + 1, n)), np.zeros((steps, m, 1 + n))
-    controls = getattr(controls, "policy", controls)
+    states[0] = x0
+    if controls is None:
+        return Search(states, np.zeros((steps, m)), gains)
+    if type(controls) is Trajectory and controls.K.shape == (steps, m, n):
+        states[1:], gains[:, :, 1:], guess = controls.states[1:], controls.K, controls.controls.copy()
+        guess[0] -= controls.K[0] @ (x0 - controls.states[0])
+        return Search(states, guess, gains)
+    controls = controls.policy if isinstance(controls, HasPolicy) else controls
     if isinstance(controls, GaussianPolicy):
         # A first rollout under feedback stays bounded where one of fixed controls would not.
         times = np.minimum(np.arange(steps), (controls.steps or 1) - 1)
         _, K, k = read_passive(controls, n, m).matrices(FLOAT, n)
         gains[:, :, 1:] = K[times] if K.ndim == 3 else K
         controls = -(k[times] if k.ndim == 2 else k)
-    guess, states[0] = read_guess(controls, steps, m), x0
+    guess = read_guess(controls, steps, m)
     guess[0] -= gains[0, :, 1:] @ x0
     return Search(states, guess, gains)
 
 
 def _check_size(problem: Bound) -> None:
     n, m = problem.model.n, problem.model.m
-    require_room(problem.steps * (m + 2) * (n + 2), f"{problem.steps:,} steps of {n} states and {m} controls")
-    if problem.model.system is None and 2 * n * (n + m) * (2 * n + m) > MOST_NODES:
+    require_room(problem.steps * (2 * m + 3) * (n + 2), "The trajectory and its gains")
+    if n + m > MOST_COORDINATES:
         raise LimitError(
-            f"A sweep over {n} states and {m} controls would pass the limit of {MOST_NODES:,} operations; use a "
-            "smaller model, or lqr."
+            f"system has {n + m} states and controls, past the limit of {MOST_COORDINATES}; reduce it, or use lqr."
         )
 
 
@@ -82,87 +99,149 @@ def _other_starts(problem: Bound, descent: Descent, x0: Array) -> Iterator[Searc
         yield _first_search(_inside(limits, share), x0, steps, m)
 
 
+def _infeasible(problem: Bound, search: Search) -> IllPosedError:
+    _, t, index, amount = search.breach
+    name = "constraints" if index < len(problem.model.structure.constraints) else "final_constraints"
+    relation = described(problem.model.constraints[index].relation)
+    return IllPosedError(
+        f"The problem is infeasible: {relation}, in {name}, is still broken by {amount:.3g} at step {t}, and no nearby "
+        "trajectory does better. Relax it or the limits, lengthen the horizon, or pass controls= that meet it."
+    )
+
+
 def _solve(
-    problem: Bound, x0: Any, controls: Any, tolerance: float, max_iterations: int, *, second_order: bool
+    problem: Bound,
+    x0: Numbers,
+    controls: Guess,
+    tolerances: tuple[float, float],
+    iterations: int,
+    *,
+    second_order: bool,
 ) -> Trajectory:
     _check_size(problem)
     model, start = problem.model, read_start(x0, problem.model.n)
-    max_iterations = read_count(max_iterations, "max_iterations", least=1)
-    tolerance = read_float(tolerance, "tolerance", above=0)
-    descent = Descent(model, problem.numbers, max_iterations, tolerance, second_order)
+    iterations = min(read_count(iterations, "max_iterations", least=1), 2**31 - 1)
+    tolerance = read_float(tolerances[0], "tolerance", above=0)
+    constraint_tolerance = read_float(tolerances[1], "constraint_tolerance", above=0)
+    descent = Descent(model, problem.numbers, iterations, tolerance, second_order, constraint_tolerance)
     search = descent.run(_first_search(controls, start, problem.steps, model.m))
     if search.status in NO_START and controls is None:
         others = (replace(descent, spent=0).run(other) for other in _other_starts(problem, descent, start))
         search = next((other for other in others if other.status not in NO_START), search)
-    cost, K = search.cost + problem.constant, search.gains[:, :, 1:]
-    result = Trajectory(search.states, search.controls, cost, K, search.iterations, problem.limits)
+    if search.stiffness > (STIFFEST if search.converged else STIFF):
+        search = approached(descent, _first_search(controls, start, problem.steps, model.m), search)
+    if search.status == INFEASIBLE:
+        raise _infeasible(problem, search)
+    cost, K, violation = search.cost + problem.constant, search.gains[:, :, 1:], search.breach.violation
+    result = Trajectory(search.states, search.controls, cost, K, search.iterations, problem.limits, violation=violation)
     if not search.converged:
-        raise search.refusal(result, max_iterations)
+        raise search.refusal(result, iterations)
     return result
 
 
 @within_memory
 def ilqr(
-    system: Any,
-    cost: Any,
+    system: Dynamics,
+    cost: Cost,
     criterion: FiniteHorizon,
-    x0: Any,
+    x0: Numbers,
     *,
-    controls: Any = None,
-    limits: Any = None,
-    parameters: Any = None,
-    R: Any = None,
-    x: Any = None,
-    u: Any = None,
+    controls: Guess = None,
+    limits: Limits | None = None,
+    constraints: Relations = None,
+    final_constraints: Relations = None,
+    parameters: Values | None = None,
+    R: Numbers | None = None,
+    x: Variables | None = None,
+    u: Variables | None = None,
     tolerance: float = 1e-9,
+    constraint_tolerance: float = 1e-8,
     max_iterations: int = 1000,
 ) -> Trajectory:
     """A locally optimal trajectory and its feedback gains.
 
     The trajectory and its cost are those with the noise at its mean; ``plan`` minimises an expected cost.
     A stationary point that is not a minimum is escaped, and the minimum may lie on a kink, as of ``Abs`` or ``Max``.
-    A solve that stops short raises ``ConvergenceError``, whose ``last`` is the best trajectory.
+    A solve that stops short raises ``ConvergenceError``, whose ``last`` is the best trajectory. Constraints that
+    cannot be met raise ``IllPosedError``, which names one and its step.
 
     Parameters
     ----------
-    system : a ``NonlinearSystem``, or a ``LinearSystem``
+    system : a ``NonlinearSystem``, or a ``LinearSystem``, with n states and m controls
     cost : a SymPy expression in the state and the control; a ``GaussPoly`` of the state, or of both; their sum; or a
-        list with one for each step. ``criterion.final`` is one of the state, or a matrix
-    controls : the first guess: an array, an earlier result (see ``shifted``), or an affine policy
-    limits : ``(lower, upper)`` for the controls
+        list with one for each step
+    criterion : a ``FiniteHorizon``. Its ``final`` is a cost of the state, or a matrix
+    x0 : the first state (n,)
+    controls : the first guess: an array (steps, m), an earlier result (see ``shifted``), or an affine policy
+    limits : ``(lower, upper)`` for the controls. They hold exactly, in the policy too
+    constraints : SymPy equalities and inequalities in the state and the control, which hold at every step. Those in
+        the state alone hold for the first and the last state too
+    final_constraints : the same for the last state only
     parameters : ``{symbol or name: value}``, with one number or one for each time. Changing them never recompiles
-    R : adds the cost ``u'Ru/2``
-    x, u : for a ``LinearSystem``, the symbols that the cost is written in
+    R : (m, m), or one for each step; adds the cost ``u'Ru/2``
+    x, u : for a ``LinearSystem``, the symbols that the cost and the constraints are written in
     tolerance : stop when the cost would fall by less than this share of the part that the controls can change
+    constraint_tolerance : the most by which a relation's sides may miss, in their own units. Where the sides stay
+        below one it is a share of their size, and it is never less than their rounding error
+    max_iterations : the most sweeps
+
+    Returns
+    -------
+    A ``Trajectory``: ``states`` (steps + 1, n), ``controls`` (steps, m), ``cost``, ``K``, ``policy``, ``violation``
 
     Examples
     --------
     >>> import sympy, symlmg as sl
     >>> x, u = sympy.symbols("x u")
-    >>> bump = sl.FiniteHorizon(1, final=4 * sympy.exp(-x**2 / 2))
-    >>> round(sl.ilqr(sl.NonlinearSystem([x + u], [x], [u]), u**2 / 2, bump, [0]).cost, 6)
+    >>> line = sl.NonlinearSystem([x + u], [x], [u])
+    >>> round(sl.ilqr(line, u**2 / 2, sl.FiniteHorizon(1, final=4 * sympy.exp(-x**2 / 2)), [0]).cost, 6)
     2.386294
+    >>> result = sl.ilqr(line, x, sl.FiniteHorizon(3), 0, constraints=[abs(u) <= 1], final_constraints=[x >= 2])
+    >>> result.states.ravel().round(6) + 0, result.violation < 1e-8
+    (array([0., 0., 1., 2.]), True)
     """
-    problem = bind(system, cost, criterion, limits=limits, parameters=parameters, R=R, x=x, u=u)
-    return _solve(problem, x0, controls, tolerance, max_iterations, second_order=False)
+    relations = {"constraints": constraints, "final_constraints": final_constraints}
+    problem = bind(system, cost, criterion, limits=limits, parameters=parameters, R=R, x=x, u=u, **relations)
+    return _solve(problem, x0, controls, (tolerance, constraint_tolerance), max_iterations, second_order=False)
 
 
 @within_memory
 def ddp(
-    system: Any,
-    cost: Any,
+    system: Dynamics,
+    cost: Cost,
     criterion: FiniteHorizon,
-    x0: Any,
+    x0: Numbers,
     *,
-    controls: Any = None,
-    limits: Any = None,
-    parameters: Any = None,
-    R: Any = None,
-    x: Any = None,
-    u: Any = None,
+    controls: Guess = None,
+    limits: Limits | None = None,
+    constraints: Relations = None,
+    final_constraints: Relations = None,
+    parameters: Values | None = None,
+    R: Numbers | None = None,
+    x: Variables | None = None,
+    u: Variables | None = None,
     tolerance: float = 1e-9,
+    constraint_tolerance: float = 1e-8,
     max_iterations: int = 1000,
 ) -> Trajectory:
-    """``ilqr`` with the dynamics expanded to second order: fewer iterations near the optimum, each of them dearer."""
-    problem = bind(system, cost, criterion, limits=limits, parameters=parameters, R=R, x=x, u=u)
-    return _solve(problem, x0, controls, tolerance, max_iterations, second_order=True)
+    """``ilqr`` with the dynamics expanded to second order: fewer iterations near the optimum, each of them dearer.
+
+    Parameters
+    ----------
+    system, cost, criterion, x0, controls, limits, constraints, final_constraints, parameters, R, x, u : as for ``ilqr``
+    tolerance, constraint_tolerance, max_iterations : likewise
+
+    Returns
+    -------
+    A ``Trajectory``, whose ``K`` (steps, m, n) is the slope of the optimal control in the state
+
+    Examples
+    --------
+    >>> import sympy, symlmg as sl
+    >>> x, u = sympy.symbols("x u")
+    >>> round(sl.ddp(sl.NonlinearSystem([x - u**2], [x], [u]), u**2, sl.FiniteHorizon(1, final=x**2), 3).cost, 6)
+    2.75
+    """
+    relations = {"constraints": constraints, "final_constraints": final_constraints}
+    problem = bind(system, cost, criterion, limits=limits, parameters=parameters, R=R, x=x, u=u, **relations)
+    return _solve(problem, x0, controls, (tolerance, constraint_tolerance), max_iterations, second_order=True)

@@ -10,11 +10,11 @@ import numpy as np
 
 from symlmg.fields import Array
 
-from . import descent_loop as loop
+from .descent import BAD_START, CONVERGED, INFEASIBLE, ROLLOUT, RUNNING, STALLED, UNBOUNDED, Settings
 from .descent_run import Search
 from .differentiable import Differentiable
 from .rounded_kinks import rounded
-from .stages import Numbers
+from .stages import StageData
 
 #: Shares of a gap's largest size, below which a search is on the kink, or may be creeping along it.
 TOUCHING, CREEPING = 1e-6, 1e-3
@@ -23,12 +23,8 @@ FIRST_WIDTHS = (1e-2, 1e-4)
 SHRINKING, MOST_WIDTHS, MOST_FAILURES = 10, 20, 3
 #: The iterations between looks at the gaps, and three times as many for one width.
 PATIENCE = 50
-#: By now DDP is creeping under the damping that concave dynamics need, and iLQR's steps do better.
-SECOND_ORDER_ITERATIONS = 300
-
-
-def _copied(search: Search) -> Search:
-    return replace(search, states=search.states.copy(), controls=search.controls.copy(), gains=search.gains.copy())
+#: One run of the solver under constraints has many descents in it.
+ROUNDS = 8
 
 
 def _least(values: Array) -> Array:
@@ -47,55 +43,52 @@ def _within(gaps: Array, distances: Array) -> Array:
 @dataclass
 class Descent:
     model: Differentiable
-    numbers: Numbers
+    numbers: StageData
     max_iterations: int
     tolerance: float
     second_order: bool
+    constraint_tolerance: float
     spent: int = 0
 
     def run(self, search: Search) -> Search:
-        if not rounded(self.model).widths:
-            return self._smooth(search)
+        if self.model.is_smooth or not rounded(self.model).widths:
+            settings = Settings(self.max_iterations, self.tolerance, self.second_order)
+            search.improve(self.model, self.numbers, settings, self.constraint_tolerance)
+            return search
         sizes = _largest(self._gaps(self._rolled_out(search)))
         while True:
             self._improve(search, self.model, self.numbers, self.tolerance, second_order=self.second_order)
-            if search.status in (loop.BAD_START, loop.UNBOUNDED) or self.spent >= self.max_iterations:
+            if search.status in (BAD_START, UNBOUNDED, INFEASIBLE) or self.spent >= self.max_iterations:
                 break
             gaps = self._gaps(search)
             sizes = np.maximum(sizes, _largest(gaps))
             # A gap that is always tiny may be in small units, or may have been on its kink all along.
             assumed = np.where(sizes < TOUCHING, 1.0, sizes)
-            near = {loop.CONVERGED: TOUCHING, loop.RUNNING: CREEPING}.get(search.status, np.inf)
+            near = {CONVERGED: TOUCHING, RUNNING: CREEPING}.get(search.status, np.inf)
             if (_least(abs(gaps)) <= near * assumed).any():
                 search = self._settled(search, FIRST_WIDTHS[0] * assumed, FIRST_WIDTHS[1] * sizes)
                 search = self._unguarded(search, FIRST_WIDTHS[0] * assumed)
                 break
-            if search.status != loop.RUNNING:
+            if search.status != RUNNING:
                 break
         return replace(search, iterations=self.spent)
-
-    def _smooth(self, search: Search) -> Search:
-        count = min(self.max_iterations, SECOND_ORDER_ITERATIONS) if self.second_order else self.max_iterations
-        search.improve(self.model, self.numbers, count, self.tolerance, second_order=self.second_order)
-        if search.status == loop.RUNNING and (left := self.max_iterations - count):
-            search.improve(self.model, self.numbers, left, self.tolerance)
-        return search
 
     def _gaps(self, search: Search) -> Array:
         return rounded(self.model).gaps(search.states, search.controls, self.numbers.data)
 
     def _improve(
-        self, search: Search, model: Differentiable, numbers: Numbers, tolerance: float, *, second_order: bool
+        self, search: Search, model: Differentiable, numbers: StageData, tolerance: float, *, second_order: bool
     ) -> None:
         search.iterations = self.spent
-        count = min(PATIENCE if model is self.model else 3 * PATIENCE, self.max_iterations - self.spent)
-        search.improve(model, numbers, count, tolerance, second_order=second_order)
+        patience = PATIENCE * (1 if model is self.model else 3) * (ROUNDS if model.constraint_count else 1)
+        settings = Settings(min(patience, self.max_iterations - self.spent), tolerance, second_order)
+        search.improve(model, numbers, settings, self.constraint_tolerance)
         self.spent = search.iterations
 
     def _rolled_out(self, search: Search) -> Search:
         """The search's feedback, run on the true model."""
-        true = _copied(search)
-        true.improve(self.model, self.numbers, 0, self.tolerance)
+        true = search.copy()
+        true.improve(self.model, self.numbers, ROLLOUT, self.constraint_tolerance)
         return true
 
     def _resolution(self, search: Search) -> float:
@@ -109,21 +102,21 @@ class Descent:
             if (found[-1].converged and found[-1].cost <= bar) or self.spent >= self.max_iterations:
                 break
         best = min(found, key=lambda search: (not search.converged, search.cost))
-        if best.status == loop.UNBOUNDED:
+        if best.status == UNBOUNDED:
             return best
         if start.converged and not best.cost < start.cost - self._resolution(start):
             return start
         return best if best.converged or best.cost < start.cost else replace(start, status=best.status)
 
-    def _with_widths(self, widths: Array, *, ramps: bool) -> Numbers:
+    def _with_widths(self, widths: Array, *, ramps: bool) -> StageData:
         data = self.numbers.data
         return self.numbers._replace(data=np.hstack([data, np.tile(np.append(widths, ramps), (len(data), 1))]))
 
     def _unguarded(self, search: Search, widths: Array) -> Search:
         """A guard such as ``|w| < 1e-6`` hides the slope around it. Rounding shows one, as it divides by zero."""
-        probe, nudged = _copied(search), _copied(search)
-        probe.improve(rounded(self.model), self._with_widths(widths, ramps=False), 0, self.tolerance)
-        if not search.converged or probe.status != loop.BAD_START:
+        probe, nudged = search.copy(), search.copy()
+        probe.improve(rounded(self.model), self._with_widths(widths, ramps=False), ROLLOUT, self.constraint_tolerance)
+        if not search.converged or probe.status != BAD_START:
             return search
         sizes = _largest(search.controls)
         nudged.controls += FIRST_WIDTHS[0] * np.where(sizes > 0, sizes, 1.0)
@@ -133,7 +126,7 @@ class Descent:
         return nudged if nudged.converged else self.run(nudged)
 
     def _followed(self, start: Search, widths: Array, *, ramps: bool) -> Search:
-        search, before, best, gaps = _copied(start), start, replace(start, status=loop.STALLED), self._gaps(start)
+        search, before, best, gaps = start.copy(), start, replace(start, status=STALLED), self._gaps(start)
         near, largest_effect, failures = np.zeros(len(widths), bool), 0.0, 0
         for count in range(MOST_WIDTHS):
             # A kink that is never approached stays sharp, so that the cost behind it is not felt.
@@ -142,26 +135,32 @@ class Descent:
             # Over less than a width the rounded model is quadratic, so a looser tolerance could stop on a slope.
             tolerance = FIRST_WIDTHS[1] ** 1.5 / SHRINKING**count
             self._improve(search, rounded(self.model), numbers, tolerance, second_order=True)
-            if search.status == loop.BAD_START or (best.converged and not search.converged):
+            if search.status == BAD_START or (best.converged and not search.converged):
                 break
             true = self._rolled_out(search)
-            if search.status == loop.UNBOUNDED:
-                return replace(true, status=loop.UNBOUNDED)
+            if search.status == UNBOUNDED:
+                return replace(true, status=UNBOUNDED)
             effect, resolution = abs(true.cost - search.cost), self._resolution(search)
             largest_effect = max(largest_effect, effect if effect < np.inf else 0.0)
-            if search.converged and not failures and effect <= max(1e3 * resolution, self.tolerance * largest_effect):
-                best = replace(true, status=loop.CONVERGED)
+            holds = true.breach.violation <= max(search.breach.violation, self.constraint_tolerance)
+            if (
+                search.converged
+                and holds
+                and not failures
+                and effect <= max(1e3 * resolution, self.tolerance * largest_effect)
+            ):
+                best = replace(true, status=CONVERGED)
                 if effect <= max(resolution, 1e-3 * self.tolerance * largest_effect) and count:
                     break
             elif not best.converged and true.cost < best.cost:
-                best = replace(true, status=loop.STALLED)
+                best = replace(true, status=STALLED)
             if self.spent >= self.max_iterations:
-                return best if best.converged else replace(best, status=loop.RUNNING)
+                return best if best.converged else replace(best, status=RUNNING)
             # A very narrow kink can hold a search that has lost the path, so only one that keeps to it is believed.
             failures = 0 if search.converged else failures + 1
             if failures == MOST_FAILURES:
                 break
-            gaps, widths, reached = self._gaps(search), widths / SHRINKING, _copied(search)
+            gaps, widths, reached = self._gaps(search), widths / SHRINKING, search.copy()
             if before.converged and search.converged and count:
                 # The minimum moves about in proportion to the width.
                 search.states += (search.states - before.states) / SHRINKING

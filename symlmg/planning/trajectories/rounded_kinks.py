@@ -12,17 +12,17 @@ import numpy as np
 
 from symlmg.codegen.batches import Runner
 from symlmg.codegen.ir.differentiation import gradient, moved_by
-from symlmg.codegen.ir.routine import Routine, needed
+from symlmg.codegen.ir.routine import Routine
 from symlmg.fields import Array
 from symlmg.fields.trace import TRACE, Node, call, equal, is_finite, less, vector, where
 
-from .differentiable import Differentiable
+from .differentiable import Differentiable, Formulas, replayed
 
 
 class _Rounder:
     """Rewrites the nodes between ``point`` and ``outputs``. It adds an input to the routine for each width."""
 
-    def __init__(self, routine: Routine, point: Array, outputs: list[Any], ramps: Node) -> None:
+    def __init__(self, routine: Routine, point: Array, outputs: Array, ramps: Node) -> None:
         self.ramps = ramps
         self.routine, self.point, self.new = routine, point, {node: node for node in point}
         #: The width for each gap of the model as it was given.
@@ -93,53 +93,36 @@ def _is_bookkeeping(side: Any) -> bool:
     return side.op == "fmod" if type(side) is Node else side == np.inf
 
 
-def _replayed(outputs: Array, inputs: dict[Node, Any]) -> Array:
-    """The same operations on the nodes of another trace."""
-    new, graph = dict(inputs), next(iter(inputs.values())).graph
-    for node in needed(outputs):
-        if node not in new:
-            new[node] = graph.node(node.op, *(new.get(arg, arg) for arg in node.args), data=node.data)
-    return vector(new.get(output, output) for output in outputs)
-
-
 class Rounded(Differentiable):
     """A data row ends in the widths: those of a step's kinks and of the final cost's; and in one for ramps, or zero."""
 
     def __init__(self, model: Differentiable) -> None:
         super().__init__(model.structure)
-        self.template = routine = Routine("gaps")
-        self.row = routine.array("row", self.n + self.m + self.width)
-        self.x, self.u, _, self.data = np.split(self.row, np.cumsum([self.n, self.m, 2 * self.m]))
-        following, cost = model.running(self.data, self.x, self.u)
-        ramps = routine.array("ramps").item()
-        self.step = _Rounder(routine, self.row[: self.n + self.m], [*following, cost], ramps)
-        self.end = _Rounder(routine, self.x, [model.final(self.data, self.x)], ramps)
-        self.widths = [*self.step.widths.values(), *self.end.widths.values()]
-        self.inputs = [*self.x, *self.data, *self.widths, ramps]
+        self.sharp = sharp = model.formulas
+        ramps = sharp.routine.array("ramps").item()
+        self.running = _Rounder(sharp.routine, np.concatenate([sharp.x, sharp.u]), sharp.step, ramps)
+        self.ending = _Rounder(sharp.routine, sharp.x, sharp.end, ramps)
+        self.widths = [*self.running.widths.values(), *self.ending.widths.values()]
         self.width += len(self.widths) + 1
-
-    def running(self, data: Array, x: Array, u: Array) -> tuple[Array, Any]:
-        found = _replayed(self.step.outputs, dict(zip([*self.inputs, *self.u], [*x, *data, *u])))
-        return found[:-1], found[-1]
-
-    def final(self, data: Array, x: Array) -> Any:
-        return _replayed(self.end.outputs, dict(zip(self.inputs, [*x, *data])))[0]
+        data = vector([*sharp.data, *self.widths, ramps])
+        self.formulas = Formulas(sharp.routine, sharp.x, sharp.u, data, self.running.outputs, self.ending.outputs)
 
     @cached_property
     def _gaps_of_rows(self) -> Runner:
-        routine = Routine("gaps")
-        inputs = dict(zip(self.row, routine.array("row", len(self.row))))
-        return Runner(routine.returns(out=_replayed(vector([*self.step.widths, *self.end.widths]), inputs)))
+        routine, given = Routine("gaps"), [*self.sharp.x, *self.sharp.u, *self.sharp.data]
+        inputs = dict(zip(given, routine.array("row", len(given))))
+        return Runner(routine.returns(out=replayed(vector([*self.running.widths, *self.ending.widths]), inputs)))
 
     @cached_property
     def _fixed_at_first(self) -> list[int]:
-        steered = {*self.u, *moved_by(self.u, self.step.widths)}
-        return [i for i, gap in enumerate(self.step.widths) if gap not in steered]
+        steered = {*self.sharp.u, *moved_by(self.sharp.u, self.running.widths)}
+        return [i for i, gap in enumerate(self.running.widths) if gap not in steered]
 
     def gaps(self, states: Array, controls: Array, data: Array) -> Array:
         """Each kink's gap at each time; NaN where it has none, or no control can move it."""
+        data = data[:, 2 * self.m :]
         rows = [states, np.vstack([controls, controls[-1]]), np.broadcast_to(data, (len(states), data.shape[1]))]
-        gaps, count = self._gaps_of_rows(np.hstack(rows)), len(self.step.widths)
+        gaps, count = self._gaps_of_rows(np.hstack(rows)), len(self.running.widths)
         gaps[0, self._fixed_at_first] = gaps[-1, :count] = gaps[:-1, count:] = np.nan
         return np.where(np.isfinite(gaps), gaps, np.nan)
 

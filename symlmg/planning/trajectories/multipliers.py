@@ -1,0 +1,173 @@
+"""Constraints, by an augmented Lagrangian: descend a penalised cost, move the multipliers, and descend again."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symlmg.codegen.kernel import run_routine
+from symlmg.fields import Array, Field
+from symlmg.fields.staging import staged, subroutine
+
+from .descent import BAD_START, CONVERGED, INFEASIBLE, ROLLOUT, RUNNING, STALLED, UNBOUNDED, Ending, Settings, descend
+from .differentiable import Differentiable
+from .sizes import take_sizes
+from .stages import inputs_at
+from .sweeps import Path, Work, copy_path, no_damping, sweep
+
+#: At first, a constraint that is broken by its own size costs this many stakes.
+FIRST_PENALTY = 1.0
+#: The penalties grow unless a round leaves less than this share of the residual. They grow faster above the second.
+FAST, NO_PROGRESS = 0.05, 0.9
+#: A residual that stays under penalties this many times the first is there for good.
+MOST_GROWTH = 1e14
+#: The most iterations between two moves of the multipliers.
+ROUND = 150
+#: A constraint cannot be held closer than this share of the terms that are rounded in it.
+RESOLUTION = 1e-14
+
+
+class Spare(NamedTuple):
+    """Room for a second set of gains, and under constraints for the path at the start of a round."""
+
+    gains: Array
+    path: Path | None
+
+
+class Breach(NamedTuple):
+    """The most by which any constraint is broken; and the one that is broken most for its size, and by how much."""
+
+    violation: float
+    t: int
+    index: int
+    amount: float
+
+
+class _Survey(NamedTuple):
+    #: Without penalties.
+    cost: float
+    #: The largest distance from a constraint that is broken or has a multiplier: in its sizes, and in its tolerances.
+    residual: float
+    tolerances: float
+    breach: Breach
+
+
+@staged
+def _look(field: Field, work: Work, t: int, model: Differentiable) -> tuple[Any, Array]:
+    """A step's true cost; and each constraint's excess, lowest multiplier, size, rounded terms and slope."""
+    states, controls = work.path
+    found = field.buffer((model.constraint_count, 5))
+    if t < len(controls):
+        cost, found[...] = run_routine(
+            field, model.survey, states[t], controls[t], states[0], *inputs_at(work.numbers, t)
+        )
+    else:
+        cost, found[...] = run_routine(field, model.final_survey, states[t], states[0], *inputs_at(work.numbers, t))
+    return cost, found
+
+
+@subroutine
+def _survey(field: Field, work: Work, tolerance: float, moves: bool, *, model: Differentiable) -> _Survey:
+    """Judge the path. If it ``moves``, each multiplier takes on its force."""
+    cost, weight, residual, tolerances, worst = 0.0, 1.0, 0.0, 0.0, 0.0
+    violation, worst_t, worst_index, amount = 0.0, 0, 0, 0.0
+    for t in range(len(work.path.states)):
+        paid, found = _look(field, work, t, model)
+        cost, weight = cost + weight * paid, weight * work.numbers.discount
+        multipliers, penalties, sizes = work.numbers.duals[t]
+        for i in field.range(model.constraint_count):
+            excess, lowest, _, rounded, _ = found[i]
+            broken = abs(excess) if lowest < 0 else max(excess, 0.0)
+            force = max(multipliers[i] + penalties[i] * excess, lowest)
+            distance = abs(excess) if force > 0 else broken
+            if distance > 0:
+                residual = max(residual, distance / sizes[i])
+                tolerances = max(tolerances, distance / max(tolerance * min(sizes[i], 1.0), RESOLUTION * rounded))
+            violation = max(violation, broken)
+            if broken > worst * sizes[i]:
+                worst, worst_t, worst_index, amount = broken / sizes[i], t, i, broken
+            if moves:
+                multipliers[i] = force
+    return _Survey(cost, residual, tolerances, Breach(violation, worst_t, worst_index, amount))
+
+
+@subroutine
+def _widen(field: Field, work: Work, sizes: Array, slopes: Array, *, model: Differentiable) -> None:
+    """Raise each constraint's size and slope to the largest on the path."""
+    for t in range(len(work.path.states)):
+        found = _look(field, work, t, model)[1]
+        sizes[...], slopes[...] = field.maximum(sizes, found[:, 2]), field.maximum(slopes, found[:, 4])
+
+
+@staged
+def _calibrate(field: Field, work: Work, spare: Spare, model: Differentiable) -> None:
+    """Set the sizes and the penalties. A step that ignores the constraints shows how far they move, and for what."""
+    sizes, slopes = field.buffer(model.constraint_count), field.buffer(model.constraint_count)
+    copy_path(field, work.path, spare.path)
+    first = take_sizes(field, work, model=model)
+    _widen(field, work, sizes, slopes, model=model)
+    stake = first.stake
+    if sweep(field, work, no_damping(field, model.m), field.buffer((model.m, model.m)), False, model=model).failed < 0:
+        descend(field, work, spare.gains, Settings(1, 1e-3, False), model=model)
+        _widen(field, work, sizes, slopes, model=model)
+        stake = max(stake, take_sizes(field, work, model=model).stake)
+    stake = stake if stake > 0 else first.unit_moves if first.unit_moves > 0 else 1.0
+    copy_path(field, spare.path, work.path)
+    work.gains[...] = 0.0
+    for i in field.range(model.constraint_count):
+        size = sizes[i] if sizes[i] > 0 else slopes[i] if slopes[i] > 0 else 1.0
+        for t in range(len(work.path.states)):
+            work.numbers.duals[t, 1, i] = FIRST_PENALTY * stake / size / size
+            work.numbers.duals[t, 2, i] = size
+
+
+@staged
+def _constrained(
+    field: Field, work: Work, spare: Spare, settings: Settings, tolerance: float, model: Differentiable
+) -> tuple[Ending, Breach]:
+    duals = work.numbers.duals
+    ending = descend(field, work, spare.gains, ROLLOUT, model=model)
+    if ending.status == BAD_START:
+        return ending, Breach(np.nan, 0, 0, np.nan)
+    accuracy = settings.tolerance
+    if duals[0, 2, 0] == 0:
+        _calibrate(field, work, spare, model)
+        accuracy = max(accuracy, 1e-4)
+    survey = _survey(field, work, tolerance, False, model=model)
+    status, spent, growth, before = RUNNING, 0, 1.0, np.inf
+    while status == RUNNING and spent < settings.iterations:
+        copy_path(field, work.path, spare.path)
+        inner = Settings(min(ROUND, settings.iterations - spent), accuracy, settings.second_order)
+        ending = descend(field, work, spare.gains, inner, model=model)
+        spent = spent + max(ending.iterations, 1)
+        survey = _survey(field, work, tolerance, ending.status != UNBOUNDED, model=model)
+        holds, factor = survey.tolerances <= 1, 1.0
+        if holds and ending.status == STALLED and growth > 1 / MOST_GROWTH:
+            # The penalties have done their work, and now only hamper the steps.
+            factor = 1e-3
+        elif holds and (accuracy <= settings.tolerance or ending.status == UNBOUNDED):
+            status = ending.status
+        elif not holds and survey.residual > NO_PROGRESS * before and growth >= MOST_GROWTH:
+            status = UNBOUNDED if ending.status == UNBOUNDED else INFEASIBLE
+        elif ending.status == UNBOUNDED:
+            # The penalties are too weak to hold the cost back, so the round is run again.
+            copy_path(field, spare.path, work.path)
+            work.gains[...] = 0.0
+            survey = survey._replace(residual=1.0)
+            factor = 100.0
+        elif not holds and survey.residual > FAST * before:
+            factor = 100.0 if survey.residual > NO_PROGRESS * before and ending.status == CONVERGED else 10.0
+        for t in range(len(duals)):
+            duals[t, 1] = duals[t, 1] * factor
+        growth, before = growth * factor, survey.residual
+        accuracy = max(settings.tolerance, 0.0 if holds else min(accuracy, 0.1 * survey.residual * survey.residual))
+    return Ending(status, survey.cost, spent, ending.stake, ending.noise, 0.0), survey.breach
+
+
+@staged
+def solve(
+    field: Field, work: Work, spare: Spare, settings: Settings, constraint_tolerance: float, *, model: Any
+) -> tuple[Ending, Breach]:
+    """The whole solver. Its work is bounded by the settings, and it starts from the path, gains and duals it finds."""
+    if model.constraint_count:
+        return _constrained(field, work, spare, settings, constraint_tolerance, model)
+    return descend(field, work, spare.gains, settings, model=model), Breach(0.0, 0, 0, 0.0)
