@@ -58,7 +58,7 @@ class Runner:
         given = (np.ascontiguousarray(item, float) if isinstance(item, np.ndarray) else item for item in shared)
         ports = list(self.routine.ports)[1:]
         arguments = [self.tables[name].values if name in self.tables else next(given) for name in ports]
-        rows, out = np.ascontiguousarray(rows, float), np.empty((len(rows), self.output.size))
+        rows, out = np.ascontiguousarray(rows, float), np.zeros((len(rows), self.output.size))
 
         def work_on(start: int, stop: int) -> None:
             self.kernel(rows[start:stop], out[start:stop], *arguments)

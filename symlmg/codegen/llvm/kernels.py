@@ -1,17 +1,20 @@
 """The three ways in which a routine is compiled: for one call, over many points, and over the rows of a table."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from llvmlite import ir
 
 from symlmg.codegen.ir.routine import Port, Routine
+from symlmg.fields.tracing.nodes import is_zero
 
 from . import machine
 from .lowering import DOUBLE, INDEX, Lowering, across_lanes, counting
 from .machine import ARRAY, data_of, define, length_of
 
 VOID = ir.VoidType()
+#: More entries of a point are moved by a loop.
+MOST_UNROLLED = 32
 #: Ends the symbol of the entry that compiled loops call, with plain pointers in place of arrays.
 RAW = "_raw"
 
@@ -58,19 +61,33 @@ class Step:
         self.call = machine.function(self.symbol, VOID, types)
 
 
+def _each(builder: Any, numbers: Sequence[int]) -> Iterator[tuple[Any, Any]]:
+    """As ``enumerate``. For many numbers there is one pass, within a loop over a table of them."""
+    if len(numbers) <= MOST_UNROLLED:
+        yield from ((INDEX(i), INDEX(number)) for i, number in enumerate(numbers))
+        return
+    table = ir.GlobalVariable(builder.module, ir.ArrayType(INDEX, len(numbers)), builder.module.get_unique_name("at"))
+    table.initializer, table.global_constant, table.linkage = table.value_type(list(numbers)), True, "internal"
+    with counting(builder, INDEX(0), INDEX(len(numbers))) as i:
+        yield i, builder.load(builder.gep(table, [INDEX(0), i]))
+
+
 def over_points(routine: Routine, lanes: int, *, adds: bool = True) -> Callable[..., None]:
     """``kernel(points, out, *shared)`` adds the routine's one output to ``out``, or stores it there, row by row.
 
-    The first input takes a row of ``points``, one in each lane; ``shared`` holds the other inputs.
+    The first input takes a row of ``points``, one in each lane; ``shared`` holds the other inputs. Entries that are
+    always zero are left alone.
     """
     (point, *others), (output,) = routine.ports.values(), routine.outputs.values()
     types = [ARRAY, ARRAY, *_types(others)]
+    wide = [point.name] if lanes > 1 else []
 
     def build(module: Any, symbol: str) -> None:
         builder, arguments = define(module, symbol, VOID, types)
         points, out, *shared = _unwrapped(builder, arguments)
         count = length_of(builder, arguments[0])
-        inputs, outputs = (builder.alloca(DOUBLE, size * lanes) for size in (point.size, output.size))
+        entries = {i: entry for i, entry in enumerate(output.flat) if not is_zero(entry)}
+        inputs, outputs = (builder.alloca(DOUBLE, size * lanes) for size in (point.size, len(entries)))
         inputs.align = outputs.align = 64
 
         def at(row: Any, width: int, column: Any) -> Any:
@@ -84,15 +101,16 @@ def over_points(routine: Routine, lanes: int, *, adds: bool = True) -> Callable[
             with counting(builder, INDEX(0), INDEX(lanes)) as lane:
                 # Spare lanes repeat the last point.
                 row = smaller(builder.add(first, lane), last)
-                for i in map(INDEX, range(point.size)):
+                for i, _ in _each(builder, range(point.size)):
                     value = builder.load(builder.gep(points, [at(row, point.size, i)]))
                     builder.store(value, builder.gep(inputs, [at(i, lanes, lane)]))
-            lowering = Lowering(routine, builder, lanes, [point.name], dict(zip(routine.ports, [inputs, *shared])))
-            lowering.store(outputs, lowering.run()[0])
+            lowering = Lowering(routine, builder, lanes, wide, dict(zip(routine.ports, [inputs, *shared])))
+            lowering.run_into([outputs], [list(entries.values())])
             with counting(builder, INDEX(0), smaller(INDEX(lanes), builder.sub(count, first))) as lane:
-                for i in map(INDEX, range(output.size)):
+                for i, column in _each(builder, list(entries)):
                     value = builder.load(builder.gep(outputs, [at(i, lanes, lane)]))
-                    (_add_to if adds else _store)(builder, out, at(builder.add(first, lane), output.size, i), value)
+                    place = at(builder.add(first, lane), output.size, column)
+                    (_add_to if adds else _store)(builder, out, place, value)
         builder.ret_void()
 
     return machine.function(machine.built(("points", routine.fingerprint, lanes, adds), build), VOID, types)

@@ -4,13 +4,15 @@ Each number may be a vector of several lanes, so vectorisation never depends on 
 trace has already folded constants, shared repeated operations and moved invariant ones out of loops.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from llvmlite import ir
 
-from symlmg.fields.tracing.nodes import ON_INTEGERS, Loop, Node, kind_of
+from symlmg.fields.tracing.nodes import ON_INTEGERS, Loop, Node, is_zero, kind_of
 
 from .elementary import decay, error_function, exp, filled, sine
 
@@ -22,6 +24,12 @@ COMPARISONS = {"less": "<", "at_most": "<=", "equal": "==", "iless": "<", "iequa
 SUM_LANES = 4
 #: Functions that LLVM knows by itself. The others come from the C library.
 BUILT_IN = ("sqrt", "fabs", "floor", "ceil", "sin", "cos", "log", "pow")
+#: Functions that are written out as arithmetic. A routine with more calls of them shares one copy of each.
+ELEMENTARY, MOST_WRITTEN_OUT = ("exp", "decay", "erf", "erfc", "sin", "cos"), 24
+#: LLVM's time grows with the square of a block's length, so straight code is cut after this many instructions.
+LONGEST_BLOCK = 1000
+#: More zeros than this are stored in one go.
+FEW_ZEROS = 32
 
 
 class _Repeat:
@@ -93,6 +101,8 @@ class Lowering:
         self.values: dict[Any, Any] = {}
         #: For an integer that rises evenly from lane to lane, by how much. Its value is that of the first lane.
         self.slopes: dict[Node, int] = {}
+        #: Where each output goes, as an array and an index.
+        self.destinations: dict[Node, list[tuple[Any, int]]] = defaultdict(list)
 
     @property
     def real(self) -> Any:
@@ -105,6 +115,37 @@ class Lowering:
         """The entries of each output."""
         self.emit(None)
         return [list(map(self.as_real, output.flat)) for output in self.routine.outputs.values()]
+
+    def run_into(self, targets: Sequence[Any], outputs: Sequence[Sequence[Any]]) -> None:
+        """Each entry is stored as soon as it is known, so that few numbers are alive at a time."""
+        for target, entries in zip(targets, outputs, strict=True):
+            is_sparse = sum(map(is_zero, entries)) > FEW_ZEROS
+            if is_sparse:
+                with counting(self.builder, INDEX(0), INDEX(len(entries))) as i:
+                    self.builder.store(self.as_real(0.0), self.address(target, i, self.real), align=8)
+            for i, entry in enumerate(entries):
+                if not (is_sparse and is_zero(entry)):
+                    self.destinations[entry].append((target, i))
+        self.emit(None)
+        for entry in list(self.destinations):
+            self.deliver(entry)
+
+    def deliver(self, entry: Any) -> None:
+        for target, i in self.destinations.pop(entry):
+            self.builder.store(self.as_real(entry), self.address(target, INDEX(i), self.real), align=8)
+            self.cut_long_block()
+
+    def cut_long_block(self) -> None:
+        """By a branch that is never taken, which LLVM cannot know."""
+        builder = self.builder
+        if len(builder.block.instructions) < LONGEST_BLOCK:
+            return
+        if (never := builder.module.globals.get("never")) is None:
+            never = ir.GlobalVariable(builder.module, LANE, "never")
+            never.initializer = LANE(0)
+        with builder.if_then(builder.icmp_unsigned("!=", builder.load(never), LANE(0)), likely=False):
+            builder.call(declared(builder, "llvm.trap", ir.VoidType(), []), [])
+            builder.unreachable()
 
     def as_real(self, entry: Any) -> Any:
         value = self.spread(self.get(entry))
@@ -129,6 +170,9 @@ class Lowering:
                 self.loop(node.data)
             elif node.op not in ("input", "load", "counter", "carried"):
                 self.values[node] = self.rounded(self.instruction(node))
+                if node in self.destinations:
+                    self.deliver(node)
+                self.cut_long_block()
 
     def get(self, value: Any) -> Any:
         if type(value) is not Node:
@@ -227,13 +271,30 @@ class Lowering:
             return builder.fneg(args[0])
         if op in ("where", "iwhere"):
             return builder.select(*args)
-        if op in ("exp", "decay"):
-            return (exp if op == "exp" else decay)(builder, args[0])
-        if op in ("erf", "erfc"):
-            return error_function(builder, args[0], op == "erfc")
-        if op in ("sin", "cos"):
-            return sine(builder, args[0], op == "cos", lambda: self.function(op, args))
+        if op in ELEMENTARY:
+            return (self.shared_elementary if self.shares_elementary else self.elementary)(op, args[0])
         return self.function(op, args)
+
+    @cached_property
+    def shares_elementary(self) -> bool:
+        counts = Counter(node.op for nodes in self.routine.scopes.values() for node in nodes)
+        return sum(counts[op] for op in ELEMENTARY) > MOST_WRITTEN_OUT
+
+    def elementary(self, op: str, x: Any) -> Any:
+        if op in ("exp", "decay"):
+            return (exp if op == "exp" else decay)(self.builder, x)
+        if op in ("erf", "erfc"):
+            return error_function(self.builder, x, op == "erfc")
+        return sine(self.builder, x, op == "cos", lambda: self.function(op, [x]))
+
+    def shared_elementary(self, op: str, x: Any) -> Any:
+        function = declared(self.builder, f"own_{op}_{getattr(x.type, 'count', 1)}", x.type, [x.type])
+        if function.is_declaration:
+            function.linkage = "internal"
+            caller, self.builder = self.builder, ir.IRBuilder(function.append_basic_block())
+            self.builder.ret(self.elementary(op, function.args[0]))
+            self.builder = caller
+        return self.builder.call(function, [x])
 
     def evenly_rising(self, node: Node) -> Any:
         """Index arithmetic that keeps a slope is done for the first lane alone."""

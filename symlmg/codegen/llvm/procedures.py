@@ -119,8 +119,7 @@ class _Procedure(Lowering):
         else:
             self.arguments = dict(zip(code.ports, arguments))
             self.given = {table: self.arguments[table.name] for table in code.graph.parameters}
-            for target, values in zip(arguments[len(code.ports) :], self.run()):
-                self.store(target, values)
+            self.run_into(arguments[len(code.ports) :], [list(output.flat) for output in code.outputs.values()])
         self.builder.ret(TRUTH(0))
         self.entry.branch(self.first)
 

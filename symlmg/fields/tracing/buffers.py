@@ -15,7 +15,7 @@ import numpy as np
 from symlmg.fields.base import Array, elementwise
 
 from .flow import Flow, Memory, active_flow
-from .nodes import Node, TraceError, convert, is_scalar, kind_of
+from .nodes import Node, TraceError, convert, is_scalar, is_zero, kind_of
 
 #: Work on more entries than this is a loop.
 MOST_UNROLLED_ENTRIES = 100
@@ -234,9 +234,17 @@ class Buffer:
         operands = tuple(_compacted(operand) for operand in operands)
         is_spill = len(operands) == 1 and isinstance(operands[0], np.ndarray) and operands[0].size == self.size
         if is_spill or (is_fixed(self.shape) and self.size <= 2 * LANES):
-            return self._write(self._offsets(), elementwise(function, *operands))
+            return self._spill(np.broadcast_to(elementwise(function, *operands), self.shape))
         sources = [self._source(operand) for operand in operands]
         self._fill_by_loops(function, sources)
+
+    def _spill(self, entries: Array) -> None:
+        """Entry by entry, but for many zeros, which take one loop."""
+        written = ~elementwise(is_zero, entries).astype(bool)
+        if entries.size - written.sum() <= 4 * LANES:
+            return self._write(self._offsets(), entries)
+        self[...] = 0
+        self._write(self._offsets()[written], entries[written])
 
     def _source(self, operand: Any) -> Any:
         """An operand as a scalar, or a view of this shape that filling leaves alone."""

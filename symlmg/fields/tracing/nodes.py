@@ -199,6 +199,11 @@ def is_scalar(value: Any) -> bool:
     return type(value) is Node or isinstance(value, int | float | np.number | np.bool_)
 
 
+def is_zero(value: Any) -> bool:
+    """Whether it is known to be zero while tracing."""
+    return type(value) is not Node and value == 0
+
+
 def kind_of(*values: Any) -> Kind:
     """The narrowest kind that holds all of these numbers."""
     kinds = {value.kind if type(value) is Node else _constant_kind(value) for value in values}
