@@ -239,7 +239,10 @@ def _as_one_feature(term: Block, field: Field) -> Block:
     if basis.degree != 1 or len(basis) == 1:
         return term
     forms = np.concatenate([field.eye(1 + term.dim)[:1], term.features[0]])
-    feature = coefficients @ forms[[1 + monomial[0] if monomial else 0 for monomial in basis.monomials]]
+    forms = forms[[1 + monomial[0] if monomial else 0 for monomial in basis.monomials]]
+    feature = coefficients @ forms
+    if field.epsilon:  # A slope that is only rounding would put the feature's centre far away.
+        feature[:, 1:][abs(feature[:, 1:]) <= 16 * field.epsilon * (abs(coefficients) @ abs(forms[:, 1:]))] = field.zero
     if not (feature[:, 1:] != 0).any():
         return replace(term, features=term.features[:, :0], coefficients=feature[:, :1], basis=polynomials.CONSTANT)
     return replace(term, features=feature[None], coefficients=field.ones((1, 1)), basis=polynomials.basis_of(1, [(0,)]))

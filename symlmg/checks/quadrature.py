@@ -63,7 +63,7 @@ def effort(terms: Outline) -> int:
     """About how many times the work of one smooth term these take."""
     sharp = np.concatenate([terms.phases, terms.edges], axis=1)[0, :, 1:]
     axes = min(np.linalg.matrix_rank(sharp), 3) if sharp.size else 0
-    return len(terms) * (1 + panels.node_count(axes, terms.edges.shape[1], 0) // 8 if axes else 1)
+    return len(terms) * (2 * panels.node_count(axes, terms.edges.shape[1], 0) if axes else 1)
 
 
 class QuadratureCheck:
@@ -126,7 +126,7 @@ class QuadratureCheck:
         totals = np.zeros(len(centers))
         for probes in np.array_split(np.arange(len(centers)), min(len(centers), 1 + len(centers) * size // BATCH)):
             slopes, blurs = np.tile(edges @ across, (len(probes), 1, 1)), np.tile(term.blurs, (len(probes), 1))
-            nodes, weights, owners = panels.rule(offsets[probes], slopes, blurs, frequency, self.rng)
+            nodes, weights, owners = panels.rule(offsets[probes], slopes, blurs, frequency, self.rng, term.degree)
             for other, weight in zip(others @ along.T, other_weights):
                 values = frame.integrands(term, probes[owners], nodes @ across.T + other)[0]
                 totals[probes] += weight * np.bincount(owners, weights * values)

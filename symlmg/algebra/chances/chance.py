@@ -1,12 +1,13 @@
 """The chance that one, two or three jointly Gaussian forms each lie in a span, in any field that rounds."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from symlmg.fields import Array, Field
+from symlmg.fields import FLOAT, Array, Field
 from symlmg.fields.base import elementwise
 
 from . import normal
@@ -26,6 +27,8 @@ def chance(spans: Sequence[Span], covariance: Array, field: Field, *, triangle: 
     """
     if not spans:
         return field.ones(covariance.shape[:-2])
+    if field is FLOAT and not covariance.any():
+        return math.prod(normal.hard_chance(span) for span in spans) * np.ones(covariance.shape[:-2])
     deviations = [normal.deviation_of(covariance[..., i, i], field) for i in range(len(spans))]
     spans = [span.moved(field.zero, deviation, field) for span, deviation in zip(spans, deviations)]
     inverses = [field.reciprocal(deviation) for deviation in deviations] if len(spans) > 1 else []

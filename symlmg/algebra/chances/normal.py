@@ -136,6 +136,12 @@ def tail(x: Any, field: Field) -> Array:
     return negative(x, field) + small_tail(x, field)
 
 
+def hard_chance(span: Span) -> Array:
+    """Whether zero is in a span, in floats. An end counts half."""
+    steps = [np.heaviside(-end, 0.5) for _, end in span.ends]
+    return steps[0] if span.high is None else steps[0] - steps[1]
+
+
 def span_chance(span: Span, field: Field) -> Array:
     """``P(low < Z < high)``."""
     low, high, width = span

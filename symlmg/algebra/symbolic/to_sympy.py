@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import sympy
 
+from symlmg.algebra.chances.formulas import with_error_functions
 from symlmg.algebra.factored import tree_of
 from symlmg.algebra.recipes import Recipe
 from symlmg.algebra.terms import Block, Blocks
@@ -62,7 +63,8 @@ def _is_expanded_off_centre(recipe: Recipe) -> bool:
 
 
 def expression(blocks: Blocks, variables: Sequence[Any], field: Field) -> Any:
-    return sympy.Add(*(term for block in blocks for term in term_expressions(block, variables, field)))
+    terms = [term for block in blocks for term in term_expressions(block, variables, field)]
+    return sympy.Add(*terms) if all(block.is_plain for block in blocks) else with_error_functions(sympy.Add(*terms))
 
 
 def term_expressions(block: Block, variables: Sequence[Any], field: Field) -> list[Any]:
@@ -72,6 +74,7 @@ def term_expressions(block: Block, variables: Sequence[Any], field: Field) -> li
         squares = [writer.square(row, -weight / 2) for row, weight in zip(rows, weights)]
         exponent = sympy.Add(*squares, *(writer.spread(form) for form in growth))
         z = [writer.form(form) for form in features]
+        scale, coefficients = (1, coefficients) if radicand == 1 else _rooted(radicand, coefficients)
         polynomial = sympy.Add(
             *(
                 sympy.Mul(*writer.factors(coefficient), *(z[v] ** p for v, p in Counter(monomial).items()))
@@ -79,7 +82,6 @@ def term_expressions(block: Block, variables: Sequence[Any], field: Field) -> li
                 if coefficient != 0
             )
         )
-        scale = 1 if radicand == 1 else root(EXACT.to_sympy(radicand))
         factors = [
             factor.to_sympy(list(map(writer.form, factor.forms[i])), list(map(writer.number, factor.numbers[i])))
             for factor in block.factors
@@ -89,6 +91,20 @@ def term_expressions(block: Block, variables: Sequence[Any], field: Field) -> li
         factors = [factor for factor in factors if not isinstance(factor, sympy.exp)]
         terms.append(sympy.Mul(scale, polynomial, _exp(exponent), *factors))
     return terms
+
+
+def _rooted(radicand: Any, coefficients: Array) -> tuple[Any, Array]:
+    """The root and its coefficients: ``sqrt(v)`` reads better than ``v / sqrt(v)``, and holds at zero."""
+    written = EXACT.to_sympy(radicand)
+    if written.has(sympy.pi) and written.free_symbols:
+        inverse = 1 / radicand
+        before, after = (EXACT.restore(values) for values in (coefficients, coefficients * radicand))
+        if sum(map(sympy.count_ops, after)) < sum(map(sympy.count_ops, before)):
+            constant, rest = EXACT.to_sympy(inverse).as_independent(*written.free_symbols, as_Add=False)
+            squares, rest = sympy.sqrt(rest * sympy.sign(constant)).as_independent(sympy.Add, as_Add=False)
+            rest = min(rest**2, sympy.expand(rest**2), key=sympy.count_ops)
+            return sympy.sqrt(abs(constant)) * squares * sympy.sqrt(rest), coefficients * radicand
+    return root(written), coefficients
 
 
 def _exp(exponent: Any) -> Any:
