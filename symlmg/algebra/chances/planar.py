@@ -13,6 +13,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from symlmg.fields import FLOAT, Array, Field
 from symlmg.fields.base import elementwise
@@ -25,18 +26,20 @@ from .normal import THIN, Span, clipped, maximum, minimum, negative, patched, si
 UNSEEN = 9.0
 #: A triangle across which the density changes by less than this is integrated directly.
 SMALL = 0.2
+#: In floats, a vertex within this squared radius is near.
+NEAR = 6.0
 
 
 class Rule(NamedTuple):
     """How shadows are summed to the precision of a field."""
 
+    #: For the weight ``exp(-node / 2)``, where a node is how much the squared radius has grown.
     nodes: Array
     weights: Array
-    #: The quadrature ends where the squared radius has grown by this much.
-    reach: Any
-    #: Within this squared radius, a power series with so many terms takes over.
+    #: Within this squared radius, a power series takes over.
     near: Any
-    terms: int
+    #: That of ``(1 - exp(-square / 2)) / square``.
+    series: list[Any]
 
 
 @cache
@@ -48,13 +51,31 @@ def legendre(count: int) -> tuple[Array, Array]:
 
 @cache
 def _rule(field: Any) -> Rule:
+    count = 30 if field.overflows else field.bits // 2
+    series = [field.one * (-1) ** n / (2 ** (n + 1) * math.factorial(n + 1)) for n in range(count)]
     if field.overflows:
-        return Rule(*legendre(20), 64.0, 5.0, 23)
+        short = Polynomial(series).convert(kind=Chebyshev, domain=(0, NEAR)).cutdeg(13).convert(kind=Polynomial)
+        return Rule(*_rational_rule(11, 10.0), NEAR, short.coef.tolist())
     from mpmath.calculus.quadrature import GaussLegendre
 
     pairs = GaussLegendre(field.context).calc_nodes(math.ceil(math.log2(field.bits / 4)), field.bits)
-    nodes, weights = field.array(pairs).T
-    return Rule((nodes + 1) / 2, weights / 2, 3 * field.bits // 2, field.bits // 10, field.bits // 2)
+    places, weights = field.array(pairs).T
+    near, reach = field.bits // 10, 3 * field.bits // 2
+    first, last = field.sqrt(field.array([near, near + 2 * reach]) / 2)
+    along = first + (last - first) * (places + 1) / 2
+    nodes = along * along - first * first
+    return Rule(nodes, weights * along * field.decay(nodes / -2) * (last - first) / 2, near, series)
+
+
+def _rational_rule(count: int, pole: float) -> tuple[Array, Array]:
+    """Gauss's rule for polynomials in ``1 / (node + pole)``, which suit an integrand that falls like a power."""
+    places, weights = legendre(200)
+    radii = 10 * places
+    values, basis = 1 / (radii**2 + pole), np.sqrt(weights * radii * np.exp(-(radii**2) / 2))[:, None]
+    for _ in range(count):
+        basis = np.linalg.qr(np.column_stack([basis, values * basis[:, -1]]))[0]
+    roots, vectors = np.linalg.eigh(basis[:, :count].T @ (values[:, None] * basis[:, :count]))
+    return 1 / roots - pole, vectors[0] ** 2
 
 
 class Pair(NamedTuple):
@@ -90,30 +111,43 @@ class Quadrant(NamedTuple):
     rest: Any
 
 
-def _shadow(height: Any, start: Any, field: Field) -> Any:
-    """``2 pi`` times the chance behind the part of a line past ``start``, with the signs of both arguments."""
-    rule, begin = _rule(field), size(start, field)
-    length = rule.reach / (field.sqrt(begin * begin + rule.reach) + begin)
-    along = begin[..., None] + np.asarray(length)[..., None] * rule.nodes
-    exponent = np.asarray(height * height / -2)[..., None] - along * along / 2
-    total = (field.decay(exponent) / exponent) @ (rule.weights / -2)
+def _shadow(height: Any, start: Any, square: Any, field: Field) -> Any:
+    """``2 pi`` times the chance behind the part of a line past ``start``, with the signs of both arguments.
+
+    This is Owen's ``T`` less its limit. Exchanging the arguments gives the rest of a right-angled quadrant, so the
+    quadrature only ever starts from the larger. Their squares add up to ``square``.
+    """
+    rule, is_folded = _rule(field), field.less(size(start, field), size(height, field))
+    short, long = field.where(is_folded, start, height), field.where(is_folded, height, start)
+    radii = np.asarray(square)[..., None] + rule.nodes
+    total = (rule.weights / (radii * field.sqrt(np.asarray(long * long)[..., None] + rule.nodes))).sum(axis=-1)
+    direct = side(long, field) * short * total * field.decay(square / -2)
     if not field.overflows:
-        total = field.where(np.maximum(begin, abs(height)) < normal.furthest(field), total, field.zero)
-    return side(start, field) * height * length * total
+        direct = field.where(abs(long) < normal.furthest(field), direct, field.zero)
+    both = normal.small_tail(height, field) * normal.small_tail(start, field) * (2 * normal.pi_of(field))
+    return field.where(is_folded, both - direct, direct)
 
 
 def _wedge(height: Any, length: Any, square: Any, field: Field) -> Any:
-    """``2 pi`` times the chance of the right triangle with these legs, whose far vertex is at this squared radius."""
-    total, moment, power, factor = field.one / 2, field.one, field.one, field.one
-    leg = height * height
-    for n in range(1, _rule(field).terms):
-        # moment is the mean of radius^2n along the far leg, times a constant that factor takes out again.
-        power = power * square
-        odd_over_even = math.prod(range(1, 2 * n, 2)) * field.one / math.prod(range(2, 2 * n + 1, 2))
-        moment = leg * moment + power * odd_over_even
-        factor = factor * -1 / (2 * n + 1)
-        total = total + moment * (factor / (2 * n + 2))
+    """``2 pi`` times the chance of the right triangle with these legs, whose far vertex is at this squared radius.
+
+    Along the far leg, the mean of ``radius^2n`` is ``(square^n + 2 n height^2 (the one before)) / (2 n + 1)``.
+    """
+    leg, inner, total = height * height, field.zero, field.zero
+    for coefficient, ratio in _wedge_series(field):
+        inner = inner * leg + coefficient
+        total = total * (square * ratio) + inner
     return height * length * total
+
+
+@cache
+def _wedge_series(field: Any) -> list[tuple[Any, Any]]:
+    """The constants of that recurrence, from the highest power down."""
+    found, scale = [], field.one
+    for n, coefficient in enumerate(_rule(field).series):
+        found.append((coefficient * scale, field.one * (2 * n + 1) / (2 * n + 2)))
+        scale = scale * (2 * n + 2) / (2 * n + 3)
+    return found[::-1]
 
 
 def _arcsine(x: Any, field: Field) -> Any:
@@ -124,21 +158,20 @@ def _arcsine(x: Any, field: Field) -> Any:
 
 def quadrant(a: Any, b: Any, pair: Pair, field: Field) -> Quadrant:
     along_a, along_b = pair.position(a, b, field), pair.position(b, a, field)
-    square = a * a + along_a * along_a
     # Parallel edges have no vertex, and a position that was clipped does not say how far that is.
-    is_near = field.less(maximum(square, b * b + along_b * along_b, field), _rule(field).near)
+    square = maximum(a * a + along_a * along_a, b * b + along_b * along_b, field)
+    is_near = field.less(square, _rule(field).near)
     is_far = field.less(field.where(is_near, field.one, field.zero), field.one)
 
-    def far(a: Any, b: Any, along_a: Any, along_b: Any) -> Any:
-        return _shadow(a, along_a, field) + _shadow(b, along_b, field)
+    def far(a: Any, b: Any, along_a: Any, along_b: Any, square: Any) -> Any:
+        return _shadow(a, along_a, square, field) + _shadow(b, along_b, square, field)
 
-    def near(a: Any, b: Any, along_a: Any, along_b: Any, rho: Any) -> Any:
-        square = a * a + along_a * along_a
+    def near(a: Any, b: Any, along_a: Any, along_b: Any, square: Any, rho: Any) -> Any:
         return _arcsine(rho, field) + (_wedge(a, along_a, square, field) + _wedge(b, along_b, square, field))
 
-    # A trace works out both, so each gets harmless numbers where it is not wanted.
-    corner = (a, b, along_a, along_b)
-    angle = patched(is_far, far, tuple(field.where(is_near, field.one, x) for x in corner), field.zero, field)
+    # A trace works out both, so the series gets harmless numbers where it is not wanted.
+    corner = (a, b, along_a, along_b, square)
+    angle = patched(is_far, far, corner, field.zero, field)
     angle = patched(is_near, near, (*(field.where(is_near, x, field.zero) for x in corner), pair.rho), angle, field)
     half, holds_a, holds_b = field.one / 2, negative(a, field), negative(b, field)
     return Quadrant(
