@@ -1,7 +1,7 @@
 """Optimal controllers in closed form.
 
 The public names are listed in ``__init__.pyi``. Each is imported on first use, so ``import symlmg``
-loads neither SymPy, SciPy nor Numba.
+loads neither SymPy, SciPy nor LLVM.
 """
 
 import lazy_loader

@@ -108,7 +108,7 @@ with ThreadPoolExecutor(3) as pool:
 
 
 def test_threads_compile_together_for_a_processor_without_vector_extensions(tmp_path):
-    settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "SYMLMG_CACHE": str(tmp_path)}
+    settings = {"SYMLMG_CPU": "generic", "SYMLMG_CACHE": str(tmp_path)}
     run_python(COMPILED_IN_THREADS, OUT=str(tmp_path / "out.npy"), **settings)
     close(np.load(tmp_path / "out.npy"), list(map(everything, range(3))), 1e-9)
 
@@ -224,7 +224,7 @@ def test_only_long_work_on_a_terminal_shows_progress(stream, quiet_seconds, show
 
 SMALL_JOBS = """
 import sys
-sys.modules["hypothesis"] = None
+sys.modules["hypothesis"] = sys.modules["numba"] = None
 import numpy as np, symlmg as sl
 system = sl.LinearSystem(0.9, 1, noise=1, C=1, sensor_noise=1)
 bump, horizon = sl.gaussian(0, cov=1), sl.FiniteHorizon(5)
@@ -232,15 +232,15 @@ sl.plan(system, bump, horizon, 1, R=1)
 sl.cem(system, bump, horizon, 1, R=1)
 sl.ilqr(system, bump, horizon, 1, R=1)
 sl.solve_lmg(system, bump, horizon).policy(0.3, 0)
-print(sl.testing.verify_lq(system, 1, 1).ok, "numba" in sys.modules)
+print(sl.testing.verify_lq(system, 1, 1).ok)
 """
 
 
 def test_small_jobs_need_neither_numba_nor_hypothesis(tmp_path):
-    assert run_python(SMALL_JOBS, SYMLMG_CACHE=str(tmp_path)) == "True False"
+    assert run_python(SMALL_JOBS, SYMLMG_CACHE=str(tmp_path)) == "True"
 
 
-def test_cutting_recursions_into_pieces_changes_no_result(both_paths, monkeypatch):
+def test_cutting_recursions_into_pieces_changes_no_result(stage, monkeypatch):
     system, y = replace(SYSTEM, C=[1, 0], sensor_noise=1), np.where(POINTS[:300, 1] > 2, np.nan, POINTS[:300, 0])
 
     def results():

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from symlmg.fields import FLOAT, Array
-from symlmg.fields.trace import keep_unfused
+from symlmg.fields.trace import Node, keep_unfused
 
 from . import compiler
 from .ir.program import Function, Program, Table
@@ -28,12 +28,15 @@ def aligned(*shape: int) -> Array:
 class Runner:
     """A routine with one output, run on rows of its first input."""
 
-    def __init__(self, routine: Routine, tables: dict[str, Table] | None = None) -> None:
+    def __init__(self, routine: Routine, tables: dict[str, Table] | None = None, *, lanes: int | None = None) -> None:
         self.routine, self.tables = routine, {} if tables is None else tables
         (self.output,) = routine.outputs.values()
         if routine.graph.unfused and len(routine.scopes) == 1:
             keep_unfused(self.output.flat)  # What is built on a user's formula is rounded as that is.
         self.operations = routine.operations()
+        self.lanes = lanes or (16 if len(routine.nodes) < 400 else 8)
+        constants = sum(type(entry) is not Node and entry != 0 for entry in self.output.flat)
+        self.length = len(routine.nodes) + constants
         self.kernel: Any = None
 
     @cached_property
@@ -41,20 +44,23 @@ class Runner:
         program = Program([], [Function(self.routine, "", sys.maxsize)], self.tables)
         return numpy_functions(program)[self.routine.name]
 
-    def _compiles(self, work: float) -> bool:
-        length = len(self.routine.nodes)
+    def _compiled(self) -> Callable[..., None]:
+        from .llvm.kernels import over_points
+
+        return over_points(self.routine, self.lanes, adds=False)
+
+    def _numpy_seconds(self, work: float) -> float:
         passes = 9 if len(self.routine.scopes) > 2 else 1
-        return compiler.repays(self.routine.fingerprint, 1e-4 + 1e-6 * length * passes + 1e-9 * work, length)
+        return 1e-4 + 1e-6 * self.length * passes + 1e-9 * work
 
     def __call__(self, rows: Array, *shared: Any, share: float = 1.0) -> Array:
         """``shared`` holds the other arrays and indices. A call does about this ``share`` of the most work it could."""
         work = share * self.operations * len(rows)
         if self.kernel is None:
-            if not self._compiles(work):
-                return self._numpy(rows, *shared).reshape(len(rows), *self.output.shape)
-            from .llvm.kernels import over_points
-
-            self.kernel = over_points(self.routine, 16 if len(self.routine.nodes) < 400 else 8, adds=False)
+            identity = self.routine.fingerprint, self.lanes
+            self.kernel = compiler.machine_code(identity, self._numpy_seconds(work), self._compiled, self.length)
+        if self.kernel is None:
+            return self._numpy(rows, *shared).reshape(len(rows), *self.output.shape)
         given = (np.ascontiguousarray(item, float) if isinstance(item, np.ndarray) else item for item in shared)
         ports = list(self.routine.ports)[1:]
         arguments = [self.tables[name].values if name in self.tables else next(given) for name in ports]

@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import math
-import pickle
 from collections.abc import Callable, Collection, Iterable
 from functools import cache, partial
 from pathlib import Path
@@ -77,18 +76,14 @@ def _never_raising(value: Any) -> Any:
 
 
 class _Compiled:
-    """A kernel's machine code for one signature. What its results are like is kept on disk beside it."""
+    """A kernel's machine code for one signature."""
 
     def __init__(self, kernel: Kernel, identity: str, signatures: tuple[Any, ...], constants: dict[str, Any]) -> None:
         from .llvm.entry import entry
 
-        trace = cache(partial(kernel.trace, signatures, constants))
-        key = disk.digest("results", identity, disk.sources(), disk.interpreter())
-        if (stored := disk.load(key)) is None:
-            disk.save(key, stored := pickle.dumps(trace().results))
-        self.results = pickle.loads(stored)
         self.signatures = signatures
-        self.entry = entry(identity, signatures, trace, kernel.rounding)
+        trace = partial(kernel.trace, signatures, constants)
+        self.entry, self.results = entry(identity, signatures, trace, kernel.rounding)
         self.layouts = [(leaf.shape, np.dtype(leaf.dtype)) for _, leaf in leaves(self.results, "")]  # type: ignore[union-attr]
         self.is_flat = isinstance(self.results, Group) and all(type(item) is Numbers for item in self.results.items)
 

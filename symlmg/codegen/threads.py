@@ -2,9 +2,11 @@
 
 import os
 import threading
+import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import cache
 
 from symlmg.errors import InputError
@@ -13,18 +15,30 @@ from symlmg.errors import InputError
 LONGEST_PIECE = 0.05
 #: Waking another thread costs about this many seconds.
 SHORTEST_PIECE = 4e-5
+#: A thread that compiles beside a program works for this many seconds, and then rests as long.
+TURN = 0.02
+#: The second is what process pools such as joblib's set in their workers.
+SETTINGS = ("SYMLMG_THREADS", "NUMBA_NUM_THREADS")
 
-_helper = threading.local()
+
+class _ThisThread(threading.local):
+    #: Set once the caller that this thread helps has been interrupted.
+    abandoned: threading.Event | None = None
+    end_of_turn: float | None = None
+
+
+_this_thread = _ThisThread()
 
 
 @cache
 def thread_count() -> int:
-    """Numba's setting, or else the cores that this process may use."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    setting = os.environ.get("NUMBA_NUM_THREADS", "").strip()
-    if setting and not (setting.isdecimal() and int(setting)):
-        raise InputError(f"NUMBA_NUM_THREADS is {setting!r}; set it to a positive whole number, or unset it.")
-    return int(setting or cores or 1)
+    """The user's setting, or else the cores that this process may use."""
+    for name in SETTINGS:
+        if setting := os.environ.get(name, "").strip():
+            if not (setting.isdecimal() and int(setting)):
+                raise InputError(f"{name} is {setting!r}; set it to a positive whole number, or unset it.")
+            return int(setting)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache
@@ -59,7 +73,7 @@ def in_pieces(
             work(start, min(start + size, count))
 
     def assist() -> None:
-        _helper.abandoned = abandoned
+        _this_thread.abandoned = abandoned
         drain()
 
     helpers = [_pool().submit(assist) for _ in range(threads - 1)]
@@ -76,5 +90,25 @@ def in_pieces(
 
 def stop_if_abandoned() -> None:
     """Ctrl-C reaches only the main thread, so a long piece of work calls this now and then."""
-    if hasattr(_helper, "abandoned") and _helper.abandoned.is_set():
+    if _this_thread.abandoned and _this_thread.abandoned.is_set():
         raise CancelledError
+
+
+@contextmanager
+def taking_turns(after: float) -> Iterator[None]:
+    """Within this, and from that time on, ``give_way`` leaves half of the time to other threads.
+
+    Python alone would not: each NumPy operation gives up the interpreter lock, and waits 5 ms to have it back.
+    """
+    _this_thread.end_of_turn = after
+    try:
+        yield
+    finally:
+        _this_thread.end_of_turn = None
+
+
+def give_way() -> None:
+    """Long work in Python calls this often."""
+    if (end := _this_thread.end_of_turn) is not None and time.perf_counter() > end:
+        time.sleep(TURN)
+        _this_thread.end_of_turn = time.perf_counter() + TURN

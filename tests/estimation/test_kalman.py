@@ -10,7 +10,7 @@ import symlmg as sl
 
 from ..helpers import close, report
 
-pytestmark = pytest.mark.usefixtures("both_paths")
+pytestmark = pytest.mark.usefixtures("stage")
 
 
 def joint_posterior(system, y, mean, cov, controls):

@@ -68,7 +68,7 @@ def test_every_function_in_every_target(target, tmp_path):
     )
 
 
-def test_every_function_in_process(both_paths):
+def test_every_function_in_process(stage):
     close(sl.lambdify([x, y], ALL)([0.3, 0.6], 0.7)[0], ALL.subs({x: 0.3, y: 0.7}).evalf(30), 1e-14)
     angles = np.concatenate([np.linspace(-1000, 1000, 100_001), [1e5, 1e9, -1e22, np.nan]])
     np.testing.assert_allclose(

@@ -34,7 +34,7 @@ def wells(seed, dim):
     [wells(0, 1), wells(1, 1) * Y, Y**4 / 20 - Y**2 + Y / 5, 3 * (Y - 2) ** 2],
     ids=["wells", "odd", "quartic", "quadratic"],
 )
-def test_one_control(final, limits, both_paths):
+def test_one_control(final, limits, stage):
     policy, x = one_step(final, passive=sl.GaussianPolicy(1.5, K=0.3, k=0.2)), 0.4
     u = LINE if limits is None else np.linspace(*limits, 100_001)
     logs = -((u + 0.32) ** 2) / 3 - final(x + u)

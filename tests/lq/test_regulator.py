@@ -23,7 +23,7 @@ def stationary_point(cost, size):
     return np.linalg.solve(H, [(cost(-a) - cost(a)) / 2 for a in E])
 
 
-def test_everything_varying_in_time(both_paths):
+def test_everything_varying_in_time(stage):
     rng, T, x0 = np.random.default_rng(0), 4, np.array([1.0, -2])
     As, Bs, N = rng.normal(size=(3, T, 2, 2)) * [[[[1]]], [[[1]]], [[[0.1]]]]
     drift, q, r, u_ref = rng.normal(size=(4, T, 2))
@@ -49,14 +49,14 @@ def test_everything_varying_in_time(both_paths):
         close(solution.value[0](x0), cost(best))
 
 
-def test_singular_r_and_idle_controls(both_paths):
+def test_singular_r_and_idle_controls(stage):
     solution = sl.lqr(sl.LinearSystem(2, [1, 1, 0]), 1, np.zeros((3, 3)), sl.FiniteHorizon(3))
     close(solution.S.ravel(), [1, 1, 1, 0])
     close(solution.K[:, :2].sum(axis=1).ravel(), [2, 2, 0])
 
 
 @pytest.mark.parametrize("criterion", [sl.Discounted(0.9), sl.AverageCost()])
-def test_stationary_solutions_are_limits(criterion, both_paths):
+def test_stationary_solutions_are_limits(criterion, stage):
     system = sl.LinearSystem(A, B, drift=[0, -1], noise=np.diag([0.1, 0.2]))
     terms = {"N": [0.1, 0], "q": [1, 0], "reference": [3, 0]}
     solution = sl.lqr(system, np.eye(2), 1, criterion, **terms)
@@ -96,7 +96,7 @@ def test_symbolic_steps_equal_the_matrix_formula():
     assert len(solution.conditions) == 2 and all(condition.subs(numbers) for condition in solution.conditions)
 
 
-def test_the_game_is_a_saddle_point(both_paths):
+def test_the_game_is_a_saddle_point(stage):
     D, x0 = np.array([0.1, 0.05]), np.array([1.0, -1])
 
     def cost(moves):
@@ -159,7 +159,7 @@ def test_continuous_time():
         (lambda: sl.lqr(sl.LinearSystem(1, 1), 1, 1, sl.FiniteHorizon(2)).policy(1), "t is missing"),
     ],
 )
-def test_bad_input(call, words, both_paths):
+def test_bad_input(call, words, stage):
     with pytest.raises(sl.SymlmgError, match=words):
         call()
 

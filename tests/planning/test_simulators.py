@@ -21,7 +21,7 @@ CRITERIA = [
 
 
 @pytest.mark.parametrize("criterion", CRITERIA[:3], ids=lambda c: type(c).__name__)
-def test_search_finds_the_best_action(criterion, both_paths):
+def test_search_finds_the_best_action(criterion, stage):
     exact = sl.solve_mdp(SYSTEM, COST, criterion)
     result = sl.mcts(SYSTEM, COST, criterion, 0, simulations=3000, exploration=0.3, rng=0)
     assert result.action == exact.policy(0, 0) and result.visits[1] == 0 and result.visits.sum() == 3000

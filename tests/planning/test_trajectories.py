@@ -18,7 +18,7 @@ both = pytest.mark.parametrize("solve", [sl.ilqr, sl.ddp])
 
 @both
 @pytest.mark.parametrize("limits", [None, ([-0.4, -1], [0.3, 0.1])])
-def test_the_optimum_of_a_general_optimiser(solve, limits, both_paths):
+def test_the_optimum_of_a_general_optimiser(solve, limits, stage):
     dynamics = [x + sympy.sin(v) / 2 + u, v + w * sympy.cos(x) / 2 + u / 3]
     cost, final = x**2 + (v - 1) ** 2 + u**2 + u * w + w**2, 3 * x**2
     step, stage, last = (sympy.lambdify([x, v, u, w], expr) for expr in (dynamics, cost, final))
@@ -42,7 +42,7 @@ def test_the_optimum_of_a_general_optimiser(solve, limits, both_paths):
 
 
 @both
-def test_stationary_points_that_are_not_minima(solve, both_paths):
+def test_stationary_points_that_are_not_minima(solve, stage):
     bump = solve(INTEGRATOR, 0, sl.FiniteHorizon(1, final=4 * sl.gaussian(0, cov=1)), 0, R=1)
     close(abs(bump.controls), [[np.sqrt(2 * np.log(4))]], 1e-5)
     # Here only the dynamics curve, so the Gauss-Newton model sees a minimum.
@@ -86,7 +86,7 @@ def test_runge_kutta_and_receding_horizon():
 
 
 @both
-def test_failures_name_their_cause(solve, both_paths):
+def test_failures_name_their_cause(solve, stage):
     unstable = sl.NonlinearSystem([3 * x + u], [x], [u]), x**2 + u**2, sl.FiniteHorizon(400, final=x**2), 1
     for arguments, options, words in [
         ((INTEGRATOR, (x**2 + u**2 - 6 * x * u) / 2, sl.FiniteHorizon(2), 1), {}, "unbounded"),

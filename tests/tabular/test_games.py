@@ -101,7 +101,7 @@ def test_symbols_and_rationals():
     "criterion", [sl.Discounted(0.999), sl.AverageCost(), sl.FirstExit([0, 7])], ids=lambda c: type(c).__name__
 )
 @pytest.mark.parametrize("dense", [False, True])
-def test_iterative_solves_match_a_direct_one(criterion, dense, both_paths):
+def test_iterative_solves_match_a_direct_one(criterion, dense, stage):
     n = 600
     links = sparse.random_array((n, n), density=0.01, rng=1) + sparse.eye_array(n, k=1) + sparse.eye_array(n, k=1 - n)
     chain = (links / links.sum(axis=1)[:, None]).toarray()
@@ -115,7 +115,7 @@ def test_iterative_solves_match_a_direct_one(criterion, dense, both_paths):
 
 @pytest.mark.parametrize("bridge", [0.01, 1e-9])
 @pytest.mark.parametrize("criterion", [sl.Discounted(1 - 1e-9), sl.AverageCost()], ids=["discounted", "average"])
-def test_rounded_blocks_leave_no_trace_in_the_solution(criterion, bridge, both_paths):
+def test_rounded_blocks_leave_no_trace_in_the_solution(criterion, bridge, stage):
     """Two rings with rows in runs, as on a grid. The weaker bridge between them is below float32's rounding."""
     n, rng = 600, np.random.default_rng(0)
     chain, states = np.zeros((n, n)), np.arange(n)[:, None]
@@ -250,7 +250,7 @@ def pocket(leak):
     return sl.FiniteSystem(sparse.csr_array((1 - exits) * chain + exits * np.eye(n)[0]))
 
 
-def test_a_rare_exit_is_resolved_or_refused(both_paths):
+def test_a_rare_exit_is_resolved_or_refused(stage):
     close(sl.solve_lmg(pocket(2e-11), 0, sl.FirstExit([0], final=1)).value, np.ones(600), 1e-3)
     for cost in (0, 1):
         with pytest.raises(sl.IllPosedError, match="steps to mix or exit"):

@@ -9,6 +9,7 @@ import numpy as np
 
 from symlmg.algebra.terms import Block, Blocks, derivatives
 from symlmg.codegen import compiler, threads
+from symlmg.codegen.kernel import spelled
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field
 from symlmg.inputs.reading import read_array
@@ -87,13 +88,18 @@ class _Table:
         if key not in _kernels:
             operations = self.operations(orders)
             seconds = 1e-4 + 1.5e-9 * operations * len(self.block) * (points + 1)
-            if not compiler.repays(key, np.inf if eager else seconds, 2 * operations):
-                return None
-            from symlmg.codegen.llvm import kernels
-
-            routine = sum_routine(self.layout, orders)
             lanes = 32 if operations < 300 else 16 if operations < 1000 else 8
-            _kernels[key] = kernels.over_rows(routine, TERM_LANES) if few else kernels.over_points(routine, lanes)
+
+            def build() -> Any:
+                from symlmg.codegen.llvm import kernels
+
+                routine = sum_routine(self.layout, orders)
+                return kernels.over_rows(routine, TERM_LANES) if few else kernels.over_points(routine, lanes)
+
+            kernel = compiler.machine_code(spelled(key), np.inf if eager else seconds, build, 2 * operations)
+            if kernel is None:
+                return None
+            _kernels[key] = kernel
         return _kernels[key]
 
     def add(self, points: Array, orders: Orders, out: Array, eager: bool) -> None:

@@ -185,9 +185,17 @@ class _Entry:
 
 def entry(
     identity: Any, signatures: Iterable[Any], trace: Callable[[], Flow], rounding: str
-) -> Callable[[tuple[Any, ...], tuple[Any, ...]], int]:
-    """The procedure as a function of its arguments and of arrays for its results. It is traced unless it is on disk."""
+) -> tuple[Callable[[tuple[Any, ...], tuple[Any, ...]], int], Any]:
+    """The procedure as a function of its arguments and of arrays for its results, and the signature of those results.
+
+    It is traced only if it is not on disk.
+    """
+
+    def build(module: Any, symbol: str) -> Any:
+        _Entry(module, symbol, flow := trace(), rounding)
+        return flow.results
+
     _link_python()
-    symbol = machine.built(identity, lambda module, symbol: _Entry(module, symbol, trace(), rounding))
-    function = ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.py_object] * 3)(machine.address(symbol))
-    return partial(function, (stop_if_abandoned, *_known(Group(tuple, tuple(signatures)))))
+    code = machine.built(identity, build)
+    function = ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.py_object] * 3)(code.address)
+    return partial(function, (stop_if_abandoned, *_known(Group(tuple, tuple(signatures))))), code.notes

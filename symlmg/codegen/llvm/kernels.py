@@ -1,6 +1,6 @@
-"""The three ways in which a routine is compiled: for one call, over many points, and over the rows of a table."""
+"""A routine in vector lanes: over many points, or over the rows of a table."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -15,8 +15,6 @@ from .machine import ARRAY, data_of, define, length_of
 VOID = ir.VoidType()
 #: More entries of a point are moved by a loop.
 MOST_UNROLLED = 32
-#: Ends the symbol of the entry that compiled loops call, with plain pointers in place of arrays.
-RAW = "_raw"
 
 
 def _types(ports: Iterable[Port]) -> list[Any]:
@@ -34,31 +32,6 @@ def _add_to(builder: Any, target: Any, index: Any, value: Any) -> None:
 
 def _store(builder: Any, target: Any, index: Any, value: Any) -> None:
     builder.store(value, builder.gep(target, [index]))
-
-
-class Step:
-    """A routine as a function of its inputs, and then arrays for its outputs, which may share memory with inputs.
-
-    With several ``lanes``, the inputs named in ``wide`` and all outputs have a last axis of that length.
-    """
-
-    def __init__(self, routine: Routine, lanes: int = 1, wide: Collection[str] = ()) -> None:
-        types = _types(routine.ports.values()) + [ARRAY] * len(routine.outputs)
-        self.raw_type = ir.FunctionType(VOID, [DOUBLE.as_pointer() if kind == ARRAY else kind for kind in types])
-
-        def build(module: Any, symbol: str) -> None:
-            builder, arguments = define(module, symbol + RAW, VOID, self.raw_type.args)
-            inputs, targets = arguments[: len(routine.ports)], arguments[len(routine.ports) :]
-            lowering = Lowering(routine, builder, lanes, wide, dict(zip(routine.ports, inputs)))
-            for target, values in zip(targets, lowering.run()):
-                lowering.store(target, values)
-            builder.ret_void()
-            wrapper, arrays = define(module, symbol, VOID, types)
-            wrapper.call(builder.function, _unwrapped(wrapper, arrays))
-            wrapper.ret_void()
-
-        self.symbol = machine.built(("step", routine.fingerprint, lanes, sorted(wide)), build)
-        self.call = machine.function(self.symbol, VOID, types)
 
 
 def _each(builder: Any, numbers: Sequence[int]) -> Iterator[tuple[Any, Any]]:

@@ -12,6 +12,7 @@ from typing import Any
 
 from llvmlite import ir
 
+from symlmg.codegen.threads import give_way
 from symlmg.fields.tracing.nodes import ON_INTEGERS, Loop, Node, is_zero, kind_of
 
 from .elementary import decay, error_function, exp, filled, sine
@@ -153,10 +154,6 @@ class Lowering:
         cast = self.builder.uitofp if kind is bool else self.builder.sitofp
         return value if kind is float else cast(value, self.real)
 
-    def store(self, target: Any, values: list[Any]) -> None:
-        for i, value in enumerate(values):
-            self.builder.store(value, self.address(target, INDEX(i), self.real), align=8)
-
     def address(self, array: Any, index: Any, kind: Any) -> Any:
         """Counted in scalars, as LLVM would pad vectors whose length is no power of two."""
         if not isinstance(kind, ir.VectorType):
@@ -173,6 +170,7 @@ class Lowering:
                 if node in self.destinations:
                     self.deliver(node)
                 self.cut_long_block()
+                give_way()
 
     def get(self, value: Any) -> Any:
         if type(value) is not Node:

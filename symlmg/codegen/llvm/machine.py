@@ -1,19 +1,20 @@
 """LLVM functions as machine code that Python can call.
 
-This goes through llvmlite, Numba's own back end, which has a short routine ready in a small fraction of the time that
-Numba takes to start. Arrays are passed as they are, so they must be contiguous and of the expected type.
+Arrays are passed as they are, so they must be contiguous and of the expected type.
 """
 
 import ctypes
 import os
+import pickle
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite
 from llvmlite import binding, ir
 
 from symlmg.codegen import cache as disk
+from symlmg.codegen.threads import give_way
 
 from .lowering import DOUBLE, INDEX
 
@@ -31,8 +32,16 @@ _MEMBERS = {
 }
 ARRAY = ir.LiteralStructType(list(_MEMBERS.values())).as_pointer()
 
-#: For each symbol, the engine that owns its code.
-_engines: dict[str, Any] = {}
+
+class Code(NamedTuple):
+    """A loaded function, the engine that owns it, and what its builder said of it."""
+
+    address: int
+    engine: Any
+    notes: Any
+
+
+_loaded: dict[str, Code] = {}
 
 
 def data_of(builder: Any, array: Any) -> Any:
@@ -55,13 +64,12 @@ def define(module: Any, name: str, result: Any, arguments: Sequence[Any]) -> tup
 
 @cache
 def _processor() -> tuple[str, str]:
-    """Numba's settings for another processor apply here too."""
+    """Its name and features. ``SYMLMG_CPU`` names another for LLVM, such as ``generic``."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    name, features = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
-    if name:
-        return name, features or ""
-    return binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten() if features is None else features
+    if name := os.environ.get("SYMLMG_CPU"):
+        return name, ""
+    return binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
 
 
 @cache
@@ -80,34 +88,42 @@ def _tidy(module: Any, machine: Any) -> None:
     passes.run(module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
 
 
-def built(identity: Any, build: Callable[[Any, str], object]) -> str:
-    """Load the code that ``build(module, symbol)`` writes, compiling it unless it is on disk. Returns its symbol."""
-    name, features = _processor()
+def _text(module: Any) -> str:
+    """Each instruction keeps its own text, which can so be made a little at a time."""
+    for block in (block for function in module.functions for block in function.blocks):
+        for instruction in block.instructions:
+            str(instruction)
+        give_way()
+    return str(module)
+
+
+def _compiled(machine: Any, symbol: str, build: Callable[[Any, str], Any]) -> bytes:
+    module = ir.Module()
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    notes = build(module, symbol)
+    parsed = binding.parse_assembly(_text(module), binding.create_context())
+    _tidy(parsed, machine)
+    return pickle.dumps((machine.emit_object(parsed), notes))
+
+
+def built(identity: Any, build: Callable[[Any, str], Any]) -> Code:
+    """The function that ``build(module, symbol)`` writes, compiled unless it is on disk. It may return notes."""
     key = disk.digest(identity, platform())
     symbol = f"symlmg_{key}"
-    if symbol not in _engines:
+    if key not in _loaded:
         target = binding.Target.from_triple(binding.get_process_triple())
-        machine = target.create_target_machine(name, features, opt=2, codemodel="jitdefault", jit=True)
-        if (code := disk.load(key)) is None:
-            module = ir.Module()
-            module.triple, module.data_layout = machine.triple, str(machine.target_data)
-            build(module, symbol)
-            parsed = binding.parse_assembly(str(module), binding.create_context())
-            _tidy(parsed, machine)
-            code = machine.emit_object(parsed)
-            disk.save(key, code)
+        machine = target.create_target_machine(*_processor(), opt=2, codemodel="jitdefault", jit=True)
+        if (stored := disk.load(key)) is None:
+            disk.save(key, stored := _compiled(machine, symbol, build))
+        object_file, notes = pickle.loads(stored)
         engine = binding.create_mcjit_compiler(binding.parse_assembly("", binding.create_context()), machine)
-        engine.add_object_file(binding.ObjectFileRef.from_data(code))
+        engine.add_object_file(binding.ObjectFileRef.from_data(object_file))
         engine.finalize_object()
-        _engines.setdefault(symbol, engine)
-    return symbol
+        _loaded.setdefault(key, Code(engine.get_function_address(symbol), engine, notes))
+    return _loaded[key]
 
 
-def address(symbol: str, suffix: str = "") -> int:
-    return _engines[symbol].get_function_address(symbol + suffix)
-
-
-def function(symbol: str, result: Any, arguments: Sequence[Any]) -> Callable[..., Any]:
+def function(code: Code, result: Any, arguments: Sequence[Any]) -> Callable[..., Any]:
     """Built code, by its LLVM types. A call releases the interpreter lock."""
     types: dict[Any, Any] = {
         ARRAY: ctypes.py_object,
@@ -115,4 +131,4 @@ def function(symbol: str, result: Any, arguments: Sequence[Any]) -> Callable[...
         DOUBLE: ctypes.c_double,
         ir.VoidType(): None,
     }
-    return ctypes.CFUNCTYPE(types[result], *(types[kind] for kind in arguments))(address(symbol))
+    return ctypes.CFUNCTYPE(types[result], *(types[kind] for kind in arguments))(code.address)
