@@ -306,10 +306,16 @@ def common_center(blocks: Sequence[Block], field: Field) -> Array:
         units = np.ldexp(1.0, -np.frexp(sizes)[1].clip(-1000, 1000))
         return field.array(units * np.linalg.lstsq(forms[:count, 1:] * units, -forms[:count, 0], rcond=1e-12)[0])
 
-    if first.rank:
+    if not first.rank:
+        # Over a recursion the joint fit alone can drift away without bound; the first term's own centre anchors it.
+        candidates = [center, nearest(first.basis.count), nearest(len(forms))]
+    elif (is_flat := (lengths > 0) & (lengths < 1e-8 * lengths.max()))[first.rank :].any():
+        # A slope that may be only rounding has its zero far away.
+        candidates = [nearest(len(forms))]
+        forms[first.rank :][is_flat[first.rank :]] = 0
+        candidates.append(nearest(len(forms)))
+    else:
         return nearest(len(forms))
-    # Over a recursion the joint fit alone can drift away without bound; the first term's own centre anchors it.
-    candidates = [center, nearest(first.basis.count), nearest(len(forms))]
     with np.errstate(all="ignore"):
         sizes = _magnitudes(blocks, np.array(candidates), field)
     # The earlier candidates read better, so they are taken unless they are clearly worse.

@@ -47,6 +47,7 @@ class GaussPoly:
     _op_priority = 100.0
 
     recipe: Recipe
+    _last_smoothed: tuple[object, "GaussPoly | None"] = None, None
 
     def __init__(self, recipe: Recipe) -> None:
         if not isinstance(recipe, Recipe):
@@ -295,7 +296,7 @@ class GaussPoly:
         Where symbols could make ``cov`` no covariance, and so the average of a Gaussian term infinite, the expression
         is a ``Piecewise`` that says so. The function's own ``conditions`` are taken for granted.
         """
-        means = read_array(mean, "mean")
+        means = read_array(mean, "mean", copy=False)
         rows, shape = read_points(means, self.dim, "mean")
         chosen = choose_field(self, means, smoothed := self._smoothed(cov), field=field)
         if chosen is FLOAT:
@@ -312,8 +313,14 @@ class GaussPoly:
         return chosen.result(out.reshape(shape))
 
     def _smoothed(self, cov: Any) -> "GaussPoly":
-        n = self.dim
-        return self._averaged(np.eye(n, dtype=int), np.zeros(n, dtype=int), read_covariance(cov, "cov", n))
+        """The last result is kept, as a loop often changes only the mean."""
+        n, given = self.dim, read_array(cov, "cov", copy=False)
+        key = None if given.dtype == object else (given.dtype, given.shape, given.tobytes())
+        known, smoothed = self._last_smoothed
+        if smoothed is None or key is None or key != known:
+            smoothed = self._averaged(np.eye(n, dtype=int), np.zeros(n, dtype=int), read_covariance(cov, "cov", n))
+            vars(self)["_last_smoothed"] = key, smoothed
+        return smoothed
 
     def integrate(self, *, field: FieldName = None) -> Any:
         """The integral over all of space; a ``Piecewise`` if ``conditions`` alone do not make it finite."""

@@ -9,6 +9,7 @@ import numpy as np
 from symlmg.fields import FLOAT, Array
 
 from .gausspoly import GaussPoly
+from .numeric.evaluation import Evaluator
 from .recipes import stored
 from .terms import Block, derivatives
 
@@ -30,7 +31,13 @@ class Outline:
 
     def __call__(self, points: Array) -> Array:
         """Each term's values (terms, count) at points of its own (terms, count, dim)."""
+        if len(self) == 1 and not self._block.is_plain:
+            return self._evaluator.value(points[0])[None]
         return derivatives(self._block, points, 0, FLOAT)[0]
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator((self._block,), self._block.dim)
 
     def _joined(self, parts: list[Array]) -> Array:
         return np.concatenate([self._block.rows[:, :0], *parts], axis=1)

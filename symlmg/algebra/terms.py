@@ -61,6 +61,11 @@ class Factor(ABC):
     oscillates: ClassVar[bool] = False
 
     @property
+    def operations(self) -> int:
+        """About how many operations its value takes, which decides when and how it is compiled."""
+        return 25
+
+    @property
     def shape(self) -> tuple[Any, ...]:
         return self.name, type(self).__name__, self.forms.shape[1], self.numbers.shape[1], self.variant
 

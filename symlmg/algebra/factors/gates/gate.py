@@ -27,6 +27,13 @@ class Gate(GateLayout):
     def is_bounded(self) -> bool:  # type: ignore[override]
         return not any(self.orders)
 
+    @property
+    def operations(self) -> int:
+        ends = [1 + closed for closed in self.variant.closed]
+        if self.count == 1:
+            return 100 * ends[0]
+        return 2000 if self.count == 3 else 600 * math.prod(ends)
+
     def derivatives(self, h: Array, order: int, field: Field) -> list[Array]:
         partials = Partials(self.spans(h), self.blur[:, None], field, triangle=self.variant.triangle)
         slopes = [raised(self.orders, i) for i in range(self.count)]
