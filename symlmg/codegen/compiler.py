@@ -41,7 +41,14 @@ class _Job:
         self.was_on_disk = disk.load(self.key) is not None
         self.code: Any = None
         self.spent = 0.0
+        self.last_call = -math.inf
         self.thread: threading.Thread | None = None
+
+    def spend(self, seconds: float) -> None:
+        """Estimates leave out what a call costs besides its work, which the gaps in a tight loop show."""
+        now = time.perf_counter()
+        gap, self.last_call = now - self.last_call, now
+        self.spent += gap if seconds < gap < 5 * seconds else seconds
 
     def make(self, build: Callable[[], Any]) -> None:
         with _busy:
@@ -80,7 +87,7 @@ def machine_code(identity: Any, seconds: float, build: Callable[[], Any], operat
     job = _jobs.setdefault(name, _Job(name)) if is_new else _jobs[name]
     if job.code is not None:
         return job.code
-    job.spent += seconds
+    job.spend(seconds)
     patience = PATIENCE * (1 + operations / OPERATIONS_PER_PATIENCE)
     has_failed = job.thread is not None and not job.thread.is_alive()
     if job.was_on_disk or has_failed or seconds >= min(patience, LONGEST_WAIT):

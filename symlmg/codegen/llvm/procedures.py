@@ -10,7 +10,7 @@ from typing import Any
 from llvmlite import ir
 
 from symlmg.codegen.ir.routine import Routine, nodes_of
-from symlmg.fields.tracing.flow import Block, Call, Flow, Memory
+from symlmg.fields.tracing.flow import Block, Call, Flow, Memory, blocks_of
 from symlmg.fields.tracing.nodes import Node, TraceError
 
 from .elementary import filled
@@ -28,6 +28,8 @@ BUDGET, WORK_SPACE, THREAD, LISTENER = range(4)
 LONGEST_ON_STACK = 256
 #: A loop with a fixed count and fewer operations than this in all is never interrupted.
 BRIEF = 1_000_000
+#: If it holds a loop of unknown count, it must also have fewer passes than this.
+FEW_PASSES = 100
 #: Nor is an innermost loop with fewer operations than this in a pass.
 LIGHT = 50
 #: A routine with fewer nodes is copied into each caller.
@@ -92,6 +94,16 @@ def fixed_count(body: Block) -> int | None:
     if span is None or span.stop is None or Node in (type(span.start), type(span.stop)):
         return None
     return len(range(span.start, span.stop, span.step))
+
+
+def holds_open_loop(code: Flow | Routine, scope: Any) -> bool:
+    """Whether a block, or anything that it calls, has a loop whose count is known only at run time."""
+    return any(
+        (node.op == "repeat" and fixed_count(node.data[0]) is None)
+        or (node.op == "call" and holds_open_loop(node.data[0].callee, None))
+        or any(holds_open_loop(code, block) for block in blocks_of(node))
+        for node in code.scopes[scope]
+    )
 
 
 class _Procedure(Lowering):
@@ -217,8 +229,9 @@ class _Procedure(Lowering):
         builder, body = self.builder, node.data[0]
         start, stop = [self.uniform(bound, "A loop's bound") for bound in node.args] or (INDEX(0), None)
         count, cost = fixed_count(body), self.unit.cost(self.routine, body)
-        is_brief = count is not None and count * cost < BRIEF
-        is_light = cost < LIGHT and stop is not None and all(n.op != "repeat" for n in self.routine.scopes[body])
+        is_innermost = not holds_open_loop(self.routine, body)
+        is_brief = count is not None and count * cost < BRIEF and (is_innermost or count < FEW_PASSES)
+        is_light = cost < LIGHT and stop is not None and is_innermost
         charge = 0 if is_brief or is_light else cost
         if body.span.lanes > 1:
             self.lanes_loop(body, start, stop, charge)
