@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field
 from symlmg.inputs.reading import read_array
 
-from .term_tables import Layout, flat_size, sum_routine, sum_runner
+from .projections import Projected, SharedLayout, projected
+from .term_tables import Layout, flat_size, sum_runner
 
 Orders = tuple[int, ...]
 
@@ -25,6 +26,8 @@ LARGEST_KEPT_TABLE = 2_500_000
 #: With fewer points than this, lanes take different terms instead of different points.
 FEW_POINTS = 6
 TERM_LANES = 8
+#: After this many points, it pays to look for projections that the terms share.
+MANY_POINTS = 20_000
 
 _NOTHING = np.empty(0)
 _kernels: dict[tuple[Any, ...], Any] = {}
@@ -60,6 +63,13 @@ def accumulate(block: Block, points: Array, orders: Orders, out: Array, field: F
                 out[start : start + step] += np.concatenate(sums, axis=1)
 
 
+def _compiled(layout: Layout | SharedLayout, orders: Orders, lanes: int, few: bool) -> Any:
+    from symlmg.codegen.llvm import kernels
+
+    routine = layout.routine(orders)
+    return kernels.over_rows(routine, lanes) if few else kernels.over_points(routine, lanes)
+
+
 class _Table:
     """One block, with its packed forms."""
 
@@ -67,6 +77,7 @@ class _Table:
         self.block, self.layout = block, layout
         self.kept = len(block) * self.layout.width <= LARGEST_KEPT_TABLE
         self.runners: dict[Orders, Callable[[Array], Array]] = {}
+        self.points_seen = 0
 
     @cached_property
     def rows(self) -> Array:
@@ -76,34 +87,38 @@ class _Table:
     def tiles(self) -> Array:
         return self.layout.tiles(self.block, TERM_LANES)
 
+    @cached_property
+    def projected(self) -> Projected | None:
+        return projected(self.block) if self.kept else None
+
     def operations(self, orders: Orders) -> int:
         """About how many operations one term takes at one point."""
         order, dim = max(orders), self.block.dim
         return 20 + self.layout.width * (1, 2, 4 + self.block.basis.degree * dim // 2)[order] + dim**order
 
-    def kernel(self, orders: Orders, points: int, eager: bool) -> Any:
+    def kernel(self, layout: Layout | SharedLayout, orders: Orders, points: int, eager: bool) -> Any:
         """The compiled kernel for this many points, or None while NumPy should serve."""
         few = points < FEW_POINTS
-        key = (self.layout, orders, few)
-        if key not in _kernels:
+        key = (layout, orders, few)
+        if _kernels.get(key) is None:
             operations = self.operations(orders)
-            seconds = 1e-4 + 1.5e-9 * operations * len(self.block) * (points + 1)
-            lanes = 32 if operations < 300 else 16 if operations < 1000 else 8
-
-            def build() -> Any:
-                from symlmg.codegen.llvm import kernels
-
-                routine = sum_routine(self.layout, orders)
-                return kernels.over_rows(routine, TERM_LANES) if few else kernels.over_points(routine, lanes)
-
-            kernel = compiler.machine_code(spelled(key), np.inf if eager else seconds, build, 2 * operations)
-            if kernel is None:
-                return None
-            _kernels[key] = kernel
+            seconds = np.inf if eager else 1e-4 + 1.5e-9 * operations * len(self.block) * (points + 1)
+            lanes = TERM_LANES if few else 32 if operations < 300 else 16 if operations < 1000 else 8
+            build = partial(_compiled, layout, orders, lanes, few)
+            _kernels[key] = compiler.machine_code((spelled(layout), orders, lanes, few), seconds, build, 2 * operations)
         return _kernels[key]
 
     def add(self, points: Array, orders: Orders, out: Array, eager: bool) -> None:
-        kernel = self.kernel(orders, len(points), eager)
+        self.points_seen += len(points)
+        shared = self.projected if len(points) >= FEW_POINTS and self.points_seen >= MANY_POINTS else None
+        if shared and (kernel := self.kernel(shared.layout, orders, len(points), eager)):
+            return self.over_points(kernel, shared.arguments, points, orders, out)
+        # While the kernel for projections is being made, no second one is begun.
+        kernel = (
+            _kernels.get((self.layout, orders, False))
+            if shared
+            else self.kernel(self.layout, orders, len(points), eager)
+        )
         if kernel is None:
             self.through_numpy(points, orders, out)
         elif self.kept:
@@ -129,13 +144,14 @@ class _Table:
         if len(points) < FEW_POINTS:
             for point, row in zip(np.array(points, float, order="C"), out):
                 kernel(point, row, self.tiles)
-            return
-        rows = self.rows
+        else:
+            self.over_points(kernel, (len(self.rows), self.rows), points, orders, out)
 
+    def over_points(self, kernel: Any, tables: tuple[Any, ...], points: Array, orders: Orders, out: Array) -> None:
         def work(first: int, end: int) -> None:
             for start in range(first, end, CHUNK):
                 stop = min(start + CHUNK, end)
-                kernel(np.ascontiguousarray(points[start:stop], float), out[start:stop], len(rows), rows)
+                kernel(np.ascontiguousarray(points[start:stop], float), out[start:stop], *tables)
 
         seconds = len(points) * (2e-9 + 2e-11 * self.operations(orders) * len(self.block))
         threads.in_pieces(work, len(points), seconds, multiple=32)
@@ -187,7 +203,7 @@ class Evaluator:
             out[:] = 0
             for table in self.tables:
                 table.through_numpy(rows, orders, out)
-        if len(rows) == 1 and all(t.kept and (t.layout, orders, True) in _kernels for t in self.tables):
+        if len(rows) == 1 and all(t.kept and _kernels.get((t.layout, orders, True)) for t in self.tables):
             self.direct[orders] = [(_kernels[t.layout, orders, True], t.tiles) for t in self.tables]
         return split(out, shape, self.dim, orders)
 

@@ -71,6 +71,18 @@ class Layout:
         factors = tuple(kind(*parts) for kind, *parts in zip(kinds, forms, numbers, variants))
         return Block(rows, weights, growth, features, coefficients, TRACE.ones(1), self.basis, factors)
 
+    @cached_property
+    def fingerprint(self) -> str:
+        factors = [(kind.__qualname__, *counts) for kind, *counts in self.factors]
+        return repr((self.forms.key, self.rank, self.grows, self.basis.count, self.basis.monomials, factors))
+
+    def routine(self, orders: tuple[int, ...]) -> Routine:
+        """The sum of these derivatives, as a routine of a point, a count of terms and their table."""
+        routine = Routine("terms")
+        point, count = routine.array("x", self.forms.varying.shape[1] - 1), routine.index("count")
+        total = traced_sum(routine, "terms", self, (0, count, 1), lambda term: flat_derivatives(term, point, orders))
+        return routine.returns(total=total)
+
     def describe(self) -> str:
         counts = (
             (int(self.forms.varying.sum()), "entries of affine forms"),
@@ -109,11 +121,3 @@ def sum_runner(block: Block, layout: Layout, orders: tuple[int, ...]) -> Runner:
     point = routine.array("x", block.dim)
     total = traced_sum(routine, "TERMS", layout, (0, count, count), lambda term: flat_derivatives(term, point, orders))
     return Runner(routine.returns(total=total), {"TERMS": Table(np.ascontiguousarray(layout.pack(block)), "")})
-
-
-def sum_routine(layout: Layout, orders: tuple[int, ...]) -> Routine:
-    """A routine of a point, a count of terms and their table."""
-    routine = Routine("terms")
-    point, count = routine.array("x", layout.forms.varying.shape[1] - 1), routine.index("count")
-    total = traced_sum(routine, "terms", layout, (0, count, 1), lambda term: flat_derivatives(term, point, orders))
-    return routine.returns(total=total)

@@ -99,6 +99,19 @@ def region(emitter: Emitter, objective: Objective, best: Array, value: Any, marg
     return *corners(depth), bounded & is_finite(value)
 
 
+class Box(NamedTuple):
+    """The points ``center + sides @ y`` with ``|y| <= 1``; ``inverse`` is that of the ``sides``."""
+
+    center: Array
+    sides: Array
+    inverse: Array
+    #: The best point so far as a ``y``, if it is ``near``, and otherwise zero.
+    best: Array
+    near: Any
+    #: Whether it may reach past the limits.
+    slanted: bool
+
+
 class Floor(NamedTuple):
     """A lower bound on ``J`` in a box, which is infinite if the box lies outside the limits."""
 
@@ -110,25 +123,26 @@ class Floor(NamedTuple):
     signs: Array
 
 
-def _in_cell(objective: Objective, center: Array, sides: Array, signs: Array) -> tuple[Objective, list[Slab]]:
+def _in_cell(objective: Objective, box: Box, signs: Array) -> tuple[Objective, list[Slab]]:
     """The objective in one of the cells into which hard edges cut a box, and that cell's walls."""
     if not objective.edges:
         return objective, []
-    crossings = Crossings.of(objective.edges, center, sides)
-    level = partial(crossings.level, signs, center, objective.scale)
+    crossings = Crossings.of(objective.edges, box.center, box.sides)
+    level = partial(crossings.level, signs, box.center, objective.scale)
     cell = objective.altered(lambda term, v: held(term, objective.scale, level, crossings.are_few))
     return cell, crossings.slabs(signs)
 
 
-def floor_of(objective: Objective, center: Array, sides: Array, best: Array, near: Any, slanted: bool) -> Floor:
-    """For the box ``center + sides @ y``. ``best`` is the best point so far, as a ``y``, if that is ``near``."""
+def floor_of(objective: Objective, box: Box) -> Floor:
+    """The lowest of the floors of the box's cells."""
+    center, sides = box.center, box.sides
     crossings = Crossings.of(objective.edges, center, sides)
 
     def in_cell(signs: Array) -> Floor:
-        cell, walls = _in_cell(objective, center, sides, signs)
-        if slanted:
+        cell, walls = _in_cell(objective, box, signs)
+        if box.slanted:
             walls += map(Slab, TRACE.eye(len(center)), objective.lower, objective.upper)
-        return Floor(*_smooth_floor(cell, center, sides, best, near, [*walls, *objective.slabs]), signs)
+        return Floor(*_smooth_floor(cell, box, [*walls, *objective.slabs]), signs)
 
     def next_cell(signs: Array, done: Any, *lowest: Any) -> tuple[tuple[Any, ...], Any]:
         floor = in_cell(signs)
@@ -152,13 +166,12 @@ def floor_of(objective: Objective, center: Array, sides: Array, best: Array, nea
     return Floor(*TRACE.iterate("cell", 2 ** len(signs), state, next_cell, names=names, near=center, searches=True)[2:])
 
 
-def _smooth_floor(
-    objective: Objective, center: Array, sides: Array, best: Array, near: Any, walls: list[Slab]
-) -> tuple[Any, Array, Array]:
+def _smooth_floor(objective: Objective, box: Box, walls: list[Slab]) -> tuple[Any, Array, Array]:
+    center, sides = box.center, box.sides
     m, bowl = len(center), objective.bowl
     upper, form = np.triu_indices(1 + m), TRACE.zeros((1 + m, 1 + m))
     form[upper] = objective.total(
-        center, lambda term: _on_cube(objective, term, sides).below(best, near)[upper], len(upper[0])
+        center, lambda term: _on_cube(objective, term, sides).below(box.best, box.near)[upper], len(upper[0])
     )
     value, gradient = bowl.at(center)
     form[0] += np.concatenate([[2 * value], gradient @ sides])
@@ -182,18 +195,16 @@ class Trial(NamedTuple):
     gaps: Array
 
 
-def trial_in(
-    objective: Objective, center: Array, sides: Array, inverse: Array, best: Array, near: Any, floor: Floor
-) -> Trial:
-    """``inverse`` is that of the ``sides``."""
-    cell, walls = _in_cell(objective, center, sides, floor.signs)
+def trial_in(objective: Objective, box: Box, floor: Floor) -> Trial:
+    center, sides = box.center, box.sides
+    cell, walls = _in_cell(objective, box, floor.signs)
     point = objective.within(walls, center + sides @ floor.lowest)
-    y = inverse @ (point - center)
+    y = box.inverse @ (point - center)
 
     def evaluate(term: Block) -> Array:
         local, lifted = _on_cube(objective, term, sides), vector([1.0, *y])
         (value,) = flat_derivatives(local.term, y, (0,))
-        return vector([value, *local.blame() * (value - lifted @ local.below(best, near) @ lifted / 2)])
+        return vector([value, *local.blame() * (value - lifted @ local.below(box.best, box.near) @ lifted / 2)])
 
     value, *gaps = cell.total(center, evaluate, 1 + len(y))
     value = objective.value(point) if objective.edges else value + objective.bowl.at(point)[0]

@@ -9,13 +9,15 @@ import math
 from typing import Any, NamedTuple
 
 from symlmg.algebra.numeric.function_programs import Emitter
+from symlmg.codegen.ir.predication import predicated
 from symlmg.fields import Array
-from symlmg.fields.trace import TRACE, call, equal, less, minimum, negate, where
+from symlmg.fields.staging import staged
+from symlmg.fields.trace import TRACE, call, less, maximum, vector, where
 
-from .box_bounds import floor_of, is_too_long, region, trial_in
-from .box_paths import Path
+from .box_bounds import Box, floor_of, is_too_long, region, trial_in
+from .box_paths import BoxTree, Path
 from .lower_bounds import sizes
-from .objective import Objective
+from .objective import Minimum, Objective
 
 #: The most boxes between one descent and the next.
 BOXES_PER_START = 256
@@ -41,107 +43,118 @@ class Found(NamedTuple):
         return cls(rows[:, :-4], *rows[:, -4:].T)
 
 
-def _target(objective: Objective, point: Array, value: Any, tolerance: Any) -> Any:
+class _Region(NamedTuple):
+    """The first box. ``faces`` holds the normals of its faces as rows, and ``axes`` is their inverse."""
+
+    center: Array
+    extent: Array
+    faces: Array
+    axes: Array
+    slanted: bool
+
+    @classmethod
+    def between(cls, low: Array, high: Array, normals: Array | None) -> "_Region":
+        faces, axes = (TRACE.eye(len(low)),) * 2 if normals is None else normals
+        return cls((low + high) / 2, sizes(faces) @ ((high - low) / 2) + 1e-18, faces, axes, normals is not None)
+
+    def box(self, path: Path, best: Array) -> Box:
+        half = TRACE.label(self.extent * path.width, "half_width")
+        middle = self.extent * ((2 * path.piece + 1) * path.width - 1)
+        center = TRACE.label(self.center + self.axes @ middle, "box_center")
+        inverse = self.faces / half[:, None]
+        near = less(TRACE.largest(inverse @ (best - center)), 2.0)
+        return Box(
+            center, self.axes * half, inverse, TRACE.where(near, inverse @ (best - center), 0.0), near, self.slanted
+        )
+
+
+def _target(objective: Objective, best: Minimum, tolerance: Any) -> Any:
     """The value below which another point is better than this one."""
-    size = 1 + call("fabs", value) + call("fabs", objective.bowl.at(point)[0])
-    return value - tolerance - 64 * objective.epsilon * size
+    size = 1 + call("fabs", best.value) + call("fabs", objective.bowl.at(best.point)[0])
+    return best.value - tolerance - 64 * objective.epsilon * size
 
 
-def first_look(emitter: Emitter, objective: Objective, normals: Any, iterations: int) -> Found:
+def first_look(emitter: Emitter, objective: Objective, normals: Array | None, iterations: int) -> Found:
     """The search as far as its first box, where ordinary states end. It is far shorter to trace."""
-    point, value, converged = objective.descend(objective.bowl.center, 1.0, iterations)
-    low, high, proper = region(emitter, objective, point, value, 0.0)
+    best = objective.descend(objective.bowl.center, 1.0, iterations)
+    low, high, proper = region(emitter, objective, best.point, best.value, 0.0)
     proven = False
     if not objective.has(is_too_long):
-        faces, axes = (TRACE.eye(len(point)),) * 2 if normals is None else normals
-        center, half = (low + high) / 2, sizes(faces) @ ((high - low) / 2) + 1e-18
-        best = faces @ (point - center) / half
-        close = less(TRACE.largest(best), 2.0)
-        floor = floor_of(
-            objective, center, axes * half, TRACE.where(close, best, 0.0), close, normals is not None
-        ).value
-        proven = proper & objective.bowl.resolved & less(_target(objective, point, value, TOLERANCE), floor)
-    return Found(point, value, converged, where(proven, 1.0, 0.0), where(proper, 1.0, 0.0))
+        box = _Region.between(low, high, normals).box(BoxTree(len(low), objective.epsilon).root, best.point)
+        proven = (
+            proper & objective.bowl.resolved & less(_target(objective, best, TOLERANCE), floor_of(objective, box).value)
+        )
+    return Found(*best, where(proven, 1.0, 0.0), where(proper, 1.0, 0.0))
 
 
-def search(emitter: Emitter, objective: Objective, normals: Any, iterations: int, starts: int) -> Found:
+def search(emitter: Emitter, objective: Objective, normals: Array | None, iterations: int, starts: int) -> Found:
     """At most ``starts`` descents of so many ``iterations``.
 
     ``normals`` is None or holds two matrices: the normals of the boxes' faces as rows, and its inverse.
     """
-    m, bowl = len(objective.mean), objective.bowl
-    point, value, converged = objective.descend(bowl.center, 1.0, iterations)
+    best = objective.descend(objective.bowl.center, 1.0, iterations)
     if starts == 1:
-        return Found(point, value, converged, 1.0, 1.0)
-    low, high, proper = region(emitter, objective, point, value, 0.0)
+        return Found(*best, 1.0, 1.0)
+    low, high, proper = region(emitter, objective, best.point, best.value, 0.0)
     if objective.has(is_too_long):
-        return Found(point, value, converged, 0.0, where(proper, 1.0, 0.0))
-    faces, axes = (TRACE.eye(m),) * 2 if normals is None else normals
-    extent = sizes(faces) @ ((high - low) / 2) + 1e-18
-    tree, most = Path(m, objective.epsilon), BOXES_PER_START * (starts - 1)
-
-    def goes_on(path: tuple[Any, ...], used: Any) -> Any:
-        return less(-0.5, path[-1]) & less(used + 0.5, float(most)) & proper
-
-    def explore(point: Array, value: Any, converged: Any, *state: Any) -> tuple[tuple[Any, ...], Any]:
-        def visit(lead: Array, radius: Any, used: Any, doubt: Any, *path: Any) -> tuple[tuple[Any, ...], Any]:
-            active, (index, width, _, depth) = goes_on(path, used) & equal(radius, 0.0), path
-            half = TRACE.label(extent * width, "half_width")
-            center = TRACE.label((low + high) / 2 + axes @ (extent * ((2 * index + 1) * width - 1)), "box_center")
-            best, edges = faces @ (point - center) / half, axes * half
-            close = less(TRACE.largest(best), 2.0)
-            best = TRACE.where(close, best, 0.0)
-            floor, lowest, *_ = bound = floor_of(objective, center, edges, best, close, normals is not None)
-            trial, found, gaps = trial_in(objective, center, edges, faces / half[:, None], best, close, bound)
-
-            target = _target(objective, point, value, TOLERANCE + LAST_TOLERANCE * (used / most) * (used / most))
-            improves = active & less(found, target)
-            axis, widest = _worst_axis(gaps, half, width)
-            dropped = less(target, floor)
-            stuck = negate(dropped) & (less(widest, tree.narrowest) | less(tree.deepest - 0.5, depth))
-            moves = active & negate(improves)
-            deeper = tree.down(path, axis, TRACE.where(TRACE.less(0.0, lowest), 1.0, 0.0))
-            splits = moves & negate(dropped | stuck)
-            path = tree.onward(_either(splits, deeper, path), moves & (dropped | stuck))
-            radius = where(improves, minimum(TRACE.largest(half), 1.0), radius)
-            used, doubt = where(moves, used + 1, used), where(moves & stuck, 1.0, doubt)
-            state = (TRACE.where(improves, trial, lead), radius, used, doubt, *path)
-            return state, negate(goes_on(path, used) & equal(radius, 0.0))
-
-        active = goes_on(state[2:], state[0])
-        names = ("lead", "lead_radius", "boxes", "doubt", "piece", "width", "path", "level")
-        lead, radius, *place = TRACE.iterate(
-            "box", BOXES_PER_START, (point, 0.0, *state), visit, names=names, searches=True
-        )
-        improved = less(0.0, radius)
-        result = objective.descend(lead, where(improved, radius, 1e-3), iterations)
-        champion = _either(active & (improved | less(converged, 0.5)), result, (point, value, converged))
-        return (*champion, *place), negate(goes_on(tuple(place[2:]), place[0]))
-
-    names = ("champion", "champion_value", "converged", "boxes", "doubt", "piece", "width", "path", "level")
-    state = (point, value, converged, 0.0, 0.0, *tree.start)
-    point, value, converged, _, doubt, *path = TRACE.iterate(
-        "start", starts - 1, state, explore, names=names, searches=True
+        return Found(*best, 0.0, where(proper, 1.0, 0.0))
+    whole = _Region.between(low, high, normals)
+    *point, value, converged, proven = predicated(
+        emitter.routine, lambda: _branch_and_bound(objective, whole, best, proper, iterations, starts - 1)
     )
-    proven = where(less(path[-1], -0.5) & bowl.resolved, 1 - doubt, 0.0)
-    return Found(point, value, converged, proven, where(proper, 1.0, 0.0))
+    return Found(
+        vector(point), value, converged, where(proven & objective.bowl.resolved, 1.0, 0.0), where(proper, 1.0, 0.0)
+    )
 
 
-def _either(condition: Any, then: tuple[Any, ...], otherwise: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(TRACE.where(condition, new, old)[()] for new, old in zip(then, otherwise))
+@staged
+def _branch_and_bound(
+    objective: Objective, whole: _Region, best: Minimum, proper: Any, iterations: int, starts: int
+) -> tuple[Any, ...]:
+    """The parts of the best minimum, and whether every box was ruled out."""
+    tree = BoxTree(len(best.point), objective.epsilon)
+    path = tree.root
+    used = 0.0  # The share of all boxes.
+    doubtful = False
+    for _restart in TRACE.range(starts):
+        if path.depth < 0 or not proper:
+            break
+        lead = best
+        radius = 1e-3
+        for _box in TRACE.range(BOXES_PER_START):
+            box = whole.box(path, best.point)
+            floor = floor_of(objective, box)
+            trial = trial_in(objective, box, floor)
+            target = _target(objective, best, TOLERANCE + LAST_TOLERANCE * used * used)
+            half = whole.extent * path.width
+            if trial.value < target:
+                lead = Minimum(trial.point, trial.value, 0.0)
+                radius = min(TRACE.largest(half), 1.0)
+                break
+            used = used + 1 / (BOXES_PER_START * starts)
+            if not (floor.value > target or objective.is_within_margins(half)):
+                axis = _worst_axis(trial.gaps, half)
+                if tree.can_halve(path, axis):
+                    path = tree.down(path, axis, TRACE.where(TRACE.less(0.0, floor.lowest), 1.0, 0.0))
+                    continue
+                doubtful = True
+            path = tree.onward(path)
+            if path.depth < 0:
+                break
+        if lead.converged < 0.5:
+            best = objective.descend(lead.point, radius, iterations)
+            if _target(objective, best, TOLERANCE) > lead.value:  # It has ended on the far side of a hard edge.
+                best = Minimum(lead.point, lead.value, best.converged)
+    return *best.point, best.value, best.converged, path.depth < 0 and not doubtful
 
 
-def _worst_axis(gaps: Array, half: Array, width: Array) -> tuple[Any, Any]:
-    """The axis with the largest gap, and its width. Where gaps say little, it is the longest."""
+def _worst_axis(gaps: Array, half: Array) -> Any:
+    """The axis with the largest gap. Where gaps say little, it is the longest."""
     total = sizes(gaps).sum()
     known = less(total, math.inf)
     scores = TRACE.where(known, gaps, 0.0) + half * (where(known, 1e-3 * total + 1e-20, 1.0) / TRACE.largest(half))
-    axis, worst, widest = 0.0, scores[0], width[0]
-    for j in range(1, len(gaps)):
-        worse = less(worst, scores[j])
-        axis, worst, widest = (
-            where(worse, float(j), axis),
-            where(worse, scores[j], worst),
-            where(worse, width[j], widest),
-        )
-    return axis, widest
+    axis, worst = 0.0, scores[0]
+    for j, score in enumerate(scores[1:], 1):
+        axis = where(less(worst, score), float(j), axis)
+        worst = maximum(worst, score)
+    return axis

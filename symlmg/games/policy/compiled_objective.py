@@ -15,7 +15,7 @@ from symlmg.games.values.horizon import Segment
 from symlmg.games.values.value_traces import segment_terms
 from symlmg.optimise.box_newton import clipped
 
-from .box_bounds import floor_of, region, widths_in
+from .box_bounds import Box, floor_of, region, widths_in
 from .branch_and_bound import first_look, search, usual_starts
 from .objective import Objective, has_convex_quadratics
 from .walls import edges_at, scaled_box, slabs_of
@@ -54,14 +54,18 @@ class Routines:
         self.convex = has_convex_quadratics((block for block, _, _ in segments), m)
         self._runners: dict[tuple[Any, ...], Runner] = {}
 
-    def runner(self, body: Callable[[Problem, Array], Any], extra: int, variant: Variant) -> Runner:
-        """The routine of ``body``, whose rows end in ``extra`` numbers."""
-        if (body, variant) not in self._runners:
+    def runner(self, body: Callable[[Problem, Array], Any], extra: int, variant: Variant, singly: bool) -> Runner:
+        """The routine of ``body``, whose rows end in ``extra`` numbers.
+
+        Vector lanes take several rows at once, or ``singly`` several terms of one row.
+        """
+        key = body, variant, singly
+        if (runner := self._runners.get(key)) is None:
             routine = Routine(f"policy_{body.__name__}")
             x, rest = np.split(routine.array("row", self.n + extra), [self.n])
-            found = body(self._problem(routine, x, variant), rest)
-            self._runners[body, variant] = Runner(routine.returns(out=found), self.program.tables)
-        return self._runners[body, variant]
+            routine.returns(out=body(self._problem(routine, x, variant), rest))
+            runner = self._runners[key] = Runner(routine, self.program.tables, lanes=1 if singly else None)
+        return runner
 
     def _problem(self, routine: Routine, x: Array, variant: Variant) -> Problem:
         n, m = self.n, self.m
@@ -139,5 +143,7 @@ def corners(problem: Problem, given: Array) -> Array:
 def box(problem: Problem, given: Array) -> Array:
     center, half = np.split(given, 2)
     sides = TRACE.eye(len(half)) * half
-    floor = floor_of(problem.objective, center, sides, TRACE.zeros(len(half)), False, False)
+    floor = floor_of(
+        problem.objective, Box(center, sides, TRACE.eye(len(half)) / half, TRACE.zeros(len(half)), False, False)
+    )
     return vector([floor.value, *widths_in(problem.objective, center, sides)])

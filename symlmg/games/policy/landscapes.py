@@ -20,6 +20,8 @@ from .walls import hard_edges, scaled_box
 
 #: The share of its most work that a descent usually does, and the boxes that a search usually takes.
 USUAL_DESCENT, USUAL_BOXES = 0.08, 50
+#: Fewer states than this are searched one by one.
+FEW_STATES = 8
 #: The most settings that are remembered.
 MOST_SETTINGS = 4096
 
@@ -81,12 +83,13 @@ class Setting:
         slanted = self.normals is not None
         self.variant = compiled.Variant(tuple(finite.ravel().tolist()), tuple(signs), slanted, len(self.edges))
 
-    def runner(self, body: Callable[..., Any], extra: int = 0) -> Runner:
-        return self.window.routines.runner(body, extra, self.variant)
+    def runner(self, body: Callable[..., Any], extra: int = 0, *, singly: bool = False) -> Runner:
+        return self.window.routines.runner(body, extra, self.variant, singly or body is compiled.whole_search)
 
     def quick_search(self, x: Array) -> Array:
         """For rows of states, the rows of ``compiled.quick_search``."""
-        return self.runner(compiled.quick_search)(x, self.numbers, self.step, share=USUAL_DESCENT)
+        runner = self.runner(compiled.quick_search, singly=len(x) < FEW_STATES)
+        return runner(x, self.numbers, self.step, share=USUAL_DESCENT)
 
     def at(self, x: Array) -> "Landscape":
         x = FLOAT.array(x)

@@ -104,6 +104,13 @@ class Bowl(NamedTuple):
         return move @ (self.gradient + pull / 2), self.gradient + pull
 
 
+class Minimum(NamedTuple):
+    point: Array
+    value: Any
+    #: One if the descent converged, and otherwise zero.
+    converged: Any
+
+
 @dataclass(frozen=True)
 class Objective:
     terms: Terms
@@ -127,6 +134,10 @@ class Objective:
 
     def within(self, walls: Sequence[Slab], v: Array) -> Array:
         return self.clipped(pushed_into(walls, v))
+
+    def is_within_margins(self, half: Array) -> Any:
+        """Whether a box with these half sides is too small to tell one side of a hard edge from the other."""
+        return bool(self.edges) and less(TRACE.largest(half), TRACE.largest(vector(edge.margin for edge in self.edges)))
 
     def altered(self, change: Callable[[Block, Array], Block]) -> "Objective":
         """The objective with ``change(term, u)`` for each term with factors, where that is seen from ``u``."""
@@ -213,8 +224,8 @@ class Objective:
         cell = self.altered(lambda term, u: held(term, self.scale, lambda form: form[0] + form[1:] @ (witness - u)))
         return cell, (*self.slabs, *(edge.slab(edge.side(inside)) for edge in self.edges))
 
-    def descend(self, start: Array, radius: Any, iterations: int) -> tuple[Array, Any, Any]:
-        """A local minimum in the cell of the ``start``, its value, and one if the descent converged."""
+    def descend(self, start: Array, radius: Any, iterations: int) -> Minimum:
+        """A local minimum in the cell of the ``start``."""
         cell, walls = self.cell_of(self.clipped(start))
 
         def descent(walls: Sequence[Slab], start: Array) -> tuple[Array, Any, Any]:
@@ -234,11 +245,11 @@ class Objective:
             return (point, converged, vector(wall.excess(point) for wall in moved)), False
 
         if not walls:
-            return descent(walls, start)
+            return Minimum(*descent(walls, start))
         state, names = (start, 0.0, TRACE.zeros(len(walls))), ("point", "converged", "shift")
         point, converged, _ = TRACE.iterate("attempt", 2, state, attempt, names=names, near=self.near, searches=True)
         point = self.within(walls, point)
-        return point, self.value(point) + self.penalty(point)[0], converged
+        return Minimum(point, self.value(point) + self.penalty(point)[0], converged)
 
 
 def _added(first: tuple[Any, Array, Array], second: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
