@@ -133,6 +133,10 @@ class Factor(ABC):
         """Affine forms that vanish where it changes fastest, and their ``widths``."""
         return self.forms, self.widths(field)
 
+    def intervals(self) -> dict[int, Array]:
+        """For each form that has two edges in place of one at zero, its lower and upper value (terms, 2) at them."""
+        return {}
+
     @abstractmethod
     def to_sympy(self, forms: list[Any], numbers: list[Any]) -> Any:
         """The formula for one term, from those of its forms and numbers."""

@@ -28,7 +28,15 @@ def aligned(*shape: int) -> Array:
 class Runner:
     """A routine with one output, run on rows of its first input."""
 
-    def __init__(self, routine: Routine, tables: dict[str, Table] | None = None, *, lanes: int | None = None) -> None:
+    def __init__(
+        self,
+        routine: Routine,
+        tables: dict[str, Table] | None = None,
+        *,
+        lanes: int | None = None,
+        repeats: bool = False,
+    ) -> None:
+        """One that ``repeats`` its code many times in a call is worth compiling, however long it is."""
         self.routine, self.tables = routine, {} if tables is None else tables
         (self.output,) = routine.outputs.values()
         if routine.graph.unfused and len(routine.scopes) == 1:
@@ -36,7 +44,7 @@ class Runner:
         self.operations = routine.operations()
         self.lanes = lanes or (16 if len(routine.nodes) < 400 else 8)
         constants = sum(type(entry) is not Node and entry != 0 for entry in self.output.flat)
-        self.length = len(routine.nodes) + constants
+        self.length = min(len(routine.nodes) + constants, compiler.LONGEST_KERNEL if repeats else sys.maxsize)
         self.kernel: Any = None
 
     @cached_property

@@ -57,7 +57,7 @@ class Projected:
 
     layout: SharedLayout
     #: The count of groups, the slopes of their projections, the first and the end of their terms, and those terms.
-    arguments: tuple[int, Array, Array, Array, Array]
+    arguments: tuple[object, ...]
 
 
 def _mixing(slopes: Array, leaders: Array) -> tuple[Array, Array]:

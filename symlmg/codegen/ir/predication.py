@@ -6,7 +6,7 @@ computed, a variable changes only where its statement is active, and a loop ends
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -34,7 +34,7 @@ _FOLDING: dict[str, Callable[..., Any]] = {
 }
 
 
-def predicated(routine: Routine, function: Callable[[], Array]) -> Array:
+def predicated(routine: Routine, function: Callable[[], Iterable[Any]]) -> Array:
     """The traced numbers that ``function`` returns, as plain arithmetic of the routine.
 
     Its loops must have fixed counts and leave their counters unused. Nothing is differentiated through them.

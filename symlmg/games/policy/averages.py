@@ -1,20 +1,22 @@
-"""The normaliser and the mean of the density ``exp(-J)``.
+"""The normaliser, the mean and samples of the density ``exp(-J)``.
 
-With one or two controls they come from one even lattice if the density is gentle and fades before any limit. If not,
-they come from Gauss-Legendre rules on boxes, which are halved until no term can hide between their nodes. With more
-controls, or where that takes too many boxes, they come from weighted points.
+With one or two controls the first two come from one even lattice if the density is gentle and fades before any limit.
+If not, they come from Gauss-Legendre rules on boxes, which are cut along sharp edges, and halved until no term can hide
+between their nodes. With more controls, or where that takes too many boxes, they come from weighted points. So do
+samples, but beside sharp edges they are drawn from those boxes.
 """
 
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 
 from symlmg.fields import Array
 
 from .global_mode import find_modes
-from .importance_sampling import Energy, Proposal, proposals, truncated
+from .importance_sampling import Energy, Proposal, proposals, sampled, truncated
 from .landscapes import Landscape
 from .peak_cover import at_modes, in_chunks
+from .trapezoids import Trapezoids
 
 #: Nodes in a box along each axis.
 ORDER = 20
@@ -27,6 +29,10 @@ ERROR = 1e-9
 MOST_BOXES = 40_000
 #: The effective number of weighted points behind each sampled mean.
 MEAN_POINTS = 30_000
+#: In a box that the rule resolves, the density is nowhere more than this many times its largest value at a node.
+HEADROOM = 2.0
+#: The points that are tried at once for one sample.
+TRIES = 32
 
 
 def integrals(land: Landscape, energy: Energy = truncated) -> tuple[Array, Array]:
@@ -34,10 +40,27 @@ def integrals(land: Landscape, energy: Energy = truncated) -> tuple[Array, Array
     logs, means, rest = np.zeros(len(land)), np.zeros(land.mean.shape), np.ones(len(land), bool)
     if len(land.scale) <= 2 and energy is truncated:
         for some in in_chunks(np.arange(len(land)), 2000):
-            logs[some], means[some], rest[some] = _Boxes(land[some]).integrals()
+            part = land[some]
+            logs[some], means[some], rest[some] = _Boxes(part, *find_modes(part)).integrals()
     for some, proposal in proposals(land, np.flatnonzero(rest), energy):
         logs[some], means[some] = _from_points(proposal)
     return logs, means
+
+
+def samples(land: Landscape, rng: np.random.Generator, energy: Energy = truncated) -> Array:
+    """One point ``v`` for each state."""
+    points, rest = np.zeros(land.mean.shape), np.ones(len(land), bool)
+    if len(land.scale) <= 2 and energy is truncated and len(land.setting.sharp_edges):
+        _, firsts, owners = np.unique(land.x, axis=0, return_index=True, return_inverse=True)
+        for some in in_chunks(np.arange(len(firsts)), 2000):
+            part, rows = land[firsts[some]], np.flatnonzero(np.isin(owners, some))
+            boxes, states = _Boxes(part, *find_modes(part)), owners.ravel()[rows] - some[0]
+            rest[rows] = boxes.integrals(lattices=False)[2][states]
+            if (drawn := ~rest[rows]).any():
+                points[rows[drawn]] = boxes.sample(states[drawn], rng)
+    if rest.any():
+        points[rest] = sampled(land[rest], rng, energy)
+    return points
 
 
 def _from_points(proposal: Proposal) -> tuple[Array, Array]:
@@ -55,42 +78,84 @@ def _from_points(proposal: Proposal) -> tuple[Array, Array]:
 
 
 class _Boxes:
-    """The boxes still open, each with the state that ``owns`` it, and each state's sums over the others."""
+    """The boxes that are still open, and each state's sums over the others."""
 
-    def __init__(self, land: Landscape) -> None:
-        self.land, (self.mode, self.best) = land, find_modes(land)
-        #: The mass of the highest peak, which the whole cannot fall far short of.
-        self.least = np.exp(at_modes(land, self.mode[:, None]).masses[:, 0] + self.best) / 10
-        low, high = land.region(self.mode, self.best, 22 - np.log(self.least.clip(1e-30, 0.1)))
+    def __init__(self, land: Landscape, mode: Array, best: Array, least: Array | None = None) -> None:
+        self.land, self.mode, self.best = land, mode, best
+        #: What the whole is taken to exceed. At first that follows from the curvature of the highest peak.
+        self.least = np.exp(at_modes(land, mode[:, None]).masses[:, 0] + best) / 10 if least is None else least
+        low, high = land.region(mode, best, 22 - np.log(self.least.clip(1e-30, 0.1)))
         self.fades = ((land.lower < low) & (high < land.upper)).all(axis=1) & (not land.tied)
-        self.owns, self.center, self.half = np.arange(len(land)), (low + high) / 2, (high - low) / 2
+        self.center, self.half = (low + high) / 2, (high - low) / 2
+        self.boxes = reduce(Trapezoids.cut, land.edges.swapaxes(0, 1), Trapezoids.between(low, high))
         self.totals, self.moments = np.zeros(len(land)), np.zeros(low.shape)
-        self.stiffness = np.sqrt(np.diagonal(land.bowl()[1], axis1=1, axis2=2))
+        self.hessian = land.bowl()[1]
+        #: The boxes that have been added up, with each one's mass and the most mass for each volume of its cube.
+        self.closed: list[tuple[Trapezoids, Array, Array]] = []
 
-    def integrals(self) -> tuple[Array, Array, Array]:
+    def integrals(self, *, lattices: bool = True, retry: bool = True) -> tuple[Array, Array, Array]:
         """The logs, the mean controls, and which states took too many boxes."""
-        self._try_lattices()
+        if lattices:
+            self._try_lattices()
         used = np.zeros(len(self.land))
-        while len(self.owns):
-            used += np.bincount(self.owns, minlength=len(used))
-            self._keep(used[self.owns] <= MOST_BOXES)
-            if len(self.owns):
+        while len(self.boxes.owns):
+            used += np.bincount(self.boxes.owns, minlength=len(used))
+            self.boxes = self.boxes.chosen(used[self.boxes.owns] <= MOST_BOXES)
+            if len(self.boxes.owns):
                 self._refine()
         failed = (used > MOST_BOXES) | ~(self.totals > 0)
         totals = np.where(failed, 1, self.totals)
-        return np.log(totals) - self.best, self.land.controls(self.mode + self.moments / totals[:, None]), failed
+        logs, means = np.log(totals) - self.best, self.land.controls(self.mode + self.moments / totals[:, None])
+        # Edges can cut a peak far shorter than its curvature says, and then too much has been neglected.
+        if retry and (short := (used <= MOST_BOXES) & (self.totals < self.least / 10)).any():
+            again = _Boxes(self.land[short], self.mode[short], self.best[short], self.totals[short] + 1e-30)
+            logs[short], means[short], failed[short] = again.integrals(lattices=lattices, retry=False)
+            self.closed = [(boxes, masses * ~short[boxes.owns], peaks) for boxes, masses, peaks in self.closed]
+            for boxes, masses, peaks in again.closed:
+                self.closed.append((boxes._replace(owns=np.flatnonzero(short)[boxes.owns]), masses, peaks))
+        return logs, means, failed
 
-    def _keep(self, boxes: Array) -> None:
-        self.owns, self.center, self.half = self.owns[boxes], self.center[boxes], self.half[boxes]
+    def sample(self, states: Array, rng: np.random.Generator) -> Array:
+        """For each of these ``states``, which may repeat, a closed box by its mass and a point in it by rejection."""
+        parts, *columns = zip(*self.closed)
+        boxes = Trapezoids.joined(list(parts))
+        masses, peaks = (np.concatenate(column) for column in columns)
+        order = np.flatnonzero(masses)
+        order = order[boxes.owns[order].argsort(kind="stable")]
+        owns, masses = boxes.owns[order], masses[order]
+        running = (masses / np.bincount(owns, masses)[owns]).cumsum()
+        first, last = np.searchsorted(owns, states), np.searchsorted(owns, states, side="right") - 1
+        picks = order[np.searchsorted(running, running[last] - rng.random(len(states))).clip(first, last)]
+        points, waiting = np.empty((len(states), len(self.land.scale))), np.arange(len(states))
+        while len(waiting):
+            own = boxes.chosen(picks[waiting])
+            tried, volumes = own.mapped(rng.uniform(-1, 1, (len(waiting), TRIES, points.shape[1])))
+            heights = np.exp(self.best[own.owns, None] - self.land[own.owns].value(tried)) * volumes
+            accepted = rng.random(heights.shape) * HEADROOM * peaks[picks[waiting], None] < heights
+            points[waiting] = tried[np.arange(len(waiting)), accepted.argmax(axis=1)]
+            waiting = waiting[~accepted.any(axis=1)]
+        return points
+
+    def _survey(self, boxes: Trapezoids) -> tuple[Array, Array, Array]:
+        """The most mass in each, and how many widths of a term and of the quadratic part each half side spans."""
+        center, sides = boxes.parallelograms()
+        floor, widths = self.land[boxes.owns].box(center, sides)
+        volumes = (2 * np.diagonal(sides, axis1=1, axis2=2)).prod(axis=1)
+        most = np.exp(np.fmin(self.best[boxes.owns] - floor, 300)) * volumes
+        return most, widths, np.sqrt(abs((self.hessian[boxes.owns] @ sides * sides).sum(axis=1)))
 
     def _try_lattices(self) -> None:
-        """Close each state's only box if a lattice resolves it."""
-        spans = 2 * np.maximum(self.land.box(self.center, self.half)[1], self.half * self.stiffness).max(axis=1)
+        """Close each state's box if it is the only one, and a lattice resolves it."""
+        whole = self.fades & (np.bincount(self.boxes.owns) == 1)
+        if not whole.any():
+            return
+        spans, boxes = np.full(len(self.land), np.inf), self.boxes.chosen(whole[self.boxes.owns])
+        spans[boxes.owns] = 2 * np.maximum(*self._survey(boxes)[1:]).max(axis=1)
         unfinished = np.ones(len(self.land), bool)
         for count in LATTICES:
-            if len(states := np.flatnonzero(unfinished & self.fades & (spans <= SPACING * count))):
+            if len(states := np.flatnonzero(unfinished & (spans <= SPACING * count))):
                 unfinished[states] = ~self._on_lattice(states, count)
-        self._keep(unfinished)
+        self.boxes = self.boxes.chosen(unfinished[self.boxes.owns])
 
     def _on_lattice(self, states: Array, count: int) -> Array:
         """Add up the states that a lattice resolves, and return which they are."""
@@ -112,32 +177,30 @@ class _Boxes:
         return resolved
 
     def _refine(self) -> None:
-        floor, widths = self.land[self.owns].box(self.center, self.half)
-        allowed = ERROR * np.maximum(self.totals, self.least)[self.owns]
-        most = np.exp(np.fmin(self.best[self.owns] - floor, 300)) * (2 * self.half).prod(axis=1)
-        coarseness = np.maximum(widths / TERM_WIDTHS, self.half * self.stiffness[self.owns] / BOWL_WIDTHS)
+        most, term_widths, bowl_widths = self._survey(self.boxes)
+        allowed = ERROR * np.maximum(self.totals, self.least)[self.boxes.owns]
+        coarseness = np.maximum(term_widths / TERM_WIDTHS, bowl_widths / BOWL_WIDTHS)
         unfinished, axes = most > allowed, coarseness.argmax(axis=1)
-        for some in in_chunks(np.flatnonzero(unfinished & (coarseness.max(axis=1) <= 1)), ORDER ** widths.shape[1]):
-            unfinished[some], axes[some] = self._integrate(some, allowed[some])
-        self._keep(unfinished)
-        step = self.half / 2 * np.eye(widths.shape[1])[axes[unfinished]]
-        self.owns, self.half = np.tile(self.owns, 2), np.tile(self.half - step, (2, 1))
-        self.center = np.vstack([self.center - step, self.center + step])
+        ready = np.flatnonzero(unfinished & (coarseness.max(axis=1) <= 1))
+        for some in in_chunks(ready, ORDER ** coarseness.shape[1]):
+            unfinished[some], axes[some] = self._integrate(self.boxes.chosen(some), allowed[some])
+        self.boxes = self.boxes.chosen(unfinished).halved(axes[unfinished])
 
-    def _integrate(self, boxes: Array, allowed: Array) -> tuple[Array, Array]:
+    def _integrate(self, boxes: Trapezoids, allowed: Array) -> tuple[Array, Array]:
         """Add up the boxes that the rule resolves. Returns which it does not, and each one's roughest axis."""
-        owns, half = self.owns[boxes], self.half[boxes]
-        nodes, weights, highest = _rule(half.shape[1])
-        points = self.center[boxes, None] + half[:, None] * nodes
+        owns = boxes.owns
+        nodes, weights, highest = _rule(len(self.land.scale))
+        points, volumes = boxes.mapped(nodes)
         values = self.land[owns].value(points)
         least = np.minimum(values.min(axis=1), 1e300)
         shape = np.exp(least[:, None] - values) * weights
-        masses = shape * (np.exp(np.minimum(self.best[owns] - least, 300)) * half.prod(axis=1))[:, None]
+        masses = shape * volumes * np.exp(np.minimum(self.best[owns] - least, 300))[:, None]
         # The rule is exact to twice the degree of these Legendre coefficients, so its error is about their square.
         tails = abs(shape @ highest).sum(axis=-1).T / (shape.sum(axis=1)[:, None] + 1e-300)
         tail, total = tails.max(axis=1), masses.sum(axis=1)
         rough = (tail > 0.02) | (total * tail * (tail + 1e-4) > allowed)
         np.add.at(self.totals, owns[~rough], total[~rough])
+        self.closed.append((boxes.chosen(~rough), total[~rough], (masses / weights).max(axis=1)[~rough]))
         moments = (masses[:, None] @ (points - self.mode[owns, None]))[:, 0]
         np.add.at(self.moments, owns[~rough], moments[~rough])
         return rough, tails.argmax(axis=1)

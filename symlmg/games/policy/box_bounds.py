@@ -50,7 +50,7 @@ def _depth(objective: Objective, term: Block) -> Any:
     moments = symmetrised((local.rows.T * local.weights) @ local.rows) + TRACE.zeros((1 + m, 1 + m))
     # With no Gaussian, a term is judged about its edges.
     for factor in () if term.rank else whole.term.factors:
-        for form in factor.forms[0] if factor.is_bounded and not factor.oscillates else ():
+        for form in factor.edges(TRACE)[0][0] if factor.is_bounded and not factor.oscillates else ():
             moments = moments + np.outer(form, form) * TRACE.reciprocal(vector([form[1:] @ form[1:]]))
     # The spread is the Gaussian's own, however wide, and that of the cube along directions in which it is level.
     level = minimum(np.trace(moments[1:, 1:]) * objective.epsilon**0.5 + 1e-12, 1.0)
@@ -163,7 +163,9 @@ def floor_of(objective: Objective, box: Box) -> Floor:
         return in_cell(signs)
     state = (signs, 0.0, *Floor(math.inf, zeros, zeros, signs))
     names = ("sign", "done", "floor_value", "lowest", "slack", "lowest_sign")
-    return Floor(*TRACE.iterate("cell", 2 ** len(signs), state, next_cell, names=names, near=center, searches=True)[2:])
+    return Floor(
+        *TRACE.iterate("cell", 2 ** len(signs), state, next_cell, names=names, near=[*center], searches=True)[2:]
+    )
 
 
 def _smooth_floor(objective: Objective, box: Box, walls: list[Slab]) -> tuple[Any, Array, Array]:

@@ -64,7 +64,9 @@ class Routines:
             routine = Routine(f"policy_{body.__name__}")
             x, rest = np.split(routine.array("row", self.n + extra), [self.n])
             routine.returns(out=body(self._problem(routine, x, variant), rest))
-            runner = self._runners[key] = Runner(routine, self.program.tables, lanes=1 if singly else None)
+            repeats = body in (descent, quick_search, whole_search)
+            runner = Runner(routine, self.program.tables, lanes=1 if singly else None, repeats=repeats)
+            self._runners[key] = runner
         return runner
 
     def _problem(self, routine: Routine, x: Array, variant: Variant) -> Problem:
@@ -96,7 +98,7 @@ class Routines:
 def packed(
     feedback: Array, scale: Array, precision: Array, limits: Array, normals: Array | None, edges: Array
 ) -> Array:
-    parts = feedback, scale, precision, limits, [] if normals is None else normals, edges
+    parts = feedback, scale, precision, limits, np.zeros(0) if normals is None else normals, edges
     return np.concatenate([np.ravel(part) for part in parts], dtype=float)
 
 
@@ -141,9 +143,9 @@ def corners(problem: Problem, given: Array) -> Array:
 
 
 def box(problem: Problem, given: Array) -> Array:
-    center, half = np.split(given, 2)
-    sides = TRACE.eye(len(half)) * half
+    m = len(problem.objective.mean)
+    center, sides = given[:m], np.tril(given[m:].reshape(m, m))
     floor = floor_of(
-        problem.objective, Box(center, sides, TRACE.eye(len(half)) / half, TRACE.zeros(len(half)), False, False)
+        problem.objective, Box(center, sides, TRACE.solve(sides, TRACE.eye(m)), TRACE.zeros(m), False, False)
     )
     return vector([floor.value, *widths_in(problem.objective, center, sides)])

@@ -16,7 +16,7 @@ from . import compiled_objective as compiled
 from .branch_and_bound import BOXES_PER_START, Found, usual_starts
 from .objective import is_smooth, whitening
 from .term_peaks import Bumps, bumps_of, face_normals
-from .walls import hard_edges, scaled_box
+from .walls import HARD, hard_edges, scaled_box
 
 #: The share of its most work that a descent usually does, and the boxes that a search usually takes.
 USUAL_DESCENT, USUAL_BOXES = 0.08, 50
@@ -24,6 +24,8 @@ USUAL_DESCENT, USUAL_BOXES = 0.08, 50
 FEW_STATES = 8
 #: The most settings that are remembered.
 MOST_SETTINGS = 4096
+#: Integrals are cut along edges whose blur is at most so many of the passive policy's deviations, and along this many.
+SHARP, MOST_SHARP_EDGES = 0.02, 64
 
 
 @lru_cache(maxsize=16)
@@ -75,13 +77,23 @@ class Setting:
         self.scale, self.precision, self.limits = scale, precision, limits
         self.bumps = window.bumps(step, scale)
         self.normals = face_normals(self.bumps, len(scale))
-        blocks = (block[starts[step] : stops[step]] for block, starts, stops in window.segments if not block.is_plain)
-        self.edges = hard_edges(blocks, feedback.shape[1] - 1, scale)
+        self.edges = self._edges(HARD)
         self.numbers = compiled.packed(feedback, scale, precision, limits, self.normals, self.edges)
         finite = np.isfinite(limits)
         signs = np.sign(scale).ravel().tolist() if finite.any() else [0.0] * scale.size
         slanted = self.normals is not None
         self.variant = compiled.Variant(tuple(finite.ravel().tolist()), tuple(signs), slanted, len(self.edges))
+
+    def _edges(self, blur: float) -> Array:
+        step, segments = self.step, self.window.segments
+        blocks = (block[starts[step] : stops[step]] for block, starts, stops in segments if not block.is_plain)
+        return hard_edges(blocks, self.feedback.shape[1] - 1, self.scale, blur)
+
+    @cached_property
+    def sharp_edges(self) -> Array:
+        """The hard edges, and unless they are too many, those that are nearly hard."""
+        edges = self._edges(SHARP)
+        return edges if len(edges) <= MOST_SHARP_EDGES else self.edges
 
     def runner(self, body: Callable[..., Any], extra: int = 0, *, singly: bool = False) -> Runner:
         return self.window.routines.runner(body, extra, self.variant, singly or body is compiled.whole_search)
@@ -138,8 +150,8 @@ class Landscape:
 
     @cached_property
     def edges(self) -> Array:
-        """The hard edges as forms in ``[1, v]`` with normals of unit length: (states, count, 1 + m)."""
-        forms = self.setting.edges
+        """The sharp edges as forms in ``[1, v]`` with normals of unit length: (states, count, 1 + m)."""
+        forms = self.setting.sharp_edges
         slopes = forms[:, -len(self.scale) :] @ self.scale
         forms, slopes = forms[slopes.any(axis=1)], slopes[slopes.any(axis=1)]
         offsets = np.column_stack([np.ones(len(self)), self.x, self.mean]) @ forms.T
@@ -203,9 +215,12 @@ class Landscape:
         found = self._once(compiled.corners, best, value, np.full(len(self), margin))
         return found[:, 0], found[:, 1]
 
-    def box(self, center: Array, half: Array) -> tuple[Array, Array]:
-        """For one box at each state: a lower bound on ``J``, and about how many of a term's widths each axis spans."""
-        found = self._once(compiled.box, center, half)
+    def box(self, center: Array, sides: Array) -> tuple[Array, Array]:
+        """For one box at each state: a lower bound on ``J``, and about how many of a term's widths each side spans.
+
+        The half ``sides`` are the columns of a lower triangular matrix.
+        """
+        found = self._once(compiled.box, center, sides.reshape(len(self), -1))
         return found[:, 0], found[:, 1:] ** (1 / 8)
 
 

@@ -115,7 +115,7 @@ class Minimum(NamedTuple):
 class Objective:
     terms: Terms
     #: The state, whose numbers are traced even if nothing else is.
-    near: Array
+    near: Any
     mean: Array
     scale: Array
     precision: Array

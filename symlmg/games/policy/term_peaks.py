@@ -40,22 +40,30 @@ class Bumps:
 
     def __getitem__(self, terms: Array | slice) -> "Bumps":
         parts = self.rows, self.slopes, self.directions, self.sharpness, self.size, self.depth
-        return Bumps(self.degree, *(part[terms] for part in parts), self.is_edge)
+        rows, slopes, directions, sharpness, size, depth = (part[terms] for part in parts)
+        return Bumps(self.degree, rows, slopes, directions, sharpness, size, depth, self.is_edge)
 
 
 def bumps_of(block: Block, scale: Array) -> list[Bumps]:
-    """The Gaussians of these terms, then each form of their bounded factors as a ridge."""
+    """The Gaussians of these terms, then each edge and interval of their bounded factors as a ridge."""
     if not block.rank and block.is_plain:
         return []
     degree, peaks = block.basis.degree, block.coefficients[:, 0]
     size = heights(block.bare)[0] if degree else abs(peaks)
     depth = size if degree or not block.is_plain else np.maximum(-peaks, 0)
     found = [Bumps.of(degree, whitened(block), scale, size, depth)] if block.rank else []
-    for factor in block.factors:
-        lengths = np.linalg.norm(factor.forms[..., -len(scale) :] @ scale, axis=-1)
-        rows = factor.forms * FLOAT.reciprocal(np.maximum(factor.widths(FLOAT), NARROWEST * lengths))[..., None]
-        for k in range(rows.shape[1] if factor.is_bounded else 0):
+    for factor in (factor for factor in block.factors if factor.is_bounded):
+        forms, widths = factor.edges(FLOAT)
+        lengths = np.linalg.norm(forms[..., -len(scale) :] @ scale, axis=-1)
+        rows = forms * FLOAT.reciprocal(np.maximum(widths, NARROWEST * lengths))[..., None]
+        for k in range(rows.shape[1]):
             found.append(Bumps.of(1, rows[:, k : k + 1], scale, size, size * (not factor.oscillates), is_edge=True))
+        for k, ends in factor.intervals().items():
+            middle = factor.forms[:, k].copy()
+            middle[:, 0] -= ends.mean(axis=1)
+            spread = np.hypot(np.diff(ends)[:, 0] / 2, factor.widths(FLOAT)[:, k])
+            rows = (middle * FLOAT.reciprocal(spread)[:, None])[:, None]
+            found.append(Bumps.of(1, rows, scale, size, size if degree else np.maximum(-peaks, 0)))
     return found
 
 

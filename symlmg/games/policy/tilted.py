@@ -23,10 +23,10 @@ from symlmg.models.criteria import read_step
 from symlmg.models.linear import read_pairs
 from symlmg.models.records import Timeline
 
-from .averages import integrals
+from .averages import integrals, samples
 from .gains import Gains
 from .global_mode import find_modes
-from .importance_sampling import Energy, require_room, sampled, truncated
+from .importance_sampling import Energy, require_room, truncated
 from .landscapes import Landscape, Setting, Window
 from .peak_cover import CHUNK, in_chunks
 
@@ -153,7 +153,7 @@ class GamePolicy(Gains):
         generator = read_rng(rng)
 
         def choose(land: Landscape) -> Array:
-            return land.controls(sampled(land, generator, self._energy(land, t, limits)))
+            return land.controls(samples(land, generator, self._energy(land, t, limits)))
 
         return self._controls(x, t, limits, choose)
 

@@ -103,18 +103,18 @@ def share_of_step(slabs: Sequence[Slab], epsilon: float, v: Array, step: Array) 
     return share
 
 
-def hard_edges(blocks: Iterable[Block], n: int, scale: Array) -> Array:
-    """The distinct hard edges that the controls can cross, as forms in ``[1, x, u]``.
+def hard_edges(blocks: Iterable[Block], n: int, scale: Array, blur: float = HARD) -> Array:
+    """The distinct edges with at most this ``blur`` that the controls can cross, as forms in ``[1, x, u]``.
 
     Forms that are zero fill the array up, so that similar steps share their code.
     """
     found = []
     for block in blocks:
-        present = block.coefficients.any(axis=1)[:, None]
-        for factor in block.factors:
-            lengths = abs(factor.forms[..., 1 + n :] @ scale).sum(axis=-1)
-            hard = present & (lengths > 0) & (factor.widths(FLOAT) <= HARD * lengths)
-            found += list(factor.forms[hard] / lengths[hard, None])
+        present = block.coefficients.any(axis=1, keepdims=True)
+        for forms, widths in (factor.edges(FLOAT) for factor in block.factors if not factor.oscillates):
+            lengths = abs(forms[..., 1 + n :] @ scale).sum(axis=-1)
+            hard = present & (lengths > 0) & (widths <= blur * lengths)
+            found += list(forms[hard] / lengths[hard, None])
     distinct = np.zeros((0, 1 + n + len(scale)))
     for form in found:
         rounding = 64 * FLOAT.epsilon * abs(form) + MARGIN * 1e-6
@@ -154,13 +154,20 @@ def held(term: Block, scale: Array, level: Callable[[Array], Any], wanted: Any =
     """A traced term in ``u``, with each hard form replaced by the constant ``level(form)`` where that is ``wanted``."""
     factors = []
     for factor in term.factors:
-        forms = factor.forms.copy()
-        for form, width in zip(forms[0], factor.widths(TRACE)[0]):
+        forms, intervals = factor.forms.copy(), factor.intervals()
+        for i, (form, width) in enumerate(zip(forms[0], factor.widths(TRACE)[0])):
             hard = wanted & less(width, HARD * sizes(form[1:] @ scale).sum())
             if hard is not False:
-                form[:] = TRACE.where(hard, vector([level(form), *TRACE.zeros(len(scale))]), form)
+                constant = _held_between(form, level, *intervals[i][0]) if i in intervals else level(form)
+                form[:] = TRACE.where(hard, vector([constant, *TRACE.zeros(len(scale))]), form)
         factors.append(replace(factor, forms=forms))
     return replace(term, factors=tuple(factors))
+
+
+def _held_between(form: Array, level: Callable[[Array], Any], low: Any, high: Any) -> Any:
+    """A constant below, between or above two edges, as the form is."""
+    past_low, past_high = (level(vector([form[0] - end, *form[1:]])) for end in (low, high))
+    return (low + high) / 2 + (high - low) * where(less(past_low, 0.0), -1.0, where(less(0.0, past_high), 1.0, 0.0))
 
 
 class Crossings(NamedTuple):

@@ -89,6 +89,9 @@ class Gate(GateLayout):
         found = [(i, edge) for i in range(self.count) for _, edge in self.steps(i)]
         return np.stack([edge for _, edge in found], axis=1), self.widths(field)[:, [i for i, _ in found]]
 
+    def intervals(self) -> dict[int, Array]:
+        return {i: pair for i, pair in enumerate(self.limits) if pair.shape[1]}
+
     def extremes(self, low: Array, high: Array, field: Field) -> tuple[Array, Array]:
         """The chances of the spans that the blur must lie in for all of these forms, and for any of them."""
         if any(self.orders):
