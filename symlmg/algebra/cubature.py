@@ -8,7 +8,7 @@ import numpy as np
 
 from symlmg.fields import Array
 from symlmg.fields.linalg import back_substitute, symmetrised
-from symlmg.fields.trace import TRACE
+from symlmg.fields.trace import TRACE, call
 
 #: A pivot below this share of its variance is rounding.
 RANK_FLOOR = 1e-15
@@ -22,10 +22,21 @@ class Regression(NamedTuple):
     scatter: Array
 
 
-def normal_rule(axes: int) -> tuple[Array, Array]:
-    """Nodes and positive weights for ``N(0, I)``: exact to degree 5 or more on up to six axes, and to 3 beyond."""
+def whole_turns(angles: Array, periods: Array) -> Array:
+    """The multiple of its period that is nearest to each traced angle. A period that is the constant zero has none."""
+    return np.array([0.0 if p == 0 else p * call("floor", a / p + 0.5) for a, p in zip(angles, periods)], object)
+
+
+def normal_rule(axes: int, *, coarse: bool = False) -> tuple[Array, Array]:
+    """Nodes and positive weights for ``N(0, I)``: exact to degree 5 on up to six axes, and to 3 beyond.
+
+    On one or two axes the degree is higher, unless the rule is ``coarse``.
+    """
+    if axes == 2 and coarse:
+        hexagon = np.array([(2, 0), (1, 3**0.5), (1, -(3**0.5))])
+        return np.vstack([np.zeros(2), hexagon, -hexagon]), np.array([6, 1, 1, 1, 1, 1, 1]) / 12
     if axes <= 2:
-        line, weights = np.polynomial.hermite_e.hermegauss(9 if axes == 1 else 5)
+        line, weights = np.polynomial.hermite_e.hermegauss(9 if axes == 1 and not coarse else 5)
         picks = np.array(list(itertools.product(range(len(line)), repeat=axes)))
         return line[picks], (weights / weights.sum())[picks].prod(axis=1)
     spokes = np.vstack([np.eye(axes), -np.eye(axes)])
@@ -47,9 +58,9 @@ def _factored(cov: Array) -> tuple[Array, Array]:
     return lower, TRACE.sqrt(variances)
 
 
-def by_cubature(change: Callable[[Array], Array], cov: Array) -> Regression:
+def by_cubature(change: Callable[[Array], Array], cov: Array, *, coarse: bool = False) -> Regression:
     """The regression of ``change(d)`` on ``d ~ N(0, cov)``. The scatter is a sum of squares: never negative."""
-    nodes, weights = normal_rule(len(cov))
+    nodes, weights = normal_rule(len(cov), coarse=coarse)
     lower, deviations = _factored(cov)
     values = np.array([change(lower @ (deviations * node)) for node in nodes])
     mean = weights @ values

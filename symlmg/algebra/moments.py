@@ -6,7 +6,7 @@ costs no digits.
 """
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any, Literal
 
@@ -21,7 +21,7 @@ from symlmg.fields.exact import UNEXPANDED
 from symlmg.fields.linalg import symmetrised
 from symlmg.fields.trace import TRACE
 
-from .cubature import Regression, by_cubature
+from .cubature import Regression, by_cubature, whole_turns
 from .gausspoly import GaussPoly
 from .numeric.conversion import convert
 from .numeric.term_tables import flat_derivatives
@@ -65,16 +65,32 @@ def split_affine(formulas: Sequence[Any], variables: Sequence[Any]) -> tuple[Arr
     return table[:, :-1], table[:, -1]
 
 
-class GaussianMap:
-    """``formulas`` of ``variables`` that are jointly Gaussian. Their other symbols are not random."""
+def _subexpressions(formulas: Iterable[Any]) -> set[Any]:
+    """Each is visited once, though the stages of a Runge-Kutta step repeat them very many times."""
+    found, waiting = set(), list(formulas)
+    while waiting:
+        if (formula := waiting.pop()) not in found:
+            found.add(formula)
+            waiting.extend(formula.args)
+    return found
 
-    def __init__(self, formulas: Sequence[Any], variables: Sequence[Any]) -> None:
-        self.variables = tuple(variables)
+
+class GaussianMap:
+    """``formulas`` of ``variables`` that are jointly Gaussian. Their other symbols are not random.
+
+    A formula with one of the ``periods`` is an angle, which is followed across its jumps. ``coarse`` takes fewer nodes.
+    """
+
+    def __init__(
+        self, formulas: Sequence[Any], variables: Sequence[Any], periods: Sequence[Any] = (), *, coarse: bool = False
+    ) -> None:
+        self.variables, self.periods, self.coarse = tuple(variables), tuple(periods or [0] * len(formulas)), coarse
         self.affine, rest = split_affine(formulas, variables)
         #: The formulas that are not affine, what they hold besides, and the variables that appear there.
         self.curved = np.flatnonzero(rest != 0)
         self.rest = rest[self.curved]
-        self.seen = np.array([i for i, v in enumerate(variables) if any(part.has(v) for part in self.rest)], int)
+        inside = _subexpressions(self.rest)
+        self.seen = np.array([i for i, variable in enumerate(variables) if variable in inside], int)
         self.seen_variables = [variables[i] for i in self.seen]
 
     @cached_property
@@ -129,7 +145,13 @@ class GaussianMap:
 
     def _roughly(self, mean: Array, cov: Array, known: Mapping[Any, Any]) -> Regression:
         central = self.rest_at(mean, known)
-        found = by_cubature(lambda offset: self.rest_at(mean + offset, known) - central, cov)
+        periods = Tracer(known).array(np.array(self.periods)[self.curved])
+
+        def change(offset: Array) -> Array:
+            step = self.rest_at(mean + offset, known) - central
+            return step - whole_turns(step, periods)
+
+        found = by_cubature(change, cov, coarse=self.coarse)
         return found._replace(mean=central + found.mean)
 
     def _exactly(self, mean: Array, cov: Array, tracer: Tracer, epsilon: float) -> Regression:

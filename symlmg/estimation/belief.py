@@ -2,27 +2,32 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from symlmg.errors import InputError, LimitError
 from symlmg.fields import FLOAT, Array, Field, choose_field, symbols_in
+from symlmg.fields.choice import require_numbers
 from symlmg.inputs.reading import read_values, read_vector, substitute
 from symlmg.inputs.types import FieldChoice, Numbers, Values
 from symlmg.models.criteria import at_step
 from symlmg.models.linear import LinearSystem
-from symlmg.models.protocols import ForeignSystem
+from symlmg.models.protocols import ForeignSystem, FormulaSystem
 from symlmg.models.records import Record
 
 from .covariance_factors import covariance_of, unpack
 from .diffuse import Width, read_prior_cov
 from .estimates import as_matrices, conditions_for, positive
 from .filter_problem import Prior
+from .gating import is_within_gate, read_gate
 from .kalman_passes import Start, run_filter
 from .readings import Stacks, read_observed, read_series
 from .reruns import digits_needed
 from .sensor_states import with_sensor_states
+
+if TYPE_CHECKING:
+    from .nonlinear_belief import NonlinearBelief
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,6 +49,9 @@ class Belief(Record):
     conditions: tuple[Any, ...] = ()
     #: The sensors that have been read at this step.
     read: Array | bool = False
+    #: In deviations; and which sensors of the last reading were beyond it.
+    gate: float = np.inf
+    rejected: Array | None = None
 
     def _shown(self) -> list[tuple[str, Any]]:
         return [("t", self.t), ("mean", self.mean), ("cov", self.cov)]
@@ -129,7 +137,7 @@ class Belief(Record):
         total = self.log_likelihood.xreplace(matched) if symbols_in(self.log_likelihood) else self.log_likelihood
         conditions = tuple(condition for condition in conditions if symbols_in(condition))
         started = _started(system, Start.prior(mean, cov, field), self.width, field)
-        return replace(started, t=self.t, log_likelihood=total, conditions=conditions, read=self.read)
+        return replace(started, t=self.t, log_likelihood=total, conditions=conditions, read=self.read, gate=self.gate)
 
     def update(self, y: Numbers) -> "Belief":
         """The belief after one ``(p,)`` reading ``y``, in which NaN marks a silent sensor."""
@@ -139,7 +147,19 @@ class Belief(Record):
         if self.system.cross_noise is not None and np.any(self.read & (reading == reading)):
             raise InputError("With cross_noise, each sensor gives one reading in a step; call predict first.")
         n, field = self.filtered.dim, self.field
-        return self._advance(field.eye(n), field.zeros((n, n)), field.zeros(n), reading, 0)
+        rejected = self._beyond_gate(reading[0])
+        reading = np.where(rejected, np.nan, reading) if rejected.any() else reading
+        return replace(self._advance(field.eye(n), field.zeros((n, n)), field.zeros(n), reading, 0), rejected=rejected)
+
+    def _beyond_gate(self, y: Array) -> Array:
+        if self.gate == np.inf:
+            return np.zeros(len(y), bool)
+        require_numbers("gate", self, y)
+        system, (U, d) = self.filtered, unpack(FLOAT.array(self.factor), FLOAT)
+        C = FLOAT.array(at_step(system.C, min(self.t, len(system.C) - 1)))
+        V = 0 * np.eye(len(y)) if system.sensor_noise is None else system.sensor_noise
+        variances = (C @ U) ** 2 @ d + FLOAT.array(at_step(V, min(self.t, len(V) - 1))).diagonal()
+        return ~is_within_gate(FLOAT, FLOAT.array(y) - C @ FLOAT.array(self.center), variances, self.gate)
 
     def predict(self, u: Numbers | None = None) -> "Belief":
         """The belief one step later, under the ``(m,)`` control ``u``."""
@@ -160,22 +180,50 @@ def _started(system: LinearSystem, start: Start, width: Array | None, field: Fie
     return known._advance(start.A, start.W, start.shift, None, 0)
 
 
+@overload
 def kalman_belief(
-    system: LinearSystem | ForeignSystem, *, mean: Numbers, cov: Numbers, field: FieldChoice = None
-) -> Belief:
+    system: FormulaSystem, *, mean: Numbers, cov: Numbers, gate: float | None = None, field: FieldChoice = None
+) -> "NonlinearBelief": ...
+
+
+@overload
+def kalman_belief(
+    system: LinearSystem | ForeignSystem,
+    *,
+    mean: Numbers,
+    cov: Numbers,
+    gate: float | None = None,
+    field: FieldChoice = None,
+) -> Belief: ...
+
+
+def kalman_belief(
+    system: LinearSystem | FormulaSystem | ForeignSystem,
+    *,
+    mean: Numbers,
+    cov: Numbers,
+    gate: float | None = None,
+    field: FieldChoice = None,
+) -> "Belief | NonlinearBelief":
     """The prior of a step-by-step filter.
 
-    ``system``, the ``(n,)`` ``mean``, the ``(n, n)`` ``cov`` and ``field`` are as in ``kalman_filter``.
+    ``system``, the ``(n,)`` ``mean``, the ``(n, n)`` ``cov``, ``gate`` and ``field`` are as in ``kalman_filter``.
 
     >>> import symlmg as sl
     >>> belief = sl.kalman_belief(sl.LinearSystem(1, 1, noise=1, C=1, sensor_noise=1), mean=0, cov=1)
     >>> belief.update(4).predict(1)
     Belief(t=1, mean=[3.], cov=[[1.5]])
     """
+    if isinstance(system, FormulaSystem):
+        from .nonlinear_belief import NonlinearBelief
+        from .nonlinear_steps import require_float
+
+        require_float(field)
+        return NonlinearBelief.start(system, mean, cov, read_gate(gate))
     system = read_observed(system, correlated=True)
     prior = Prior(read_vector(mean, "mean", system.dim)[None], *read_prior_cov(cov, system.dim))
     chosen = choose_field(system, prior.mean, prior.cov, field=field)
     start = prior.start(system, chosen)
     width = chosen.restore(np.array(start.width, chosen.dtype)) if start.width.is_used else None
     conditions = conditions_for(system, prior.cov, chosen.zeros(0), chosen)
-    return replace(_started(system, start, width, chosen), conditions=conditions)
+    return replace(_started(system, start, width, chosen), conditions=conditions, gate=read_gate(gate))

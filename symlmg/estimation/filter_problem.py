@@ -2,21 +2,24 @@
 
 import sys
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, choose_field, symbols_in
+from symlmg.fields.choice import require_numbers
 from symlmg.inputs.matrices import read_covariance
 from symlmg.inputs.reading import substitute
 from symlmg.inputs.types import FieldChoice, Values
 from symlmg.models.linear import LinearSystem
 
-from .covariance_factors import packed, roots, triangularised
+from .covariance_factors import covariance_of, packed, roots, triangularised, unpack
 from .diffuse import Width, read_prior_cov
 from .estimates import as_matrices, conditions_for
-from .kalman_passes import Kept, Pass, Start, run_filter, sensor_roots
+from .gating import read_gate
+from .kalman_passes import Kept, Pass, Start, beyond_gate, run_filter, sensor_roots
 from .kalman_steps import updated
 from .readings import given, model_stacks, read_controls, read_means, read_observed, read_series, require_lengths
 from .reruns import digits_needed, starts_alike, unseen_width
@@ -80,22 +83,58 @@ class FilterProblem:
     controls: Array | None
     labels: Labels | None
     field: Field
+    gate: float = np.inf
 
     @classmethod
     def read(
-        cls, system: Any, y: Any, mean: Any, cov: Any, controls: Any, choice: FieldChoice, information: Any = None
+        cls,
+        system: Any,
+        y: Any,
+        mean: Any,
+        cov: Any,
+        controls: Any,
+        choice: FieldChoice,
+        information: Any = None,
+        gate: Any = None,
     ) -> "FilterProblem":
-        system = read_observed(system, correlated=True)
-        p, n = system.C.shape[-2:]
-        readings = read_series(y, "y", p, batch=True)
+        system, p = cls.read_system(system)
+        n, readings = system.dim, read_series(y, "y", p, batch=True)
         steps, series = len(readings), readings.shape[1] if readings.ndim == 3 else None
-        require_lengths(system, steps)
         labels = _labels_of(y, steps, system, controls)
         controls = read_controls(controls, system, steps, series)
         information = None if information is None else read_covariance(information, "information", n)
         prior = Prior(read_means(mean, n, series), *read_prior_cov(cov, n), information)
-        field = choose_field(system, given(readings), prior.mean, prior.cov, information, controls, field=choice)
-        return cls(system, readings.reshape(steps, series or 1, p), series is not None, prior, controls, labels, field)
+        field = cls.choose(system, given(readings), prior.mean, prior.cov, information, controls, choice=choice)
+        readings = readings.reshape(steps, series or 1, p)
+        problem = cls(system, readings, series is not None, prior, controls, labels, field, read_gate(gate))
+        problem.require_usable()
+        return problem
+
+    @staticmethod
+    def read_system(system: Any) -> tuple[Any, int]:
+        """The system, and the count of its sensors."""
+        system = read_observed(system, correlated=True)
+        return system, system.C.shape[-2]
+
+    @staticmethod
+    def choose(*numbers: Any, choice: FieldChoice) -> Field:
+        return choose_field(*numbers, field=choice)
+
+    def require_usable(self) -> None:
+        require_lengths(self.system, len(self.y))
+
+    @property
+    def is_constant(self) -> bool:
+        return not self.system.lengths and 3 not in (self.system.C.ndim, np.ndim(self.system.sensor_noise))
+
+    @cached_property
+    def rejected(self) -> Array:
+        """Which readings are beyond the gate."""
+        if self.gate == np.inf:
+            return np.zeros(self.y.shape, bool)
+        require_numbers("gate", self)
+        stacks = model_stacks(with_sensor_states(self.system, FLOAT), len(self.y), self.controls, FLOAT)
+        return beyond_gate(stacks, FLOAT.array(self.y), self.prior.start(self.system, FLOAT), self.gate)
 
     @property
     def free_symbols(self) -> frozenset[Any]:
@@ -118,13 +157,39 @@ class FilterProblem:
         field = field or self.field
         stacks = model_stacks(with_sensor_states(self.system, field), len(self.y), self.controls, field)
         start = self.prior.start(self.system, field)
-        found = run_filter(stacks, self.y, start, field, keep)
-        if digits := digits_needed(found, stacks, self.y):
+        y = self.y if self.gate == np.inf else np.where(self.rejected, np.nan, self.y)
+        found = run_filter(stacks, y, start, field, keep)
+        if digits := digits_needed(found, stacks, y):
             return self.run(keep, choose_field(field=digits))
         if wide := unseen_width(found):
-            apart = run_filter(stacks, self.y, start, field, keep, wide=wide)
+            apart = run_filter(stacks, y, start, field, keep, wide=wide)
             return apart if starts_alike(found, apart) else found
         return found
+
+    def predictions(self, first: int) -> tuple[Any, ...]:
+        """The means and covariances of states and readings from this step on, given the readings before each.
+
+        They come from the factors, so that a narrow variance survives beside a wide one.
+        """
+        found, n = self.run("factors"), self.system.dim
+        arithmetic, times = found.arithmetic, np.arange(first, len(self.y))
+        A, W, shift, C, V = (stack[np.minimum(times, len(stack) - 1)] for stack in found.model)
+        means = _before(found.start.mean, found.history.means)[times] @ A.mT + shift
+        U, d = unpack(_before(found.start.factor, found.history.factors)[times], arithmetic.field)
+        moved = arithmetic.product(A[:, None], U)[0]
+        noise, sensor_noise = (covariance_of(root[:, None, :-1], root[:, None, -1]) for root in (W, V))
+        seen_noise = covariance_of(arithmetic.product(C, W[:, :-1])[0], W[:, -1])[:, None]
+        readings_cov = covariance_of(arithmetic.product(C[:, None], moved)[0], d) + seen_noise + sensor_noise
+        return (
+            self.vectors(found, means[..., :n]),
+            self.covariances(found, (covariance_of(moved, d) + noise)[..., :n, :n]),
+            self.vectors(found, means @ C.mT),
+            self.covariances(found, readings_cov),
+        )
+
+    def innovations(self) -> Any:
+        with np.errstate(invalid="ignore"):
+            return self.result(self.y - np.reshape(self.predictions(0)[2], self.y.shape), 1)
 
     def vectors(self, found: Pass, values: Array) -> Any:
         """A result from field elements of shape ``(steps, series, size)``."""
@@ -158,6 +223,10 @@ class FilterProblem:
             return ()
         given = self.prior.cov if self.prior.information is None else self.prior.information
         return conditions_for(self.system, given, found.start.width.leading(variances, self.field)[0], self.field)
+
+
+def _before(first: Array, stack: Array) -> Array:
+    return np.concatenate([np.broadcast_to(first, (1, *stack.shape[1:])), stack])
 
 
 def _labels_of(y: Any, steps: int, system: LinearSystem, controls: Any) -> Labels | None:

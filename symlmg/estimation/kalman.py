@@ -14,10 +14,9 @@ from symlmg.inputs.reading import read_array, read_choice, read_count
 from symlmg.inputs.types import FieldChoice, Numbers
 from symlmg.models.criteria import MOST_STEPS
 from symlmg.models.linear import LinearSystem
-from symlmg.models.protocols import ForeignSystem
+from symlmg.models.protocols import ForeignSystem, FormulaSystem
 from symlmg.models.records import Record
 
-from .covariance_factors import covariance_of, unpack
 from .estimates import Solved
 from .filter_problem import FilterProblem
 from .kalman_passes import run_smoother
@@ -68,14 +67,17 @@ class Estimates(Solved):
     @cached_property
     def predicted(self) -> Prediction:
         """Each step's state and readings, given only the readings before it."""
-        return _prediction(self.problem, 0)
+        return Prediction(*self.problem.predictions(0))
 
     @cached_property
     def innovations(self) -> Array:
-        """``y - predicted.readings``, with NaN where a reading is missing."""
-        problem, predicted = self.problem, self.predicted.readings
-        with np.errstate(invalid="ignore"):
-            return problem.result(problem.y - np.reshape(predicted, problem.y.shape), 1)
+        """``y - predicted.readings``, with NaN where a reading is missing. Those of angles are wrapped."""
+        return self.problem.innovations()
+
+    @property
+    def rejected(self) -> Array:
+        """For each reading, whether it was beyond the ``gate``, and so was left out."""
+        return self.problem.rejected if self.problem.is_batch else self.problem.rejected[:, 0]
 
     @property
     def innovation_cov(self) -> Array:
@@ -94,7 +96,7 @@ class Estimates(Solved):
         """
         problem, steps = self.problem, read_count(steps, "steps", least=1, most=MOST_STEPS)
         system, (past, series, p) = problem.system, problem.y.shape
-        if system.lengths or 3 in (system.C.ndim, np.ndim(system.sensor_noise)) or not past:
+        if not (problem.is_constant and past):
             raise InputError("forecast needs readings and a constant system; add rows of NaN to y, and filter again.")
         if controls is None and problem.controls is not None:
             raise InputError("The filter was given controls, so forecast needs them too; give controls=, or zeros.")
@@ -105,7 +107,7 @@ class Estimates(Solved):
             controls = np.concatenate([part.repeat(count // part.shape[1], axis=1) for part in (earlier, future)])
         field = choose_field(controls) if symbols_in(controls) else problem.field
         y = np.concatenate([problem.y, np.full((steps, series, p), np.nan)])
-        return _prediction(replace(problem, y=y, controls=controls, field=field), past)
+        return Prediction(*replace(problem, y=y, controls=controls, field=field).predictions(past))
 
     def to_frame(
         self, part: Literal["mean", "std", "innovations"] = "mean", columns: Sequence[Hashable] | None = None
@@ -147,53 +149,41 @@ class SmoothedEstimates(Estimates):
     smooths = True
 
 
-def _prediction(problem: FilterProblem, first: int) -> Prediction:
-    """From the factors, so that a narrow variance survives beside a wide one."""
-    found, n = problem.run("factors"), problem.system.dim
-    arithmetic, times = found.arithmetic, np.arange(first, len(problem.y))
-    A, W, shift, C, V = (stack[np.minimum(times, len(stack) - 1)] for stack in found.model)
-    means = _before(found.start.mean, found.history.means)[times] @ A.mT + shift
-    U, d = unpack(_before(found.start.factor, found.history.factors)[times], arithmetic.field)
-    moved = arithmetic.product(A[:, None], U)[0]
-    noise, sensor_noise = (covariance_of(root[:, None, :-1], root[:, None, -1]) for root in (W, V))
-    seen_noise = covariance_of(arithmetic.product(C, W[:, :-1])[0], W[:, -1])[:, None]
-    readings_cov = covariance_of(arithmetic.product(C[:, None], moved)[0], d) + seen_noise + sensor_noise
-    return Prediction(
-        problem.vectors(found, means[..., :n]),
-        problem.covariances(found, (covariance_of(moved, d) + noise)[..., :n, :n]),
-        problem.vectors(found, means @ C.mT),
-        problem.covariances(found, readings_cov),
-    )
+def _read_problem(system: Any, *arguments: Any, gate: float | None) -> FilterProblem:
+    if isinstance(system, FormulaSystem):
+        from .nonlinear_problem import NonlinearProblem
 
-
-def _before(first: Array, stack: Array) -> Array:
-    return np.concatenate([np.broadcast_to(first, (1, *stack.shape[1:])), stack])
+        return NonlinearProblem.read(system, *arguments, gate=gate)
+    return FilterProblem.read(system, *arguments, gate=gate)
 
 
 def kalman_filter(
-    system: LinearSystem | ForeignSystem,
+    system: LinearSystem | FormulaSystem | ForeignSystem,
     y: Numbers,
     *,
     mean: Numbers,
     cov: Numbers,
     controls: Numbers | None = None,
+    gate: float | None = None,
     field: FieldChoice = None,
 ) -> Estimates:
     """The state at each step, given the readings so far.
 
     Parameters
     ----------
-    system : a system with sensors. If it varies in time, its step ``t`` leads from reading ``t`` to the next.
+    system : a system with sensors, linear or not. If it varies in time, its step ``t`` leads from reading ``t`` to the next.
     y : (steps, p) readings, a data frame of them, or a batch (steps, series, p), with NaN for each that is missing
     mean : (n,) mean of the state at the first reading; in a batch, also (series, n)
     cov : (n, n) covariance of that state. A variance of ``inf`` says that nothing is known of it.
     controls : (steps - 1, m) or (steps, m); ``controls[t]`` acts between readings ``t`` and ``t + 1``. In a batch,
         also one for each series, on a second axis.
+    gate : leave out each reading that misses its prediction by more than so many standard deviations
     field : the kind of number, by default that of the input
 
     Returns
     -------
-    ``mean``, ``cov`` and ``log_likelihood``; on request ``predicted``, ``innovations``, ``forecast`` and ``to_frame``
+    ``mean``, ``cov`` and ``log_likelihood``; on request ``predicted``, ``innovations``, ``rejected``, ``forecast`` and
+    ``to_frame``
 
     Examples
     --------
@@ -202,25 +192,26 @@ def kalman_filter(
     >>> sl.kalman_filter(system, [5, float("nan"), 9], mean=0, cov=float("inf")).mean.ravel()
     array([5., 5., 8.])
     """
-    return Estimates.of(FilterProblem.read(system, y, mean, cov, controls, field))
+    return Estimates.of(_read_problem(system, y, mean, cov, controls, field, gate=gate))
 
 
 def kalman_smoother(
-    system: LinearSystem | ForeignSystem,
+    system: LinearSystem | FormulaSystem | ForeignSystem,
     y: Numbers,
     *,
     mean: Numbers,
     cov: Numbers,
     controls: Numbers | None = None,
+    gate: float | None = None,
     field: FieldChoice = None,
 ) -> Estimates:
     """The state at each step, given all readings.
 
-    ``system``, ``y``, ``mean``, ``cov``, ``controls``, ``field`` and the result are as in ``kalman_filter``.
+    ``system``, ``y``, ``mean``, ``cov``, ``controls``, ``gate``, ``field`` and the result are as in ``kalman_filter``.
 
     >>> import symlmg as sl
     >>> system = sl.LinearSystem(1, noise=1, C=1, sensor_noise=1)
     >>> sl.kalman_smoother(system, [5, float("nan"), 9], mean=0, cov=float("inf")).mean.ravel()
     array([6., 7., 8.])
     """
-    return SmoothedEstimates.of(FilterProblem.read(system, y, mean, cov, controls, field))
+    return SmoothedEstimates.of(_read_problem(system, y, mean, cov, controls, field, gate=gate))

@@ -95,14 +95,14 @@ def _has_stayed(arithmetic: Arithmetic, new: Array, old: Array, steps: int) -> b
 
 
 @staged
-def _weigh(arithmetic: Arithmetic, settings: Settings, variances: Array) -> tuple[Array, Any]:
+def weigh(arithmetic: Arithmetic, width: Width, log_two_pi: Any, variances: Array) -> tuple[Array, Any]:
     """The reciprocals of the surprises' variances, and the part of the deviance that the readings do not change."""
-    field, width, there = arithmetic.field, settings.width, arithmetic.has_variance(variances)
+    field, there = arithmetic.field, arithmetic.has_variance(variances)
     if field.exact:
         return arithmetic.reciprocal(variances), field.zero
     # Durbin and Koopman's diffuse likelihood leaves out the logarithm of the width.
     shown = field.where(field.less(width.threshold, variances), variances * (1 / width.variance), variances)
-    logs = field.log(field.where(there, shown, field.one)) + field.where(there, settings.log_two_pi, field.zero)
+    logs = field.log(field.where(there, shown, field.one)) + field.where(there, log_two_pi, field.zero)
     return arithmetic.reciprocal(variances), logs.sum()
 
 
@@ -134,7 +134,9 @@ def _filter(
                         now.lagged_factors[group] = factor[:, :n]
                 history.covs[place], history.variances[place] = cov, variances
                 now.factors[group], now.gains[group] = factor, gains
-                now.inverse_variances[group], now.log_variances[group] = _weigh(arithmetic, settings, variances)
+                now.inverse_variances[group], now.log_variances[group] = weigh(
+                    arithmetic, settings.width, settings.log_two_pi, variances
+                )
             _keep(history, now, place, group)
             for series in range(group * members, (group + 1) * members):
                 row, shift = t * settings.series + series, _shift_at(model.shift, t, series, settings.shifts)
@@ -178,7 +180,7 @@ def _filter_each(
             factor, cov, gains, variances, mean, surprises = step(
                 arithmetic, parts, y.values[row], y.seen[row], now.means[series], now.factors[series], carried, row
             )
-            inverses, logs = _weigh(arithmetic, settings, variances)
+            inverses, logs = weigh(arithmetic, settings.width, settings.log_two_pi, variances)
             now.deviances[series] += logs + surprises[-p:] * inverses @ surprises[-p:]
             history.means[row], history.surprises[row] = mean, surprises
             history.covs[row], history.variances[row] = cov, variances

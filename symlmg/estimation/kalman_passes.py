@@ -12,6 +12,7 @@ from symlmg.models.linear import LinearSystem
 
 from .covariance_factors import Arithmetic, covariance_of, precision, roots, unpack
 from .diffuse import Width
+from .gating import Gated, gated_step
 from .kalman_loops import (
     FILTER,
     FILTER_EACH,
@@ -135,7 +136,7 @@ def run_filter(
     # In exact work the width is a symbol, and rounding then cannot be judged.
     given = stacks.A, stacks.W, stacks.C, start.W, np.full(int(field.exact), start.width.variance)
     arithmetic, V = sensor_roots(field, stacks.V, *given, strict=bool(wide))
-    job = _Job.of(_led_by(start, stacks, arithmetic, V), y, start, keep, field, wide)
+    job = Job.of(led_by(start, stacks, arithmetic, V), y, start, keep, field, wide)
     noise_free, errors = not arithmetic.has_variance(V[:, -1]).all(), start.errors
     if continued and errors is None and not field.exact and noise_free:
         errors = field.zeros(start.factor.shape)
@@ -162,7 +163,17 @@ def run_filter(
     return found
 
 
-def _led_by(start: Start, stacks: Stacks, arithmetic: Arithmetic, V: Array) -> Stacks:
+def beyond_gate(stacks: Stacks, y: Array, start: Start, gate: float) -> Array:
+    """Which readings miss their prediction by more than ``gate`` deviations, when such readings are left out."""
+    arithmetic, V = sensor_roots(FLOAT, stacks.V, strict=start.width.is_used)
+    job = Job.of(led_by(start, stacks, arithmetic, V), y, start, "", FLOAT, start.width.threshold).by_series()
+    kept = Gated(np.empty(job.y.values.shape), np.array([gate]))
+    with np.errstate(all="ignore"):
+        job.run(arithmetic, FILTER_EACH, kept, step=gated_step)
+    return job.present & (kept.used.reshape(y.shape) == 0)
+
+
+def led_by(start: Start, stacks: Stacks, arithmetic: Arithmetic, V: Array) -> Stacks:
     """The model with the first prediction in front, and roots for its noises."""
     first_shift = np.broadcast_to(start.shift, stacks.shift.shape[1:])
     return Stacks(
@@ -180,7 +191,7 @@ def _typical_variances(W: Array, first: Array) -> Array:
     return np.where(noise > 0, noise, abs(np.diagonal(first)))
 
 
-class _Job(NamedTuple):
+class Job(NamedTuple):
     """The inputs of a pass, which may be run more than once."""
 
     model: Stacks
@@ -192,7 +203,7 @@ class _Job(NamedTuple):
     settings: Settings
 
     @classmethod
-    def of(cls, model: Stacks, y: Array, start: Start, keep: Kept, field: Field, wide: Any) -> "_Job":
+    def of(cls, model: Stacks, y: Array, start: Start, keep: Kept, field: Field, wide: Any) -> "Job":
         _, series, p = y.shape
         present = np.asarray(y == y)
         is_whole = present.all()
@@ -245,17 +256,24 @@ class _Job(NamedTuple):
         history = History(*(part.reshape(len(part) // k, k, *part.shape[1:]) for part, k in zip(history, counts)))
         return Pass(history, now, self.model, self.start, arithmetic, None, None)
 
+    def by_series(self, field: Field = FLOAT) -> "Job":
+        """With each series as a group of its own."""
+        (steps, groups, p), series = self.present.shape, self.settings.series
+        if groups == series:
+            return self
+        present = np.broadcast_to(self.present, (steps, series, p))
+        y = self.y._replace(seen=np.where(present, field.one, field.zero).reshape(-1, p))
+        return self._replace(y=y, present=present, settings=self.settings._replace(groups=series))
+
     def run_with_errors(self, arithmetic: Arithmetic, epsilon: Any, floor: Array, errors: Array | None) -> Pass:
         """Carry the covariance of the means' rounding errors, so that redundant readings correct them."""
         field, (steps, _, p), series = arithmetic.field, self.present.shape, self.settings.series
-        present = np.broadcast_to(self.present, (steps, series, p))
-        y = self.y._replace(seen=np.where(present, field.one, field.zero).reshape(-1, p))
-        job = self._replace(y=y, present=present, settings=self.settings._replace(groups=series))
+        job = self.by_series(field)
         kept = Rounding(field.zeros((series, len(floor), len(floor))), field.zeros((steps * series, p)), floor[None])
         if errors is not None:
             kept.errors[:] = errors
         found = job.run(arithmetic, FILTER_EACH, kept, step=step_with_errors)._replace(errors=kept.errors[0])
-        return job.judged(found, kept.spreads.reshape(present.shape) * (ROUNDINGS * epsilon) ** 2 + arithmetic.tiny)
+        return job.judged(found, kept.spreads.reshape(job.present.shape) * (ROUNDINGS * epsilon) ** 2 + arithmetic.tiny)
 
     def redundant(self, found: Pass) -> Array:
         return self.present & (found.history.variances == 0)

@@ -171,6 +171,11 @@ class NonlinearSystem(Model):
     def control_dim(self) -> int:
         return len(self.u)
 
+    @property
+    def lengths(self) -> dict[str, int]:
+        """No part varies in time."""
+        return {}
+
     @cached_property
     def parameters(self) -> tuple[Any, ...]:
         """The symbols in the formulas other than the state and the control, with or without values."""

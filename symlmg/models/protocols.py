@@ -1,10 +1,10 @@
 """What solvers and ``simulate`` ask of systems, policies and solutions. Users' own classes may offer the same."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol, TypeAlias, runtime_checkable
 
 from symlmg.fields import Array
-from symlmg.inputs.types import Limits, Numbers, Seed
+from symlmg.inputs.types import Limits, Numbers, Seed, Symbolic
 
 
 @runtime_checkable
@@ -12,6 +12,15 @@ class System(Protocol):
     """Linear, nonlinear or finite dynamics."""
 
     def step(self, x: Numbers, u: Numbers | None, t: int | None = None, *, rng: Seed = None) -> Array: ...
+
+
+@runtime_checkable
+class FormulaSystem(Protocol):
+    """A ``NonlinearSystem``, told from others without loading SymPy."""
+
+    def readings(self, x: Numbers, *, rng: Seed = None) -> Array: ...
+
+    def values_of(self, parameters: Sequence[Symbolic]) -> Array: ...
 
 
 @runtime_checkable
