@@ -1,4 +1,4 @@
-"""A policy behind an estimator with fixed gains."""
+"""A policy behind an estimator."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -11,13 +11,18 @@ from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, choose_field
 from symlmg.fields.choice import require_numbers
 from symlmg.fields.covariances import propagated
+from symlmg.inputs.limits import read_limits
 from symlmg.inputs.matrices import read_matrix
-from symlmg.inputs.reading import read_array
+from symlmg.inputs.reading import read_array, read_floats
 from symlmg.inputs.returned import read_batch
+from symlmg.inputs.types import Limits, Numbers
 from symlmg.models.criteria import at_step, read_step
 from symlmg.models.linear import LinearSystem, read_pairs
+from symlmg.models.protocols import FormulaSystem
 from symlmg.models.records import Model
 
+from .belief import kalman_belief
+from .gating import read_gate
 from .kalman_steady import steady_kalman
 from .readings import read_observed
 
@@ -51,23 +56,35 @@ def completed(innovations: Array, seen: Array, cov: Array, epsilon: float, field
 
 @dataclass(frozen=True, eq=False, repr=False)
 class OutputFeedback(Model):
-    """A policy behind an estimator with fixed gains, by default the steady Kalman filter.
+    """A policy behind an estimator. ``simulate`` runs it on noisy readings.
 
-    ``simulate`` runs it on noisy readings. When a sensor is silent, the others' gains change as a Kalman filter's
-    would, by ``innovation_cov``, the covariance of ``y - C predicted``. With a ``filter_gain`` of your own and no
-    ``innovation_cov``, they stay as they are.
+    Parameters
+    ----------
+    system : a system with sensors. A linear one has fixed gains, and a nonlinear one the filter of ``kalman_belief``.
+    policy : a solution, its policy, or a function ``(x, t)``
+    filter_gain : (n, p), for a linear system; by default the steady Kalman filter's
+    innovation_cov : (p, p) covariance of ``y - C predicted``, by which the gains change when a sensor is silent. With a
+        ``filter_gain`` of your own and none of this, they stay as they are.
+    gate : for a nonlinear system, as in ``kalman_filter``
+
+    >>> import symlmg as sl
+    >>> controller = sl.OutputFeedback(sl.LinearSystem(1, 1, C=1), sl.GaussianPolicy(0, K=0.5), filter_gain=1)
+    >>> controller.step(0, 4)
+    (array([-2.]), array([2.]))
     """
 
-    system: LinearSystem
+    system: Any
     policy: Any
     filter_gain: Any = None
-    innovation_cov: Array | None = dataclasses.field(default=None, repr=False)
+    innovation_cov: Any = dataclasses.field(default=None, repr=False)
+    gate: float | None = None
 
     def __post_init__(self) -> None:
-        system, policy = read_observed(self.system), getattr(self.policy, "policy", self.policy)
-        p, n = system.C.shape[-2:]
+        system = self.system if self.has_belief else read_observed(self.system)
+        policy, n = getattr(self.policy, "policy", self.policy), system.dim
+        p = len(system.sensing.formulas) if self.has_belief else system.C.shape[-2]
         if not system.control_dim:
-            raise InputError("system has no B; a controller needs controls.")
+            raise InputError("system has no B, or no u; a controller needs controls.")
         if not callable(policy):
             raise InputError(f"policy is a {type(policy).__name__}; give a solution's policy, or a function (x, t).")
         K = None if hasattr(policy, "dim") else getattr(policy, "K", None)
@@ -81,6 +98,18 @@ class OutputFeedback(Model):
                 f"{n}; use a policy made for this system."
             )
         gain, cov = self.filter_gain, self.innovation_cov
+        if self.has_belief:
+            if gain is not None or cov is not None:
+                raise InputError(
+                    "A nonlinear system's gains follow its belief; leave out filter_gain and innovation_cov."
+                )
+            read_gate(self.gate)
+            self._set(policy=policy)
+            return
+        if self.gate is not None:
+            raise InputError(
+                "Fixed gains cannot recover from readings left out by a gate; use kalman_belief(gate=...)."
+            )
         if gain is None:
             steady, field = steady_kalman(system), choose_field(system)
             gain = steady.filter_gain
@@ -90,21 +119,40 @@ class OutputFeedback(Model):
         self._set(system=system, policy=policy, filter_gain=gain, innovation_cov=cov)
 
     @property
+    def has_belief(self) -> bool:
+        """Whether it carries a covariance from step to step, as it does for a nonlinear system."""
+        return isinstance(self.system, FormulaSystem)
+
+    def start(self, mean: Numbers, cov: Numbers | None = None) -> Any:
+        """The first ``predicted`` for ``step``, from the prior ``mean`` (..., n) and ``cov`` (n, n), by default zero.
+
+        Fixed gains have no use for the covariance.
+        """
+        if not self.has_belief:
+            return mean
+        return kalman_belief(self.system, mean=mean, cov=0 if cov is None else cov, gate=self.gate)
+
+    @property
     def steps(self) -> int | None:
         """For how many steps all its parts are defined; None if none of them varies in time."""
-        parts = self.filter_gain, self.innovation_cov, self.system.C
+        parts = self.filter_gain, self.innovation_cov, None if self.has_belief else self.system.C
         lengths: list[int | None] = [len(part) for part in parts if part is not None and part.ndim == 3]
         lengths += [*self.system.lengths.values(), getattr(self.policy, "steps", None)]
         return min((length for length in lengths if length is not None), default=None)
 
-    def step(self, predicted: Any, y: Any, t: int | None = None) -> tuple[Array, Array]:
-        """The control for this reading, and the predicted next state. Start from the prior mean.
+    def step(
+        self, predicted: Any, y: Numbers, t: int | None = None, *, limits: Limits | None = None
+    ) -> tuple[Array, Any]:
+        """The control within ``limits`` for the reading ``y`` at step ``t``, and the next ``predicted``.
 
-        Both are always finite. A reading that is not is skipped. A prediction that is not starts again from zero,
-        and gives the control nearest to zero.
+        Start from the prior mean, or for a nonlinear system from ``start(mean, cov)``. Both results are always finite.
+        A reading that is not is skipped. A prediction that is not starts again from zero, and gives the control nearest
+        to zero.
         """
         require_numbers("Running a controller", self)
         t, m = read_step(t, self.steps), self.system.control_dim
+        if self.has_belief:
+            return self._step_belief(predicted, y, t, limits)
         C, gain = (FLOAT.array(at_step(matrix, t)) for matrix in (self.system.C, self.filter_gain))
         predicted, y, shape = _read_step_inputs(predicted, y, *C.shape[::-1])
         sound, seen = (abs(part) < largest_usable("float64") for part in (predicted, y))
@@ -115,10 +163,27 @@ class OutputFeedback(Model):
                 cov = FLOAT.array(at_step(self.innovation_cov, t))
                 innovations = completed(innovations.T, seen.T, cov[..., None], FLOAT.epsilon, FLOAT).T
             estimate = _finite(predicted + innovations @ gain.T)
-            u = np.array(read_batch(self.policy(estimate, t), "policy", len(estimate), m))
-            if not (fine := sound.all(axis=1) & np.isfinite(u).all(axis=1)).all():
-                u[~fine] = self._safe_control()
+            u = self._control(estimate, t, sound.all(axis=1), limits)
             return u.reshape(*shape, m), _finite(self.system.step(estimate, u, t)).reshape(*shape, C.shape[1])
+
+    def _step_belief(self, belief: Any, y: Numbers, t: int | None, limits: Limits | None) -> tuple[Array, Any]:
+        from .nonlinear_belief import NonlinearBelief
+
+        if not isinstance(belief, NonlinearBelief):
+            belief = self.start(belief)
+        belief = dataclasses.replace(belief, system=self.system, gate=min(belief.gate, read_gate(self.gate)))
+        y = belief.rows(read_floats(y, "y", allow="nan inf"), "y", len(self.system.sensors))
+        belief, sound = belief.corrected(np.where(abs(y) < largest_usable("float64"), y, np.nan))[0].restarted()
+        u = self._control(belief.mean.reshape(len(y), -1), t, sound, limits)
+        return u.reshape(*belief.mean.shape[:-1], -1), belief.predicted(u).restarted()[0]
+
+    def _control(self, estimate: Array, t: int | None, sound: Array, limits: Limits | None) -> Array:
+        m = self.system.control_dim
+        with np.errstate(all="ignore"):
+            u = np.array(read_batch(self.policy(estimate, t), "policy", len(estimate), m))
+        if not (fine := sound & np.isfinite(u).all(axis=1)).all():
+            u[~fine] = self._safe_control()
+        return u if limits is None else np.clip(u, *read_limits(limits, m))
 
     def _safe_control(self) -> Array:
         limits = self.policy.bounds(None) if hasattr(self.policy, "bounds") else getattr(self.policy, "limits", None)

@@ -171,7 +171,7 @@ def kalman_filter(
 
     Parameters
     ----------
-    system : a system with sensors, linear or not. If it varies in time, its step ``t`` leads from reading ``t`` to the next.
+    system : a system with sensors, linear or not. Its step ``t`` leads from reading ``t`` to the next.
     y : (steps, p) readings, a data frame of them, or a batch (steps, series, p), with NaN for each that is missing
     mean : (n,) mean of the state at the first reading; in a batch, also (series, n)
     cov : (n, n) covariance of that state. A variance of ``inf`` says that nothing is known of it.

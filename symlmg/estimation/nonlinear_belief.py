@@ -62,7 +62,7 @@ class NonlinearBelief(Record):
 
     def update(self, y: Numbers) -> Self:
         """The belief after one ``(p,)`` reading ``y``, in which NaN marks a silent sensor."""
-        y = self._rows(read_floats(y, "y", allow="nan"), "y", len(self.system.sensing.formulas))
+        y = self.rows(read_floats(y, "y", allow="nan"), "y", len(self.system.sensing.formulas))
         belief, is_defined = self.corrected(y)
         return belief._checked(is_defined)
 
@@ -73,10 +73,11 @@ class NonlinearBelief(Record):
         if m and u is None:
             raise InputError(f"u is None, but system has {m} controls; give zeros for no control.")
         return self.predicted(
-            self._rows(read_floats(u, "u"), "u", m) if m else np.zeros((len(self.factors), 0))
+            self.rows(read_floats(u, "u"), "u", m) if m else np.zeros((len(self.factors), 0))
         )._checked()
 
-    def _rows(self, values: Array, name: str, size: int) -> Array:
+    def rows(self, values: Array, name: str, size: int) -> Array:
+        """One for each mean."""
         rows, shape = read_points(values, size, name)
         if len(rows) != 1 and shape != self.mean.shape[:-1]:
             raise InputError(f"{name} has shape {values.shape}; give {size} numbers, or so many for each mean.")
@@ -86,6 +87,15 @@ class NonlinearBelief(Record):
         if not (is_defined and np.isfinite(self.mean.sum() + self.factors.sum())):
             raise undefined_at(self.t)
         return self
+
+    def restarted(self) -> tuple[Self, Array]:
+        """With a very wide belief about zero in place of each that is not finite; and which ones were."""
+        means, n = self.mean.reshape(len(self.factors), -1), self.system.dim
+        sound = np.isfinite(means).all(axis=1) & np.isfinite(self.factors).all(axis=(1, 2))
+        if sound.all():
+            return self, sound
+        factors = np.where(sound[:, None, None], self.factors, np.eye(n) * FLOAT.epsilon**-1.5)
+        return replace(self, mean=np.where(sound[:, None], means, 0).reshape(self.mean.shape), factors=factors), sound
 
     def _run(self, which: int, given: Array) -> tuple[Array, Array, Array]:
         (count, n, _), (runners, constants) = self.factors.shape, _prepared(self.system, bool(self.width.is_used))

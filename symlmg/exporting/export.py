@@ -22,6 +22,8 @@ from symlmg.codegen.printers.python import python_module
 from symlmg.errors import InputError
 from symlmg.estimation.belief import Belief
 from symlmg.estimation.feedback import OutputFeedback
+from symlmg.estimation.gating import read_gate
+from symlmg.estimation.nonlinear_belief import NonlinearBelief
 from symlmg.fields import symbols_in
 from symlmg.games.policy.tilted import GamePolicy
 from symlmg.games.solution import GameSolution
@@ -30,12 +32,19 @@ from symlmg.inputs.types import Limits, Numbers, Symbolic, Variables
 from symlmg.lq.equations.closed_forms import RiccatiFormula
 from symlmg.lq.regulators.lqr import LQSolution
 from symlmg.models.linear import LinearSystem
-from symlmg.models.nonlinear import sorted_symbols
+from symlmg.models.nonlinear import NonlinearSystem
+from symlmg.models.other_symbols import sorted_symbols
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.protocols import HasController, HasPolicy
 from symlmg.models.records import Record
 
-from . import filter_programs as filters, game_programs as games, linear_programs as linear, measurement
+from . import (
+    filter_programs as filters,
+    game_programs as games,
+    linear_programs as linear,
+    measurement,
+    nonlinear_filter_programs as nonlinear_filters,
+)
 from .condition_guards import conditions_of
 from .lambdify import NumericFunction
 from .options import Options
@@ -43,6 +52,11 @@ from .options import Options
 
 def _function_program(function: GaussPoly, options: Options) -> Program:
     return function_program(function.recipe, options.parameters, multiplies_out=options.plain_numpy)
+
+
+def _feedback_program(controller: OutputFeedback, options: Options) -> Program:
+    programs = nonlinear_filters if isinstance(controller.system, NonlinearSystem) else filters
+    return programs.feedback_program(controller, options)
 
 
 ITERATIONS = 30
@@ -53,7 +67,8 @@ PROGRAMS: dict[type, Any] = {
     GamePolicy: games.mode_program,
     LQSolution: linear.regulator_program,
     GaussianPolicy: linear.policy_program,
-    OutputFeedback: filters.feedback_program,
+    OutputFeedback: _feedback_program,
+    NonlinearSystem: nonlinear_filters.filter_program,
     LinearSystem: filters.filter_program,
     RiccatiFormula: linear.riccati_program,
 }
@@ -217,7 +232,7 @@ def _exportable(obj: Any, parameters: Any) -> tuple[Any, Any]:
         return GaussPoly(obj.recipe), obj.parameters if parameters is None else parameters
     if isinstance(obj, NumericFunction) and parameters is not None:
         return NumericFunction(parameters, obj.entries), None
-    if isinstance(obj, Belief):
+    if isinstance(obj, Belief | NonlinearBelief):
         return obj.system, parameters
     if not isinstance(obj, tuple(PROGRAMS)):
         if isinstance(obj, HasController) and isinstance(obj.controller, CONTROLLERS):
@@ -243,6 +258,8 @@ def _program(obj: Any, original: Any, parameters: Any, options: Options) -> Prog
     """``obj`` stands for the ``original``, whose conditions hold for it too."""
     if isinstance(obj, NumericFunction):
         return obj.program()
+    if isinstance(original, Belief | NonlinearBelief | OutputFeedback):
+        options = replace(options, gate=read_gate(original.gate))
     for kind, build in PROGRAMS.items():
         if isinstance(obj, kind):
             symbols = symbols_in(obj)

@@ -21,6 +21,7 @@ from symlmg.estimation.covariance_factors import (
     unpack,
 )
 from symlmg.estimation.feedback import OutputFeedback, completed, largest_usable
+from symlmg.estimation.gating import is_within_gate
 from symlmg.estimation.kalman_passes import sensor_roots
 from symlmg.estimation.kalman_steady import settled_errors
 from symlmg.estimation.kalman_steps import Errors, advance_mean, predicted_factor, repaired, updated
@@ -63,7 +64,7 @@ def _usable(values: Array, options: Options) -> Array:
     return np.array([less(call("fabs", value), largest_usable(options.dtype)) for value in values], dtype=object)
 
 
-def _present(emitter: Emitter, y: Array, options: Options) -> tuple[Array, Array]:
+def present_values(emitter: Emitter, y: Array, options: Options) -> tuple[Array, Array]:
     there = _usable(y, options)
     return emitter.where(there, y, 0.0), emitter.where(there, 1.0, 0.0)
 
@@ -73,13 +74,24 @@ def _corrected(emitter: Emitter, mean: Array, gain: Array, C: Array, y: Array, s
     return advance_mean(emitter, emitter.eye(len(mean)), emitter.zeros(len(mean)), C, y, seen, gain, mean)[0]
 
 
-def feedback_program(controller: OutputFeedback, options: Options) -> Program:
-    system, policy = read_observed(controller.system), controller.policy
-    if not isinstance(policy, GamePolicy | GaussianPolicy):
+def policy_control(
+    emitter: Emitter, policy: Any, estimate: Array, t: Any, options: Options, sound: Any
+) -> tuple[Array, dict[str, Any], str]:
+    """The control, or the safe one unless ``sound`` holds; any further outputs; and what to say of those."""
+    if isinstance(policy, GaussianPolicy):
+        return affine_control(emitter, policy, estimate, t, options, sound), {}, ""
+    if not isinstance(policy, GamePolicy):
         raise InputError(
             f"The controller's policy is a {type(policy).__name__}, which has no formula to export; give it a "
             "GaussianPolicy or a game's policy."
         )
+    u, status = traced_mode(emitter, policy, estimate, t, options)
+    u = emitter.where(sound, u, safe_control(options, policy.bounds(options.limits)))
+    return u, {"status": emitter.where(sound, status, 2.0)}, f" {STATUS}"
+
+
+def feedback_program(controller: OutputFeedback, options: Options) -> Program:
+    system, policy = read_observed(controller.system), controller.policy
     p, n = system.C.shape[-2:]
     states = typical_states(policy.solver) if isinstance(policy, GamePolicy) else normal_samples(n)
     readings = normal_samples(p, seed=1) / 10
@@ -101,20 +113,19 @@ def feedback_program(controller: OutputFeedback, options: Options) -> Program:
         cov = at_time(emitter, "INNOVATION_COVS", controller.innovation_cov, 2, t)
         innovations = completed(innovations, seen, cov, float(np.finfo(options.dtype).eps), emitter)
     estimate = emitter.label(predicted + gain @ emitter.label(innovations, "innovation"), "estimate")
-    summary = "The control u for the reading y, and the following prediction. Start from the prior mean."
-    extra = {}
-    if isinstance(policy, GamePolicy):
-        u, status = traced_mode(emitter, policy, estimate, t, options)
-        safe = safe_control(options, policy.bounds(options.limits))
-        u = emitter.where(all_of(sound), u, safe)
-        extra["status"] = emitter.where(all_of(sound), status, 2.0)
-        summary += f" {STATUS}"
-    else:
-        u = affine_control(emitter, policy, estimate, t, options, all_of(sound))
+    u, extra, remark = policy_control(emitter, policy, estimate, t, options, all_of(sound))
+    summary = f"The control u for the reading y, and the following prediction. Start from the prior mean.{remark}"
     following = A @ estimate + B @ u + drift
     following = emitter.where(list(map(is_finite, following)), following, 0.0)
     program.add(emitter.routine.returns(u=u, following=following, **extra), summary, controller.steps)
     return program
+
+
+def require_held(name: str, variances: Array, dtype: str) -> None:
+    if 0 < (largest := variances.max()) < np.finfo(dtype).tiny:
+        raise InputError(
+            f"{name} has variances of {largest:.3g} or less, which {dtype} cannot hold; use smaller units, or float64."
+        )
 
 
 class Filter(NamedTuple):
@@ -136,11 +147,7 @@ class Filter(NamedTuple):
             return roots(self.arithmetic(emitter), at_time(emitter, table, cov, 2, t)[None])[0]
         cov = np.zeros((size, size)) if cov is None else FLOAT.array(cov)
         found = sensor_roots(FLOAT, cov.reshape(-1, size, size))[1]
-        if 0 < (largest := found[:, -1].max()) < np.finfo(self.options.dtype).tiny:
-            raise InputError(
-                f"{name} has variances of {largest:.3g} or less, which {self.options.dtype} cannot hold; "
-                "use smaller units, or float64."
-            )
+        require_held(name, found[:, -1], self.options.dtype)
         return at_time(emitter, f"{table}_ROOT", found if cov.ndim == 3 else found[0], 2, t)
 
     def read(self, emitter: Emitter, mean: Array, cov: Array) -> tuple[Array, Array]:
@@ -183,7 +190,7 @@ def filter_program(system: LinearSystem, options: Options) -> Program:
         u=normal_samples(system.control_dim, seed=2),
     )
     shared = Filter(system, options, *settled_errors(system))
-    for add in (_add_update, _add_predict, _add_covariance):
+    for add in (_add_update, _add_predict, add_covariance):
         add(program, shared)
     return program
 
@@ -194,8 +201,12 @@ def _add_update(program: Program, shared: Filter) -> None:
     steps = min((len(part) for part in (system.C, system.sensor_noise) if np.ndim(part) == 3), default=0)
     emitter, t, (mean, cov, y) = options.begin(program, "update", steps, mean=(n,), cov=(n, n), y=(p,))
     (C,), V = _model_at(emitter, system, t, "C"), shared.root(emitter, "sensor_noise", p, t)
-    (y, seen), (mean, factor) = _present(emitter, y, options), shared.read(emitter, mean, cov)
+    (y, seen), (mean, factor) = present_values(emitter, y, options), shared.read(emitter, mean, cov)
     arithmetic = shared.arithmetic(emitter)
+    if options.gate < np.inf:
+        U, d = unpack(factor, emitter)
+        variances = (C @ U) ** 2 @ d + V[:-1] ** 2 @ V[-1]
+        seen = emitter.where(is_within_gate(emitter, y - C @ mean, variances, options.gate), seen, 0.0)
     errors = None if shared.errors is None else Errors(emitter.array(shared.errors), emitter.zeros(p))
     update = updated(arithmetic, C, V, seen, *unpack(factor, emitter), errors)
     if errors is not None:
@@ -212,13 +223,13 @@ def _add_predict(program: Program, shared: Filter) -> None:
     emitter, t, (mean, cov, *u) = options.begin(program, "predict", steps, mean=(n,), cov=(n, n), **controls)
     (A, B, drift), W = _model_at(emitter, system, t, "A", "B", "drift"), shared.root(emitter, "noise", n, t)
     mean, factor = shared.read(emitter, mean, cov)
-    mean = A @ mean + drift + (B @ _present(emitter, u[0], options)[0] if m else 0)
+    mean = A @ mean + drift + (B @ present_values(emitter, u[0], options)[0] if m else 0)
     factor = predicted_factor(shared.arithmetic(emitter), A, W, factor)
     results = shared.written(emitter, mean, *unpack(factor, emitter))
     program.add(emitter.routine.returns(**results), "The belief one step later.", steps)
 
 
-def _add_covariance(program: Program, shared: Filter) -> None:
+def add_covariance(program: Program, shared: Filter) -> None:
     n = shared.system.dim
     emitter, _, (cov,) = shared.options.begin(program, "covariance", None, cov=(n, n))
     factor = shared.read(emitter, emitter.zeros(n), cov)[1]

@@ -9,12 +9,15 @@ from symlmg.algebra.numeric.function_programs import Emitter
 from symlmg.codegen.ir.from_sympy import Tracer
 from symlmg.codegen.ir.program import Program
 from symlmg.estimation.covariance_factors import Arithmetic, packed, unpack
+from symlmg.estimation.feedback import OutputFeedback
 from symlmg.estimation.nonlinear_steps import Constants, Linearisations, is_noise_free
 from symlmg.fields import Array, symbols_in
+from symlmg.fields.trace import is_finite
 from symlmg.models.nonlinear import NonlinearSystem
 
-from .filter_programs import BAD, COV, Filter, add_covariance, present_values, require_held
+from .filter_programs import BAD, COV, Filter, add_covariance, policy_control, present_values, require_held
 from .options import Options, normal_samples
+from .output_guards import all_of
 
 #: In float32 an angle among the states keeps within so many turns, since each doubling costs it a bit.
 MOST_TURNS = 16
@@ -86,5 +89,20 @@ def filter_program(system: NonlinearSystem, options: Options) -> Program:
     belief = shared.predicted(emitter, shared.form.read(emitter, mean, cov), u)
     program.add(emitter.routine.returns(**shared.written(emitter, belief)), "The belief one step later.")
 
+    add_covariance(program, shared.form)
+    return program
+
+
+def feedback_program(controller: OutputFeedback, options: Options) -> Program:
+    system = controller.system
+    shared, n, steps = NonlinearFilter.of(system, options), system.dim, controller.steps
+    program = options.program("A controller behind a filter that matches moments.", COV, BAD, **shared.samples())
+    emitter, t, (mean, cov, y) = options.begin(program, "step", steps, mean=(n,), cov=(n, n), y=(len(system.sensors),))
+    belief = shared.corrected(emitter, shared.form.read(emitter, mean, cov), y)
+    sound = all_of(map(is_finite, [*mean, *cov.flat]))
+    u, extra, remark = policy_control(emitter, controller.policy, belief[0], t, options, sound)
+    following = shared.written(emitter, shared.predicted(emitter, belief, u))
+    summary = f"The control u for the reading y, and the belief before the next reading. Start from the prior.{remark}"
+    program.add(emitter.routine.returns(u=u, **following, **extra), summary, steps)
     add_covariance(program, shared.form)
     return program

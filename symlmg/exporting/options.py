@@ -27,6 +27,8 @@ class Options:
     plain_numpy: bool
     #: The target is JAX, whose users differentiate the code.
     differentiable: bool = False
+    #: A filter leaves out readings that miss by more than so many deviations.
+    gate: float = np.inf
     parameters: tuple[Any, ...] = ()
     #: What the parameters must meet.
     conditions: tuple[Any, ...] = ()

@@ -37,6 +37,7 @@ from .policies import GaussianPolicy
 from .protocols import (
     Controller,
     Dynamics,
+    FormulaSystem,
     HasController,
     HasPolicy,
     ModalPolicy,
@@ -64,12 +65,12 @@ class _Loop:
     cov: Array | None
 
     def __call__(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        predicted = x
+        predicted = self.policy.start(x, self.cov) if self._reads_sensors else None
 
         def control(x: Array, t: int) -> Array:
             nonlocal predicted
             if self._reads_sensors:
-                u, predicted = self._estimated(predicted, self._reading(x, t, rng), t)
+                u, predicted = self.policy.step(predicted, self._reading(x, t, rng), t, limits=self.limits)
             else:
                 u = self._control(x, t, rng)
             return self._applied(self._shaped(u, x, "policy"), x, t, rng)
@@ -95,12 +96,6 @@ class _Loop:
         """A policy that searches does so within the limits. Affine feedback keeps its own, and is clipped later."""
         searches = isinstance(self.policy, ModalPolicy) and not isinstance(self.policy, GaussianPolicy)
         return {"limits": self.limits} if self.limits is not None and searches else {}
-
-    def _estimated(self, predicted: Array, y: Array, t: int) -> tuple[Array, Array]:
-        """A controller knows its actuators' limits, so it predicts with the clipped control."""
-        u, predicted = self.policy.step(predicted, y, t)
-        clipped = self._clipped(u)
-        return clipped, predicted + (clipped - u) @ FLOAT.array(at_step(self.policy.system.B, t)).T
 
     def _control(self, x: Array, t: int, rng: np.random.Generator) -> Any:
         if self.sample:
@@ -135,10 +130,13 @@ class _Loop:
         return following
 
     def _reading(self, x: Array, t: int, rng: np.random.Generator) -> Array:
-        sensors = self.system if getattr(self.system, "C", None) is not None else self.policy.system
+        own = getattr(self.system, "sensors" if isinstance(self.system, FormulaSystem) else "C", None)
+        sensors = self.policy.system if own is None else self.system
+        if sensors.dim != x.shape[1]:
+            raise InputError(f"policy has sensors for {sensors.dim} states, not {x.shape[1]}; give system its own.")
+        if isinstance(sensors, FormulaSystem):
+            return sensors.readings(x, rng=rng)
         sensors.require_independent_noises()
-        if sensors.C.shape[-1] != x.shape[1]:
-            raise InputError(f"policy has sensors for {sensors.C.shape[-1]} states, not {x.shape[1]}; give system a C.")
         read_step(t, min(varying(C=(sensors.C, 2), noise=(sensors.sensor_noise, 2)).values(), default=None))
         y = x @ FLOAT.array(at_step(sensors.C, t)).T
         if sensors.sensor_noise is None:

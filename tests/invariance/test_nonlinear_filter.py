@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import subprocess
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from sympy import atan2, cos, pi, sin, sqrt
 
 import symlmg as sl
 
+from ..exporting.targets import build
 from ..helpers import close
 
 STATE, CONTROL = sympy.symbols("x y heading speed", real=True), sympy.symbols("push turn", real=True)
@@ -32,6 +34,7 @@ def car(sensors, sensor_noise, **options):
 #: In the closed class, with a compass; and seen from a beacon, across the bearing's jump.
 EXACT = car([X + 0.1 * sin(Y), Y * SPEED, HEADING], np.diag([0.05, 0.1, 0.02]) + 0.005)
 BEACON = car([sqrt((X - EAST) ** 2 + (Y + 2) ** 2), atan2(Y + 2, X - EAST)], np.diag([0.01, 1e-3]))
+STEERING = sl.GaussianPolicy(0, K=[[0, 0, 0, 1], [0.1, 0, 0.5, 0]], k=[-1, -1.5])
 
 
 def wrapped(angle):
@@ -183,3 +186,83 @@ def test_refusals():
         sl.kalman_filter(BEACON, y[:, :2], **given)
     with pytest.raises(sl.IllPosedError, match="step 1"):
         sl.kalman_filter(sl.NonlinearSystem([X], [X], [], sensors=[sympy.log(X)]), [np.nan, 0], mean=1, cov=1)
+
+
+def test_a_controller_runs_on_its_own_estimates():
+    controller, y = sl.OutputFeedback(EXACT, STEERING, gate=5), recorded(EXACT, [2])
+    y[5, 0], y[6, 1] = 1e3, np.inf
+    carried, belief = controller.start(START, PRIOR), sl.kalman_belief(EXACT, mean=START, cov=PRIOR, gate=5)
+    for reading in y[:9]:
+        u, carried = controller.step(carried, reading, limits=(-0.3, 0.3))
+        belief = belief.update(np.where(np.isinf(reading), np.nan, reading))
+        close(u, np.clip(STEERING(belief.mean), -0.3, 0.3))
+        belief = belief.predict(u)
+    runs = sl.simulate(EXACT, controller, START, 60, cov=PRIOR, rollouts=200, rng=0)
+    blind = sl.simulate(EXACT, lambda x, t: 0 * x[:, :2], START, 60, cov=PRIOR, rollouts=200, rng=0)
+    assert runs.states[-1, :, 3].std() < blind.states[-1, :, 3].std() / 2
+
+
+@pytest.mark.parametrize("target", ["numpy", "c", "c32"])
+def test_exported_filters_agree(target, tmp_path):
+    system = BEACON.subs({EAST: 9})
+    y = recorded(system, [1])[:12]
+    y[5, 0] = 30
+    expected = sl.kalman_filter(system, y, mean=START, cov=PRIOR, controls=CONTROLS[:11], gate=5)
+    call, mean, cov = build(sl.kalman_belief(system, mean=START, cov=1, gate=5), tmp_path, target), START, PRIOR
+    for t, reading in enumerate(y):
+        mean, cov = np.split(call("update", mean, cov.reshape(4, 4), np.nan_to_num(reading, nan=np.inf)), [4])
+        close([*mean, *call("covariance", cov.reshape(4, 4))], [*expected.mean[t], *expected.cov[t].flat], 1e-4)
+        mean, cov = np.split(call("predict", mean, cov.reshape(4, 4), CONTROLS[t]), [4])
+
+
+def test_exported_controllers_parameters_and_linear_gates(tmp_path):
+    controller, y = sl.OutputFeedback(BEACON, STEERING), np.array([8.1, 3.1])
+    tuned = controller.subs({EAST: 9})
+    u, belief = tuned.step(tuned.start(START, PRIOR), y)
+    call = build(controller, tmp_path, "numpy")
+    close(call("step", START, PRIOR, y, 9.0), [*u, *belief.mean, *belief.cov.flat])
+    assert np.isfinite(found := call("step", START * np.nan, PRIOR, y, 9.0)).all() and not found[:2].any()
+    gated = sl.kalman_belief(LINEAR, mean=[0, 0], cov=1, gate=4)
+    close(build(gated, tmp_path, "numpy")("update", [0, 0], np.eye(2), [40, 1])[:2], gated.update([np.nan, 1]).mean)
+
+
+def test_jax_matches(tmp_path):
+    system = sl.NonlinearSystem([X + sin(X) / 4], [X], [], noise=0.1, sensors=[atan2(1, X)], sensor_noise=0.01)
+    call, belief = build(system, tmp_path, "jax"), sl.kalman_belief(system, mean=0.3, cov=0.2)
+    for found, expected in [
+        (call("update", [0.3], [[0.2]], [1.0]), belief.update(1)),
+        (call("predict", [0.3], [[0.2]]), belief.predict()),
+    ]:
+        close(found, [*expected.mean, *expected.cov.flat])
+
+
+CIRCLING = """
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include "car.h"
+static double normal(void) { return sqrt(-2 * log(1 - drand48())) * cos(2 * M_PI * drand48()); }
+int main(void) {
+    double x[4] = {1, -2, 3, 1.5}, misses = 0, stated = 0;
+    float mean[4] = {1, -2, 3, 1.5f}, cov[16] = {0}, next[4], next_cov[16], plain[16];
+    for (long t = 0; t < 1000000; t++) {
+        float u[2] = {1.5 - x[3], 0.5 + 0.03 * (x[0] * sin(x[2]) - x[1] * cos(x[2]))};
+        double moved[4] = {x[3] * cos(x[2]), x[3] * sin(x[2]), u[1], u[0]};
+        for (int i = 0; i < 4; i++) x[i] += 0.1 * moved[i] + sqrt(i < 2 ? 2e-4 : 2e-3) * normal();
+        float y[2] = {hypot(x[0] - 9, x[1] + 2) + 0.1 * normal(), atan2(x[1] + 2, x[0] - 9) + sqrt(1e-3) * normal()};
+        car_predict(mean, cov, u, next, next_cov);
+        car_update(next, next_cov, y, mean, cov);
+        car_covariance(cov, plain);
+        if (t >= 900000) misses += pow(remainder(mean[2] - x[2], 2 * M_PI), 2), stated += plain[10];
+    }
+    printf("%g %g %g", misses / stated, stated / 100000, x[2]);
+}
+"""
+
+
+def test_a_million_steps_in_float32_stay_consistent(tmp_path):
+    source, _ = sl.export(BEACON.subs({EAST: 9}), tmp_path / "car.c", dtype="float32").files
+    (tmp_path / "main.c").write_text(CIRCLING)
+    subprocess.run(["gcc", "-O1", source, tmp_path / "main.c", "-o", tmp_path / "run", "-lm"], check=True)
+    ratio, variance, heading = map(float, subprocess.check_output(tmp_path / "run").split())
+    assert 0.9 < ratio < 1.1 and variance < 0.05 and heading > 1e4
