@@ -46,6 +46,8 @@ from .models.parallel import sweep as sweep
 from .models.policies import GaussianPolicy as GaussianPolicy
 from .models.simulation import simulate as simulate
 from .planning.feedback.plan import plan as plan
+from .planning.receding.controller import RecedingController as RecedingController
+from .planning.receding.mpc import mpc as mpc
 from .planning.sampling.cem import cem as cem
 from .planning.sampling.evaluate_policy import evaluate_policy as evaluate_policy
 from .planning.sampling.fitted import fitted_value_iteration as fitted_value_iteration

@@ -5,14 +5,11 @@ from functools import reduce
 from operator import and_
 from typing import Any
 
-import numpy as np
-
 from symlmg.algebra.numeric.function_programs import Emitter
 from symlmg.errors import InputError
 from symlmg.fields import Array
 from symlmg.fields.trace import is_finite
-from symlmg.inputs.limits import read_limits
-from symlmg.inputs.reading import read_floats, read_vector
+from symlmg.inputs.limits import read_limits, read_safe
 from symlmg.models.policies import GaussianPolicy
 from symlmg.optimise.box_newton import clipped
 
@@ -26,14 +23,7 @@ def all_of(conditions: Iterable[Any]) -> Any:
 
 
 def safe_control(options: Options, limits: Array) -> Array:
-    """The control when something is not finite: by default the one nearest to zero."""
-    if options.safe is None:
-        return np.clip(0.0, *limits)
-    safe = read_floats(options.safe, "safe")
-    safe = read_vector(safe if safe.ndim else np.full(limits.shape[1], safe), "safe", limits.shape[1])
-    if (safe != np.clip(safe, *limits)).any():
-        raise InputError(f"safe is {safe}, outside the limits {limits[0]} to {limits[1]}; give a control within them.")
-    return safe
+    return read_safe(options.safe, limits)
 
 
 def finite_state(emitter: Emitter, x: Array) -> tuple[Array, Any]:

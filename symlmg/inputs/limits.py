@@ -7,7 +7,7 @@ import numpy as np
 from symlmg.errors import InputError
 from symlmg.fields import Array
 
-from .reading import read_floats
+from .reading import read_floats, read_vector
 
 PAIR = "give (lower, upper), each a number or a vector, and not a (low, high) for each control"
 
@@ -56,3 +56,14 @@ def _may_be_ranges(limits: Any, bounds: Array) -> bool:
 
 def _ranges(rows: Array) -> str:
     return " and ".join(f"[{low:g}, {high:g}]" for low, high in rows)
+
+
+def read_safe(safe: Any, limits: Array) -> Array:
+    """The control for when there is no answer: by default the one nearest to zero."""
+    if safe is None:
+        return np.clip(0.0, *limits)
+    safe = read_floats(safe, "safe")
+    safe = read_vector(safe if safe.ndim else np.full(limits.shape[1], safe), "safe", limits.shape[1])
+    if (safe != np.clip(safe, *limits)).any():
+        raise InputError(f"safe is {safe}, outside the limits {limits[0]} to {limits[1]}; give a control within them.")
+    return safe

@@ -82,6 +82,13 @@ class SensorPolicy(Protocol):
 
 
 @runtime_checkable
+class PolicyWithMemory(Protocol):
+    """A controller that remembers its earlier steps, so that runs at the same time each need one of their own."""
+
+    def fresh(self) -> object: ...
+
+
+@runtime_checkable
 class HasPolicy(Protocol):
     """A solution, which stands for its policy."""
 

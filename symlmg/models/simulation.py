@@ -42,6 +42,7 @@ from .protocols import (
     HasPolicy,
     ModalPolicy,
     NumberedSystem,
+    PolicyWithMemory,
     RandomPolicy,
     SensorPolicy,
     System,
@@ -82,6 +83,10 @@ class _Loop:
             states.append(following)
             controls.append(u)
         return np.stack(states), np.stack(controls) if controls else np.empty((0, *self._shaped(0, x, "").shape))
+
+    def apart(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """With a copy of a controller that has memory."""
+        return dataclasses.replace(self, policy=self.policy.fresh())(x, rng)
 
     @cached_property
     def _reads_sensors(self) -> bool:
@@ -284,7 +289,8 @@ def simulate(
     loop = _Loop(
         system, policy, steps, sample, adversary, disturbance, limits, None if cov is None else FLOAT.array(cov)
     )
-    groups = sweep(loop, np.split(x, range(GROUP, len(x), GROUP)), executor=executor, rng=read_rng(rng))
+    run = loop.apart if executor is not None and isinstance(policy, PolicyWithMemory) else loop
+    groups = sweep(run, np.split(x, range(GROUP, len(x), GROUP)), executor=executor, rng=read_rng(rng))
     states, controls = (np.concatenate(parts, axis=1) for parts in zip(*groups))
     if R is not None:
         R = read_symmetric(R, "R", controls.shape[-1], varying=True)

@@ -109,6 +109,7 @@ def calls():
         "time_steps": used(sl.time_steps, times=np.array([0.0, 1, 1, 4])),
         "ilqr": used(sl.ilqr, system=plant, **route),
         "ddp": used(sl.ddp, system=curved, **route),
+        "mpc": used(sl.mpc, system=curved, cost=x**2 + u**2, criterion=horizon),
         "cem": used(sl.cem, system=plant, **route, samples=20, iterations=2, rng=0),
         "plan": used(sl.plan, system=plant, **route, starts=2),
         "simulate": used(sl.simulate, system=plant, policy=regulator, x0=START, steps=3, rng=0),

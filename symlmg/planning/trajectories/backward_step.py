@@ -6,8 +6,8 @@ import numpy as np
 
 from symlmg.fields import FLOAT, Array, Field
 from symlmg.fields.linalg import eliminate, symmetrised
-from symlmg.fields.trace import TRACE, Node, call, equal, less, negate, vector, where
-from symlmg.optimise.box_newton import clipped, descend, held_by_limits
+from symlmg.fields.trace import TRACE, Node, call, equal, less, maximum, minimum, negate, vector, where
+from symlmg.optimise.box_newton import descend, held_by_limits
 
 #: The relative error of a sum of costs, or of a pivot.
 ROUNDING = 2e-15
@@ -106,8 +106,18 @@ def _scales_and_weights(slope: Array, rows: Array, own: Array, damping: Damping)
 
 def _box_minimum(slope: Array, curvature: Array, lower: Array, upper: Array) -> Array:
     m = len(lower)
+
+    def best(i: int, own_slope: Any, own_curvature: Any) -> Any:
+        return minimum(maximum(where(less(0, own_curvature), -own_slope / own_curvature, 0.0), lower[i]), upper[i])
+
     if m == 1:
-        return clipped(TRACE.where(less(0, curvature[0, 0]), -slope / curvature[0], 0.0), lower, upper)
+        return vector([best(0, slope[0], curvature[0, 0])])
+    if m == 2:
+        # The least over the first control is convex in the second, so the second's limits can be applied last.
+        (a, b), (_, c) = curvature
+        share = where(less(0, c), b / c, 0.0)
+        second = best(1, slope[1] + b * best(0, slope[0] - share * slope[1], a - share * b), c)
+        return vector([best(0, slope[0] + b * second, a), second])
     units = 1 / TRACE.sqrt(vector(call("fabs", entry) + 1e-300 for entry in np.diagonal(curvature)))
     g, G = slope * units, curvature * units * units[:, None]
     size = TRACE.largest(g) + 1e-150

@@ -43,7 +43,7 @@ class Ending(NamedTuple):
 
 
 @staged
-def _damped_sweep(field: Field, work: Work, damping: Damping, curved: bool, model: StageModel) -> tuple[int, float]:
+def damped_sweep(field: Field, work: Work, damping: Damping, curved: bool, model: StageModel) -> tuple[int, float]:
     """Raise the damping until every step has a minimum. Returns how often that was, or -1; and the expected fall."""
     raised, upper = 0, field.buffer((model.m, model.m))
     for _ in field.range(100):
@@ -69,7 +69,7 @@ def descend(field: Field, work: Work, spare_gains: Array, settings: Settings, *,
         curved = (settings.second_order or polishing) and curved_steps < SECOND_ORDER_ITERATIONS
         curved_steps = curved_steps + int(curved)
         iterations = iterations + 1
-        raised, expected = _damped_sweep(field, work, damping, curved, model)
+        raised, expected = damped_sweep(field, work, damping, curved, model)
         if raised < 0:
             return Ending(BAD_DERIVATIVES, cost, iterations, stake, noise, stiffness)
         damped = is_damped(field, damping, 0.0)

@@ -1,6 +1,5 @@
 """The traced model of dynamics, costs and constraints that are given as SymPy expressions and ``GaussPoly``s."""
 
-from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -9,16 +8,16 @@ import sympy
 
 from symlmg.algebra.numeric.term_tables import flat_derivatives, flat_size
 from symlmg.algebra.symbolic.parsing import check_namesakes
-from symlmg.codegen.batches import Runner
 from symlmg.codegen.cache import digest
-from symlmg.codegen.ir.differentiation import gradient, jacobian
+from symlmg.codegen.ir.differentiation import gradient, jacobian, moved_by
 from symlmg.codegen.ir.from_sympy import Tracer
 from symlmg.codegen.ir.routine import Routine, needed
-from symlmg.codegen.kernel import spelled
+from symlmg.codegen.kernel import Kernel, run_routine, spelled
 from symlmg.errors import InputError
-from symlmg.fields import Array, symbols_in
+from symlmg.fields import FLOAT, Array, Field, symbols_in
 from symlmg.fields.choice import names_of
 from symlmg.fields.linalg import symmetrised
+from symlmg.fields.staging import staged
 from symlmg.fields.trace import TRACE, Node, call, detached, equal, less, vector, where
 from symlmg.models.nonlinear import NonlinearSystem, other_symbols, sorted_symbols
 
@@ -65,7 +64,6 @@ class Differentiable(StageModel):
         m = self.m = self.control_size = len(structure.u)
         self.constraints = structure.constraints + structure.final_constraints
         self.constraint_count = len(self.constraints)
-        self.curves = structure.formulas is not None or self.constraint_count > 0
         self.law, self.method = (), None
         if structure.formulas is not None:
             rate, _, _, self.method, dt = structure.formulas
@@ -102,6 +100,12 @@ class Differentiable(StageModel):
     def is_smooth(self) -> bool:
         """If not, it may have kinks."""
         return self._summary[1]
+
+    @cached_property
+    def curves(self) -> bool:  # type: ignore[override]
+        formulas = self.formulas
+        outputs = [*formulas.step[: self.n], *formulas.step[self.n + 1 :], *formulas.end[1:]]
+        return not _is_affine(outputs, [*formulas.x, *formulas.u])
 
     @cached_property
     def fingerprint(self) -> str:
@@ -222,18 +226,43 @@ class Differentiable(StageModel):
         return self._survey(stage, stage.given[0], None, stage.given[1])
 
     @cached_property
-    def _constants_of_rows(self) -> Runner:
+    def constants_of_row(self) -> Routine:
         routine = Routine("constants")
         data = routine.array("data", self.width)[2 * self.m :]
         *running, final = Tracer(dict(zip(self.symbols, data)), "cost").array(self.constants)
-        return Runner(routine.returns(out=[self._chosen(data, vector(running)), final]))
+        return routine.returns(running=self._chosen(data, vector(running)), final=final)
 
     def constant_cost(self, data: Array, steps: int, discount: float) -> float:
         """The discounted sum of the costs' constants, which a search leaves out so as to lose no digits to them."""
         if all(constant is sympy.S.Zero for constant in self.constants):
             return 0.0
-        running, final = np.broadcast_to(self._constants_of_rows(data), (steps + 1, 2)).T
-        return float(discount ** np.arange(steps + 1) @ np.append(running[:-1], final[-1]))
+        return float(_CONSTANT_COST(FLOAT, data, steps, discount, model=self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return model_of, (self.structure,)
+
+
+@staged
+def _constant_cost(field: Field, data: Array, steps: int, discount: float, *, model: Differentiable) -> float:
+    total, weight = 0.0, 1.0
+    for t in range(steps + 1):
+        running, final = run_routine(field, model.constants_of_row, data[min(t, len(data) - 1)])
+        total, weight = total + weight * (running if t < steps else final), weight * discount
+    return total
+
+
+_CONSTANT_COST = Kernel(_constant_cost, lengths=["data"])
+
+
+def _is_affine(outputs: list[Any], point: list[Any]) -> bool:
+    """For certain, by the form of its operations."""
+    moving = set(point)
+    for node in moved_by(point, outputs):
+        first, last = node.args[0] in moving, node.args[-1] in moving
+        if not {"add": True, "sub": True, "neg": True, "mul": not (first and last), "div": not last}.get(node.op):
+            return False
+        moving.add(node)
+    return True
 
 
 def _total_size(values: Array) -> Any:
@@ -248,4 +277,6 @@ def _constant_apart(cost: Any, variables: tuple[Any, ...]) -> tuple[Any, Any]:
     return sympy.Add(*constants), sympy.Add(*(term for term in terms if term not in constants))
 
 
-model_of: Callable[[Structure], Differentiable] = lru_cache(maxsize=64)(Differentiable)
+@lru_cache(maxsize=64)
+def model_of(structure: Structure) -> Differentiable:
+    return Differentiable(structure)

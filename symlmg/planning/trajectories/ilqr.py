@@ -58,7 +58,7 @@ def _first_search(controls: Any, x0: Array, steps: int, m: int) -> Search:
     return Search(states, guess, gains)
 
 
-def _check_size(problem: Bound) -> None:
+def check_size(problem: Bound) -> None:
     n, m = problem.model.n, problem.model.m
     require_room(problem.steps * (2 * m + 3) * (n + 2), "The trajectory and its gains")
     if n + m > MOST_COORDINATES:
@@ -118,7 +118,7 @@ def _solve(
     *,
     second_order: bool,
 ) -> Trajectory:
-    _check_size(problem)
+    check_size(problem)
     model, start = problem.model, read_start(x0, problem.model.n)
     iterations = min(read_count(iterations, "max_iterations", least=1), 2**31 - 1)
     tolerance = read_float(tolerances[0], "tolerance", above=0)

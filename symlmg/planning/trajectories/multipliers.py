@@ -10,6 +10,7 @@ from symlmg.fields.staging import staged, subroutine
 
 from .descent import BAD_START, CONVERGED, INFEASIBLE, ROLLOUT, RUNNING, STALLED, UNBOUNDED, Ending, Settings, descend
 from .differentiable import Differentiable
+from .line_search import line_search
 from .sizes import take_sizes
 from .stages import inputs_at
 from .sweeps import Path, Work, copy_path, no_damping, sweep
@@ -42,7 +43,7 @@ class Breach(NamedTuple):
     amount: float
 
 
-class _Survey(NamedTuple):
+class Survey(NamedTuple):
     #: Without penalties.
     cost: float
     #: The largest distance from a constraint that is broken or has a multiplier: in its sizes, and in its tolerances.
@@ -66,8 +67,17 @@ def _look(field: Field, work: Work, t: int, model: Differentiable) -> tuple[Any,
 
 
 @subroutine
-def _survey(field: Field, work: Work, tolerance: float, moves: bool, *, model: Differentiable) -> _Survey:
-    """Judge the path. If it ``moves``, each multiplier takes on its force."""
+def judge(
+    field: Field,
+    work: Work,
+    tolerance: float,
+    resolution: float,
+    moves: bool,
+    gaps: Array | None,
+    *,
+    model: Differentiable,
+) -> Survey:
+    """If it ``moves``, each multiplier takes on its force. A constraint is waived where its penalty is zero."""
     cost, weight, residual, tolerances, worst = 0.0, 1.0, 0.0, 0.0, 0.0
     violation, worst_t, worst_index, amount = 0.0, 0, 0, 0.0
     for t in range(len(work.path.states)):
@@ -76,18 +86,25 @@ def _survey(field: Field, work: Work, tolerance: float, moves: bool, *, model: D
         multipliers, penalties, sizes = work.numbers.duals[t]
         for i in field.range(model.constraint_count):
             excess, lowest, _, rounded, _ = found[i]
+            if gaps is not None:
+                gaps[t, 0, i] = 0.0
+            if penalties[i] == 0 or (lowest == 0 and excess <= 0 and multipliers[i] == 0):
+                continue
             broken = abs(excess) if lowest < 0 else max(excess, 0.0)
             force = max(multipliers[i] + penalties[i] * excess, lowest)
             distance = abs(excess) if force > 0 else broken
             if distance > 0:
                 residual = max(residual, distance / sizes[i])
-                tolerances = max(tolerances, distance / max(tolerance * min(sizes[i], 1.0), RESOLUTION * rounded))
+                allowed = max(tolerance * min(sizes[i], 1.0), resolution * rounded)
+                tolerances = max(tolerances, distance / allowed)
+                if gaps is not None and distance > allowed:
+                    gaps[t, 0, i] = distance
             violation = max(violation, broken)
             if broken > worst * sizes[i]:
                 worst, worst_t, worst_index, amount = broken / sizes[i], t, i, broken
             if moves:
                 multipliers[i] = force
-    return _Survey(cost, residual, tolerances, Breach(violation, worst_t, worst_index, amount))
+    return Survey(cost, residual, tolerances, Breach(violation, worst_t, worst_index, amount))
 
 
 @subroutine
@@ -98,16 +115,17 @@ def _widen(field: Field, work: Work, sizes: Array, slopes: Array, *, model: Diff
         sizes[...], slopes[...] = field.maximum(sizes, found[:, 2]), field.maximum(slopes, found[:, 4])
 
 
-@staged
-def _calibrate(field: Field, work: Work, spare: Spare, model: Differentiable) -> None:
+@subroutine
+def calibrate(field: Field, work: Work, spare: Spare, cost: float, *, model: Differentiable) -> None:
     """Set the sizes and the penalties. A step that ignores the constraints shows how far they move, and for what."""
     sizes, slopes = field.buffer(model.constraint_count), field.buffer(model.constraint_count)
     copy_path(field, work.path, spare.path)
     first = take_sizes(field, work, model=model)
     _widen(field, work, sizes, slopes, model=model)
     stake = first.stake
-    if sweep(field, work, no_damping(field, model.m), field.buffer((model.m, model.m)), False, model=model).failed < 0:
-        descend(field, work, spare.gains, Settings(1, 1e-3, False), model=model)
+    report = sweep(field, work, no_damping(field, model.m), field.buffer((model.m, model.m)), False, model=model)
+    if report.failed < 0 and line_search(field, work, cost, report.expected, 0.0, model=model)[0] < np.inf:
+        copy_path(field, work.trial, work.path)
         _widen(field, work, sizes, slopes, model=model)
         stake = max(stake, take_sizes(field, work, model=model).stake)
     stake = stake if stake > 0 else first.unit_moves if first.unit_moves > 0 else 1.0
@@ -130,16 +148,16 @@ def _constrained(
         return ending, Breach(np.nan, 0, 0, np.nan)
     accuracy = settings.tolerance
     if duals[0, 2, 0] == 0:
-        _calibrate(field, work, spare, model)
+        calibrate(field, work, spare, ending.cost, model=model)
         accuracy = max(accuracy, 1e-4)
-    survey = _survey(field, work, tolerance, False, model=model)
+    survey = judge(field, work, tolerance, RESOLUTION, False, None, model=model)
     status, spent, growth, before = RUNNING, 0, 1.0, np.inf
     while status == RUNNING and spent < settings.iterations:
         copy_path(field, work.path, spare.path)
         inner = Settings(min(ROUND, settings.iterations - spent), accuracy, settings.second_order)
         ending = descend(field, work, spare.gains, inner, model=model)
         spent = spent + max(ending.iterations, 1)
-        survey = _survey(field, work, tolerance, ending.status != UNBOUNDED, model=model)
+        survey = judge(field, work, tolerance, RESOLUTION, ending.status != UNBOUNDED, None, model=model)
         holds, factor = survey.tolerances <= 1, 1.0
         if holds and ending.status == STALLED and growth > 1 / MOST_GROWTH:
             # The penalties have done their work, and now only hamper the steps.

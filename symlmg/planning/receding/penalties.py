@@ -1,0 +1,46 @@
+"""A penalty for each constraint at each time. One that is stiff where it need not be would block every step.
+
+At the level one, a constraint that is broken by its own size costs about what is at stake in the problem.
+"""
+
+from symlmg.fields import Field
+from symlmg.fields.staging import subroutine
+
+from .memory import SCALE, Memory
+
+#: A gap that changes by less than this share of itself is not closing.
+STILL = 0.03
+#: The growth of a penalty whose gap is open; and if that is not closing.
+GROWTH, FAST_GROWTH = 3.0, 100.0
+#: The highest level of a constraint that exerts no force.
+IDLE = 10.0
+
+
+@subroutine
+def stiffen(field: Field, memory: Memory, most_level: float) -> bool:
+    """Raise the penalties of the open gaps. Returns whether they all stay open under the greatest penalty."""
+    is_stuck = True
+    for t in range(len(memory.gaps)):
+        (_, penalties, sizes), (gaps, earlier) = memory.work.numbers.duals[t], memory.gaps[t]
+        for i in field.range(len(gaps)):
+            if gaps[i] > 0:
+                most = most_level * memory.notes[SCALE] / (sizes[i] * sizes[i])
+                is_still = abs(gaps[i] - earlier[i]) < STILL * earlier[i]
+                is_stuck = is_stuck and is_still and penalties[i] >= most
+                penalties[i] = min((FAST_GROWTH if is_still else GROWTH) * penalties[i], most)
+            earlier[i] = gaps[i]
+    return is_stuck
+
+
+@subroutine
+def rescale(field: Field, memory: Memory, factor: float, most_level: float, kept_level: float) -> None:
+    """Multiply the penalties, within their levels. A multiplier above the ``kept_level`` has grown in vain."""
+    for t in range(len(memory.gaps)):
+        multipliers, penalties, sizes = memory.work.numbers.duals[t]
+        for i in field.range(len(sizes)):
+            unit = memory.notes[SCALE] / (sizes[i] * sizes[i])
+            if penalties[i] > kept_level * unit:
+                multipliers[i] = 0.0
+            if penalties[i] > 0:
+                most = most_level if multipliers[i] != 0 else IDLE
+                penalties[i] = min(max(factor * penalties[i], unit), most * unit)

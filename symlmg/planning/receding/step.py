@@ -1,0 +1,96 @@
+"""One step of a receding-horizon controller. Machine code and exported C are both printed from this."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from symlmg.codegen.kernel import Kernel
+from symlmg.fields import Array, Field
+from symlmg.fields.staging import staged
+from symlmg.planning.trajectories.descent import BAD_START, CONVERGED, INFEASIBLE, RUNNING, STALLED
+from symlmg.planning.trajectories.differentiable import Differentiable
+from symlmg.planning.trajectories.sweeps import copy_path
+
+from .memory import COST, ITERATIONS, LEFT, STATUS, Memory, Status, forget_feedback, shift
+from .refinement import Budget, refine
+
+#: Any other ending of a descent is a failure.
+MEANINGS = (
+    (CONVERGED, Status.SOLVED),
+    (RUNNING, Status.UNFINISHED),
+    (STALLED, Status.UNFINISHED),
+    (INFEASIBLE, Status.INFEASIBLE),
+)
+
+
+class Fixed(NamedTuple):
+    """The numbers that no step changes."""
+
+    budget: Budget
+    safe: Array
+    #: The controls to start from when there is no plan: one row for all steps, or one for each.
+    guess: Array
+    #: The least and the greatest value of each parameter.
+    ranges: Array
+
+
+@staged
+def _is_sound(field: Field, x: Array, data: Array, ranges: Array, model: Differentiable) -> bool:
+    sound = True
+    for i in field.range(model.n):
+        sound = sound and abs(x[i]) < np.inf
+    if model.parameters:
+        for t in range(len(data)):
+            for i in field.range(len(model.parameters)):
+                value = data[t, 2 * model.m + i]
+                sound = sound and abs(value) < np.inf and ranges[i, 0] <= value and value <= ranges[i, 1]
+    return sound
+
+
+@staged
+def _planned(field: Field, memory: Memory, x: Array, fixed: Fixed, model: Differentiable) -> int:
+    """From the last plan under its feedback, or if that gives no finite cost, from the guess."""
+    work, notes = memory.work, memory.notes
+    status = BAD_START
+    for attempt in field.range(int(notes[LEFT] == 0), 2):
+        if attempt == 0:
+            work.path.controls[0] = work.path.controls[0] - work.gains[0, :, 1:] @ (x - work.path.states[0])
+        else:
+            forget_feedback(field, work, notes)
+            work.path.states[...] = 0.0
+            for t in range(len(work.gains)):
+                work.path.controls[t] = fixed.guess[min(t, len(fixed.guess) - 1)]
+        work.path.states[0] = x
+        ending = refine(field, memory, fixed.budget, model)
+        status, notes[COST], notes[ITERATIONS] = ending.status, ending.cost, ending.iterations
+        if status != BAD_START:
+            break
+    found = -1
+    for ended, meaning in MEANINGS:
+        found = meaning.value if status == ended else found
+    return found
+
+
+@staged
+def step(field: Field, memory: Memory, x: Array, u: Array, fixed: Fixed, *, model: Differentiable) -> int:
+    """Put the control in ``u``, and return its status."""
+    work, notes = memory.work, memory.notes
+    shift(field, memory, model)
+    copy_path(field, work.path, memory.held)
+    status = -1
+    if _is_sound(field, x, work.numbers.data, fixed.ranges, model):
+        status = _planned(field, memory, x, fixed, model)
+    if status >= 0:
+        notes[LEFT] = len(work.gains)
+    else:
+        copy_path(field, memory.held, work.path)
+        forget_feedback(field, work, notes)
+        status = Status.SHIFTED.value if notes[LEFT] > 0 else Status.SAFE.value
+        notes[COST], notes[ITERATIONS] = np.nan, 0
+    u[...] = work.path.controls[0] if notes[LEFT] > 0 else fixed.safe
+    notes[LEFT], notes[STATUS] = max(notes[LEFT] - 1, 0.0), status
+    return status
+
+
+LENGTHS = "memory.work", "memory.spare", "memory.held", "memory.gaps", "fixed.guess"
+STEP = Kernel(step, lengths=LENGTHS)
