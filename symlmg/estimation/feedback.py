@@ -60,12 +60,13 @@ class OutputFeedback(Model):
 
     Parameters
     ----------
-    system : a system with sensors. A linear one has fixed gains, and a nonlinear one the filter of ``kalman_belief``.
+    system : a system with sensors.
     policy : a solution, its policy, or a function ``(x, t)``
-    filter_gain : (n, p), for a linear system; by default the steady Kalman filter's
+    filter_gain : (n, p), or one for each step. By default a linear system has the steady Kalman filter's, and a
+        nonlinear one has no fixed gain, but the filter of ``kalman_belief``.
     innovation_cov : (p, p) covariance of ``y - C predicted``, by which the gains change when a sensor is silent. With a
         ``filter_gain`` of your own and none of this, they stay as they are.
-    gate : for a nonlinear system, as in ``kalman_filter``
+    gate : for that filter, as in ``kalman_filter``
 
     >>> import symlmg as sl
     >>> controller = sl.OutputFeedback(sl.LinearSystem(1, 1, C=1), sl.GaussianPolicy(0, K=0.5), filter_gain=1)
@@ -80,9 +81,9 @@ class OutputFeedback(Model):
     gate: float | None = None
 
     def __post_init__(self) -> None:
-        system = self.system if self.has_belief else read_observed(self.system)
+        system = self.system if self.is_nonlinear else read_observed(self.system)
         policy, n = getattr(self.policy, "policy", self.policy), system.dim
-        p = len(system.sensing.formulas) if self.has_belief else system.C.shape[-2]
+        p = system.sensor_dim
         if not system.control_dim:
             raise InputError("system has no B, or no u; a controller needs controls.")
         if not callable(policy):
@@ -99,10 +100,8 @@ class OutputFeedback(Model):
             )
         gain, cov = self.filter_gain, self.innovation_cov
         if self.has_belief:
-            if gain is not None or cov is not None:
-                raise InputError(
-                    "A nonlinear system's gains follow its belief; leave out filter_gain and innovation_cov."
-                )
+            if cov is not None:
+                raise InputError("innovation_cov is given without filter_gain; give both, or neither.")
             read_gate(self.gate)
             self._set(policy=policy)
             return
@@ -119,9 +118,13 @@ class OutputFeedback(Model):
         self._set(system=system, policy=policy, filter_gain=gain, innovation_cov=cov)
 
     @property
-    def has_belief(self) -> bool:
-        """Whether it carries a covariance from step to step, as it does for a nonlinear system."""
+    def is_nonlinear(self) -> bool:
         return isinstance(self.system, FormulaSystem)
+
+    @property
+    def has_belief(self) -> bool:
+        """Whether it carries a covariance from step to step, and has no fixed gains."""
+        return self.filter_gain is None and self.is_nonlinear
 
     def start(self, mean: Numbers, cov: Numbers | None = None) -> Any:
         """The first ``predicted`` for ``step``, from the prior ``mean`` (..., n) and ``cov`` (n, n), by default zero.
@@ -135,7 +138,7 @@ class OutputFeedback(Model):
     @property
     def steps(self) -> int | None:
         """For how many steps all its parts are defined; None if none of them varies in time."""
-        parts = self.filter_gain, self.innovation_cov, None if self.has_belief else self.system.C
+        parts = self.filter_gain, self.innovation_cov, None if self.is_nonlinear else self.system.C
         lengths: list[int | None] = [len(part) for part in parts if part is not None and part.ndim == 3]
         lengths += [*self.system.lengths.values(), getattr(self.policy, "steps", None)]
         return min((length for length in lengths if length is not None), default=None)
@@ -145,7 +148,7 @@ class OutputFeedback(Model):
     ) -> tuple[Array, Any]:
         """The control within ``limits`` for the reading ``y`` at step ``t``, and the next ``predicted``.
 
-        Start from the prior mean, or for a nonlinear system from ``start(mean, cov)``. Both results are always finite.
+        Start from the prior mean, or without fixed gains from ``start(mean, cov)``. Both results are always finite.
         A reading that is not is skipped. A prediction that is not starts again from zero, and gives the control nearest
         to zero.
         """
@@ -153,18 +156,25 @@ class OutputFeedback(Model):
         t, m = read_step(t, self.steps), self.system.control_dim
         if self.has_belief:
             return self._step_belief(predicted, y, t, limits)
-        C, gain = (FLOAT.array(at_step(matrix, t)) for matrix in (self.system.C, self.filter_gain))
-        predicted, y, shape = _read_step_inputs(predicted, y, *C.shape[::-1])
+        gain = FLOAT.array(at_step(self.filter_gain, t))
+        predicted, y, shape = _read_step_inputs(predicted, y, *gain.shape)
         sound, seen = (abs(part) < largest_usable("float64") for part in (predicted, y))
         predicted = np.where(sound, predicted, 0)
         with np.errstate(all="ignore"):
-            innovations = np.where(seen, y - predicted @ C.T, 0)
+            innovations = self._innovations(y, predicted, t)
+            seen &= np.isfinite(innovations)
+            innovations = np.where(seen, innovations, 0)
             if self.innovation_cov is not None and not seen.all():
                 cov = FLOAT.array(at_step(self.innovation_cov, t))
                 innovations = completed(innovations.T, seen.T, cov[..., None], FLOAT.epsilon, FLOAT).T
             estimate = _finite(predicted + innovations @ gain.T)
-            u = self._control(estimate, t, sound.all(axis=1), limits)
-            return u.reshape(*shape, m), _finite(self.system.step(estimate, u, t)).reshape(*shape, C.shape[1])
+            u = self._control(estimate, t, np.asarray(sound.all(axis=1)), limits)
+            return u.reshape(*shape, m), _finite(self.system.step(estimate, u, t)).reshape(*shape, len(gain))
+
+    def _innovations(self, y: Array, predicted: Array, t: int | None) -> Array:
+        if self.is_nonlinear:
+            return self.system.innovations(y, predicted)
+        return y - predicted @ FLOAT.array(at_step(self.system.C, t)).T
 
     def _step_belief(self, belief: Any, y: Numbers, t: int | None, limits: Limits | None) -> tuple[Array, Any]:
         from .nonlinear_belief import NonlinearBelief
@@ -172,7 +182,7 @@ class OutputFeedback(Model):
         if not isinstance(belief, NonlinearBelief):
             belief = self.start(belief)
         belief = dataclasses.replace(belief, system=self.system, gate=min(belief.gate, read_gate(self.gate)))
-        y = belief.rows(read_floats(y, "y", allow="nan inf"), "y", len(self.system.sensors))
+        y = belief.rows(read_floats(y, "y", allow="nan inf"), "y", self.system.sensor_dim)
         belief, sound = belief.corrected(np.where(abs(y) < largest_usable("float64"), y, np.nan))[0].restarted()
         u = self._control(belief.mean.reshape(len(y), -1), t, sound, limits)
         return u.reshape(*belief.mean.shape[:-1], -1), belief.predicted(u).restarted()[0]

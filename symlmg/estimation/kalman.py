@@ -149,12 +149,12 @@ class SmoothedEstimates(Estimates):
     smooths = True
 
 
-def _read_problem(system: Any, *arguments: Any, gate: float | None) -> FilterProblem:
+def _kind_of_problem(system: Any) -> type[FilterProblem]:
     if isinstance(system, FormulaSystem):
         from .nonlinear_problem import NonlinearProblem
 
-        return NonlinearProblem.read(system, *arguments, gate=gate)
-    return FilterProblem.read(system, *arguments, gate=gate)
+        return NonlinearProblem
+    return FilterProblem
 
 
 def kalman_filter(
@@ -192,7 +192,7 @@ def kalman_filter(
     >>> sl.kalman_filter(system, [5, float("nan"), 9], mean=0, cov=float("inf")).mean.ravel()
     array([5., 5., 8.])
     """
-    return Estimates.of(_read_problem(system, y, mean, cov, controls, field, gate=gate))
+    return Estimates.of(_kind_of_problem(system).read(system, y, mean, cov, controls, field, gate=gate))
 
 
 def kalman_smoother(
@@ -214,4 +214,4 @@ def kalman_smoother(
     >>> sl.kalman_smoother(system, [5, float("nan"), 9], mean=0, cov=float("inf")).mean.ravel()
     array([6., 7., 8.])
     """
-    return SmoothedEstimates.of(_read_problem(system, y, mean, cov, controls, field, gate=gate))
+    return SmoothedEstimates.of(_kind_of_problem(system).read(system, y, mean, cov, controls, field, gate=gate))

@@ -62,7 +62,7 @@ class NonlinearBelief(Record):
 
     def update(self, y: Numbers) -> Self:
         """The belief after one ``(p,)`` reading ``y``, in which NaN marks a silent sensor."""
-        y = self.rows(read_floats(y, "y", allow="nan"), "y", len(self.system.sensing.formulas))
+        y = self.rows(read_floats(y, "y", allow="nan"), "y", self.system.sensor_dim)
         belief, is_defined = self.corrected(y)
         return belief._checked(is_defined)
 
@@ -91,7 +91,7 @@ class NonlinearBelief(Record):
     def restarted(self) -> tuple[Self, Array]:
         """With a very wide belief about zero in place of each that is not finite; and which ones were."""
         means, n = self.mean.reshape(len(self.factors), -1), self.system.dim
-        sound = np.isfinite(means).all(axis=1) & np.isfinite(self.factors).all(axis=(1, 2))
+        sound = np.isfinite(means.sum(axis=1) + self.factors.sum(axis=(1, 2)))
         if sound.all():
             return self, sound
         factors = np.where(sound[:, None, None], self.factors, np.eye(n) * FLOAT.epsilon**-1.5)
@@ -141,7 +141,7 @@ def _runners(maps: Linearisations, rules: tuple[Any, ...], has_wide: bool) -> tu
             routine.array("W", n, n), routine.array("V", p, p), routine.array("p", len(maps.parameters))
         )
         gate, *width = routine.array("settings", 3)
-        arithmetic = Arithmetic(TRACE, *rules, wide=width[1] if has_wide else None)
+        arithmetic = replace(Arithmetic(TRACE, *rules), wide=width[1] if has_wide else None)
         return routine, arithmetic, (mean, factor.reshape(n, n)), given, constants, gate, Width(*width)
 
     routine, arithmetic, belief, u, constants, _, _ = begin("predict", len(maps.u))

@@ -108,7 +108,7 @@ class NonlinearProblem(FilterProblem):
 
     @staticmethod
     def read_system(system: Any) -> tuple[Any, int]:
-        return system, len(system.sensing.formulas)
+        return system, system.sensor_dim
 
     def require_usable(self) -> None:
         require_numbers("Filtering a nonlinear system", self.system, self.y, self.prior, self.controls)

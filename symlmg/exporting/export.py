@@ -55,7 +55,7 @@ def _function_program(function: GaussPoly, options: Options) -> Program:
 
 
 def _feedback_program(controller: OutputFeedback, options: Options) -> Program:
-    programs = nonlinear_filters if isinstance(controller.system, NonlinearSystem) else filters
+    programs = nonlinear_filters if controller.has_belief else filters
     return programs.feedback_program(controller, options)
 
 

@@ -4,6 +4,8 @@ Neither is spoilt by what it is given. A number that is not finite, or so large 
 bad reading is skipped, and a bad estimate starts again.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,6 +76,16 @@ def _corrected(emitter: Emitter, mean: Array, gain: Array, C: Array, y: Array, s
     return advance_mean(emitter, emitter.eye(len(mean)), emitter.zeros(len(mean)), C, y, seen, gain, mean)[0]
 
 
+def _traced_model(emitter: Emitter, system: Any, t: Any) -> tuple[Callable[..., Array], Callable[..., Array]]:
+    """The innovation from ``(y, x)``, and the next state from ``(x, u)``."""
+    if isinstance(system, LinearSystem):
+        A, B, drift, C = _model_at(emitter, system, t, "A", "B", "drift", "C")
+        return lambda y, x: y - C @ x, lambda x, u: A @ x + B @ u + drift
+    symbols = *system.parameters, *system.sensing.parameters
+    known = dict(zip(symbols, emitter.array(system.values_of(symbols))))
+    return partial(system.sensing.innovation, known=known), partial(system.traced, known=known)
+
+
 def policy_control(
     emitter: Emitter, policy: Any, estimate: Array, t: Any, options: Options, sound: Any
 ) -> tuple[Array, dict[str, Any], str]:
@@ -91,11 +103,11 @@ def policy_control(
 
 
 def feedback_program(controller: OutputFeedback, options: Options) -> Program:
-    system, policy = read_observed(controller.system), controller.policy
-    p, n = system.C.shape[-2:]
+    system, policy = controller.system, controller.policy
+    p, n = system.sensor_dim, system.dim
     states = typical_states(policy.solver) if isinstance(policy, GamePolicy) else normal_samples(n)
     readings = normal_samples(p, seed=1) / 10
-    if not system.free_symbols:
+    if not (system.free_symbols or controller.is_nonlinear):
         readings += states @ FLOAT.array(at_step(system.C, 0)).T
     heading = (
         "A controller behind a Kalman estimator: estimate = predicted + filter_gain (y - C predicted). A reading that "
@@ -103,19 +115,21 @@ def feedback_program(controller: OutputFeedback, options: Options) -> Program:
     )
     program = options.program(heading, predicted=states, y=readings)
     emitter, t, (predicted, y) = options.begin(program, "step", controller.steps, predicted=(n,), y=(p,))
-    A, B, drift, C = _model_at(emitter, system, t, "A", "B", "drift", "C")
+    innovation, step = _traced_model(emitter, system, t)
     gain = at_time(emitter, "FILTER_GAINS", controller.filter_gain, 2, t)
     sound = _usable(predicted, options)
     predicted = emitter.where(sound, predicted, 0.0)
     seen = _usable(y, options)
-    innovations = emitter.where(seen, emitter.where(seen, y, 0.0) - C @ predicted, 0.0)
+    innovations = innovation(emitter.where(seen, y, 0.0), predicted)
+    seen &= emitter.is_finite(innovations) if controller.is_nonlinear else True
+    innovations = emitter.where(seen, innovations, 0.0)
     if controller.innovation_cov is not None:
         cov = at_time(emitter, "INNOVATION_COVS", controller.innovation_cov, 2, t)
         innovations = completed(innovations, seen, cov, float(np.finfo(options.dtype).eps), emitter)
     estimate = emitter.label(predicted + gain @ emitter.label(innovations, "innovation"), "estimate")
     u, extra, remark = policy_control(emitter, policy, estimate, t, options, all_of(sound))
     summary = f"The control u for the reading y, and the following prediction. Start from the prior mean.{remark}"
-    following = A @ estimate + B @ u + drift
+    following = step(estimate, u)
     following = emitter.where(list(map(is_finite, following)), following, 0.0)
     program.add(emitter.routine.returns(u=u, following=following, **extra), summary, controller.steps)
     return program

@@ -63,7 +63,7 @@ class NonlinearFilter(NamedTuple):
     def samples(self) -> dict[str, Any]:
         system, n = self.system, self.system.dim
         mean, columns = 3 * normal_samples(n), normal_samples(n, n) / (4 * n)
-        y = normal_samples(len(system.sensing.formulas), seed=1) / 10
+        y = normal_samples(system.sensor_dim, seed=1) / 10
         if not system.free_symbols:
             with np.errstate(all="ignore"):
                 y = y + np.nan_to_num(system.readings(mean), posinf=0, neginf=0)
@@ -78,7 +78,7 @@ def filter_program(system: NonlinearSystem, options: Options) -> Program:
     )
     program = options.program(heading, COV, BAD, **shared.samples(), u=normal_samples(m, seed=2))
 
-    emitter, _, (mean, cov, y) = options.begin(program, "update", 0, mean=(n,), cov=(n, n), y=(len(system.sensors),))
+    emitter, _, (mean, cov, y) = options.begin(program, "update", 0, mean=(n,), cov=(n, n), y=(system.sensor_dim,))
     belief = shared.corrected(emitter, shared.form.read(emitter, mean, cov), y)
     summary = "The belief after the reading y, in which NaN marks a silent sensor."
     program.add(emitter.routine.returns(**shared.written(emitter, belief)), summary)
@@ -97,7 +97,7 @@ def feedback_program(controller: OutputFeedback, options: Options) -> Program:
     system = controller.system
     shared, n, steps = NonlinearFilter.of(system, options), system.dim, controller.steps
     program = options.program("A controller behind a filter that matches moments.", COV, BAD, **shared.samples())
-    emitter, t, (mean, cov, y) = options.begin(program, "step", steps, mean=(n,), cov=(n, n), y=(len(system.sensors),))
+    emitter, t, (mean, cov, y) = options.begin(program, "step", steps, mean=(n,), cov=(n, n), y=(system.sensor_dim,))
     belief = shared.corrected(emitter, shared.form.read(emitter, mean, cov), y)
     sound = all_of(map(is_finite, [*mean, *cov.flat]))
     u, extra, remark = policy_control(emitter, controller.policy, belief[0], t, options, sound)

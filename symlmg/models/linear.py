@@ -131,6 +131,10 @@ class LinearSystem(Model):
     def control_dim(self) -> int:
         return 0 if self.B is None else self.B.shape[-1]
 
+    @property
+    def sensor_dim(self) -> int:
+        return 0 if self.C is None else self.C.shape[-2]
+
     @cached_property
     def lengths(self) -> dict[str, int]:
         """The number of steps of each part of the dynamics that varies in time."""

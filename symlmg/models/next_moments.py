@@ -53,7 +53,8 @@ class Moments(tuple[Array, Array]):
         """From a row and a matrix of elements for each state of a batch of this shape."""
         if not shape:
             return cls(field.result(means[0]), field.result(covs[0]))
-        return cls(*(field.restore(part).reshape(*shape, *part.shape[1:]) for part in (means, covs)))
+        mean, cov = (field.restore(part).reshape(*shape, *part.shape[1:]) for part in (means, covs))
+        return cls(mean, cov)
 
 
 def covariances_for(cov: Any, n: int, shape: tuple[int, ...]) -> Array:

@@ -27,7 +27,7 @@ from .linear import LinearSystem, draw, read_pairs
 from .next_moments import MomentMap, Moments, covariances_for
 from .other_symbols import other_symbols, sorted_symbols
 from .records import Model
-from .sensors import Sensing, read_angles, read_sensors, reader
+from .sensors import Sensing, innovator, read_angles, read_sensors, reader
 
 METHODS = ("euler", "rk4")
 
@@ -172,6 +172,10 @@ class NonlinearSystem(Model):
         return len(self.u)
 
     @property
+    def sensor_dim(self) -> int:
+        return len(self.sensing.formulas)
+
+    @property
     def lengths(self) -> dict[str, int]:
         """No part varies in time."""
         return {}
@@ -276,6 +280,10 @@ class NonlinearSystem(Model):
         if rng is not None and self.sensor_noise is not None:
             found += draw(FLOAT.array(self.sensor_noise), len(x), read_rng(rng))
         return found.reshape(*shape, len(self.sensing.formulas))
+
+    def innovations(self, y: Array, x: Array) -> Array:
+        """For rows of floats: ``y - readings(x)``, with angles wrapped."""
+        return innovator(self.sensing)(np.hstack([x, y]), FLOAT.array(self.values_of(self.sensing.parameters)))
 
     def moments(self, mean: Numbers, cov: Numbers, u: Numbers | None = None) -> Moments:
         """The next state's ``(mean, cov)``, noise included, from a state ``N(mean, cov)`` and the control ``u``.

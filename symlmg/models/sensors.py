@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
+from symlmg.algebra.cubature import whole_turns
 from symlmg.algebra.symbolic.parsing import check_namesakes
 from symlmg.codegen.batches import Runner
 from symlmg.codegen.ir.from_sympy import Tracer
@@ -49,6 +50,20 @@ class Sensing(NamedTuple):
     def traced(self, x: Array, known: dict[Any, Any]) -> Array:
         """The readings without noise, on traced numbers; ``known`` holds those of the parameters."""
         return Tracer(known | dict(zip(self.x, x)), "sensors").array(np.array(self.formulas))
+
+    def innovation(self, y: Array, x: Array, known: dict[Any, Any]) -> Array:
+        """``y`` less the readings at ``x``, with angles wrapped; likewise traced."""
+        miss = y - self.traced(x, known)
+        return miss - whole_turns(miss, Tracer(known).array(np.array(self.periods)))
+
+
+@lru_cache(maxsize=32)
+def innovator(sensing: Sensing) -> Runner:
+    """The innovations from rows ``[x, y]`` and the parameters' values."""
+    routine, n = Routine("innovations"), len(sensing.x)
+    x, y = np.split(routine.array("row", n + len(sensing.formulas)), [n])
+    known = dict(zip(sensing.parameters, routine.array("p", len(sensing.parameters))))
+    return Runner(routine.returns(out=sensing.innovation(y, x, known)))
 
 
 @lru_cache(maxsize=32)

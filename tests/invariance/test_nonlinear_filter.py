@@ -226,6 +226,15 @@ def test_exported_controllers_parameters_and_linear_gates(tmp_path):
     close(build(gated, tmp_path, "numpy")("update", [0, 0], np.eye(2), [40, 1])[:2], gated.update([np.nan, 1]).mean)
 
 
+def test_fixed_gains_on_a_nonlinear_system(tmp_path):
+    system, gain = BEACON.subs({EAST: 9}), np.arange(8).reshape(4, 2) / 10
+    controller, y = sl.OutputFeedback(system, STEERING, filter_gain=gain), np.array([8.1, -3.1])
+    estimate = START + gain @ [0.1, np.pi - 3.1]
+    expected = [*STEERING(estimate), *system.step(estimate, STEERING(estimate))]
+    close(np.hstack(controller.step(START, y)), expected)
+    close(build(controller, tmp_path, "numpy")("step", START, y), expected)
+
+
 def test_jax_matches(tmp_path):
     system = sl.NonlinearSystem([X + sin(X) / 4], [X], [], noise=0.1, sensors=[atan2(1, X)], sensor_noise=0.01)
     call, belief = build(system, tmp_path, "jax"), sl.kalman_belief(system, mean=0.3, cov=0.2)
