@@ -5,6 +5,8 @@ SymPy expression can grow with the size of its tree.
 
 Where a slope is infinite, as that of a root is at zero, it is taken as zero. That is right for ``v |v|`` at rest, and
 it is a subgradient of a norm.
+
+A dependence that the nodes do not show, as through memory, is refused: it would otherwise count as zero.
 """
 
 import math
@@ -14,9 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from symlmg.errors import InputError
 from symlmg.fields import Array
 from symlmg.fields.trace import CONDITIONS, Node, call, equal, less, negate, vector, where
+from symlmg.fields.tracing.flow import memories_read
+from symlmg.fields.tracing.nodes import TraceError
 
 from .routine import needed
 
@@ -71,24 +74,55 @@ _PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
 
 def _partials(node: Node) -> tuple[Any, ...]:
     if node.op not in _PARTIALS:
-        raise InputError(f"A traced {node.op} has no derivative here; differentiate the terms before they enter it.")
+        raise TraceError(f"A traced {node.op} has no derivative here; differentiate the terms before they enter it.")
     return _PARTIALS[node.op](node, *node.args)
+
+
+def _require_inputs(inputs: list[Any]) -> None:
+    """Arithmetic looks through negations and constant factors, and so would pass such an input by."""
+    for node in inputs:
+        if type(node) is not Node or node.kind is not float or node.op in _PARTIALS:
+            raise TraceError("Differentiate in numbers that are given or read, not in constants or results.")
+    if len(set(inputs)) < len(inputs):
+        raise TraceError("The same number is listed twice among the inputs of a derivative.")
+
+
+def _reached(inputs: list[Node]) -> set[Any]:
+    """The nodes and memories that may depend on the inputs, which includes other reads of the same entries."""
+    reached: set[Any] = set(inputs)
+    entries = {(node.data[0], node.args) for node in inputs if node.op == "read"}
+    places = {memory for memory, _ in entries}
+    for node in inputs[0].graph.made:
+        sources = [*node.args, *memories_read(node), *(node.data[0].initial if node.op == "carried" else ())]
+        is_reread = (node.data[0], node.args) in entries if node.op == "read" else places & {*memories_read(node)}
+        if is_reread or not reached.isdisjoint(sources):
+            reached.add(node)
+            reached.update([node.data[0]] if node.op == "store" else memories_read(node) * (node.op == "call"))
+    return reached
 
 
 def moved_by(inputs: Any, outputs: Any) -> list[Node]:
     """The nodes between the inputs and the outputs, each after its arguments. Inputs are left out."""
-    moving, between = {node for node in inputs if type(node) is Node}, []
+    inputs, between, opaque = list(inputs), [], []
+    _require_inputs(inputs)
+    moving = set(inputs)
     for node in needed(outputs):
-        if node not in moving and not moving.isdisjoint(node.args):
+        if node in moving:
+            continue
+        if not moving.isdisjoint(node.args):
             moving.add(node)
             between.append(node)
+        elif node.op in ("read", "inner", "carried"):
+            opaque.append(node)
+    if inputs and opaque and not _reached(inputs).isdisjoint(opaque):
+        raise TraceError("A derivative cannot follow a number through memory, a call or a loop; use plain arrays.")
     return between
 
 
-def _tangents(outputs: Array, seeds: dict[Any, dict[int, Any]]) -> list[dict[int, Any]]:
+def _tangents(outputs: Array, inputs: Array, seeds: list[dict[int, Any]]) -> list[dict[int, Any]]:
     """The changes of each output that are not zero by structure, from those of the inputs."""
-    tangents, nodes = dict(seeds), moved_by(seeds, outputs.flat)
-    uses = Counter([*seeds, *outputs.flat, *(arg for node in nodes for arg in node.args)])
+    tangents, nodes = dict(zip(inputs, seeds, strict=True)), moved_by(inputs, outputs.flat)
+    uses = Counter([*inputs, *outputs.flat, *(arg for node in nodes for arg in node.args)])
     for node in nodes:
         own = [tangents.get(arg, {}) for arg in node.args]
         if node.op in CONDITIONS or node.op == "detached" or not any(own):
@@ -114,16 +148,15 @@ def jacobian(outputs: Any, inputs: Array) -> Array:
     """The derivatives of traced ``outputs`` in the vector of nodes ``inputs``, along a new last axis."""
     outputs = np.asarray(outputs, dtype=object)
     result = np.full((outputs.size, len(inputs)), 0.0, dtype=object)
-    seeds = {node: {i: 1.0} for i, node in enumerate(inputs) if type(node) is Node}
-    for row, tangent in zip(result, _tangents(outputs, seeds)):
+    for row, tangent in zip(result, _tangents(outputs, inputs, [{i: 1.0} for i in range(len(inputs))])):
         row[list(tangent)] = list(tangent.values())
     return result.reshape(*outputs.shape, len(inputs))
 
 
-def along(outputs: Array, inputs: Array, direction: Array) -> Array:
+def along(outputs: Any, inputs: Array, direction: Array) -> Array:
     """The Jacobian of a vector times a traced ``direction``. It takes about as many operations as the vector does."""
-    seeds = {node: {0: change} for node, change in zip(inputs, direction) if type(node) is Node}
-    return vector(tangent.get(0, 0.0) for tangent in _tangents(outputs, seeds))
+    outputs = np.asarray(outputs, dtype=object)
+    return vector(tangent.get(0, 0.0) for tangent in _tangents(outputs, inputs, [{0: change} for change in direction]))
 
 
 def jacobian_work(outputs: Array, inputs: Array) -> int:
@@ -138,6 +171,7 @@ def jacobian_work(outputs: Array, inputs: Array) -> int:
 
 def gradient(output: Any, inputs: Array) -> Array:
     """The derivatives of one traced number, in one backward sweep."""
+    (output,) = np.asarray(output, dtype=object).flat
     adjoints: dict[Any, Any] = {output: 1.0}
     # The condition under which the output reads each node. A branch not taken may hold NaN, which must stay there.
     used: dict[Any, Any] = {output: True}
@@ -160,4 +194,4 @@ def gradient(output: Any, inputs: Array) -> Array:
             if type(arg) is Node and arg.op not in CONDITIONS:
                 adjoints[arg] = adjoints.get(arg, 0.0) + share
                 used[arg] = condition if used.get(arg, condition) is condition else used[arg] | condition
-    return np.array([adjoints.get(node, 0.0) if type(node) is Node else 0.0 for node in inputs], dtype=object)
+    return np.array([adjoints.get(node, 0.0) for node in inputs], dtype=object)

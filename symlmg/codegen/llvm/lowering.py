@@ -178,8 +178,12 @@ class Lowering:
         if slope := self.slopes.get(value):
             rises = self.widened(INDEX)([slope * lane for lane in range(self.lanes)])
             return self.builder.add(self.spread(self.values[value]), rises)
-        # Loading at each use keeps few values alive; LLVM merges loads where that pays.
-        return self.load(value) if value.op in ("input", "load") else self.values[value]
+        if value.op not in ("input", "load"):
+            return self.values[value]
+        # Loading anew in each block keeps few values alive.
+        if (key := (value, self.builder.block)) not in self.values:
+            self.values[key] = self.load(value)
+        return self.values[key]
 
     def rounded(self, value: Any) -> Any:
         if not self.single or value is None or value.type != like(value, DOUBLE):
