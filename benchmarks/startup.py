@@ -13,9 +13,9 @@ import numpy as np
 import symlmg as sl
 
 from .harness import duration, once
-from .interfaces import CALLS, RNG, Call
+from .interfaces import CALLS, I2, I4, RNG, START, Call, drone
 
-#: The longest wait that is allowed after the first call.
+#: By how many seconds a call after the first may exceed a warm one.
 TARGETS = {"empty": 0.5, "filled": 0.05}
 #: How long the loop runs.
 SECONDS = {"empty": 4, "filled": 1.5}
@@ -25,13 +25,19 @@ LOOPED = {
     "ddp": 100,
     "cem": 20,
     "plan": 5,
+    "simulate": 1,
+    "lqg": 100,
+    "kalman_belief": 5,
     "lqr": 1000,
     "dare": 4,
     "kalman_filter": 1000,
     "kalman_smoother": 1000,
     "information_filter": 1000,
     "value": 1000,
+    "hessian": 100,
     "policy": 1,
+    "policy.mean": 1,
+    "policy.sample": 1,
     "lambdify": 1000,
     "mcts": 100,
     "solve_mdp": 1000,
@@ -57,8 +63,16 @@ def jacobian(n: int) -> Call:
     return partial(sl.lambdify(x, chain.jacobian(x)), *RNG.random((n, 100)))
 
 
+def regulated(steps: int) -> Call:
+    policy = sl.lqr(drone(), I4, I2, sl.AverageCost()).policy
+    return partial(sl.simulate, drone(), policy, START, steps, rng=0)
+
+
 JOBS: dict[str, Callable[[], Call]] = {name: partial(CALLS[name][3], size) for name, size in LOOPED.items()} | {
     "ilqr, 40 dense states": partial(dense_ilqr, 40),
+    "lqr, 5 steps": partial(CALLS["lqr"][3], 5),
+    "kalman_filter, 5 steps": partial(CALLS["kalman_filter"][3], 5),
+    "simulate, affine feedback": partial(regulated, 100),
     "lambdify, 70 x 70 Jacobian": partial(jacobian, 70),
 }
 
@@ -71,7 +85,7 @@ def time_one(name: str, cache: str) -> None:
         waits.append(once(call)[1])
     warm = float(np.median(waits[-5:]))
     after_a_second = np.median(waits[np.searchsorted(np.cumsum(waits[:-1]), 1) :][:5])
-    verdict = "met" if max(waits) <= TARGETS[cache] + warm else "MISSED"
+    verdict = "met" if max(waits) - warm <= TARGETS[cache] else "MISSED"
     print(
         f"{name:<28} {cache:<6} cache: first {duration(first):>8}, after a second {duration(after_a_second):>8}, "
         f"at the end {duration(warm):>8}, longest {duration(max(waits)):>8} {verdict}",

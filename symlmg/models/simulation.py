@@ -29,6 +29,7 @@ from symlmg.inputs.returned import checked_call, read_batch
 from symlmg.inputs.types import Limits, Numbers, Seed, StateFunction
 from symlmg.progress import progress
 
+from .affine_loop import is_affine_loop, run_affine_loop
 from .costs import Costs, effort, state_cost
 from .criteria import MOST_STEPS, at_step, read_step, varying
 from .linear import draw
@@ -55,7 +56,7 @@ MOST_NUMBERS = 1_000_000_000
 
 
 @dataclass(frozen=True)
-class _Loop:
+class _ClosedLoop:
     system: Any
     policy: Any
     steps: int
@@ -77,6 +78,8 @@ class _Loop:
             return self._applied(self._shaped(u, x, "policy"), x, t, rng)
 
         states = [x if self.cov is None else x + draw(self.cov, len(x), rng)]
+        if self._is_affine:
+            return _finite(*run_affine_loop(self.system, self.policy, states[0], self.steps, self.limits, rng))
         controls = []
         run = rollout(states[0], self.steps, control, partial(self._following, rng=rng))
         for _, _, u, following in progress(run, "simulate", self.steps):
@@ -91,6 +94,11 @@ class _Loop:
     @cached_property
     def _reads_sensors(self) -> bool:
         return isinstance(self.policy, SensorPolicy)
+
+    @cached_property
+    def _is_affine(self) -> bool:
+        is_plain = not self.sample and self.adversary is None and self.disturbance is None
+        return is_plain and is_affine_loop(self.system, self.policy, self.steps)
 
     @cached_property
     def _has_step(self) -> bool:
@@ -129,9 +137,7 @@ class _Loop:
                 following = read_batch(_call(self.system, "system", t, x, u), "system", *x.shape).copy()
         if self.disturbance is not None:
             following = following + read_batch(_call(self.disturbance, "disturbance", t, x, t), "disturbance", *x.shape)
-        if not np.isfinite(following).all():
-            cause = "the closed loop is unstable" if np.isfinite(u).all() else "the policy returned NaN"
-            raise IllPosedError(f"The state is not finite after step {t}: {cause}. Check the policy and the system.")
+        _require_finite(following, u, t)
         return following
 
     def _reading(self, x: Array, t: int, rng: np.random.Generator) -> Array:
@@ -160,6 +166,20 @@ class _Loop:
             shape = read_array(u, f"What {source} returned", allow="nan inf", copy=False).shape
             m = 1 if shape in ((), (len(x),)) else shape[-1]
         return read_batch(u, source, len(x), m)
+
+
+def _require_finite(following: Array, u: Array, t: int) -> None:
+    if not np.isfinite(following).all():
+        cause = "the closed loop is unstable" if np.isfinite(u).all() else "the policy returned NaN"
+        raise IllPosedError(f"The state is not finite after step {t}: {cause}. Check the policy and the system.")
+
+
+def _finite(states: Array, controls: Array) -> tuple[Array, Array]:
+    """A whole run. Its control overflows only because its state has grown."""
+    if not np.isfinite(states[1:]).all():
+        t = int(np.isfinite(states[1:]).all(axis=(1, 2)).argmin())
+        _require_finite(states[t + 1], states[t], t)
+    return states, controls
 
 
 def _call(function: Callable[..., Any], source: str, t: int, x: Array, *others: Any) -> Any:
@@ -286,7 +306,7 @@ def simulate(
     if cost is not None:
         costs = dataclasses.replace(costs, state=partial(state_cost, _read_state_cost(cost, system, steps)), final=None)
 
-    loop = _Loop(
+    loop = _ClosedLoop(
         system, policy, steps, sample, adversary, disturbance, limits, None if cov is None else FLOAT.array(cov)
     )
     run = loop.apart if executor is not None and isinstance(policy, PolicyWithMemory) else loop
