@@ -96,6 +96,7 @@ def _bound(
     u: Any = None,
     constraints: Relations = None,
     final_constraints: Relations = None,
+    others: tuple[Any, ...] = (),
 ) -> Bound:
     values = parameters if isinstance(parameters, Parameters) else Parameters(parameters)
     criterion = values.in_discount(criterion)
@@ -127,7 +128,7 @@ def _bound(
     bounds = None if limits is None else read_limits(limits, m)
     relations = read_constraints(constraints, "constraints"), read_constraints(final_constraints, "final_constraints")
     options = R is not None, bounds is not None
-    model = model_of(Structure(x, u, formulas, forms, final, placeholders, *options, layouts, *relations))
+    model = model_of(Structure(x, u, formulas, forms, final, placeholders, *options, layouts, *relations, others))
     at_the_end = sympy.Tuple(final, *model.final_excesses) if model.constraints else final
     columns = [np.zeros((1, 2 * m)) if bounds is None else bounds.reshape(1, -1)]
     columns += [values.column(parameter, steps, at_the_end) for parameter in model.parameters]

@@ -71,6 +71,7 @@ class Differentiable(StageModel):
         self._check_final()
         variables, holders = structure.x + structure.u, [placeholder(i) for i in range(structure.placeholders)]
         self.expressions = [*self.law, *structure.running, structure.final, *(c.excess for c in self.constraints)]
+        self.expressions += structure.others
         check_namesakes(symbols_in(self.expressions), variables)
         self.parameters = sorted_symbols(other_symbols(self.expressions, variables).difference(holders))
         self.symbols = (*self.parameters, *holders)

@@ -28,6 +28,8 @@ class Structure(NamedTuple):
     layouts: tuple[Layout, ...]
     constraints: tuple[Constraint, ...] = ()
     final_constraints: tuple[Constraint, ...] = ()
+    #: More expressions whose symbols are parameters, for a model that builds on this one.
+    others: tuple[Any, ...] = ()
 
 
 @cache
