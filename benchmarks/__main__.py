@@ -16,6 +16,7 @@ SUITES = (
     "games",
     "export",
     "trajectories",
+    "rooms",
     "search",
     "memory",
     "interfaces",

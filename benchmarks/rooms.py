@@ -17,7 +17,7 @@ from .harness import once, ours, report, single
 
 STEPS, DT, LIMIT, RISK, BOXES = 50, 0.1, 3.0, 0.01, 6
 NOISE, FINAL, GOAL, R = np.array([2e-4, 2e-4, 2e-3, 2e-3]), np.array([20.0, 20, 0, 4]), np.array([3.0, 0, 0, 0]), 0.2
-MARGINS, WEIGHTS, BENDS = np.linspace(0.1, 0.475, 16), (0.1, 0.3, 1, 3, 10), (-1.8, -1, -0.3, 0.3, 1, 1.8)
+MARGINS, WEIGHTS, BENDS = np.linspace(0.1, 0.475, 16), (0.2, 1, 5, 25, 125), (-1.8, -1, -0.3, 0.3, 1, 1.8)
 SEEDS = range(100, 110)
 
 
@@ -81,7 +81,7 @@ def _program() -> Any:
     program = {
         "x": casadi.vertcat(casadi.vec(x), casadi.vec(u)),
         "p": casadi.vec(boxes),
-        "f": R * casadi.sumsqr(u) / 2 + casadi.dot(casadi.DM(FINAL), (x[:, -1] - GOAL) ** 2) / 2,
+        "f": R * casadi.sumsqr(u) / 2 + casadi.dot(casadi.DM(FINAL), (x[:, -1] - casadi.DM(GOAL)) ** 2) / 2,
         "g": casadi.vertcat(*gaps, *distances),
     }
     options = {"print_time": False, "ipopt": {"print_level": 0, "sb": "yes", "max_iter": 300, "tol": 1e-6}}
@@ -119,7 +119,9 @@ def _tracker(states: np.ndarray, controls: np.ndarray, weight: float) -> tuple[n
     S, K, B = np.diag(FINAL), np.zeros((STEPS, 2, 4)), DT * np.eye(4)[:, [3, 2]]
     for t in reversed(range(STEPS)):
         A, (_, _, heading, speed) = np.eye(4), states[t]
-        A[:2, 2:] = DT * np.array([[-np.sin(heading), np.cos(heading)], [np.cos(heading), np.sin(heading)]]) * [speed, 1]
+        A[:2, 2:] = (
+            DT * np.array([[-np.sin(heading), np.cos(heading)], [np.cos(heading), np.sin(heading)]]) * [speed, 1]
+        )
         K[t] = np.linalg.solve(R * np.eye(2) + B.T @ S @ B, B.T @ S @ A)
         S = weight * np.diag([1, 1, 0.1, 0.1]) + A.T @ S @ (A - B @ K[t])
     return K, -controls - np.einsum("tmn,tn->tm", K, states[:-1])

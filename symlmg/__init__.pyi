@@ -45,7 +45,7 @@ from .models.nonlinear import NonlinearSystem as NonlinearSystem
 from .models.parallel import sweep as sweep
 from .models.policies import GaussianPolicy as GaussianPolicy
 from .models.simulation import simulate as simulate
-from .planning.feedback.plan import plan as plan
+from .planning.plan import plan as plan
 from .planning.receding.controller import RecedingController as RecedingController
 from .planning.receding.mpc import mpc as mpc
 from .planning.sampling.cem import cem as cem

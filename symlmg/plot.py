@@ -1,14 +1,15 @@
-"""Values, policies and trajectories on Matplotlib axes. Each function returns the axes. Needs the ``plot`` extra."""
+"""Values, policies, paths and regions on Matplotlib axes, which each function returns. Needs the ``plot`` extra."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
+from .algebra.gausspoly import GaussPoly
 from .errors import InputError
 from .fields import Array
-from .inputs.matrices import read_matrix
-from .inputs.reading import read_choice, read_count, read_floats, read_vector
+from .inputs.matrices import read_covariance, read_matrix
+from .inputs.reading import read_choice, read_count, read_float, read_floats, read_vector
 from .inputs.types import Numbers, StateFunction
 from .models.finite import FiniteSystem
 from .models.protocols import HasPolicy, Policy
@@ -30,6 +31,11 @@ class HasValue(Protocol):
 class HasStates(Protocol):
     @property
     def states(self) -> Array: ...
+
+
+class HasCovariances(HasStates, Protocol):
+    @property
+    def covariances(self) -> Array: ...
 
 
 def _axes(ax: "Axes | None") -> "Axes":
@@ -203,4 +209,98 @@ def trajectories(
         ax.plot(states[0, :, on[0]], states[0, :, on[1]], "o", color=options["color"], markersize=4)
         ax.set(xlabel=f"$x_{{{on[0]}}}$", ylabel=f"$x_{{{on[1]}}}$")
     lines[0].set_label(label)
+    return ax
+
+
+def _read_plane(on: Any, dim: int) -> list[int]:
+    if len(plane := _read_on(on, dim)) != 2:
+        raise InputError(f"on is {on!r}, of {dim} coordinates; give the two that span the picture.")
+    return plane
+
+
+def regions(
+    regions: GaussPoly | Sequence[GaussPoly],
+    bounds: Ranges = None,
+    *,
+    on: Numbers | None = None,
+    at: Numbers | None = None,
+    ax: "Axes | None" = None,
+    **style: object,
+) -> "Axes":
+    """Fill in ``regions``, such as ``box`` and ``polygon`` make. An uncertain one is drawn at its mean place.
+
+    By default the ``bounds`` take in their corners and all that is drawn so far. ``on``, ``at``, ``ax``, ``style`` and
+    the result are those of ``value``.
+
+    >>> import symlmg as sl
+    >>> from matplotlib.figure import Figure
+    >>> len(sl.plot.regions([sl.box([0, 0], [1, 2]), sl.halfspace([1, 0], 3)], ax=Figure().subplots()).patches)
+    2
+    """
+    from matplotlib.patches import Polygon
+
+    from .planning.risk.pieces import convex_pieces, outline
+
+    listed, ax = regions if isinstance(regions, Sequence) else [regions], _axes(ax)
+    if not all(isinstance(region, GaussPoly) and not region.free_symbols for region in listed):
+        raise InputError("regions must be a region or a list of them, in numbers; give symbols values with subs.")
+    sections = []
+    for region in listed:
+        plane = _read_plane(on, region.dim)
+        base = np.zeros(region.dim) if at is None else read_floats(read_vector(at, "at", region.dim), "at").copy()
+        base[plane] = 0
+        for gaps, _ in convex_pieces(region, "regions"):
+            sections.append(np.column_stack([gaps[:, 0] + gaps[:, 1:] @ base, gaps[:, 1:][:, plane]]))
+        ax.set(xlabel=f"$x_{{{plane[0]}}}$", ylabel=f"$x_{{{plane[1]}}}$")
+    if bounds is None:
+        far = 1e4 * max((abs(section[:, 0]).max() for section in sections), default=0) or 1.0
+        corners = [np.zeros((0, 2)), *(outline(section, np.array([[-far, far]] * 2)) for section in sections)]
+        points = np.vstack([*corners, ax.dataLim.get_points()])
+        if not len(points := points[(abs(points) < far / 2).all(axis=1)]):
+            points = np.array([[-far, -far], [far, far]]) / 1e4
+        margin = 0.1 * np.ptp(points, axis=0).max() or 1.0
+        bounds = np.column_stack([points.min(axis=0) - margin, points.max(axis=0) + margin])
+    window = read_floats(read_matrix(bounds, "bounds", 2, 2), "bounds")
+    options: dict[str, Any] = {"color": "0.35", "linewidth": 0.5} | style
+    for shape in (outline(section, window) for section in sections):
+        if len(shape):
+            ax.add_patch(Polygon(shape, **options))
+            options.pop("label", None)
+    ax.autoscale_view()
+    return ax
+
+
+def ellipses(
+    states: HasCovariances | Numbers,
+    covariances: Numbers | None = None,
+    *,
+    deviations: float = 2,
+    every: int = 1,
+    on: Numbers | None = None,
+    ax: "Axes | None" = None,
+    **style: object,
+) -> "Axes":
+    """Draw ``covariances`` (steps, n, n) about ``states`` (steps, n), at so many ``deviations``, ``every`` few steps.
+
+    A plan stands for both. ``on``, ``ax``, ``style`` and the result are those of ``value``.
+
+    >>> import symlmg as sl
+    >>> from matplotlib.figure import Figure
+    >>> len(sl.plot.ellipses([[0, 0], [3, 0]], [[1, 0], [0, 2]], ax=Figure().subplots()).lines)
+    2
+    """
+    if (covariances := getattr(states, "covariances", None) if covariances is None else covariances) is None:
+        raise InputError("covariances is missing; give one for each state, or give a plan as states.")
+    means = np.atleast_2d(read_floats(getattr(states, "states", states), "states"))
+    covs = read_floats(read_covariance(covariances, "covariances", means.shape[-1], varying=True), "covariances")
+    if means.ndim > 2 or covs.shape[:-2] not in ((), means.shape[:1]):
+        raise InputError(f"covariances has shape {covs.shape} and states {means.shape}; give one for each row.")
+    plane, ax, angles = _read_plane(on, means.shape[1]), _axes(ax), np.linspace(0, 2 * np.pi, 65)
+    variances, axes = np.linalg.eigh(covs[..., plane, :][..., plane])
+    circle = read_float(deviations, "deviations", above=0) * np.array([np.cos(angles), np.sin(angles)])
+    rings = means[:, plane, None] + axes * np.sqrt(variances.clip(0))[..., None, :] @ circle
+    options = _styled(style, color="C0", linewidth=0.8)
+    label = options.pop("label", None)
+    ax.plot(*rings[:: read_count(every, "every", least=1)].transpose(1, 2, 0), **options)[0].set_label(label)
+    ax.set(xlabel=f"$x_{{{plane[0]}}}$", ylabel=f"$x_{{{plane[1]}}}$")
     return ax

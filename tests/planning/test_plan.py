@@ -154,7 +154,7 @@ def test_a_warm_start_must_fit():
 
 
 def test_a_search_that_stops_short_is_refused(monkeypatch):
-    monkeypatch.setattr("symlmg.planning.feedback.plan.FINAL_ITERATIONS", 0)
+    monkeypatch.setattr("symlmg.planning.feedback.linear_plan.FINAL_ITERATIONS", 0)
     problem = sl.LinearSystem(1, 1, noise=0.1), 2 * sl.gaussian(0.5, cov=0.3) + sl.quadratic(1), sl.FiniteHorizon(3), 1
     with pytest.raises(sl.ConvergenceError, match="stopped short") as caught:
         sl.plan(*problem, R=0.5)

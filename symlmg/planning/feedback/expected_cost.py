@@ -13,6 +13,7 @@ import numpy as np
 from symlmg.algebra.chances.truncated import hinge_moments
 from symlmg.algebra.numeric.term_tables import Layout, flat_derivatives, flat_size
 from symlmg.algebra.step import Transition, step
+from symlmg.algebra.terms import Block
 from symlmg.codegen.cache import digest
 from symlmg.codegen.ir.routine import Pattern
 from symlmg.codegen.kernel import spelled
@@ -22,6 +23,14 @@ from symlmg.fields.linalg import symmetrised
 from symlmg.fields.trace import TRACE, less, maximum, where
 from symlmg.planning.trajectories.backward_step import Expansion, Spread
 from symlmg.planning.trajectories.stages import Stage, StageModel
+
+
+def expected_derivatives(term: Block, mean: Array, cov: Array, orders: tuple[int, ...]) -> Array:
+    """The means of a traced term's derivatives of these orders, laid end to end."""
+    n = len(mean)
+    law = Transition(np.block([[TRACE.eye(1 + n)[:1]], [mean[:, None], TRACE.eye(n)]]), TRACE.eye(n), cov)
+    found = (flat_derivatives(piece, TRACE.zeros(n), orders) for piece in step(term, law, TRACE))
+    return sum(found, TRACE.zeros(flat_size(n, orders)))
 
 
 class Moments(StageModel):
@@ -58,11 +67,9 @@ class Moments(StageModel):
         return control[self.m :].reshape(self.m, self.n) if self.noisy else TRACE.zeros((self.m, self.n))
 
     def _expected(self, stage: Stage, state: Array, orders: tuple[int, ...]) -> Array:
-        n, cov = self.n, symmetrised(self._cov(state) + self._numbers(stage)[-1])
-        law = Transition(np.block([[TRACE.eye(1 + n)[:1]], [state[:n, None], TRACE.eye(n)]]), TRACE.eye(n), cov)
+        cov = symmetrised(self._cov(state) + self._numbers(stage)[-1])
         return stage.sum(
-            lambda term: sum(flat_derivatives(piece, TRACE.zeros(n), orders) for piece in step(term, law, TRACE)),
-            flat_size(n, orders),
+            lambda term: expected_derivatives(term, state[: self.n], cov, orders), flat_size(self.n, orders)
         )
 
     def _excess(self, stage: Stage, u: Array, variances: Any) -> tuple[Any, Array, Array]:

@@ -75,7 +75,7 @@ class Sampler:
         self.problem, self.rng = problem, rng
         self.lower, self.upper = limits[..., None]
         self.batch = int(np.clip(BATCH_NUMBERS // (steps * (n + m)), FEWEST_RUNS, MOST_RUNS))
-        self.kick_roots, self.error_roots = _roots(problem.scatter), _roots(problem.errors)
+        self.kick_roots, self.error_roots = square_roots(problem.scatter), square_roots(problem.errors)
         #: Of the standard normal numbers of one run.
         self.shape = steps + 1, self.kick_roots.shape[2] + self.error_roots.shape[2]
         self.tilts: Tilts | None = None
@@ -189,7 +189,7 @@ def _product(matrices: Array, columns: Array) -> Array:
     return matrices * columns if matrices.shape[-1] == 1 else matrices @ columns
 
 
-def _roots(covariances: Array) -> Array:
+def square_roots(covariances: Array) -> Array:
     """Square roots, with no more columns than the largest rank."""
     roots = np.zeros(covariances.shape)
     for t, cov in enumerate(covariances):

@@ -36,7 +36,7 @@ Dynamics: TypeAlias = NonlinearSystem | LinearSystem | ForeignSystem
 Guess: TypeAlias = Numbers | Trajectory | GaussianPolicy | HasPolicy | None
 
 
-def _first_search(controls: Any, x0: Array, steps: int, m: int) -> Search:
+def first_search(controls: Any, x0: Array, steps: int, m: int) -> Search:
     n = len(x0)
     states, gains = np.zeros((steps + 1, n)), np.zeros((steps, m, 1 + n))
     states[0] = x0
@@ -86,7 +86,7 @@ def _lengthened(search: Search, steps: int) -> Search:
 def _other_starts(problem: Bound, descent: Descent, x0: Array) -> Iterator[Search]:
     """For when controls of zero give no finite cost: the plant may be unstable, or the cost infinite at zero."""
     steps, m, data = problem.steps, problem.model.m, problem.numbers.data
-    search = _first_search(None, x0, min(4, steps), m)
+    search = first_search(None, x0, min(4, steps), m)
     while (length := len(search.controls)) < steps:
         search = replace(descent, numbers=problem.numbers._replace(data=data[: length + 1]), spent=0).run(search)
         if search.status in NO_START:
@@ -96,10 +96,10 @@ def _other_starts(problem: Bound, descent: Descent, x0: Array) -> Iterator[Searc
         yield search
     limits = read_limits(None, m) if problem.limits is None else problem.limits
     for share in 0.1 ** np.arange(7):
-        yield _first_search(_inside(limits, share), x0, steps, m)
+        yield first_search(_inside(limits, share), x0, steps, m)
 
 
-def _infeasible(problem: Bound, search: Search) -> IllPosedError:
+def infeasibility(problem: Bound, search: Search) -> IllPosedError:
     _, t, index, amount = search.breach
     name = "constraints" if index < len(problem.model.structure.constraints) else "final_constraints"
     relation = described(problem.model.constraints[index].relation)
@@ -124,14 +124,14 @@ def _solve(
     tolerance = read_float(tolerances[0], "tolerance", above=0)
     constraint_tolerance = read_float(tolerances[1], "constraint_tolerance", above=0)
     descent = Descent(model, problem.numbers, iterations, tolerance, second_order, constraint_tolerance)
-    search = descent.run(_first_search(controls, start, problem.steps, model.m))
+    search = descent.run(first_search(controls, start, problem.steps, model.m))
     if search.status in NO_START and controls is None:
         others = (replace(descent, spent=0).run(other) for other in _other_starts(problem, descent, start))
         search = next((other for other in others if other.status not in NO_START), search)
     if search.stiffness > (STIFFEST if search.converged else STIFF):
-        search = approached(descent, _first_search(controls, start, problem.steps, model.m), search)
+        search = approached(descent, first_search(controls, start, problem.steps, model.m), search)
     if search.status == INFEASIBLE:
-        raise _infeasible(problem, search)
+        raise infeasibility(problem, search)
     cost, K, violation = search.cost + problem.constant, search.gains[:, :, 1:], search.breach.violation
     result = Trajectory(search.states, search.controls, cost, K, search.iterations, problem.limits, violation=violation)
     if not search.converged:

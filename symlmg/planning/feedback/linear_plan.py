@@ -1,13 +1,13 @@
-"""``plan``: the affine feedback policy, clipped to its limits, with the least expected cost."""
+"""The plan for a linear system and costs in the closed class, whose expectations are exact until a control clips."""
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from symlmg.algebra.chances.normal import tail
-from symlmg.errors import ConvergenceError, IllPosedError, InputError, LimitError
+from symlmg.errors import ConvergenceError, IllPosedError, LimitError
 from symlmg.estimation.feedback import OutputFeedback
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.choice import require_numbers
@@ -15,23 +15,21 @@ from symlmg.fields.covariances import propagated
 from symlmg.games.game_problem import read_cost, read_costs
 from symlmg.inputs.limits import read_limits
 from symlmg.inputs.matrices import float_definiteness, read_covariance, read_symmetric
-from symlmg.inputs.reading import read_count, read_flag, read_rng
-from symlmg.inputs.types import Limits, Numbers, Seed
+from symlmg.inputs.types import Numbers
 from symlmg.models.costs import Costs, effort, state_cost
 from symlmg.models.criteria import FiniteHorizon, check_steps, varying
-from symlmg.models.linear import LinearSystem, read_linear
-from symlmg.models.nonlinear import NonlinearSystem
+from symlmg.models.linear import LinearSystem
 from symlmg.models.policies import GaussianPolicy
-from symlmg.models.protocols import ForeignSystem
 from symlmg.planning.problem_structure import linear_rows
 from symlmg.planning.trajectories.descent import BAD_START, CONVERGED, UNBOUNDED
 from symlmg.planning.trajectories.descent_run import Search
-from symlmg.planning.trajectory import Cost, Trajectory, read_guess, read_horizon, read_start
+from symlmg.planning.trajectory import read_guess, read_horizon, read_start
 
 from .beliefs import Law, Outcome, Problem
 from .clipped_descent import best_law
 from .hazards import watching
 from .multistart import FINAL_ITERATIONS, PENALTY, Planner
+from .plan_result import Plan
 from .sampled_runs import FEWEST_RUNS, Sampler
 
 #: The compiled sweep grows as the cube of the states and controls, to gigabytes at this many.
@@ -45,39 +43,6 @@ RARELY_CLIPPED = 1e-4
 CHEAP = 0.01
 #: For ``headroom``, the later weights of a control's excess over its limits.
 STIFF_PENALTIES = (1e3, 1e4)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Plan(Trajectory):
-    """A controller, and what happens when it runs, clipping and the estimator's error included.
-
-    Attributes
-    ----------
-    states, controls : their means
-    covariances : of the state
-    cost, standard_error : the expected cost, and its error from sampling, which is zero where the cost is exact
-    saturation : the largest chance, over steps and controls, that feedback passes a limit by 1% of the largest control
-    controller : what ``simulate`` and ``export`` run: ``policy``, behind a Kalman filter if the system has sensors
-    """
-
-    covariances: Array
-    standard_error: float
-    saturation: float
-    controller: GaussianPolicy | OutputFeedback = field(repr=False)
-
-    @cached_property
-    def policy(self) -> GaussianPolicy:
-        """The control for a state or, with sensors, for an estimate: ``-K[t] x - k[t]``, within the limits."""
-        return self.controller.policy if isinstance(self.controller, OutputFeedback) else self.controller
-
-    def exploring(self, cov: Numbers, *, clipped: bool = True) -> GaussianPolicy:
-        """The policy with Gaussian exploration added, which gives ``solve_lmg`` room to improve on it.
-
-        Feedback with limits has no closed-form value. Unless ``clipped``, the gains act about the means with no limits.
-        """
-        if clipped:
-            return GaussianPolicy(cov, K=self.K, k=self.policy.k, limits=self.limits)
-        return GaussianPolicy(cov, K=self.K, k=Law.of(self.states[:-1], self.controls, self.K).k)
 
 
 @dataclass(frozen=True)
@@ -207,65 +172,28 @@ def _refusal(search: Search, result: Plan) -> Exception:
     )
 
 
-def plan(
-    system: LinearSystem | ForeignSystem,
-    cost: Cost,
+def linear_plan(
+    system: LinearSystem,
+    cost: Any,
     criterion: FiniteHorizon,
     x0: Numbers,
+    starts: int,
+    rng: np.random.Generator,
     *,
-    R: Numbers,
-    limits: Limits | None = None,
-    rng: Seed = None,
-    cov: Numbers | None = None,
-    controls: Numbers | Trajectory | None = None,
-    starts: int = 48,
-    headroom: bool = False,
+    headroom: bool,
+    R: Any,
+    limits: Any,
+    cov: Any,
+    controls: Any,
 ) -> Plan:
-    """Minimise ``E sum(cost(x) + u'Ru/2) + E final(x)`` over affine feedback policies, clipped to any limits.
-
-    Expectations are exact unless noise can drive a control into a limit. Then the policy is improved on sampled runs,
-    and its cost is measured on others.
-
-    Parameters
-    ----------
-    system : a ``LinearSystem``. If it has sensors, the policy acts on the Kalman estimate, as in ``lqg``
-    cost : a ``GaussPoly`` of the state, or a list with one for each step
-    criterion : a ``FiniteHorizon``, whose ``final`` is another ``GaussPoly``
-    x0 : the mean of the first state (n,)
-    R : (m, m), or one for each step. It may be singular
-    limits : ``(lower, upper)``
-    headroom : under noise, hold back means and gains so that clipping is rare, even though that costs more
-    rng : for the random starts and the sampled runs. By default they are the same each time
-    cov : the covariance of the first state
-    controls : a guess to search from as well: an array or an earlier result
-    starts : the most searches to run. A convex quadratic cost needs only one
-
-    Returns
-    -------
-    A ``Plan``, with the mean ``states`` (steps + 1, n) and ``controls`` (steps, m), the ``cost`` and the ``policy``
-
-    Examples
-    --------
-    >>> import symlmg as sl
-    >>> cost = sl.quadratic(1)
-    >>> result = sl.plan(sl.LinearSystem(1, 1, noise=1), cost, sl.FiniteHorizon(2, final=cost), 1, R=1)
-    >>> round(result.cost, 6), result.K.ravel().round(6)
-    (2.05, array([0.6, 0.5]))
-    """
-    if isinstance(system, NonlinearSystem) or not (system := read_linear(system)).is_gaussian:
-        raise InputError(
-            "plan needs linear dynamics and Gaussian noise, under which expectations are exact; use ilqr or cem."
-        )
     steps, n, m = read_horizon(criterion), system.dim, system.control_dim
-    starts = read_count(starts, "starts", least=1, most=100_000)
-    headroom = read_flag(headroom, "headroom")
     bounds = None if limits is None else read_limits(limits, m)
     _check_size(steps, n, m, starts, sampled=bounds is not None and not (system.noise is None and cov is None))
     stated = _read_problem(system, cost, criterion, x0, R=R, limits=bounds, cov=cov)
     problem, constant = stated.without_constants()
     if estimates := system.C is not None and problem.noisy:
         problem, estimator = problem.observed_by(system)
-    solver = _Solver(problem, read_guess(controls, steps, m), starts, read_rng(0 if rng is None else rng))
+    solver = _Solver(problem, read_guess(controls, steps, m), starts, rng)
     with np.errstate(all="ignore"):
         found, search = solver.solve(headroom)
         policy = _policy(found.law, stated)

@@ -1,0 +1,161 @@
+"""A user's problem, with its noise and its regions, as the model and the numbers that ``rounds`` runs on."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy
+
+from symlmg.algebra.gausspoly import GaussPoly
+from symlmg.errors import InputError, LimitError, SymlmgError
+from symlmg.fields import FLOAT, Array
+from symlmg.fields.choice import require_numbers
+from symlmg.fields.exact import UNEXPANDED
+from symlmg.inputs.matrices import read_covariance
+from symlmg.models.criteria import FiniteHorizon
+from symlmg.models.linear import LinearSystem, read_linear
+from symlmg.models.nonlinear import NonlinearSystem
+from symlmg.planning.job_size import require_room
+from symlmg.planning.parameters import Parameters
+from symlmg.planning.problem_structure import Bound, bind, symbols_of
+from symlmg.planning.trajectories.stages import StageData
+from symlmg.planning.trajectory import read_horizon
+
+from .averaged import Averaged, Scene, averaged_model
+from .obstacles import Obstacles, Regions, Track, read_avoid, read_risk
+from .pieces import Piece, signed_pieces
+
+#: The matrices of a step are written out entry by entry.
+MOST_COORDINATES = 32
+#: The first settings of ``Columns``.
+BLUR, CAUTION = 3e-3, 1.0
+
+
+class Task(NamedTuple):
+    #: With values for the symbols in its noise.
+    system: LinearSystem | NonlinearSystem
+    #: The problem as ``ilqr`` sees it; and the same with its noise and its regions.
+    plain: Bound
+    model: Averaged
+    numbers: StageData
+    obstacles: Obstacles
+    risk: float
+
+    @property
+    def noises(self) -> Array:
+        """The covariance of the first state, and then that of what each step adds."""
+        return self.model.columns(self.numbers.data).noise
+
+
+def _read_system(system: Any, values: Parameters) -> LinearSystem | NonlinearSystem:
+    if isinstance(system, NonlinearSystem):
+        values.defaults = dict(system.values or ())
+        symbols = system.free_symbols.union(values.defaults)
+        constant = frozenset(symbol for symbol in symbols if values.are_constant(frozenset([symbol])))
+        return system.subs(values.numbers(constant)) if constant and values.given else system
+    if not (system := values.into(read_linear(system))).is_gaussian:
+        raise InputError("system has a mixture or a scaled noise, but a plan needs Gaussian noise; use ilqr or cem.")
+    return system
+
+
+def _closed(cost: Any, variables: tuple[Any, ...]) -> Any:
+    """A formula with waves, gates or bumps as a ``GaussPoly``, whose mean is exact."""
+    if isinstance(cost, list | tuple):
+        found = {item: _closed(item, variables) for item in cost if isinstance(item, sympy.Expr)}
+        return [found[item] if isinstance(item, sympy.Expr) else item for item in cost]
+    if not isinstance(cost, sympy.Expr) or cost.is_Matrix or not cost.free_symbols.issubset(variables):
+        return cost
+    try:
+        return cost if cost.is_polynomial(*variables) else GaussPoly.from_sympy(cost, variables)
+    except SymlmgError:
+        return cost
+
+
+def _in_numbers(track: Track, values: Parameters, steps: int) -> Track:
+    symbols = frozenset().union(*(region.free_symbols for region in track if region is not None))
+    columns = {symbol: values.column(symbol, steps, symbol)[:, 0] for symbol in symbols}
+    times = range(max(map(len, [track, *columns.values()])))
+
+    def at(t: int) -> GaussPoly | None:
+        if (region := track[t % len(track)]) is None or not region.free_symbols:
+            return region
+        return region.subs({symbol: columns[symbol][t % len(columns[symbol])] for symbol in region.free_symbols})
+
+    return tuple(map(at, times))
+
+
+def _in_symbols(track: Track, name: str) -> list[Piece]:
+    if len(set(track)) > 1 or track[0] is None:
+        raise InputError(f"{name} lists regions with symbols; give one, and values for each time in parameters.")
+    added, removed = signed_pieces(track[0], name, UNEXPANDED)
+    if removed and len(removed) > 1:
+        raise InputError(f"{name} is the outside of a polygon with symbols; give its walls as half-spaces.")
+    if removed:
+        ((gaps, blur),) = removed
+        added = [Piece(-gaps[i : i + 1], blur[i : i + 1, i : i + 1]) for i in range(len(gaps))]
+    return [Piece(*map(UNEXPANDED.restore, piece)) for piece in added]
+
+
+def _noises(system: LinearSystem | NonlinearSystem, cov: Any, steps: int) -> Array:
+    n = system.dim
+    cov = np.zeros((n, n)) if cov is None else read_covariance(cov, "cov", n)
+    noise = system.noise_moments(FLOAT)[1] if isinstance(system, LinearSystem) else system.noise
+    require_numbers("A planner", cov, noise)
+    noises = np.empty((steps + 1, n, n))
+    noises[0], noises[1:] = cov, 0 if noise is None else noise
+    return noises
+
+
+def _averaged(
+    plain: Bound, scene: Scene, obstacles: Obstacles, noises: Array, risk: float
+) -> tuple[Averaged, StageData]:
+    model, numbers = averaged_model(plain.model.structure, scene), plain.numbers
+    require_room((plain.steps + 1) * model.width, "The covariances of all steps")
+    data = np.zeros((plain.steps + 1, model.width))
+    data[:, : plain.model.width] = numbers.data
+    own = model.columns(data)
+    own.noise[:], own.target[:], own.blur[:], own.caution[:] = noises, risk, BLUR, CAUTION
+    own.spread[:] = np.eye(len(scene.seen))
+    tables = (*numbers.tables, *(obstacles.tables() if scene.faces else ()))
+    return model, StageData(data, tables, numbers.discount)
+
+
+def read_task(
+    system: Any,
+    cost: Any,
+    criterion: FiniteHorizon,
+    *,
+    avoid: Regions = None,
+    risk: float | None = None,
+    cov: Any = None,
+    parameters: Any = None,
+    keep_symbols: bool = False,
+    **options: Any,
+) -> Task:
+    """The ``options`` are those of ``bind``. With ``keep_symbols``, regions' symbols are parameters of the model."""
+    values = parameters if isinstance(parameters, Parameters) else Parameters(parameters)
+    steps, system = read_horizon(values.in_discount(criterion)), _read_system(system, values)
+    n, m = system.dim, system.control_dim
+    if n + m > MOST_COORDINATES:
+        raise LimitError(
+            f"system has {n + m} states and controls, past the limit of {MOST_COORDINATES} for a plan with regions, "
+            "constraints or formulas; reduce the model."
+        )
+    tracks = read_avoid(avoid, steps, n)
+    risk, numeric, symbolic = read_risk(risk, tracks), {}, []
+    for name, track in (tracks or {}).items():
+        if keep_symbols and any(region is not None and region.free_symbols for region in track):
+            symbolic += _in_symbols(track, name)
+        else:
+            numeric[name] = _in_numbers(track, values, steps)
+    looks = [i for i in range(n) if any((piece.gaps[:, 1 + i] != 0).any() for piece in symbolic)]
+    obstacles = Obstacles(numeric, steps, n, looks)
+    seen = tuple(obstacles.seen.tolist())
+    parts = (part for piece in symbolic for part in (piece.gaps[:, [0, *(1 + i for i in seen)]], piece.blur))
+    others = tuple(sympy.sympify(entry) for part in parts for entry in part.flat)
+
+    x, u = symbols_of(system, options.get("x"), options.get("u"), n, m)
+    if isinstance(criterion.final, sympy.Expr):
+        criterion = FiniteHorizon(steps, final=_closed(criterion.final, x), discount=criterion.discount)
+    plain = bind(system, _closed(cost, x + u), criterion, parameters=values, others=others, **options)
+    scene = Scene(seen, obstacles.faces, tuple(len(piece.gaps) for piece in symbolic))
+    return Task(system, plain, *_averaged(plain, scene, obstacles, _noises(system, cov, steps), risk), obstacles, risk)

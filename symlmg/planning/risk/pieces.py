@@ -1,0 +1,180 @@
+"""A region as a union of convex pieces, read from the gates in its terms."""
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from symlmg.algebra.factors.gates.gate import Gate
+from symlmg.algebra.gausspoly import GaussPoly
+from symlmg.algebra.terms import Block
+from symlmg.errors import InputError, LimitError
+from symlmg.fields import FLOAT, Array, Field
+
+#: Pieces are joined up to this many faces. The code for one grows with the square of that.
+MOST_FACES = 6
+MOST_CELLS = 500
+#: Two unit forms that differ by less than this share are the same.
+SAME = 1e-11
+REGIONS = "give a halfspace, a box or a polygon, their sums and products, or 1 - region for its outside"
+
+
+class Piece(NamedTuple):
+    #: (faces, 1 + n). A point is inside unless one of ``gaps @ [1, x]`` is positive.
+    gaps: Array
+    #: The covariance of the noise in those, if the region's place is uncertain.
+    blur: Array
+
+
+def _piece(term: Block, field: Field) -> Piece:
+    rows, blurs = [], []
+    for gate in term.factors:
+        assert isinstance(gate, Gate)
+        edges = [(i, sign, edge[0]) for i in range(gate.count) for sign, edge in gate.steps(i)]
+        rows += [-sign * edge for _, sign, edge in edges]
+        blurs.append([[a * b * gate.blur[0, i, j] for j, b, _ in edges] for i, a, _ in edges])
+    blur, first = field.zeros((len(rows),) * 2), 0
+    for own in blurs:
+        blur[first : first + len(own), first : first + len(own)] = own
+        first += len(own)
+    return Piece(np.array(rows, dtype=field.dtype), blur)
+
+
+def signed_pieces(region: GaussPoly, name: str, field: Field) -> tuple[list[Piece], list[Piece] | None]:
+    """The pieces that are added; and if the region is the outside of some, those."""
+    added: list[tuple[Piece, Any]] = []
+    removed, wholes = added.copy(), []
+    for block in region.blocks(field):
+        are_gates = all(isinstance(gate, Gate) and not any(gate.orders) for gate in block.factors)
+        if block.rank or block.growth.shape[1] or block.basis.degree or not are_gates:
+            raise InputError(f"{name} is no region, as it has terms that are not zero or one; {REGIONS}.")
+        for i, weight in enumerate(block.coefficients[:, 0]):
+            if not block.factors:
+                wholes.append(weight)
+            else:
+                (removed if field.sign(weight) == -1 else added).append((_piece(block[i : i + 1], field), weight))
+    weights = [weight for _, weight in added + removed]
+    if wholes == [1] and removed and not added and all(weight == -1 for weight in weights):
+        return [], [piece for piece, _ in removed]
+    if wholes or not all(field.sign(weight - 1) in (0, 1) for weight in weights):
+        raise InputError(f"{name} is not plainly a union of regions, or the outside of one; {REGIONS}.")
+    return [piece for piece, _ in added], None
+
+
+class Convex(NamedTuple):
+    """A piece in numbers. Its faces have unit normals, and it is shifted by noise with the covariance ``shift``."""
+
+    gaps: Array
+    shift: Array
+
+
+def _shifted(piece: Piece, name: str) -> Convex:
+    normals = piece.gaps[:, 1:]
+    shift = np.zeros((normals.shape[1],) * 2)
+    if piece.blur.any():
+        inverse = np.linalg.pinv(normals)
+        shift = inverse @ piece.blur @ inverse.T
+        if abs(normals @ shift @ normals.T - piece.blur).max() > 1e-6 * piece.blur.max():
+            raise InputError(
+                f"{name} multiplies soft regions whose edges no one shift can move; write it as one box or polygon."
+            )
+    return Convex(piece.gaps / np.linalg.norm(normals, axis=1, keepdims=True), shift)
+
+
+def _are_alike(first: Array, second: Array) -> Array:
+    return (abs(first - second) - SAME * abs(first)).max(axis=-1) <= SAME
+
+
+def _corners(gaps: Array) -> Array | None:
+    """Of a polygon in two of the coordinates that is closed all round, as rows ``[1, x]``."""
+    plane = 1 + np.flatnonzero(gaps[:, 1:].any(axis=0))
+    if len(plane) != 2:
+        return None
+    angles = np.arctan2(*gaps[:, plane].T)
+    order = np.argsort(angles)
+    turns = np.diff(angles[order], append=angles.min() + 2 * np.pi)
+    if turns.max() > np.pi - 1e-9 or turns.min() < 1e-9:
+        return None
+    pairs, corners = np.stack([gaps[order], gaps[np.roll(order, -1)]], axis=1), np.zeros(gaps.shape)
+    corners[:, 0], corners[:, plane] = 1, -np.linalg.solve(pairs[..., plane], pairs[..., :1])[..., 0]
+    return corners
+
+
+def _union(first: Convex, second: Convex) -> Convex | None:
+    """Of polygons on the two sides of one line, if it is convex."""
+    shared = _are_alike(first.gaps[:, None], -second.gaps)
+    if not shared.any() or not np.allclose(first.shift, second.shift, atol=1e-9 * first.shift.max(), rtol=0):
+        return None
+    own, other = first.gaps[~shared.any(axis=1)], second.gaps[~shared.any(axis=0)]
+    gaps = np.vstack([own, other[~_are_alike(other[:, None], own).any(axis=1)]])
+    near, far = _corners(first.gaps), _corners(second.gaps)
+    if near is None or far is None or len(gaps) > MOST_FACES:
+        return None
+    corners = np.vstack([near, far])
+    return first._replace(gaps=gaps) if (gaps @ corners.T <= SAME * abs(corners).max()).all() else None
+
+
+def _joined(pieces: list[Convex]) -> list[Convex]:
+    """A polygon's triangles would count a near miss several times."""
+    done: list[Convex] = []
+    for piece in pieces:
+        for i in reversed(range(len(done))):
+            if union := _union(done[i], piece):
+                piece = union
+                del done[i]
+        done.append(piece)
+    return done
+
+
+def _has_room(gaps: Array) -> bool:
+    from scipy.optimize import linprog
+
+    n = gaps.shape[1] - 1
+    rows = np.column_stack([gaps[:, 1:], np.ones(len(gaps))])
+    ball = linprog(-np.eye(n + 1)[n], rows, -gaps[:, 0], bounds=[(None, None)] * n + [(None, 1)])
+    return ball.status != 0 or ball.x[n] > 1e-9 * np.ptp(abs(gaps[:, 0])) + SAME * abs(gaps[:, 0]).max()
+
+
+def _needed_faces(gaps: Array) -> Array:
+    for i in reversed(range(len(gaps))):
+        others = np.delete(gaps, i, axis=0)
+        if len(others) and not _has_room(np.vstack([others, -gaps[i]])):
+            gaps = others
+    return gaps
+
+
+def _outside(pieces: list[Convex], name: str) -> list[Convex]:
+    """The outside of each piece is a union of half-spaces, and those unions are intersected."""
+    cells = [-face[None] for face in pieces[0].gaps]
+    for piece in pieces[1:]:
+        cut = (np.vstack([cell, -face]) for cell, face in itertools.product(cells, piece.gaps))
+        cells = [_needed_faces(cell) for cell in cut if _has_room(cell)]
+        # A cell with all the faces of another lies inside it.
+        cells.sort(key=len)
+        cells = [
+            cell
+            for i, cell in enumerate(cells)
+            if not any(_are_alike(wider[:, None], cell).any(axis=1).all() for wider in cells[:i])
+        ]
+        if len(cells) > MOST_CELLS:
+            raise LimitError(f"{name} is the outside of too intricate a shape; give its walls as polygons.")
+    return [Convex(cell, pieces[0].shift) for cell in cells]
+
+
+def convex_pieces(region: GaussPoly, name: str) -> list[Convex]:
+    """For a region in numbers."""
+    added, removed = signed_pieces(region, name, FLOAT)
+    pieces = _joined([_shifted(piece, name) for piece in removed or added])
+    return _outside(pieces, name) if removed else pieces
+
+
+def outline(gaps: Array, window: Array) -> Array:
+    """The corners of what a piece in the plane leaves of a window, which has a range for each coordinate."""
+    corners = window[[0, 1], [[0, 0], [1, 0], [1, 1], [0, 1]]]
+    for face in gaps:
+        heights, kept = face[0] + corners @ face[1:], []
+        for here, there, first, last in zip(corners, np.roll(corners, -1, axis=0), heights, np.roll(heights, -1)):
+            kept += [here] * bool(first <= 0)
+            kept += [here + (there - here) * first / (first - last)] if first * last < 0 else []
+        corners = np.reshape(kept, (-1, 2))
+    return corners

@@ -1,0 +1,187 @@
+"""Measuring a policy's cost and risk on sampled runs.
+
+Touches are rare, so half of the runs are drawn about the likeliest noise for each near miss, and weighted to undo
+that. The error is then a few percent of the risk, however small that is. The other half show what nothing foretold.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from symlmg.fields import FLOAT, Array
+from symlmg.fields.covariances import propagated
+from symlmg.planning.feedback.beliefs import Law, Outcome
+from symlmg.planning.feedback.sampled_runs import (
+    MARGIN,
+    Tilts,
+    mean_and_covariance,
+    square_roots,
+    standard_error,
+)
+from symlmg.planning.trajectories.differentiable import model_of
+from symlmg.planning.trajectories.rollout import Samples
+
+from .binding import Task
+from .clearance import clearance
+from .estimators import Estimator
+from .flights import FLY, Logbook, Readings, unconstrained
+
+#: A batch holds about this many random numbers, and this range of runs.
+BATCH_NUMBERS, FEWEST_RUNS, MOST_RUNS = 250_000, 128, 2048
+#: The most near misses that runs are drawn about, and the least chance of one, as a share of the likeliest's.
+MOST_TILTS, FAINTEST = 192, 1e-3
+#: No noise is this long, in standard deviations.
+FARTHEST = 12.0
+#: The bound on a risk is this many standard errors above its estimate, which fails once in 2,000 times.
+CONFIDENCE = 3.3
+
+
+class Pilot(NamedTuple):
+    """All that a run obeys; and the mean and covariance of the seen coordinates that the planner expects of it."""
+
+    law: Law
+    estimator: Estimator | None
+    path: Array
+    spreads: Array
+
+
+class Flown(NamedTuple):
+    states: Array
+    wanted: Array
+    costs: Array
+    #: The standard normal numbers of the uncertain regions.
+    shifts: Array
+
+
+class Score(NamedTuple):
+    cost: float
+    risk: float
+    #: The standard error of the risk.
+    error: float
+
+    @property
+    def bound(self) -> float:
+        return min(self.risk + CONFIDENCE * self.error, 1.0)
+
+
+class Trials:
+    """A run's standard normal numbers are a column: the state's noise, then the sensors', then the regions'."""
+
+    def __init__(self, task: Task, x0: Array, sensor_noise: Array | None) -> None:
+        self.task, self.x0, self.steps = task, x0, task.plain.steps
+        structure, self.numbers = unconstrained(task.plain)
+        self.model, self.obstacles = model_of(structure), task.obstacles
+        self.roots = square_roots(task.noises)
+        self.sensor_roots = square_roots(np.zeros((self.steps, 1, 1)) if sensor_noise is None else sensor_noise)
+        shifts = len(self.obstacles.uncertain) * len(self.obstacles.seen)
+        self.ends = np.cumsum([self.roots[:, 0].size, self.sensor_roots[:, 0].size, shifts])
+        self.size = int(self.ends[-1])
+        self.batch = int(np.clip(BATCH_NUMBERS // max(self.size, 1) // 16 * 16, FEWEST_RUNS, MOST_RUNS))
+
+    def fly(self, pilot: Pilot, normal: Array) -> Flown:
+        count, steps, estimator, readings = normal.shape[1], self.steps, pilot.estimator, None
+        kicks, errors, shifts = np.split(normal, self.ends[:-1])
+        states = self.roots @ kicks.reshape(steps + 1, self.roots.shape[2], count)
+        wanted, costs = np.empty((steps, self.model.m, count)), np.empty(count)
+        if estimator:
+            noise, predicted = (
+                self.sensor_roots @ errors.reshape(steps, self.sensor_roots.shape[2], count),
+                np.empty(states.shape),
+            )
+            predicted[0] = self.x0[:, None]
+            readings = Readings(estimator.rows, Samples.of(noise), Samples.of(predicted))
+        log, correction = Logbook(Samples.of(states), Samples.of(wanted), readings), estimator and estimator.correction
+        FLY(FLOAT, self.numbers, pilot.law, self.x0, log, costs, model=self.model, correction=correction)
+        return Flown(
+            states, wanted, costs, shifts.reshape(len(self.obstacles.uncertain), len(self.obstacles.seen), count)
+        )
+
+    def _near_misses(self, pilot: Pilot) -> tuple[Array, Array, Array]:
+        """Their steps, their rows, and the mix of the gaps (miss, end, 1 + seen) that is negative in a touch."""
+        times, rows = self.obstacles.meetings
+        gaps, ends = self.obstacles.gaps[rows], pilot.path[times[:, None] + [0, 1]]
+        values = gaps[..., 0] + (gaps[..., 1:] @ ends[..., None])[..., 0]
+        covs = propagated(gaps[:, 0, :, 1:], pilot.spreads[times] + self.obstacles.shifts[rows].mean(axis=1))
+        found = clearance(values[:, 0].T, values[:, 1].T, covs.transpose(1, 2, 0), FLOAT)
+        squares = np.nan_to_num(found.deviations, nan=np.inf).clip(0) ** 2
+        near = np.flatnonzero(squares < squares.min() - 4 * np.log(FAINTEST))
+        near = near[np.argsort(squares[near])[: 4 * MOST_TILTS]]
+        shares = np.stack([1 - found.share, found.share], axis=1)[near, :, None]
+        return times[near], rows[near], shares * (found.mix.T[near, None, None] @ gaps[near])[:, :, 0]
+
+    def tilts(self, pilot: Pilot) -> Tilts | None:
+        """The slopes of each near miss in the noise come from runs that each have one number of it."""
+        if not (self.size and len(self.obstacles.steps)):
+            return None
+        times, rows, forms = self._near_misses(pilot)
+        values = []
+        for first in range(-1, self.size, self.batch):
+            flown = self.fly(pilot, np.eye(self.size, min(self.batch, self.size - first), k=-first))
+            places = flown.states[:, self.obstacles.seen][times[:, None] + [0, 1]]
+            if len(flown.shifts):
+                places -= self.obstacles.roots[rows] @ flown.shifts[self.obstacles.draws[rows], None]
+            values.append(forms[..., :1].sum(axis=1) + np.einsum("hek,hekr->hr", forms[..., 1:], places))
+        gaps, others = np.split(np.hstack(values), [1], axis=1)
+        lengths = np.linalg.norm(others - gaps, axis=1, keepdims=True)
+        distances = np.nan_to_num(gaps / lengths, nan=np.inf)[:, 0].clip(0)
+        chances = np.where((distances < FARTHEST) & (lengths[:, 0] > 0), np.exp(-(distances**2) / 2), 0)
+        kept = np.flatnonzero(chances > FAINTEST * chances.max(initial=0))
+        if not len(kept := kept[np.argsort(-chances[kept])[:MOST_TILTS]]):
+            return None
+        shares = chances[kept] + 0.2 * chances[kept].mean()
+        return Tilts(((gaps - others) / lengths)[kept].T[None] * distances[kept], shares / shares.sum())
+
+    def touched(self, flown: Flown) -> Array:
+        lost = ~np.isfinite(flown.costs)
+        if not len(self.obstacles.steps):
+            return np.zeros(len(lost), bool)
+        return lost | self.obstacles.touched(flown.states[:, self.obstacles.seen], flown.shifts)
+
+    def noise(self, runs: int, rng: np.random.Generator) -> Iterator[Array]:
+        for _ in range(math.ceil(runs / self.batch) if self.size else 1):
+            yield rng.standard_normal((self.size, self.batch if self.size else 2))
+
+
+class Tally:
+    """What a pilot's runs have shown so far. Moments are kept only if it is ``thorough``."""
+
+    def __init__(self, trials: Trials, pilot: Pilot, *, thorough: bool) -> None:
+        self.trials, self.pilot, self.tilts, self.thorough = trials, pilot, trials.tilts(pilot), thorough
+        self.samples = np.zeros((3, 0))
+        self.moments: list[tuple[Array, ...]] = []
+
+    def add(self, normal: Array, rng: np.random.Generator) -> None:
+        """The numbers are changed."""
+        weights = np.ones(normal.shape[1]) if self.tilts is None else self.tilts.apply(normal[None], rng)
+        flown = self.trials.fly(self.pilot, normal)
+        self.samples = np.hstack([self.samples, [weights, flown.costs, self.trials.touched(flown)]])
+        if self.thorough:
+            plain = slice(None if self.tilts is None else len(weights) // 2)
+            limits, wanted = self.trials.task.plain.limits, flown.wanted[..., plain]
+            controls = wanted if limits is None else wanted.clip(*limits[..., None])
+            means = controls.mean(axis=2)
+            saturated = (abs(wanted - controls) > MARGIN * abs(means).max(axis=0)[:, None]).mean(axis=2)
+            self.moments.append((*mean_and_covariance(flown.states[..., plain]), means, saturated))
+
+    @property
+    def runs(self) -> int:
+        return self.samples.shape[1]
+
+    @property
+    def score(self) -> Score:
+        weights, costs, touches = self.samples
+        risks = weights * touches
+        # Without a tilt, runs that never touch still leave some doubt.
+        doubt = 2.3 / self.runs if self.tilts is None and self.trials.size and risks.any() else 0.0
+        cost = float(np.average(costs, weights=weights))
+        return Score(cost if cost < np.inf else np.inf, min(float(risks.mean()), 1.0), standard_error(risks) + doubt)
+
+    def outcome(self) -> Outcome:
+        (weights, costs, _), cost = self.samples, self.score.cost
+        means, covs, controls, saturated = (np.stack(parts, axis=-1) for parts in zip(*self.moments))
+        states, between = mean_and_covariance(means)
+        error, saturation = standard_error(weights * (costs - cost)), float(saturated.mean(axis=-1).max())
+        covs = covs.mean(axis=-1) + between
+        return Outcome(self.pilot.law, states, controls.mean(axis=-1), covs, cost, error, saturation)
