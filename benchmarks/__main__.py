@@ -13,6 +13,7 @@ SUITES = (
     "expectation",
     "evaluation",
     "riccati",
+    "nonlinear_filters",
     "games",
     "export",
     "trajectories",
