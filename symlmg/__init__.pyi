@@ -23,9 +23,14 @@ from .estimation.lqg import lqg as lqg
 from .estimation.time_stamps import resampled as resampled, time_steps as time_steps
 from .exporting.export import export as export
 from .exporting.lambdify import lambdify as lambdify
+from .formulas.declarations import (
+    positive_definite as positive_definite,
+    positive_semidefinite as positive_semidefinite,
+    symmetric as symmetric,
+)
+from .formulas.riccati_steps import riccati_formula as riccati_formula
 from .games.inverse.fit_cost import fit_cost as fit_cost
 from .games.solve import solve_lmg as solve_lmg
-from .lq.equations.closed_forms import riccati_formula as riccati_formula
 from .lq.equations.dare import care as care, dare as dare
 from .lq.equations.kalman_bucy import kalman_bucy as kalman_bucy
 from .lq.equations.lyapunov import dlyap as dlyap, lyap as lyap

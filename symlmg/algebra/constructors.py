@@ -8,6 +8,7 @@ import numpy as np
 from symlmg.errors import InputError
 from symlmg.fields import Array, Field, Kind, exact_field, kind_of
 from symlmg.fields.linalg import definiteness, eliminate, symmetrised
+from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.matrices import read_covariance, read_symmetric
 from symlmg.inputs.reading import read_array, read_count, read_vector
 
@@ -23,6 +24,7 @@ from .terms import MOST_DIMENSIONS, Blocks, centred, term
 MOST_EXACT_SQUARES = 24
 
 
+@in_any_size
 def gaussian(center: Any, *, cov: Any, on: Any = None, dim: int | None = None) -> GaussPoly:
     """The bump ``exp(-(x - center)' cov^-1 (x - center) / 2)``, whose peak is one.
 
@@ -51,6 +53,7 @@ def gaussian(center: Any, *, cov: Any, on: Any = None, dim: int | None = None) -
     return GaussPoly(Recipe(partial(_bump, axes=axes, dim=dim), dim, (), (center, cov), conditions))
 
 
+@in_any_size
 def quadratic(Q: Any, *, center: Any = None, on: Any = None, dim: int | None = None) -> GaussPoly:
     """The function ``(x - center)' Q (x - center) / 2``. ``on`` and ``dim`` are as in ``gaussian``.
 

@@ -9,6 +9,7 @@ import numpy as np
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, exact_field, kind_of
 from symlmg.fields.choice import require_numbers
+from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.matrices import covariance_conditions, read_covariance, read_matrix
 from symlmg.inputs.reading import Values, read_array, read_count, read_vector
 
@@ -61,6 +62,7 @@ class GaussPoly:
         return from_lineage, (GaussPoly, self.recipe.lineage())
 
     @classmethod
+    @in_any_size
     def from_sympy(cls, expr: Any, variables: Any) -> "GaussPoly":
         """Read an expression in the state ``variables``; its other symbols become parameters."""
         from .symbolic.parsing import recipe_of

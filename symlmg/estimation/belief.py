@@ -9,6 +9,7 @@ import numpy as np
 from symlmg.errors import InputError, LimitError
 from symlmg.fields import FLOAT, Array, Field, choose_field, symbols_in
 from symlmg.fields.choice import require_numbers
+from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.reading import read_values, read_vector, substitute
 from symlmg.inputs.types import FieldChoice, Numbers, Values
 from symlmg.models.criteria import at_step
@@ -197,6 +198,7 @@ def kalman_belief(
 ) -> Belief: ...
 
 
+@in_any_size
 def kalman_belief(
     system: LinearSystem | FormulaSystem | ForeignSystem,
     *,

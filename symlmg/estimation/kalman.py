@@ -10,6 +10,7 @@ import numpy as np
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, choose_field, symbols_in
 from symlmg.fields.choice import require_numbers
+from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.reading import read_array, read_choice, read_count
 from symlmg.inputs.types import FieldChoice, Numbers
 from symlmg.models.criteria import MOST_STEPS
@@ -157,6 +158,7 @@ def _kind_of_problem(system: Any) -> type[FilterProblem]:
     return FilterProblem
 
 
+@in_any_size
 def kalman_filter(
     system: LinearSystem | FormulaSystem | ForeignSystem,
     y: Numbers,
@@ -195,6 +197,7 @@ def kalman_filter(
     return Estimates.of(_kind_of_problem(system).read(system, y, mean, cov, controls, field, gate=gate))
 
 
+@in_any_size
 def kalman_smoother(
     system: LinearSystem | FormulaSystem | ForeignSystem,
     y: Numbers,

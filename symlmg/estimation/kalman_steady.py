@@ -12,6 +12,7 @@ import numpy as np
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array, Field, choose_field
 from symlmg.fields.covariances import propagated
+from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.reading import substitute
 from symlmg.inputs.types import FieldChoice
 from symlmg.lq.equations.bad_modes import Unstabilisable, require_stabilisable
@@ -61,6 +62,7 @@ class SteadyFilter(Solved):
         )
 
 
+@in_any_size
 def steady_kalman(system: LinearSystem | ForeignSystem, *, field: FieldChoice = None) -> SteadyFilter:
     """The steady-state Kalman filter of a constant ``system``, in the kind of number that ``field`` names.
 
@@ -74,6 +76,7 @@ def steady_kalman(system: LinearSystem | ForeignSystem, *, field: FieldChoice = 
     return SteadyFilter.of(read_observed(system, correlated=True), field)
 
 
+@in_any_size
 def kalman_dual(system: LinearSystem | ForeignSystem) -> tuple[LinearSystem, Array, Array]:
     """The system, ``Q`` and ``R`` of the LQR problem whose ``S`` is the predicted covariance of ``system``'s filter.
 

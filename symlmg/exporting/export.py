@@ -25,11 +25,13 @@ from symlmg.estimation.feedback import OutputFeedback
 from symlmg.estimation.gating import read_gate
 from symlmg.estimation.nonlinear_belief import NonlinearBelief
 from symlmg.fields import symbols_in
+from symlmg.formulas.binding import Bindable
+from symlmg.formulas.evaluator import MatrixEvaluator
+from symlmg.formulas.riccati_steps import RiccatiFormula
 from symlmg.games.policy.tilted import GamePolicy
 from symlmg.games.solution import GameSolution
 from symlmg.inputs.reading import read_count, read_flag
 from symlmg.inputs.types import Limits, Numbers, Symbolic, Variables
-from symlmg.lq.equations.closed_forms import RiccatiFormula
 from symlmg.lq.regulators.lqr import LQSolution
 from symlmg.models.linear import LinearSystem
 from symlmg.models.nonlinear import NonlinearSystem
@@ -46,6 +48,7 @@ from . import (
     nonlinear_filter_programs as nonlinear_filters,
 )
 from .condition_guards import conditions_of
+from .formula_programs import formula_program
 from .lambdify import NumericFunction
 from .options import Options
 
@@ -96,7 +99,7 @@ class Export(Record):
 
 
 def export(
-    obj: Symbolic | Numbers | Record | Lambdified | NumericFunction,
+    obj: Symbolic | Numbers | Record | Lambdified | NumericFunction | MatrixEvaluator,
     path: str | os.PathLike[str],
     *,
     name: str | None = None,
@@ -116,7 +119,7 @@ def export(
     Parameters
     ----------
     obj : a ``GaussPoly``, a solution, a policy, an ``OutputFeedback``, a system with sensors (for its Kalman filter),
-        ``riccati_formula(n, m)``, a SymPy expression or matrix, or what a ``lambdify`` returned
+        matrix formulas of known size, a SymPy expression or matrix, or what a ``lambdify`` returned
     path : the file to write; its folder is made if need be
     name : the prefix of the C functions; by default the file's name
     dtype : "float64" or "float32"
@@ -232,6 +235,10 @@ def _exportable(obj: Any, parameters: Any) -> tuple[Any, Any]:
         return GaussPoly(obj.recipe), obj.parameters if parameters is None else parameters
     if isinstance(obj, NumericFunction) and parameters is not None:
         return NumericFunction(parameters, obj.entries), None
+    if isinstance(obj, Bindable):
+        return obj, parameters
+    if isinstance(obj, MatrixEvaluator):
+        return obj.expr, obj.args if parameters is None else parameters
     if isinstance(obj, Belief | NonlinearBelief):
         return obj.system, parameters
     if not isinstance(obj, tuple(PROGRAMS)):
@@ -260,6 +267,8 @@ def _program(obj: Any, original: Any, parameters: Any, options: Options) -> Prog
         return obj.program()
     if isinstance(original, Belief | NonlinearBelief | OutputFeedback):
         options = replace(options, gate=read_gate(original.gate))
+    if isinstance(obj, Bindable):
+        return formula_program(obj, parameters)
     for kind, build in PROGRAMS.items():
         if isinstance(obj, kind):
             symbols = symbols_in(obj)

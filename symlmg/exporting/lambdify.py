@@ -20,6 +20,7 @@ from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, symbols_in
 from symlmg.fields.base import elementwise
 from symlmg.fields.choice import require_numbers
+from symlmg.formulas.evaluator import MatrixEvaluator, matrix_evaluator
 from symlmg.inputs.reading import read_array
 from symlmg.lq.conditional_matrix import ConditionalMatrix
 
@@ -161,11 +162,12 @@ class NumericFunction:
         return python_module(self.program())
 
 
-def lambdify(args: Any, expr: Any) -> NumericFunction:
+def lambdify(args: Any, expr: Any) -> NumericFunction | MatrixEvaluator:
     """A float function of ``args`` for an expression, a matrix or a nested list. It compiles itself once that pays.
 
     Each argument is a symbol, a list of symbols (its value has them on the last axis) or a ``MatrixSymbol``.
-    Constants broadcast, integers do not overflow, and no symbol's name matters.
+    Constants broadcast, integers do not overflow, and no symbol's name matters. Matrices of symbolic size take their
+    sizes from each call's values, and a result in such matrices gives a dictionary of the formulas that it shows.
 
     >>> import sympy, symlmg as sl
     >>> a, b = sympy.symbols("a b")
@@ -173,4 +175,4 @@ def lambdify(args: Any, expr: Any) -> NumericFunction:
     array([[1.e+00, 3.e+00, 2.e+00],
            [1.e+20, 3.e+00, 2.e+00]])
     """
-    return NumericFunction(args, expr)
+    return matrix_evaluator(args, expr) or NumericFunction(args, expr)

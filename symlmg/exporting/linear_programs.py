@@ -10,7 +10,7 @@ from symlmg.errors import InputError
 from symlmg.fields import Array, exact_field
 from symlmg.fields.linalg import symmetrised
 from symlmg.fields.trace import less
-from symlmg.lq.equations.closed_forms import RiccatiFormula
+from symlmg.formulas.riccati_steps import RiccatiFormula
 from symlmg.lq.equations.riccati_solution import joined_cost
 from symlmg.lq.regulators.lq_stages import Stage
 from symlmg.lq.regulators.lqr import LQSolution

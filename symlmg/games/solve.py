@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, overload
 from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
+from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.reading import read_float
 from symlmg.inputs.types import FieldChoice
 from symlmg.models.criteria import AverageCost, Criterion, Discounted, FiniteHorizon, FirstExit, read_criterion
@@ -79,6 +80,7 @@ def solve_lmg(
 ) -> "TabularSolution[Array]": ...
 
 
+@in_any_size
 def solve_lmg(
     system: "LinearSystem | ForeignSystem | Tabular",
     cost: Any,

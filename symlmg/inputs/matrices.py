@@ -26,7 +26,8 @@ def read_matrix(
 
     A scalar is 1 x 1. A flat array is a column or a row, whichever fits.
     """
-    if any(size > MOST_ROWS and size not in (rows, columns) for size in getattr(value, "shape", ())[-2:]):
+    sizes = getattr(value, "shape", ())[-2:]
+    if any(type(size) is int and size > MOST_ROWS and size not in (rows, columns) for size in sizes):
         raise LimitError(f"{name} has shape {value.shape}, past the limit of {MOST_ROWS:,} rows or columns.")
     array = read_array(value, name)
     given = array.shape

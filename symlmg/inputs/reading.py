@@ -20,6 +20,7 @@ from symlmg.fields.base import Array, elementwise
 from symlmg.fields.choice import names_of, require_numbers
 from symlmg.fields.floats import FLOAT
 
+from .any_size import require_sized
 from .types import Values
 
 NUMERAL = r"\s*[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?\s*"
@@ -34,6 +35,7 @@ def read_array(value: Any, name: str, *, allow: str = "", copy: bool = True) -> 
             value = _stacked(value)
         array = np.array(value, order="C") if copy else np.asarray(value)
     except (TypeError, ValueError):
+        require_sized(value, name)
         raise InputError(f"{name} is not a rectangular array of numbers; give its rows equal lengths.") from None
     if array.dtype != np.float64:
         array = _convert(array, name, allow)
@@ -118,6 +120,7 @@ def _entry(entry: Any, name: str, allow: str) -> Any:
     if isinstance(entry, int | Fraction):
         return entry + 0
     if not isinstance(entry, float | Decimal) and not hasattr(entry, "_mpf_"):
+        require_sized(entry, name)
         raise InputError(f"{name} holds {entry!r}; give real numbers or SymPy expressions.")
     if entry != entry or abs(entry) == np.inf:
         if ("nan" if entry != entry else "inf") not in allow:

@@ -8,6 +8,7 @@ import numpy as np
 
 from symlmg.errors import InputError
 from symlmg.fields import Array, symbols_in
+from symlmg.inputs.any_size import is_unsized
 from symlmg.inputs.reading import is_function, read_array, read_count, read_float, read_scalar
 from symlmg.inputs.types import Numbers, Scalar, StateFunction
 
@@ -17,7 +18,7 @@ MOST_STEPS = 10_000_000
 
 
 def _read_final(final: Any) -> Any:
-    if final is None or is_function(final):
+    if final is None or is_function(final) or is_unsized(final):
         return final
     return read_array(final, "final", allow="inf")
 

@@ -9,6 +9,7 @@ import numpy as np
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array, Field, choose_field
 from symlmg.fields.covariances import propagated
+from symlmg.inputs.any_size import require_sized
 from symlmg.inputs.durations import in_seconds
 from symlmg.inputs.reading import read_array, read_float, read_vector
 
@@ -186,6 +187,7 @@ def _even_and_odd(gap: Any, s: Any) -> tuple[Any, Any]:
 
 
 def convert(system: Any, dt: Any, **noises: Any) -> LinearSystem:
+    require_sized(system, "system")
     if not hasattr(system, "dt") or not any(hasattr(system, name) for name in ("A", "to_ss")):
         raise InputError(
             f"system is a {type(system).__name__}; give a LinearSystem(A, B), or a python-control or SciPy system."

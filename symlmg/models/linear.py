@@ -14,6 +14,7 @@ from symlmg.fields import FLOAT, Array, Field, choose_field, symbols_in
 from symlmg.fields.choice import require_numbers
 from symlmg.fields.covariances import propagated
 from symlmg.fields.floats import square_root
+from symlmg.inputs.any_size import MadeInAnySize
 from symlmg.inputs.matrices import covariance_conditions, read_covariance, read_matrix, read_square
 from symlmg.inputs.reading import Values, read_array, read_rng, read_values, read_vector, substitute
 from symlmg.inputs.types import MaybeNone, Numbers, Scalar, Seed, Symbolic
@@ -26,7 +27,7 @@ from .records import Model
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class LinearSystem(Model):
+class LinearSystem(Model, MadeInAnySize):
     """``x+ = A x + B u + drift + w`` and ``y = C x + v``, in discrete time.
 
     Any matrix may have a leading axis for time. Entries may be SymPy expressions.

@@ -12,6 +12,7 @@ from symlmg.algebra.recipes import remaining_conditions
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, kind_of, symbols_in
 from symlmg.fields.choice import require_numbers
+from symlmg.inputs.any_size import MadeInAnySize
 from symlmg.inputs.limits import read_limits
 from symlmg.inputs.matrices import covariance_conditions, read_covariance, read_matrix
 from symlmg.inputs.reading import Values, read_array, read_rng, read_values, read_vector
@@ -24,7 +25,7 @@ from .records import Model
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class GaussianPolicy(Model):
+class GaussianPolicy(Model, MadeInAnySize):
     """Controls ``u ~ N(-K x - k, cov)``, clipped to ``limits`` if there are any.
 
     Each of ``cov`` (m, m), ``K`` (m, n) and ``k`` (m,) may have a leading axis for time. ``cov`` may be singular;

@@ -15,6 +15,7 @@ from symlmg.errors import InputError
 from symlmg.fields import Field, Kind
 from symlmg.fields.choice import kind_of_constants
 from symlmg.fields.exact import EXACT, UNEXPANDED, Exact, rationalised
+from symlmg.inputs.any_size import require_sized
 from symlmg.inputs.reading import Values, read_array
 
 from . import elementary, switches
@@ -25,12 +26,14 @@ FUNCTIONS: Functions = {**elementary.FUNCTIONS, **switches.FUNCTIONS}
 
 def read_variables(variables: Any, name: str = "variables") -> tuple[Any, ...]:
     """Distinct symbols, given singly, as a sequence or as a matrix."""
+    require_sized(variables, name)
     if hasattr(variables, "as_explicit"):
         variables = variables.as_explicit()
     listed = list(variables) if np.iterable(variables) or hasattr(variables, "tolist") else [variables]
     if isinstance(variables, set | frozenset) and len(listed) > 1:
         raise InputError(f"{name} is a set, which has no order; give a list.")
     for symbol in listed:
+        require_sized(symbol, name)
         if not getattr(symbol, "_diff_wrt", False) or isinstance(variables, str):
             raise InputError(f"{name} holds {symbol!r}, which is not a symbol; make symbols with sympy.symbols.")
     if len(set(listed)) < len(listed):

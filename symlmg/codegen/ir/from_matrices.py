@@ -10,25 +10,43 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 from symlmg.errors import InputError
 from symlmg.fields import Array, symbols_in
 from symlmg.fields.linalg import back_substitute
-from symlmg.fields.trace import TRACE, call, detached, less
+from symlmg.fields.trace import TRACE, call, detached, less, negate
 
 if TYPE_CHECKING:
     from .from_sympy import Tracer
 
 
-def inverse(matrix: Array) -> Array:
-    """By elimination, on rows scaled to one size. Each pivot is chosen at run time."""
-    n = len(matrix)
-    rows = np.hstack([matrix, TRACE.eye(n)])
+def _eliminated(rows: Array) -> Any:
+    """Eliminate in place, on rows scaled to one size, and return the determinant. Pivots are chosen at run time."""
+    n, product = len(rows), TRACE.one
     for row in rows:
-        row /= detached(TRACE.largest(row[:n]))
+        size = detached(TRACE.largest(row[:n]))
+        row /= size
+        product = product * size
     for k in range(n):
         for i in range(k + 1, n):
             better = less(call("fabs", rows[k, k]), call("fabs", rows[i, k]))
             rows[[k, i]] = TRACE.where(better, rows[[i, k]], rows[[k, i]])
+            product = TRACE.where(better, -product, product)[()]
+        product = product * rows[k, k]
         rows[k, k + 1 :] /= rows[k, k]
         rows[k + 1 :, k + 1 :] -= np.outer(rows[k + 1 :, k], rows[k, k + 1 :])
+    return product
+
+
+def inverse(matrix: Array) -> Array:
+    _eliminated(rows := np.hstack([matrix, TRACE.eye(n := len(matrix))]))
     return back_substitute(rows[:, :n], rows[:, n:])
+
+
+def determinant(matrix: Array) -> Any:
+    """A zero pivot makes what follows it NaN, and the determinant zero."""
+    try:
+        product = _eliminated(matrix.copy())
+    except ZeroDivisionError:
+        return TRACE.zero
+    is_finite = less(sum(call("fabs", entry) for entry in matrix.flat), np.inf)
+    return TRACE.where(is_finite & negate(less(-1, call("fabs", product))), 0.0, product)[()]
 
 
 def reads_computed(expr: Any) -> bool:
@@ -38,7 +56,9 @@ def reads_computed(expr: Any) -> bool:
 
 def fixed_shape(matrix: Any) -> tuple[int, ...]:
     if symbols_in(matrix.shape):
-        raise InputError(f"The matrix {matrix} has the shape {matrix.shape}; code needs whole numbers for sizes.")
+        raise InputError(
+            f"The matrix {matrix} has the shape {matrix.shape}; code needs whole numbers for sizes, so use subs."
+        )
     return tuple(map(int, matrix.shape))
 
 

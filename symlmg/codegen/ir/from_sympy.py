@@ -32,7 +32,7 @@ from symlmg.fields.trace import (
     where,
 )
 
-from .from_matrices import reads_computed, traced_matrix
+from .from_matrices import determinant, reads_computed, traced_matrix
 from .rewriting import rewritten
 
 
@@ -231,7 +231,7 @@ class Tracer:
             return [part for pair in expr.args for part in pair.args if part is not sympy.nan]
         if expr in (sympy.true, sympy.false) or expr.is_number:
             return ()
-        if reads_computed(expr) or isinstance(expr, sympy.Trace):
+        if reads_computed(expr) or isinstance(expr, sympy.Trace | sympy.Determinant):
             return ()
         name, is_sympys = type(expr).__name__, str(type(expr).__module__).startswith("sympy.")
         is_sympys &= not isinstance(expr, sympy.core.function.AppliedUndef)
@@ -263,6 +263,8 @@ class Tracer:
             return self.matrix(expr.parent)[expr.i, expr.j]
         if isinstance(expr, sympy.Trace):
             return self.matrix(expr.arg).trace()
+        if isinstance(expr, sympy.Determinant):
+            return determinant(self.matrix(expr.arg))
         name, parts = type(expr).__name__, [self.known[part] for part in self._parts(expr)]
         if self._rewritten.get(expr, expr) != expr:
             return parts[0]

@@ -1,6 +1,5 @@
-"""Stationary solutions in symbols, and the Riccati update as a matrix formula."""
+"""Stationary solutions in symbols."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,8 @@ from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import Array, symbols_in
 from symlmg.fields.exact import EXACT
 from symlmg.fields.linalg import definiteness
-from symlmg.inputs.reading import read_count
-from symlmg.inputs.types import Scalar
 from symlmg.lq.conditions import Conditions, characteristic, joined, nonzero, positive, real_sign
 from symlmg.lq.riccati import minimise, riccati_step, stage_form, without_idle_controls
-from symlmg.models.records import Record
 
 from .bad_modes import is_stable, require_stabilisable
 from .time_domains import CONTINUOUS
@@ -139,45 +135,3 @@ def _fixed_point_equation(F: Array, H: Array, discount: Array) -> tuple[Any, Any
 
 def determinant(matrix: Array) -> Array:
     return np.array([[(-1) ** len(matrix) * characteristic(matrix)[-1]]], dtype=object)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class RiccatiFormula(Record):
-    """``K`` and ``S`` as matrix expressions in ``A``, ``B``, ``Q``, ``R``, ``N`` and ``S_next``."""
-
-    A: sympy.MatrixSymbol
-    B: sympy.MatrixSymbol
-    Q: sympy.MatrixSymbol
-    R: sympy.MatrixSymbol
-    N: sympy.MatrixExpr
-    S_next: sympy.MatrixSymbol
-    K: sympy.MatrixExpr
-    S: sympy.MatrixExpr
-
-    def _shown(self) -> list[tuple[str, Any]]:
-        return [("K", self.K), ("S", self.S)]
-
-
-def _read_size(size: Any, name: str) -> Any:
-    if size is None:
-        return sympy.Symbol(name, integer=True, positive=True)
-    if isinstance(size, sympy.Expr) and size.free_symbols and False not in (size.is_integer, size.is_positive):
-        return size
-    return read_count(size, name, least=1)
-
-
-def riccati_formula(n: Scalar | None = None, m: Scalar | None = None, *, cross_term: bool = False) -> RiccatiFormula:
-    """The one-step update in ``MatrixSymbol``s, for ``n`` states and ``m`` controls; by default, of any size.
-
-    With ``cross_term`` the cost has ``x'Nu`` too. The result's ``K`` and ``S`` are SymPy matrix expressions.
-
-    >>> import symlmg as sl
-    >>> sl.riccati_formula().K
-    (R + B.T*S*B)**(-1)*B.T*S*A
-    """
-    n, m = _read_size(n, "n"), _read_size(m, "m")
-    A, Q, S = (sympy.MatrixSymbol(name, n, n) for name in "AQS")
-    B, R = sympy.MatrixSymbol("B", n, m), sympy.MatrixSymbol("R", m, m)
-    N = sympy.MatrixSymbol("N", n, m) if cross_term else sympy.ZeroMatrix(n, m)
-    K = (R + B.T * S * B).inv() * (B.T * S * A + N.T)
-    return RiccatiFormula(A, B, Q, R, N, S, K, Q + A.T * S * A - (A.T * S * B + N) * K)

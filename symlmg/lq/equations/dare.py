@@ -6,6 +6,7 @@ import numpy as np
 
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, choose_field
+from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.matrices import read_matrix, read_square, read_symmetric
 from symlmg.inputs.types import FieldChoice, Numbers
 from symlmg.lq.tracking import integrating, read_outputs
@@ -17,6 +18,7 @@ from .riccati_solution import RiccatiSolution, joined_cost, solve_equation, solv
 from .time_domains import CONTINUOUS, DISCRETE, Time
 
 
+@in_any_size
 def dare(
     A: Numbers | LinearSystem | ForeignSystem,
     B: Numbers | None = None,
@@ -45,6 +47,7 @@ def dare(
     return solve_equation(F, H, chosen, DISCRETE)
 
 
+@in_any_size
 def care(
     A: Numbers | ForeignSystem,
     B: Numbers | None = None,

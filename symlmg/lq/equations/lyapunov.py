@@ -8,6 +8,7 @@ import numpy as np
 
 from symlmg.errors import IllPosedError, LimitError
 from symlmg.fields import FLOAT, Array, Field, choose_field, exact_field, symbols_in
+from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.matrices import read_square, read_symmetric
 from symlmg.inputs.types import FieldChoice, Numbers
 from symlmg.lq.conditions import Conditions, components, stability
@@ -28,6 +29,7 @@ MOST_SYMBOLIC_STATES = 8
 FEW_STATES = 3
 
 
+@in_any_size
 def dlyap(A: Numbers | ForeignSystem, Q: Numbers, *, field: FieldChoice = None) -> Matrix:
     """The matrix ``X = A X A' + Q``, as in SciPy: the sum of ``A^k Q A'^k``.
 
@@ -42,6 +44,7 @@ def dlyap(A: Numbers | ForeignSystem, Q: Numbers, *, field: FieldChoice = None) 
     return _solved(A, Q, field, DISCRETE)
 
 
+@in_any_size
 def lyap(A: Numbers | ForeignSystem, Q: Numbers, *, field: FieldChoice = None) -> Matrix:
     """The matrix with ``A X + X A' + Q = 0``, as in python-control: the integral of ``exp(A t) Q exp(A t)'``.
 

@@ -12,6 +12,7 @@ from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Kind
 from symlmg.fields.choice import require_numbers
 from symlmg.fields.linalg import definiteness
+from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.matrices import float_definiteness
 from symlmg.inputs.types import FieldChoice, Numbers, Scalar
 from symlmg.lq.conditions import Conditions, positive
@@ -149,6 +150,7 @@ def _narrowed(is_above: Callable[[float], bool], low: float, high: float, share:
     return low, high
 
 
+@in_any_size
 def lq_game(
     system: LinearSystem | ForeignSystem,
     Q: Numbers,

@@ -14,6 +14,7 @@ from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import Array, Field, Kind, choose_field
 from symlmg.fields.base import elementwise
 from symlmg.fields.linalg import definiteness
+from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.types import FieldChoice, Numbers, Scalar, Values
 from symlmg.lq.conditions import Conditions, is_convex, joined, model_conditions, positive
 from symlmg.lq.equations.riccati_solution import Derivative, RiccatiSolution
@@ -314,6 +315,7 @@ def _formula_at(field: Field, stack: Array, infinite: dict[int, Array], t: int) 
     return sympy.ImmutableMatrix(entries) if entries.ndim else entries[()]
 
 
+@in_any_size
 def lqr(
     system: LinearSystem | ForeignSystem,
     Q: Numbers,

@@ -1,0 +1,142 @@
+"""What ``dlyap``, ``lyap``, ``dare`` and ``care`` return for matrices of symbolic size."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import sympy
+
+from symlmg.errors import InputError
+from symlmg.lq.equations.dare import care, dare
+from symlmg.lq.equations.lyapunov import dlyap, lyap
+from symlmg.lq.equations.riccati_solution import RiccatiSolution
+from symlmg.models.criteria import AverageCost
+
+from .arithmetic import Matrix, congruent, inverse, minus, plain, plus, times, transposed
+from .binding import MatrixRecord, Origin
+from .declarations import AssumedSymmetric, Known
+from .matrix_models import MatrixSystem, matrix_system, read_controlled
+from .matrix_regulator import matrix_regulator
+from .matrix_scalars import written_out
+from .operands import fresh, read_operand, read_weight, size_of
+from .requirements import IsHurwitz, IsStable, Requirements, required, together
+
+
+class LyapunovSum(sympy.MatrixExpr):
+    """The sum of ``A^k Q A'^k`` over all ``k``. It is worked out once both matrices have entries."""
+
+    solver: ClassVar[Callable[..., Any]] = staticmethod(dlyap)
+    convergence: ClassVar[type] = IsStable
+
+    def __new__(cls, A: Matrix, Q: Matrix) -> Any:
+        entries = written_out(A), written_out(Q)
+        if any(matrix is None for matrix in entries):
+            return sympy.Basic.__new__(cls, A, Q)
+        return sympy.ImmutableMatrix(cls.solver(*entries))
+
+    @property
+    def shape(self) -> tuple[Any, Any]:
+        return self.args[0].shape
+
+    @property
+    def conditions(self) -> Requirements:
+        """Enough for it to be finite."""
+        A, Q = self.args
+        return together(read_weight(Q, "Q", Q.rows)[1], [self.convergence(A)])
+
+    @property
+    def equation(self) -> sympy.Eq:
+        """The equation that it solves, in an unknown ``X``."""
+        X = fresh("X", *self.shape, self.free_symbols)
+        return sympy.Eq(*self._sides(X), evaluate=False)
+
+    def _sides(self, X: Matrix) -> tuple[Matrix, Matrix]:
+        return X, plus(congruent(self.args[0], X), self.args[1])
+
+    def _eval_transpose(self) -> "LyapunovSum":
+        return self
+
+    def _entry(self, i: Any, j: Any, **hints: Any) -> Any:
+        return sympy.matrices.expressions.matexpr.MatrixElement(self, i, j)
+
+    def doit(self, **hints: Any) -> Any:
+        return self.func(*(arg.doit(**hints) for arg in self.args))
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"{self.solver.__name__}({', '.join(map(printer._print, self.args))})"
+
+    def _latex(self, printer: Any) -> str:
+        (A, Q), k = self.args, sympy.Symbol("j" if "k" in map(str, self.free_symbols) else "k")
+        term = sympy.MatMul(sympy.MatPow(A, k), Q, sympy.MatPow(transposed(A), k))
+        return rf"\left(\sum_{{{k}=0}}^{{\infty}} {printer._print(term)}\right)"
+
+
+class LyapunovIntegral(LyapunovSum):
+    """The integral of ``exp(A t) Q exp(A t)'`` over all ``t > 0``."""
+
+    solver = staticmethod(lyap)
+    convergence = IsHurwitz
+
+    def _sides(self, X: Matrix) -> tuple[Matrix, Matrix]:
+        A, Q = self.args
+        return plus(times(A, X), times(X, transposed(A)), Q), sympy.ZeroMatrix(*self.shape)
+
+    def _latex(self, printer: Any) -> str:
+        (A, Q), t = self.args, sympy.Symbol("tau")
+        left, right = (printer._print(times(t, matrix)) for matrix in (A, transposed(A)))
+        middle = printer.parenthesize(Q, sympy.printing.precedence.PRECEDENCE["Mul"], strict=True)
+        return rf"\left(\int_0^{{\infty}} e^{{{left}}} {middle} e^{{{right}}} \, d\tau\right)"
+
+
+def matrix_dlyap(A: Any, Q: Any, kind: type[LyapunovSum] = LyapunovSum) -> LyapunovSum:
+    n = size_of(A, Q)
+    return kind(read_operand(A, "A", n, n), plain(read_weight(Q, "Q", n)[0]))
+
+
+def matrix_lyap(A: Any, Q: Any) -> LyapunovSum:
+    return matrix_dlyap(A, Q, LyapunovIntegral)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MatrixRiccati(MatrixRecord):
+    """The symbol ``S`` is the solution of the ``equation`` that meets the ``conditions``, and ``K`` is its gain."""
+
+    S: Matrix
+    K: Matrix
+    equation: sympy.Eq
+
+    usual = RiccatiSolution
+
+    def _shown(self) -> list[tuple[str, Any]]:
+        left, right = self.equation.args
+        return [(str(left), right), ("K", self.K)]
+
+
+def matrix_dare(A: Any, B: Any = None, Q: Any = None, R: Any = None, N: Any = None) -> MatrixRiccati:
+    if isinstance(A, MatrixSystem):
+        if len(weights := [weight for weight in (B, Q, R) if weight is not None]) != 2:
+            raise InputError("A is a system, which has its own B; give only Q and R after it.")
+        A, B, (Q, R) = A.A, read_controlled(A).B, weights
+    if missing := [name for name, matrix in zip("BQR", (B, Q, R)) if matrix is None]:
+        raise InputError(f"{missing[0]} is missing; give A, B, Q and R, or a system with controls, Q and R.")
+    found = matrix_regulator(system := matrix_system(A, B), Q, R, AverageCost(), N)
+    arguments = {"A": system.A, "B": system.B} | {name: found.origin.arguments.get(name) for name in "QRN"}
+    origin = Origin(matrix_dare, dare, arguments)
+    return MatrixRiccati(found.S, found.K, found.equations[0], origin=origin, conditions=found.conditions)
+
+
+def matrix_care(A: Any, B: Any = None, Q: Any = None, R: Any = None, N: Any = None) -> MatrixRiccati:
+    if isinstance(A, MatrixSystem):
+        raise InputError("A is a system in discrete time; give care the matrices A and B of the rates, or use dare.")
+    discrete = matrix_dare(A, B, Q, R, N)
+    A, B, Q, R, N = (arguments := discrete.origin.arguments).values()
+    (Q, of_Q), (R, of_R) = read_weight(Q, "Q", A.rows), read_weight(R, "R", B.cols, Known.DEFINITE)
+    S = AssumedSymmetric(*discrete.S.args)
+    cross = plus(times(S, B), read_operand(N, "N", *B.shape))
+    K = times(inverse(R), transposed(cross))
+    residual = minus(plus(Q, times(transposed(A), S), times(S, A)), times(cross, K))
+    equation = sympy.Eq(sympy.ZeroMatrix(*A.shape), plain(residual), evaluate=False)
+    conditions = together(of_Q, of_R, required(R, Known.DEFINITE), [IsHurwitz(plain(minus(A, times(B, K))))])
+    return MatrixRiccati(
+        discrete.S, plain(K), equation, origin=Origin(matrix_care, care, arguments), conditions=conditions
+    )

@@ -1,0 +1,92 @@
+"""Numbers that are read off a matrix. Unlike SymPy's own, they are worked out once every matrix has a value."""
+
+from typing import Any
+
+import sympy
+
+from .arithmetic import ONE, Matrix, is_explicit, is_nil, parts_of, rebuilder, split, times, transposed
+
+
+def written_out(matrix: Matrix) -> Any:
+    """The matrix with its entries, if no symbol in it stands for a whole matrix; otherwise None."""
+    if any(isinstance(part, sympy.MatrixSymbol) for part in parts_of(matrix)):
+        return None
+    found = rebuilder({})(matrix)
+    if not is_explicit(found) and all(sympy.sympify(size).is_Integer for size in found.shape):
+        return found.as_explicit()
+    return found if is_explicit(found) else None
+
+
+class MatrixTrace(sympy.Trace):
+    def __new__(cls, matrix: Matrix) -> Any:
+        entries = written_out(matrix)
+        return sympy.Basic.__new__(cls, matrix) if entries is None else entries.trace()
+
+    def doit(self, **hints: Any) -> Any:
+        return self.func(self.arg.doit(**hints))
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"Trace({printer._print(self.arg)})"
+
+    def _numpycode(self, printer: Any) -> str:
+        return f"{printer._module_format(printer._module + '.trace')}({printer._print(self.arg)})"
+
+
+class OnlyEntry(MatrixTrace):
+    """A 1 x 1 product such as ``x' Q x``, as a scalar."""
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"({printer._print(self.arg)})"
+
+    def _latex(self, printer: Any, exp: str | None = None) -> str:
+        text = printer._print(self.arg)
+        if exp is not None or isinstance(self.arg, sympy.MatAdd) or self.arg.could_extract_minus_sign():
+            text = rf"\left({text}\right)"
+        return text if exp is None else f"{text}^{{{exp}}}"
+
+
+class MatrixDeterminant(sympy.Determinant):
+    def __new__(cls, matrix: Matrix) -> Any:
+        entries = written_out(matrix)
+        if entries is None:
+            return ONE if isinstance(matrix, sympy.Identity) else sympy.Basic.__new__(cls, matrix)
+        return entries.det(method="lu" if entries.has(sympy.Float) else "bareiss")
+
+    def doit(self, **hints: Any) -> Any:
+        return self.func(self.arg.doit(**hints))
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"Determinant({printer._print(self.arg)})"
+
+    def _latex(self, printer: Any) -> str:
+        return rf"\left|{printer._print(self.arg)}\right|"
+
+    def _numpycode(self, printer: Any) -> str:
+        return f"{printer._module_format(printer._module + '.linalg.det')}({printer._print(self.arg)})"
+
+
+def trace(matrix: Matrix) -> Any:
+    """In one spelling for all the rotations and reflections of a product, so that like terms merge."""
+    if is_nil(matrix):
+        return sympy.S.Zero
+    scalar, factors = split(matrix)
+    if isinstance(factors[0], sympy.Identity):
+        return scalar * matrix.rows
+    mirrored = tuple(map(transposed, reversed(factors)))
+    turns = [times(*order[i:], *order[:i]) for order in (factors, mirrored) for i in range(len(factors))]
+    return scalar * MatrixTrace(min(turns, key=_plainness))
+
+
+def inner(left: Matrix, *rest: Matrix) -> Any:
+    """The scalar ``left' rest[0] rest[1] ...``, where ``left`` and the last are columns."""
+    product = times(transposed(left), *rest)
+    if is_nil(product):
+        return sympy.S.Zero
+    scalar, factors = split(product)
+    product = times(*factors)
+    return scalar * OnlyEntry(min(product, transposed(product), key=_plainness))
+
+
+def _plainness(matrix: Matrix) -> tuple[Any, ...]:
+    factors = split(matrix)[1]
+    return len(factors), sum(isinstance(f, sympy.Transpose) for f in factors), sympy.default_sort_key(matrix)
