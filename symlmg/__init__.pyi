@@ -61,3 +61,5 @@ from .planning.trajectories.ilqr import ddp as ddp, ilqr as ilqr
 from .tabular.finite_games import solve_lmdp as solve_lmdp
 from .tabular.grid import Grid as Grid
 from .tabular.mdp import solve_mdp as solve_mdp
+
+_imported_at: float

@@ -11,6 +11,7 @@ import struct
 import sys
 import sysconfig
 import tempfile
+import time
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,9 @@ from typing import Any
 import numpy as np
 import platformdirs
 
-from symlmg import __version__
+from symlmg import __version__, _imported_at
+
+LIBRARY = f"{Path(__file__).parents[1]}{os.sep}"
 
 
 def digest(*identity: Any) -> str:
@@ -27,9 +30,14 @@ def digest(*identity: Any) -> str:
 
 @cache
 def sources() -> str:
-    """A digest of the library's code. It is part of each key, so that no stale entry is ever loaded."""
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return digest(__version__, *(hashlib.sha256(file.read_bytes()).digest() for file in files))
+    """A digest of the library's code. It is part of each key, so that no stale entry is ever loaded.
+
+    If files have changed since the import, this process may run a mixture of versions, and shares nothing.
+    """
+    files = sorted(Path(LIBRARY).rglob("*.py"))
+    contents = [hashlib.sha256(file.read_bytes()).digest() for file in files]
+    has_changed = any(_imported_at < file.stat().st_ctime <= time.time() for file in files)
+    return digest(__version__, contents, has_changed and _imported_at)
 
 
 def interpreter() -> tuple[Any, ...]:

@@ -2,10 +2,10 @@
 
 import dataclasses
 import inspect
+import linecache
 import math
 from collections.abc import Callable, Collection, Iterable
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -123,11 +123,9 @@ class _Compiled:
         return self.result(outputs)
 
 
-@cache
 def _source_digest(file: str) -> str:
-    """The library's own files are in every key already."""
-    path = Path(file)
-    return "" if Path(__file__).parents[1] in path.parents or not path.is_file() else disk.digest(path.read_bytes())
+    """Of a file or a notebook's cell. The library's own files are in every key already."""
+    return "" if file.startswith(disk.LIBRARY) else disk.digest(linecache.getlines(file))
 
 
 def spelled(value: Any) -> str:

@@ -100,29 +100,3 @@ sl.solve_lmg(sl.LinearSystem(1, 1), sl.gaussian(0, cov=1), sl.FiniteHorizon(5)).
 sl.dare(1, 1, 1, 1)
 print([name for name in ("sympy", "scipy", "numba") if name in sys.modules])"""
     assert run_python(code) == "[]"
-
-
-COMPILE = """
-import symlmg as sl
-from symlmg.codegen import compiler
-compiler.PATIENCE = 0
-system = sl.LinearSystem(1, 1)
-print(sl.gaussian(0, cov=1)(0.0), sl.lqr(system, 1, 1, sl.FiniteHorizon(1, final=1)).S[0].item())"""
-
-
-def test_the_cache_cold_warm_damaged_and_unwritable(tmp_path):
-    """The script compiles kernels and a loop. An entry that is compiled again is a new file."""
-
-    def run(folder=tmp_path):
-        assert run_python(COMPILE, SYMLMG_CACHE=str(folder)) == "1.0 1.5"
-        return {path: path.stat().st_mtime_ns for path in tmp_path.iterdir()}
-
-    written = run()
-    assert len(written) >= 2 and run() == written
-    for path in written:
-        stored = bytearray(path.read_bytes())
-        stored[len(stored) // 2] ^= 255
-        path.write_bytes(stored)
-    damaged = {path: path.stat().st_mtime_ns for path in written}
-    assert all(time > damaged[path] for path, time in run().items())
-    run(next(iter(written)) / "below-a-file")

@@ -50,6 +50,17 @@ def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
     assert run_calls(tmp_path / "file" / "below") == (3, 1)
 
 
+def test_a_library_that_changed_after_its_import_shares_no_keys(tmp_path, monkeypatch):
+    (tmp_path / "module.py").touch()
+    written = (tmp_path / "module.py").stat().st_ctime
+    monkeypatch.setattr(cache, "LIBRARY", str(tmp_path))
+    digests = []
+    for imported in (written + 1, written + 2, written - 1, written - 2):
+        monkeypatch.setattr(cache, "_imported_at", imported)
+        digests.append(cache.sources.__wrapped__())
+    assert digests[0] == digests[1] and len(set(digests)) == 3
+
+
 def test_a_full_disk_leaves_nothing_behind(tmp_path, monkeypatch):
     def refuse(*_):
         raise OSError("No space left on device")

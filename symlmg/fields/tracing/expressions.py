@@ -25,7 +25,8 @@ def _definitions(file: str) -> dict[int, ast.FunctionDef]:
 
 @cache
 def body_of(code: CodeType) -> list[ast.stmt]:
-    if (definition := _definitions(code.co_filename).get(code.co_firstlineno)) is None:
+    definition = _definitions(code.co_filename).get(code.co_firstlineno)
+    if definition is None or definition.name != code.co_name:
         raise TraceError(f"The source of {code.co_name} is needed to trace it, and {code.co_filename} lacks it.")
     return [ast.fix_missing_locations(_Overloading().visit(statement)) for statement in definition.body]
 

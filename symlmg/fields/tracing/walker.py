@@ -162,12 +162,16 @@ class Walker:
 
     @contextmanager
     def unchanging(self, arrays: list[Any]) -> Iterator[None]:
-        """A change to an array of nodes would hold on every path, so none is allowed on just some."""
+        """A change to an array of nodes or to a list would hold on every path, so none is allowed on just some."""
         frozen = _freeze(arrays)
+        lists = {name: (value, list(value)) for name in self.locals if type(value := self.scope.get(name)) is list}
         try:
             yield
         finally:
             _thaw(frozen)
+        for name, (now, before) in lists.items():
+            if list(map(id, now)) != list(map(id, before)):
+                raise TraceError(f"The list {name!r} changes in a run-time branch or loop; use field.buffer.")
 
     def branch(self, node: ast.If) -> bool:
         condition = truth(self.evaluate(node.test))
