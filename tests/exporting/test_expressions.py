@@ -10,7 +10,8 @@ import symlmg as sl
 from symlmg.codegen.ir.differentiation import gradient, jacobian
 from symlmg.codegen.ir.from_sympy import Tracer
 from symlmg.codegen.ir.routine import Routine
-from symlmg.codegen.llvm.kernels import Step
+from symlmg.codegen.kernel import run_routine
+from symlmg.fields import FLOAT
 
 from ..helpers import close, report
 from .targets import TARGETS, TOLERANCE, build
@@ -118,11 +119,11 @@ def test_a_huge_odd_power_keeps_its_sign_in_float32(tmp_path):
 
 
 def test_traced_derivatives_match_sympy():
-    routine, out = Routine("f"), np.empty((2, len(SMOOTH), 2))
+    routine = Routine("f")
     point = routine.array("point", 2)
     traced = Tracer({x: point[0], y: point[1]}).array(SMOOTH)
     routine.returns(out=[jacobian(traced, point), [gradient(entry, point) for entry in traced]])
-    Step(routine).call(np.array([0.3, 0.7]), out)
+    (out,) = run_routine(FLOAT, routine, [0.3, 0.7])
     close(out, [sympy.Matrix(SMOOTH).jacobian([x, y]).subs({x: 0.3, y: 0.7}).evalf()] * 2, 1e-13)
 
 

@@ -10,7 +10,8 @@ import symlmg as sl
 from symlmg.codegen.ir.differentiation import gradient, jacobian
 from symlmg.codegen.ir.from_sympy import Tracer
 from symlmg.codegen.ir.routine import Routine
-from symlmg.codegen.llvm.kernels import Step
+from symlmg.codegen.kernel import run_routine
+from symlmg.fields import FLOAT
 from symlmg.fields.trace import call, vector
 
 from ..helpers import close
@@ -120,14 +121,15 @@ def test_a_search_that_is_cut_short_on_a_kink_is_refused():
 
 
 def test_derivatives_through_choices_roots_and_decay():
-    routine, out = Routine("f"), np.empty((4, 2, 2))
+    routine = Routine("f")
     point = routine.array("point", 1)
     guarded = Piecewise((sympy.log(-x) * sin(sympy.log(-x)), x < 0), (x, True))
     traced = Tracer({x: point[0]}).array([guarded**2, sin(guarded), x * sqrt(x**2)])
     slopes = [gradient(entry, point)[0] for entry in (*traced, call("decay", -2 * point[0]))]
     forward = jacobian([*traced, call("decay", -2 * point[0])], point)[:, 0]
     curvatures = jacobian(slopes, point)[:, 0]
-    Step(routine.returns(out=np.array([[slopes, forward], [curvatures] * 2]).transpose(2, 0, 1))).call(np.zeros(1), out)
+    routine.returns(out=np.array([[slopes, forward], [curvatures] * 2]).transpose(2, 0, 1))
+    (out,) = run_routine(FLOAT, routine, [0])
     close(out, np.repeat([[[0], [2]], [[1], [0]], [[0], [0]], [[-2], [4]]], 2, axis=2))
     summed = routine.graph.total("i", 0, 3, 3, lambda i: vector([point[0] * point[0]]))[0]
     for differentiate in (gradient, jacobian):

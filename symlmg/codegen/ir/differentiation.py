@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from symlmg.errors import InputError
 from symlmg.fields import Array
 from symlmg.fields.trace import CONDITIONS, Node, call, equal, less, negate, vector, where
 from symlmg.fields.tracing.flow import memories_read
@@ -74,7 +75,7 @@ _PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
 
 def _partials(node: Node) -> tuple[Any, ...]:
     if node.op not in _PARTIALS:
-        raise TraceError(f"A traced {node.op} has no derivative here; differentiate the terms before they enter it.")
+        raise InputError(f"A traced {node.op} has no derivative here; differentiate the terms before they enter it.")
     return _PARTIALS[node.op](node, *node.args)
 
 
