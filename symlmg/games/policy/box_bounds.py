@@ -15,7 +15,7 @@ from symlmg.fields.linalg import symmetrised
 from symlmg.fields.trace import TRACE, call, is_finite, less, maximum, minimum, negate, vector, where
 
 from .factor_bounds import Modulated, relaxed
-from .lower_bounds import Relaxed, definite_inverse, least_value, sizes
+from .lower_bounds import TINY, Relaxed, definite_inverse, least_value, sizes
 from .objective import Objective, is_local, is_quadratic, is_smooth
 from .search_region import DOUBLINGS, reach
 from .walls import Crossings, Slab, held
@@ -210,7 +210,13 @@ def trial_in(objective: Objective, box: Box, floor: Floor) -> Trial:
 
     value, *gaps = cell.total(center, evaluate, 1 + len(y))
     value = objective.value(point) if objective.edges else value + objective.bowl.at(point)[0]
-    return Trial(point, value + objective.penalty(point)[0], vector(gaps) + floor.slack)
+    shares = vector(gaps) + floor.slack
+    if objective.edges:
+        # The edges that cross the box take the blame for the rest, and for all if they are too many to tell its cells.
+        crossings = Crossings.of(objective.edges, center, sides)
+        rest = maximum(value - floor.value - shares.sum(), 0.0) / (crossings.spans.sum() + TINY)
+        shares = TRACE.where(crossings.are_few, shares + crossings.spans * rest, crossings.spans)
+    return Trial(point, value + objective.penalty(point)[0], shares)
 
 
 def widths_in(objective: Objective, center: Array, sides: Array) -> Array:

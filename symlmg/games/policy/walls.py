@@ -175,19 +175,22 @@ class Crossings(NamedTuple):
 
     edges: tuple[Edge, ...]
     count: Any
+    #: How far each side of the box reaches across them all.
+    spans: Array
 
     @classmethod
     def of(cls, edges: Sequence[Edge], center: Array, sides: Array) -> "Crossings":
         """For the box ``center + sides @ y``."""
         kept = np.array([[*TRACE.zeros(len(center)), 1.0, 0.0]] * min(len(center), len(edges), 3), dtype=object)
-        count = 0.0
+        count, spans = 0.0, TRACE.zeros(len(center))
         for edge in edges:
             distance = call("fabs", edge.offset + edge.normal @ center)
             crosses = less(distance, sizes(edge.normal @ sides).sum() + edge.margin)
             for k, row in enumerate(kept):
                 row[:] = TRACE.where(crosses & equal(count, k), vector([*edge.normal, edge.offset, edge.margin]), row)
             count = count + where(crosses, 1.0, 0.0)
-        return cls(tuple(Edge(row[:-2], *row[-2:]) for row in kept), count)
+            spans = spans + TRACE.where(crosses, sizes(edge.normal @ sides), 0.0)
+        return cls(tuple(Edge(row[:-2], *row[-2:]) for row in kept), count, spans)
 
     @property
     def are_few(self) -> Any:
