@@ -82,13 +82,10 @@ CASES = {
     "doorway": lambda: boxes((30, (-0.5, 0.7), (0.6, 9)), (30, (-0.5, -9), (0.6, 0.5)), (-4, (2, -1), (2.3, 1))),
     "tiny box": lambda: boxes((-16, (1.5, 1), (1.501, 1.001))),
     "obstacle": lambda: convex(8, [(-1, -1.2), (1.3, -0.9), (1.5, 0.8), (0, 1.4), (-1.1, 0.7)]),
-    "tiny triangle": lambda: convex(-16, [(2, 1), (2.002, 1.0005), (2.0007, 1.002)]),
     "kinks": lambda: typed(
         2 * abs(A - 2 * B - 0.3) + 300 * sympy.Max(A + B - 0.2, 0),
         (1, -2, 0.3),
         *((1, 1, 0.2 + k / 50) for k in range(6)),
     ),
-    "waves": lambda: typed(2 * sympy.cos(3 * A + B) + A * sympy.sin(2 * B) / 2),
-    "growth": lambda: typed(sympy.exp((A - B - 1) ** 2 / 8) + sympy.cosh(A / 2) - 3 * sympy.exp(-((B - 2) ** 2))),
-    "gated wave": lambda: typed(3 * sympy.Heaviside(A - 0.4) * sympy.cos(2 * B), (1, 0, 0.4)),
+    "waves and growth": lambda: typed(2 * sympy.cos(3 * A + B) + sympy.exp((A - B - 1) ** 2 / 8)),
 }

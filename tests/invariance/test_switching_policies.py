@@ -1,30 +1,26 @@
 """Waves, walls and growing exponents in a game's policy, against quadrature that knows where the edges are."""
 
-from functools import cache
-
 import numpy as np
 import pytest
 import scipy.stats
+import sympy
 
 import symlmg as sl
 
+from ..exporting.targets import build
 from ..helpers import close
-from .switching import CASES
+from .switching import CASES, A
 from .wells import one_step
 
-STATES = np.array([[0.1, -0.2], [-0.7, 0.3]])
-
-
-@cache
-def solved(name):
-    case = CASES[name]()
-    return case, one_step(case.cost, 2)
+STATES = np.array([[0.288, 0.73], [-0.7, 0.3]])
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_two_controls(name):
-    case, policy = solved(name)
+    case = CASES[name]()
+    policy = one_step(case.cost, 2)
     modes, means, logs = policy(STATES, 0), policy.mean(STATES, 0), policy.log_normaliser(STATES, 0)
+    assert policy.setting(0, policy.bounds()).at(STATES).search().proven.all()
     samples = policy.sample(STATES[:, None].repeat(2000, axis=1), 0, rng=0)
     for x, mode, found, log, drawn in zip(STATES, modes, means, logs, samples):
         least, mean, cov, log_normaliser = case.answers(x)
@@ -53,3 +49,14 @@ def test_one_control_between_walls(limits):
     )
     samples = policy.sample(np.zeros(20_000), 0, rng=0, limits=limits)[:, 0]
     assert scipy.stats.kstest(samples, lambda u: mass(u) / mass(high)).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("target", ["numpy", "c32"])
+def test_the_exported_mode_rests_on_a_wall(target, tmp_path):
+    smooth = sympy.cos(3 * A) / 2 + sympy.exp(A**2 / 16)
+    cost = 3 * sl.box(-0.5, 0.6) - 2 * sl.box(1.5, 2) + sl.GaussPoly.from_sympy(smooth, [A])
+    call = build(one_step(cost, 1), tmp_path, target, optimise="-O0")
+    for x in (0.1, 0.9):
+        u, status = call("mode", [x], 0)
+        assert status == 0
+        assert 1.5 < x + u < 1.5001
