@@ -255,7 +255,14 @@ def regions(
     if bounds is None:
         far = 1e4 * max((abs(section[:, 0]).max() for section in sections), default=0) or 1.0
         corners = [np.zeros((0, 2)), *(outline(section, np.array([[-far, far]] * 2)) for section in sections)]
-        points = np.vstack([*corners, ax.dataLim.get_points()])
+        feet = [
+            -face[0] * face[1:] / (face[1:] @ face[1:])
+            for own in sections
+            if len(own) < 3
+            for face in own
+            if face[1:].any()
+        ]
+        points = np.vstack([*corners, *feet, ax.dataLim.get_points()])
         if not len(points := points[(abs(points) < far / 2).all(axis=1)]):
             points = np.array([[-far, -far], [far, far]]) / 1e4
         margin = 0.1 * np.ptp(points, axis=0).max() or 1.0

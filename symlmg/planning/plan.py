@@ -18,9 +18,9 @@ from symlmg.models.policies import GaussianPolicy
 from .feedback.linear_plan import linear_plan
 from .feedback.plan_result import Plan
 from .job_size import within_memory
-from .risk.binding import Task, read_task
 from .risk.flights import Bill, unconstrained
 from .risk.obstacles import Regions
+from .risk.task import RiskTask, read_task
 from .risk.tuning import Tuner
 from .trajectories.constraints import Relations
 from .trajectories.ilqr import Dynamics, Guess, first_search
@@ -35,14 +35,12 @@ def _is_of_the_state(cost: Any, n: int) -> bool:
     return not (isinstance(cost, sympy.Expr) and cost.free_symbols)
 
 
-def _sampled_plan(
-    task: Task, x0: Numbers, controls: Guess, starts: int, rng: np.random.Generator, *, headroom: bool
-) -> Plan:
+def _sampled_plan(task: RiskTask, x0: Numbers, controls: Guess, starts: int, rng: np.random.Generator) -> Plan:
     problem = task.plain
     start, m = read_start(x0, problem.model.n), problem.model.m
     first = first_search(controls, start, problem.steps, m)
     with np.errstate(all="ignore"):
-        candidate, tally = Tuner(task, start, rng).solve(first, starts, headroom=headroom)
+        candidate, tally = Tuner(task, start, rng).solve(first, starts)
         found, score, search, estimator = tally.outcome(), tally.score, candidate.search, tally.pilot.estimator
     if not np.isfinite(score.cost):
         raise IllPosedError(
@@ -132,13 +130,11 @@ def plan(
     """
     starts, headroom = read_count(starts, "starts", least=1, most=100_000), read_flag(headroom, "headroom")
     rng = read_rng(0 if rng is None else rng)
-    shared: dict[str, Any] = {"R": R, "limits": limits, "cov": cov}
+    shared: dict[str, Any] = {"R": R, "limits": limits, "cov": cov, "headroom": headroom}
     others: dict[str, Any] = {"avoid": avoid, "risk": risk, "parameters": parameters, "x": x, "u": u}
     others |= {"constraints": constraints, "final_constraints": final_constraints}
     if not isinstance(system, NonlinearSystem) and R is not None and all(value is None for value in others.values()):
         system, _ = read_linear(system), read_horizon(criterion)
         if system.is_gaussian and _is_of_the_state([cost, criterion.final], system.dim):
-            return linear_plan(system, cost, criterion, x0, starts, rng, headroom=headroom, controls=controls, **shared)
-    return _sampled_plan(
-        read_task(system, cost, criterion, **shared, **others), x0, controls, starts, rng, headroom=headroom
-    )
+            return linear_plan(system, cost, criterion, x0, starts, rng, controls=controls, **shared)
+    return _sampled_plan(read_task(system, cost, criterion, **shared, **others), x0, controls, starts, rng)

@@ -7,10 +7,12 @@ import numpy as np
 
 from symlmg.fields import Array
 from symlmg.inputs.limits import read_limits, read_safe
-from symlmg.inputs.reading import read_count, read_float
+from symlmg.inputs.reading import read_count, read_flag, read_float
 from symlmg.inputs.types import Limits, Numbers, Variables
 from symlmg.models.criteria import FiniteHorizon
 from symlmg.planning.problem_structure import Bound, bind
+from symlmg.planning.risk.obstacles import Regions
+from symlmg.planning.risk.task import read_task
 from symlmg.planning.trajectories.constraints import Relations
 from symlmg.planning.trajectories.ilqr import Dynamics, check_size
 from symlmg.planning.trajectory import Cost, Trajectory, read_guess, read_horizon
@@ -49,6 +51,10 @@ def mpc(
     R: Numbers | None = None,
     x: Variables | None = None,
     u: Variables | None = None,
+    avoid: Regions = None,
+    risk: float | None = None,
+    cov: Numbers | None = None,
+    headroom: bool = False,
     safe: Numbers | None = None,
     tolerance: float = 1e-9,
     constraint_tolerance: float = 1e-6,
@@ -65,6 +71,9 @@ def mpc(
     constraints : likewise, but those in the state alone are waived for the measured state, which no plan can change
     parameters : first values for the symbols, which any step may change: ``controller(x, parameters={goal: 2})``. A
         value is a number, one for each time of the horizon, or a function of an array of step numbers
+    avoid, risk, headroom : as for ``plan``, and the regions' symbols are parameters. Nothing is sampled: a step is
+        ``SOLVED`` if its plan's Gaussian chances of touching, summed over its horizon, are within ``risk``
+    cov : (n, n), the covariance of the error in each state that it is given
     controls : the guess for a step that has no plan to start from: (m,), (steps, m), or an earlier result
     safe : the control (m,) when steps fail and the last plan has run out; by default the one nearest to zero
     max_iterations : the most in one step. The next step goes on from where they end
@@ -86,9 +95,14 @@ def mpc(
     """
     values = RunTimeParameters(parameters)
     read_horizon(criterion := values.in_discount(criterion))
-    system, cost, criterion, x, u = folded(system, cost, criterion, x, u)
-    relations = {"constraints": constraints, "final_constraints": final_constraints}
-    problem = bind(system, cost, criterion, limits=limits, parameters=values, R=R, x=x, u=u, **relations)
+    options: dict[str, Any] = {"constraints": constraints, "final_constraints": final_constraints}
+    options |= {"limits": limits, "parameters": values, "R": R}
+    if read_flag(headroom, "headroom") or any(option is not None for option in (avoid, risk, cov)):
+        options |= {"avoid": avoid, "risk": risk, "cov": cov, "headroom": headroom}
+        problem = read_task(system, cost, criterion, keep_symbols=True, x=x, u=u, **options).from_estimates()
+    else:
+        system, cost, criterion, x, u = folded(system, cost, criterion, x, u)
+        problem = bind(system, cost, criterion, x=x, u=u, **options)
     check_size(problem)
     budget = Budget(
         min(read_count(max_iterations, "max_iterations", least=1), 2**31 - 1),

@@ -7,12 +7,14 @@ import numpy as np
 from symlmg.codegen.kernel import Kernel
 from symlmg.fields import Array, Field
 from symlmg.fields.staging import staged
+from symlmg.planning.risk.averaged import Averaged
 from symlmg.planning.trajectories.descent import BAD_START, CONVERGED, INFEASIBLE, RUNNING, STALLED
 from symlmg.planning.trajectories.differentiable import Differentiable
 from symlmg.planning.trajectories.sweeps import copy_path
 
 from .memory import COST, ITERATIONS, LEFT, STATUS, Memory, Status, forget_feedback, shift
 from .refinement import Budget, refine
+from .within_risk import refine_within_risk
 
 #: Any other ending of a descent is a failure.
 MEANINGS = (
@@ -61,7 +63,10 @@ def _planned(field: Field, memory: Memory, x: Array, fixed: Fixed, model: Differ
             for t in range(len(work.gains)):
                 work.path.controls[t] = fixed.guess[min(t, len(fixed.guess) - 1)]
         work.path.states[0] = x
-        ending = refine(field, memory, fixed.budget, model)
+        if isinstance(model, Averaged):
+            ending = refine_within_risk(field, memory, fixed.budget, attempt == 1, model)
+        else:
+            ending = refine(field, memory, fixed.budget, model)
         status, notes[COST], notes[ITERATIONS] = ending.status, ending.cost, ending.iterations
         if status != BAD_START:
             break

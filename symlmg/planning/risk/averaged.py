@@ -54,7 +54,7 @@ class Scene(NamedTuple):
         return gaps, propagated(gaps[0, :, 1:], shift)
 
 
-class Columns(NamedTuple):
+class RiskColumns(NamedTuple):
     """The numbers of one time. Those marked as settings count only in the first row."""
 
     #: The covariances of what is added to the state on arrival, and of the estimate's error.
@@ -90,20 +90,23 @@ class Averaged(Differentiable):
         self.layouts = (*self.layouts, scene) if scene.faces else self.layouts  # type: ignore[arg-type]
         coming = len(self.parameters) if scene.symbolic else 0
         covariances = (n, n), (n, n), (n + m, n + m), (k, k)
-        self.shapes = Columns(*covariances, (m, n), (n, n), (1,), (m,), (k,), (k,), (coming,), *[(1,)] * 4)
+        self.shapes = RiskColumns(*covariances, (m, n), (n, n), (1,), (m,), (k,), (k,), (coming,), *[(1,)] * 4)
         self.width += sum(map(math.prod, self.shapes))
 
     @cached_property
     def fingerprint(self) -> str:
         return digest(super().fingerprint, self.scene)
 
-    def columns(self, rows: Array) -> Columns:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return averaged_model, (self.structure, self.scene)
+
+    def columns(self, rows: Array) -> RiskColumns:
         """Views of one data row, or of all."""
         sizes = list(map(math.prod, self.shapes))
         ends = itertools.pairwise(itertools.accumulate(sizes, initial=rows.shape[-1] - sum(sizes)))
         lead = (slice(None),) * (len(rows.shape) - 1)
         parts = (rows[(*lead, slice(*own))].reshape(*rows.shape[:-1], *shape) for own, shape in zip(ends, self.shapes))
-        return Columns(*parts)
+        return RiskColumns(*parts)
 
     @cached_property
     def _exact_dynamics(self) -> GaussianMap | None:
@@ -113,6 +116,9 @@ class Averaged(Differentiable):
         x, u, dt = self.structure.x, self.structure.u, self.structure.formulas[-1]
         found = GaussianMap(NonlinearSystem(self.law[:-1], x, u, method=self.method, dt=dt).next_state.tolist(), x + u)
         return found if found.method == "exact" else None
+
+    def _padded(self, state: Array, control: Array | None) -> Array:
+        return np.concatenate([state, TRACE.zeros(self.m) if control is None else control])
 
     def _joint(self, stage: Stage) -> Array:
         return symmetrised(self.columns(stage.data).joint)
@@ -187,7 +193,7 @@ class Averaged(Differentiable):
         """For each control: half the mean square of its excess over the limits, and that's slope and curvature."""
         found, variances = TRACE.zeros((3, self.m)), np.diagonal(self._joint(stage))[self.n :]
         for i, side in itertools.product(range(self.m if self.limited else 0), (-1, 1)):
-            past = maximum(side * (control[i] - (stage.upper if side > 0 else stage.lower)[i]), -1e150)
+            past = maximum(side * (control[i] - (stage.upper if side > 0 else stage.lower)[i]), -1e30)
             chance, mean, square = hinge_moments(past, maximum(variances[i], 0.0), 2, TRACE)
             found[:, i] += vector([square / 2, side * mean, where(less(0, variances[i]), chance, 0.0)])
         return found
@@ -195,8 +201,8 @@ class Averaged(Differentiable):
     def _terms(self, stage: Stage, state: Array, control: Array | None, orders: tuple[int, ...]) -> Array:
         """With them, all else that the spread adds to the formula of the cost."""
         n, own, joint = self.n, self.columns(stage.data), self._joint(stage)
-        point = np.concatenate([state, TRACE.zeros(self.m) if control is None else control])
-        carried = _varying(self._formula_curvature(stage, state, control), joint, point)
+        point = self._padded(state, control)
+        carried = _varying(self._formula_curvature(stage, state, control), joint, self.point(state, control))
         miss, excess = state[self.seen] - own.reference, TRACE.zeros((3, self.m))
         if control is not None:
             slopes = self._regression(stage, state, control, joint).slopes
@@ -206,7 +212,8 @@ class Averaged(Differentiable):
             risk = own.weight[0] * self._hazards(stage, state, control)
             pulled = sum(own.pull * miss * miss) / 2
             return self._expected(stage, point, orders) + (carried + pulled + excess[0].sum() + risk)
-        slope, diagonal = gradient(carried, point), TRACE.zeros(len(point))
+        (slope, diagonal), moving = TRACE.zeros((2, len(point))), self.point(state, control)
+        slope[: len(moving)] = gradient(carried, moving)
         slope[self.seen] += own.pull * miss
         slope[n:] += excess[1]
         diagonal[self.seen], diagonal[n:] = own.pull, excess[2]
@@ -216,15 +223,23 @@ class Averaged(Differentiable):
             slope, curvature = slope + steep * own.weight[0], curvature + bent * own.weight[0]
         return self._expected(stage, point, orders) + np.concatenate([slope, curvature.ravel()])
 
+    def _own(self, stage: Stage, state: Array, control: Array | None) -> Any:
+        return self._paid(stage, state, control)[0] + self._expected(stage, self._padded(state, control), (0,))[0]
+
     def _cost_curvature(self, stage: Stage, state: Array, control: Array | None) -> Array:
-        point = np.concatenate([state, TRACE.zeros(self.m) if control is None else control])
+        point = self._padded(state, control)
         terms = self._expected(stage, point, (2,)).reshape(len(point), -1)
         return symmetrised(terms + self._formula_curvature(stage, state, control))
 
     @cached_property
-    def hazards(self) -> Routine:
-        stage = self.stage("hazards")
-        return stage.routine.returns(total=self._hazards(stage, *stage.given))
+    def assessment(self) -> Routine:
+        stage = self.stage("assessment")
+        return stage.routine.returns(hazards=self._hazards(stage, *stage.given), cost=self._own(stage, *stage.given))
+
+    @cached_property
+    def final_assessment(self) -> Routine:
+        stage = Stage("final_assessment", self, state=(self.n,))
+        return stage.routine.returns(cost=self._own(stage, stage.given[0], None))
 
     @cached_property
     def final_slope(self) -> Routine:
@@ -277,4 +292,6 @@ def _varying(curvature: Array, cov: Array, point: Array) -> Any:
     return sum((curvature * cov)[moves]) / 2
 
 
-averaged_model = lru_cache(maxsize=64)(Averaged)
+@lru_cache(maxsize=64)
+def averaged_model(structure: Structure, scene: Scene) -> Averaged:
+    return Averaged(structure, scene)

@@ -11,12 +11,12 @@ from symlmg.planning.feedback.beliefs import Law
 from symlmg.planning.trajectories.descent import BAD_DERIVATIVES, BAD_START, INFEASIBLE, UNBOUNDED, Settings
 from symlmg.planning.trajectories.descent_run import Search
 
-from .averaged import Columns
-from .binding import Task
+from .averaged import RiskColumns
 from .detours import detours
 from .estimators import Estimator, estimator_along
 from .rounds import BLEND, HEAVIEST, LIGHTEST, ONE_ROUND, SHARE
-from .trials import Pilot
+from .task import RiskTask
+from .trials import Autopilot
 
 FAILED = BAD_START, BAD_DERIVATIVES, UNBOUNDED, INFEASIBLE
 #: For one of many rounds, and for a round that must hold the constraints.
@@ -35,7 +35,7 @@ MOST_ROUNDS = 25
 
 @dataclass
 class Candidate:
-    task: Task
+    task: RiskTask
     search: Search
     #: The data rows of ``Averaged``.
     data: Array
@@ -44,7 +44,7 @@ class Candidate:
     hazards: float = np.inf
 
     @property
-    def own(self) -> Columns:
+    def own(self) -> RiskColumns:
         return self.task.model.columns(self.data)
 
     @property
@@ -107,16 +107,16 @@ class Candidate:
             before = self.search.cost
 
     @property
-    def pilot(self) -> Pilot:
+    def pilot(self) -> Autopilot:
         search, own = self.search, self.own
         law = Law.of(search.states[:-1].copy(), search.controls, own.gain[:-1])
-        return Pilot(law, self.estimator, search.states[:, self.task.obstacles.seen], own.spread.copy())
+        return Autopilot(law, self.estimator, search.states[:, self.task.obstacles.seen], own.spread.copy())
 
 
-def unhindered(task: Task, first: Search, has_sensors: bool, caution: float) -> Candidate:
+def unhindered(task: RiskTask, first: Search, has_sensors: bool) -> Candidate:
     """The plan that ignores the regions. It starts from that without noise, and from that one's gains."""
     free = Candidate(task, first, task.numbers.data.copy(), has_sensors)
-    free.own.target[0], free.own.caution[:] = 0, caution
+    free.own.target[0] = 0
     free.round(THOROUGH, -1.0)
     if not free.has_failed:
         free.own.gain[:-1] = first.gains[:, :, 1:]

@@ -16,7 +16,7 @@ from symlmg.fields import Array, Field
 #: In deviations, the rounding of the choice between a segment's ends.
 ROUNDED = 0.1
 #: Two faces whose gaps have a squared correlation this close to one make no corner.
-PARALLEL = 1e-9
+PARALLEL = 1e-6
 #: Further inside than this, the penalty goes on as a parabola.
 DEEP = -6.0
 
@@ -47,11 +47,11 @@ def _from_corner(first: Array, last: Array, cov: Array, field: Field) -> tuple[A
         return [(c * gaps[0] - b * gaps[1]) * inverse, (a * gaps[1] - b * gaps[0]) * inverse]
 
     turn = solved(move)
-    free = -(turn[0] * first[0] + turn[1] * first[1]) / (turn[0] * move[0] + turn[1] * move[1] + 1e-100)
+    free = -(turn[0] * first[0] + turn[1] * first[1]) / (turn[0] * move[0] + turn[1] * move[1] + 1e-30)
     share = field.minimum(field.maximum(free, 0.0), 1.0)[()]
     nearest = first + move * share
     pull = solved(nearest)
-    length = field.sqrt(field.maximum(pull[0] * nearest[0] + pull[1] * nearest[1], 1e-100))[()]
+    length = field.sqrt(field.maximum(pull[0] * nearest[0] + pull[1] * nearest[1], 1e-30))[()]
     outside = field.less(0, field.minimum(*pull))[()]
     inside = field.less(field.maximum(field.maximum(*pull), free * (free - 1)), 0)[()]
     signed = field.where(outside, length, -length)[()]

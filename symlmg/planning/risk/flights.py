@@ -11,7 +11,6 @@ from symlmg.codegen.ir.routine import Routine
 from symlmg.codegen.kernel import Kernel, run_routine
 from symlmg.fields import FLOAT, Array, Field
 from symlmg.fields.staging import staged
-from symlmg.fields.trace import call
 from symlmg.models.costs import Costs
 from symlmg.models.sensors import Sensing
 from symlmg.planning.feedback.beliefs import Law
@@ -45,13 +44,11 @@ class Correction:
             news = rest.reshape(p, n) @ (state - predicted) + noise
         else:
             known = dict(zip(sensing.parameters, rest))
-            news = sensing.traced(state, known) - sensing.traced(predicted, known) + noise
-            for i, period in enumerate(map(float, sensing.periods)):
-                news[i] -= period * call("floor", news[i] / period + 0.5) if period else 0.0
+            news = sensing.innovation(sensing.traced(state, known) + noise, predicted, known)
         return routine.returns(estimate=predicted + gain.reshape(n, p) @ news)
 
 
-class Readings(NamedTuple):
+class SensorLog(NamedTuple):
     rows: Array
     noise: Samples
     predicted: Samples
@@ -62,7 +59,7 @@ class Logbook(NamedTuple):
     states: Samples
     #: The controls before clipping.
     wanted: Samples
-    readings: Readings | None
+    readings: SensorLog | None
 
 
 class _Flight(NamedTuple):

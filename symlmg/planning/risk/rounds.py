@@ -4,6 +4,8 @@ The mean path descends with the covariances held still. The gains come from a Ri
 covariances, so they are stiff where a region is near, and know nothing of the penalties that hold constraints.
 """
 
+import numpy as np
+
 from symlmg.codegen.kernel import Kernel, run_routine
 from symlmg.fields import Field
 from symlmg.fields.staging import staged, subroutine
@@ -22,8 +24,8 @@ FASTEST, LIGHTEST, HEAVIEST = 8.0, 1e-4, 1e6
 SHARE = 0.05
 
 
-@subroutine
-def renew_gains(field: Field, work: Work, blend: float, *, model: Averaged) -> None:
+@staged
+def _renew_gains(field: Field, work: Work, blend: float, model: Averaged) -> None:
     (states, controls), numbers, slope = work.path, work.numbers, field.buffer((model.n, model.n))
     steps = len(controls)
     slope[...] = run_routine(field, model.final_slope, states[steps], *inputs_at(numbers, steps))[0]
@@ -51,16 +53,19 @@ def _renew_spreads(field: Field, work: Work, model: Averaged) -> None:
         variances[i] = max(1e-4 * variances[i], least * least - variances[i])
     for t in range(len(states) - 1):
         own, following = model.columns(data[t]), model.columns(data[t + 1])
+        # The first state may be known exactly, and the mean of the two would then hide half of the next one's variance.
+        earlier = 0.5 if t > 0 else 0.0
         for i in range(k):
             for j in range(k):
-                own.spread[i, j] = (own.joint[seen[i], seen[j]] + following.joint[seen[i], seen[j]]) / 2
+                first, last = own.joint[seen[i], seen[j]], following.joint[seen[i], seen[j]]
+                own.spread[i, j] = last + earlier * (first - last)
             own.spread[i, i] = own.spread[i, i] + variances[i]
         if model.scene.symbolic:
             own.coming[...] = data[t + 1, 2 * model.m : 2 * model.m + len(model.parameters)]
 
 
 @subroutine
-def renew_covariances(field: Field, work: Work, *, model: Averaged) -> None:
+def _renew_covariances(field: Field, work: Work, *, model: Averaged) -> None:
     (states, controls), numbers, n = work.path, work.numbers, model.n
     cov = field.buffer((n, n))
     for t in range(len(controls)):
@@ -74,17 +79,38 @@ def renew_covariances(field: Field, work: Work, *, model: Averaged) -> None:
 
 
 @subroutine
-def total_hazard(field: Field, work: Work, *, model: Averaged) -> float:
-    """If the state were Gaussian, this would bound the risk."""
-    (states, controls), total = work.path, 0.0
-    for t in range(len(controls)):
-        total = total + run_routine(field, model.hazards, states[t], controls[t], *inputs_at(work.numbers, t))[0]
-    return total
+def renew(field: Field, work: Work, blend: float, *, model: Averaged) -> None:
+    """The covariances along the path, the gains that those call for, and the covariances under these."""
+    _renew_covariances(field, work, model=model)
+    _renew_gains(field, work, blend, model)
+    _renew_covariances(field, work, model=model)
 
 
 @staged
-def _reweigh(field: Field, work: Work, total: float, stake: float, model: Averaged) -> None:
-    """The hazards fall about as the weight grows. They are not discounted."""
+def forget_covariances(field: Field, work: Work, model: Averaged) -> None:
+    """The costs become those without noise and without regions."""
+    for t in range(len(work.numbers.data)):
+        own = model.columns(work.numbers.data[t])
+        for part in (own.joint, own.gain, own.later, own.weight, own.stiffness, own.scale):
+            part[...] = 0.0
+        if model.seen:
+            own.spread[...] = np.eye(len(model.seen))
+
+
+@subroutine
+def assess(field: Field, work: Work, *, model: Averaged) -> tuple[float, float]:
+    """The sum of the hazards, which would bound the risk of a Gaussian state; and the path's cost without penalties."""
+    (states, controls), numbers, hazards = work.path, work.numbers, 0.0
+    (cost,) = run_routine(field, model.final_assessment, states[len(controls)], *inputs_at(numbers, len(controls)))
+    for t in range(len(controls) - 1, -1, -1):
+        own, paid = run_routine(field, model.assessment, states[t], controls[t], *inputs_at(numbers, t))
+        hazards, cost = hazards + own, paid + numbers.discount * cost
+    return hazards, cost
+
+
+@subroutine
+def reweigh(field: Field, work: Work, excess: float, stake: float, *, model: Averaged) -> None:
+    """For hazards that are ``excess`` times too large. They fall about as the weight grows, and are not discounted."""
     data = work.numbers.data
     first = model.columns(data[0])
     if first.scale[0] == 0:
@@ -92,32 +118,27 @@ def _reweigh(field: Field, work: Work, total: float, stake: float, model: Averag
             stake = stake + abs((model.columns(data[t]).later * model.columns(data[t + 1]).noise).sum()) / 2
         first.scale[0] = SHARE * (stake if stake > 0 else 1.0) / first.target[0]
         first.weight[0] = first.scale[0]
-    weight = first.weight[0] * min(max(1 / FASTEST, total / first.target[0]), FASTEST)
+    weight = first.weight[0] * min(max(1 / FASTEST, excess), FASTEST)
     weight = min(max(LIGHTEST * first.scale[0], weight), HEAVIEST * first.scale[0])
     for t in range(len(data)):
         model.columns(data[t]).weight[0] = weight
-        weight = min(weight / work.numbers.discount, 1e200)
+        weight = weight / work.numbers.discount if weight < 1e30 * first.scale[0] else weight
 
 
 @staged
-def one_round(
+def _one_round(
     field: Field, work: Work, spare: Spare, settings: Settings, tolerance: float, blend: float, *, model: Averaged
 ) -> tuple[Ending, Breach, float]:
-    """Renew the gains and the covariances, descend, and weigh the risk for the next round. Also gives the hazards.
-
-    A negative ``blend`` renews nothing, for when there is no path yet.
-    """
+    """Also gives the hazards. A negative ``blend`` renews nothing, for when there is no path yet."""
     if blend >= 0:
-        renew_covariances(field, work, model=model)
-        renew_gains(field, work, blend, model=model)
-        renew_covariances(field, work, model=model)
+        renew(field, work, blend, model=model)
     ending, breach = solve(field, work, spare, settings, tolerance, model=model)
-    total = 0.0
+    hazards, target = 0.0, model.columns(work.numbers.data[0]).target[0]
     if model.seen:
-        total = total_hazard(field, work, model=model)
-        if model.columns(work.numbers.data[0]).target[0] > 0 and ending.status != BAD_START:
-            _reweigh(field, work, total, ending.stake, model)
-    return ending, breach, total
+        hazards = assess(field, work, model=model)[0]
+        if target > 0 and ending.status != BAD_START:
+            reweigh(field, work, hazards / target, ending.stake, model=model)
+    return ending, breach, hazards
 
 
-ONE_ROUND = Kernel(one_round, lengths=["work", "spare"])
+ONE_ROUND = Kernel(_one_round, lengths=["work", "spare"])

@@ -23,10 +23,10 @@ from symlmg.planning.feedback.sampled_runs import (
 from symlmg.planning.trajectories.differentiable import model_of
 from symlmg.planning.trajectories.rollout import Samples
 
-from .binding import Task
 from .clearance import clearance
 from .estimators import Estimator
-from .flights import FLY, Logbook, Readings, unconstrained
+from .flights import FLY, Logbook, SensorLog, unconstrained
+from .task import RiskTask
 
 #: A batch holds about this many random numbers, and this range of runs.
 BATCH_NUMBERS, FEWEST_RUNS, MOST_RUNS = 250_000, 128, 2048
@@ -38,7 +38,7 @@ FARTHEST = 12.0
 CONFIDENCE = 3.3
 
 
-class Pilot(NamedTuple):
+class Autopilot(NamedTuple):
     """All that a run obeys; and the mean and covariance of the seen coordinates that the planner expects of it."""
 
     law: Law
@@ -69,7 +69,7 @@ class Score(NamedTuple):
 class Trials:
     """A run's standard normal numbers are a column: the state's noise, then the sensors', then the regions'."""
 
-    def __init__(self, task: Task, x0: Array, sensor_noise: Array | None) -> None:
+    def __init__(self, task: RiskTask, x0: Array, sensor_noise: Array | None) -> None:
         self.task, self.x0, self.steps = task, x0, task.plain.steps
         structure, self.numbers = unconstrained(task.plain)
         self.model, self.obstacles = model_of(structure), task.obstacles
@@ -80,7 +80,7 @@ class Trials:
         self.size = int(self.ends[-1])
         self.batch = int(np.clip(BATCH_NUMBERS // max(self.size, 1) // 16 * 16, FEWEST_RUNS, MOST_RUNS))
 
-    def fly(self, pilot: Pilot, normal: Array) -> Flown:
+    def fly(self, pilot: Autopilot, normal: Array) -> Flown:
         count, steps, estimator, readings = normal.shape[1], self.steps, pilot.estimator, None
         kicks, errors, shifts = np.split(normal, self.ends[:-1])
         states = self.roots @ kicks.reshape(steps + 1, self.roots.shape[2], count)
@@ -91,14 +91,14 @@ class Trials:
                 np.empty(states.shape),
             )
             predicted[0] = self.x0[:, None]
-            readings = Readings(estimator.rows, Samples.of(noise), Samples.of(predicted))
+            readings = SensorLog(estimator.rows, Samples.of(noise), Samples.of(predicted))
         log, correction = Logbook(Samples.of(states), Samples.of(wanted), readings), estimator and estimator.correction
         FLY(FLOAT, self.numbers, pilot.law, self.x0, log, costs, model=self.model, correction=correction)
         return Flown(
             states, wanted, costs, shifts.reshape(len(self.obstacles.uncertain), len(self.obstacles.seen), count)
         )
 
-    def _near_misses(self, pilot: Pilot) -> tuple[Array, Array, Array]:
+    def _near_misses(self, pilot: Autopilot) -> tuple[Array, Array, Array]:
         """Their steps, their rows, and the mix of the gaps (miss, end, 1 + seen) that is negative in a touch."""
         times, rows = self.obstacles.meetings
         gaps, ends = self.obstacles.gaps[rows], pilot.path[times[:, None] + [0, 1]]
@@ -111,7 +111,7 @@ class Trials:
         shares = np.stack([1 - found.share, found.share], axis=1)[near, :, None]
         return times[near], rows[near], shares * (found.mix.T[near, None, None] @ gaps[near])[:, :, 0]
 
-    def tilts(self, pilot: Pilot) -> Tilts | None:
+    def tilts(self, pilot: Autopilot) -> Tilts | None:
         """The slopes of each near miss in the noise come from runs that each have one number of it."""
         if not (self.size and len(self.obstacles.steps)):
             return None
@@ -147,7 +147,7 @@ class Trials:
 class Tally:
     """What a pilot's runs have shown so far. Moments are kept only if it is ``thorough``."""
 
-    def __init__(self, trials: Trials, pilot: Pilot, *, thorough: bool) -> None:
+    def __init__(self, trials: Trials, pilot: Autopilot, *, thorough: bool) -> None:
         self.trials, self.pilot, self.tilts, self.thorough = trials, pilot, trials.tilts(pilot), thorough
         self.samples = np.zeros((3, 0))
         self.moments: list[tuple[Array, ...]] = []

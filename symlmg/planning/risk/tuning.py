@@ -12,10 +12,10 @@ from symlmg.planning.trajectories.descent import INFEASIBLE
 from symlmg.planning.trajectories.descent_run import Search
 from symlmg.planning.trajectories.ilqr import infeasibility
 
-from .binding import Task
 from .candidates import THOROUGH, Candidate, starts_from, unhindered
 from .estimators import sensor_noises
 from .rounds import HEAVIEST
+from .task import RiskTask
 from .trials import Score, Tally, Trials
 
 #: The most ways round the regions; and the kicks where only they make the problem hard, if they stand or if they move.
@@ -27,8 +27,6 @@ FINALISTS, CLOSE = 3, 0.02
 MOST_TUNINGS, MOST_CONFIRMATIONS = 8, 5
 #: The plain runs of a confirmation would show this many touches at the allowed risk, within a limit on the runs.
 PLAIN_TOUCHES, MOST_CONFIRMING_RUNS = 40, 200_000
-#: For ``headroom``, the stiffness of the limits, in curvatures of the control.
-HELD_BACK = 300.0
 
 
 class Tuned(NamedTuple):
@@ -37,7 +35,7 @@ class Tuned(NamedTuple):
 
 
 class Tuner:
-    def __init__(self, task: Task, x0: Array, rng: np.random.Generator) -> None:
+    def __init__(self, task: RiskTask, x0: Array, rng: np.random.Generator) -> None:
         noises = sensor_noises(task.system, task.plain.steps)
         self.task, self.rng, self.has_sensors = task, rng, noises is not None and bool(task.noises.any())
         self.trials = Trials(task, x0, noises if self.has_sensors else None)
@@ -154,8 +152,8 @@ class Tuner:
                 break
         return None
 
-    def solve(self, first: Search, starts: int, *, headroom: bool) -> tuple[Candidate, Tally]:
-        free = unhindered(self.task, first, self.has_sensors, HELD_BACK if headroom else 1.0)
+    def solve(self, first: Search, starts: int) -> tuple[Candidate, Tally]:
+        free = unhindered(self.task, first, self.has_sensors)
         if free.search.status == INFEASIBLE:
             raise infeasibility(self.task.plain, free.search)
         if free.has_failed:

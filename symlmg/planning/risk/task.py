@@ -26,11 +26,13 @@ from .pieces import Piece, signed_pieces
 
 #: The matrices of a step are written out entry by entry.
 MOST_COORDINATES = 32
-#: The first settings of ``Columns``.
+#: The first settings of ``RiskColumns``.
 BLUR, CAUTION = 3e-3, 1.0
+#: The caution under ``headroom``.
+HELD_BACK = 300.0
 
 
-class Task(NamedTuple):
+class RiskTask(NamedTuple):
     #: With values for the symbols in its noise.
     system: LinearSystem | NonlinearSystem
     #: The problem as ``ilqr`` sees it; and the same with its noise and its regions.
@@ -44,6 +46,12 @@ class Task(NamedTuple):
     def noises(self) -> Array:
         """The covariance of the first state, and then that of what each step adds."""
         return self.model.columns(self.numbers.data).noise
+
+    def from_estimates(self) -> Bound:
+        """The problem of a controller that is given the first state's mean, and so cannot answer its spread."""
+        own = self.model.columns(data := self.numbers.data.copy())
+        own.error[0] = own.noise[0]
+        return self.plain._replace(model=self.model, numbers=self.numbers._replace(data=data))
 
 
 def _read_system(system: Any, values: Parameters) -> LinearSystem | NonlinearSystem:
@@ -83,10 +91,8 @@ def _in_numbers(track: Track, values: Parameters, steps: int) -> Track:
     return tuple(map(at, times))
 
 
-def _in_symbols(track: Track, name: str) -> list[Piece]:
-    if len(set(track)) > 1 or track[0] is None:
-        raise InputError(f"{name} lists regions with symbols; give one, and values for each time in parameters.")
-    added, removed = signed_pieces(track[0], name, UNEXPANDED)
+def _in_symbols(region: GaussPoly, name: str) -> list[Piece]:
+    added, removed = signed_pieces(region, name, UNEXPANDED)
     if removed and len(removed) > 1:
         raise InputError(f"{name} is the outside of a polygon with symbols; give its walls as half-spaces.")
     if removed:
@@ -105,16 +111,13 @@ def _noises(system: LinearSystem | NonlinearSystem, cov: Any, steps: int) -> Arr
     return noises
 
 
-def _averaged(
-    plain: Bound, scene: Scene, obstacles: Obstacles, noises: Array, risk: float
-) -> tuple[Averaged, StageData]:
+def _averaged(plain: Bound, scene: Scene, obstacles: Obstacles) -> tuple[Averaged, StageData]:
     model, numbers = averaged_model(plain.model.structure, scene), plain.numbers
     require_room((plain.steps + 1) * model.width, "The covariances of all steps")
     data = np.zeros((plain.steps + 1, model.width))
     data[:, : plain.model.width] = numbers.data
     own = model.columns(data)
-    own.noise[:], own.target[:], own.blur[:], own.caution[:] = noises, risk, BLUR, CAUTION
-    own.spread[:] = np.eye(len(scene.seen))
+    own.spread[:], own.blur[:] = np.eye(len(scene.seen)), BLUR
     tables = (*numbers.tables, *(obstacles.tables() if scene.faces else ()))
     return model, StageData(data, tables, numbers.discount)
 
@@ -128,9 +131,10 @@ def read_task(
     risk: float | None = None,
     cov: Any = None,
     parameters: Any = None,
+    headroom: bool = False,
     keep_symbols: bool = False,
     **options: Any,
-) -> Task:
+) -> RiskTask:
     """The ``options`` are those of ``bind``. With ``keep_symbols``, regions' symbols are parameters of the model."""
     values = parameters if isinstance(parameters, Parameters) else Parameters(parameters)
     steps, system = read_horizon(values.in_discount(criterion)), _read_system(system, values)
@@ -143,8 +147,13 @@ def read_task(
     tracks = read_avoid(avoid, steps, n)
     risk, numeric, symbolic = read_risk(risk, tracks), {}, []
     for name, track in (tracks or {}).items():
-        if keep_symbols and any(region is not None and region.free_symbols for region in track):
-            symbolic += _in_symbols(track, name)
+        if keep_symbols and len(track) > 1:
+            raise InputError(
+                f"{name} lists a region for each time, but the horizon recedes; give one region with symbols, and "
+                "their values at each step."
+            )
+        if keep_symbols and track[0] is not None and track[0].free_symbols:
+            symbolic += _in_symbols(track[0], name)
         else:
             numeric[name] = _in_numbers(track, values, steps)
     looks = [i for i in range(n) if any((piece.gaps[:, 1 + i] != 0).any() for piece in symbolic)]
@@ -158,4 +167,7 @@ def read_task(
         criterion = FiniteHorizon(steps, final=_closed(criterion.final, x), discount=criterion.discount)
     plain = bind(system, _closed(cost, x + u), criterion, parameters=values, others=others, **options)
     scene = Scene(seen, obstacles.faces, tuple(len(piece.gaps) for piece in symbolic))
-    return Task(system, plain, *_averaged(plain, scene, obstacles, _noises(system, cov, steps), risk), obstacles, risk)
+    model, numbers = _averaged(plain, scene, obstacles)
+    own = model.columns(numbers.data)
+    own.noise[:], own.target[:], own.caution[:] = _noises(system, cov, steps), risk, HELD_BACK if headroom else CAUTION
+    return RiskTask(system, plain, model, numbers, obstacles, risk)
