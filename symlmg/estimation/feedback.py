@@ -15,10 +15,11 @@ from symlmg.inputs.limits import read_limits
 from symlmg.inputs.matrices import read_matrix
 from symlmg.inputs.reading import read_array, read_floats
 from symlmg.inputs.returned import read_batch
-from symlmg.inputs.types import Limits, Numbers
+from symlmg.inputs.types import Limits, MaybeNone, Numbers
 from symlmg.models.criteria import at_step, read_step
 from symlmg.models.linear import LinearSystem, read_pairs
-from symlmg.models.protocols import FormulaSystem
+from symlmg.models.policies import GaussianPolicy
+from symlmg.models.protocols import Bounded, ForeignSystem, FormulaSystem, HasPolicy, Policy
 from symlmg.models.records import Model
 
 from .belief import kalman_belief
@@ -54,13 +55,13 @@ def completed(innovations: Array, seen: Array, cov: Array, epsilon: float, field
     return field.where(seen, innovations, means)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class OutputFeedback(Model):
     """A policy behind an estimator. ``simulate`` runs it on noisy readings.
 
     Parameters
     ----------
-    system : a system with sensors.
+    system : a system with sensors, linear or not
     policy : a solution, its policy, or a function ``(x, t)``
     filter_gain : (n, p), or one for each step. By default a linear system has the steady Kalman filter's, and a
         nonlinear one has no fixed gain, but the filter of ``kalman_belief``.
@@ -76,46 +77,36 @@ class OutputFeedback(Model):
 
     system: Any
     policy: Any
-    filter_gain: Any = None
-    innovation_cov: Any = dataclasses.field(default=None, repr=False)
-    gate: float | None = None
+    filter_gain: Array | MaybeNone
+    innovation_cov: Array | MaybeNone = dataclasses.field(repr=False)
+    gate: float | None
 
-    def __post_init__(self) -> None:
-        system = self.system if self.is_nonlinear else read_observed(self.system)
-        policy, n = getattr(self.policy, "policy", self.policy), system.dim
-        p = system.sensor_dim
-        if not system.control_dim:
-            raise InputError("system has no B, or no u; a controller needs controls.")
-        if not callable(policy):
-            raise InputError(f"policy is a {type(policy).__name__}; give a solution's policy, or a function (x, t).")
-        K = None if hasattr(policy, "dim") else getattr(policy, "K", None)
-        sizes = (
-            getattr(policy, "control_dim", system.control_dim),
-            getattr(policy, "dim", n) if K is None else K.shape[-1],
-        )
-        if sizes != (system.control_dim, n):
-            raise InputError(
-                f"policy gives {sizes[0]} controls for {sizes[1]} states, but system has {system.control_dim} and "
-                f"{n}; use a policy made for this system."
-            )
-        gain, cov = self.filter_gain, self.innovation_cov
-        if self.has_belief:
-            if cov is not None:
+    def __init__(
+        self,
+        system: LinearSystem | FormulaSystem | ForeignSystem,
+        policy: Policy | HasPolicy,
+        filter_gain: Numbers | None = None,
+        innovation_cov: Numbers | None = None,
+        gate: float | None = None,
+    ) -> None:
+        self._set(system=system if isinstance(system, FormulaSystem) else read_observed(system))
+        n, p = self.system.dim, self.system.sensor_dim
+        self._set(policy=_read_policy(policy, n, self.system.control_dim), filter_gain=None, innovation_cov=None)
+        self._set(gate=None if gate is None else read_gate(gate))
+        if self.is_nonlinear and filter_gain is None:
+            if innovation_cov is not None:
                 raise InputError("innovation_cov is given without filter_gain; give both, or neither.")
-            read_gate(self.gate)
-            self._set(policy=policy)
             return
-        if self.gate is not None:
-            raise InputError(
-                "Fixed gains cannot recover from readings left out by a gate; use kalman_belief(gate=...)."
-            )
-        if gain is None:
-            steady, field = steady_kalman(system), choose_field(system)
-            gain = steady.filter_gain
-            cov = innovation_covs(system, field.array(steady.predicted_cov), field) if cov is None else cov
-        gain = read_matrix(gain, "filter_gain", n, p, varying=True)
-        cov = None if cov is None else read_matrix(cov, "innovation_cov", p, p, varying=True)
-        self._set(system=system, policy=policy, filter_gain=gain, innovation_cov=cov)
+        if gate is not None:
+            raise InputError("Fixed gains cannot recover from readings left out by a gate; use kalman_belief(gate=).")
+        if filter_gain is None:
+            steady, field = steady_kalman(self.system), choose_field(self.system)
+            filter_gain = steady.filter_gain
+            if innovation_cov is None:
+                innovation_cov = innovation_covs(self.system, field.array(steady.predicted_cov), field)
+        self._set(filter_gain=read_matrix(filter_gain, "filter_gain", n, p, varying=True))
+        if innovation_cov is not None:
+            self._set(innovation_cov=read_matrix(innovation_cov, "innovation_cov", p, p, varying=True))
 
     @property
     def is_nonlinear(self) -> bool:
@@ -196,8 +187,24 @@ class OutputFeedback(Model):
         return u if limits is None else np.clip(u, *read_limits(limits, m))
 
     def _safe_control(self) -> Array:
-        limits = self.policy.bounds(None) if hasattr(self.policy, "bounds") else getattr(self.policy, "limits", None)
+        limits = self.policy.bounds(None) if isinstance(self.policy, Bounded) else getattr(self.policy, "limits", None)
         return np.zeros(self.system.control_dim) if limits is None else np.clip(0, *limits)
+
+
+def _read_policy(given: Any, n: int, m: int) -> Any:
+    policy = given.policy if isinstance(given, HasPolicy) else given
+    if not m:
+        raise InputError("system has no B, or no u; a controller needs controls.")
+    if not callable(policy):
+        raise InputError(f"policy is a {type(policy).__name__}; give a solution's policy, or a function (x, t).")
+    K = policy.K if isinstance(policy, GaussianPolicy) else None
+    sizes = getattr(policy, "control_dim", m), getattr(policy, "dim", n) if K is None else K.shape[-1]
+    if sizes != (m, n):
+        raise InputError(
+            f"policy gives {sizes[0]} controls for {sizes[1]} states, but system has {m} and {n}; use a policy made "
+            "for this system."
+        )
+    return policy
 
 
 def _finite(values: Array) -> Array:

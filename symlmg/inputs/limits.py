@@ -6,6 +6,7 @@ import numpy as np
 
 from symlmg.errors import InputError
 from symlmg.fields import Array
+from symlmg.libraries import is_instance
 
 from .reading import read_floats, read_vector
 
@@ -16,7 +17,7 @@ def read_limits(limits: Any, size: int) -> Array:
     """``(lower, upper)`` as a read-only (2, size) array. Each is a number, a vector or None; SciPy's Bounds work."""
     if limits is None:
         limits = None, None
-    sides = (limits.lb, limits.ub) if hasattr(limits, "lb") else limits
+    sides = (limits.lb, limits.ub) if is_instance(limits, "scipy.optimize", "Bounds") else limits
     if not isinstance(sides, list | tuple | np.ndarray) or not np.iterable(sides) or len(sides) != 2:
         raise InputError(f"limits is {limits!r}; {PAIR}.")
     bounds = np.array([_read_side(sides[0], "lower", -np.inf, size), _read_side(sides[1], "upper", np.inf, size)])
@@ -44,7 +45,7 @@ def _may_be_ranges(limits: Any, bounds: Array) -> bool:
     if first_low >= first_high or second_low >= second_high or first_high == second_low:
         return False
     already_read = isinstance(limits, np.ndarray) and not limits.flags.writeable
-    if already_read or hasattr(limits, "lb"):
+    if already_read or is_instance(limits, "scipy.optimize", "Bounds"):
         return False
     rows_are_tuples = isinstance(limits[0], tuple)
     if isinstance(limits, list) and rows_are_tuples:

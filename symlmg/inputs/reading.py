@@ -19,9 +19,10 @@ from symlmg.errors import InputError, LimitError
 from symlmg.fields.base import Array, elementwise
 from symlmg.fields.choice import names_of, require_numbers
 from symlmg.fields.floats import FLOAT
+from symlmg.libraries import has_binary_digits, is_instance, is_sparse, is_sympy
 
 from .any_size import require_sized
-from .types import Values
+from .types import TakesValues, Values
 
 NUMERAL = r"\s*[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?\s*"
 ASSUMPTIONS = ("positive", "negative", "nonnegative", "nonpositive", "nonzero", "integer", "even", "odd")
@@ -55,11 +56,11 @@ def _stacked(value: Any) -> Array:
     """``np.asarray``, except for what that misreads: masks, other libraries' matrices, and very large integers."""
     if isinstance(value, np.ma.MaskedArray):
         return np.where(value.mask, np.nan, value.data) if value.mask.any() else value.data
-    if hasattr(value, "as_explicit"):
+    if is_instance(value, "sympy", "MatrixExpr"):
         value = value.as_explicit()
-    if hasattr(value, "toarray"):
+    if is_sparse(value):
         return value.toarray()
-    if str(type(value).__module__).startswith("mpmath") and hasattr(value, "tolist"):
+    if type(value).__module__ == "mpmath.matrices.matrices":
         value = value.tolist()
     array = np.asarray(value)
     if not isinstance(value, list | tuple):
@@ -109,7 +110,7 @@ def _entry(entry: Any, name: str, allow: str) -> Any:
         entry = entry.item()
     if "nan" in allow and (entry is None or type(entry).__name__ == "NAType"):
         return np.nan
-    if hasattr(entry, "is_Add") and hasattr(entry, "as_coeff_Mul") and not entry.is_Matrix:
+    if is_instance(entry, "sympy", "Expr") and not entry.is_Matrix:
         import sympy
 
         if not entry.has(sympy.nan, sympy.oo, -sympy.oo, sympy.zoo):
@@ -119,7 +120,7 @@ def _entry(entry: Any, name: str, allow: str) -> Any:
         entry = float(entry) if entry in (sympy.oo, -sympy.oo) else np.nan
     if isinstance(entry, int | Fraction):
         return entry + 0
-    if not isinstance(entry, float | Decimal) and not hasattr(entry, "_mpf_"):
+    if not isinstance(entry, float | Decimal) and not has_binary_digits(entry):
         require_sized(entry, name)
         raise InputError(f"{name} holds {entry!r}; give real numbers or SymPy expressions.")
     if entry != entry or abs(entry) == np.inf:
@@ -138,7 +139,7 @@ def read_floats(value: Any, name: str, *, allow: str = "") -> Array:
 
 def is_function(value: Any) -> bool:
     """Whether ``value`` is to be called. Some SymPy expressions are callable, but they stand for numbers."""
-    return callable(value) and not hasattr(value, "is_Add")
+    return callable(value) and not is_sympy(value)
 
 
 def read_scalar(value: Any, name: str) -> Array:
@@ -269,7 +270,7 @@ def _assignable(symbol: Any, given: Any) -> Any:
     import sympy
 
     value = read_scalar(given, f"The value of {symbol}").item()
-    if hasattr(value, "_mpf_") and not isinstance(value, sympy.Basic):
+    if has_binary_digits(value) and not isinstance(value, sympy.Basic):
         value = sympy.Float(value, precision=max(value._mpf_[3], 180))
     value = sympy.sympify(value, strict=True)
     exact = sympy.Rational(value) if value.is_Float else value
@@ -284,7 +285,7 @@ def substitute(value: Any, values: Values) -> Any:
     if isinstance(value, tuple):
         return tuple(substitute(item, values) for item in value)
     if not isinstance(value, np.ndarray):
-        if not hasattr(value, "subs"):
+        if not isinstance(value, TakesValues):
             return value
         return value.subs(Matched(values).among(getattr(value, "free_symbols", values)))
     if value.dtype != object:
@@ -295,7 +296,7 @@ def substitute(value: Any, values: Values) -> Any:
 
 def _replaced(entry: Any, values: Mapping[Any, Any]) -> Any:
     """Floats go in with digits to spare and are rounded afterwards, so ``(exp(a) - 1) / a`` survives a tiny ``a``."""
-    if not hasattr(entry, "xreplace"):
+    if not is_sympy(entry):
         return entry
     import sympy
 

@@ -51,3 +51,10 @@ Seed: TypeAlias = int | Sequence[int] | np.random.Generator | np.random.SeedSequ
 FieldChoice: TypeAlias = Literal["float64", "exact", "multiprecision"] | int | Field | None
 #: A function of a batch of states ``(count, n)``, such as a ``GaussPoly``.
 StateFunction: TypeAlias = Callable[[Array], Numbers]
+
+
+@runtime_checkable
+class TakesValues(Protocol):
+    """A model, a function or a formula."""
+
+    def subs(self, values: Values, /) -> object: ...

@@ -8,6 +8,7 @@ import numpy as np
 from symlmg.errors import InputError
 from symlmg.fields import Kind, exact_field, kind_of
 from symlmg.inputs.reading import read_scalar
+from symlmg.libraries import is_sparse
 
 from .records import Record
 
@@ -73,7 +74,7 @@ def same(first: Any, second: Any) -> bool:
         )
     if isinstance(first, tuple) and isinstance(second, tuple):
         return len(first) == len(second) and all(map(same, first, second))
-    if hasattr(first, "toarray") or hasattr(second, "toarray"):
+    if is_sparse(first) or is_sparse(second):
         return type(first) is type(second) and first.shape == second.shape and not (first != second).nnz
     if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
         if first is None or second is None:

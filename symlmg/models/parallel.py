@@ -12,6 +12,8 @@ from symlmg.inputs.reading import read_function, read_rng
 from symlmg.inputs.types import Seed
 from symlmg.progress import progress
 
+from .protocols import Submitting
+
 T = TypeVar("T")
 
 
@@ -37,7 +39,7 @@ def sweep(
     jobs = [_Job(function, value, seed) for value, seed in zip(arguments, seeds)]
     if executor is None:
         return [job.run() for job in progress(jobs, "sweep", len(jobs))]
-    if not hasattr(executor, "submit"):
+    if not isinstance(executor, Submitting):
         raise InputError(f"executor is a {type(executor).__name__}; give a concurrent.futures executor.")
     futures = [executor.submit(_run, job, uuid.uuid4().int) for job in jobs]
     try:

@@ -50,6 +50,32 @@ class GymnasiumEnvironment(Protocol):
     def unwrapped(self) -> object: ...
 
 
+@runtime_checkable
+class Submitting(Protocol):
+    """An executor, or a Dask client."""
+
+    def submit(self, function: Callable[..., object], /, *arguments: object) -> object: ...
+
+
+@runtime_checkable
+class DataFrame(Protocol):
+    """One of pandas, or of a library like it."""
+
+    @property
+    def columns(self) -> object: ...
+
+
+@runtime_checkable
+class RecordedRuns(Protocol):
+    """The result of ``simulate`` or of a planner."""
+
+    @property
+    def states(self) -> Array: ...
+
+    @property
+    def controls(self) -> Array: ...
+
+
 class Policy(Protocol):
     """Controls ``(..., m)`` for states ``(..., n)`` at step ``t``."""
 
@@ -61,6 +87,13 @@ class ModalPolicy(Protocol):
     """A policy that gives its likeliest control within limits."""
 
     def mode(self, x: Numbers, t: int | None = None, *, limits: Limits | None = None) -> Array: ...
+
+
+@runtime_checkable
+class Bounded(Protocol):
+    """A policy that tells the lower and upper bounds of its controls, within further limits."""
+
+    def bounds(self, limits: Limits | None = None) -> Array: ...
 
 
 @runtime_checkable

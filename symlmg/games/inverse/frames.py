@@ -37,7 +37,7 @@ def _is_permuted(names: list[Any], order: list[Any]) -> bool:
 def _read_frame(frame: Any, n: int, m: int, columns: Columns) -> list[tuple[Array, Array | None, Array | None]]:
     import pandas
 
-    if not hasattr(frame, "iloc"):
+    if not isinstance(frame, pandas.DataFrame):
         frame = pandas.DataFrame({name: np.asarray(frame[name]) for name in frame.columns})
     frame = frame.dropna(how="all")
     index, frame = frame.index, _with_named_levels(frame)

@@ -8,6 +8,7 @@ import numpy as np
 from symlmg.errors import InputError
 from symlmg.fields import Array
 from symlmg.inputs.reading import read_array, read_floats
+from symlmg.models.protocols import DataFrame, RecordedRuns
 
 from .frames import Columns, read_frames
 
@@ -36,12 +37,12 @@ class Trial(NamedTuple):
 
 def read_recordings(trajectories: Any, n: int, m: int, columns: Columns) -> Pairs:
     """Pairs with a NaN, or that are not one step apart, are left out."""
-    frames = [trajectories] if hasattr(trajectories, "columns") else trajectories
-    if isinstance(frames, list | tuple) and frames and all(hasattr(frame, "columns") for frame in frames):
+    frames = [trajectories] if isinstance(trajectories, DataFrame) else trajectories
+    if isinstance(frames, list | tuple) and frames and all(isinstance(frame, DataFrame) for frame in frames):
         trials = [Trial(*parts) for parts in read_frames(frames, n, m, columns)]
     elif named := [name for name in ("states", "trial", "time") if getattr(columns, name) is not None]:
         raise InputError(f"{named[0]} names a column, but trajectories is not a data frame; leave {named[0]} out.")
-    elif hasattr(trajectories, "states"):
+    elif isinstance(trajectories, RecordedRuns):
         axes = len(getattr(trajectories, "batch", ()))
         controls = _by_trial(trajectories.controls, axes) if columns.controls is None else columns.controls
         trials = _from_arrays(_by_trial(trajectories.states, axes), controls, n, m)

@@ -5,7 +5,7 @@ traced: a loop carries the state's Gaussian law forward, and takes each cost ter
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,11 +22,13 @@ from symlmg.games.game_problem import Game
 from symlmg.games.policy.objective import Terms, without_constant
 
 from .horizon import Segment, concatenated
-from .lazy_values import Solver
 from .transitions import Dynamics
 
+if TYPE_CHECKING:
+    from .lazy_values import Solver
 
-def value_segments(solver: Solver) -> list[Segment]:
+
+def value_segments(solver: "Solver") -> list[Segment]:
     if solver.shares_terms:
         return solver.engine(FLOAT).segments()
     return concatenated([solver.value(t).blocks(FLOAT) for t in range((solver.game.steps or 0) + 1)])
@@ -37,7 +39,7 @@ def varying_in_control(block: Block, n: int) -> Block:
     return without_constant(block).scaled(block.forms[..., 1 + n :].any(axis=(1, 2)))
 
 
-def action_segments(solver: Solver, times: range) -> list[Segment]:
+def action_segments(solver: "Solver", times: range) -> list[Segment]:
     """What varies with ``u`` in ``discount * E v(x+)``, as terms in ``[x, u]``, for some steps; when terms are shared,
     for all."""
     game = solver.game
@@ -85,7 +87,7 @@ def segment_sum(
     return total
 
 
-def has_recursion(solver: Solver) -> bool:
+def has_recursion(solver: "Solver") -> bool:
     game = solver.game
     gaussian = game.system.is_gaussian and game.passive.limits is None
     return bool(solver.free_symbols) and game.steps is not None and gaussian
@@ -159,7 +161,7 @@ def recursion_sum(
     return total
 
 
-def require_traceable(solver: Solver) -> None:
+def require_traceable(solver: "Solver") -> None:
     if solver.free_symbols and not has_recursion(solver) and (solver.game.steps is not None or solver.is_series):
         raise InputError(
             "With this noise or criterion, parameters cannot stay free in code; give them values with subs."
