@@ -162,6 +162,8 @@ class GaussPoly:
         return self + -self._operand(other)
 
     def __rsub__(self, other: Any) -> "GaussPoly":
+        if self.recipe.outside is not None and isinstance(other, int | float) and other == 1:
+            return GaussPoly(self.recipe.outside) * other
         return -self + other
 
     def __truediv__(self, other: Any) -> "GaussPoly":

@@ -13,6 +13,7 @@ from symlmg.fields import FLOAT, Array, Field
 
 from . import polynomials
 from .canonical import fewest_monomials, fewest_rows, merge
+from .factors.gates.differences import without_differences
 from .step import Transition, check_finite, propagate
 from .terms import Block, Blocks, check_count, term, termwise, times_forms
 
@@ -26,7 +27,7 @@ THIN, MOST_EXACT_PIVOTS = 1e-4, 16
 
 
 def total(field: Field, *summands: Blocks) -> Blocks:
-    return merge([block for blocks in summands for block in blocks], field)
+    return without_differences(merge([block for blocks in summands for block in blocks], field), field)
 
 
 def scale(field: Field, blocks: Blocks, factor: Array) -> Blocks:

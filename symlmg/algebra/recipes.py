@@ -53,6 +53,8 @@ class Recipe:
     keeps_terms = True
     #: The parameter in which this is a derivative, and which it may no longer contain.
     varied: Any = None
+    #: One less this function, where that has terms of its own that do not cancel.
+    outside: "Recipe | None" = None
     _is_unbounded: bool | None = None
 
     def __init__(

@@ -113,9 +113,10 @@ def polygon(vertices: Numbers, *, softness: Scalar = 0, on: Axes = None, dim: in
         )
     axes, dim = read_axes(on, dim, 2)
     conditions = tiling(exact_field().array(vertices)).conditions if kind_of(vertices) == Kind.SYMBOLIC else ()
-    return _region(
-        partial(_polygon, axes=axes, dim=dim), dim, (vertices, read_scalar(softness, "softness")), conditions
-    )
+    data = (vertices, read_scalar(softness, "softness"))
+    region = _region(partial(_polygon, axes=axes, dim=dim), dim, data, conditions)
+    region.recipe.outside = Recipe(partial(_outside_polygon, axes=axes, dim=dim), dim, (), data, conditions)
+    return region
 
 
 def _read_corner(corner: Any, name: str) -> Array:
@@ -188,20 +189,50 @@ def _box(
 
 
 def _polygon(field: Field, vertices: Array, softness: Array, *, axes: Sequence[int], dim: int) -> Blocks:
-    """Two triangles that share an edge have exactly opposite forms for it, so each point on it counts once."""
-    from .triangulation import doubled_area, tiling
+    from .triangulation import tiling
 
-    exact = exact_field()
-    points = exact.array(vertices)
+    points = exact_field().array(vertices)
     triangles, weights, _ = tiling(points)
-    corners = points[np.array(triangles)]
-    edges = np.roll(corners, -1, axis=1) - corners
+    return _finished(_triangles(field, points[np.array(triangles)], weights, softness, axes, dim), field)
+
+
+def _outside_polygon(field: Field, vertices: Array, softness: Array, *, axes: Sequence[int], dim: int) -> Blocks:
+    """The pockets, and wedges: a point outside the hull is beyond exactly one edge without being beyond the next."""
+    from .triangulation import hull_and_pockets
+
+    points = exact_field().array(vertices)
+    if (found := hull_and_pockets(points)) is None:
+        inside = _polygon(field, vertices, softness, axes=axes, dim=dim)
+        return (ones(1, dim, field), *(block.scaled(-field.one) for block in inside))
+    hull, pockets = found
+    slopes, constants = (np.stack([-part, np.roll(part, -1, axis=0)], axis=1) for part in _edges(points[hull]))
+    slopes, constants = _rounded(slopes, field), _rounded(constants, field)
+    wedges = Gate.of(_forms(constants, slopes, axes, dim, field), slopes @ slopes.mT * _variance(softness, field))
+    filling = [_triangles(field, points[np.array(pockets)], None, softness, axes, dim)] if pockets else []
+    return merge([wedges.alone(field), *filling], field)
+
+
+def _edges(corners: Array) -> tuple[Array, Array]:
+    """The slopes and constants of forms that are positive inside anticlockwise rings (..., count, 2)."""
+    edges = np.roll(corners, -1, axis=-2) - corners
     slopes = np.stack([-edges[..., 1], edges[..., 0]], axis=-1)
-    sums = doubled_area(*corners.transpose(1, 2, 0))
+    return slopes, -(slopes * corners).sum(axis=-1)
+
+
+def _rounded(values: Array, field: Field) -> Array:
+    return values if field is exact_field() else field.array(exact_field().restore(values))
+
+
+def _triangles(
+    field: Field, corners: Array, weights: list[Any] | None, softness: Array, axes: Sequence[int], dim: int
+) -> Block:
+    """Two triangles that share an edge have exactly opposite forms for it, so each point on it counts once."""
+    from .triangulation import doubled_area
+
+    (slopes, constants), sums = _edges(corners), doubled_area(*corners.transpose(1, 2, 0))
     if weights is not None:
-        slopes, sums = slopes / sums[:, None, None], exact.ones(len(sums))
-    parts = (slopes, -(slopes * corners).sum(axis=-1), sums)
-    slopes, constants, sums = (part if field is exact else field.array(exact.restore(part)) for part in parts)
+        slopes, constants, sums = slopes / sums[:, None, None], constants / sums[:, None], exact_field().ones(len(sums))
+    slopes, constants, sums = (_rounded(part, field) for part in (slopes, constants, sums))
     blur = slopes @ slopes.mT * _variance(softness, field)
     block = Gate.triangles(_forms(constants, slopes, axes, dim, field), blur, sums).alone(field)
-    return _finished(block if weights is None else block.scaled(field.array(exact.restore(weights))), field)
+    return block if weights is None else block.scaled(field.array(exact_field().restore(weights)))

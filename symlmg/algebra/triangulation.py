@@ -43,13 +43,27 @@ def _sign(value: Any) -> int:
 
 def tiling(points: Array) -> Tiling:
     """For exact points (count, 2). A vertex may repeat the one before it, as the last often does the first."""
-    ring = [i for i in range(len(points)) if (points[i] != points[(i + 1) % len(points)]).any()]
+    ring = _distinct(points)
     if len(ring) < 3:
         raise InputError(f"vertices has {len(ring)} different points in a row; give at least three.")
     try:
         return Tiling(_Outline(points, ring).triangles())
     except _UndecidedError:
         return _signed_fan(points, ring)
+
+
+def hull_and_pockets(points: Array) -> tuple[list[int], list[Corners]] | None:
+    """A polygon's convex hull, anticlockwise, and triangles that fill it up; None if symbols decide them."""
+    try:
+        outline = _Outline(points, _distinct(points))
+        pockets = outline.pockets()
+    except _UndecidedError:
+        return None
+    return outline.ring, pockets
+
+
+def _distinct(points: Array) -> list[int]:
+    return [i for i in range(len(points)) if (points[i] != points[(i + 1) % len(points)]).any()]
 
 
 class _Outline:
@@ -79,24 +93,42 @@ class _Outline:
                     "List the vertices in order around the outline, or add up several polygons."
                 )
 
-    def triangles(self) -> list[Corners]:
-        """Ears are cut off all the way round, which keeps the triangles from being needlessly thin."""
-        self.check_simple()
+    def straighten(self) -> None:
         self.ring = [self.ring[place] for place in range(len(self.ring)) if self.turn(*self.corners(place))]
+
+    def turn_anticlockwise(self) -> None:
+        self.straighten()
         first, *others = (self.points[i] for i in self.ring)
         if _sign(sum(doubled_area(first, b, c) for b, c in itertools.pairwise(others))) < 0:  # type: ignore[arg-type]
             self.ring.reverse()
+
+    def is_ear(self, a: int, b: int, c: int) -> bool:
+        """Whether the triangle runs anticlockwise, and holds no other vertex."""
+        others = (i for i in self.ring if i not in (a, b, c))
+        inside = (min(self.turn(c, a, i), self.turn(a, b, i), self.turn(b, c, i)) >= 0 for i in others)
+        return self.turn(a, b, c) > 0 and not any(inside)
+
+    def pockets(self) -> list[Corners]:
+        """Dents are filled until the ring is convex."""
+        self.turn_anticlockwise()
+        found: list[Corners] = []
+        while True:
+            dents = ((c, b, a) for a, b, c in map(self.corners, range(len(self.ring))))
+            if (dent := next((dent for dent in dents if self.is_ear(*dent)), None)) is None:
+                return found
+            found.append(dent)
+            self.ring.remove(dent[1])
+            self.straighten()
+
+    def triangles(self) -> list[Corners]:
+        """Ears are cut off all the way round, which keeps the triangles from being needlessly thin."""
+        self.check_simple()
+        self.turn_anticlockwise()
         found, place = [], 0
         while len(self.ring) > 2:
             place %= len(self.ring)
-            a, b, c = self.corners(place)
-            inside = (
-                min(self.turn(c, a, i), self.turn(a, b, i), self.turn(b, c, i)) >= 0
-                for i in self.ring
-                if i not in (a, b, c)
-            )
-            if self.turn(a, b, c) > 0 and not any(inside):
-                found.append((a, b, c))
+            if self.is_ear(*self.corners(place)):
+                found.append(self.corners(place))
                 del self.ring[place]
             place += 1
         return found

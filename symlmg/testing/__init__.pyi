@@ -12,4 +12,5 @@ from .strategies import (
     matrices as matrices,
     numbers as numbers,
     passive_policies as passive_policies,
+    regions as regions,
 )

@@ -16,6 +16,7 @@ import sympy
 from sympy.core.evalf import PrecisionExhausted
 
 from symlmg.algebra.canonical import in_coordinates
+from symlmg.algebra.factors.gates.layout import GateLayout
 from symlmg.algebra.factors.growing import Growing
 from symlmg.algebra.factors.wave import Wave
 from symlmg.algebra.gausspoly import GaussPoly
@@ -27,6 +28,8 @@ from symlmg.fields import Array
 from symlmg.fields.exact import EXACT, rationalised
 from symlmg.models.nonlinear import sorted_symbols
 from symlmg.models.records import Record
+
+from .gate_identities import GateAtoms
 
 #: Multiples of one angle are related up to this one.
 MOST_TURNS = 64
@@ -90,6 +93,7 @@ def is_zero(expr: Any) -> bool:
         return all(map(is_zero, np.array(expr, dtype=object).flat))
     expr = sympy.sympify(expr, strict=True)
     expr = expr.xreplace({s: sympy.Dummy(real=True) for s in expr.free_symbols if s.is_real is None})
+    expr = expr.replace(sympy.erfc, lambda argument: 1 - sympy.erf(argument))
     if expr.has(sympy.sin, sympy.cos) and not (rational := _rational_waves(expr)).has(sympy.sin, sympy.cos):
         expr = expr if EXACT.element(expr) == 0 else rational
     if (element := EXACT.element(expr.replace(sympy.log, _split_logarithm))) == 0:
@@ -131,7 +135,7 @@ def _exponents(block: Block) -> Array:
     return forms
 
 
-def _carriers(term: Block, X: Array) -> list[tuple[Any, Any]]:
+def _carriers(term: Block, X: Array, atoms: GateAtoms) -> list[tuple[Any, Any]]:
     """One term's other factors, as a sum of constants times functions of the state. No wave in it has an offset."""
     found = [(sympy.S.One, sympy.S.One)]
     for factor in term.factors:
@@ -139,17 +143,33 @@ def _carriers(term: Block, X: Array) -> list[tuple[Any, Any]]:
         if isinstance(factor, Wave):
             offset, angle = forms[0, 0] - factor.lag * sympy.pi / 2, forms[0, 1:] @ X[1:]
             parts = [(sympy.cos(offset), sympy.cos(angle)), (-sympy.sin(offset), sympy.sin(angle))]
+        elif isinstance(factor, GateLayout) and not any(factor.orders):
+            parts = [(sympy.S.One, atoms.written(factor))]
         elif not isinstance(factor, Growing):
             parts = [(sympy.S.One, factor.to_sympy(list(forms @ X), list(EXACT.restore(factor.numbers[0]))))]
         else:
             continue
         found = [(a * b, f * g) for a, f in found for b, g in parts]
-    return [(constant * carrier.as_coeff_Mul()[0], carrier.as_coeff_Mul()[1]) for constant, carrier in found]
+    soft = set(atoms.names.values()).difference(atoms.edges)
+    summands = ((constant, part) for constant, carrier in found for part in _summands(carrier, soft, atoms))
+    pairs = ((constant, *part.as_independent(*X[1:], *soft, as_Add=False)) for constant, part in summands)
+    return [(constant * scale, carrier) for constant, scale, carrier in pairs]
 
 
-def _surviving_terms(function: GaussPoly, x: tuple[Any, ...]) -> list[Any]:
-    """The terms, multiplied out, that are not provably zero."""
-    n, X = function.dim, np.array([1, *x], dtype=object)
+def _summands(carrier: Any, soft: set[Any], atoms: GateAtoms) -> tuple[Any, ...]:
+    """Multiplied out in the gates, in which a hard sign's square is one."""
+    if carrier.free_symbols.isdisjoint({*soft, *atoms.edges}):
+        return (carrier,)
+    frozen = {call: sympy.Dummy() for call in carrier.atoms(sympy.Function)}
+    expanded = sympy.expand(carrier.xreplace(frozen), power_base=False, power_exp=False, log=False)
+    squares = {power: power.base ** (power.exp % 2) for power in expanded.atoms(sympy.Pow) if power.base in atoms.edges}
+    thawed = {name: call for call, name in frozen.items()}
+    return tuple(part.xreplace(thawed) for part in sympy.Add.make_args(expanded.xreplace(squares)))
+
+
+def _surviving_terms(function: GaussPoly, x: tuple[Any, ...]) -> list[tuple[Any, Array | None]]:
+    """The terms, multiplied out, that are not provably zero. One with hard edges has a point where it may not be."""
+    n, X, atoms = function.dim, np.array([1, *x], dtype=object), GateAtoms()
     groups: list[tuple[Any, dict[Any, Any]]] = []
     for block in function.blocks(EXACT):
         plain = in_coordinates(block, EXACT.zeros((len(block), n)), np.arange(n), EXACT)
@@ -160,15 +180,16 @@ def _surviving_terms(function: GaussPoly, x: tuple[Any, ...]) -> list[Any]:
             sums = next((sums for other, sums in groups if _same_form(form, other)), None)
             if sums is None:
                 groups.append((form, sums := {}))
-            for constant, carrier in _carriers(block[i : i + 1], X):
+            for constant, carrier in _carriers(block[i : i + 1], X, atoms):
                 for monomial, coefficient in zip(plain.basis.monomials, coefficients):
                     sums[monomial, carrier] = sums.get((monomial, carrier), 0) + factor * constant * coefficient
-    return [
-        total * carrier * sympy.Mul(*(x[i] for i in monomial)) * sympy.exp(X @ EXACT.restore(form) @ X, evaluate=False)
-        for form, sums in groups
-        for (monomial, carrier), total in sums.items()
-        if not is_zero(total)
-    ]
+    surviving = []
+    for form, sums in groups:
+        for (monomial, carrier), total in sums.items():
+            for rest, point in itertools.islice((cell for cell in atoms.cells(total) if not is_zero(cell[0])), 1):
+                exponential = sympy.exp(X @ EXACT.restore(form) @ X, evaluate=False)
+                surviving.append((rest * carrier * sympy.Mul(*(x[i] for i in monomial)) * exponential, point))
+    return surviving
 
 
 def _settings(function: GaussPoly) -> Iterator[tuple[dict[Any, Any], GaussPoly]]:
@@ -188,7 +209,7 @@ def _settings(function: GaussPoly) -> Iterator[tuple[dict[Any, Any], GaussPoly]]
 def same_function(first: Any, second: Any, variables: Any = None) -> Comparison:
     """Whether two ``GaussPoly``s, or SymPy expressions in ``variables``, are equal everywhere.
 
-    Floats count as their decimals.
+    Floats count as their decimals, and values on a hard edge do not count.
 
     >>> import sympy, symlmg as sl
     >>> from symlmg.testing import same_function
@@ -203,22 +224,27 @@ def same_function(first: Any, second: Any, variables: Any = None) -> Comparison:
     first, second = (f if isinstance(f, GaussPoly) else GaussPoly.from_sympy(f, variables) for f in (first, second))
     gap = first - second
     x = state_symbols(gap.dim, gap.free_symbols)
-    if not (terms := _surviving_terms(gap, x)):
+    if not (terms := [term for term, _ in _surviving_terms(gap, x)]):
         return Comparison(True)
+    has_gates = any(isinstance(factor, GateLayout) for block in gap.blocks(EXACT) for factor in block.factors)
+    formula = gap.to_sympy(x, field="exact") if has_gates else sympy.Add(*terms)
     simple = list(itertools.islice(itertools.product((0, 1, -1), repeat=gap.dim), 9))
     for values, bound in _settings(gap):
         near = [
             [sympy.Rational(f"{v:.9g}" if abs(v) > 99 else f"{v:.3f}") for v in point]
             for point in typical_points([bound.recipe], 8)
         ]
+        cells = [point for _, point in _surviving_terms(bound, x) if point is not None] if has_gates else []
         found = []
-        for point in (*simple, *near):
+        for point in (*(EXACT.restore(point[1:]) for point in cells[:8]), *simple, *near):
             with suppress(PrecisionExhausted):
-                exact = sympy.Add(*terms).xreplace({**values, **dict(zip(x, map(sympy.sympify, point)))})
+                exact = formula.xreplace({**values, **dict(zip(x, map(sympy.sympify, point)))})
                 if (difference := exact.evalf(15, strict=True, maxn=500)).is_real and difference != 0:
                     found.append(Comparison(False, tuple(point), values or None, difference))
+                    if abs(difference) > 1e-3:
+                        return found[-1]
         if found:
-            return next((c for c in found if abs(c.difference) > 1e-3), max(found, key=lambda c: abs(c.difference)))
+            return max(found, key=lambda comparison: abs(comparison.difference))
     raise SymlmgError(
         f"Undecided: no point differs, but {terms[0]} could not be proved zero. Declare the symbols positive, or "
         "simplify them."

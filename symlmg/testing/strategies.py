@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from symlmg.algebra.constructors import coordinates, gaussian
 from symlmg.algebra.gausspoly import GaussPoly
+from symlmg.algebra.regions import box, halfspace, polygon
 from symlmg.fields import Array
 from symlmg.models.finite import FiniteSystem
 from symlmg.models.linear import LinearSystem
@@ -63,9 +64,17 @@ def gauss_polys(
     terms: int = 3,
     degree: int = 2,
     growth: bool = False,
+    waves: bool = False,
+    gates: bool = False,
+    rising: bool = False,
     decades: int = 0,
 ) -> GaussPoly:
-    """Sums of up to ``terms`` terms of every rank and up to this ``degree``; with ``growth``, times ``exp(affine)``."""
+    """Sums of up to ``terms`` terms of every rank and up to this ``degree``, which may carry more.
+
+    With ``growth`` that is ``exp(affine)``; with ``waves``, a sine or a cosine; with ``gates``, one of ``regions``; and
+    with ``rising``, an exponent that curves upwards, but slowly enough for a finite average under variances up to 50.
+    No term has both a wave and a gate.
+    """
     n = _size(draw, dim, 3)
     x, total = coordinates(n), GaussPoly.constant(Fraction(0) if exact else 0.0, n)
     for _ in range(draw(st.integers(1, terms))):
@@ -81,12 +90,41 @@ def gauss_polys(
         for _ in range(draw(st.integers(0, degree))):
             term *= x[draw(st.integers(0, n - 1))] - draw(numbers(exact=exact))
         if growth and draw(st.booleans()):
-            import sympy
-
-            y = sympy.Symbol("y")
-            term *= GaussPoly.from_sympy(sympy.exp(y / 2), y).affine(draw(matrices(1, n, exact=exact)))
+            term *= _of_one_variable("growth").affine(draw(matrices(1, n, exact=exact)))
+        if rising and draw(st.booleans()):
+            term *= _of_one_variable("rising").affine(draw(matrices(1, n, exact=exact)) / n)
+        if waves and draw(st.booleans()):
+            wave = _of_one_variable(draw(st.sampled_from(["cos", "sin"])))
+            term *= wave.affine(draw(matrices(1, n, exact=exact)), draw(matrices(1, exact=exact)))
+        elif gates and draw(st.booleans()):
+            term *= draw(regions(n, exact=exact))
         total += term
     return total
+
+
+def _of_one_variable(name: str) -> GaussPoly:
+    import sympy
+
+    y = sympy.Symbol("y")
+    formulas = {"growth": sympy.exp(y / 2), "rising": sympy.exp(y**2 / 500), "cos": sympy.cos(y), "sin": sympy.sin(y)}
+    return GaussPoly.from_sympy(formulas[name], y)
+
+
+@st.composite
+def regions(draw: Any, dim: Size = None, *, exact: bool = False) -> GaussPoly:
+    """Half-spaces, and boxes and polygons on up to two coordinates, hard or soft. A polygon need not be convex."""
+    n = _size(draw, dim, 3)
+    softness = draw(st.sampled_from([0, 0, Fraction(1, 2) if exact else 0.5]))
+    kind = draw(st.sampled_from(["halfspace", "box", "polygon"][: 2 + (n > 1)]))
+    if kind == "halfspace":
+        return halfspace(draw(matrices(n, exact=exact).filter(np.any)), draw(numbers(exact=exact)), softness=softness)
+    on = draw(st.permutations(range(n)))[: 2 if kind == "polygon" else draw(st.integers(1, 2))]
+    center, lengths = draw(matrices(len(on), exact=exact)), numbers(exact=exact).filter(lambda length: length > 0)
+    if kind == "box":
+        return box(center, center + np.array([draw(lengths) for _ in on]), softness=softness, on=on, dim=n)
+    rays = draw(st.sampled_from([[[1, 0], [0, 1], [-1, -1]], [[1, 0], [1, 1], [0, 1], [-1, 0], [0, -1]]]))
+    vertices = [center + np.array(ray) * draw(lengths) for ray in rays]
+    return polygon(vertices, softness=softness, on=on, dim=n)
 
 
 @st.composite

@@ -223,3 +223,56 @@ def test_refusals(call, message):
 
 def test_independent_gates_may_be_many():
     assert sl.box(-1, 1, dim=6).expect(np.zeros(6), 1) == pytest.approx(math.erf(0.5**0.5) ** 6, rel=1e-13)
+
+
+def tail(z):
+    return special.ndtr(-z)
+
+
+ELL = [[0, 0], [2, 0], [2, 1], [1, 1], [1, 2], [0, 2]]
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: 1 - sl.halfspace([1, 0], -7.0), tail(7)),
+        (lambda: 5 - 5 * sl.box([-8, -8], [8, 8]), 20 * tail(8)),
+        (lambda: 1 - sl.box([-8, -8], [8, 8]).propagate(cov=[[1e-30, 1e-30], [1e-30, 1e-30]]), 4 * tail(8)),
+        (lambda: 1 - sl.polygon(16 * np.array(ELL) - [8, 8]), 2 * tail(8)),
+        (lambda: 1 - sl.polygon(8 * np.array(ELL) - [12, 0]), 1 - (tail(-4) - tail(12)) * (0.5 - tail(8))),
+        (lambda: read(sympy.Heaviside(x + 9) - sympy.Heaviside(x + 8), [x, y]), tail(8) - tail(9)),
+        (lambda: read((1 + sympy.sign(x - 8)) / 2, [x, y]), tail(8)),
+        (lambda: read(sympy.erfc(10 - x) / 2, [x, y]), tail(10 / 1.5**0.5)),
+    ],
+)
+def test_differences_of_indicators_keep_their_tails(make, expected):
+    assert make().expect([0.0, 0.0], 1) == pytest.approx(expected, rel=1e-9, abs=0)
+
+
+@pytest.mark.parametrize("mean", [[0.3, 0], [4, -5], [-3, 1]])
+def test_a_sliver_keeps_its_digits(mean):
+    expected = sl.box([0, 0], [2, 1e-6]).expect(mean, COV)
+    assert sl.polygon([[0, 0], [2, 0], [2, 1e-6], [0, 1e-6]]).expect(mean, COV) == pytest.approx(expected, 1e-7, 0)
+
+
+def test_a_changed_covariance_is_seen():
+    wall, cov = sl.halfspace([1], 1), np.ones((1, 1))
+    assert wall.expect(0, cov) == pytest.approx(tail(1))
+    cov *= 4
+    assert wall.expect(0, cov) == pytest.approx(tail(0.5))
+
+
+def test_identities_between_gates():
+    ell, boxes, a = sl.polygon(ELL), sl.box([0, 0], [2, 1]) + sl.box([0, 1], [1, 2]), sympy.Symbol("a", real=True)
+    equal = [
+        (sympy.Max(x, y), (x + y + abs(x - y)) / 2),
+        (sympy.Max(x, a) + sympy.Min(x, a), x + a),
+        (sympy.erf(x), 1 - sympy.erfc(x)),
+        (ell, boxes),
+        (ell.propagate(cov=COV), boxes.propagate(cov=COV)),
+        (ell.propagate(cov=1), boxes.propagate(cov=1)),
+    ]
+    assert all(sl.testing.same_function(first, second, [x, y]) for first, second in equal)
+    speck = sl.box([7, 7], [7.001, 7.001])
+    assert speck(sl.testing.same_function(ell, boxes + speck).point) == 1
+    assert not sl.testing.same_function(sympy.Max(x, a), sympy.Max(x, 2 * a), [x])

@@ -12,7 +12,7 @@ from symlmg.fields.base import elementwise
 
 from . import normal
 from .normal import Span
-from .planar import Pair, box_chance, triangle_chance
+from .planar import Pair, box_chance, triangle_chance, triangle_pairs
 from .spatial import octant_chance
 
 #: Multiprecision has no rule for thin spans, whose tails cancel. It carries this many more digits instead.
@@ -33,6 +33,8 @@ def chance(spans: Sequence[Span], covariance: Array, field: Field, *, triangle: 
     spans = [span.moved(field.zero, deviation, field) for span, deviation in zip(spans, deviations)]
     inverses = [field.reciprocal(deviation) for deviation in deviations] if len(spans) > 1 else []
     rhos = [covariance[..., i, j] * inverses[i] * inverses[j] for i, j in itertools.combinations(range(len(spans)), 2)]
+    if triangle and field.overflows:
+        return triangle_chance(spans, triangle_pairs(rhos, deviations, field), field)
     if field.overflows:
         return standard_chance(spans, rhos, field, triangle=triangle)
     return precise_chance(spans, rhos, field, triangle=triangle)

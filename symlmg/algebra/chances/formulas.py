@@ -89,8 +89,8 @@ class Phi2(_NormalCDF):
         if a.is_zero and b.is_zero:
             return sympy.Rational(1, 4) + sympy.asin(rho) / (2 * sympy.pi)
         if (rho - 1).is_zero:
-            return cdf(a) if a == b else sympy.Min(cdf(a), cdf(b))
-        return sympy.Max(0, cdf(a) - cdf(-b)) if (rho + 1).is_zero else None
+            return cdf(sympy.Min(a, b))
+        return sympy.Heaviside(a + b) * (cdf(a) - cdf(-b)) if (rho + 1).is_zero else None
 
 
 class Phi3(_NormalCDF):

@@ -9,7 +9,7 @@ much larger than the result is ever subtracted, unless the polygon is thin; then
 import itertools
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,7 +95,11 @@ class Pair(NamedTuple):
     def position(self, own: Any, other: Any, field: Field) -> Array:
         """Where on the line ``X = own`` the line ``Y = other`` crosses it, from the foot of its perpendicular."""
         sign = side(self.rho, field)
-        return normal.standardised((other - sign * own) + own * (sign - self.rho), self.spare, field)
+        return normal.standardised((other - sign * own) + own * (sign * self.gap(field)), self.spare, field)
+
+    def gap(self, field: Field) -> Array:
+        """``1 - abs(rho)``, with all its digits."""
+        return self.spare * self.spare / (1 + size(self.rho, field))
 
     def given(self, own: Any, span: Span, field: Field) -> Span:
         """A span of ``Y``, as one of a standard normal once ``X = own``."""
@@ -150,10 +154,11 @@ def _wedge_series(field: Any) -> list[tuple[Any, Any]]:
     return found[::-1]
 
 
-def _arcsine(x: Any, field: Field) -> Any:
+def _angle(pair: Pair, field: Field) -> Any:
+    """The arcsine of the correlation."""
     if field is FLOAT:
-        return np.arcsin(x)
-    return elementwise((lambda value: call("asin", value)) if field.overflows else field.zero.context.asin, x)
+        return np.arctan2(*pair)
+    return elementwise(partial(call, "atan2") if field.overflows else field.zero.context.atan2, *pair)
 
 
 def quadrant(a: Any, b: Any, pair: Pair, field: Field) -> Quadrant:
@@ -166,13 +171,13 @@ def quadrant(a: Any, b: Any, pair: Pair, field: Field) -> Quadrant:
     def far(a: Any, b: Any, along_a: Any, along_b: Any, square: Any) -> Any:
         return _shadow(a, along_a, square, field) + _shadow(b, along_b, square, field)
 
-    def near(a: Any, b: Any, along_a: Any, along_b: Any, square: Any, rho: Any) -> Any:
-        return _arcsine(rho, field) + (_wedge(a, along_a, square, field) + _wedge(b, along_b, square, field))
+    def near(a: Any, b: Any, along_a: Any, along_b: Any, square: Any, *both: Any) -> Any:
+        return _angle(Pair(*both), field) + (_wedge(a, along_a, square, field) + _wedge(b, along_b, square, field))
 
     # A trace works out both, so the series gets harmless numbers where it is not wanted.
     corner = (a, b, along_a, along_b, square)
     angle = patched(is_far, far, corner, field.zero, field)
-    angle = patched(is_near, near, (*(field.where(is_near, x, field.zero) for x in corner), pair.rho), angle, field)
+    angle = patched(is_near, near, (*(field.where(is_near, x, field.zero) for x in corner), *pair), angle, field)
     half, holds_a, holds_b = field.one / 2, negative(a, field), negative(b, field)
     return Quadrant(
         field.where(is_near, (holds_a + holds_b - half) / 2, holds_a * holds_b),
@@ -230,6 +235,18 @@ def _with_thin_side(chance: Any, first: Span, second: Span, pair: Pair, field: F
 
     ends = second[:1] if second.high is None else second
     return patched(field.less(change, THIN), directly, (first.low, first.width, *pair, *ends), chance, field)
+
+
+def triangle_pairs(rhos: Sequence[Any], deviations: Sequence[Any], field: Field) -> list[Pair]:
+    """The pairs of three forms with a constant sum. A sharp angle takes its sine from the law of sines."""
+    pairs = [Pair.of(rho, field) for rho in rhos]
+    widest = maximum(maximum(pairs[0].spare, pairs[1].spare, field), pairs[2].spare, field)
+    scale = widest * field.reciprocal(maximum(maximum(deviations[0], deviations[1], field), deviations[2], field))
+    found = []
+    for (rho, spare), opposite in zip(pairs, deviations[::-1]):
+        sine = field.where(field.less(1e-13, opposite * scale), opposite * scale, 0.0)
+        found.append(Pair(rho, field.where(field.less(spare, 0.01), sine, spare)))
+    return found
 
 
 def triangle_chance(spans: Sequence[Span], pairs: Sequence[Pair], field: Field) -> Array:
