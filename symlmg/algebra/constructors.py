@@ -1,5 +1,6 @@
 """The basic costs: bumps, quadratics and coordinates."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from symlmg.fields.linalg import definiteness, eliminate, symmetrised
 from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.matrices import read_covariance, read_symmetric
 from symlmg.inputs.reading import read_array, read_count, read_vector
+from symlmg.inputs.types import Numbers, Shaped
 
 from .cancellation import LARGEST_LOSS
 from .canonical import tidy
@@ -23,9 +25,12 @@ from .terms import MOST_DIMENSIONS, Blocks, centred, term
 #: Up to this size, squares are completed exactly, so that a direction that costs nothing gets no rounding error.
 MOST_EXACT_SQUARES = 24
 
+#: Which coordinates a function looks at.
+Axes = Sequence[int] | Shaped | int | slice | None
+
 
 @in_any_size
-def gaussian(center: Any, *, cov: Any, on: Any = None, dim: int | None = None) -> GaussPoly:
+def gaussian(center: Numbers, *, cov: Numbers, on: Axes = None, dim: int | None = None) -> GaussPoly:
     """The bump ``exp(-(x - center)' cov^-1 (x - center) / 2)``, whose peak is one.
 
     Parameters
@@ -54,9 +59,17 @@ def gaussian(center: Any, *, cov: Any, on: Any = None, dim: int | None = None) -
 
 
 @in_any_size
-def quadratic(Q: Any, *, center: Any = None, on: Any = None, dim: int | None = None) -> GaussPoly:
-    """The function ``(x - center)' Q (x - center) / 2``. ``on`` and ``dim`` are as in ``gaussian``.
+def quadratic(Q: Numbers, *, center: Numbers | None = None, on: Axes = None, dim: int | None = None) -> GaussPoly:
+    """The function ``(x - center)' Q (x - center) / 2``.
 
+    Parameters
+    ----------
+    Q : (k, k) symmetric array, of any rank and sign
+    center : (k,) array; by default, zero
+    on, dim : which ``k`` of ``dim`` coordinates it looks at; by default, all of ``k``
+
+    Examples
+    --------
     >>> import symlmg as sl
     >>> sl.quadratic([[2, 0], [0, 4]], center=[1, 0])
     2.0*x1**2 + (x0 - 1)**2
@@ -68,7 +81,7 @@ def quadratic(Q: Any, *, center: Any = None, on: Any = None, dim: int | None = N
 
 
 def coordinates(dim: int) -> tuple[GaussPoly, ...]:
-    """The functions ``x0, x1, ...``, from which to build any polynomial.
+    """The ``dim`` functions ``x0, x1, ...``, from which to build any polynomial.
 
     >>> import symlmg as sl
     >>> x, v = sl.coordinates(2)
@@ -79,7 +92,7 @@ def coordinates(dim: int) -> tuple[GaussPoly, ...]:
     return tuple(GaussPoly(Recipe(partial(_coordinate, axis=axis, dim=dim), dim)) for axis in range(dim))
 
 
-def read_axes(on: Any, dim: int | None, size: int) -> tuple[tuple[int, ...], int]:
+def read_axes(on: Axes, dim: int | None, size: int) -> tuple[tuple[int, ...], int]:
     if on is not None and dim is None:
         raise InputError("on is given without dim; say how many coordinates the state has.")
     dim = read_count(size if dim is None else dim, "dim", least=1, most=MOST_DIMENSIONS)

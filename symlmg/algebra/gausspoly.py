@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, exact_field, 
 from symlmg.fields.choice import require_numbers
 from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.matrices import covariance_conditions, read_covariance, read_matrix
-from symlmg.inputs.reading import Values, read_array, read_count, read_vector
+from symlmg.inputs.reading import read_array, read_count, read_vector
+from symlmg.inputs.types import FieldChoice, Key, Numbers, Scalar, Values, Variables
 
 from . import operations
 from .integrals import integral
@@ -21,16 +22,21 @@ from .numeric.lambdified import Lambdified
 from .recipes import Recipe, from_lineage
 from .terms import Block, Blocks, term
 
+if TYPE_CHECKING:
+    from sympy import Expr, Symbol
+    from sympy.core.relational import Relational
+
 HIGHEST_POWER = 1_000
 
 FieldName = Field | str | int | None
 
 
 class GaussPoly:
-    """A function ``sum_j exp(quadratic_j(x)) * polynomial_j(x)`` whose quadratics never curve upwards.
+    """A sum of terms ``exp(quadratic(x)) * polynomial(x)``, each of which may carry a wave and gates.
 
-    Make one with ``gaussian``, ``quadratic``, ``coordinates`` or ``GaussPoly.from_sympy``, and combine them
-    with ``+ - * **``. Numbers, SymPy symbols and expressions may stand wherever a number does.
+    Make one with ``gaussian``, ``quadratic``, ``coordinates``, ``halfspace``, ``box``, ``polygon`` or
+    ``GaussPoly.from_sympy``, and combine them with ``+ - * **``. SymPy expressions may stand wherever a number does,
+    and results are then SymPy's too.
 
     Examples
     --------
@@ -63,15 +69,29 @@ class GaussPoly:
 
     @classmethod
     @in_any_size
-    def from_sympy(cls, expr: Any, variables: Any) -> "GaussPoly":
-        """Read an expression in the state ``variables``; its other symbols become parameters."""
+    def from_sympy(cls, expr: Scalar, variables: Variables) -> "GaussPoly":
+        """Read ``expr`` as a function of the state ``variables``; its other symbols become parameters.
+
+        It may hold polynomials, exponentials of quadratics, and of affine arguments: ``sin``, ``cos``, ``sinh``,
+        ``cosh``, ``erf``, ``erfc``, ``Heaviside``, ``sign``, ``Abs``, ``Max``, ``Min`` and ``Piecewise``.
+
+        >>> import sympy, symlmg as sl
+        >>> x = sympy.Symbol("x")
+        >>> sl.GaussPoly.from_sympy(abs(x), [x]).expect(0, 1, field="exact")
+        sqrt(2)/sqrt(pi)
+        """
         from .symbolic.parsing import recipe_of
 
         return cls(recipe_of(expr, variables))
 
     @classmethod
-    def constant(cls, value: Any, dim: int) -> "GaussPoly":
-        """The function of ``dim`` coordinates that is ``value`` everywhere."""
+    def constant(cls, value: Scalar, dim: int) -> "GaussPoly":
+        """The function of ``dim`` coordinates that is ``value`` everywhere.
+
+        >>> import symlmg as sl
+        >>> print(sl.GaussPoly.constant(3, 2)([0.0, 1.0]))
+        3.0
+        """
         return cls(Recipe(partial(_one, dim=read_count(dim, "dim", least=1)), dim)) * value
 
     @property
@@ -81,15 +101,16 @@ class GaussPoly:
 
     @property
     def kind(self) -> Kind:
+        """The kind of its numbers, which decides the field of results."""
         return self.recipe.kind
 
     @property
-    def free_symbols(self) -> frozenset[Any]:
+    def free_symbols(self) -> frozenset["Symbol"]:
         """The parameters."""
         return self.recipe.free_symbols
 
     @property
-    def conditions(self) -> tuple[Any, ...]:
+    def conditions(self) -> tuple["Relational", ...]:
         """Inequalities on the parameters that the formula assumes."""
         return self.recipe.conditions
 
@@ -138,12 +159,12 @@ class GaussPoly:
             )
         return other
 
-    def __add__(self, other: Any) -> "GaussPoly":
+    def __add__(self, other: "GaussPoly | Scalar") -> "GaussPoly":
         if type(other) is int and other == 0:
             return self
         return GaussPoly(self.recipe.plus(self._operand(other).recipe))
 
-    def __mul__(self, other: Any) -> "GaussPoly":
+    def __mul__(self, other: "GaussPoly | Scalar") -> "GaussPoly":
         if other is self:
             return self**2
         if isinstance(other, GaussPoly):
@@ -158,20 +179,20 @@ class GaussPoly:
     def __pos__(self) -> "GaussPoly":
         return self
 
-    def __sub__(self, other: Any) -> "GaussPoly":
+    def __sub__(self, other: "GaussPoly | Scalar") -> "GaussPoly":
         return self + -self._operand(other)
 
-    def __rsub__(self, other: Any) -> "GaussPoly":
+    def __rsub__(self, other: "GaussPoly | Scalar") -> "GaussPoly":
         if self.recipe.outside is not None and isinstance(other, int | float) and other == 1:
             return GaussPoly(self.recipe.outside) * other
         return -self + other
 
-    def __truediv__(self, other: Any) -> "GaussPoly":
+    def __truediv__(self, other: "GaussPoly | Scalar") -> "GaussPoly":
         if isinstance(other, GaussPoly) or (divisor := read_factor(other)) == 0:
             raise InputError("A GaussPoly can be divided only by a number or a parameter that is not zero.")
         return self._derived(operations.divide, data=(divisor,))
 
-    def __rtruediv__(self, other: Any) -> "GaussPoly":
+    def __rtruediv__(self, other: "GaussPoly | Scalar") -> "GaussPoly":
         return self._operand(other) / self
 
     def __pow__(self, exponent: int) -> "GaussPoly":
@@ -183,22 +204,42 @@ class GaussPoly:
         require_numbers("Evaluation", self)
         return evaluator_of(self.recipe)
 
-    def __call__(self, points: Any) -> Any:
-        """Values ``(...)`` at points ``(..., dim)``. SymPy, ``Fraction`` or mpmath points give such values."""
+    def __call__(self, points: Numbers) -> Array:
+        """Values ``(...)`` at points ``(..., dim)``. SymPy, ``Fraction`` or mpmath points give such values.
+
+        >>> import symlmg as sl
+        >>> sl.quadratic(2)([1.0, 3.0])
+        array([1., 9.])
+        """
         if (type(points) is np.ndarray and points.dtype != object) or _plain(points):
             return self._evaluator.value(points)
         return self.derivatives(points, 0)[0]
 
-    def gradient(self, points: Any) -> Any:
-        """Gradients ``(..., dim)`` at points ``(..., dim)``."""
+    def gradient(self, points: Numbers) -> Array:
+        """Gradients ``(..., dim)`` at points ``(..., dim)``. A jump adds nothing to them.
+
+        >>> import symlmg as sl
+        >>> sl.quadratic([[2, 0], [0, 4]]).gradient([1, 1])
+        array([2., 4.])
+        """
         return self._evaluate(points, (1,))[0]
 
-    def hessian(self, points: Any) -> Any:
-        """Hessians ``(..., dim, dim)`` at points ``(..., dim)``."""
+    def hessian(self, points: Numbers) -> Array:
+        """Hessians ``(..., dim, dim)`` at points ``(..., dim)``.
+
+        >>> import symlmg as sl
+        >>> sl.quadratic(2).hessian([1.0])
+        array([[2.]])
+        """
         return self._evaluate(points, (2,))[0]
 
-    def derivatives(self, points: Any, order: int = 1) -> tuple[Any, ...]:
-        """``(value, gradient)``, or with ``order=2`` also the Hessian, in one pass."""
+    def derivatives(self, points: Numbers, order: int = 1) -> tuple[Array, ...]:
+        """``(value, gradient)`` at points ``(..., dim)``, or with ``order=2`` also the Hessian, in one pass.
+
+        >>> import symlmg as sl
+        >>> sl.quadratic(2).derivatives([[3.0]])
+        (array([9.]), array([[6.]]))
+        """
         return tuple(self._evaluate(points, tuple(range(1 + read_count(order, "order", most=2)))))
 
     def _evaluate(self, points: Any, orders: Orders) -> list[Any]:
@@ -231,15 +272,24 @@ class GaussPoly:
         return expression(self.blocks(field), values, field)
 
     def partial(self, axis: int) -> "GaussPoly":
-        """The derivative in one coordinate of the state."""
+        """The derivative in coordinate ``axis`` of the state. That of a hard edge is a delta function.
+
+        >>> import symlmg as sl
+        >>> sl.halfspace([1]).partial(0)
+        DiracDelta(x)
+        """
         if not 0 <= read_count(axis, "axis") < self.dim:
             raise InputError(f"axis is {axis}; give a coordinate from 0 to {self.dim - 1}.")
         return self._derived(partial(operations.state_derivative, axis=int(axis)))
 
-    def diff(self, *symbols: Any) -> "GaussPoly":
+    def diff(self, *symbols: Key | int | tuple[Key, int]) -> "GaussPoly":
         """The derivative in parameters, or in the variables that the function prints in or was read in.
 
         Give symbols or names, each with an optional order: ``f.diff("x", 2, a)``.
+
+        >>> import sympy, symlmg as sl
+        >>> sl.quadratic(sympy.Symbol("q")).diff("q", "x")
+        x
         """
         from .symbolic.naming import read_derivatives
 
@@ -252,10 +302,15 @@ class GaussPoly:
                 result.recipe.varied = meant
         return result
 
-    def subs(self, values: Values | Any, value: Any = None) -> Any:
+    def subs(self, values: Values | Key | Sequence[tuple[Key, Numbers]], value: Numbers | None = None) -> "GaussPoly":
         """Give parameters values: numbers or expressions, keyed by symbol or by name. The result is a ``GaussPoly``.
 
         If a variable of the state gets a value too, the result is a SymPy expression in whatever is left.
+        ``values`` is a dictionary, a list of pairs, or one symbol followed by its ``value``.
+
+        >>> import sympy, symlmg as sl
+        >>> sl.quadratic(sympy.Symbol("q")).subs({"q": 6})
+        3*x**2
         """
         from .symbolic.naming import read_substitution
 
@@ -271,12 +326,24 @@ class GaussPoly:
         found = self._at(point)
         return found.evalf() if found.is_number and kind_of(point) == Kind.FLOAT else found
 
-    def affine(self, A: Any, b: Any = None) -> "GaussPoly":
-        """The function ``x -> f(A x + b)``. ``A`` may have any number of columns and any rank."""
+    def affine(self, A: Numbers, b: Numbers | None = None) -> "GaussPoly":
+        """The function ``x -> f(A x + b)``. ``A`` is ``(dim, k)``, of any rank, and ``b`` is ``(dim,)``.
+
+        >>> import symlmg as sl
+        >>> print(sl.quadratic(2).affine([[1, 1]], [1])([1, 1]))
+        9.0
+        """
         return self.propagate(A, b)
 
-    def propagate(self, A: Any = None, b: Any = None, cov: Any = None) -> "GaussPoly":
-        """The function ``x -> E f(A x + b + w)`` with ``w ~ N(0, cov)``. ``A`` and ``cov`` may be singular."""
+    def propagate(self, A: Numbers | None = None, b: Numbers | None = None, cov: Numbers | None = None) -> "GaussPoly":
+        """The function ``x -> E f(A x + b + w)`` with ``w ~ N(0, cov)``.
+
+        ``A`` is ``(dim, k)``, by default the identity; ``b`` is ``(dim,)``; ``cov`` is as in ``expect``.
+
+        >>> import symlmg as sl
+        >>> print(sl.quadratic(2).propagate(A=2, cov=1)(1.0))
+        5.0
+        """
         n = self.dim
         A = np.eye(n, dtype=int) if A is None else read_matrix(A, "A", n)
         b = np.zeros(n, dtype=int) if b is None else read_vector(b, "b", n)
@@ -294,11 +361,18 @@ class GaussPoly:
                 operations.through(self.blocks(exact), law, exact)
         return GaussPoly(Recipe(operations.expectation, A.shape[1], (self.recipe,), (A, b, cov), conditions))
 
-    def expect(self, mean: Any, cov: Any, *, field: FieldName = None) -> Any:
-        """``E f(x)`` for ``x ~ N(mean, cov)``: a number or a SymPy expression. Means may be batched.
+    def expect(self, mean: Numbers, cov: Numbers, *, field: FieldChoice = None) -> "Array | Expr":
+        """``E f(x)`` for ``x ~ N(mean, cov)``: a number or a SymPy expression for each mean.
+
+        ``mean`` is ``(..., dim)``. ``cov`` is ``(dim, dim)`` of any rank, or variances, or one variance. ``field`` is
+        "float64", "exact", "multiprecision" or a count of digits; by default the inputs decide.
 
         Where symbols could make ``cov`` no covariance, and so the average of a Gaussian term infinite, the expression
         is a ``Piecewise`` that says so. The function's own ``conditions`` are taken for granted.
+
+        >>> import symlmg as sl
+        >>> sl.halfspace([1]).expect([0.0, 1.0], 1).round(4)
+        array([0.5   , 0.8413])
         """
         means = read_array(mean, "mean", copy=False)
         rows, shape = read_points(means, self.dim, "mean")
@@ -326,15 +400,29 @@ class GaussPoly:
             vars(self)["_last_smoothed"] = key, smoothed
         return smoothed
 
-    def integrate(self, *, field: FieldName = None) -> Any:
-        """The integral over all of space; a ``Piecewise`` if ``conditions`` alone do not make it finite."""
+    def integrate(self, *, field: FieldChoice = None) -> "float | Expr":
+        """The integral over all of space; a ``Piecewise`` if ``conditions`` alone do not make it finite.
+
+        To integrate over a region, multiply by it first. ``field`` is as in ``expect``.
+
+        >>> import symlmg as sl
+        >>> (sl.quadratic(2) * sl.box(0, 1)).integrate(field="exact")
+        1/3
+        """
         return integral(self.recipe, self._field(field))
 
-    def _field(self, field: FieldName) -> Field:
+    def _field(self, field: FieldChoice) -> Field:
         return self.recipe.field if field is None else choose_field(self, field=field)
 
-    def to_sympy(self, variables: Any = None, *, field: FieldName = None) -> Any:
-        """The formula in ``variables``, by default ``x`` or ``x0, x1, ...``. It is factored and centred."""
+    def to_sympy(self, variables: Variables | None = None, *, field: FieldChoice = None) -> "Expr":
+        """The formula in ``variables``, by default ``x`` or ``x0, x1, ...``. It is factored and centred.
+
+        ``field`` is as in ``expect``.
+
+        >>> import sympy, symlmg as sl
+        >>> sl.gaussian(1, cov=1).to_sympy(sympy.Symbol("y"), field="exact")
+        exp(-(y - 1)**2/2)
+        """
         from .symbolic.parsing import read_variables
         from .symbolic.to_sympy import formula, state_symbols
 
@@ -349,8 +437,16 @@ class GaussPoly:
             require_numbers("Evaluation", self)
         return formula(self.recipe, variables, chosen)
 
-    def lambdify(self, parameters: Any = ()) -> Lambdified:
-        """A compiled ``g(points, *values)``, with ``g.gradient``, ``g.hessian`` and ``g.source``."""
+    def lambdify(self, parameters: Key | Sequence[Key] = ()) -> Lambdified:
+        """A compiled ``g(points, *values)``, with ``g.gradient``, ``g.hessian`` and ``g.source``.
+
+        The values are those of ``parameters``, in their order.
+
+        >>> import sympy, symlmg as sl
+        >>> q = sympy.Symbol("q")
+        >>> sl.quadratic(q).lambdify([q])([1.0, 2.0], 4)
+        array([2., 8.])
+        """
         return Lambdified(self.recipe, parameters)
 
 

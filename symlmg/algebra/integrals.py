@@ -32,7 +32,8 @@ def integral(recipe: Recipe, field: Field) -> Any:
 
         needed = decay_conditions(blocks, recipe.conditions) if recipe.free_symbols else []
         needed += [condition for rest, law in laws for condition in growth_conditions([rest], law)]
-        total = sympy.sqrt(2 * sympy.pi) ** recipe.dim * expression(terms, (), field)
+        parts = sympy.Add.make_args(expression(terms, (), field))
+        total = sympy.Add(*(sympy.sqrt(2 * sympy.pi) ** recipe.dim * part for part in parts))
         return provided(total + expression(finished, (), field), needed)
     blocks = tuple(block for block in blocks if block.rank)
     if all(_independence(block.rows, block.weights) > DOUBTFUL for block in blocks):

@@ -13,7 +13,7 @@ from symlmg.inputs.reading import read_array, read_count, read_scalar, read_vect
 from symlmg.inputs.types import Numbers, Scalar
 
 from .canonical import merge
-from .constructors import read_axes
+from .constructors import Axes, read_axes
 from .factors.gates.gate import Gate
 from .gausspoly import GaussPoly
 from .recipes import Recipe
@@ -21,8 +21,6 @@ from .step import check_finite
 from .terms import Block, Blocks, ones
 
 MOST_VERTICES = 500
-
-Axes = Sequence[int] | int | slice | None
 
 
 def halfspace(
@@ -62,7 +60,7 @@ def box(low: Numbers, high: Numbers, *, softness: Scalar = 0, on: Axes = None, d
     --------
     >>> import symlmg as sl
     >>> print(round(sl.box([0, 0], [1, 2]).expect([0, 0], [[1, 0.5], [0.5, 1]]), 6))
-    0.201535
+    0.198478
     """
     low, high = (_read_corner(corner, name) for corner, name in ((low, "low"), (high, "high")))
     if len(low) != len(high) and 1 not in (len(low), len(high)):

@@ -181,7 +181,7 @@ def _on_grid(plant: Plant, claimed: Claim, times: list[int], tolerance: float, s
 
 def _by_quadrature(plant: Plant, claimed: Claim, times: list[int], tolerance: float, slack: float) -> Check:
     rng = np.random.default_rng(0)
-    rules = QuadratureCheck(plant, rng), QuadratureCheck(plant, rng)
+    rules = QuadratureCheck(plant, rng, finer=True), QuadratureCheck(plant, rng)
     if all(len(laws) == 1 for laws in plant.laws):
         work = sum(effort(terms) for cost in plant.costs for terms in outlines(cost))
         count = int(np.clip(QUADRATURE_BUDGET // (1 + work), 16, 4 * PROBES))

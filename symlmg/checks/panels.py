@@ -29,7 +29,13 @@ def _even_panels(axes: int, frequency: float) -> int:
 
 
 def rule(
-    offsets: Array, slopes: Array, blurs: Array, frequency: float, rng: np.random.Generator, degree: int = 0
+    offsets: Array,
+    slopes: Array,
+    blurs: Array,
+    frequency: float,
+    rng: np.random.Generator,
+    degree: int = 0,
+    finer: bool = False,
 ) -> tuple[Array, ...]:
     """Nodes (count, axes), their weights, and which integrand each belongs to.
 
@@ -37,7 +43,7 @@ def rule(
     last axes leaves a function that bends only where edges meet, so each axis in turn is cut at those places.
     """
     axes, furthest = slopes.shape[-1], FURTHEST + FURTHER_PER_DEGREE * degree
-    line, line_weights = np.polynomial.legendre.leggauss(NODES[axes])
+    line, line_weights = np.polynomial.legendre.leggauss(NODES[axes] + finer)
     owners, nodes, weights = np.arange(len(offsets)), np.zeros((len(offsets), 0)), np.ones(len(offsets))
     for axis in range(axes):
         count = _even_panels(axes, frequency)

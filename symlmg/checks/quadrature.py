@@ -67,10 +67,10 @@ def effort(terms: Outline) -> int:
 
 
 class QuadratureCheck:
-    """Two instances with different random nodes show the resolution by their difference."""
+    """Two instances with different random nodes, one of them ``finer``, show the resolution by their difference."""
 
-    def __init__(self, plant: Plant, rng: np.random.Generator) -> None:
-        self.plant, self.rng = plant, rng
+    def __init__(self, plant: Plant, rng: np.random.Generator, *, finer: bool = False) -> None:
+        self.plant, self.rng, self.finer = plant, rng, finer
         self.rules: dict[tuple[int, int], tuple[Array, Array]] = {}
         self.sampled = False
 
@@ -126,7 +126,9 @@ class QuadratureCheck:
         totals = np.zeros(len(centers))
         for probes in np.array_split(np.arange(len(centers)), min(len(centers), 1 + len(centers) * size // BATCH)):
             slopes, blurs = np.tile(edges @ across, (len(probes), 1, 1)), np.tile(term.blurs, (len(probes), 1))
-            nodes, weights, owners = panels.rule(offsets[probes], slopes, blurs, frequency, self.rng, term.degree)
+            nodes, weights, owners = panels.rule(
+                offsets[probes], slopes, blurs, frequency, self.rng, term.degree, self.finer
+            )
             for other, weight in zip(others @ along.T, other_weights):
                 values = frame.integrands(term, probes[owners], nodes @ across.T + other)[0]
                 totals[probes] += weight * np.bincount(owners, weights * values)

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from symlmg.algebra.chances.truncated import hinge_moments
 from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.algebra.recipes import remaining_conditions
 from symlmg.errors import InputError
@@ -153,17 +154,14 @@ class GaussianPolicy(Model, MadeInAnySize):
         center = self._center(x, t)
         if limits is None and self.limits is None:
             return center
-        from scipy.special import ndtr
-
         require_numbers("Clipping to limits", self, center)
         center = FLOAT.array(center)
-        deviation = np.sqrt(abs(np.diagonal(FLOAT.array(at_step(self.cov, read_step(t, self.steps))))))
+        variance = np.diagonal(FLOAT.array(at_step(self.cov, read_step(t, self.steps))))
         mean = self._clipped(center, limits)
         for bound, side in zip(self.limits if limits is None else read_limits(limits, self.control_dim), (1, -1)):
             with np.errstate(all="ignore"):
-                z = abs(bound - center) / deviation
-                excess = deviation * (np.exp(-z * z / 2) / np.sqrt(2 * np.pi) - z * ndtr(-z))
-            mean = mean + side * np.where(np.isfinite(z), excess, 0)
+                excess = hinge_moments(-abs(bound - center), variance, 1, FLOAT)[1]
+            mean = mean + side * np.where(np.isfinite(excess), excess, 0)
         return mean
 
     def sample(self, x: Numbers, t: int | None = None, rng: Seed = None, *, limits: Limits | None = None) -> Array:

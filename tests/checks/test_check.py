@@ -105,6 +105,11 @@ X, Y, Z, W = sympy.symbols("x y z w", real=True)
 WIDER = {
     "a wave": (sympy.cos(3 * X + 1), [X], "grid"),
     "a fast wave in four states": (X * sympy.sin(9 * W - Y) * sympy.exp(-(Z**2)), [X, Y, Z, W], "quadrature"),
+    "a jump": (sympy.Heaviside(X - 0.5), [X], "quadrature"),
+    "a kink that grows": (sympy.Max(X - Y / 2 - 1, 0) ** 2 + abs(Y), [X, Y], "quadrature"),
+    "a corner": (X * sympy.Heaviside(X + Y) * sympy.Heaviside(1 - Y), [X, Y], "quadrature"),
+    "a soft edge": (sympy.erf(2 * X - Y), [X, Y], "grid"),
+    "a growing exponent": (sympy.exp(X**2 / 20), [X], "grid"),
 }
 
 

@@ -1,8 +1,9 @@
 """Moments of a normal variable on a half-line, and of one that is clipped. Every field is served, traces too."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from symlmg.fields import Array, Field
+from symlmg.fields import Field
 
 from . import normal
 
@@ -32,7 +33,7 @@ def hinge_moments(mean: Any, variance: Any, degree: int, field: Field) -> list[A
     return moments[: degree + 1]
 
 
-def clipped_moments(mean: Any, variance: Any, limits: Array | tuple[Any, Any], degree: int, field: Field) -> list[Any]:
+def clipped_moments(mean: Any, variance: Any, limits: Sequence[Any], degree: int, field: Field) -> list[Any]:
     """``E clip(y, *limits)^r`` for ``r`` from zero to ``degree``. A limit may be None.
 
     Close limits cancel digits, about as many for each degree as their distance has zeros, in deviations.

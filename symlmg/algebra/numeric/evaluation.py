@@ -94,7 +94,8 @@ class _Table:
     def operations(self, orders: Orders) -> int:
         """About how many operations one term takes at one point."""
         order, dim = max(orders), self.block.dim
-        return 20 + self.layout.width * (1, 2, 4 + self.block.basis.degree * dim // 2)[order] + dim**order
+        factors = sum(factor.operations for factor in self.block.factors)
+        return 20 + self.layout.width * (1, 2, 4 + self.block.basis.degree * dim // 2)[order] + dim**order + factors
 
     def kernel(self, layout: Layout | SharedLayout, orders: Orders, points: int, eager: bool) -> Any:
         """The compiled kernel for this many points, or None while NumPy should serve."""
@@ -102,7 +103,9 @@ class _Table:
         key = (layout, orders, few)
         if _kernels.get(key) is None:
             operations = self.operations(orders)
-            seconds = np.inf if eager else 1e-4 + 1.5e-9 * operations * len(self.block) * (points + 1)
+            # NumPy pays for each operation of a factor even at one point.
+            overhead = 1e-4 + 1e-6 * sum(factor.operations for factor in self.block.factors)
+            seconds = np.inf if eager else overhead + 1.5e-9 * operations * len(self.block) * (points + 1)
             lanes = TERM_LANES if few else 32 if operations < 300 else 16 if operations < 1000 else 8
             build = partial(_compiled, layout, orders, lanes, few)
             _kernels[key] = compiler.machine_code((spelled(layout), orders, lanes, few), seconds, build, 2 * operations)

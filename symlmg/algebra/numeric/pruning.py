@@ -1,7 +1,7 @@
 """Fewer terms, within a proven error."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
 from symlmg.inputs.matrices import read_matrix
 from symlmg.inputs.reading import read_float
+from symlmg.inputs.types import Numbers
 
 from .bounds import heights, in_rows, norms, whitened
 
@@ -22,11 +23,12 @@ class Pruned(NamedTuple):
     error_bound: float
 
 
-def prune(function: GaussPoly, tolerance: float, *, bounds: Any = None) -> Pruned:
+def prune(function: GaussPoly, tolerance: float, *, bounds: Numbers | None = None) -> Pruned:
     """Drop small terms and merge similar Gaussians, changing no value by more than ``tolerance``.
 
     The bound holds everywhere, or with ``bounds``, one ``(low, high)`` for each coordinate, inside that box, where
-    far more can go. It is about values, not derivatives.
+    far more can go. It is about values, not derivatives. The result holds the smaller ``function`` and its
+    ``error_bound``.
 
     >>> import symlmg as sl
     >>> value = sl.solve_lmg(sl.LinearSystem(0.9, 0.3), sl.gaussian(1, cov=1), sl.FiniteHorizon(200)).value[0]

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symlmg.algebra import polynomials
+from symlmg.algebra.chances.truncated import clipped_moments
 from symlmg.algebra.terms import Block
 from symlmg.errors import InputError
 from symlmg.fields import Array, Field, symbols_in
@@ -45,15 +46,8 @@ class Clipped(NamedTuple):
         fine = field if field.exact else self._enough_digits(degree, field)
         origin = fine.element(nearest)
         center, variance = fine.element(self.center) - origin, fine.element(self.variance)
-        ends = [
-            (fine.element(float(end)) - origin, side) for end, side in ((lower, 1), (upper, -1)) if np.isfinite(end)
-        ]
-        tails = [(end, side, *_normal_tail(side * (end - center), variance, fine)) for end, side in ends]
-        inside = [1 - sum(chance for _, _, chance, _ in tails)]
-        for r in range(degree):
-            flux = sum(side * end**r * density for end, side, _, density in tails)
-            inside.append(center * inside[r] + variance * (r * inside[r - 1] + flux))
-        raw = [part + sum(chance * end**r for end, _, chance, _ in tails) for r, part in enumerate(inside)]
+        ends = [fine.element(float(end)) - origin if np.isfinite(end) else None for end in (lower, upper)]
+        raw = [np.asarray(moment).item() for moment in clipped_moments(center, variance, ends, degree, fine)]
         mean, spread = raw[1], raw[2] - raw[1] ** 2
         spread = spread if field.exact else max(spread, 0)
         # The moment generating function, over that of the stand-in.
@@ -71,19 +65,6 @@ class Clipped(NamedTuple):
         deviation = math.sqrt(self.variance)
         widths = abs(math.log10(min(self.limits[1] - self.limits[0], deviation) / deviation))
         return with_digits(50 * (2 + (getattr(field, "digits", 0) + degree * int(4 + widths)) // 50))
-
-
-def _normal_tail(point: Any, variance: Any, field: Any) -> tuple[Any, Any]:
-    """The chance that ``N(0, variance)`` is below a point, and its density there."""
-    if not field.exact:
-        deviation = field.context.sqrt(variance)
-        return field.context.ncdf(point / deviation), field.context.npdf(point, 0, deviation)
-    import sympy
-
-    point, variance = field.result(point), field.result(variance)
-    chance = (1 + sympy.erf(point / sympy.sqrt(2 * variance))) / 2
-    density = sympy.exp(-(point**2) / (2 * variance)) / sympy.sqrt(2 * sympy.pi * variance)
-    return field.element(chance), field.element(density)
 
 
 def no_closed_form(cause: str) -> InputError:
