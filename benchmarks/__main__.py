@@ -18,6 +18,8 @@ SUITES = (
     "export",
     "trajectories",
     "rooms",
+    "receding",
+    "cortex",
     "search",
     "memory",
     "interfaces",

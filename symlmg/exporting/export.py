@@ -15,6 +15,7 @@ from symlmg.algebra.numeric.function_programs import function_program
 from symlmg.algebra.numeric.guards import restrict
 from symlmg.algebra.numeric.lambdified import Lambdified, read_parameters
 from symlmg.algebra.numeric.pruning import prune
+from symlmg.codegen.ir.most_work import most_operations
 from symlmg.codegen.ir.program import Program
 from symlmg.codegen.printers import c, c_selftest
 from symlmg.codegen.printers.escaping import STANDARD_FILES, identifier, is_reserved
@@ -39,6 +40,7 @@ from symlmg.models.other_symbols import sorted_symbols
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.protocols import HasController, HasPolicy
 from symlmg.models.records import Record
+from symlmg.planning.receding.controller import RecedingController
 
 from . import (
     filter_programs as filters,
@@ -46,11 +48,13 @@ from . import (
     linear_programs as linear,
     measurement,
     nonlinear_filter_programs as nonlinear_filters,
+    receding_checks,
 )
 from .condition_guards import conditions_of
 from .formula_programs import formula_program
 from .lambdify import NumericFunction
 from .options import Options
+from .receding_program import Receding
 
 
 def _function_program(function: GaussPoly, options: Options) -> Program:
@@ -99,7 +103,7 @@ class Export(Record):
 
 
 def export(
-    obj: Symbolic | Numbers | Record | Lambdified | NumericFunction | MatrixEvaluator,
+    obj: Symbolic | Numbers | Record | Lambdified | NumericFunction | MatrixEvaluator | RecedingController,
     path: str | os.PathLike[str],
     *,
     name: str | None = None,
@@ -119,7 +123,7 @@ def export(
     Parameters
     ----------
     obj : a ``GaussPoly``, a solution, a policy, an ``OutputFeedback``, a system with sensors (for its Kalman filter),
-        matrix formulas of known size, a SymPy expression or matrix, or what a ``lambdify`` returned
+        an ``mpc``, matrix formulas of known size, a SymPy expression or matrix, or what a ``lambdify`` returned
     path : the file to write; its folder is made if need be
     name : the prefix of the C functions; by default the file's name
     dtype : "float64" or "float32"
@@ -128,7 +132,7 @@ def export(
     limits : ``(lower, upper)`` for a controller, in place of any that it has
     safe : a controller's output when it has no answer, as when an input is not finite; by default the control
         nearest to zero
-    iterations, starts : for a game's policy, the bounds on its search
+    iterations, starts : for a game's policy, the bounds on its search; ``iterations`` also for ``mpc``
     tolerance, bounds : ``prune`` a ``GaussPoly`` first
     self_test : also write a C program that compares the code with reference values
 
@@ -151,6 +155,9 @@ def export(
     original = obj
     obj, parameters = _exportable(obj, parameters)
     given = {"limits": limits, "safe": safe, "iterations": iterations, "starts": starts}
+    if isinstance(obj, RecedingController):
+        _check_receding(path, {"starts": starts, "tolerance": tolerance, "bounds": bounds})
+        return _export_receding(Receding.of(obj, dtype, parameters, given), obj.start, path, name, self_test)
     _check_applicable(obj, {option for option, value in given.items() if value is not None})
     bound = None
     if tolerance is not None:
@@ -174,14 +181,39 @@ def export(
     if path.suffix == ".py":
         texts = {path: python_module(program, backend=backend or "numpy", dtype=dtype)}
     else:
-        header = path.with_suffix(".h")
-        texts = {path: c.source(program, name, dtype, header.name), header: c.header(program, name, dtype)}
-        if self_test:
-            cases = measurement.test_cases(program, runs, dtype)
-            texts[path.with_stem(path.stem + "_test")] = c_selftest.self_test(cases, name, dtype, header.name)
+        texts = _c_files(program, path, name, dtype, measurement.test_cases(program, runs, dtype) if self_test else [])
     _write_together(texts)
     operations = {function.routine.name: function.routine.operations() for function in program.functions}
     return Export(tuple(texts), _table_bytes(program, dtype), operations, error, bound)
+
+
+def _c_files(program: Program, path: Path, name: str, dtype: str, cases: list[c_selftest.Case]) -> dict[Path, str]:
+    header = path.with_suffix(".h")
+    texts = {path: c.source(program, name, dtype, header.name), header: c.header(program, name, dtype)}
+    if cases:
+        test = c_selftest.self_test(cases, name, dtype, header.name, has_state=bool(program.state))
+        texts[path.with_stem(path.stem + "_test")] = test
+    return texts
+
+
+def _check_receding(path: Path, others: dict[str, Any]) -> None:
+    if path.suffix != ".c":
+        raise InputError("obj is from mpc, which is written only as C; give a path that ends in .c.")
+    if unused := [option for option, value in others.items() if value is not None]:
+        raise InputError(f"obj is from mpc; leave out {' and '.join(unused)}.")
+
+
+def _export_receding(made: Receding, start: Any, path: Path, name: str, self_test: bool) -> Export:
+    program, dtype = made.program, made.dtype
+    if dtype == "float32":
+        measurement.check_constants(program)
+    loops = receding_checks.closed_loops(made, start) if dtype == "float32" or self_test else []
+    error = receding_checks.relative_error(loops) if dtype == "float32" else None
+    texts = _c_files(program, path, name, dtype, receding_checks.test_cases(made, loops) if self_test else [])
+    _write_together(texts)
+    longest = max(made.problem.steps + 1, made.problem.model.m)
+    operations = {function.routine.name: most_operations(function.routine, longest) for function in program.functions}
+    return Export(tuple(texts), _table_bytes(program, dtype), operations, error)
 
 
 def _table_bytes(program: Program, dtype: str) -> int:

@@ -47,6 +47,13 @@ class Bound(NamedTuple):
     #: The part of the total cost that the model leaves out, as no control changes it.
     constant: float
 
+    def within(self, limits: Array) -> "Bound":
+        """The same problem with other limits."""
+        data = self.numbers.data.copy()
+        data[:, : limits.size] = limits.ravel()
+        model = self.model if self.model.limited else self.model.with_limits()
+        return self._replace(model=model, numbers=self.numbers._replace(data=data), limits=limits)
+
 
 _kept: dict[Hashable, Bound] = {}
 

@@ -38,6 +38,9 @@ class Program:
     #: Typical values of each array argument, one per row, for self-tests and error measurements.
     samples: dict[str, Array] = field(default_factory=dict)
 
+    #: For C, arrays like these last from call to call, in a structure that is every function's first argument.
+    state: dict[str, Table] = field(default_factory=dict)
+
     #: The constants are the user's own, so none may be rounded to zero.
     exact_constants: bool = False
 
@@ -69,7 +72,8 @@ class Program:
 
     def buffered_tables(self) -> set[str]:
         """The tables that are used as buffers."""
-        return {memory.name for node in self.own_nodes() for memory in memories_read(node) if memory.is_parameter}
+        memories = (memory for node in self.own_nodes() for memory in memories_read(node))
+        return {memory.name for memory in memories if memory.is_parameter}.intersection(self.tables)
 
     def used_tables(self) -> dict[str, Table]:
         used = {node.data[0].name for node in self.own_nodes() if node.op in ("load", "lookup", "dot")}

@@ -106,6 +106,12 @@ class Routine:
         self.graph.parameters.append(memory)
         return Buffer(self.graph, memory, 0, values.shape, contiguous_strides(values.shape), writable=False)
 
+    def kept(self, name: str, shape: tuple[int, ...]) -> Any:
+        """A member of the program's state, as a buffer."""
+        memory = Memory(f"state->{name}", np.dtype(float), math.prod(shape), is_parameter=True)
+        self.graph.parameters.append(memory)
+        return Buffer(self.graph, memory, 0, shape, contiguous_strides(shape))
+
     @property
     def has_statements(self) -> bool:
         """Whether it uses memory or control flow, and so runs on one point at a time."""

@@ -27,15 +27,16 @@ _DISPATCH = """\
 def returned(function: Function) -> str | None:
     """The output that a C function returns instead of storing: its status, or its only, scalar result."""
     outputs = function.routine.outputs
-    if "status" in outputs:
-        return "status"
+    if "status" in outputs or not outputs:
+        return "status" if outputs else None
     name, first = next(iter(outputs.items()))
     return name if len(outputs) == 1 and not first.ndim else None
 
 
-def _signature(function: Function, name: str, dtype: str) -> str:
+def _signature(function: Function, name: str, dtype: str, *, has_state: bool) -> str:
     real, result = TYPES[dtype], returned(function)
-    arguments = [
+    arguments = [f"{name}_state *state"] if has_state else []
+    arguments += [
         f"int {p.name}" if p.kind == "index" else f"const {real} *{p.name}" if p.shape else f"{real} {p.name}"
         for p in function.arguments
     ]
@@ -66,16 +67,28 @@ def _sizes(shape: tuple[int, ...]) -> str:
     return "".join(f"[{size}]" for size in shape)
 
 
+def _structure(state: dict[str, Table], name: str, dtype: str) -> str:
+    members = [
+        f"    {TYPES[dtype]} {label}[{part.values.size}]; /* {part.summary}: {_sizes(part.values.shape)}. */"
+        for label, part in state.items()
+    ]
+    return "\n".join([f"typedef struct {name}_state {{", *members, f"}} {name}_state;"])
+
+
 def header(program: Program, name: str, dtype: str) -> str:
     guard = f"SYMLMG_{name}_H"
-    conventions = "Matrices are stored row by row. An output may overwrite an input. No function keeps any state."
+    conventions = "Matrices are stored row by row. An output may overwrite an input."
+    conventions += " All memory is in the state." if program.state else " No function keeps any state."
     parts = [
         _comment([*program.heading, "", conventions]),
         f"#ifndef {guard}\n#define {guard}",
         '#ifdef __cplusplus\nextern "C" {\n#endif',
     ]
+    if program.state:
+        parts.append(_structure(program.state, name, dtype))
     for function in program.functions:
-        parts.append(f"{_comment(_description(function))}\n{_signature(function, name, dtype)};")
+        signature = _signature(function, name, dtype, has_state=bool(program.state))
+        parts.append(f"{_comment(_description(function))}\n{signature};")
     return "\n\n".join([*parts, "#ifdef __cplusplus\n}\n#endif", "#endif"]) + "\n"
 
 
@@ -104,11 +117,14 @@ def source(program: Program, name: str, dtype: str, header_file: str) -> str:
         taken.add(helpers[callee])
         parts.append(helper_definition(callee, dtype, helpers))
     for function in program.functions:
-        parts.append(_definition(function, name, ControlPrinter(function.routine, dtype, taken, layout, helpers)))
+        printer = ControlPrinter(
+            function.routine, dtype, taken | ({"state"} if program.state else set()), layout, helpers
+        )
+        parts.append(_definition(function, name, printer, has_state=bool(program.state)))
     return "\n\n".join(parts) + "\n"
 
 
-def _definition(function: Function, name: str, printer: ControlPrinter) -> str:
+def _definition(function: Function, name: str, printer: ControlPrinter, *, has_state: bool) -> str:
     result = returned(function)
     used = {node.data[0].name for node in function.routine.nodes if node.op in ("input", "index")}
     for port in function.arguments:
@@ -127,7 +143,7 @@ def _definition(function: Function, name: str, printer: ControlPrinter) -> str:
     printer.store(list(stores), list(stores.values()), [])
     if final:
         printer.write(f"return (int){final};" if result == "status" else f"return {final};")
-    signature = _signature(function, name, printer.dtype)
+    signature = _signature(function, name, printer.dtype, has_state=has_state)
     if printer.layout and not printer.layout.blocked.isdisjoint(function.routine.scopes):
         signature = f"WITH_AVX2 {signature}"
     return "\n".join([signature, "{", *printer.body(), "}"])

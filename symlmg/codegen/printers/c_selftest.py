@@ -47,9 +47,9 @@ def _listed(values: Array, dtype: str) -> str:
     return ", ".join(literal(value, dtype) for value in values.ravel().tolist() or [0.0])
 
 
-def _statements(case: Case, name: str, dtype: str) -> list[str]:
+def _statements(case: Case, name: str, dtype: str, first: list[str]) -> list[str]:
     function, arguments, outputs, tolerances = case
-    real, passed, body, checks, target = TYPES[dtype], [], [], [], ""
+    real, passed, body, checks, target = TYPES[dtype], list(first), [], [], ""
     for i, (port, value) in enumerate(zip(function.arguments, arguments)):
         listed = str(value) if port.kind == "index" else _listed(value, dtype)
         if port.shape:
@@ -70,9 +70,9 @@ def _statements(case: Case, name: str, dtype: str) -> list[str]:
     return [*body, f"{target}{name}_{function.routine.name}({', '.join(passed)});", *checks]
 
 
-def self_test(cases: list[Case], name: str, dtype: str, header_file: str) -> str:
-    lines = []
+def self_test(cases: list[Case], name: str, dtype: str, header_file: str, *, has_state: bool = False) -> str:
+    lines, first = ([f"    static {name}_state state;"], ["&state"]) if has_state else ([], [])
     for case in cases:
-        lines += ["    {", *(f"        {line}" for line in _statements(case, name, dtype)), "    }"]
+        lines += ["    {", *(f"        {line}" for line in _statements(case, name, dtype, first)), "    }"]
     parts = {"name": name, "header": header_file, "real": TYPES[dtype], "strict": STRICT_MATH}
     return _SELF_TEST.format(**parts, cases="\n".join(lines))

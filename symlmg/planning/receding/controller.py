@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from symlmg.algebra.numeric.evaluation import read_points
+from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
 from symlmg.inputs.reading import read_count, read_floats
 from symlmg.inputs.types import Numbers
@@ -55,6 +56,8 @@ class RecedingController:
     def __init__(self, problem: Bound, fixed: Fixed, references: References) -> None:
         self.problem, self.fixed, self.references = problem, fixed, references
         self._model, self._shape = problem.model, (problem.model.n,)
+        #: The first state of the latest run, about which an export is checked.
+        self.start: Array | None = None
         self._compile()
         self.reset()
 
@@ -98,13 +101,15 @@ class RecedingController:
         batch: tuple[int, ...] = ()
         if type(x) is not np.ndarray or x.shape != self._shape or x.dtype != np.float64:
             x, batch = read_points(read_floats(x, "x", allow="nan inf"), self._model.n, "x")
+            if not len(x):
+                raise InputError("x is empty; give at least one state.")
             x = x if batch else x[0]
         now = self._t if t is None else read_count(t, "t")
         if parameters is not None or named:
             self.references.update(parameters, named)
         if batch != self._batch or now != self._t:
             self._memories = [new_memory(self.problem) for _ in range(len(x) if batch else 1)]
-            self.references.is_new = True
+            self.references.is_new, self.start = True, x[0].astype(float) if batch else x.astype(float)
         if self.references.is_new:
             self.references.write(self._memories, batch, now)
         self._batch, self._t = batch, now + 1

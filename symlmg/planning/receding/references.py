@@ -73,6 +73,14 @@ class References:
             found.append(self._read(value(np.arange(t, t + self.steps + 1)), symbol) if callable(value) else value)
         return found
 
+    def typical(self) -> list[Array]:
+        """The numbers at the first step, with one or minus one for a parameter that has none yet."""
+        filled = self.copy()
+        for i, symbol in enumerate(self.symbols):
+            if self.values[i] is None:
+                filled.values[i] = -1.0 if symbol.is_nonpositive else 1.0
+        return list(map(np.asarray, filled.at(0)))
+
     def write(self, memories: list[Memory], batch: tuple[int, ...], t: int) -> None:
         for i, value in enumerate(self.at(t)):
             if isinstance(value, float) or value.ndim < 2:

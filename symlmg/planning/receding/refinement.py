@@ -106,15 +106,17 @@ def refine(field: Field, memory: Memory, budget: Budget, model: Differentiable) 
     cost = first_cost = paid = _begin(field, memory, model=model)
     status, iterations, failures = RUNNING if abs(cost) < np.inf else BAD_START, 0, 0
     stake, noise, expected_before = notes[STAKE], 0.0, np.inf
-    while status == RUNNING and iterations < budget.iterations:
+    for _ in field.range(budget.iterations):
+        if status != RUNNING:
+            break
         iterations = iterations + 1
         raised, expected, is_newton = _swept(field, work, damping, failures == 0, model)
         if raised < 0:
             return Ending(BAD_DERIVATIVES, cost, iterations, stake, noise, 0.0)
         damped, small = is_damped(field, damping, 0.0), False
         if expected <= 16 * max(tolerance, resolution) * max(abs(cost), stake) or failures > 0:
-            stake, noise, _, _ = take_sizes(field, work, model=model)
-            noise = noise * budget.coarseness
+            sizes = take_sizes(field, work, model=model)
+            stake, noise = sizes.stake, sizes.noise * budget.coarseness
             # Where rounding hides the fall, steps are taken for as long as they shrink.
             small = expected <= tolerance * stake or (expected <= noise and 4 * expected >= expected_before)
         expected_before, found, length = expected, np.inf, 1.0

@@ -54,7 +54,9 @@ def _planned(field: Field, memory: Memory, x: Array, fixed: Fixed, model: Differ
     """From the last plan under its feedback, or if that gives no finite cost, from the guess."""
     work, notes = memory.work, memory.notes
     status = BAD_START
-    for attempt in field.range(int(notes[LEFT] == 0), 2):
+    for attempt in field.range(2):
+        if attempt == 0 and notes[LEFT] == 0:
+            continue
         if attempt == 0:
             work.path.controls[0] = work.path.controls[0] - work.gains[0, :, 1:] @ (x - work.path.states[0])
         else:

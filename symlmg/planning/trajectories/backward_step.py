@@ -118,9 +118,11 @@ def _box_minimum(slope: Array, curvature: Array, lower: Array, upper: Array) -> 
         share = where(less(0, c), b / c, 0.0)
         second = best(1, slope[1] + b * best(0, slope[0] - share * slope[1], a - share * b), c)
         return vector([best(0, slope[0] + b * second, a), second])
-    units = 1 / TRACE.sqrt(vector(call("fabs", entry) + 1e-300 for entry in np.diagonal(curvature)))
+    units = 1 / TRACE.sqrt(
+        vector(where(equal(entry, 0), 1e-30, call("fabs", entry)) for entry in np.diagonal(curvature))
+    )
     g, G = slope * units, curvature * units * units[:, None]
-    size = TRACE.largest(g) + 1e-150
+    size = where(equal(TRACE.largest(g), 0), 1.0, TRACE.largest(g))
     g, units = g / size, units * size
     low, high = lower / units, upper / units
 

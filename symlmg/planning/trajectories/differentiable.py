@@ -239,6 +239,9 @@ class Differentiable(StageModel):
             return 0.0
         return float(_CONSTANT_COST(FLOAT, data, steps, discount, model=self))
 
+    def with_limits(self) -> "Differentiable":
+        return model_of(self.structure._replace(limited=True))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return model_of, (self.structure,)
 

@@ -52,16 +52,20 @@ def search_by_slopes(
 @subroutine
 def _scan(field: Field, work: Work, bar: float, length: float, count: int, *, model: StageModel) -> float:
     """Shorten a step, to both sides, until its cost is below ``bar``; then lengthen it for as long as that pays."""
+    found = np.inf
     for index in range(2 * count):
-        if try_step(field, work, length, 0.0, model=model) < bar:
-            for _ in field.range(400):
-                found = try_step(field, work, length, 0.0, model=model)
-                if not found < bar:
-                    break
-                bar, length = found, 4 * length
-            return try_step(field, work, length / 4, 0.0, model=model)
+        found = try_step(field, work, length, 0.0, model=model)
+        if found < bar:
+            break
         length = -length * (0.2 if index % 2 == 1 else 1.0)
-    return np.inf
+    if not found < bar:
+        return np.inf
+    for _ in field.range(100):
+        bar, found = found, try_step(field, work, 4 * length, 0.0, model=model)
+        if not found < bar:
+            break
+        length = 4 * length
+    return try_step(field, work, length, 0.0, model=model)
 
 
 @staged

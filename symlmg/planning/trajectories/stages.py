@@ -77,6 +77,8 @@ class Plant(ABC):
     width: int
     layouts: tuple[Layout, ...]
     constraint_count = 0
+    #: Whether its solver changes the data, which then has a row for each time.
+    writes_data = False
 
     @property
     @abstractmethod
