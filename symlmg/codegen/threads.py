@@ -109,6 +109,10 @@ def taking_turns(after: float) -> Iterator[None]:
 
 def give_way() -> None:
     """Long work in Python calls this often."""
-    if (end := _this_thread.end_of_turn) is not None and time.perf_counter() > end:
+    if (
+        (end := _this_thread.end_of_turn) is not None
+        and time.perf_counter() > end
+        and threading.main_thread().is_alive()
+    ):
         time.sleep(TURN)
         _this_thread.end_of_turn = time.perf_counter() + TURN

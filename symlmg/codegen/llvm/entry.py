@@ -18,7 +18,7 @@ from symlmg.fields.tracing.flow import Flow, Memory
 from symlmg.fields.tracing.signatures import Constant, Group, Number, Numbers
 
 from . import machine
-from .lowering import DOUBLE, INDEX, LANE, declared
+from .lowering import DOUBLE, INDEX, LANE, declared, entry_at
 from .machine import ARRAY, OBJECT, define, member
 from .procedures import BUDGET, CONTEXT, LISTENER, STORED, THREAD, TRUTH, WORK_SPACE, Unit, slot
 
@@ -67,7 +67,7 @@ def _known(signature: Any) -> Iterator[Any]:
         for item in signature.items:
             yield from _known(item)
     elif isinstance(signature, Numbers):
-        yield from (np.ndarray, np.dtype(signature.dtype))
+        yield np.dtype(signature.dtype)
     else:
         yield from _SCALARS[signature.kind] if isinstance(signature, Number) else [signature.value]
 
@@ -87,6 +87,27 @@ def _listen(module: Any, name: str) -> Any:
     return builder.function
 
 
+def _type_of(builder: Any, value: Any) -> Any:
+    """The type is the last word of an object's header."""
+    place = builder.gep(value, [INDEX(object.__basicsize__ - ctypes.sizeof(ctypes.c_void_p))])
+    return builder.load(builder.bitcast(place, OBJECT.as_pointer()))
+
+
+def _is_array(module: Any) -> Any:
+    """A function that says whether an object is of this class, with this dtype, these flags and this many axes."""
+    builder, (value, kind, dtype, flags, ndim) = define(module, "is_array", TRUTH, [*[OBJECT] * 3, LANE, LANE])
+    builder.function.linkage = "internal"
+    is_instance = _python(builder, "PyType_IsSubtype", _type_of(builder, value), kind)
+    with builder.if_then(builder.icmp_unsigned("==", is_instance, LANE(0))):
+        builder.ret(TRUTH(0))
+    array = builder.bitcast(value, ARRAY)
+    has_flags = builder.icmp_unsigned("==", builder.and_(member(builder, array, "flags"), flags), flags)
+    has_dtype = builder.icmp_unsigned("==", member(builder, array, "dtype"), dtype)
+    has_axes = builder.icmp_unsigned("==", member(builder, array, "ndim"), ndim)
+    builder.ret(builder.and_(has_flags, builder.and_(has_dtype, has_axes)))
+    return builder.function
+
+
 class _Entry:
     def __init__(self, module: Any, symbol: str, flow: Flow, rounding: str) -> None:
         unit = Unit(module, _listen(module, "listen"), rounding)
@@ -99,6 +120,7 @@ class _Entry:
         self.parameters = flow.parameters
         self.values: list[Any] = []
         builder.store(self.next_known(), slot(builder, context, LISTENER))
+        self.is_array, self.array_type = _is_array(module), self.next_known()
         self.unpack(Group(tuple, tuple(flow.arguments.values())), arguments)
         self.require(_python(builder, "PyErr_Occurred"), OBJECT(None))
         for i, memory in enumerate(flow.parameters[len(self.values) :]):
@@ -139,11 +161,6 @@ class _Entry:
         self.builder.cbranch(self.builder.icmp_unsigned("==", found, expected), following, self.mismatch)
         self.builder.position_at_end(following)
 
-    def type_of(self, value: Any) -> Any:
-        """The type is the last word of an object's header."""
-        place = self.builder.gep(value, [INDEX(object.__basicsize__ - ctypes.sizeof(ctypes.c_void_p))])
-        return self.builder.load(self.builder.bitcast(place, OBJECT.as_pointer()))
-
     def data(self, array: Any, memory: Any) -> Any:
         return self.builder.bitcast(member(self.builder, array, "data"), STORED[memory.dtype.name].as_pointer())
 
@@ -152,14 +169,14 @@ class _Entry:
         if isinstance(signature, Constant):
             self.require(value, self.next_known())
         elif isinstance(signature, Group):
-            self.require(self.type_of(value), self.next_known())
+            self.require(_type_of(builder, value), self.next_known())
             self.require(_python(builder, "PyTuple_Size", value), INDEX(len(signature.items)))
             for i, item in enumerate(signature.items):
                 self.unpack(item, self.item(value, i))
         elif isinstance(signature, Numbers):
             self.unpack_array(signature, value)
         else:
-            kind = self.type_of(value)
+            kind = _type_of(builder, value)
             either = [builder.icmp_unsigned("==", kind, self.next_known()) for _ in range(2)]
             self.require(builder.or_(*either), TRUTH(1))
             reader = {float: "PyFloat_AsDouble", int: "PyLong_AsLongLong", bool: "PyObject_IsTrue"}[signature.kind]
@@ -168,15 +185,14 @@ class _Entry:
 
     def unpack_array(self, signature: Numbers, value: Any) -> None:
         builder, memory = self.builder, self.parameters[len(self.values)]
-        self.require(_python(builder, "PyType_IsSubtype", self.type_of(value), self.next_known()), LANE(1))
-        array = builder.bitcast(value, ARRAY)
         flags = LANE(CONTIGUOUS | ALIGNED | WRITABLE * (isinstance(memory, Memory) and memory.is_written))
-        self.require(builder.and_(member(builder, array, "flags"), flags), flags)
-        self.require(member(builder, array, "dtype"), self.next_known())
-        self.require(member(builder, array, "ndim"), LANE(len(signature.shape)))
+        wanted = self.array_type, self.next_known(), flags, LANE(len(signature.shape))
+        self.require(builder.call(self.is_array, [value, *wanted]), TRUTH(1))
+        array = builder.bitcast(value, ARRAY)
         self.values.append(self.data(array, memory))
+        shape = member(builder, array, "shape")
         for axis, expected in enumerate(signature.shape):
-            length = builder.load(builder.gep(member(builder, array, "shape"), [INDEX(axis)]))
+            length = builder.load(entry_at(builder, shape, INDEX(axis)))
             if expected is None:
                 self.values.append(length)
             else:
@@ -198,4 +214,4 @@ def entry(
     _link_python()
     code = machine.built(identity, build)
     function = ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.py_object] * 3)(code.address)
-    return partial(function, (stop_if_abandoned, *_known(Group(tuple, tuple(signatures))))), code.notes
+    return partial(function, (stop_if_abandoned, np.ndarray, *_known(Group(tuple, tuple(signatures))))), code.notes

@@ -66,6 +66,11 @@ def counting(builder: Any, start: Any, stop: Any, stride: int = 1) -> Iterator[A
     repeat.close(stride)
 
 
+def entry_at(builder: Any, array: Any, index: Any) -> Any:
+    """An entry's address. The first, as of every plain variable, takes no instruction."""
+    return array if isinstance(index, ir.Constant) and index.constant == 0 else builder.gep(array, [index])
+
+
 def is_vector(value: Any) -> bool:
     return isinstance(value.type, ir.VectorType)
 
@@ -157,9 +162,10 @@ class Lowering:
     def address(self, array: Any, index: Any, kind: Any) -> Any:
         """Counted in scalars, as LLVM would pad vectors whose length is no power of two."""
         if not isinstance(kind, ir.VectorType):
-            return self.builder.gep(array, [index])
-        offset = self.builder.mul(index, INDEX(kind.count))
-        return self.builder.bitcast(self.builder.gep(array, [offset]), kind.as_pointer())
+            return entry_at(self.builder, array, index)
+        is_known = isinstance(index, ir.Constant)
+        offset = INDEX(index.constant * kind.count) if is_known else self.builder.mul(index, INDEX(kind.count))
+        return self.builder.bitcast(entry_at(self.builder, array, offset), kind.as_pointer())
 
     def emit(self, scope: Any) -> None:
         for node in self.routine.scopes[scope]:
@@ -209,9 +215,9 @@ class Lowering:
     def fetch(self, array: Any, index: Any, slope: int) -> Any:
         builder, kind = self.builder, self.widened(array.type.pointee)
         if not slope and not is_vector(index):
-            return builder.load(builder.gep(array, [index]))
+            return builder.load(entry_at(builder, array, index))
         if slope == 1:
-            return builder.load(builder.bitcast(builder.gep(array, [index]), kind.as_pointer()), align=1)
+            return builder.load(builder.bitcast(entry_at(builder, array, index), kind.as_pointer()), align=1)
         vector = kind(ir.Undefined)
         for lane, place in enumerate(self.places(array, index, slope)):
             vector = builder.insert_element(vector, builder.load(place), LANE(lane))
@@ -225,7 +231,9 @@ class Lowering:
         index, slope = INDEX(column), 0
         if node.op == "load":
             row, slope = self.position(node.args[0])
-            index = builder.add(filled(row.type, column), builder.mul(row, filled(row.type, port.size)))
+            if (key := (row, port.size, builder.block)) not in self.values:
+                self.values[key] = builder.mul(row, filled(row.type, port.size))
+            index = builder.add(filled(row.type, column), self.values[key])
         if port.name in self.wide:
             return builder.load(self.address(source, index, self.real), align=8)
         return self.fetch(source, index, slope * port.size)

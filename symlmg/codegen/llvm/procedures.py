@@ -14,7 +14,7 @@ from symlmg.fields.tracing.flow import Block, Call, Flow, Memory, blocks_of
 from symlmg.fields.tracing.nodes import Node, TraceError
 
 from .elementary import filled
-from .lowering import DOUBLE, INDEX, LANE, Lowering, across_lanes, counting, is_vector, like
+from .lowering import DOUBLE, INDEX, LANE, Lowering, across_lanes, counting, entry_at, is_vector, like
 from .machine import OBJECT, define
 
 TRUTH, BYTE = ir.IntType(1), ir.IntType(8)
@@ -141,7 +141,7 @@ class _Procedure(Lowering):
         if key not in self.given:
             entry, kind, size = self.entry, STORED[memory.dtype.name], max(memory.size or 0, 1) * lanes
             if size <= LONGEST_ON_STACK * lanes:
-                place = entry.alloca(ir.ArrayType(kind, size))
+                place = entry.alloca(ir.ArrayType(kind, size) if size > 1 else kind)
                 place.align = 32
             else:
                 start = INDEX(self.unit.reserve(size * memory.dtype.itemsize))
@@ -191,7 +191,7 @@ class _Procedure(Lowering):
         if memory.lanes:
             builder.store(value, self.own_place(memory, index), align=1)
         elif self.lanes == 1 or slope == 1:
-            builder.store(value, builder.bitcast(builder.gep(array, [first]), value.type.as_pointer()), align=1)
+            builder.store(value, builder.bitcast(entry_at(builder, array, first), value.type.as_pointer()), align=1)
         elif slope or is_vector(first):
             for lane, place in enumerate(self.places(array, first, slope)):
                 builder.store(builder.extract_element(value, LANE(lane)), place)
@@ -310,7 +310,7 @@ class _Procedure(Lowering):
             else:
                 offset = self.uniform(value, "An array")
                 offset = self.builder.mul(offset, filled(INDEX, self.lanes)) if memory.lanes else offset
-                arguments.append(self.builder.gep(self.pointer(memory), [offset]))
+                arguments.append(entry_at(self.builder, self.pointer(memory), offset))
         ports = call.callee.ports if isinstance(call.callee, Routine) else ()
         wide = tuple(name for name, memory in zip(ports, call.memories) if memory and memory.lanes)
         function = self.unit.function(call.callee, [argument.type for argument in arguments], self.lanes, wide)

@@ -232,6 +232,8 @@ class Buffer:
     def fill(self, function: Callable[..., Any], *operands: Any) -> None:
         """Store ``function`` of the broadcast operands' entries."""
         operands = tuple(_compacted(operand) for operand in operands)
+        if not self.ndim and self.writable and all(map(is_scalar, operands)):
+            return self.flow.store(self.memory, self.offset, function(*operands))
         is_spill = len(operands) == 1 and isinstance(operands[0], np.ndarray) and operands[0].size == self.size
         if is_spill or (is_fixed(self.shape) and self.size <= 2 * LANES):
             return self._spill(np.broadcast_to(elementwise(function, *operands), self.shape))
@@ -346,7 +348,8 @@ def _is_worth_a_loop(flow: Flow, left: Any, right: Any) -> bool:
     if any(type(entry) is Node and entry.graph is not flow for side in (left, right) for entry in _entries(side)):
         return False
     nonzero = [np.ones(side.shape) if isinstance(side, Buffer) else (side != 0).astype(float) for side in (left, right)]
-    return np.sum(nonzero[0] @ nonzero[1]) > MOST_UNROLLED_WITH_NODES
+    is_stored = any(isinstance(side, Buffer) and not is_small(side.shape) for side in (left, right))
+    return np.sum(nonzero[0] @ nonzero[1]) > (2 * MOST_UNROLLED_PRODUCTS if is_stored else MOST_UNROLLED_WITH_NODES)
 
 
 def _entries(side: Any) -> Any:
