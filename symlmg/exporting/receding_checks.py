@@ -9,8 +9,8 @@ from symlmg.codegen.kernel import Kernel
 from symlmg.codegen.printers.c_selftest import Case
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
+from symlmg.planning.receding.control_step import LENGTHS, STEP, step
 from symlmg.planning.receding.memory import ITERATIONS, Status
-from symlmg.planning.receding.step import LENGTHS, STEP, step
 
 from .measurement import NOISE_ALLOWANCE, WORST_ERROR
 from .receding_program import Receding
@@ -22,7 +22,7 @@ STEP_IN_FLOAT32 = Kernel(step, lengths=LENGTHS)
 STEP_IN_FLOAT32.rounding = "float32"
 
 
-class Loop(NamedTuple):
+class ClosedLoop(NamedTuple):
     """One row for each step. The last state is not finite."""
 
     states: Array
@@ -46,17 +46,17 @@ def _steps(made: Receding, dtype: str, states: Array, *, follows: bool) -> Itera
         yield u, status, 2 * memory.notes[ITERATIONS] < fixed.budget.iterations and status != Status.UNFINISHED
 
 
-def _loop(made: Receding, start: Array) -> Loop:
+def _loop(made: Receding, start: Array) -> ClosedLoop:
     states = np.full((STEPS + 1, len(start)), np.nan)
     states[0] = start.astype(made.dtype)
     controls, statuses, is_clear = map(np.array, zip(*_steps(made, "float64", states, follows=True)))
     if made.dtype == "float64":
-        return Loop(states, controls, statuses, is_clear, np.zeros(controls.shape))
+        return ClosedLoop(states, controls, statuses, is_clear, np.zeros(controls.shape))
     rough, others, also_clear = map(np.array, zip(*_steps(made, "float32", states, follows=False)))
-    return Loop(states, controls, statuses, is_clear & also_clear & (statuses == others), abs(rough - controls))
+    return ClosedLoop(states, controls, statuses, is_clear & also_clear & (statuses == others), abs(rough - controls))
 
 
-def closed_loops(made: Receding, start: Array | None) -> list[Loop]:
+def closed_loops(made: Receding, start: Array | None) -> list[ClosedLoop]:
     """From the controller's own first state if it has run, and from states near that or zero. Feasible ones win."""
     n, rng = made.problem.model.n, np.random.default_rng(0)
     center = np.zeros(n) if start is None or not np.isfinite(start).all() else start
@@ -67,12 +67,12 @@ def closed_loops(made: Receding, start: Array | None) -> list[Loop]:
     return sorted(loops, key=lambda loop: loop.statuses[:-1].max() == Status.INFEASIBLE)[:RUNS]
 
 
-def _sizes(loops: list[Loop]) -> Array:
+def _sizes(loops: list[ClosedLoop]) -> Array:
     sizes = abs(np.vstack([loop.controls for loop in loops])).max(axis=0)
     return np.where(sizes > 1e-9 * sizes.max(), sizes, sizes.max() or 1.0)
 
 
-def relative_error(loops: list[Loop]) -> float:
+def relative_error(loops: list[ClosedLoop]) -> float:
     if not loops:
         return np.nan
     shares = (np.vstack([loop.errors for loop in loops]) / _sizes(loops)).max(axis=1)
@@ -84,7 +84,7 @@ def relative_error(loops: list[Loop]) -> float:
     return float(shares.max())
 
 
-def test_cases(made: Receding, loops: list[Loop]) -> list[Case]:
+def test_cases(made: Receding, loops: list[ClosedLoop]) -> list[Case]:
     """Each loop from a new state, and then a step that fails. Where rounding picks another optimum, none is tested."""
     (init, stepper), cases = made.program.functions, list[Case]()
     for loop in (loop for loop in loops if (loop.errors <= WORST_ERROR * _sizes(loops)).all()):

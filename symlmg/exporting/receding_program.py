@@ -16,12 +16,12 @@ from symlmg.fields.trace import TRACE
 from symlmg.inputs.limits import read_limits, read_safe
 from symlmg.inputs.reading import read_count
 from symlmg.planning.problem_structure import Bound
+from symlmg.planning.receding.control_step import STEP, Fixed
 from symlmg.planning.receding.controller import RecedingController
-from symlmg.planning.receding.memory import Memory, new_memory
-from symlmg.planning.receding.refinement import Budget
-from symlmg.planning.receding.step import STEP, Fixed
+from symlmg.planning.receding.memory import PlanMemory, new_memory
+from symlmg.planning.receding.warm_descent import Budget
 from symlmg.planning.trajectories.multipliers import Spare
-from symlmg.planning.trajectories.sweeps import Path, Work
+from symlmg.planning.trajectories.passes import Course, Work
 
 STATUSES = (
     "It returns 0 if the plan is locally optimal and meets the constraints; 1 if the iterations ran out, and the next "
@@ -40,7 +40,7 @@ SUMMARIES = {
 }
 
 
-def _arrays(memory: Memory) -> dict[str, Any]:
+def _arrays(memory: PlanMemory) -> dict[str, Any]:
     work, spare = memory.work, memory.spare
     paths = {"": work.path, "trial_": work.trial, "held_": memory.held, "spare_": spare.path}
     named = {stem + name: part for stem, path in paths.items() if path for name, part in path._asdict().items()}
@@ -91,7 +91,7 @@ class Receding:
     def fixed_in(self, dtype: str) -> Fixed:
         return self.fixed if dtype == "float64" else self.fixed._replace(budget=_in_float32(self.fixed.budget))
 
-    def new_memory(self) -> Memory:
+    def new_memory(self) -> PlanMemory:
         """With one row of data, where that serves all times."""
         numbers = self.problem.numbers
         varies = any(value.ndim for value in self.values.values()) or (numbers.data != numbers.data[0]).any()
@@ -128,7 +128,7 @@ class Receding:
                 routine.kept(name, (table.values.size,))[...] = first if name == "data" else 0.0
         return routine.returns()
 
-    def _step(self, program: Program, memory: Memory) -> Routine:
+    def _step(self, program: Program, memory: PlanMemory) -> Routine:
         routine, model, fixed = Routine("step"), self.problem.model, self.fixed_in(self.dtype)
         x = routine.array("x", model.n)
         names = parameter_names(tuple(self.values), NAMES)
@@ -140,7 +140,7 @@ class Receding:
             return flat.reshape(numbers.shape)
 
         def path(stem: str) -> Any:
-            return Path(kept[stem + "states"], kept[stem + "controls"]) if stem + "states" in kept else None
+            return Course(kept[stem + "states"], kept[stem + "controls"]) if stem + "states" in kept else None
 
         with routine.graph.tracing():
             tables = tuple(table("TERMS", part, "The cost's terms.") for part in memory.work.numbers.tables)
@@ -155,6 +155,6 @@ class Receding:
                 ranges=table("RANGES", fixed.ranges, "The least and the greatest value of each parameter."),
             )
             self.write(kept["data"], values)
-            u, traced = TRACE.buffer(model.m), Memory(work, spare, path("held_"), kept.get("gaps"), kept["notes"])
+            u, traced = TRACE.buffer(model.m), PlanMemory(work, spare, path("held_"), kept.get("gaps"), kept["notes"])
             status = STEP(TRACE, traced, x, u, fixed, model=model)
             return routine.returns(u=np.asarray(u), status=status)

@@ -58,7 +58,7 @@ class Bound(NamedTuple):
 _kept: dict[Hashable, Bound] = {}
 
 
-def _frozen(value: Any) -> Hashable:
+def _frozen(value: Any) -> Any:
     """A key that is equal only for arguments that mean the same. ``TypeError`` for what may change unseen."""
     if value is None or isinstance(value, Model | GaussPoly | sympy.Basic):
         return value

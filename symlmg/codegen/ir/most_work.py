@@ -33,8 +33,8 @@ def most_operations(routine: Routine, longest: int) -> int:
             if node.op == "loop":
                 count += node.data.most * total(scopes, node.data, arguments)
             elif node.op == "repeat":
-                bounds = [_known(arg, arguments) for arg in node.args] or [None]
-                count += inner * (longest if None in bounds else len(range(*bounds, node.data[0].span.step)))
+                start, stop = (_known(arg, arguments) for arg in node.args or (None, None))
+                count += inner * (longest if None in (start, stop) else len(range(start, stop, node.data[0].span.step)))
             elif node.op != "call":
                 count += inner
             elif isinstance(callee := node.data[0].callee, Flow):

@@ -21,8 +21,8 @@ from symlmg.fields import Array
 from symlmg.fields.covariances import propagated
 from symlmg.fields.linalg import symmetrised
 from symlmg.fields.trace import TRACE, less, maximum, where
-from symlmg.planning.trajectories.backward_step import Expansion, Spread
-from symlmg.planning.trajectories.stages import Stage, StageModel
+from symlmg.planning.trajectories.backward_step import Spread, Taylor
+from symlmg.planning.trajectories.stages import StageModel, StageTrace
 
 
 def expected_derivatives(term: Block, mean: Array, cov: Array, orders: tuple[int, ...]) -> Array:
@@ -54,7 +54,7 @@ class Moments(StageModel):
     def fingerprint(self) -> str:
         return digest("moments", self.n, self.m, self.pattern.key, spelled(self.layouts), self.limited, self.noisy)
 
-    def _numbers(self, stage: Stage) -> tuple[Array, ...]:
+    def _numbers(self, stage: StageTrace) -> tuple[Array, ...]:
         n, m = self.n, self.m
         varying, penalty, smoothing = np.split(stage.data, [-m - n * n, -n * n])
         matrix, W, R = np.split(self.pattern.fill(varying), np.cumsum([n * (1 + n + m), n * n]))
@@ -66,13 +66,13 @@ class Moments(StageModel):
     def _gain(self, control: Array) -> Array:
         return control[self.m :].reshape(self.m, self.n) if self.noisy else TRACE.zeros((self.m, self.n))
 
-    def _expected(self, stage: Stage, state: Array, orders: tuple[int, ...]) -> Array:
+    def _expected(self, stage: StageTrace, state: Array, orders: tuple[int, ...]) -> Array:
         cov = symmetrised(self._cov(state) + self._numbers(stage)[-1])
         return stage.sum(
             lambda term: expected_derivatives(term, state[: self.n], cov, orders), flat_size(self.n, orders)
         )
 
-    def _excess(self, stage: Stage, u: Array, variances: Any) -> tuple[Any, Array, Array]:
+    def _excess(self, stage: StageTrace, u: Array, variances: Any) -> tuple[Any, Array, Array]:
         """The expected penalty ``weight * excess^2 / 2`` past the limits, with its slopes and curvatures."""
         cost, slopes, curvatures = 0.0, TRACE.zeros(self.m), TRACE.zeros(self.m)
         for i, weight in enumerate(self._numbers(stage)[3] if self.limited and self.noisy else ()):
@@ -85,33 +85,33 @@ class Moments(StageModel):
                 curvatures[i] += where(less(1e-198, variances[i]), weight * chance, 0.0)
         return cost, slopes, curvatures
 
-    def moved(self, stage: Stage, state: Array, control: Array) -> Array:
+    def moved(self, stage: StageTrace, state: Array, control: Array) -> Array:
         return self._numbers(stage)[0] @ np.concatenate([[1.0], state[: self.n], control[: self.m]])
 
-    def following(self, stage: Stage, state: Array, control: Array) -> Array:
+    def following(self, stage: StageTrace, state: Array, control: Array) -> Array:
         mean, (matrix, W, *_) = self.moved(stage, state, control), self._numbers(stage)
         if not self.noisy:
             return mean
         A, B = matrix[:, 1 : 1 + self.n], matrix[:, 1 + self.n :]
         return np.concatenate([mean, propagated(A - B @ self._gain(control), self._cov(state), W).ravel()])
 
-    def cost(self, stage: Stage, state: Array, control: Array | None) -> Any:
+    def cost(self, stage: StageTrace, state: Array, control: Array | None) -> Any:
         cost = self._expected(stage, state, (0,))[0]
         if control is None:
             return cost
         R, u, cov = self._numbers(stage)[2], control[: self.m], propagated(self._gain(control), self._cov(state))
         return cost + (u @ R @ u + (R * cov).sum()) / 2 + self._excess(stage, u, np.diagonal(cov))[0]
 
-    def expand(self, stage: Stage, state: Array, control: Array | None) -> Expansion:
+    def expand(self, stage: StageTrace, state: Array, control: Array | None) -> Taylor:
         found, n = self._expected(stage, state, (1, 2)), self.n
         if control is None:
-            return Expansion(found[:n], found[n:].reshape(n, n))
+            return Taylor(found[:n], found[n:].reshape(n, n))
         R, u = self._numbers(stage)[2], control[: self.m]
         _, slopes, curvatures = self._excess(stage, u, self.variances(state, control)[n:])
         curvature = TRACE.zeros((n + self.m,) * 2)
         curvature[:n, :n] = found[n:].reshape(n, n)
         curvature[n:, n:] = R + TRACE.eye(self.m) * curvatures
-        return Expansion(np.concatenate([found[:n], R @ u + slopes]), curvature)
+        return Taylor(np.concatenate([found[:n], R @ u + slopes]), curvature)
 
     def spread(self, state: Array, control: Array) -> Spread | None:
         return Spread(self._cov(state), self._gain(control)) if self.noisy else None

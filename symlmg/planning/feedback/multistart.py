@@ -11,7 +11,7 @@ import numpy as np
 from symlmg.codegen.ir.routine import Pattern
 from symlmg.codegen.threads import in_pieces
 from symlmg.fields import Array
-from symlmg.planning.trajectories.descent import BAD_START, UNBOUNDED, Settings
+from symlmg.planning.trajectories.descent import BAD_START, UNBOUNDED, DescentOptions
 from symlmg.planning.trajectories.descent_run import Search
 from symlmg.planning.trajectories.stages import StageData
 
@@ -28,7 +28,7 @@ ROUNDS, ELITE = 3, 4
 PENALTY = 30.0
 FINAL_ITERATIONS = 3000
 #: For the first legs of a search, and for its last.
-ROUGH, FINE = Settings(25, 1e-3, False), Settings(60, 1e-4, False)
+ROUGH, FINE = DescentOptions(25, 1e-3, False), DescentOptions(60, 1e-4, False)
 
 
 class Planner:
@@ -113,7 +113,7 @@ class Planner:
         """A copy that has descended further, unless the search has failed."""
         search = search.copy()
         if search.status not in (BAD_START, UNBOUNDED):
-            search.improve(self.model, self.numbers(penalty), Settings(iterations, float(tolerance), False))
+            search.improve(self.model, self.numbers(penalty), DescentOptions(iterations, float(tolerance), False))
         return search
 
     def outcome(self, search: Search) -> Outcome:

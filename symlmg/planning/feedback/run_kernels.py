@@ -12,12 +12,12 @@ from symlmg.codegen.kernel import Kernel, run_routine, spelled
 from symlmg.fields import Array, Field
 from symlmg.fields.staging import staged
 from symlmg.planning.trajectories.rollout import Samples, compiled_rollout
-from symlmg.planning.trajectories.stages import Plant, Stage, StageData, inputs_at
+from symlmg.planning.trajectories.stages import RolloutModel, StageData, StageTrace, inputs_at
 
 from .beliefs import Law
 
 
-class Sampled(Plant):
+class Sampled(RolloutModel):
     """A state is the estimate, and then its error if it has any. A data row ends in ``[drift, A, B]`` and ``R``."""
 
     def __init__(self, n: int, m: int, pattern: Pattern, layouts: tuple[Layout, ...], has_errors: bool) -> None:
@@ -29,18 +29,18 @@ class Sampled(Plant):
     def fingerprint(self) -> str:
         return digest("sampled", self.n, self.m, self.pattern.key, spelled(self.layouts), self.has_errors)
 
-    def _numbers(self, stage: Stage) -> tuple[Array, Array]:
+    def _numbers(self, stage: StageTrace) -> tuple[Array, Array]:
         matrix, R = np.split(self.pattern.fill(stage.data), [-self.m * self.m])
         return matrix.reshape(self.n, -1), R.reshape(self.m, self.m)
 
-    def _terms(self, stage: Stage, state: Array, order: int) -> Array:
+    def _terms(self, stage: StageTrace, state: Array, order: int) -> Array:
         point = state.reshape(-1, self.n).sum(axis=0)
         return stage.sum(lambda term: flat_derivatives(term, point, (order,)), flat_size(self.n, (order,)))
 
-    def following(self, stage: Stage, state: Array, control: Array) -> Array:
+    def following(self, stage: StageTrace, state: Array, control: Array) -> Array:
         return self._numbers(stage)[0] @ np.concatenate([[1.0], state[: self.n], control])
 
-    def cost(self, stage: Stage, state: Array, control: Array | None) -> Any:
+    def cost(self, stage: StageTrace, state: Array, control: Array | None) -> Any:
         effort = 0.0 if control is None else control @ self._numbers(stage)[1] @ control / 2
         return self._terms(stage, state, 0)[0] + effort
 

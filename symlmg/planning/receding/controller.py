@@ -15,9 +15,9 @@ from symlmg.inputs.types import Numbers
 from symlmg.planning.problem_structure import Bound
 from symlmg.planning.trajectory import Trajectory
 
-from .memory import COST, ITERATIONS, STATUS, VIOLATION, Memory, Status, new_memory
+from .control_step import STEP, Fixed
+from .memory import COST, ITERATIONS, STATUS, VIOLATION, PlanMemory, Status, new_memory
 from .references import Reference, References
-from .step import STEP, Fixed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,7 +72,7 @@ class RecedingController:
 
     def reset(self) -> None:
         """Forget the plan, and count the steps from zero. The parameters keep their values."""
-        self._memories: list[Memory] = []
+        self._memories: list[PlanMemory] = []
         self._batch: tuple[int, ...] | None = None
         self._t = 0
 
@@ -140,7 +140,7 @@ class RecedingController:
         plans = list(map(self._plan, self._memories))
         return plans if self._batch else plans[0]
 
-    def _plan(self, memory: Memory) -> RecedingPlan:
+    def _plan(self, memory: PlanMemory) -> RecedingPlan:
         work, notes, problem = memory.work, memory.notes, self.problem
         status, (states, controls) = Status(int(notes[STATUS])), (part.copy() for part in work.path)
         if status == Status.SAFE:

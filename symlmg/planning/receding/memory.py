@@ -7,14 +7,15 @@ import numpy as np
 
 from symlmg.fields import Array, Field
 from symlmg.fields.staging import staged, subroutine
+from symlmg.inputs.types import MaybeNone
 from symlmg.planning.problem_structure import Bound
 from symlmg.planning.trajectories.descent_run import Search
 from symlmg.planning.trajectories.differentiable import Differentiable
 from symlmg.planning.trajectories.multipliers import Spare
-from symlmg.planning.trajectories.sweeps import Path, Work
+from symlmg.planning.trajectories.passes import Course, Work
 
-#: The entries of ``Memory.notes``. ``LEFT`` counts the controls of the last plan that are still to come; ``SCALE`` is
-#: the cost that the penalties were chosen for, or zero if they must be chosen anew.
+#: The entries of ``PlanMemory.notes``. ``LEFT`` counts the controls of the last plan that are still to come;
+#: ``SCALE`` is the cost that the penalties were chosen for, or zero if they must be chosen anew.
 LEFT, SCALE, STAKE, COST, VIOLATION, ITERATIONS, STATUS = NOTES = range(7)
 
 
@@ -33,28 +34,28 @@ class Status(IntEnum):
     SAFE = 4
 
 
-class Memory(NamedTuple):
+class PlanMemory(NamedTuple):
     work: Work
     spare: Spare
     #: The plan that a step began with, in case that step fails.
-    held: Path
+    held: Course
     #: For each time, the constraints' gaps at the last two moves of the multipliers: (steps + 1, 2, count).
-    gaps: Array | None
+    gaps: Array | MaybeNone
     notes: Array
 
 
-def new_memory(problem: Bound) -> Memory:
+def new_memory(problem: Bound) -> PlanMemory:
     """With a row of data for each time, if anything may write there."""
     model, steps, data = problem.model, problem.steps, problem.numbers.data
     states, controls = np.zeros((steps + 1, model.n)), np.zeros((steps, model.m))
     search = Search(states, controls, np.zeros((steps, model.m, 1 + model.n)))
     work, spare = search.arguments(model, problem.numbers._replace(data=data.copy()))
     gaps = np.zeros((steps + 1, 2, model.constraint_count)) if model.constraint_count else None
-    return Memory(work, spare, Path(states.copy(), controls.copy()), gaps, np.zeros(len(NOTES)))
+    return PlanMemory(work, spare, Course(states.copy(), controls.copy()), gaps, np.zeros(len(NOTES)))
 
 
 @staged
-def shift(field: Field, memory: Memory, model: Differentiable) -> None:
+def shift(field: Field, memory: PlanMemory, model: Differentiable) -> None:
     """Drop the first step, and repeat the last. What belongs to the final state stays there."""
     work = memory.work
     states, controls = work.path

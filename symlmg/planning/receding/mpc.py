@@ -17,11 +17,11 @@ from symlmg.planning.trajectories.constraints import Relations
 from symlmg.planning.trajectories.ilqr import Dynamics, check_size
 from symlmg.planning.trajectory import Cost, Trajectory, read_guess, read_horizon
 
+from .control_step import Fixed
 from .controller import RecedingController
 from .problem import RunTimeParameters, folded
 from .references import Reference, References
-from .refinement import Budget
-from .step import Fixed
+from .warm_descent import Budget
 
 
 def _ranges(symbols: tuple[Any, ...]) -> Array:

@@ -6,7 +6,7 @@ At the level one, a constraint that is broken by its own size costs about what i
 from symlmg.fields import Field
 from symlmg.fields.staging import subroutine
 
-from .memory import SCALE, Memory
+from .memory import SCALE, PlanMemory
 
 #: A gap that changes by less than this share of itself is not closing.
 STILL = 0.03
@@ -17,7 +17,7 @@ IDLE = 10.0
 
 
 @subroutine
-def stiffen(field: Field, memory: Memory, most_level: float) -> bool:
+def stiffen(field: Field, memory: PlanMemory, most_level: float) -> bool:
     """Raise the penalties of the open gaps. Returns whether they all stay open under the greatest penalty."""
     is_stuck = True
     for t in range(len(memory.gaps)):
@@ -33,7 +33,7 @@ def stiffen(field: Field, memory: Memory, most_level: float) -> bool:
 
 
 @subroutine
-def rescale(field: Field, memory: Memory, factor: float, most_level: float, kept_level: float) -> None:
+def rescale(field: Field, memory: PlanMemory, factor: float, most_level: float, kept_level: float) -> None:
     """Multiply the penalties, within their levels. A multiplier above the ``kept_level`` has grown in vain."""
     for t in range(len(memory.gaps)):
         multipliers, penalties, sizes = memory.work.numbers.duals[t]

@@ -13,7 +13,7 @@ from symlmg.inputs.reading import is_function, read_floats
 from symlmg.inputs.types import Numbers
 from symlmg.planning.problem_structure import Bound
 
-from .memory import Memory
+from .memory import PlanMemory
 
 #: One number, one for each time of the horizon from now on, or a function of an array of step numbers.
 Reference: TypeAlias = Numbers | Callable[[Array], Numbers]
@@ -81,7 +81,7 @@ class References:
                 filled.values[i] = -1.0 if symbol.is_nonpositive else 1.0
         return list(map(np.asarray, filled.at(0)))
 
-    def write(self, memories: list[Memory], batch: tuple[int, ...], t: int) -> None:
+    def write(self, memories: list[PlanMemory], batch: tuple[int, ...], t: int) -> None:
         for i, value in enumerate(self.at(t)):
             if isinstance(value, float) or value.ndim < 2:
                 for memory in memories:

@@ -7,10 +7,10 @@ from symlmg.fields.staging import staged
 from symlmg.planning.risk.averaged import Averaged
 from symlmg.planning.risk.rounds import BLEND, assess, forget_covariances, renew, reweigh
 from symlmg.planning.trajectories.descent import BAD_START, CONVERGED, RUNNING, STALLED, Ending
-from symlmg.planning.trajectories.sweeps import copy_path, try_step
+from symlmg.planning.trajectories.passes import copy_path, try_step
 
-from .memory import Memory
-from .refinement import Budget, refine
+from .memory import PlanMemory
+from .warm_descent import Budget, refine
 
 MOST_ROUNDS = 6
 #: The weight is steered to this share of the risk. A round need not descend further than the second share of the stake.
@@ -18,7 +18,7 @@ AIM, ENOUGH = 0.7, 1e-5
 
 
 @staged
-def refine_within_risk(field: Field, memory: Memory, budget: Budget, is_new: bool, model: Averaged) -> Ending:
+def refine_within_risk(field: Field, memory: PlanMemory, budget: Budget, is_new: bool, model: Averaged) -> Ending:
     """As ``refine``. It is unfinished for as long as the plan's hazards are above the risk."""
     work = memory.work
     if is_new:

@@ -27,7 +27,7 @@ from symlmg.fields.trace import TRACE, call, less, maximum, vector, where
 from symlmg.models.nonlinear import NonlinearSystem
 from symlmg.planning.feedback.expected_cost import expected_derivatives
 from symlmg.planning.trajectories.differentiable import Differentiable
-from symlmg.planning.trajectories.stages import Stage
+from symlmg.planning.trajectories.stages import StageTrace
 from symlmg.planning.trajectories.structure import Structure
 
 from .clearance import clearance, hazard
@@ -83,6 +83,8 @@ class RiskColumns(NamedTuple):
 
 
 class Averaged(Differentiable):
+    writes_data = True
+
     def __init__(self, structure: Structure, scene: Scene) -> None:
         super().__init__(structure)
         n, m, k = self.n, self.m, len(scene.seen)
@@ -99,6 +101,9 @@ class Averaged(Differentiable):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return averaged_model, (self.structure, self.scene)
+
+    def with_limits(self) -> "Averaged":
+        return averaged_model(self.structure._replace(limited=True), self.scene)
 
     def columns(self, rows: Array) -> RiskColumns:
         """Views of one data row, or of all."""
@@ -120,20 +125,20 @@ class Averaged(Differentiable):
     def _padded(self, state: Array, control: Array | None) -> Array:
         return np.concatenate([state, TRACE.zeros(self.m) if control is None else control])
 
-    def _joint(self, stage: Stage) -> Array:
+    def _joint(self, stage: StageTrace) -> Array:
         return symmetrised(self.columns(stage.data).joint)
 
-    def _regression(self, stage: Stage, state: Array, control: Array, joint: Array) -> Regression:
+    def _regression(self, stage: StageTrace, state: Array, control: Array, joint: Array) -> Regression:
         point = self.point(state, control)
         if self._exact_dynamics is not None:
             return self._exact_dynamics.traced(point, joint, dict(zip(self.symbols, stage.data)))
         following = super().following(stage, state, control)
         return Regression(following, jacobian(following, point), TRACE.zeros((self.n, self.n)))
 
-    def following(self, stage: Stage, state: Array, control: Array) -> Array:
+    def following(self, stage: StageTrace, state: Array, control: Array) -> Array:
         return self._regression(stage, state, control, self._joint(stage)).mean
 
-    def _expected(self, stage: Stage, point: Array, orders: tuple[int, ...]) -> Array:
+    def _expected(self, stage: StageTrace, point: Array, orders: tuple[int, ...]) -> Array:
         """The exact expectation of the Gaussian terms."""
         averaged = partial(expected_derivatives, mean=point, cov=self._joint(stage), orders=orders)
         total = TRACE.zeros(flat_size(len(point), orders))
@@ -141,12 +146,12 @@ class Averaged(Differentiable):
             total = total + traced_sum(stage.routine, f"TERMS{i}", layout, stage.ranges[i], averaged)
         return total
 
-    def _formula_curvature(self, stage: Stage, state: Array, control: Array | None) -> Array:
+    def _formula_curvature(self, stage: StageTrace, state: Array, control: Array | None) -> Array:
         point, curvature = self.point(state, control), TRACE.zeros((self.n + self.m,) * 2)
         curvature[: len(point), : len(point)] = jacobian(gradient(self._paid(stage, state, control)[0], point), point)
         return symmetrised(curvature)
 
-    def _symbolic_pieces(self, stage: Stage) -> list[tuple[Array, Array]]:
+    def _symbolic_pieces(self, stage: StageTrace) -> list[tuple[Array, Array]]:
         now = dict(zip(self.symbols, stage.data))
         known = now, dict(zip(self.parameters, self.columns(stage.data).coming))
         entries, pieces = np.array([Tracer(own, "avoid").array(self.structure.others) for own in known]), []
@@ -155,7 +160,7 @@ class Averaged(Differentiable):
             pieces.append((gaps.reshape(2, faces, -1), (blurs[0] + blurs[1]).reshape(faces, faces) / 2))
         return pieces
 
-    def _over_pieces(self, stage: Stage, state: Array, control: Array, pick: Callable[..., Array]) -> Array:
+    def _over_pieces(self, stage: StageTrace, state: Array, control: Array, pick: Callable[..., Array]) -> Array:
         """The sum of ``pick(deviations, slopes)``, with the slopes (2, seen) in the two ends of the step."""
         ends = state[self.seen], self.following(stage, state, control)[self.seen]
         spread = symmetrised(self.columns(stage.data).spread)
@@ -173,12 +178,12 @@ class Averaged(Differentiable):
             sums.append(traced_sum(stage.routine, table, self.layouts[-1], stage.ranges[-1], evaluate))  # type: ignore[arg-type]
         return sum(sums[1:], sums[0])
 
-    def _hazards(self, stage: Stage, state: Array, control: Array | None) -> Any:
+    def _hazards(self, stage: StageTrace, state: Array, control: Array | None) -> Any:
         if control is None or not self.seen:
             return 0.0
         return self._over_pieces(stage, state, control, lambda z, _: vector(hazard(z, TRACE)[:1]))[0]
 
-    def _hazard_expansion(self, stage: Stage, state: Array, control: Array) -> tuple[Array, Array]:
+    def _hazard_expansion(self, stage: StageTrace, state: Array, control: Array) -> tuple[Array, Array]:
         def pick(deviations: Any, slopes: Array) -> Array:
             _, fall, curvature = hazard(deviations, TRACE)
             flat = slopes.ravel()
@@ -189,7 +194,7 @@ class Averaged(Differentiable):
         ends = np.vstack([TRACE.eye(self.n + self.m)[self.seen], moved])
         return slope @ ends, propagated(ends.T, curvature.reshape(len(slope), -1))
 
-    def _excess(self, stage: Stage, control: Array) -> Array:
+    def _excess(self, stage: StageTrace, control: Array) -> Array:
         """For each control: half the mean square of its excess over the limits, and that's slope and curvature."""
         found, variances = TRACE.zeros((3, self.m)), np.diagonal(self._joint(stage))[self.n :]
         for i, side in itertools.product(range(self.m if self.limited else 0), (-1, 1)):
@@ -198,7 +203,7 @@ class Averaged(Differentiable):
             found[:, i] += vector([square / 2, side * mean, where(less(0, variances[i]), chance, 0.0)])
         return found
 
-    def _terms(self, stage: Stage, state: Array, control: Array | None, orders: tuple[int, ...]) -> Array:
+    def _terms(self, stage: StageTrace, state: Array, control: Array | None, orders: tuple[int, ...]) -> Array:
         """With them, all else that the spread adds to the formula of the cost."""
         n, own, joint = self.n, self.columns(stage.data), self._joint(stage)
         point = self._padded(state, control)
@@ -223,10 +228,10 @@ class Averaged(Differentiable):
             slope, curvature = slope + steep * own.weight[0], curvature + bent * own.weight[0]
         return self._expected(stage, point, orders) + np.concatenate([slope, curvature.ravel()])
 
-    def _own(self, stage: Stage, state: Array, control: Array | None) -> Any:
+    def _own(self, stage: StageTrace, state: Array, control: Array | None) -> Any:
         return self._paid(stage, state, control)[0] + self._expected(stage, self._padded(state, control), (0,))[0]
 
-    def _cost_curvature(self, stage: Stage, state: Array, control: Array | None) -> Array:
+    def _cost_curvature(self, stage: StageTrace, state: Array, control: Array | None) -> Array:
         point = self._padded(state, control)
         terms = self._expected(stage, point, (2,)).reshape(len(point), -1)
         return symmetrised(terms + self._formula_curvature(stage, state, control))
@@ -238,13 +243,13 @@ class Averaged(Differentiable):
 
     @cached_property
     def final_assessment(self) -> Routine:
-        stage = Stage("final_assessment", self, state=(self.n,))
+        stage = StageTrace("final_assessment", self, state=(self.n,))
         return stage.routine.returns(cost=self._own(stage, stage.given[0], None))
 
     @cached_property
     def final_slope(self) -> Routine:
         """Twice the final cost's slope in the covariance."""
-        stage = Stage("final_slope", self, state=(self.n,))
+        stage = StageTrace("final_slope", self, state=(self.n,))
         return stage.routine.returns(slope=self._cost_curvature(stage, stage.given[0], None)[: self.n, : self.n])
 
     @cached_property

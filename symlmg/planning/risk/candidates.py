@@ -8,7 +8,7 @@ import numpy as np
 from symlmg.codegen.threads import stop_if_abandoned
 from symlmg.fields import FLOAT, Array
 from symlmg.planning.feedback.beliefs import Law
-from symlmg.planning.trajectories.descent import BAD_DERIVATIVES, BAD_START, INFEASIBLE, UNBOUNDED, Settings
+from symlmg.planning.trajectories.descent import BAD_DERIVATIVES, BAD_START, INFEASIBLE, UNBOUNDED, DescentOptions
 from symlmg.planning.trajectories.descent_run import Search
 
 from .averaged import RiskColumns
@@ -20,7 +20,7 @@ from .trials import Autopilot
 
 FAILED = BAD_START, BAD_DERIVATIVES, UNBOUNDED, INFEASIBLE
 #: For one of many rounds, and for a round that must hold the constraints.
-BRIEF, THOROUGH = Settings(10, 1e-4, False), Settings(1000, 1e-9, False)
+BRIEF, THOROUGH = DescentOptions(10, 1e-4, False), DescentOptions(1000, 1e-9, False)
 CONSTRAINT_TOLERANCE = 1e-8
 #: Rounds end once the hazards are within this share of their target, and the path's cost moves by less than the second.
 ON_TARGET, SETTLED = 0.03, 1e-3
@@ -81,7 +81,7 @@ class Candidate:
     def copy(self) -> "Candidate":
         return replace(self, search=self.search.copy(), data=self.data.copy())
 
-    def round(self, settings: Settings, blend: float = BLEND) -> None:
+    def round(self, settings: DescentOptions, blend: float = BLEND) -> None:
         stop_if_abandoned()
         search, model, numbers = self.search, self.task.model, self.task.numbers
         arguments = search.arguments(model, numbers._replace(data=self.data))
@@ -94,7 +94,7 @@ class Candidate:
             self.estimator = estimator_along(self.task.system, search.states, search.controls, self.own.noise)
             self.own.error[:-1] = self.estimator.errors
 
-    def settle(self, rounds: int, settings: Settings = BRIEF) -> None:
+    def settle(self, rounds: int, settings: DescentOptions = BRIEF) -> None:
         own, before = self.own, np.inf
         for _ in range(rounds):
             own.blur[0] = max(own.blur[0, 0] / 2, BLURS[1])

@@ -9,10 +9,10 @@ import numpy as np
 from symlmg.codegen.kernel import Kernel, run_routine
 from symlmg.fields import Field
 from symlmg.fields.staging import staged, subroutine
-from symlmg.planning.trajectories.descent import BAD_START, Ending, Settings
+from symlmg.planning.trajectories.descent import BAD_START, DescentOptions, Ending
 from symlmg.planning.trajectories.multipliers import Breach, Spare, solve
+from symlmg.planning.trajectories.passes import Work
 from symlmg.planning.trajectories.stages import inputs_at
-from symlmg.planning.trajectories.sweeps import Work
 
 from .averaged import Averaged
 
@@ -127,7 +127,7 @@ def reweigh(field: Field, work: Work, excess: float, stake: float, *, model: Ave
 
 @staged
 def _one_round(
-    field: Field, work: Work, spare: Spare, settings: Settings, tolerance: float, blend: float, *, model: Averaged
+    field: Field, work: Work, spare: Spare, settings: DescentOptions, tolerance: float, blend: float, *, model: Averaged
 ) -> tuple[Ending, Breach, float]:
     """Also gives the hazards. A negative ``blend`` renews nothing, for when there is no path yet."""
     if blend >= 0:

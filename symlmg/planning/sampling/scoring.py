@@ -18,7 +18,7 @@ from symlmg.planning.environments import Environment
 from symlmg.planning.problem_structure import Bound
 from symlmg.planning.simulators import private, read_cost
 from symlmg.planning.trajectories.rollout import Samples, compiled_rollout
-from symlmg.planning.trajectories.stages import Plant, StageData
+from symlmg.planning.trajectories.stages import RolloutModel, StageData
 
 LANES = 16
 
@@ -75,7 +75,7 @@ def _score(
     totals: Array,
     first: int,
     *,
-    model: Plant,
+    model: RolloutModel,
 ) -> None:
     """The costs of the samples from ``first`` on, and the states of the first of all if there is room for them."""
     steps = len(controls.flat) // (controls.runs * model.m)

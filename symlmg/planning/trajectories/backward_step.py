@@ -13,7 +13,7 @@ from symlmg.optimise.box_newton import descend, held_by_limits
 ROUNDING = 2e-15
 
 
-class Expansion(NamedTuple):
+class Taylor(NamedTuple):
     """The derivatives of a cost or of a value."""
 
     slope: Array
@@ -55,8 +55,8 @@ class Step(NamedTuple):
 def backward_step(
     field: Field,
     jacobian: Array,
-    cost: Expansion,
-    value: Expansion,
+    cost: Taylor,
+    value: Taylor,
     damping: Damping,
     room: tuple[Array, Array] | None,
     spread: Spread | None,

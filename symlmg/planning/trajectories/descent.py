@@ -9,9 +9,9 @@ from symlmg.fields.staging import staged, subroutine
 
 from .backward_step import ROUNDING, Damping
 from .line_search import escape, line_search, search_by_slopes
+from .passes import Work, copy_path, damp, depth_of, is_damped, no_damping, regularise, sweep, try_step
 from .sizes import moves_far, take_sizes
 from .stages import StageModel
-from .sweeps import Work, copy_path, damp, depth_of, is_damped, no_damping, regularise, sweep, try_step
 
 RUNNING, CONVERGED, STALLED, UNBOUNDED, BAD_START, BAD_DERIVATIVES, INFEASIBLE = range(7)
 #: By now DDP is creeping under the damping that concave dynamics need, and iLQR's steps do better.
@@ -22,14 +22,14 @@ MOST_FAILURES = 24
 LONG, SHORT = 10.0, 1.0
 
 
-class Settings(NamedTuple):
+class DescentOptions(NamedTuple):
     iterations: int
     tolerance: float
     second_order: bool
 
 
 #: Only finds the path that the gains lead to, and its cost.
-ROLLOUT = Settings(0, 1.0, False)
+ROLLOUT = DescentOptions(0, 1.0, False)
 
 
 class Ending(NamedTuple):
@@ -55,7 +55,7 @@ def damped_sweep(field: Field, work: Work, damping: Damping, curved: bool, model
 
 
 @subroutine
-def descend(field: Field, work: Work, spare_gains: Array, settings: Settings, *, model: StageModel) -> Ending:
+def descend(field: Field, work: Work, spare_gains: Array, settings: DescentOptions, *, model: StageModel) -> Ending:
     """Improve the path in place. It starts as what its gains make of it, and no iterations only find its cost."""
     tolerance, damping = settings.tolerance, no_damping(field, model.m)
     cost = first_cost = try_step(field, work, 0.0, 0.0, model=model)

@@ -9,10 +9,10 @@ from symlmg.codegen.threads import stop_if_abandoned
 from symlmg.errors import ConvergenceError, IllPosedError
 from symlmg.fields import FLOAT, Array
 
-from .descent import BAD_START, CONVERGED, RUNNING, STALLED, UNBOUNDED, Settings
+from .descent import BAD_START, CONVERGED, RUNNING, STALLED, UNBOUNDED, DescentOptions
 from .multipliers import Breach, Spare, solve
+from .passes import Course, Work
 from .stages import StageData, StageModel
-from .sweeps import Path, Work
 
 SOLVE = Kernel(solve, lengths=["work", "spare"])
 NO_BREACH = Breach(0.0, 0, 0, 0.0)
@@ -46,17 +46,17 @@ class Search:
 
     def arguments(self, model: StageModel, numbers: StageData) -> tuple[Work, Spare]:
         """The solver's arrays. It works on this search's own."""
-        trial, saved = Path(np.empty(self.states.shape), np.empty(self.controls.shape)), None
+        trial, saved = Course(np.empty(self.states.shape), np.empty(self.controls.shape)), None
         if model.constraint_count:
             if self.duals is None:
                 self.duals = np.zeros((len(self.states), 3, model.constraint_count))
             numbers = numbers._replace(duals=self.duals)
-            saved = Path(np.empty(self.states.shape), np.empty(self.controls.shape))
-        work = Work(numbers, Path(self.states, self.controls), self.gains, trial)
+            saved = Course(np.empty(self.states.shape), np.empty(self.controls.shape))
+        work = Work(numbers, Course(self.states, self.controls), self.gains, trial)
         return work, Spare(np.empty(self.gains.shape), saved)
 
     def improve(
-        self, model: StageModel, numbers: StageData, settings: Settings, constraint_tolerance: float = 0.0
+        self, model: StageModel, numbers: StageData, settings: DescentOptions, constraint_tolerance: float = 0.0
     ) -> None:
         """Descend in place. With no iterations, only roll the trajectory out and find its cost."""
         stop_if_abandoned()

@@ -21,10 +21,10 @@ from symlmg.fields.staging import staged
 from symlmg.fields.trace import TRACE, Node, call, detached, equal, less, vector, where
 from symlmg.models.nonlinear import NonlinearSystem, other_symbols, sorted_symbols
 
-from .backward_step import Expansion
+from .backward_step import Taylor
 from .guarded_divisions import with_slopes
 from .overflow import without_overflow
-from .stages import Stage, StageModel
+from .stages import StageModel, StageTrace
 from .structure import Structure, placeholder, summary
 
 
@@ -153,26 +153,26 @@ class Differentiable(StageModel):
         point = np.concatenate([plain.x, plain.u])
         return plain._replace(step=without_overflow(plain.step, point), end=without_overflow(plain.end, point))
 
-    def _values(self, stage: Stage, state: Array, control: Array | None, part: slice) -> Array:
+    def _values(self, stage: StageTrace, state: Array, control: Array | None, part: slice) -> Array:
         formulas = self._safe_formulas
         inputs = dict(zip([*formulas.x, *formulas.data, *formulas.u], [*state, *stage.data]))
         if control is None:
             return replayed(formulas.end[part], inputs)
         return replayed(formulas.step[part], inputs | dict(zip(formulas.u, control)))
 
-    def following(self, stage: Stage, state: Array, control: Array) -> Array:
+    def following(self, stage: StageTrace, state: Array, control: Array) -> Array:
         return self._values(stage, state, control, slice(self.n))
 
-    def _paid(self, stage: Stage, state: Array, control: Array | None) -> tuple[Any, Array]:
+    def _paid(self, stage: StageTrace, state: Array, control: Array | None) -> tuple[Any, Array]:
         """The formula of the cost, and the excesses."""
         values = self._values(stage, state, control, slice(0 if control is None else self.n, None))
         return values[0], values[1:]
 
-    def _terms(self, stage: Stage, state: Array, control: Array | None, orders: tuple[int, ...]) -> Array:
+    def _terms(self, stage: StageTrace, state: Array, control: Array | None, orders: tuple[int, ...]) -> Array:
         point = np.concatenate([state, TRACE.zeros(self.m) if control is None else control])
         return stage.sum(lambda term: flat_derivatives(term, point, orders), flat_size(len(point), orders))
 
-    def _penalties(self, stage: Stage, excesses: Array) -> list[tuple[Any, Any, Any, Any]]:
+    def _penalties(self, stage: StageTrace, excesses: Array) -> list[tuple[Any, Any, Any, Any]]:
         """For each constraint at this step: its excess, and the augmented Lagrangian's value, slope and curvature."""
         found = []
         for constraint, excess, multiplier, penalty in zip(
@@ -185,12 +185,12 @@ class Differentiable(StageModel):
                 found.append((excess, value, where(slack, 0.0, force), where(slack, 0.0, penalty)))
         return found
 
-    def cost(self, stage: Stage, state: Array, control: Array | None) -> Any:
+    def cost(self, stage: StageTrace, state: Array, control: Array | None) -> Any:
         cost, excesses = self._paid(stage, state, control)
         penalties = sum(value for _, value, _, _ in self._penalties(stage, excesses))
         return cost + self._terms(stage, state, control, (0,))[0] + penalties
 
-    def expand(self, stage: Stage, state: Array, control: Array | None) -> Expansion:
+    def expand(self, stage: StageTrace, state: Array, control: Array | None) -> Taylor:
         (cost, excesses), point = self._paid(stage, state, control), self.point(state, control)
         size, own = self.n + self.m, len(point)
         terms, slope = self._terms(stage, state, control, (1, 2)), gradient(cost, point)
@@ -199,14 +199,14 @@ class Differentiable(StageModel):
         for excess, _, force, stiffness in self._penalties(stage, excesses):
             normal = gradient(excess, point)
             slope, curvature = slope + normal * force, curvature + np.outer(normal * stiffness, normal)
-        return Expansion(slope, symmetrised(curvature))
+        return Taylor(slope, symmetrised(curvature))
 
-    def bending(self, stage: Stage, state: Array, control: Array | None, costate: Array | None) -> Any:
+    def bending(self, stage: StageTrace, state: Array, control: Array | None, costate: Array | None) -> Any:
         penalties = self._penalties(stage, self._paid(stage, state, control)[1])
         held = sum(detached(force) * excess for excess, _, force, _ in penalties)
         return held if control is None else held + costate @ self.following(stage, state, control)
 
-    def _survey(self, stage: Stage, state: Array, control: Array | None, first_state: Array) -> Routine:
+    def _survey(self, stage: StageTrace, state: Array, control: Array | None, first_state: Array) -> Routine:
         """The true cost; and each constraint's excess, lowest multiplier, size, rounded terms and slope."""
         (cost, excesses), point, rows = self._paid(stage, state, control), self.point(state, control), []
         gone = point - self.point(first_state, None if control is None else TRACE.zeros(self.m))
@@ -223,7 +223,7 @@ class Differentiable(StageModel):
 
     @cached_property
     def final_survey(self) -> Routine:
-        stage = Stage("final_survey", self, state=(self.n,), first_state=(self.n,))
+        stage = StageTrace("final_survey", self, state=(self.n,), first_state=(self.n,))
         return self._survey(stage, stage.given[0], None, stage.given[1])
 
     @cached_property

@@ -10,7 +10,7 @@ import numpy as np
 
 from symlmg.fields import Array
 
-from .descent import BAD_START, CONVERGED, INFEASIBLE, ROLLOUT, RUNNING, STALLED, UNBOUNDED, Settings
+from .descent import BAD_START, CONVERGED, INFEASIBLE, ROLLOUT, RUNNING, STALLED, UNBOUNDED, DescentOptions
 from .descent_run import Search
 from .differentiable import Differentiable
 from .rounded_kinks import rounded
@@ -52,7 +52,7 @@ class Descent:
 
     def run(self, search: Search) -> Search:
         if self.model.is_smooth or not rounded(self.model).widths:
-            settings = Settings(self.max_iterations, self.tolerance, self.second_order)
+            settings = DescentOptions(self.max_iterations, self.tolerance, self.second_order)
             search.improve(self.model, self.numbers, settings, self.constraint_tolerance)
             return search
         sizes = _largest(self._gaps(self._rolled_out(search)))
@@ -81,7 +81,7 @@ class Descent:
     ) -> None:
         search.iterations = self.spent
         patience = PATIENCE * (1 if model is self.model else 3) * (ROUNDS if model.constraint_count else 1)
-        settings = Settings(min(patience, self.max_iterations - self.spent), tolerance, second_order)
+        settings = DescentOptions(min(patience, self.max_iterations - self.spent), tolerance, second_order)
         search.improve(model, numbers, settings, self.constraint_tolerance)
         self.spent = search.iterations
 

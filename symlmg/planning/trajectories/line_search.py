@@ -1,13 +1,15 @@
 """Searches along the gains, and away from a stationary point. Each leaves what it finds in the trial trajectory."""
 
+from typing import Any
+
 import numpy as np
 
 from symlmg.fields import Array, Field
 from symlmg.fields.staging import staged, subroutine
 
+from .passes import SLIGHT, SweepReport, Work, damp, depth_of, no_damping, regularise, sweep, try_step
 from .sizes import fall_by_slopes
 from .stages import StageModel
-from .sweeps import SLIGHT, Report, Work, damp, depth_of, no_damping, regularise, sweep, try_step
 
 #: The share of its expected fall that a step must make.
 ENOUGH = 1e-3
@@ -50,7 +52,7 @@ def search_by_slopes(
 
 
 @subroutine
-def _scan(field: Field, work: Work, bar: float, length: float, count: int, *, model: StageModel) -> float:
+def _scan(field: Field, work: Work, bar: float, length: Any, count: int, *, model: StageModel) -> float:
     """Shorten a step, to both sides, until its cost is below ``bar``; then lengthen it for as long as that pays."""
     found = np.inf
     for index in range(2 * count):
@@ -69,7 +71,7 @@ def _scan(field: Field, work: Work, bar: float, length: float, count: int, *, mo
 
 
 @staged
-def _aim(field: Field, gains: Array, upper: Array, report: Report) -> None:
+def _aim(field: Field, gains: Array, upper: Array, report: SweepReport) -> None:
     """Make the gains move the failed step's controls in the direction that has its pivot, with feedback afterwards."""
     for t in range(len(gains)):
         if t <= report.failed:

@@ -7,13 +7,25 @@ import numpy as np
 from symlmg.codegen.kernel import run_routine
 from symlmg.fields import Array, Field
 from symlmg.fields.staging import staged, subroutine
+from symlmg.inputs.types import MaybeNone
 
-from .descent import BAD_START, CONVERGED, INFEASIBLE, ROLLOUT, RUNNING, STALLED, UNBOUNDED, Ending, Settings, descend
+from .descent import (
+    BAD_START,
+    CONVERGED,
+    INFEASIBLE,
+    ROLLOUT,
+    RUNNING,
+    STALLED,
+    UNBOUNDED,
+    DescentOptions,
+    Ending,
+    descend,
+)
 from .differentiable import Differentiable
 from .line_search import line_search
+from .passes import Course, Work, copy_path, no_damping, sweep
 from .sizes import take_sizes
 from .stages import inputs_at
-from .sweeps import Path, Work, copy_path, no_damping, sweep
 
 #: At first, a constraint that is broken by its own size costs this many stakes.
 FIRST_PENALTY = 1.0
@@ -31,7 +43,7 @@ class Spare(NamedTuple):
     """Room for a second set of gains, and under constraints for the path at the start of a round."""
 
     gains: Array
-    path: Path | None
+    path: Course | MaybeNone
 
 
 class Breach(NamedTuple):
@@ -39,7 +51,7 @@ class Breach(NamedTuple):
 
     violation: float
     t: int
-    index: int
+    which: int
     amount: float
 
 
@@ -140,7 +152,7 @@ def calibrate(field: Field, work: Work, spare: Spare, cost: float, *, model: Dif
 
 @staged
 def _constrained(
-    field: Field, work: Work, spare: Spare, settings: Settings, tolerance: float, model: Differentiable
+    field: Field, work: Work, spare: Spare, settings: DescentOptions, tolerance: float, model: Differentiable
 ) -> tuple[Ending, Breach]:
     duals = work.numbers.duals
     ending = descend(field, work, spare.gains, ROLLOUT, model=model)
@@ -154,7 +166,7 @@ def _constrained(
     status, spent, growth, before = RUNNING, 0, 1.0, np.inf
     while status == RUNNING and spent < settings.iterations:
         copy_path(field, work.path, spare.path)
-        inner = Settings(min(ROUND, settings.iterations - spent), accuracy, settings.second_order)
+        inner = DescentOptions(min(ROUND, settings.iterations - spent), accuracy, settings.second_order)
         ending = descend(field, work, spare.gains, inner, model=model)
         spent = spent + max(ending.iterations, 1)
         survey = judge(field, work, tolerance, RESOLUTION, ending.status != UNBOUNDED, None, model=model)
@@ -183,7 +195,7 @@ def _constrained(
 
 @staged
 def solve(
-    field: Field, work: Work, spare: Spare, settings: Settings, constraint_tolerance: float, *, model: Any
+    field: Field, work: Work, spare: Spare, settings: DescentOptions, constraint_tolerance: float, *, model: Any
 ) -> tuple[Ending, Breach]:
     """The whole solver. Its work is bounded by the settings, and it starts from the path, gains and duals it finds."""
     if model.constraint_count:

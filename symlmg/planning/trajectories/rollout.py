@@ -8,7 +8,7 @@ from symlmg.codegen.kernel import run_routine
 from symlmg.fields import Array, Field
 from symlmg.fields.staging import staged
 
-from .stages import Plant, StageData, inputs_at
+from .stages import RolloutModel, StageData, inputs_at
 
 
 class Samples(NamedTuple):
@@ -40,7 +40,9 @@ class Pilot(Protocol):
 
 
 @staged
-def compiled_rollout(field: Field, numbers: StageData, start: Array, steps: int, pilot: Pilot, *, model: Plant) -> Any:
+def compiled_rollout(
+    field: Field, numbers: StageData, start: Array, steps: int, pilot: Pilot, *, model: RolloutModel
+) -> Any:
     """The discounted cost of one run. It has no branch, so runs may share vector lanes."""
     state = pilot.arrive(field, start, 0).copy()
     total, weight = 0.0, 1.0

@@ -9,8 +9,8 @@ from symlmg.fields import Array, Field
 from symlmg.fields.staging import staged, subroutine
 
 from .backward_step import ROUNDING
+from .passes import Work
 from .stages import StageModel, inputs_at
-from .sweeps import Work
 
 #: A coordinate that moves by less than this share of itself has only been rounded anew.
 STILL = 1e-13
@@ -86,7 +86,7 @@ def fall_by_slopes(field: Field, work: Work, *, model: StageModel) -> tuple[floa
 
 
 @subroutine
-def moves_far(field: Field, work: Work, share: float) -> bool:
+def moves_far(field: Field, work: Work, share: Any) -> bool:
     """Whether the next step changes a control by more than this share of the range that it covers."""
     for i in field.range(work.gains.shape[1]):
         low, high, step = np.inf, -np.inf, 0.0

@@ -15,8 +15,9 @@ from symlmg.fields import Array
 from symlmg.fields.linalg import symmetrised
 from symlmg.fields.staging import staged
 from symlmg.fields.trace import TRACE, call, minimum, vector
+from symlmg.inputs.types import MaybeNone
 
-from .backward_step import Damping, Expansion, Spread, backward_step
+from .backward_step import Damping, Spread, Taylor, backward_step
 
 #: With more states and controls than this, a sweep's matrices stay in loops.
 MOST_UNROLLED = 16
@@ -31,7 +32,7 @@ class StageData(NamedTuple):
     tables: tuple[Array, ...]
     discount: float
     #: Under constraints, their multipliers, penalties and sizes at each time, with the shape (steps + 1, 3, count).
-    duals: Array | None = None
+    duals: Array | MaybeNone = None
     final_weight: float = 1.0
 
 
@@ -44,10 +45,10 @@ def inputs_at(numbers: StageData, t: int) -> tuple[Any, ...]:
     return row, t, *numbers.tables, numbers.duals[t]
 
 
-class Stage:
+class StageTrace:
     """A routine in the making. Its inputs are the arrays named here, and then those of ``inputs_at``."""
 
-    def __init__(self, name: str, model: "Plant", **shapes: tuple[int, ...]) -> None:
+    def __init__(self, name: str, model: "RolloutModel", **shapes: tuple[int, ...]) -> None:
         self.routine, self.layouts, m = Routine(name), model.layouts, model.m
         self.given = [self.routine.array(port, *shape) for port, shape in shapes.items()]
         row, self.t = self.routine.array("data", model.width), self.routine.index("t")
@@ -57,7 +58,7 @@ class Stage:
             self.routine.row(f"TERMS{i}", layout.width, self.t)
             self.ranges.append((self.routine.lookup(f"FIRST{i}", self.t), self.routine.lookup(f"END{i}", self.t), 10))
         count = model.constraint_count
-        self.multipliers, self.penalties = self.routine.array("duals", 3, count)[:2] if count else ((), ())
+        self.multipliers, self.penalties, _ = self.routine.array("duals", 3, count) if count else np.empty((3, 0))
 
     def sum(self, evaluate: Callable[[Block], Array], size: int) -> Array:
         """The sum of ``evaluate(term)`` over this step's terms."""
@@ -68,7 +69,7 @@ class Stage:
         return sum(sums, TRACE.zeros(size))
 
 
-class Plant(ABC):
+class RolloutModel(ABC):
     """What a rollout needs. A data row starts with the limits of the ``m`` controls."""
 
     m: int
@@ -86,14 +87,14 @@ class Plant(ABC):
         """What finds this structure's kernels on disk. It takes no tracing."""
 
     @abstractmethod
-    def following(self, stage: Stage, state: Array, control: Array) -> Array: ...
+    def following(self, stage: StageTrace, state: Array, control: Array) -> Array: ...
 
     @abstractmethod
-    def cost(self, stage: Stage, state: Array, control: Array | None) -> Any:
+    def cost(self, stage: StageTrace, state: Array, control: Array | None) -> Any:
         """With no control, the final cost."""
 
-    def stage(self, name: str, **others: tuple[int, ...]) -> Stage:
-        return Stage(name, self, state=(self.state_size,), control=(self.control_size,), **others)
+    def stage(self, name: str, **others: tuple[int, ...]) -> StageTrace:
+        return StageTrace(name, self, state=(self.state_size,), control=(self.control_size,), **others)
 
     @cached_property
     def step(self) -> Routine:
@@ -102,7 +103,7 @@ class Plant(ABC):
 
     @cached_property
     def finish(self) -> Routine:
-        stage = Stage("finish", self, state=(self.state_size,))
+        stage = StageTrace("finish", self, state=(self.state_size,))
         return stage.routine.returns(cost=self.cost(stage, stage.given[0], None))
 
 
@@ -113,7 +114,7 @@ class Jacobian(NamedTuple):
     by_columns: bool
 
 
-class StageModel(Plant):
+class StageModel(RolloutModel):
     """What a descent needs. The first ``n`` and ``m`` entries of a state and a control are those that it moves."""
 
     n: int
@@ -122,14 +123,14 @@ class StageModel(Plant):
     curves: bool
 
     @abstractmethod
-    def expand(self, stage: Stage, state: Array, control: Array | None) -> Expansion:
+    def expand(self, stage: StageTrace, state: Array, control: Array | None) -> Taylor:
         """Of a running cost, or with no control of the final one."""
 
-    def moved(self, stage: Stage, state: Array, control: Array) -> Array:
+    def moved(self, stage: StageTrace, state: Array, control: Array) -> Array:
         """The first ``n`` entries of the next state."""
         return self.following(stage, state, control)
 
-    def bending(self, stage: Stage, state: Array, control: Array | None, costate: Array | None) -> Any:
+    def bending(self, stage: StageTrace, state: Array, control: Array | None, costate: Array | None) -> Any:
         """The function whose second derivatives iLQR leaves out."""
         return 0.0
 
@@ -151,17 +152,17 @@ class StageModel(Plant):
     def is_large(self) -> bool:
         return self.n + self.m > MOST_UNROLLED
 
-    def _bent(self, stage: Stage, state: Array, control: Array | None, costate: Array | None) -> Expansion:
+    def _bent(self, stage: StageTrace, state: Array, control: Array | None, costate: Array | None) -> Taylor:
         """The expansion with all second derivatives."""
         cost, point = self.expand(stage, state, control), self.point(state, control)
         bends = jacobian(gradient(self.bending(stage, state, control, costate), point), point)
-        return Expansion(cost.slope, symmetrised(cost.curvature + bends))
+        return Taylor(cost.slope, symmetrised(cost.curvature + bends))
 
     def _backward(self, *, second_order: bool) -> Routine:
         n, m = self.n, self.m
         stage = self.stage("backward", slope=(n,), curvature=(n, n), discount=(), ridge=(1,), weights=(m,), scales=(m,))
         state, control, slope, curvature, discount, *damping = stage.given
-        value = Expansion(slope * discount, symmetrised(curvature) * discount)
+        value = Taylor(slope * discount, symmetrised(curvature) * discount)
         cost = self._bent(stage, state, control, value.slope) if second_order else self.expand(stage, state, control)
         slopes = jacobian(self.moved(stage, state, control), self.point(state, control))
         room = self.room(np.concatenate([stage.lower, stage.upper]), control)
@@ -178,7 +179,7 @@ class StageModel(Plant):
 
     @cached_property
     def final_value(self) -> Routine:
-        stage = Stage("final_value", self, state=(self.state_size,), second_order=())
+        stage = StageTrace("final_value", self, state=(self.state_size,), second_order=())
         state, second_order = stage.given
         plain, bent = self.expand(stage, state, None), self._bent(stage, state, None, None)
         curvature = TRACE.where(TRACE.less(0, second_order), bent.curvature, plain.curvature)
@@ -189,7 +190,7 @@ class StageModel(Plant):
         stage = self.stage("running_expansion")
         return stage.routine.returns(**self.expand(stage, *stage.given)._asdict())
 
-    def _jacobian(self, name: str, function: Callable[[Stage, Array, Array, Array], Array]) -> Jacobian:
+    def _jacobian(self, name: str, function: Callable[[StageTrace, Array, Array, Array], Array]) -> Jacobian:
         stage = self.stage(name, costate=(self.n,), direction=(self.n + self.m,))
         state, control, costate, direction = stage.given
         outputs, point = function(stage, state, control, costate), self.point(state, control)
@@ -203,12 +204,12 @@ class StageModel(Plant):
 
     @cached_property
     def bends(self) -> Jacobian:
-        def slope(stage: Stage, state: Array, control: Array, costate: Array) -> Array:
+        def slope(stage: StageTrace, state: Array, control: Array, costate: Array) -> Array:
             return gradient(self.bending(stage, state, control, costate), self.point(state, control))
 
         return self._jacobian("bends", slope)
 
-    def _measure(self, stage: Stage, state: Array, control: Array | None, first_state: Array) -> Routine:
+    def _measure(self, stage: StageTrace, state: Array, control: Array | None, first_state: Array) -> Routine:
         """One cost's slope; its stake, what is rounded in it, what unit moves cost, and the way gone by curvature.
 
         The stake is each slope times the way to the minimum along it, or the way already gone if that is shorter.
@@ -235,5 +236,5 @@ class StageModel(Plant):
 
     @cached_property
     def final_measure(self) -> Routine:
-        stage = Stage("final_measure", self, state=(self.state_size,), first_state=(self.state_size,))
+        stage = StageTrace("final_measure", self, state=(self.state_size,), first_state=(self.state_size,))
         return self._measure(stage, stage.given[0], None, stage.given[1])

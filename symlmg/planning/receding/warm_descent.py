@@ -25,10 +25,10 @@ from symlmg.planning.trajectories.descent import (
 from symlmg.planning.trajectories.differentiable import Differentiable
 from symlmg.planning.trajectories.line_search import escape, line_search
 from symlmg.planning.trajectories.multipliers import RESOLUTION, calibrate, judge
+from symlmg.planning.trajectories.passes import Work, copy_path, damp, is_damped, no_damping, sweep, try_step
 from symlmg.planning.trajectories.sizes import take_sizes
-from symlmg.planning.trajectories.sweeps import Work, copy_path, damp, is_damped, no_damping, sweep, try_step
 
-from .memory import SCALE, STAKE, STATUS, VIOLATION, Memory, Status, forget_feedback
+from .memory import SCALE, STAKE, STATUS, VIOLATION, PlanMemory, Status, forget_feedback
 from .penalties import GROWTH, rescale, stiffen
 
 MOST_FAILURES = 6
@@ -60,7 +60,7 @@ def _rolled_out(field: Field, work: Work, *, model: Differentiable) -> float:
 
 
 @subroutine
-def _begin(field: Field, memory: Memory, *, model: Differentiable) -> float:
+def _begin(field: Field, memory: PlanMemory, *, model: Differentiable) -> float:
     """Roll the plan out, choose its penalties if it has none, and return its cost."""
     work, duals = memory.work, memory.work.numbers.duals
     if model.constraint_count:
@@ -99,7 +99,7 @@ def _swept(field: Field, work: Work, damping: Damping, curved: bool, model: Diff
 
 
 @staged
-def refine(field: Field, memory: Memory, budget: Budget, model: Differentiable) -> Ending:
+def refine(field: Field, memory: PlanMemory, budget: Budget, model: Differentiable) -> Ending:
     """Improve the path in place, from its first state. The cost is that without penalties."""
     work, notes, damping = memory.work, memory.notes, no_damping(field, model.m)
     tolerance, resolution, is_fresh = budget.tolerance, RESOLUTION * budget.coarseness, notes[SCALE] == 0

@@ -8,7 +8,7 @@ from symlmg.codegen.kernel import run_routine
 from symlmg.fields import Array, Field
 from symlmg.fields.staging import staged, subroutine
 
-from .backward_step import Damping, Expansion, Step, backward_step
+from .backward_step import Damping, Step, Taylor, backward_step
 from .rollout import compiled_rollout
 from .stages import Jacobian, StageData, StageModel, inputs_at
 
@@ -16,7 +16,7 @@ from .stages import Jacobian, StageData, StageModel, inputs_at
 SLIGHT = 1e-9
 
 
-class Path(NamedTuple):
+class Course(NamedTuple):
     states: Array
     controls: Array
 
@@ -25,13 +25,13 @@ class Work(NamedTuple):
     """All that a descent reads and writes. It allocates nothing whose size depends on the horizon."""
 
     numbers: StageData
-    path: Path
+    path: Course
     #: ``[k, K]`` at each step.
     gains: Array
-    trial: Path
+    trial: Course
 
 
-class Report(NamedTuple):
+class SweepReport(NamedTuple):
     #: The step whose model has no minimum, or -1; the control at fault, and its pivot.
     failed: int
     control: int
@@ -59,16 +59,14 @@ def _matrix(field: Field, of: Jacobian, state: Array, control: Array, costate: A
 
 
 @staged
-def _step(
-    field: Field, work: Work, t: int, value: Expansion, damping: Damping, curved: bool, model: StageModel
-) -> Step:
+def _step(field: Field, work: Work, t: int, value: Taylor, damping: Damping, curved: bool, model: StageModel) -> Step:
     state, control, inputs = work.path.states[t], work.path.controls[t], inputs_at(work.numbers, t)
     if not model.is_large:
         given = (state, control, *value, work.numbers.discount, *damping, *inputs)
         if model.curves and curved:
             return Step(*run_routine(field, model.curved_backward, *given))
         return Step(*run_routine(field, model.backward, *given))
-    later = Expansion(value.slope * work.numbers.discount, value.curvature * work.numbers.discount)
+    later = Taylor(value.slope * work.numbers.discount, value.curvature * work.numbers.discount)
     slope, own = run_routine(field, model.running_expansion, state, control, *inputs)
     curvature = field.buffer(own.shape)
     curvature[...] = own
@@ -76,14 +74,14 @@ def _step(
         curvature[...] = curvature + _matrix(field, model.bends, state, control, later.slope, inputs)
     slopes = _matrix(field, model.slopes, state, control, later.slope, inputs)
     room, spread = model.room(inputs[0], control), model.spread(state, control)
-    return backward_step(field, slopes, Expansion(slope, curvature), later, damping, room, spread)
+    return backward_step(field, slopes, Taylor(slope, curvature), later, damping, room, spread)
 
 
 @subroutine
-def sweep(field: Field, work: Work, damping: Damping, upper: Array, curved: bool, *, model: StageModel) -> Report:
+def sweep(field: Field, work: Work, damping: Damping, upper: Array, curved: bool, *, model: StageModel) -> SweepReport:
     """Fill in the gains. At a step with no minimum it stops, and leaves that step's factor in ``upper``."""
     steps, expected = len(work.gains), 0.0
-    value = Expansion(field.buffer(model.n), field.buffer((model.n, model.n)))
+    value = Taylor(field.buffer(model.n), field.buffer((model.n, model.n)))
     final = run_routine(
         field, model.final_value, work.path.states[steps], float(curved), *inputs_at(work.numbers, steps)
     )
@@ -99,8 +97,8 @@ def sweep(field: Field, work: Work, damping: Damping, upper: Array, curved: bool
             control, pivot = (control, pivot) if step.pivots[i] > 0 else (i, step.pivots[i])
         if control >= 0 or not abs(expected) < np.inf:
             upper[...] = step.upper
-            return Report(t, max(control, 0), pivot, expected)
-    return Report(-1, 0, 1.0, expected)
+            return SweepReport(t, max(control, 0), pivot, expected)
+    return SweepReport(-1, 0, 1.0, expected)
 
 
 @subroutine
@@ -121,7 +119,7 @@ def is_damped(field: Field, damping: Damping, share: float) -> bool:
 
 
 @staged
-def depth_of(report: Report, damping: Damping) -> float:
+def depth_of(report: SweepReport, damping: Damping) -> float:
     """How far the failed pivot is below zero, as a share of its control's curvature."""
     return 0.0 if report.pivot == 0 else -report.pivot / abs(damping.scales[report.control])
 
@@ -173,6 +171,6 @@ def try_step(field: Field, work: Work, length: float, blend: float, *, model: St
 
 
 @subroutine
-def copy_path(field: Field, source: Path, target: Path) -> None:
+def copy_path(field: Field, source: Course, target: Course) -> None:
     target.states[...] = source.states
     target.controls[...] = source.controls

@@ -10,10 +10,10 @@ from symlmg.fields.staging import staged
 from symlmg.planning.risk.averaged import Averaged
 from symlmg.planning.trajectories.descent import BAD_START, CONVERGED, INFEASIBLE, RUNNING, STALLED
 from symlmg.planning.trajectories.differentiable import Differentiable
-from symlmg.planning.trajectories.sweeps import copy_path
+from symlmg.planning.trajectories.passes import copy_path
 
-from .memory import COST, ITERATIONS, LEFT, STATUS, Memory, Status, forget_feedback, shift
-from .refinement import Budget, refine
+from .memory import COST, ITERATIONS, LEFT, STATUS, PlanMemory, Status, forget_feedback, shift
+from .warm_descent import Budget, refine
 from .within_risk import refine_within_risk
 
 #: Any other ending of a descent is a failure.
@@ -50,7 +50,7 @@ def _is_sound(field: Field, x: Array, data: Array, ranges: Array, model: Differe
 
 
 @staged
-def _planned(field: Field, memory: Memory, x: Array, fixed: Fixed, model: Differentiable) -> int:
+def _planned(field: Field, memory: PlanMemory, x: Array, fixed: Fixed, model: Differentiable) -> int:
     """From the last plan under its feedback, or if that gives no finite cost, from the guess."""
     work, notes = memory.work, memory.notes
     status = BAD_START
@@ -79,7 +79,7 @@ def _planned(field: Field, memory: Memory, x: Array, fixed: Fixed, model: Differ
 
 
 @staged
-def step(field: Field, memory: Memory, x: Array, u: Array, fixed: Fixed, *, model: Differentiable) -> int:
+def step(field: Field, memory: PlanMemory, x: Array, u: Array, fixed: Fixed, *, model: Differentiable) -> int:
     """Put the control in ``u``, and return its status."""
     work, notes = memory.work, memory.notes
     shift(field, memory, model)
