@@ -172,7 +172,8 @@ def run_in_float32(routine: Routine, *inputs: Any) -> tuple[Any, ...]:
 
 def _sorted_inputs(routine: Routine, inputs: Iterable[Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     """Those of a fixed shape, and the tables."""
-    fixed, tables = [], []
+    fixed: list[Any] = []
+    tables: list[Any] = []
     for port, value in zip(routine.ports.values(), inputs, strict=True):
         array = np.asarray(value, np.int64 if port.kind in ("index", "indices") else float, order="C")
         (fixed if port.kind in ("array", "index") else tables).append(array[()])

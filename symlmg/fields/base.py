@@ -143,11 +143,9 @@ class Field(ABC):
         """The index of the best entry to divide by."""
         return int(np.argmax(abs(candidates)))
 
+    @abstractmethod
     def solve(self, matrix: Array, right: Array) -> Array:
         """Solve a square system. Raises ``LinAlgError`` if it is singular."""
-        from .linalg import solve_pivoted
-
-        return solve_pivoted(matrix, right, self)
 
     def iterate(self, name: str, count: int, state: State, body: Callable[..., tuple[State, Any]]) -> State:
         """Apply ``state, done = body(*state)`` until ``done``, at most ``count`` times."""

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symlmg.errors import InputError
+from symlmg.libraries import is_sympy
 
 from .base import Field
 from .floats import FLOAT
+from .symbols import names_of as names_of, require_numbers as require_numbers, symbols_in as symbols_in
 
 if TYPE_CHECKING:
     from .exact import Exact
@@ -47,42 +49,17 @@ def _kind(value: Any) -> Kind:
         return Kind.EXACT
     if isinstance(getattr(value, "kind", None), Kind):
         return value.kind
-    if hasattr(value, "free_symbols"):
-        return Kind.SYMBOLIC if value.free_symbols else kind_of_constants(value)
     if isinstance(value, tuple | list):
         return kind_of(*value)
-    return Kind.MULTIPRECISION
+    if symbols_in(value):
+        return Kind.SYMBOLIC
+    return kind_of_constants(value) if is_sympy(value) else Kind.MULTIPRECISION
 
 
 def kind_of_constants(expr: Any) -> Kind:
     """The kind of the numbers in a SymPy expression, whatever its symbols."""
     bits = [atom._prec for atom in expr.atoms() if atom.is_Float]
     return Kind.EXACT if not bits else Kind.FLOAT if min(bits) <= 53 else Kind.MULTIPRECISION
-
-
-def symbols_in(*values: Any) -> frozenset[Any]:
-    """The free symbols of some arrays, expressions, or objects that have ``free_symbols``."""
-    found: set[Any] = set()
-    for value in values:
-        if isinstance(value, np.ndarray):
-            found |= symbols_in(*value.flat) if value.dtype == object else set()
-        elif isinstance(value, tuple | list):
-            found |= symbols_in(*value)
-        else:
-            found.update(getattr(value, "free_symbols", ()))
-    return frozenset(found)
-
-
-def names_of(symbols: Any) -> str:
-    return ", ".join(sorted(map(str, symbols)))
-
-
-def require_numbers(what: str, *values: Any) -> None:
-    if symbols := symbols_in(*values):
-        raise InputError(
-            f"{what} needs numbers, but these symbols are free: {names_of(symbols)}. "
-            "Give them values with .subs({symbol: value}) first."
-        )
 
 
 def exact_field() -> "Exact":

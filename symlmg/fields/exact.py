@@ -13,8 +13,10 @@ import sympy
 from flint import fmpq, fmpq_mat, fmpq_mpoly_ctx
 
 from symlmg.errors import IllPosedError, InputError, LimitError
+from symlmg.libraries import has_binary_digits
 
 from .base import Array, Field, elementwise
+from .linalg import solve_pivoted
 from .ratio import Ratio, Ring, generator, join
 
 #: Longer polynomials are only split into square-free parts, which is fast at any length.
@@ -46,7 +48,7 @@ class Exact(Field):
             return value
         if isinstance(value, int | np.integer):
             return fmpq(int(value))
-        if hasattr(value, "_mpf_"):
+        if has_binary_digits(value):
             sign, mantissa, exponent, _ = _in_range(value)._mpf_
             return fmpq(-1 if sign else 1) * int(mantissa) * fmpq(2) ** int(exponent)
         if not isinstance(value, Fraction) and not math.isfinite(value):
@@ -91,6 +93,9 @@ class Exact(Field):
                 constant *= sign**power
                 powers.append(_in_differences(sign * part, value.ring) ** (side * int(power)))
         return [self.to_sympy(constant), *powers]
+
+    def solve(self, matrix: Array, right: Array) -> Array:
+        return solve_pivoted(matrix, right, self)
 
     def restore(self, values: Any) -> Array:
         return elementwise(self.to_sympy, values)

@@ -7,6 +7,7 @@ import numpy as np
 from symlmg.errors import InputError
 
 from .base import Array, Field
+from .symbols import require_numbers
 
 
 class Float64(Field):
@@ -32,8 +33,6 @@ class Float64(Field):
                 "An integer or a fraction is too large for float64; rescale it, or work exactly."
             ) from None
         except TypeError as error:
-            from .choice import require_numbers
-
             require_numbers("Work in float64", np.asarray(values, dtype=object))
             raise InputError(f"A value is not a real number ({error}); give real numbers.") from None
 

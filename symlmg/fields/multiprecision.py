@@ -8,7 +8,10 @@ import mpmath
 import numpy as np
 from mpmath.libmp import from_man_exp, to_fixed
 
+from symlmg.libraries import is_sympy
+
 from .base import Array, Field, elementwise
+from .linalg import solve_pivoted
 
 
 class Multiprecision(Field):
@@ -31,9 +34,12 @@ class Multiprecision(Field):
     def element(self, value: Any) -> Any:
         if isinstance(value, Fraction):
             return self.context.mpf(value.numerator) / value.denominator
-        if hasattr(value, "evalf") and not value.is_Float:
+        if is_sympy(value) and not value.is_Float:
             value = value.evalf(self.digits + 5)
         return self.context.mpf(value)
+
+    def solve(self, matrix: Array, right: Array) -> Array:
+        return solve_pivoted(matrix, right, self)
 
     def restore(self, values: Any) -> Array:
         return elementwise(lambda value: mpmath.mp.make_mpf(self.context.mpf(value)._mpf_), values)

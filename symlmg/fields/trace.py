@@ -10,14 +10,14 @@ from .base import Array, Field, State
 from .linalg import solve_pivoted
 from .tracing import dense
 from .tracing.buffers import Buffer, mapped, product
-from .tracing.flow import Span, current_flow
+from .tracing.flow import TracedRange, current_flow
 from .tracing.nodes import (
     CONDITIONS,
     FUNCTIONS,
     MOST_NODES,
     Graph,
-    Loop,
     Node,
+    TracedLoop,
     call,
     detached,
     equal,
@@ -38,9 +38,9 @@ __all__ = [
     "MOST_NODES",
     "TRACE",
     "Graph",
-    "Loop",
     "Node",
     "Traced",
+    "TracedLoop",
     "call",
     "detached",
     "equal",
@@ -106,10 +106,10 @@ class Traced(Field):
         return buffer  # type: ignore[return-value]
 
     def range(self, *bounds: Any) -> Any:
-        return Span.of(*bounds)
+        return TracedRange.of(*bounds)
 
     def lanes(self, count: Any, width: int = 8) -> Any:
-        return Span(0, count, lanes=width)
+        return TracedRange(0, count, lanes=width)
 
     def matmul(self, left: Array, right: Array) -> Array:
         return product(left, right) if left.shape[-1] != 0 else super().matmul(left, right)

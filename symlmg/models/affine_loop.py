@@ -17,7 +17,7 @@ from .policies import GaussianPolicy
 LARGEST = 32
 
 
-class Stacks(NamedTuple):
+class LoopMatrices(NamedTuple):
     """Transposed matrices and vectors: one for each step, or one for all."""
 
     A: Array
@@ -34,7 +34,7 @@ def _add_product(field: Field, total: Array, rows: Array, matrix: Array) -> None
 
 
 @staged
-def _close(field: Field, stacks: Stacks, limits: Array, states: Array, controls: Array, count: int) -> None:
+def _close(field: Field, stacks: LoopMatrices, limits: Array, states: Array, controls: Array, count: int) -> None:
     """Each step has ``count`` rows. The states after the first step's hold their noise, and the controls zeros."""
     for t in field.range(len(controls) // count):
         A, B, drift, K, k = [stack[min(t, len(stack) - 1)] for stack in stacks]
@@ -67,7 +67,7 @@ def run_affine_loop(
     (count, n), m = x.shape, system.control_dim
     A, B, drift = system.matrices(FLOAT)
     _, K, k = policy.matrices(FLOAT, n)
-    stacks = Stacks(
+    stacks = LoopMatrices(
         A=_stacked(A.mT, 2), B=_stacked(B.mT, 2), drift=_stacked(drift, 1), K=_stacked(K.mT, 2), k=_stacked(k, 1)
     )
     bounds = np.outer([-np.inf, np.inf], np.ones(m))

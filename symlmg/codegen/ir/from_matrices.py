@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 def _eliminated(rows: Array) -> Any:
     """Eliminate in place, on rows scaled to one size, and return the determinant. Pivots are chosen at run time."""
-    n, product = len(rows), TRACE.one
+    n = len(rows)
+    product: Any = TRACE.one
     for row in rows:
         size = detached(TRACE.largest(row[:n]))
         row /= size

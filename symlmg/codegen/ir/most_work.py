@@ -8,7 +8,7 @@ from symlmg.fields.tracing.nodes import Node
 
 from .routine import FREE, Routine
 
-_INTEGER = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
+_INTEGER = {"iadd": operator.add, "isub": operator.sub, "imul": operator.mul}
 _MOVES = (*FREE, "argument", "read", "store", "if", "section", "repeat", "call")
 
 

@@ -11,14 +11,14 @@ from functools import partial
 from typing import Any
 
 from symlmg.fields import Array
-from symlmg.fields.trace import FUNCTIONS, Loop, Node, call, equal, less, negate, vector, where
-from symlmg.fields.tracing.flow import Block, Flow, Memory
+from symlmg.fields.trace import FUNCTIONS, Node, TracedLoop, call, equal, less, negate, vector, where
+from symlmg.fields.tracing.flow import CodeBlock, Flow, Storage
 from symlmg.fields.tracing.nodes import TraceError, at_most, convert
 
 from .routine import Routine
 
 #: A variable's entry, or the jump to the end of a block.
-Place = tuple[Memory, int] | tuple[str, Block]
+Place = tuple[Storage, int] | tuple[str, CodeBlock]
 
 _FOLDING: dict[str, Callable[..., Any]] = {
     **{name: partial(call, name) for name in FUNCTIONS},
@@ -65,7 +65,7 @@ class _Replay:
     def get(self, value: Any) -> Any:
         return self.values.get(value, value) if type(value) is Node else value
 
-    def run(self, scope: Block | Loop | None, active: Any) -> Any:
+    def run(self, scope: CodeBlock | TracedLoop | None, active: Any) -> Any:
         """Returns where control reaches the end of the scope."""
         for node in self.scopes[scope]:
             if node.op == "if":
@@ -82,7 +82,7 @@ class _Replay:
                 self.loop(node.data, active)
             elif node.op not in ("counter", "carried"):
                 self.values[node] = self.value(node)
-        if isinstance(scope, Block) and scope.jump:
+        if isinstance(scope, CodeBlock) and scope.jump:
             self.state[scope.jump] = self.state.get(scope.jump, False) | active
             return False
         return active
@@ -108,7 +108,7 @@ class _Replay:
                 self.flow.unfused.add(found)
         return found
 
-    def loop(self, loop: Loop, active: Any) -> None:
+    def loop(self, loop: TracedLoop, active: Any) -> None:
         """A loop of plain arithmetic ends at once where it is not active."""
 
         def body(counter: Node, carried: Any = ()) -> Array:
@@ -129,7 +129,7 @@ class _Replay:
             results = self.flow.iterate(loop.name, loop.most, initial, until_done, start, searches=loop.searches)
         self.values.update(((loop, i), result) for i, result in enumerate(results))
 
-    def changed(self, block: Block) -> Iterator[Place]:
+    def changed(self, block: CodeBlock) -> Iterator[Place]:
         """The variables and the jumps that a block and those within it can set."""
         if block.jump:
             yield block.jump
@@ -140,7 +140,7 @@ class _Replay:
                 for inner in node.data[0] if node.op == "if" else node.data[:1]:
                     yield from self.changed(inner)
 
-    def repeat(self, body: Block, active: Any) -> Any:
+    def repeat(self, body: CodeBlock, active: Any) -> Any:
         """Returns where control goes on after the loop, and not by a jump to a block around it."""
         places = [place for place in dict.fromkeys(self.changed(body)) if self.outlives(place, body)]
         kinds = [bool if isinstance(owner, str) else owner.kind for owner, _ in places]
@@ -168,12 +168,12 @@ class _Replay:
         self.state = unpacked(numbers[2:])
         return less(0.5, numbers[0] + numbers[1])
 
-    def outlives(self, place: Place, body: Block) -> bool:
+    def outlives(self, place: Place, body: CodeBlock) -> bool:
         """Whether something that is set in a loop matters after one pass."""
         target = place[1]
-        if isinstance(target, Block):
+        if isinstance(target, CodeBlock):
             return target.depth < body.depth
         return place in self.state or any(self.jumps_out(body))
 
-    def jumps_out(self, body: Block) -> Iterator[bool]:
-        return (isinstance(target, Block) and target.depth < body.depth for _, target in self.changed(body))
+    def jumps_out(self, body: CodeBlock) -> Iterator[bool]:
+        return (isinstance(target, CodeBlock) and target.depth < body.depth for _, target in self.changed(body))

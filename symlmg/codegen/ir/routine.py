@@ -10,9 +10,9 @@ from typing import Any, Literal
 import numpy as np
 
 from symlmg.fields import Array
-from symlmg.fields.trace import Loop, Node
+from symlmg.fields.trace import Node, TracedLoop
 from symlmg.fields.tracing.buffers import Buffer, contiguous_strides
-from symlmg.fields.tracing.flow import STATEMENTS, Block, Call, Flow, Memory, by_scope
+from symlmg.fields.tracing.flow import STATEMENTS, Call, CodeBlock, Flow, Storage, by_scope
 
 #: Nodes that only fetch or name a number.
 FREE = ("input", "index", "load", "lookup", "counter", "carried", "result", "loop", "detached")
@@ -102,13 +102,13 @@ class Routine:
         """The table ``name``, which is like ``values``, as a read-only buffer."""
         whole = values.dtype.kind == "i"
         self.ports.setdefault(name, Port(name, "indices") if whole else Port(name, "table", values.shape[1:]))
-        memory = Memory(name, np.dtype(np.int64 if whole else float), is_parameter=True)
+        memory = Storage(name, np.dtype(np.int64 if whole else float), is_parameter=True)
         self.graph.parameters.append(memory)
         return Buffer(self.graph, memory, 0, values.shape, contiguous_strides(values.shape), writable=False)
 
     def kept(self, name: str, shape: tuple[int, ...]) -> Any:
         """A member of the program's state, as a buffer."""
-        memory = Memory(f"state->{name}", np.dtype(float), math.prod(shape), is_parameter=True)
+        memory = Storage(f"state->{name}", np.dtype(float), math.prod(shape), is_parameter=True)
         self.graph.parameters.append(memory)
         return Buffer(self.graph, memory, 0, shape, contiguous_strides(shape))
 
@@ -138,7 +138,7 @@ class Routine:
         terms = (arg for node in self.nodes if node.op in ("add", "sub", "neg") for arg in node.args)
         return {term for term in terms if term in self.graph.unfused and term.op == "mul"}
 
-    def operations(self, scope: Loop | None = None) -> int:
+    def operations(self, scope: TracedLoop | None = None) -> int:
         """Arithmetic operations and function calls in one run, with every loop at its longest."""
         count = 0
         for node in self.scopes[scope]:
@@ -162,12 +162,12 @@ def _fingerprint(nodes: list[Node], *interface: Any) -> str:
             return f"n{value.number}"
         if isinstance(value, tuple | list):
             return tuple(map(spell, value))
-        if isinstance(value, Loop):
+        if isinstance(value, TracedLoop):
             return value.name, value.depth, value.adds, len(value.initial), value.most if value.adds else 0
-        if isinstance(value, Block):
+        if isinstance(value, CodeBlock):
             jump = value.jump and (value.jump[0], value.jump[1].depth)
             return serials.setdefault(value, len(serials)), spell(value.span), jump
-        if isinstance(value, Memory):
+        if isinstance(value, Storage):
             return serials.setdefault(value, len(serials)), value.name, value.dtype.name, value.size, bool(value.lanes)
         if isinstance(value, Call):
             callee = value.callee

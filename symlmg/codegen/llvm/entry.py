@@ -14,7 +14,7 @@ import numpy as np
 from llvmlite import binding, ir
 
 from symlmg.codegen.threads import stop_if_abandoned
-from symlmg.fields.tracing.flow import Flow, Memory
+from symlmg.fields.tracing.flow import Flow, Storage
 from symlmg.fields.tracing.signatures import Constant, Group, Number, Numbers
 
 from . import machine
@@ -185,7 +185,7 @@ class _Entry:
 
     def unpack_array(self, signature: Numbers, value: Any) -> None:
         builder, memory = self.builder, self.parameters[len(self.values)]
-        flags = LANE(CONTIGUOUS | ALIGNED | WRITABLE * (isinstance(memory, Memory) and memory.is_written))
+        flags = LANE(CONTIGUOUS | ALIGNED | WRITABLE * (isinstance(memory, Storage) and memory.is_written))
         wanted = self.array_type, self.next_known(), flags, LANE(len(signature.shape))
         self.require(builder.call(self.is_array, [value, *wanted]), TRUTH(1))
         array = builder.bitcast(value, ARRAY)

@@ -13,9 +13,9 @@ from typing import Any
 from llvmlite import ir
 
 from symlmg.codegen.threads import give_way
-from symlmg.fields.tracing.nodes import ON_INTEGERS, Loop, Node, is_zero, kind_of
+from symlmg.fields.tracing.nodes import ON_INTEGERS, Node, TracedLoop, is_zero, kind_of
 
-from .elementary import decay, error_function, exp, filled, sine
+from .inline_functions import decay, error_function, exp, filled, sine
 
 DOUBLE, INDEX, LANE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
 ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
@@ -338,7 +338,7 @@ class Lowering:
         self.lanes = 1
         self.slopes = {}
 
-    def sum_in_lanes(self, loop: Loop, start: Any, stop: Any) -> tuple[Any, list[Any]]:
+    def sum_in_lanes(self, loop: TracedLoop, start: Any, stop: Any) -> tuple[Any, list[Any]]:
         """Sum as many whole groups of terms as there are. Returns where that ends, and the sums."""
         builder, kind = self.builder, ir.VectorType(DOUBLE, SUM_LANES)
         limit = builder.sub(stop, INDEX(SUM_LANES - 1))
@@ -351,7 +351,7 @@ class Lowering:
         end, *totals = repeat.close(SUM_LANES, [builder.add(first, INDEX(SUM_LANES)), *totals])
         return end, [across_lanes(builder, total) for total in totals]
 
-    def loop(self, loop: Loop) -> None:
+    def loop(self, loop: TracedLoop) -> None:
         builder = self.builder
         start, stop = (self.get(end) if type(end) is Node else INDEX(end) for end in (loop.start, loop.stop))
         initial = [0.0] * len(loop.results) if loop.adds else loop.initial

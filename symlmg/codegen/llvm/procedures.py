@@ -10,10 +10,10 @@ from typing import Any
 from llvmlite import ir
 
 from symlmg.codegen.ir.routine import Routine, nodes_of
-from symlmg.fields.tracing.flow import Block, Call, Flow, Memory, blocks_of
+from symlmg.fields.tracing.flow import Call, CodeBlock, Flow, Storage, blocks_of
 from symlmg.fields.tracing.nodes import Node, TraceError
 
-from .elementary import filled
+from .inline_functions import filled
 from .lowering import DOUBLE, INDEX, LANE, Lowering, across_lanes, counting, entry_at, is_vector, like
 from .machine import OBJECT, define
 
@@ -89,7 +89,7 @@ class Unit:
         return total
 
 
-def fixed_count(body: Block) -> int | None:
+def fixed_count(body: CodeBlock) -> int | None:
     span = body.span
     if span is None or span.stop is None or Node in (type(span.start), type(span.stop)):
         return None
@@ -116,7 +116,7 @@ class _Procedure(Lowering):
         #: Parameters, and the addresses of memories. One with a copy in each lane is found by itself and the lanes.
         self.given: dict[Any, Any] = {}
         #: Where the jumps out of each open block lead.
-        self.targets: dict[tuple[str, Block], Any] = {}
+        self.targets: dict[tuple[str, CodeBlock], Any] = {}
         self.entry = ir.IRBuilder(builder.block)
         builder.position_at_end(builder.append_basic_block())
         self.first = builder.block
@@ -135,7 +135,7 @@ class _Procedure(Lowering):
         self.builder.ret(TRUTH(0))
         self.entry.branch(self.first)
 
-    def pointer(self, memory: Memory) -> Any:
+    def pointer(self, memory: Storage) -> Any:
         lanes = self.lanes if memory.lanes else 1
         key = memory if memory.is_parameter else (memory, lanes)
         if key not in self.given:
@@ -171,7 +171,7 @@ class _Procedure(Lowering):
             cast = builder.trunc if kind.width < have.width else builder.zext if have == TRUTH else builder.sext
         return cast(value, like(value, kind))
 
-    def own_place(self, memory: Memory, index: Any) -> Any:
+    def own_place(self, memory: Storage, index: Any) -> Any:
         """An entry of a memory that has a copy in each lane."""
         kind = self.widened(STORED[memory.dtype.name])
         return self.address(self.pointer(memory), self.uniform(index, "An index"), kind)
@@ -207,7 +207,7 @@ class _Procedure(Lowering):
             runs.append(self.converted(builder.load(builder.bitcast(first, kind.as_pointer()), align=1), DOUBLE))
         return across_lanes(builder, builder.fmul(*runs, flags=["contract"] * self.fuses))
 
-    def block(self, block: Block, following: Any) -> None:
+    def block(self, block: CodeBlock, following: Any) -> None:
         self.emit(block)
         self.builder.branch(self.targets[block.jump] if block.jump else following)
 
@@ -242,7 +242,7 @@ class _Procedure(Lowering):
             passes = builder.select(builder.icmp_signed(">", passes, INDEX(0)), passes, INDEX(0))
             self.spend(builder.mul(passes, INDEX(cost)))
 
-    def plain_loop(self, body: Block, start: Any, stop: Any, charge: int) -> None:
+    def plain_loop(self, body: CodeBlock, start: Any, stop: Any, charge: int) -> None:
         builder, before, step = self.builder, self.builder.block, body.span.step  # type: ignore[union-attr]
         head, end, after = (builder.append_basic_block() for _ in range(3))
 
@@ -263,7 +263,7 @@ class _Procedure(Lowering):
         go_on(following)
         builder.position_at_end(after)
 
-    def lanes_loop(self, body: Block, start: Any, stop: Any, charge: int) -> None:
+    def lanes_loop(self, body: CodeBlock, start: Any, stop: Any, charge: int) -> None:
         """What is left after the whole groups takes one narrower group, or single passes if its count is unknown."""
         builder, count, width = self.builder, fixed_count(body), body.span.lanes  # type: ignore[union-attr]
 

@@ -6,7 +6,7 @@ from symlmg.codegen.ir.program import Function, Program, Table
 from symlmg.codegen.ir.routine import callees
 from symlmg.fields import Array
 
-from .c_arithmetic import BLOCK, Layout
+from .c_arithmetic import BLOCK, TableLayout
 from .c_control import ControlPrinter, helper_definition
 from .c_guards import preamble
 from .c_numbers import TYPES, decay_function, literal
@@ -94,7 +94,7 @@ def header(program: Program, name: str, dtype: str) -> str:
 
 def source(program: Program, name: str, dtype: str, header_file: str) -> str:
     parts = [_comment(program.heading), *preamble(program, dtype, header_file, 2 * BLOCK)]
-    layout = Layout(program)
+    layout = TableLayout(program)
     for label, table in program.used_tables().items():
         if label in layout.flat:
             table = Table(table.values.ravel(), table.summary)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from symlmg.codegen.ir.program import Program
 from symlmg.codegen.ir.routine import Routine
-from symlmg.fields.trace import Loop, Node
+from symlmg.fields.trace import Node, TracedLoop
 
 from .c_numbers import TYPES, literal
 from .statements import ATOM, CHOICE, PRODUCT, UNARY, Printer
@@ -15,7 +15,7 @@ from .statements import ATOM, CHOICE, PRODUCT, UNARY, Printer
 BLOCK = 8
 
 
-class Layout:
+class TableLayout:
     """How a program's tables are stored, and which of its sums run in blocks."""
 
     def __init__(self, program: Program) -> None:
@@ -33,7 +33,7 @@ class Layout:
 class CPrinter(Printer):
     """With no ``layout``, the routine is handed its tables, each as one long row."""
 
-    def __init__(self, routine: Routine, dtype: str, taken: Iterable[str], layout: Layout | None) -> None:
+    def __init__(self, routine: Routine, dtype: str, taken: Iterable[str], layout: TableLayout | None) -> None:
         super().__init__(routine, taken)
         self.dtype = dtype
         self.real = TYPES[dtype]
@@ -83,7 +83,7 @@ class CPrinter(Printer):
             yield
         self.write("}")
 
-    def blocked_sum(self, loop: Loop) -> None:
+    def blocked_sum(self, loop: TracedLoop) -> None:
         counter, names = self.open_loop(loop)
         first, lane, stop = self.fresh("first"), self.fresh("lane"), self.bound(loop.stop)
         parts = [self.fresh(f"{name}_parts") for name in names]
@@ -104,7 +104,7 @@ class CPrinter(Printer):
         for name, part in zip(names, parts):
             self.write(f"for (int {lane} = 0; {lane} < {BLOCK}; ++{lane}) {name} += {part}[{lane}];")
 
-    def loop(self, loop: Loop) -> None:
+    def loop(self, loop: TracedLoop) -> None:
         if self.layout and loop in self.layout.blocked:
             return self.blocked_sum(loop)
         counter, names = self.open_loop(loop)

@@ -7,10 +7,10 @@ from functools import cache
 from typing import Any
 
 from symlmg.codegen.ir.routine import Routine
-from symlmg.fields.tracing.flow import STATEMENTS, Block, Flow, Memory, blocks_of, memories_read
+from symlmg.fields.tracing.flow import STATEMENTS, CodeBlock, Flow, Storage, blocks_of, memories_read
 from symlmg.fields.tracing.nodes import Node
 
-from .c_arithmetic import CPrinter, Layout, without_unread
+from .c_arithmetic import CPrinter, TableLayout, without_unread
 from .escaping import identifier
 from .statements import ATOM, SUM
 
@@ -19,18 +19,18 @@ class ControlPrinter(CPrinter):
     """An entry of memory is written where it is used, and gets a name only if it is overwritten before that."""
 
     def __init__(
-        self, routine: Routine, dtype: str, taken: Iterable[str], layout: Layout | None, helpers: dict[Any, str]
+        self, routine: Routine, dtype: str, taken: Iterable[str], layout: TableLayout | None, helpers: dict[Any, str]
     ) -> None:
         super().__init__(routine, dtype, taken, layout)
         self.helpers = helpers
         self.names: dict[Any, str] = {}
         self.declarations: list[str] = []
-        self.loops: list[Block] = []
+        self.loops: list[CodeBlock] = []
         self.labels: dict[Any, str] = {}
         #: How many uses of each node are still to be printed, and the memories that its text reads.
         self.waiting: Counter[Any] = Counter(arg for node in routine.nodes for arg in node.args)
         self.waiting.update(entry for output in routine.outputs.values() for entry in output.flat)
-        self.reads: dict[Node, set[Memory]] = {}
+        self.reads: dict[Node, set[Storage]] = {}
         self.writes = cache(self._writes)
 
     def body(self) -> list[str]:
@@ -42,7 +42,7 @@ class ControlPrinter(CPrinter):
     def type_of(self, kind: Any) -> str:
         return self.real if kind is float else "int"
 
-    def variable(self, memory: Memory) -> str:
+    def variable(self, memory: Storage) -> str:
         if memory not in self.names and memory.is_parameter:
             return memory.name
         if memory not in self.names:
@@ -51,15 +51,15 @@ class ControlPrinter(CPrinter):
             self.declarations.append(f"    {self.type_of(memory.kind)} {declared};")
         return self.names[memory]
 
-    def entry(self, memory: Memory, index: Any) -> str:
+    def entry(self, memory: Storage, index: Any) -> str:
         return self.variable(memory) + ("" if memory.is_scalar else f"[{self.bound(index)}]")
 
-    def address(self, memory: Memory, offset: Any) -> str:
+    def address(self, memory: Storage, offset: Any) -> str:
         if memory.is_scalar:
             return f"&{self.variable(memory)}"
         return self.variable(memory) if offset == 0 else f"&{self.entry(memory, offset)}"
 
-    def _writes(self, node: Node) -> set[Memory]:
+    def _writes(self, node: Node) -> set[Storage]:
         if node.op in ("store", "call"):
             return {node.data[0]} if node.op == "store" else set(memories_read(node))
         return {m for block in blocks_of(node) for inner in self.routine.scopes[block] for m in self.writes(inner)}
@@ -111,7 +111,7 @@ class ControlPrinter(CPrinter):
         if target != value:
             self.write(f"{target} = {value};")
 
-    def contents(self, block: Block) -> None:
+    def contents(self, block: CodeBlock) -> None:
         self.emit(block)
         if block.jump and self.loops and block.jump[1] is self.loops[-1]:
             self.write(f"{block.jump[0]};")
@@ -157,7 +157,7 @@ class ControlPrinter(CPrinter):
         passed = [self.address(m, value) if m else self.bound(value) for value, m in zip(node.args, call.memories)]
         self.write(f"{self.helpers[call.callee]}({', '.join(passed)});")
 
-    def declare(self, parameter: Memory | Node) -> str:
+    def declare(self, parameter: Storage | Node) -> str:
         """A procedure's parameter."""
         kind = self.type_of(parameter.kind)
         if isinstance(parameter, Node):

@@ -8,7 +8,7 @@ import numpy as np
 
 from symlmg.codegen.ir.program import Function, Program, Table
 from symlmg.codegen.ir.routine import Routine
-from symlmg.fields.trace import CONDITIONS, FUNCTIONS, Loop, Node
+from symlmg.fields.trace import CONDITIONS, FUNCTIONS, Node, TracedLoop
 
 from . import python_support as support
 from .escaping import comment_text, listed_integers, wrapped
@@ -87,7 +87,7 @@ class NumPyPrinter(Printer):
     def call(self, function: str, args: str) -> str:
         return f"{self.function(function)}({args})"
 
-    def loop(self, loop: Loop) -> None:
+    def loop(self, loop: TracedLoop) -> None:
         counter, names = self.open_loop(loop)
         start, stop = self.bound(loop.start), self.bound(loop.stop)
         if loop.adds:
@@ -157,7 +157,7 @@ class JaxPrinter(NumPyPrinter):
     def function(self, name: str) -> str:
         return f"jax.lax.{name}" if name in ("erf", "erfc") else super().function(name)
 
-    def loop(self, loop: Loop) -> None:
+    def loop(self, loop: TracedLoop) -> None:
         counter, names = self.open_loop(loop)
         start, stop = self.bound(loop.start), self.bound(loop.stop)
         if loop.adds:
@@ -185,7 +185,7 @@ class JaxPrinter(NumPyPrinter):
             self.write(f"return {updated}")
         self.write(f"{_listed(names)} = jax.lax.fori_loop(0, {loop.most}, {body}, _stack([{', '.join(names)}]))")
 
-    def search(self, loop: Loop, counter: str, names: list[str]) -> None:
+    def search(self, loop: TracedLoop, counter: str, names: list[str]) -> None:
         body = self.fresh(f"{loop.name}_body")
         with self.block(f"def {body}({', '.join([counter, *names])}):"):
             self.emit(loop)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from symlmg.codegen.ir.routine import Routine
-from symlmg.fields.trace import Loop, Node
+from symlmg.fields.trace import Node, TracedLoop
 
 from .escaping import RESERVED
 
@@ -139,7 +139,7 @@ class Printer(ABC):
             return self.choice(*(self.get(arg, LOGIC) for arg in args))
         return self.call(op, ", ".join(self.get(arg) for arg in args)), ATOM
 
-    def open_loop(self, loop: Loop) -> tuple[str, list[str]]:
+    def open_loop(self, loop: TracedLoop) -> tuple[str, list[str]]:
         """Name a loop's counter and running values, and give those their first values."""
         counter = self.fresh("j" if loop.adds else loop.name)
         self.text[loop.counter] = counter, ATOM
@@ -174,4 +174,4 @@ class Printer(ABC):
     def call(self, function: str, args: str) -> str: ...
 
     @abstractmethod
-    def loop(self, loop: Loop) -> None: ...
+    def loop(self, loop: TracedLoop) -> None: ...

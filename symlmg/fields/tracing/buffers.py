@@ -14,7 +14,7 @@ import numpy as np
 
 from symlmg.fields.base import Array, elementwise
 
-from .flow import Flow, Memory, active_flow
+from .flow import Flow, Storage, active_flow
 from .nodes import Node, TraceError, convert, is_scalar, is_zero, kind_of
 
 #: Work on more entries than this is a loop.
@@ -57,7 +57,7 @@ class Buffer:
     """The offset and the lengths may be traced integers. Strides are constants, and count entries."""
 
     flow: Flow
-    memory: Memory
+    memory: Storage
     offset: Any
     shape: tuple[Any, ...]
     strides: tuple[int, ...]
@@ -152,7 +152,7 @@ class Buffer:
 
     def __getattr__(self, name: str) -> Any:
         """Any other method of arrays that changes nothing works on the entries."""
-        if name.startswith("_") or name in ("sort", "put") or not hasattr(np.ndarray, name):
+        if name.startswith("_") or name in ("sort", "put") or name not in vars(np.ndarray):
             raise AttributeError(name)
         entries = np.asarray(self)
         entries.flags.writeable = False

@@ -1,6 +1,6 @@
 """Elimination on large traced matrices, as loops. Like the unrolled forms in ``linalg``, it exchanges no rows."""
 
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -72,7 +72,7 @@ def back_substitute(upper: Any, right: Any) -> Any:
     return solution
 
 
-def is_large_buffer(matrix: Any) -> bool:
+def is_large_buffer(matrix: Any) -> TypeGuard[Buffer]:
     return isinstance(matrix, Buffer) and matrix.ndim == 2 and not is_small(matrix.shape)
 
 

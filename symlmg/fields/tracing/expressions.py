@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .buffers import Buffer, mapped
-from .flow import Flow, Span
+from .flow import Flow, TracedRange
 from .nodes import Node, TraceError, choose, convert, equal, is_scalar, kind_of, negate
 from .variables import MISSING, merged, plain, snapshot
 
@@ -20,7 +20,7 @@ from .variables import MISSING, merged, plain, snapshot
 @cache
 def _definitions(file: str) -> dict[int, ast.FunctionDef]:
     found = [node for node in ast.walk(ast.parse("".join(linecache.getlines(file)))) if type(node) is ast.FunctionDef]
-    return {min(part.lineno for part in (node, *node.decorator_list)): node for node in found}
+    return {(node.decorator_list[0] if node.decorator_list else node).lineno: node for node in found}
 
 
 @cache
@@ -141,13 +141,13 @@ def _range(*bounds: Any) -> Any:
     bounds = tuple(map(plain, bounds))
     if kind_of(*bounds) is float:
         raise TraceError("The bounds of a range must be integers.")
-    return Span.of(*bounds) if Node in map(type, bounds) else range(*bounds)
+    return TracedRange.of(*bounds) if Node in map(type, bounds) else range(*bounds)
 
 
 def _reversed(items: Any) -> Any:
-    if isinstance(items, Span) and items.step in (1, -1):
-        return Span(items.stop - items.step, items.start - items.step, -items.step)
-    if isinstance(items, Span):
+    if isinstance(items, TracedRange) and items.step in (1, -1):
+        return TracedRange(items.stop - items.step, items.start - items.step, -items.step)
+    if isinstance(items, TracedRange):
         raise TraceError("Only a range with the step 1 can be reversed at run time.")
     return reversed(items)
 

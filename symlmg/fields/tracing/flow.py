@@ -26,7 +26,7 @@ STATEMENTS = ("store", "if", "repeat", "section", "call")
 _tracing = threading.local()
 
 
-class Span(NamedTuple):
+class TracedRange(NamedTuple):
     """A range with traced bounds. With no ``stop`` it has no end."""
 
     start: Any
@@ -35,33 +35,33 @@ class Span(NamedTuple):
     lanes: int = 1
 
     @classmethod
-    def of(cls, *bounds: Any) -> "Span":
+    def of(cls, *bounds: Any) -> "TracedRange":
         return cls(0, *bounds) if len(bounds) == 1 else cls(*bounds)
 
 
 @dataclass(eq=False)
-class Block:
+class CodeBlock:
     """Statements that run one after another, and may end in a jump."""
 
     depth: int
     name: str = ""
     #: The body of a loop has these.
-    span: Span | None = None
+    span: TracedRange | None = None
     counter: Any = None
-    jump: tuple[Literal["break", "continue"], "Block"] | None = None
+    jump: tuple[Literal["break", "continue"], "CodeBlock"] | None = None
     closed: bool = False
     dissolved: bool = False
 
 
 @dataclass(eq=False)
-class Memory:
+class Storage:
     """A run of numbers: a parameter, or ``size`` entries of a procedure's own."""
 
     name: str
     dtype: np.dtype[Any]
     size: int | None = None
     #: The loop in which each lane has its own copy.
-    lanes: Block | None = None
+    lanes: CodeBlock | None = None
     is_parameter: bool = False
     is_written: bool = False
     #: It holds one number, and so can be a plain variable.
@@ -79,7 +79,7 @@ class Call:
     """The node's arguments match the callee's parameters. Those with a memory here are offsets into it."""
 
     callee: Any
-    memories: list[Memory | None]
+    memories: list[Storage | None]
 
 
 class Place(NamedTuple):
@@ -94,7 +94,7 @@ class Flow(Graph):
     """One procedure. It returns its results by storing them in its last parameters."""
 
     name: str
-    parameters: list[Memory | Node] = field(default_factory=list)
+    parameters: list[Storage | Node] = field(default_factory=list)
     #: The subroutines that have been traced so far, shared by all procedures of one kernel.
     library: dict[Any, "Flow"] = field(default_factory=dict)
     #: What its arguments and results are like, as in ``signatures``.
@@ -115,21 +115,21 @@ class Flow(Graph):
             _tracing.flow = outer
 
     @property
-    def lanes(self) -> Block | None:
+    def lanes(self) -> CodeBlock | None:
         """The open loop whose passes run in vector lanes."""
-        return next((b for b in self.open if isinstance(b, Block) and b.span and b.span.lanes > 1), None)
+        return next((b for b in self.open if isinstance(b, CodeBlock) and b.span and b.span.lanes > 1), None)
 
     @property
     def takes_statements(self) -> bool:
-        return all(isinstance(block, Block) for block in self.open)
+        return all(isinstance(block, CodeBlock) for block in self.open)
 
-    def memory(self, name: str, dtype: Any, size: int, *, scalar: bool = False) -> Memory:
-        return Memory(name, np.dtype(dtype), size, self.lanes, is_scalar=scalar)
+    def memory(self, name: str, dtype: Any, size: int, *, scalar: bool = False) -> Storage:
+        return Storage(name, np.dtype(dtype), size, self.lanes, is_scalar=scalar)
 
-    def read(self, memory: Memory, index: Any) -> Node:
+    def read(self, memory: Storage, index: Any) -> Node:
         return self.pinned("read", index, data=(memory, self.epoch), kind=memory.kind)
 
-    def store(self, memory: Memory, index: Any, value: Any) -> None:
+    def store(self, memory: Storage, index: Any, value: Any) -> None:
         memory.is_written = True
         self.statement("store", index, convert(value, memory.kind), data=memory)
 
@@ -140,8 +140,8 @@ class Flow(Graph):
         self.pinned(op, *args, data=(data, self.epoch))
 
     @contextmanager
-    def block(self, name: str = "", span: Span | None = None) -> Iterator[Block]:
-        block, outer = Block(self.depth + 1, name, span), self.branch
+    def block(self, name: str = "", span: TracedRange | None = None) -> Iterator[CodeBlock]:
+        block, outer = CodeBlock(self.depth + 1, name, span), self.branch
         self.open.append(block)
         self.epoch += 1
         if span is None:
@@ -153,7 +153,7 @@ class Flow(Graph):
         block.closed = True
 
     @contextmanager
-    def loop(self, name: str, span: Span) -> Iterator[Block]:
+    def loop(self, name: str, span: TracedRange) -> Iterator[CodeBlock]:
         """Lanes within lanes are a plain loop."""
         if type(span.step) is not int or not span.step:
             raise TraceError("The step of a range must be a constant.")
@@ -165,10 +165,10 @@ class Flow(Graph):
 
     @contextmanager
     def counting(self, name: str, start: Any, stop: Any, step: int = 1, lanes: int = 1) -> Iterator[Any]:
-        with self.loop(name, Span(start, stop, step, lanes)) as body:
+        with self.loop(name, TracedRange(start, stop, step, lanes)) as body:
             yield body.counter
 
-    def dissolve(self, block: Block, first: int) -> None:
+    def dissolve(self, block: CodeBlock, first: int) -> None:
         """Make a block that has just closed part of the one around it. Its nodes begin at the number ``first``."""
         outer = self.open[-1] if self.open else None
         for node in self.made[first:]:
@@ -235,11 +235,11 @@ def by_scope(nodes: Iterable[Node]) -> dict[Any, list[Node]]:
     return scopes
 
 
-def blocks_of(node: Node) -> tuple[Block, ...]:
+def blocks_of(node: Node) -> tuple[CodeBlock, ...]:
     return node.data[0] if node.op == "if" else node.data[:1] if node.op in ("repeat", "section") else ()
 
 
-def memories_read(node: Node) -> list[Memory]:
+def memories_read(node: Node) -> list[Storage]:
     if node.op == "call":
         return [memory for memory in node.data[0].memories if memory]
     return list(node.data[:2]) if node.op == "inner" else [node.data[0]] if node.op == "read" else []

@@ -47,7 +47,7 @@ class TraceError(TypeError):
 
 
 @dataclass(eq=False)
-class Loop:
+class TracedLoop:
     """``for counter in range(start, stop)``, carrying numbers from one pass to the next.
 
     A loop that ``adds`` has no carried values: its results are summed, in any order. Nothing is differentiated through
@@ -439,18 +439,18 @@ class Graph:
         loop.results = list(results)
         return np.array(self._leave(loop), dtype=object)
 
-    def _enter(self, name: str, start: Any, stop: Any, most: int, *, adds: bool) -> Loop:
-        loop = Loop(name, self.depth + 1, start, stop, most, adds)
+    def _enter(self, name: str, start: Any, stop: Any, most: int, *, adds: bool) -> TracedLoop:
+        loop = TracedLoop(name, self.depth + 1, start, stop, most, adds)
         loop.counter = self._varying("counter", loop, 0)
         self.open.append(loop)
         return loop
 
-    def _varying(self, op: str, loop: Loop, index: int) -> Node:
+    def _varying(self, op: str, loop: TracedLoop, index: int) -> Node:
         node = self.node(op, data=(loop, index))
         node.scope = loop
         return node
 
-    def _leave(self, loop: Loop) -> list[Node]:
+    def _leave(self, loop: TracedLoop) -> list[Node]:
         self.open.pop()
         node = self.node("loop", loop.start, loop.stop, loop.until, *loop.initial, *loop.results, data=loop)
         node.scope = self.open[-1] if self.open else None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .buffers import Buffer, contiguous_strides
-from .flow import Call, Flow, Memory
+from .flow import Call, Flow, Storage
 from .nodes import Node, convert, is_scalar, kind_of
 from .variables import contents, is_numeric, kind_within, plain, rebuilt
 
@@ -72,7 +72,7 @@ def parameter(flow: Flow, name: str, leaf: Number | Numbers) -> Any:
     if isinstance(leaf, Number):
         flow.parameters.append(node := flow.node("argument", data=name, kind=leaf.kind))
         return node
-    flow.parameters.append(memory := Memory(name, np.dtype(leaf.dtype), is_parameter=True))
+    flow.parameters.append(memory := Storage(name, np.dtype(leaf.dtype), is_parameter=True))
     shape = [
         parameter(flow, f"{name}_length{axis or ''}", Number(int)) if length is None else length
         for axis, length in enumerate(leaf.shape)
@@ -129,7 +129,7 @@ def call_procedure(flow: Flow, callee: Flow, arguments: tuple[Any, ...]) -> Any:
             passed += [length for length, fixed in zip(value.shape, leaf.shape) if fixed is None]
     outputs = list(_buffers(results))
     for value, formal in zip(passed + outputs, callee.parameters, strict=True):
-        if isinstance(formal, Memory):
+        if isinstance(formal, Storage):
             value.memory.is_written |= formal.is_written
     record_call(flow, callee, passed + outputs)
     remaining = iter(outputs)

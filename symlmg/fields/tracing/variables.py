@@ -61,7 +61,7 @@ def arrays_in(values: Iterable[Any]) -> Iterator[Any]:
             yield value
 
 
-class Carried:
+class LoopVariables:
     """The variables that a loop assigns, and that had values before it."""
 
     def __init__(self, flow: Flow, values: dict[str, Any]) -> None:

@@ -15,9 +15,9 @@ from typing import Any
 
 from .buffers import Buffer
 from .expressions import OVERLOADS, body_of, truth
-from .flow import Block, Flow, Place, Span
+from .flow import CodeBlock, Flow, Place, TracedRange
 from .nodes import Node, TraceError, negate
-from .variables import MISSING, Carried, arrays_in, merged, snapshot
+from .variables import MISSING, LoopVariables, arrays_in, merged, snapshot
 
 #: The variable that holds what a function returns.
 RESULT = "_staged_result"
@@ -57,7 +57,7 @@ def _contains(node: ast.AST, kind: Any) -> bool:
 class _Exit:
     """A point that ``break``, ``continue`` or ``return`` leads to, at the end of a section."""
 
-    block: Block
+    block: CodeBlock
     names: list[str]
     #: Arrays of nodes that were there before the section. Once it may have been left, they must not change.
     outer: list[Any]
@@ -69,8 +69,8 @@ class _Exit:
 class _Repeat:
     """A loop that is being recorded."""
 
-    body: Block
-    carried: Carried
+    body: CodeBlock
+    carried: LoopVariables
     is_left: bool = False
 
 
@@ -121,8 +121,8 @@ class Walker:
         if isinstance(node, ast.For | ast.While):
             if node.orelse:
                 raise TraceError("A staged loop cannot have an else.")
-            items = self.evaluate(node.iter) if isinstance(node, ast.For) else Span(0, None)
-            return self.repeat(node, items) if isinstance(items, Span) else self.unroll(node, items)
+            items = self.evaluate(node.iter) if isinstance(node, ast.For) else TracedRange(0, None)
+            return self.repeat(node, items) if isinstance(items, TracedRange) else self.unroll(node, items)
         if isinstance(node, _JUMPS):
             if isinstance(node, ast.Return):
                 self.scope[RESULT] = node.value and self.evaluate(node.value)
@@ -248,10 +248,10 @@ class Walker:
         if lost := loop.carried.write(self.scope):
             raise TraceError(f"The variable {lost[0]!r} changes in a loop, and is no number or array of fixed shape.")
 
-    def repeat(self, node: Any, span: Span) -> bool:
+    def repeat(self, node: Any, span: TracedRange) -> bool:
         names, outer = self.names(node), self.targets
-        counter = node.target.id if isinstance(node, ast.For) else "pass"
-        carried = Carried(self.flow, {name: self.scope[name] for name in names if name in self.scope})
+        counter = ast.unparse(node.target) if isinstance(node, ast.For) else "pass"
+        carried = LoopVariables(self.flow, {name: self.scope[name] for name in names if name in self.scope})
         with self.unchanging(self.arrays()), self.flow.loop(counter, span) as body:
             loop = _Repeat(body, carried, is_left=span.stop is not None)
             self.targets = {**outer, ast.Break: loop, ast.Continue: loop}
@@ -265,7 +265,7 @@ class Walker:
         self.scope |= carried.read()
         return loop.is_left
 
-    def enters(self, node: Any, body: Block) -> bool:
+    def enters(self, node: Any, body: CodeBlock) -> bool:
         if isinstance(node, ast.For):
             self.assign(node.target, body.counter)
             return True
