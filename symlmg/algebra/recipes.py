@@ -16,7 +16,7 @@ import numpy as np
 
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, kind_of, symbols_in
-from symlmg.fields.choice import names_of
+from symlmg.fields.symbols import names_of
 from symlmg.inputs.reading import Values, substitute
 
 from . import operations

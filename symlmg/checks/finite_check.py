@@ -7,7 +7,7 @@ import numpy as np
 
 from symlmg.errors import ConvergenceError, IllPosedError, InputError
 from symlmg.fields import FLOAT, Array
-from symlmg.fields.choice import require_numbers, symbols_in
+from symlmg.fields.symbols import require_numbers, symbols_in
 from symlmg.inputs.reading import Values, read_array, read_values, substitute
 from symlmg.models.criteria import AverageCost, at_step
 from symlmg.tabular.finite_games import TabularSolution

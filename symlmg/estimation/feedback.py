@@ -9,8 +9,8 @@ import numpy as np
 from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, choose_field
-from symlmg.fields.choice import require_numbers
 from symlmg.fields.covariances import propagated
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.limits import read_limits
 from symlmg.inputs.matrices import read_matrix
 from symlmg.inputs.reading import read_array, read_floats

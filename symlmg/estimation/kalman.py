@@ -9,7 +9,7 @@ import numpy as np
 
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, choose_field, symbols_in
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.reading import read_array, read_choice, read_count
 from symlmg.inputs.types import FieldChoice, Numbers

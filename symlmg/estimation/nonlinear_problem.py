@@ -8,9 +8,9 @@ import numpy as np
 
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field
-from symlmg.fields.choice import require_numbers
 from symlmg.fields.covariances import propagated
 from symlmg.fields.staging import staged
+from symlmg.fields.symbols import require_numbers
 
 from .covariance_factors import Arithmetic, covariance_of, unpack
 from .filter_problem import FilterProblem

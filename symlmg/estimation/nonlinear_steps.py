@@ -16,8 +16,8 @@ from symlmg.codegen.cache import digest
 from symlmg.codegen.ir.from_sympy import Tracer
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array, Field, choose_field
-from symlmg.fields.choice import names_of, require_numbers
 from symlmg.fields.covariances import propagated
+from symlmg.fields.symbols import names_of, require_numbers
 from symlmg.fields.trace import TRACE
 from symlmg.models.angles import state_periods, unwrapped
 from symlmg.models.linear import LinearSystem

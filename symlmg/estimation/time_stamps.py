@@ -7,7 +7,7 @@ import numpy as np
 
 from symlmg.errors import InputError, LimitError
 from symlmg.fields import Array
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.durations import in_seconds
 from symlmg.inputs.reading import read_choice, read_float, read_floats, read_vector
 from symlmg.inputs.types import Numbers

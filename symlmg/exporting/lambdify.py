@@ -19,7 +19,7 @@ from symlmg.codegen.printers.python import OWN_NAMES, python_module
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, symbols_in
 from symlmg.fields.base import elementwise
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 from symlmg.formulas.evaluator import MatrixEvaluator, matrix_evaluator
 from symlmg.inputs.reading import read_array
 from symlmg.lq.conditional_matrix import ConditionalMatrix

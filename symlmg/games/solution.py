@@ -9,7 +9,7 @@ import numpy as np
 from symlmg.algebra.gausspoly import GaussPoly, read_factor
 from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.fields import FLOAT, Array, Kind
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.reading import read_values
 from symlmg.inputs.types import Numbers, Scalar, Values
 from symlmg.models.composition import Composable, require_same_dynamics

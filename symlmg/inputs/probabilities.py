@@ -7,7 +7,7 @@ from scipy import sparse
 
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Kind, exact_field, kind_of
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 
 from .matrices import ROUNDING
 from .reading import read_array

@@ -17,8 +17,8 @@ import numpy as np
 
 from symlmg.errors import InputError, LimitError
 from symlmg.fields.base import Array, elementwise
-from symlmg.fields.choice import names_of, require_numbers
 from symlmg.fields.floats import FLOAT
+from symlmg.fields.symbols import names_of, require_numbers
 from symlmg.libraries import has_binary_digits, is_instance, is_sparse, is_sympy
 
 from .any_size import require_sized

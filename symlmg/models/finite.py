@@ -11,7 +11,7 @@ from scipy import sparse
 
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, Kind, kind_of
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.probabilities import read_transitions
 from symlmg.inputs.reading import read_count, read_indices, read_rng
 from symlmg.inputs.types import Numbers, Seed

@@ -17,7 +17,7 @@ from symlmg.codegen.ir.routine import Routine
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array, choose_field, symbols_in
 from symlmg.fields.base import elementwise
-from symlmg.fields.choice import names_of, require_numbers
+from symlmg.fields.symbols import names_of, require_numbers
 from symlmg.inputs.matrices import covariance_conditions, read_covariance
 from symlmg.inputs.reading import Values, read_array, read_choice, read_rng, read_values, read_vector, substitute
 from symlmg.inputs.types import Numbers, Scalar, Seed, Symbolic, Variables

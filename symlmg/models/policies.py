@@ -12,7 +12,7 @@ from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.algebra.recipes import remaining_conditions
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, kind_of, symbols_in
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.any_size import MadeInAnySize
 from symlmg.inputs.limits import read_limits
 from symlmg.inputs.matrices import covariance_conditions, read_covariance, read_matrix

@@ -13,7 +13,7 @@ from symlmg.codegen.ir.from_sympy import Tracer
 from symlmg.codegen.ir.routine import Routine
 from symlmg.errors import InputError
 from symlmg.fields import Array, symbols_in
-from symlmg.fields.choice import names_of
+from symlmg.fields.symbols import names_of
 from symlmg.inputs.reading import read_array, read_vector
 
 from .angles import TURN, sensor_period, state_periods, unwrapped

@@ -12,7 +12,7 @@ import numpy as np
 from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.errors import IllPosedError, InputError, LimitError
 from symlmg.fields import FLOAT, Array
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.limits import read_limits
 from symlmg.inputs.matrices import read_covariance, read_symmetric
 from symlmg.inputs.reading import (

@@ -7,7 +7,7 @@ import numpy as np
 
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, symbols_in
-from symlmg.fields.choice import names_of, require_numbers
+from symlmg.fields.symbols import names_of, require_numbers
 from symlmg.inputs.reading import ASSUMPTIONS, Matched, read_array, read_values, substitute
 from symlmg.models.criteria import FiniteHorizon
 

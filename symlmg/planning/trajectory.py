@@ -11,7 +11,7 @@ import numpy as np
 from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.reading import read_count, read_floats, read_vector
 from symlmg.inputs.types import Numbers
 from symlmg.models.criteria import FiniteHorizon, require_known_horizon

@@ -16,7 +16,7 @@ import numpy as np
 
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, kind_of
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.reading import Values, read_float, read_scalar
 from symlmg.inputs.types import Numbers, StateFunction
 from symlmg.models.composition import Composable, require_same_dynamics

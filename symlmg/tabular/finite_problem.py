@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from symlmg.errors import InputError, LimitError
 from symlmg.fields import FLOAT, Array, Field, choose_field
-from symlmg.fields.choice import require_numbers, symbols_in
+from symlmg.fields.symbols import require_numbers, symbols_in
 from symlmg.inputs.matrices import read_covariance
 from symlmg.inputs.probabilities import read_distributions
 from symlmg.inputs.reading import is_function, read_array, read_indices

@@ -10,8 +10,8 @@ from scipy import sparse
 
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, Kind
-from symlmg.fields.choice import require_numbers
 from symlmg.fields.floats import square_root
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.matrices import read_covariance
 from symlmg.inputs.reading import read_floats
 from symlmg.inputs.types import Numbers

@@ -10,7 +10,7 @@ import numpy as np
 
 from symlmg.errors import IllPosedError, InputError, LimitError
 from symlmg.fields import FLOAT, Array, Field, choose_field
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.reading import is_function, read_array, read_choice, read_count, read_float
 from symlmg.inputs.types import FieldChoice, Numbers
 from symlmg.models.costs import required_arguments

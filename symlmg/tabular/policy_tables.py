@@ -12,7 +12,7 @@ from scipy.special import log_softmax, softmax
 from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, exact_field
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.limits import read_limits
 from symlmg.inputs.reading import read_indices, read_rng
 from symlmg.inputs.types import Limits, Numbers, Seed

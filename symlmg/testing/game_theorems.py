@@ -10,8 +10,8 @@ from symlmg.algebra.numeric.function_programs import typical_points
 from symlmg.checks.check import check
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
-from symlmg.fields.choice import require_numbers
 from symlmg.fields.floats import square_root
+from symlmg.fields.symbols import require_numbers
 from symlmg.games.solution import GameSolution
 from symlmg.games.solve import solve_lmg
 from symlmg.inputs.reading import read_count, read_rng

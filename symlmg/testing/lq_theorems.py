@@ -12,8 +12,8 @@ from symlmg.estimation.kalman import kalman_filter
 from symlmg.estimation.kalman_steady import kalman_dual
 from symlmg.estimation.lqg import lqg
 from symlmg.fields import FLOAT, Array
-from symlmg.fields.choice import require_numbers
 from symlmg.fields.floats import square_root
+from symlmg.fields.symbols import require_numbers
 from symlmg.games.solve import solve_lmg
 from symlmg.inputs.reading import read_count, read_rng
 from symlmg.inputs.types import Numbers, Seed

@@ -9,7 +9,7 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symlmg.algebra.recipes import Recipe
 from symlmg.errors import InputError
-from symlmg.fields.choice import names_of
+from symlmg.fields.symbols import names_of
 from symlmg.inputs.reading import Matched, read_count, read_values
 
 from .parsing import read_expression

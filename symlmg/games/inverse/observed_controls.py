@@ -16,7 +16,7 @@ from symlmg.algebra.recipes import stored
 from symlmg.algebra.terms import Blocks, centred
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 from symlmg.games.game_problem import Game, read_cost
 from symlmg.games.policy.tilted import GamePolicy
 from symlmg.games.values.lazy_values import KnownValue

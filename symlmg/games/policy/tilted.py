@@ -12,7 +12,7 @@ from symlmg.algebra.recipes import Recipe
 from symlmg.algebra.terms import Blocks
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 from symlmg.games.values.transitions import Dynamics
 from symlmg.games.values.value_traces import action_segments, varying_in_control
 from symlmg.inputs.limits import read_limits

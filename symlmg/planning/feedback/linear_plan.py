@@ -10,8 +10,8 @@ from symlmg.algebra.chances.normal import tail
 from symlmg.errors import ConvergenceError, IllPosedError, LimitError
 from symlmg.estimation.feedback import OutputFeedback
 from symlmg.fields import FLOAT, Array
-from symlmg.fields.choice import require_numbers
 from symlmg.fields.covariances import propagated
+from symlmg.fields.symbols import require_numbers
 from symlmg.games.game_problem import read_cost, read_costs
 from symlmg.inputs.limits import read_limits
 from symlmg.inputs.matrices import float_definiteness, read_covariance, read_symmetric

@@ -8,7 +8,7 @@ import numpy as np
 
 from symlmg.errors import InputError
 from symlmg.fields import Array
-from symlmg.fields.choice import names_of
+from symlmg.fields.symbols import names_of
 from symlmg.inputs.reading import is_function, read_floats
 from symlmg.inputs.types import Numbers
 from symlmg.planning.problem_structure import Bound

@@ -7,8 +7,8 @@ import numpy as np
 from symlmg.estimation.feedback import innovation_covs
 from symlmg.estimation.kalman_passes import filter_gains
 from symlmg.fields import FLOAT, Array
-from symlmg.fields.choice import require_numbers
 from symlmg.fields.covariances import propagated
+from symlmg.fields.symbols import require_numbers
 from symlmg.models.linear import LinearSystem
 from symlmg.models.nonlinear import NonlinearSystem
 

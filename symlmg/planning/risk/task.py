@@ -8,8 +8,8 @@ import sympy
 from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.errors import InputError, LimitError, SymlmgError
 from symlmg.fields import FLOAT, Array
-from symlmg.fields.choice import require_numbers
 from symlmg.fields.exact import UNEXPANDED
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.matrices import read_covariance
 from symlmg.models.criteria import FiniteHorizon
 from symlmg.models.linear import LinearSystem, read_linear

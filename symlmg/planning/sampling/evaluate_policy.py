@@ -8,7 +8,7 @@ import numpy as np
 
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.reading import read_count, read_flag, read_float, read_rng
 from symlmg.inputs.types import Numbers, Seed
 from symlmg.models.criteria import (

@@ -11,8 +11,8 @@ from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
-from symlmg.fields.choice import require_numbers
 from symlmg.fields.floats import square_root
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.matrices import read_covariance, read_matrix
 from symlmg.inputs.reading import read_floats, read_indices
 from symlmg.inputs.returned import read_batch

@@ -11,7 +11,7 @@ import numpy as np
 
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.reading import is_function, read_count, read_float, read_floats, read_rng
 from symlmg.inputs.types import Numbers, Seed
 from symlmg.models.criteria import AverageCost, Criterion, read_criterion

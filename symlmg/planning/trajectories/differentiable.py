@@ -15,9 +15,9 @@ from symlmg.codegen.ir.routine import Routine, needed
 from symlmg.codegen.kernel import Kernel, run_routine, spelled
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, symbols_in
-from symlmg.fields.choice import names_of
 from symlmg.fields.linalg import symmetrised
 from symlmg.fields.staging import staged
+from symlmg.fields.symbols import names_of
 from symlmg.fields.trace import TRACE, Node, call, detached, equal, less, vector, where
 from symlmg.models.nonlinear import NonlinearSystem, other_symbols, sorted_symbols
 
