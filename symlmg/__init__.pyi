@@ -16,6 +16,7 @@ from .algebra.symbolic.typesetting import latex as latex
 from .checks.check import check as check
 from .estimation.belief import kalman_belief as kalman_belief
 from .estimation.feedback import OutputFeedback as OutputFeedback
+from .estimation.fitting.fit import fit_system as fit_system
 from .estimation.information import information_filter as information_filter
 from .estimation.kalman import kalman_filter as kalman_filter, kalman_smoother as kalman_smoother
 from .estimation.kalman_steady import kalman_dual as kalman_dual, steady_kalman as steady_kalman

@@ -26,6 +26,7 @@ from .kalman_passes import Start, run_filter
 from .readings import Stacks, read_observed, read_series
 from .reruns import digits_needed
 from .sensor_states import with_sensor_states
+from .stationary import with_stationary
 
 if TYPE_CHECKING:
     from .nonlinear_belief import NonlinearBelief
@@ -223,6 +224,7 @@ def kalman_belief(
         require_float(field)
         return NonlinearBelief.start(system, mean, cov, read_gate(gate))
     system = read_observed(system, correlated=True)
+    mean, cov = with_stationary(system, mean, cov, field)
     prior = Prior(read_vector(mean, "mean", system.dim)[None], *read_prior_cov(cov, system.dim))
     chosen = choose_field(system, prior.mean, prior.cov, field=field)
     start = prior.start(system, chosen)

@@ -24,6 +24,7 @@ from .kalman_steps import updated
 from .readings import given, model_stacks, read_controls, read_means, read_observed, read_series, require_lengths
 from .reruns import digits_needed, starts_alike, unseen_width
 from .sensor_states import prior_with_sensor_states, with_sensor_states
+from .stationary import with_stationary
 from .time_stamps import require_matching_index
 
 
@@ -100,9 +101,10 @@ class FilterProblem:
         system, p = cls.read_system(system)
         n, readings = system.dim, read_series(y, "y", p, batch=True)
         steps, series = len(readings), readings.shape[1] if readings.ndim == 3 else None
-        labels = _labels_of(y, steps, system, controls)
+        labels = labels_of(y, steps, system, controls)
         controls = read_controls(controls, system, steps, series)
         information = None if information is None else read_covariance(information, "information", n)
+        mean, cov = with_stationary(system, mean, cov, choice)
         prior = Prior(read_means(mean, n, series), *read_prior_cov(cov, n), information)
         field = cls.choose(system, given(readings), prior.mean, prior.cov, information, controls, choice=choice)
         readings = readings.reshape(steps, series or 1, p)
@@ -229,7 +231,7 @@ def _before(first: Array, stack: Array) -> Array:
     return np.concatenate([np.broadcast_to(first, (1, *stack.shape[1:])), stack])
 
 
-def _labels_of(y: Any, steps: int, system: LinearSystem, controls: Any) -> Labels | None:
+def labels_of(y: Any, steps: int, system: LinearSystem, controls: Any) -> Labels | None:
     """A frame or series of pandas gives its index, which a frame of controls must share."""
     pandas = sys.modules.get("pandas")
     if pandas is None or not isinstance(y, pandas.DataFrame | pandas.Series) or len(y) != steps:

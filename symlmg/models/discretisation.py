@@ -1,17 +1,20 @@
 """Discrete systems from continuous ones, and from other libraries."""
 
+import contextlib
 import dataclasses
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from symlmg.errors import IllPosedError, InputError
-from symlmg.fields import FLOAT, Array, Field, choose_field
+from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, symbols_in
 from symlmg.fields.covariances import propagated
 from symlmg.inputs.any_size import require_sized
 from symlmg.inputs.durations import in_seconds
-from symlmg.inputs.reading import read_array, read_float, read_vector
+from symlmg.inputs.reading import read_array, read_float, read_values, read_vector, substitute
+from symlmg.inputs.types import Symbolic, Values
 
 from .criteria import read_duration
 from .linear import LinearSystem
@@ -22,23 +25,96 @@ def discretise(model: LinearSystem, dt: Any) -> LinearSystem:
     if model.lengths or not model.is_gaussian:
         raise InputError("from_continuous takes constant matrices and Gaussian noise; sample each step separately.")
     dt = _read_lengths(dt)
+    return SampledSystem.of(model, dt) if symbols_in(model, dt) else dataclasses.replace(model, **_sampled(model, dt))
+
+
+def _sampled(model: LinearSystem, dt: Array) -> dict[str, Any]:
+    """The parts that sampling changes."""
     field = choose_field(model, dt)
     n, m = model.dim, model.control_dim
     A, B, drift = model.matrices(field)
     generator = field.zeros((n + m + 1,) * 2)
     generator[:n] = np.column_stack([A, B, drift])
     intensity = model.noise_components(field)[0][2]
-    flow, noise = map(field.restore, _sampled(generator, intensity, field.array(dt), field))
-    sampled = dataclasses.replace(
-        model,
-        A=flow[..., :n, :n],
-        B=flow[..., :n, n:-1] if m else None,
-        drift=None if model.drift is None else flow[..., :n, -1],
-        noise=None if model.noise is None else noise,
-    )
-    if sampled.free_symbols:
-        sampled._set(_continuous=(model, dt))
-    return sampled
+    flow, noise = _for_each(generator, intensity, field.array(dt), field)
+    return {
+        "A": flow[..., :n, :n],
+        "B": flow[..., :n, n:-1] if m else None,
+        "drift": None if model.drift is None else flow[..., :n, -1],
+        "noise": None if model.noise is None else noise,
+    }
+
+
+class SampledSystem(LinearSystem):
+    """The samples of a continuous ``model`` that holds symbols.
+
+    Its formulas are derived only if they are asked for. Values for the symbols go into the model, which is then sampled
+    anew, so they need no closed form and never meet a formula's 0 / 0.
+    """
+
+    model: LinearSystem
+    dt: Array
+
+    def __new__(cls, *parts: Any, **more: Any) -> Any:
+        """``dataclasses.replace`` comes here, and its copy is no longer the samples of the model."""
+        return LinearSystem(*parts, **more)
+
+    @classmethod
+    def of(cls, model: LinearSystem, dt: Array) -> "SampledSystem":
+        system = object.__new__(cls)
+        system._set(model=model, dt=dt, C=model.C, sensor_noise=model.sensor_noise, cross_noise=None, scaled_noise=None)
+        system._set(free_symbols=symbols_in(model, dt), kind=Kind.SYMBOLIC)
+        changed = [name for name in ("A", "B", "drift", "noise") if getattr(model, name) is not None]
+        system._set(lengths=dict.fromkeys(changed, len(dt)) if dt.ndim else {})
+        return system
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SampledSystem.of, (self.model, self.dt)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("A", "B", "drift", "noise"):
+            raise AttributeError(f"A system has no {name}.")
+        parts = _sampled(self.model, self.dt)
+        self._set(**{key: None if part is None else read_array(part, key) for key, part in parts.items()})
+        return vars(self)[name]
+
+    def _shown(self) -> list[tuple[str, Any]]:
+        with contextlib.suppress(InputError):
+            if not self.lengths:
+                return super()._shown()
+        return [("model", self.model), ("dt", self.dt)]
+
+    @property
+    def dim(self) -> int:
+        return self.model.dim
+
+    @property
+    def control_dim(self) -> int:
+        return self.model.control_dim
+
+    @property
+    def is_gaussian(self) -> bool:
+        return True
+
+    @property
+    def conditions(self) -> tuple[Symbolic, ...]:
+        """Inequalities on symbols under which the formulas are defined, and the noises are distributions."""
+        return *_nonzero_divisors(self.A, self.B, self.drift, self.noise), *super().conditions
+
+    def subs(self, values: Values) -> LinearSystem:  # type: ignore[override]
+        """A copy with ``values`` for its symbols."""
+        return discretise(*substitute((self.model, self.dt), read_values(values, self.free_symbols)))
+
+
+def _nonzero_divisors(*arrays: Array | None) -> tuple[Symbolic, ...]:
+    """What these formulas divide by is not zero. The branches of a ``Piecewise`` say so for themselves."""
+    import sympy
+
+    entries = [sympy.sympify(entry) for array in arrays if array is not None for entry in array.flat]
+    branchless = [entry.replace(sympy.Piecewise, lambda *branches: sympy.Dummy()) for entry in entries]
+    divisors = {power.base for entry in branchless for power in entry.atoms(sympy.Pow) if power.exp.is_negative}
+    stated = (sympy.Ne(divisor, 0) for divisor in sympy.ordered(divisors))
+    return tuple(condition for condition in stated if condition.free_symbols)
 
 
 def _read_lengths(dt: Any) -> Array:
@@ -55,51 +131,52 @@ def _read_lengths(dt: Any) -> Array:
     return lengths
 
 
-def _sampled(generator: Array, intensity: Array, dt: Array, field: Field) -> tuple[Array, Array]:
-    """The flow and the noise over ``dt``, or stacks of them for a vector of lengths."""
+def _for_each(generator: Array, intensity: Array, dt: Array, field: Field) -> list[Array]:
+    """The flow and the noise over ``dt`` as the user's numbers, or stacks of them for a vector of lengths."""
     if dt.ndim == 0:
-        return (_exact if field.exact else _doubled)(generator, intensity, dt, field)
+        return list(map(field.restore, (_exact if field.exact else flow_and_noise)(generator, intensity, dt, field)))
     if field.exact:
-        known = [(field.zero, field.eye(len(generator)), field.zeros(intensity.shape))]
-        for h in dt:
-            if not any(h == length for length, _, _ in known):
-                known.append((h, *_exact(generator, intensity, np.array(h), field)))
-        _, flows, noises = zip(*(next(entry for entry in known if entry[0] == h) for h in dt))
-        return np.array(flows), np.array(noises)
+        import sympy
+
+        h = sympy.Dummy("h", positive=True)
+        formulas = [sympy.Matrix(part) for part in _for_each(generator, intensity, field.array(h), field)]
+        formulas_at = cache(lambda length: [np.array(formula.xreplace({h: length})) for formula in formulas])
+        still = [field.restore(field.eye(len(generator))), field.restore(field.zeros(intensity.shape))]
+        pairs = [formulas_at(length) if length != 0 else still for length in field.restore(dt)]
+        return list(map(np.array, zip(*pairs)))
     lengths, places = np.unique(dt, return_inverse=True)
-    flows, noises = _doubled(generator, intensity, lengths[:, None, None], field)
-    return flows[places], noises[places]
+    return [field.restore(part[places]) for part in flow_and_noise(generator, intensity, lengths[:, None, None], field)]
 
 
 def _series(generator: Array, intensity: Array, h: Array, terms: int, field: Field) -> tuple[Array, Array]:
     """Taylor series of ``exp(G h) - I``, and of the integral of ``exp(A s) W exp(A s)'`` up to ``h``."""
-    A = generator[: len(intensity), : len(intensity)]
+    A = generator[..., : intensity.shape[-1], : intensity.shape[-1]]
     change = power = generator * h
     noise = spread = intensity * h
     for k in range(2, terms + 1):
-        power, spread = power @ generator * (h / k), (A @ spread + spread @ A.T) * (h / k)
+        power, spread = power @ generator * (h / k), (A @ spread + spread @ A.mT) * (h / k)
         change, noise = change + power, noise + spread
     return change, noise
 
 
-def _doubled(generator: Array, intensity: Array, dt: Array, field: Field) -> tuple[Array, Array]:
-    """A step so short that the series converge fast, doubled up to ``dt``.
+def flow_and_noise(generator: Array, intensity: Array, dt: Array, field: Field) -> tuple[Array, Array]:
+    """A step so short that the series converge fast, doubled up to ``dt``. Leading axes are batched.
 
     One exponential of Van Loan's block matrix would hold ``exp(-A dt)``, which ruins stiff systems. Doubling
     ``exp(G h) - I`` keeps the digits of slow modes, which the identity would swamp.
     """
-    n = len(intensity)
-    halvings = max(0, math.frexp(float(abs(generator[:n, :n]).sum(axis=1).max() * dt.max()))[1] + 3)
+    n, identity = intensity.shape[-1], field.eye(generator.shape[-1])
+    halvings = max(0, math.frexp(float(abs(generator[..., :n, :n]).sum(axis=-1).max() * dt.max()))[1] + 3)
     terms = 4 + int(-float(field.log(field.epsilon)) / 2)
     change, noise = _series(generator, intensity, dt / 2**halvings, terms, field)
-    flow = change + field.eye(len(generator))
+    flow = change + identity
     with np.errstate(over="ignore", invalid="ignore"):
         for _ in range(halvings):
             noise = propagated(flow[..., :n, :n], noise, noise)
             change, squared = 2 * change + change @ change, flow @ flow
             # Entries that have decayed are more accurate as squares than as differences from one.
             decayed = np.diagonal(abs(squared), axis1=-2, axis2=-1) < 0.25
-            flow = np.where(decayed[..., None] & decayed[..., None, :], squared, change + field.eye(len(generator)))
+            flow = np.where(decayed[..., None] & decayed[..., None, :], squared, change + identity)
     if field is FLOAT and not (np.isfinite(flow).all() and np.isfinite(noise).all()):
         raise IllPosedError("exp(A dt) overflows float64: the plant is unstable and dt is long. Shorten dt.")
     return flow, (noise + noise.mT) / 2
@@ -116,7 +193,7 @@ def _exact(generator: Array, intensity: Array, dt: Array, field: Field) -> tuple
     if n > 2 and (np.triu(A, 1) != 0).any() and (np.tril(A, -1) != 0).any():
         raise InputError(
             "exp(A dt) has a usable closed form only for a nilpotent, triangular or 2 x 2 matrix A. "
-            "Give floats, or use NonlinearSystem.from_continuous for a symbolic approximation."
+            "Give numbers as floats, or use NonlinearSystem.from_continuous for a symbolic approximation."
         )
     coupled = n == 2 and A[0, 1] * A[1, 0] not in (0, A[0, 0] * A[1, 1])
     if coupled and field.sign((A[0, 0] - A[1, 1]) ** 2 + 4 * A[0, 1] * A[1, 0]) is None:

@@ -16,7 +16,7 @@ from symlmg.fields.covariances import propagated
 from symlmg.fields.floats import square_root
 from symlmg.inputs.any_size import MadeInAnySize
 from symlmg.inputs.matrices import covariance_conditions, read_covariance, read_matrix, read_square
-from symlmg.inputs.reading import Values, read_array, read_rng, read_values, read_vector, substitute
+from symlmg.inputs.reading import read_array, read_rng, read_vector
 from symlmg.inputs.types import MaybeNone, Numbers, Scalar, Seed, Symbolic
 
 from .criteria import at_step, read_step, varying
@@ -144,25 +144,12 @@ class LinearSystem(Model, MadeInAnySize):
 
     @property
     def conditions(self) -> tuple[Symbolic, ...]:
-        """Inequalities on symbols under which the noises are distributions, and sampled formulas are defined."""
-        sampling = _nonzero_divisors(self.A, self.B, self.drift, self.noise) if "_continuous" in vars(self) else ()
+        """Inequalities on symbols under which the noises are distributions."""
         if isinstance(self.noise, GaussianMixture):
             return *self.noise.conditions, *covariance_conditions(self.sensor_noise)
         if self.cross_noise is not None:
             return covariance_conditions(self.joint_noise)
-        return *sampling, *covariance_conditions(self.noise, self.sensor_noise)
-
-    def subs(self, values: Values) -> "LinearSystem":
-        """A copy with ``values`` for its symbols. A sampled system is sampled anew, since its formulas may be 0 / 0."""
-        if "_continuous" not in vars(self):
-            return super().subs(values)
-        from .discretisation import discretise
-
-        model, dt = vars(self)["_continuous"]
-        return discretise(*substitute((model, dt), read_values(values, symbols_in(model, dt))))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {name: value for name, value in vars(self).items() if name == "_continuous"}
+        return covariance_conditions(self.noise, self.sensor_noise)
 
     @property
     def is_gaussian(self) -> bool:
@@ -302,17 +289,6 @@ class LinearSystem(Model, MadeInAnySize):
         from .discretisation import convert
 
         return convert(system, dt, noise=noise, drift=drift, sensor_noise=sensor_noise)
-
-
-def _nonzero_divisors(*arrays: Array | None) -> tuple[Symbolic, ...]:
-    """What these formulas divide by is not zero. The branches of a ``Piecewise`` say so for themselves."""
-    import sympy
-
-    entries = [sympy.sympify(entry) for array in arrays if array is not None for entry in array.flat]
-    branchless = [entry.replace(sympy.Piecewise, lambda *branches: sympy.Dummy()) for entry in entries]
-    divisors = {power.base for entry in branchless for power in entry.atoms(sympy.Pow) if power.exp.is_negative}
-    stated = (sympy.Ne(divisor, 0) for divisor in sympy.ordered(divisors))
-    return tuple(condition for condition in stated if condition.free_symbols)
 
 
 def read_control_matrix(B: Any, n: int, *, varying: bool) -> Array:

@@ -1,94 +1,80 @@
-"""``fit_cost`` gives one answer however the same recording is held."""
+"""A fit finds the same model from its default start, in any units and however its symbols are written."""
+
+import pickle
 
 import numpy as np
-import pandas as pd
 import pytest
-import scipy.optimize
-import scipy.stats
+import sympy
 
 import symlmg as sl
 
 from ..helpers import close
 
-WALK = np.random.default_rng(0).normal(size=300)
-KEPT = np.arange(300) % 10 < 6
-DATES = pd.date_range("2025-03-30", periods=300, freq="30s")
+a, b, c = sympy.symbols("a b c")
+k, q, r, w = sympy.symbols("k q r w", positive=True)
+RNG = np.random.default_rng(0)
+U, DT = RNG.normal(size=120), RNG.exponential(size=119) * (RNG.random(119) < 0.9)
+Y = np.convolve(np.append(0, U) + RNG.normal(size=121), 0.8 ** np.arange(30))[:120] + RNG.normal(size=120)
+STATIONARY = {"mean": "stationary", "cov": "stationary"}
 
 
-def weight(trajectories, **options):
-    passive, features = sl.GaussianPolicy(4), [sl.quadratic(1)]
-    return sl.fit_cost(sl.LinearSystem(1, 1), trajectories, features=features, passive=passive, **options).weights[0]
+def both(fit, units):
+    return [[part[symbol] / unit for symbol, unit in units.items()] for part in (fit.values, fit.standard_errors)]
 
 
-FRAMES = {
-    "dates": pd.DataFrame({"time": DATES, "x": WALK}),
-    "a zone whose clocks change": pd.DataFrame({"time": DATES.tz_localize("UTC").tz_convert("CET"), "x": WALK}),
-    "dates under another name": pd.DataFrame({"stamp": DATES, "x": WALK}),
-    "an index of dates": pd.DataFrame({"x": WALK}, index=DATES),
-    "a named index": pd.DataFrame({"x": WALK}, index=DATES.rename("stamp")),
-    "an index and a column": pd.DataFrame({"time": DATES, "x": WALK}).set_index("time", drop=False),
-    "durations": pd.DataFrame({"x": WALK}, index=DATES - DATES[0]),
-    "periods": pd.DataFrame({"x": WALK}, index=pd.period_range("2000-01", periods=300, freq="M")),
-    "nanoseconds": pd.DataFrame({"t": 2**60 + np.arange(300), "x": WALK}),
-    "row numbers": pd.DataFrame({"x": WALK}),
-}
+@pytest.mark.parametrize("unit", [1e-9, 1e12])
+def test_the_units_of_readings_and_controls(unit):
+    system = sl.LinearSystem(a, b, noise=q, drift=c, C=1, sensor_noise=r)
+    plain, scaled = (sl.fit_system(system, (Y + 50) * s, controls=U / s, **STATIONARY) for s in (1, unit))
+    units = {a: 1, b: unit**2, c: unit, q: unit**2, r: unit**2}
+    close(both(scaled, units), both(plain, dict.fromkeys(units, 1)), 1e-5)
 
 
-@pytest.mark.parametrize("form", FRAMES)
-def test_lost_rows_are_gaps(form):
-    close(weight(FRAMES[form][KEPT]), weight(np.where(KEPT, WALK, np.nan)))
+@pytest.mark.parametrize("unit", [1e-7, 86400])
+def test_the_unit_of_time(unit):
+    plain, scaled = (
+        sl.fit_system(sl.LinearSystem.from_continuous(-k, None, DT * s, noise=q, C=1, sensor_noise=r), Y, **STATIONARY)
+        for s in (1, unit)
+    )
+    close(both(scaled, {k: 1 / unit, q: 1 / unit, r: 1}), both(plain, {k: 1, q: 1, r: 1}), 1e-5)
 
 
-def test_the_step_is_that_of_all_trials():
-    frame = pd.DataFrame({"trial": np.arange(300) // 100, "time": np.arange(300.0), "x": WALK})
-    sparse_last_trial = frame[(frame.trial < 2) | (frame.time % 2 == 0)]
-    close(weight(sparse_last_trial, held_out=0), weight([WALK[:100], WALK[100:200]], held_out=0))
+def test_formulas_for_each_step_fit_as_the_sampled_model_does():
+    sampled = pickle.loads(
+        pickle.dumps(sl.LinearSystem.from_continuous(-k, None, DT[:29], noise=q, C=1, sensor_noise=r))
+    )
+    typed = sl.LinearSystem(sampled.A, noise=sampled.noise, C=1, sensor_noise=r)
+    fits = [sl.fit_system(system, Y[:30], **STATIONARY) for system in (sampled, typed)]
+    close(*(both(fit, {k: 1, q: 1, r: 1}) for fit in fits), 1e-5)
 
 
-def test_arguments_for_frames_are_honoured_or_refused():
-    with pytest.raises(sl.InputError, match="not a data frame"):
-        weight(WALK, time="t")
-    with pytest.raises(sl.InputError, match="empty cell"):
-        weight(pd.DataFrame({"trial": np.where(KEPT, 1, np.nan), "x": WALK}))
+@pytest.mark.parametrize(
+    ("noise", "sensor_noise", "offset", "cov"),
+    [
+        (a, b, 1e9, np.inf),
+        (a**2, w**2, 0, 1e17),
+        (sympy.exp(a), 10**b, 0, 1e60),
+        (q * r, r, 0, np.inf),
+        (1 / k, r, 0, 1e9),
+    ],
+    ids=str,
+)
+def test_spellings_offsets_and_wide_priors(noise, sensor_noise, offset, cov):
+    plain = sl.fit_system(sl.LinearSystem(1, noise=q, C=1, sensor_noise=r), Y, mean=0, cov=np.inf).system
+    found = sl.fit_system(sl.LinearSystem(1, noise=noise, C=1, sensor_noise=sensor_noise), Y + offset, mean=0, cov=cov)
+    close([found.system.noise, found.system.sensor_noise], [plain.noise, plain.sensor_noise], 1e-5)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_other_units_and_origins(seed, stage):
-    rng = np.random.default_rng(seed)
-    B = rng.normal(size=(2, 2)) + 2 * np.eye(2)
-    states = rng.normal(size=(120, 2)) @ B.T / 2
-
-    def fitted(units, origin, sizes):
-        system = sl.LinearSystem(np.eye(2), units[:, None] * B)
-        features = [sl.quadratic(sizes[i] / units[i] ** 2, center=origin[i], on=[i], dim=2) for i in range(2)]
-        fit = sl.fit_cost(system, states * units + origin, features=features)
-        return np.r_[fit.weights * sizes, fit.standard_errors * sizes]
-
-    units = np.array([1e9, 1e-9])[:: 1 if seed % 2 else -1]
-    expected = fitted(np.ones(2), np.zeros(2), np.ones(2))
-    close(fitted(units, 1e4 * units, np.array([1e12, 1e-12])), expected, 1e-7)
+def test_a_batch_of_copies_has_smaller_errors():
+    system = sl.LinearSystem(a, noise=q, C=1, sensor_noise=r)
+    one, four = (sl.fit_system(system, y, **STATIONARY) for y in (Y, np.tile(Y[:, None, None], (1, 4, 1))))
+    close(both(one, {a: 1, q: 1, r: 1}), both(four, {a: 1, q: 1, r: 1}) * np.array([[1], [2]]), 1e-5)
+    close(four.log_likelihood, 4 * one.log_likelihood)
 
 
-@pytest.mark.parametrize(("m", "noise"), [(1, 1e-6), (1, 0.3), (1, 2), (2, 0.3), (3, 0.3)])
-def test_noise_in_the_plant_is_not_taken_for_control(m, noise):
-    """Under the value ``theta |x|^2 / 2`` the next state is ``N(x / (1 + theta), 1 / (1 + theta) + noise)``."""
-    rng, states = np.random.default_rng(m), [np.ones((20, m))]
-    for _ in range(30):
-        states.append(states[-1] / 2 + np.sqrt(0.5 + noise) * rng.normal(size=(20, m)))
-    x, following = np.array(states[:-1]), np.array(states[1:])
-
-    def minus_log_likelihood(theta):
-        return -scipy.stats.norm.logpdf(following, x / (1 + theta), np.sqrt(1 / (1 + theta) + noise)).sum()
-
-    best = scipy.optimize.minimize_scalar(minus_log_likelihood, bounds=(0, 9), options={"xatol": 1e-8}).x
-    curvature = np.dot([1, -2, 1], [minus_log_likelihood(best + h) for h in (-1e-3, 0, 1e-3)]) / 1e-6
-    system = sl.LinearSystem(np.eye(m), np.eye(m), noise=noise)
-    fit = sl.fit_cost(system, list(np.swapaxes(states, 0, 1)), features=sl.quadratic(np.eye(m)), held_out=0)
-    close([fit.weights[0], fit.standard_errors[0]], [best, curvature**-0.5], 1e-3 if m < 3 else 0.03)
-
-
-def test_placed_features_on_a_noisy_plant():
-    system = sl.LinearSystem(1, 1, noise=0.5)
-    runs = sl.simulate(system, sl.GaussianPolicy(0.5, K=0.5), 2, 20, rollouts=30, sample=True, rng=0)
-    fit = sl.fit_cost(system, list(runs.states.swapaxes(0, 1)), features=3)
-    close(fit.policy.mean([-1, 0, 1])[:, 0], [0.5, 0, -0.5], 0.15)
+@pytest.mark.parametrize("field", ["float64", "exact", 30])
+def test_a_stationary_prior_is_infinite_only_where_a_state_wanders(field):
+    system = sl.LinearSystem([[1, 1], [0, 0.5]], noise=[1, 3], drift=[0, 1], C=[1, 1], sensor_noise=1)
+    belief = sl.kalman_belief(system, **STATIONARY, field=field)
+    assert np.array(belief.cov, float).tolist() == [[np.inf, 0], [0, 4]]
+    assert np.array(belief.mean, float).ravel().tolist() == [0, 2]

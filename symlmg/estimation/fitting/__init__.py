@@ -1,0 +1,1 @@
+"""Maximum-likelihood values for the symbols of a system."""
