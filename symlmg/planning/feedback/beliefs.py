@@ -21,14 +21,14 @@ from symlmg.models.linear import LinearSystem
 from symlmg.planning.trajectories.cost_tables import constant_cost, term_tables
 
 
-class Law(NamedTuple):
+class AffineLaw(NamedTuple):
     """At each step, the control before clipping is ``weights @ [1, estimate - centers]``."""
 
     centers: Array
     weights: Array
 
     @classmethod
-    def of(cls, centers: Array, controls: Array, K: Array) -> "Law":
+    def of(cls, centers: Array, controls: Array, K: Array) -> "AffineLaw":
         return cls(np.ascontiguousarray(centers), np.concatenate([controls[..., None], -K], axis=-1))
 
     @property
@@ -43,7 +43,7 @@ class Law(NamedTuple):
 class Outcome(NamedTuple):
     """A law, and what happens when it runs."""
 
-    law: Law
+    law: AffineLaw
     states: Array
     controls: Array
     covariances: Array
@@ -53,7 +53,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Problem:
+class BeliefProblem:
     """Arrays other than ``x0`` and ``limits`` have a leading axis for time.
 
     Attributes
@@ -106,7 +106,7 @@ class Problem:
     def tables(self) -> tuple[tuple[Layout, ...], tuple[Array, ...]]:
         return term_tables(self.costs)
 
-    def observed_by(self, system: LinearSystem) -> tuple["Problem", tuple[Array, Array | None]]:
+    def observed_by(self, system: LinearSystem) -> tuple["BeliefProblem", tuple[Array, Array | None]]:
         """This fully observed problem as the system's Kalman filter sees it, and its gains and innovations."""
         steps, n, _ = self.sizes
         stacks = model_stacks(system, steps, None, FLOAT)
@@ -119,7 +119,7 @@ class Problem:
         observed = replace(self, scatter=scatter, errors=np.concatenate([found.covs, predicted[-1:]]))
         return observed, (gains, innovation_covs(system, predicted[:-1], FLOAT))
 
-    def without_constants(self) -> tuple["Problem", float]:
+    def without_constants(self) -> tuple["BeliefProblem", float]:
         """The problem less the constants in its costs, which would round away their differences, and their total."""
         constants = {cost: constant_cost([cost], 1.0) for cost in self.times}
         if not any(constants.values()):

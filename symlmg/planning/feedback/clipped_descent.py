@@ -12,7 +12,7 @@ import numpy as np
 
 from symlmg.fields import Array
 
-from .beliefs import Law
+from .beliefs import AffineLaw
 from .hazards import watching
 from .sampled_runs import RARE_EFFORT, Noise, Sampler, is_lopsided, mean_and_covariance, standard_error
 from .starting_paths import convex_part, definite
@@ -35,13 +35,13 @@ MOST_DESCENTS = 4
 class _Fit:
     """A law on the fixed runs."""
 
-    def __init__(self, sampler: Sampler, law: Law, noise: Noise) -> None:
+    def __init__(self, sampler: Sampler, law: AffineLaw, noise: Noise) -> None:
         self.sampler, self.problem, self.law, self.noise = sampler, sampler.problem, law, noise
         self.runs = sampler.run(law, noise)
         self.cost = float(self.runs.costs.mean()) if np.isfinite(self.runs.costs).all() else np.inf
 
     def moved(self, change: Array) -> "_Fit":
-        return _Fit(self.sampler, Law(self.law.centers, self.law.weights + change), self.noise)
+        return _Fit(self.sampler, AffineLaw(self.law.centers, self.law.weights + change), self.noise)
 
     def dot(self, first: Array, second: Array) -> float:
         """Slopes are not discounted, so that those of late steps do not underflow. Their products are."""
@@ -140,7 +140,7 @@ def _direction(
     return -step
 
 
-def _descended(fit: _Fit) -> Law:
+def _descended(fit: _Fit) -> AffineLaw:
     memory: deque[tuple[Array, Array]] = deque(maxlen=MEMORY)
     costs, curvature, damping, length = [fit.cost], _Curvature(fit), FIRST_DAMPING, 1.0
     for _ in range(MOST_TRIALS):
@@ -171,7 +171,7 @@ def _are_plain(gains: Array) -> bool:
     return any(sample.mean() > EVIDENCE * standard_error(sample) for sample in (gains, capped))
 
 
-def _winner(sampler: Sampler, laws: list[Law]) -> Law:
+def _winner(sampler: Sampler, laws: list[AffineLaw]) -> AffineLaw:
     """On fresh runs. A law gives way only to a later one that is plainly better."""
     batches: list[list[Array]] = []
     for noise in sampler.fresh_noise(COMPARED_RUNS, lambda: is_lopsided(np.hstack(batches)[-1])):
@@ -184,7 +184,7 @@ def _winner(sampler: Sampler, laws: list[Law]) -> Law:
     return laws[best]
 
 
-def _best_fit(sampler: Sampler, laws: list[Law]) -> _Fit:
+def _best_fit(sampler: Sampler, laws: list[AffineLaw]) -> _Fit:
     noise = sampler.noise(sampler.batch, balanced=True)
     best = min((_Fit(sampler, law, noise) for law in laws), key=lambda fit: fit.cost)
     if best.cost < np.inf and is_lopsided(best.runs.costs):
@@ -192,7 +192,7 @@ def _best_fit(sampler: Sampler, laws: list[Law]) -> _Fit:
     return best
 
 
-def best_law(sampler: Sampler, laws: list[Law]) -> Law:
+def best_law(sampler: Sampler, laws: list[AffineLaw]) -> AffineLaw:
     """The best of these laws, improved; or the first of them, if that is not plainly worse."""
     sampler = watching(sampler, laws)
     start = _best_fit(sampler, laws)

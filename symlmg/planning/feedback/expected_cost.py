@@ -33,7 +33,7 @@ def expected_derivatives(term: Block, mean: Array, cov: Array, orders: tuple[int
     return sum(found, TRACE.zeros(flat_size(n, orders)))
 
 
-class Moments(StageModel):
+class MomentStages(StageModel):
     """A stage of the planning problem in the state's mean and covariance.
 
     A data row holds the limits, the varying entries of ``[drift, A, B]``, ``W`` and ``R``, the weights of the penalty
@@ -121,4 +121,4 @@ class Moments(StageModel):
         return [*np.diagonal(cov), *(() if control is None else np.diagonal(propagated(self._gain(control), cov)))]
 
 
-moments_of = lru_cache(maxsize=64)(Moments)
+moments_of = lru_cache(maxsize=64)(MomentStages)

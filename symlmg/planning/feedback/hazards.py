@@ -13,7 +13,7 @@ from symlmg.algebra.numeric.bounds import heights, whitened
 from symlmg.algebra.terms import Block
 from symlmg.fields import FLOAT, Array
 
-from .beliefs import Law, Problem
+from .beliefs import AffineLaw, BeliefProblem
 from .sampled_runs import FEWEST_RUNS, Runs, Sampler, Tilts, mean_and_covariance
 
 #: Noise is measured by the length of all its standard normal numbers. Plain runs often reach the first of these
@@ -60,7 +60,7 @@ def _steps_to_grow(A: Array) -> int:
     return math.ceil(np.log(GROWTH) / max(rate, 1e-3)) if varies or rate > 1e-6 else 0
 
 
-def _escapes(sampler: Sampler, law: Law, typical: float) -> Iterator[_Hazards]:
+def _escapes(sampler: Sampler, law: AffineLaw, typical: float) -> Iterator[_Hazards]:
     """An escape begins when a control meets a limit and stays there. Early ones have the most time to grow."""
     limited = np.flatnonzero(np.isfinite([sampler.lower, sampler.upper]).any(axis=(0, 2)))
     if not (len(limited) and (span := _steps_to_grow(sampler.problem.A))):
@@ -90,7 +90,7 @@ def _ridges(block: Block) -> Iterator[Array]:
             yield edges
 
 
-def _tall_terms(problem: Problem, least: float) -> Iterator[tuple[Array, Array, Array]]:
+def _tall_terms(problem: BeliefProblem, least: float) -> Iterator[tuple[Array, Array, Array]]:
     """For each ridge of a term above a logarithmic height: the times when it is, its heights then, and its rows."""
     for cost, paid in problem.times.items():
         times = np.array(paid)
@@ -102,7 +102,7 @@ def _tall_terms(problem: Problem, least: float) -> Iterator[tuple[Array, Array, 
                         yield times[tall], logs[tall], np.pad(rows, [(0, cost.dim - len(rows)), (0, 0)])
 
 
-def _walls(problem: Problem, plain: Runs, log_spread: float) -> Iterator[_Hazards]:
+def _walls(problem: BeliefProblem, plain: Runs, log_spread: float) -> Iterator[_Hazards]:
     """Terms that are far taller than the cost's spread. Deep wells count too."""
     terms = list(_tall_terms(problem, log_spread + np.log(LEAST_VARIANCE) / 2 + COMMON**2 / 4))
     if not terms:
@@ -130,7 +130,7 @@ def _walls(problem: Problem, plain: Runs, log_spread: float) -> Iterator[_Hazard
     yield _Hazards(times, -(slopes.mT @ pulls[near])[..., 0], reach, free, harm)
 
 
-def _steepest(sampler: Sampler, law: Law, hazards: _Hazards, free: Array) -> Array:
+def _steepest(sampler: Sampler, law: AffineLaw, hazards: _Hazards, free: Array) -> Array:
     """For each hazard, the unit noise that serves its aim best while just these controls are not clipped."""
     problem, K = sampler.problem, law.K
     aims = np.zeros((len(K) + 1, *hazards.aims.T.shape))
@@ -143,7 +143,7 @@ def _steepest(sampler: Sampler, law: Law, hazards: _Hazards, free: Array) -> Arr
     return np.nan_to_num(slopes / np.linalg.norm(slopes, axis=(0, 1)))
 
 
-def _likeliest(sampler: Sampler, law: Law, hazards: _Hazards, log_spread: float) -> tuple[Array, Array]:
+def _likeliest(sampler: Sampler, law: AffineLaw, hazards: _Hazards, log_spread: float) -> tuple[Array, Array]:
     """The noise of each hazard that counts, and the logarithm of about what that adds to the mean cost."""
     columns, tried = np.arange(len(hazards.times)), np.linspace(COMMON, hazards.reach, LENGTHS)
     directions = _steepest(sampler, law, hazards, hazards.free)
@@ -162,7 +162,7 @@ def _likeliest(sampler: Sampler, law: Law, hazards: _Hazards, log_spread: float)
     return centers[..., largest > -np.inf], largest[largest > -np.inf]
 
 
-def _tilts_for(sampler: Sampler, law: Law) -> Iterator[Tilts]:
+def _tilts_for(sampler: Sampler, law: AffineLaw) -> Iterator[Tilts]:
     normal = np.random.default_rng(0).standard_normal((*sampler.shape, FEWEST_RUNS))
     plain = sampler.run(law, sampler.scaled(normal))
     low, typical, high = np.quantile(plain.costs, [0.25, 0.5, 0.75], method="lower")
@@ -178,7 +178,7 @@ def _tilts_for(sampler: Sampler, law: Law) -> Iterator[Tilts]:
             yield Tilts(centers[..., kept], shares / shares.sum())
 
 
-def watching(sampler: Sampler, laws: list[Law]) -> Sampler:
+def watching(sampler: Sampler, laws: list[AffineLaw]) -> Sampler:
     """A sampler that seeks out the hazards of these laws, if they have any."""
     found = [tilts for law in laws for tilts in _tilts_for(sampler, law)]
     if not found:

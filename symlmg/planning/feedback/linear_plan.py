@@ -25,7 +25,7 @@ from symlmg.planning.trajectories.descent import BAD_START, CONVERGED, UNBOUNDED
 from symlmg.planning.trajectories.descent_run import Search
 from symlmg.planning.trajectory import read_guess, read_horizon, read_start
 
-from .beliefs import Law, Outcome, Problem
+from .beliefs import AffineLaw, BeliefProblem, Outcome
 from .clipped_descent import best_law
 from .hazards import watching
 from .multistart import FINAL_ITERATIONS, PENALTY, Planner
@@ -49,7 +49,7 @@ STIFF_PENALTIES = (1e3, 1e4)
 class _Solver:
     """Its methods return an outcome, and the search whose status says if that can be trusted."""
 
-    problem: Problem
+    problem: BeliefProblem
     guess: Array
     starts: int
     rng: np.random.Generator
@@ -61,7 +61,7 @@ class _Solver:
         sampler = Sampler(self.problem, limits, self.rng)
         return self._held_back(sampler) if headroom else self._clipped(sampler)
 
-    def _exact(self, problem: Problem) -> tuple[Outcome, Search]:
+    def _exact(self, problem: BeliefProblem) -> tuple[Outcome, Search]:
         """For a problem in which no control that depends on noise has limits."""
         planner, penalty = Planner(problem), None if problem.limits is None else 0
         search = planner.best_of(self.starts, self.guess, self.rng, penalty)
@@ -79,7 +79,7 @@ class _Solver:
         planner = Planner(self.problem)
         search = planner.continued(planner.best_of(self.starts, self.guess, self.rng, PENALTY), PENALTY, 60, 1e-7)
         held, bolder = planner.outcome(search), planner.outcome(planner.continued(search, 1, 30, 1e-4))
-        firm = Law.of(held.law.centers, held.controls, free.law.K)
+        firm = AffineLaw.of(held.law.centers, held.controls, free.law.K)
         law = best_law(sampler, [free.law, held.law, bolder.law, firm, hard])
         return watching(sampler, [law]).outcome(law), self._as_a_start(search)
 
@@ -125,7 +125,7 @@ def _check_size(steps: int, n: int, m: int, starts: int, *, sampled: bool) -> No
 
 def _read_problem(
     system: LinearSystem, cost: Any, criterion: FiniteHorizon, x0: Any, *, R: Any, limits: Array | None, cov: Any
-) -> Problem:
+) -> BeliefProblem:
     steps, n, m = criterion.steps, system.dim, system.control_dim
     matrices = linear_rows(system, criterion).reshape(-1, n, 1 + n + m)
     running, R = read_costs(cost, n), read_symmetric(R, "R", m, varying=True)
@@ -139,7 +139,7 @@ def _read_problem(
         )
     scatter = np.empty((steps + 1, n, n))
     scatter[0], scatter[1:] = cov, system.noise_moments(FLOAT)[1]
-    return Problem(
+    return BeliefProblem(
         matrices=np.broadcast_to(matrices, (steps, n, 1 + n + m)),
         R=np.broadcast_to(R, (steps, m, m)),
         costs=costs,
@@ -151,7 +151,7 @@ def _read_problem(
     )
 
 
-def _policy(law: Law, problem: Problem) -> GaussianPolicy:
+def _policy(law: AffineLaw, problem: BeliefProblem) -> GaussianPolicy:
     (steps, _, m), (*running, final) = problem.sizes, problem.costs
     costs = Costs(partial(state_cost, tuple(running)), partial(effort, problem.R), final, steps, problem.discount)
     return GaussianPolicy.computed(np.zeros((m, m)), law.K, law.k, problem.limits, costs)

@@ -15,7 +15,7 @@ from symlmg.planning.trajectories.descent import BAD_START, UNBOUNDED, DescentOp
 from symlmg.planning.trajectories.descent_run import Search
 from symlmg.planning.trajectories.stages import StageData
 
-from .beliefs import Law, Outcome, Problem
+from .beliefs import AffineLaw, BeliefProblem, Outcome
 from .expected_cost import moments_of
 from .starting_paths import Route
 
@@ -34,7 +34,7 @@ ROUGH, FINE = DescentOptions(25, 1e-3, False), DescentOptions(60, 1e-4, False)
 class Planner:
     """Mean controls obey the problem's limits, and a penalty keeps the feedback about them from passing those."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: BeliefProblem) -> None:
         self.problem, self.route = problem, Route(problem)
         self.steps, self.n, self.m = steps, n, m = problem.sizes
         rows = np.hstack([part.reshape(steps, -1) for part in (problem.matrices, problem.scatter[1:], problem.R)])
@@ -122,7 +122,7 @@ class Planner:
         states, controls = search.states[:, :n], search.controls[:, :m]
         K = search.controls[:, m:].reshape(-1, m, n) if noisy else search.gains[:, :, 1:]
         covariances = self.problem.errors + (search.states[:, n:].reshape(-1, n, n) if noisy else 0)
-        return Outcome(Law.of(states[:-1], controls, K), states, controls, covariances, search.cost, 0.0, 0.0)
+        return Outcome(AffineLaw.of(states[:-1], controls, K), states, controls, covariances, search.cost, 0.0, 0.0)
 
 
 def _distinct(ranked: list[Search]) -> list[Search]:

@@ -9,7 +9,7 @@ from symlmg.inputs.types import Numbers
 from symlmg.models.policies import GaussianPolicy
 from symlmg.planning.trajectory import Trajectory
 
-from .beliefs import Law
+from .beliefs import AffineLaw
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,4 +45,4 @@ class Plan(Trajectory):
         """
         if clipped:
             return GaussianPolicy(cov, K=self.K, k=self.policy.k, limits=self.limits)
-        return GaussianPolicy(cov, K=self.K, k=Law.of(self.states[:-1], self.controls, self.K).k)
+        return GaussianPolicy(cov, K=self.K, k=AffineLaw.of(self.states[:-1], self.controls, self.K).k)

@@ -14,7 +14,7 @@ from symlmg.fields.staging import staged
 from symlmg.planning.trajectories.rollout import Samples, compiled_rollout
 from symlmg.planning.trajectories.stages import RolloutModel, StageData, StageTrace, inputs_at
 
-from .beliefs import Law
+from .beliefs import AffineLaw
 
 
 class Sampled(RolloutModel):
@@ -69,7 +69,7 @@ class Records(NamedTuple):
 
 class _ClippedLaw(NamedTuple):
     numbers: StageData
-    law: Law
+    law: AffineLaw
     records: Records
     run: int
 
@@ -96,7 +96,7 @@ def _with_error(records: Records, estimate: Array, t: int, run: int) -> Array:
 
 @staged
 def _forwards(
-    field: Field, numbers: StageData, law: Law, x0: Array, records: Records, costs: Array, *, model: Sampled
+    field: Field, numbers: StageData, law: AffineLaw, x0: Array, records: Records, costs: Array, *, model: Sampled
 ) -> None:
     for run in field.lanes(len(costs)):
         costs[run] = compiled_rollout(
@@ -105,7 +105,9 @@ def _forwards(
 
 
 @staged
-def _backwards(field: Field, numbers: StageData, law: Law, records: Records, pulls: Samples, *, model: Sampled) -> None:
+def _backwards(
+    field: Field, numbers: StageData, law: AffineLaw, records: Records, pulls: Samples, *, model: Sampled
+) -> None:
     """``pulls`` gets the slope of each run's remaining cost in each wanted control."""
     n, m, steps = model.n, model.m, len(law.weights)
     for run in field.lanes(pulls.runs):

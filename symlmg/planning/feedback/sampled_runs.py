@@ -16,7 +16,7 @@ from symlmg.fields.floats import square_root
 from symlmg.planning.trajectories.rollout import Samples
 from symlmg.planning.trajectories.stages import StageData
 
-from .beliefs import Law, Outcome, Problem
+from .beliefs import AffineLaw, BeliefProblem, Outcome
 from .run_kernels import BACKWARDS, FORWARDS, Records, sampled_model
 
 #: A batch holds about this many states and controls, and this range of runs.
@@ -70,7 +70,7 @@ class Runs(NamedTuple):
 
 
 class Sampler:
-    def __init__(self, problem: Problem, limits: Array, rng: np.random.Generator) -> None:
+    def __init__(self, problem: BeliefProblem, limits: Array, rng: np.random.Generator) -> None:
         steps, n, m = problem.sizes
         self.problem, self.rng = problem, rng
         self.lower, self.upper = limits[..., None]
@@ -109,7 +109,7 @@ class Sampler:
             if not is_lopsided():
                 return
 
-    def run(self, law: Law, noise: Noise) -> Runs:
+    def run(self, law: AffineLaw, noise: Noise) -> Runs:
         count = noise.kicks.shape[2]
         wanted, controls = np.empty((2, *law.weights.shape[:2], count))
         runs = Runs(np.empty(noise.kicks.shape), noise.errors, wanted, controls, totals := np.empty(count))
@@ -119,20 +119,20 @@ class Sampler:
             totals = mean + noise.weights * (totals - mean)
         return runs._replace(costs=totals)
 
-    def pulls(self, law: Law, noise: Noise, runs: Runs) -> Array:
+    def pulls(self, law: AffineLaw, noise: Noise, runs: Runs) -> Array:
         """The slope of each run's remaining cost in each control before clipping."""
         pulls = np.empty(runs.controls.shape)
         BACKWARDS(FLOAT, self.numbers, law, _records(noise, runs), Samples.of(pulls), model=self.model)
         return pulls
 
-    def clips_hazards(self, law: Law) -> bool:
+    def clips_hazards(self, law: AffineLaw) -> bool:
         """Whether a control is clipped at the centre of a tilt, or somewhat beyond it."""
         if self.tilts is None:
             return False
         runs = self.run(law, self.scaled(np.concatenate([self.tilts.centers, 1.5 * self.tilts.centers], axis=2)))
         return bool((runs.wanted != runs.controls).any())
 
-    def outcome(self, law: Law) -> Outcome:
+    def outcome(self, law: AffineLaw) -> Outcome:
         """Means over fresh runs, which took no part in choosing the law."""
         costs: list[Array] = []
         steps, n, m = self.problem.sizes

@@ -17,7 +17,7 @@ from symlmg.inputs.matrices import float_definiteness
 from symlmg.lq.regulators.lq_stages import Stages
 from symlmg.lq.regulators.recursion import backward
 
-from .beliefs import Problem
+from .beliefs import BeliefProblem
 
 #: A bump is out of reach if the direct route misses it by this many widths more than twice the route's length.
 REMOTE = 30
@@ -38,7 +38,7 @@ class Route:
     spreads : the covariance of the state under those kicks, at each time
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: BeliefProblem) -> None:
         (steps, n, m), costs, x0, discount = problem.sizes, problem.costs, problem.x0, problem.discount
         A, B, R, matrices = problem.A, problem.B, problem.R, problem.matrices
         forms = {cost: _stand_in(cost, x0) for cost in problem.times}
@@ -125,7 +125,7 @@ def _is_convex_quadratic(cost: GaussPoly) -> bool:
     return bool((abs(convex_part(hessian) - hessian) <= 1e-12 * _scales(hessian)).all())
 
 
-def _typical_reach(problem: Problem, path: Array, covs: Array, bends: Array) -> float:
+def _typical_reach(problem: BeliefProblem, path: Array, covs: Array, bends: Array) -> float:
     """The variance that kicks give, in units of the problem's own widths.
 
     Those of any Gaussians, waves and gates serve, or else those of the other terms, or else of the limits.

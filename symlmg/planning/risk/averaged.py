@@ -23,7 +23,7 @@ from symlmg.codegen.ir.routine import Routine
 from symlmg.fields import Array
 from symlmg.fields.covariances import propagated
 from symlmg.fields.linalg import back_substitute, eliminate, symmetrised
-from symlmg.fields.trace import TRACE, call, less, maximum, vector, where
+from symlmg.fields.trace import TRACE, call, less, maximum, minimum, vector, where
 from symlmg.models.nonlinear import NonlinearSystem
 from symlmg.planning.feedback.expected_cost import expected_derivatives
 from symlmg.planning.trajectories.differentiable import Differentiable
@@ -34,6 +34,9 @@ from .clearance import clearance, hazard
 
 #: A step keeps its old gain if a pivot is below this share of the running cost's curvature.
 FLAT = 0.05
+#: A control that the path presses against a limit has this many times its curvature, as feedback does little there.
+#: Under more caution it keeps its gain, which then draws the path away from the limit.
+HELD = 1e3
 
 
 class Scene(NamedTuple):
@@ -234,7 +237,7 @@ class Averaged(Differentiable):
     def _cost_curvature(self, stage: StageTrace, state: Array, control: Array | None) -> Array:
         point = self._padded(state, control)
         terms = self._expected(stage, point, (2,)).reshape(len(point), -1)
-        return symmetrised(terms + self._formula_curvature(stage, state, control))
+        return _less_concave(terms + self._formula_curvature(stage, state, control))
 
     @cached_property
     def assessment(self) -> Routine:
@@ -255,8 +258,12 @@ class Averaged(Differentiable):
     @cached_property
     def gain_step(self) -> Routine:
         """One Riccati step on twice the slopes in the covariance. The gain goes the share ``blend`` of its way."""
-        n, stage = self.n, self.stage("gain_step", next_slope=(self.n, self.n), blend=())
-        (state, control, later, blend), own, narrowing = stage.given, self.columns(stage.data), TRACE.zeros((n, n))
+        n, stage = self.n, self.stage("gain_step", next_slope=(self.n, self.n), blend=(), held=(self.m,))
+        (state, control, later, blend, held), own, narrowing = (
+            stage.given,
+            self.columns(stage.data),
+            TRACE.zeros((n, n)),
+        )
 
         def pick(deviations: Any, slopes: Array) -> Array:
             normal, fall = slopes.sum(axis=0), hazard(deviations, TRACE)[1]
@@ -270,7 +277,8 @@ class Averaged(Differentiable):
         Q[:n, :n] += narrowing
         curvatures = vector(call("fabs", entry) for entry in np.diagonal(Q)[n:])
         Q[n:, n:] += TRACE.eye(self.m) * curvatures * (own.caution[0] * self._excess(stage, control)[2] + 1e-12)
-        pivots, upper, pulls = eliminate(Q[n:, n:], Q[n:, :n])
+        hold = where(less(1, own.caution[0]), 0.0, HELD)
+        pivots, upper, pulls = eliminate(Q[n:, n:] + TRACE.eye(self.m) * curvatures * held * hold, Q[n:, :n])
         is_convex: Any = True
         for pivot, price in zip(pivots, np.diagonal(running)[n:]):
             is_convex = is_convex & less(FLAT * call("fabs", price), pivot)
@@ -289,6 +297,15 @@ class Averaged(Differentiable):
         joint[: self.n, : self.n] = cov
         moved = self._regression(stage, state, control, joint)
         return stage.routine.returns(joint=joint, following=propagated(moved.slopes, joint, moved.scatter))
+
+
+def _less_concave(curvature: Array) -> Array:
+    """Convex in each pair of coordinates. A cost that is concave only nearby would call for gains that scatter."""
+    found, roots = curvature.copy(), [call("sqrt", maximum(entry, 0.0)) for entry in np.diagonal(curvature)]
+    for i, j in itertools.combinations_with_replacement(range(len(roots)), 2):
+        most = roots[i] * roots[j]
+        found[i, j] = 0.0 if curvature[i, j] == 0 else minimum(maximum(curvature[i, j], -most), most)
+    return symmetrised(found)
 
 
 def _varying(curvature: Array, cov: Array, point: Array) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from symlmg.codegen.threads import stop_if_abandoned
 from symlmg.fields import FLOAT, Array
-from symlmg.planning.feedback.beliefs import Law
+from symlmg.planning.feedback.beliefs import AffineLaw
 from symlmg.planning.trajectories.descent import BAD_DERIVATIVES, BAD_START, INFEASIBLE, UNBOUNDED, DescentOptions
 from symlmg.planning.trajectories.descent_run import Search
 
@@ -109,19 +109,17 @@ class Candidate:
     @property
     def pilot(self) -> Autopilot:
         search, own = self.search, self.own
-        law = Law.of(search.states[:-1].copy(), search.controls, own.gain[:-1])
+        law = AffineLaw.of(search.states[:-1].copy(), search.controls, own.gain[:-1])
         return Autopilot(law, self.estimator, search.states[:, self.task.obstacles.seen], own.spread.copy())
 
 
-def unhindered(task: RiskTask, first: Search, has_sensors: bool) -> Candidate:
-    """The plan that ignores the regions. It starts from that without noise, and from that one's gains."""
-    free = Candidate(task, first, task.numbers.data.copy(), has_sensors)
-    free.own.target[0] = 0
-    free.round(THOROUGH, -1.0)
-    if not free.has_failed:
-        free.own.gain[:-1] = first.gains[:, :, 1:]
-        free.round(THOROUGH, 1.0)
-    return free
+def without_noise(task: RiskTask, first: Search, has_sensors: bool) -> Candidate:
+    """The plan of ``ilqr``, which ignores the regions too."""
+    certain = Candidate(task, first, task.numbers.data.copy(), has_sensors)
+    certain.own.target[0] = 0
+    certain.round(THOROUGH, -1.0)
+    certain.own.gain[:-1] = first.gains[:, :, 1:]
+    return certain
 
 
 def _released(candidate: Candidate, scale: float, target: float) -> Candidate:

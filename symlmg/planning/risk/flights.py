@@ -13,7 +13,7 @@ from symlmg.fields import FLOAT, Array, Field
 from symlmg.fields.staging import staged
 from symlmg.models.costs import Costs
 from symlmg.models.sensors import Sensing
-from symlmg.planning.feedback.beliefs import Law
+from symlmg.planning.feedback.beliefs import AffineLaw
 from symlmg.planning.problem_structure import Bound
 from symlmg.planning.trajectories.differentiable import Differentiable, model_of
 from symlmg.planning.trajectories.rollout import Samples, compiled_rollout
@@ -64,7 +64,7 @@ class Logbook(NamedTuple):
 
 class _Flight(NamedTuple):
     numbers: StageData
-    law: Law
+    law: AffineLaw
     log: Logbook
     run: int
     model: Differentiable
@@ -97,7 +97,15 @@ class _Flight(NamedTuple):
 
 @staged
 def _fly(
-    field: Field, numbers: StageData, law: Law, x0: Array, log: Logbook, costs: Array, *, model: Any, correction: Any
+    field: Field,
+    numbers: StageData,
+    law: AffineLaw,
+    x0: Array,
+    log: Logbook,
+    costs: Array,
+    *,
+    model: Any,
+    correction: Any,
 ) -> None:
     for run in field.lanes(len(costs)):
         flight = _Flight(numbers, law, log, run, model, correction)
@@ -140,9 +148,13 @@ class Bill:
         _PAID(FLOAT, self.numbers, t, *given, costs, model=model_of(self.structure))
         return costs if t else costs + self.constant
 
+    def nothing(self, x: Array, t: int) -> Array:
+        """Running costs may mix the state with the control, so all count as the control's."""
+        return np.zeros(len(x))
+
     def final(self, x: Array) -> Array:
         return self.running(x, None, self.steps)
 
     @property
     def costs(self) -> Costs:
-        return Costs(None, self.running, self.final, self.steps, self.numbers.discount)
+        return Costs(self.nothing, self.running, self.final, self.steps, self.numbers.discount)

@@ -30,7 +30,10 @@ def _renew_gains(field: Field, work: Work, blend: float, model: Averaged) -> Non
     steps = len(controls)
     slope[...] = run_routine(field, model.final_slope, states[steps], *inputs_at(numbers, steps))[0]
     for t in range(steps - 1, -1, -1):
-        own, given = model.columns(numbers.data[t]), (states[t], controls[t], slope * numbers.discount, blend)
+        held, row = field.zeros(model.m), np.asarray(numbers.data[t, : 2 * model.m]).reshape(2, -1)
+        if model.limited:
+            held = field.where(field.less(0, field.minimum(controls[t] - row[0], row[1] - controls[t])), 0.0, 1.0)
+        own, given = model.columns(numbers.data[t]), (states[t], controls[t], slope * numbers.discount, blend, held)
         gain, later, stiffness, earlier = run_routine(field, model.gain_step, *given, *inputs_at(numbers, t))
         own.gain[...], own.later[...], own.stiffness[...], slope[...] = gain, later, stiffness, earlier
 

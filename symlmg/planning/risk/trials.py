@@ -12,7 +12,7 @@ import numpy as np
 
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.covariances import propagated
-from symlmg.planning.feedback.beliefs import Law, Outcome
+from symlmg.planning.feedback.beliefs import AffineLaw, Outcome
 from symlmg.planning.feedback.sampled_runs import (
     MARGIN,
     Tilts,
@@ -41,7 +41,7 @@ CONFIDENCE = 3.3
 class Autopilot(NamedTuple):
     """All that a run obeys; and the mean and covariance of the seen coordinates that the planner expects of it."""
 
-    law: Law
+    law: AffineLaw
     estimator: Estimator | None
     path: Array
     spreads: Array
@@ -145,7 +145,7 @@ class Trials:
 
 
 class Tally:
-    """What a pilot's runs have shown so far. Moments are kept only if it is ``thorough``."""
+    """What a pilot's runs have shown so far. MomentStages are kept only if it is ``thorough``."""
 
     def __init__(self, trials: Trials, pilot: Autopilot, *, thorough: bool) -> None:
         self.trials, self.pilot, self.tilts, self.thorough = trials, pilot, trials.tilts(pilot), thorough

@@ -12,7 +12,7 @@ from symlmg.planning.trajectories.descent import INFEASIBLE
 from symlmg.planning.trajectories.descent_run import Search
 from symlmg.planning.trajectories.ilqr import infeasibility
 
-from .candidates import THOROUGH, Candidate, starts_from, unhindered
+from .candidates import THOROUGH, Candidate, starts_from, without_noise
 from .estimators import sensor_noises
 from .rounds import HEAVIEST
 from .task import RiskTask
@@ -27,6 +27,8 @@ FINALISTS, CLOSE = 3, 0.02
 MOST_TUNINGS, MOST_CONFIRMATIONS = 8, 5
 #: The plain runs of a confirmation would show this many touches at the allowed risk, within a limit on the runs.
 PLAIN_TOUCHES, MOST_CONFIRMING_RUNS = 40, 200_000
+#: The caution of a last attempt.
+CAUTIOUS = 16.0
 
 
 class Tuned(NamedTuple):
@@ -65,8 +67,8 @@ class Tuner:
             return None
         return MORE_KICKS if (self.task.obstacles.steps >= 0).any() or not self.task.obstacles.faces else FEW_KICKS
 
-    def ranked(self, free: Candidate, starts: int) -> list[Candidate]:
-        """The distinct results of the searches that are worth tuning, and then the others."""
+    def ranked(self, free: Candidate, starts: int) -> tuple[list[Candidate], int]:
+        """The distinct results of the searches, the best first, and how many of them are close to that."""
         ways = min(WAYS, starts - 1)
         kicks = min(self._kicks() or starts, starts - 1 - (ways if self.task.obstacles.faces else 0))
         found = list(starts_from(free, ways, kicks, self.rng))
@@ -77,8 +79,7 @@ class Tuner:
             found = [found[i] for _, i in ranks]
             distinct = [i for i, own in enumerate(found) if not any(own.is_like(other) for other in found[:i])][:kept]
             found, costs = [found[i] for i in distinct], [ranks[i][0][1] for i in distinct]
-        self.close = sum(cost <= costs[0] + CLOSE * found[0].search.stake for cost in costs[:FINALISTS])
-        return found
+        return found, sum(cost <= costs[0] + CLOSE * found[0].search.stake for cost in costs[:FINALISTS])
 
     def _measured(self, candidate: Candidate) -> Score:
         """On the same noise each time, so that differences are not luck."""
@@ -90,8 +91,10 @@ class Tuner:
         return score
 
     def _aim(self, score: Score) -> float:
-        """The risk that leaves room for the errors of tuning and of confirming."""
-        return self.task.risk * float(np.clip(1 - 2.4 * score.error / (score.risk or 1.0), 0.6, 0.84))
+        """The risk that leaves room for the errors of tuning, of confirming, and of a user's own 10,000 runs."""
+        risk = self.task.risk
+        room = max(2.4 * score.error / (score.risk or 1.0), min(0.017 / math.sqrt(risk), 0.17))
+        return risk * max(1 - room, 0.6)
 
     def _retarget(self, candidate: Candidate, risk: float, aim: float) -> None:
         own = candidate.own
@@ -122,7 +125,7 @@ class Tuner:
     def scanned(self, candidate: Candidate) -> Tuned | None:
         """Where the hazards cannot be brought to their target, a heavier weight is not always safer."""
         own = candidate.own
-        own.target[0] = 0
+        own.target[0], own.caution[:] = 0, np.maximum(own.caution, CAUTIOUS)
         for share in np.geomspace(0.1, HEAVIEST, 8):
             own.weight[:, 0] = share * own.scale[0] / self.task.plain.numbers.discount ** np.arange(len(own.weight))
             candidate.settle(6)
@@ -134,39 +137,44 @@ class Tuner:
     def confirmed(self, candidate: Candidate) -> Tally | None:
         """On runs that took no part in choosing the policy. Each failure makes it safer, and new runs are drawn."""
         risk = self.task.risk
-        runs = MEASURED_RUNS
-        if self.task.obstacles.faces:
-            runs = int(np.clip(2 * PLAIN_TOUCHES / risk, runs, MOST_CONFIRMING_RUNS))
-        for _ in range(MOST_CONFIRMATIONS):
+        runs = int(np.clip(2 * PLAIN_TOUCHES / risk, MEASURED_RUNS, MOST_CONFIRMING_RUNS))
+        for attempt in range(MOST_CONFIRMATIONS):
             tally = Tally(self.trials, candidate.pilot, thorough=True)
             for _ in range(3):
                 for normal in self.trials.noise(runs, self.rng):
                     tally.add(normal, self.rng)
-                if (score := tally.score).bound <= risk:
+                aim = self._aim(score := tally.score)
+                if not attempt and score.risk > (aim + risk) / 2:
+                    break
+                if score.bound <= risk:
                     return tally
                 if score.risk + 2 * score.error > risk:
                     break
             self.least = min(self.least, score.risk)
-            self._retarget(candidate, score.risk, min(self._aim(score), 0.8 * risk))
+            self._retarget(candidate, score.risk, aim * 0.95**attempt)
             if not candidate.finished():
                 break
         return None
 
     def solve(self, first: Search, starts: int) -> tuple[Candidate, Tally]:
-        free = unhindered(self.task, first, self.has_sensors)
-        if free.search.status == INFEASIBLE:
-            raise infeasibility(self.task.plain, free.search)
-        if free.has_failed:
-            raise free.search.refusal(None, THOROUGH.iterations)
-        found = self.ranked(free, starts)
+        certain = without_noise(self.task, first, self.has_sensors)
+        if certain.search.status == INFEASIBLE:
+            raise infeasibility(self.task.plain, certain.search)
+        if certain.has_failed:
+            raise certain.search.refusal(None, THOROUGH.iterations)
+        (free := certain.copy()).round(THOROUGH, 1.0)
+        found, close = self.ranked(certain if free.has_failed else free, starts)
         if not self.task.obstacles.faces:
-            for candidate in (*found, free):
-                if candidate.finished(exactly=True) and (tally := self.confirmed(candidate)):
-                    return candidate, tally
-            raise free.search.refusal(None, THOROUGH.iterations)
+            # Where the noise is too wide for the model, the plan that ignores it may do better.
+            rivals = [own for own in found[:1] if own.finished(exactly=True)] + [certain]
+            best = min(rivals, key=lambda own: self._measured(own).cost)
+            tally = Tally(self.trials, best.pilot, thorough=True)
+            for normal in self.trials.noise(MEASURED_RUNS, self.rng):
+                tally.add(normal, self.rng)
+            return best, tally
         spare = [candidate.copy() for candidate in found[:2] if not candidate.has_failed]
-        finalists = filter(None, map(self.tuned, found[: self.close]))
-        others = filter(None, map(self.tuned, found[self.close : self.close + FINALISTS]))
+        finalists = filter(None, map(self.tuned, found[:close]))
+        others = filter(None, map(self.tuned, found[close : close + FINALISTS]))
         for group in (
             sorted(finalists, key=lambda own: own.score.cost),
             others,
