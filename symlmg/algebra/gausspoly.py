@@ -135,10 +135,13 @@ class GaussPoly:
 
         return display(self.recipe, latex=False)
 
-    def _repr_latex_(self) -> str:
+    def _latex(self, printer: Any) -> str:
         from .symbolic.to_sympy import display
 
-        return rf"$\displaystyle {display(self.recipe, latex=True)}$"
+        return display(self.recipe, latex=True)
+
+    def _repr_latex_(self) -> str:
+        return rf"$\displaystyle {self._latex(None)}$"
 
     def _derived(self, make: Any, *operands: "GaussPoly", data: tuple[Array, ...] = ()) -> "GaussPoly":
         return GaussPoly(Recipe(make, self.dim, (self.recipe, *(other.recipe for other in operands)), data))

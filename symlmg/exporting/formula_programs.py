@@ -40,7 +40,7 @@ def formula_program(result: Bindable, parameters: Any) -> Program:
     parameters = [named.get(str(parameter), parameter) for parameter in parameters]
     if set(parameters) != symbols or len(parameters) != len(symbols) or not formulas:
         raise InputError(f"parameters is {parameters}; list each of {names_of(symbols)} once.")
-    names, routine, known = parameter_names(parameters), Routine("value"), {}
+    names, routine, known = parameter_names(parameters), Routine("value"), dict[Any, Any]()
     for name, symbol in zip(names, parameters):
         array = routine.array(name, *(fixed_shape(symbol) if symbol.is_Matrix else ()))
         known.update(zip(symbol.as_explicit() if symbol.is_Matrix else [symbol], array.flat))

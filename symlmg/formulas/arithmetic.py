@@ -103,10 +103,17 @@ def minus(first: Matrix, second: Matrix) -> Matrix:
     return plus(first, times(-1, second))
 
 
+def _transposes(total: Matrix) -> int:
+    return sum(isinstance(factor, Transpose) for term in summands(total) for factor in split(term)[1])
+
+
 @lru_cache(maxsize=4096)
 def transposed(matrix: Matrix) -> Matrix:
+    """A sum stays in its bracket, as in ``(x - z)'``, unless it is plainer without."""
     if isinstance(matrix, MatAdd):
-        return plus(*map(transposed, matrix.args))
+        mirrored = plus(*map(transposed, matrix.args))
+        is_plainer = matrix.cols != 1 and _transposes(mirrored) < _transposes(matrix)
+        return mirrored if mirrored == matrix or matrix.rows == 1 or is_plainer else Transpose(matrix)
     if isinstance(matrix, MatMul):
         scalar, factors = split(matrix)
         return times(scalar, *map(transposed, reversed(factors)))
@@ -134,10 +141,6 @@ def inverse(matrix: Matrix) -> Matrix:
 def congruent(outer: Matrix, inner: Matrix) -> Matrix:
     """``outer inner outer'``."""
     return times(outer, inner, transposed(outer))
-
-
-def symmetric_part(matrix: Matrix) -> Matrix:
-    return times(sympy.S.Half, plus(matrix, transposed(matrix)))
 
 
 @lru_cache(maxsize=4096)
@@ -184,6 +187,8 @@ def rebuilder(values: Mapping[Any, Any], leaf: Callable[[Any], Any] = lambda sym
         for kind, make in ((MatAdd, plus), (MatMul, times), (MatPow, power), (Transpose, transposed)):
             if isinstance(expr, kind):
                 return inverse(args[0]) if isinstance(expr, Inverse) else make(*args)
+        if isinstance(expr, sympy.Eq):
+            return sympy.Eq(*args, evaluate=False)
         return expr.func(*args) if args != list(expr.args) else expr
 
     return rebuilt

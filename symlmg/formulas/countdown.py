@@ -1,6 +1,6 @@
 """Formulas that are indexed by a step, which may be a symbol."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import sympy
 from symlmg.errors import InputError
 from symlmg.inputs.reading import read_count
 from symlmg.models.criteria import Criterion, FiniteHorizon, FirstExit, read_criterion
+from symlmg.models.records import typeset
 
 from .operands import read_number
 
@@ -44,7 +45,7 @@ def subscripted(stem: str, t: Any) -> str:
 
 
 @dataclass(frozen=True, repr=False)
-class Countdown:
+class Countdown(Sequence[Any]):
     """A whole number of steps from the end, a formula is written out. Elsewhere it is in terms of the next step's."""
 
     formula_at: Callable[[Any], Any]
@@ -59,6 +60,9 @@ class Countdown:
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
+
+    def _latex(self, printer: object) -> str:
+        return typeset(self)
 
     def __repr__(self) -> str:
         return f"<matrix formulas for t = 0 to {self.steps + int(self.final) - 1}>"

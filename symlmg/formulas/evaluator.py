@@ -93,10 +93,11 @@ class _Values:
         if isinstance(expr, sympy.Transpose | sympy.Adjoint):
             return self(expr.arg).mT
         if isinstance(expr, LyapunovSum):
-            return np.vectorize(expr.solver, signature="(n,n),(n,n)->(n,n)")(*map(self, expr.args))
+            A, Q, discount = map(self, expr.args)
+            return np.vectorize(expr.solver, signature="(n,n),(n,n)->(n,n)")(A * np.sqrt(discount)[..., None, None], Q)
         shape = tuple(map(self._size, expr.shape))
         if isinstance(expr, sympy.Identity | sympy.ZeroMatrix | sympy.OneMatrix):
-            return np.eye(*shape) if expr.is_Identity else np.full(shape, float(isinstance(expr, sympy.OneMatrix)))
+            return np.eye(shape[0]) if expr.is_Identity else np.full(shape, float(isinstance(expr, sympy.OneMatrix)))
         if is_explicit(expr):
             entries = np.stack(np.broadcast_arrays(*map(self, expr)), axis=-1)
             return entries.reshape(entries.shape[:-1] + shape)
@@ -176,8 +177,8 @@ class MatrixEvaluator:
         value_of = _Values(self._read(values), self._scalar)
         with np.errstate(all="ignore"):
             for condition in self._checked:
-                stack = value_of(condition.args[0])
-                if not all(map(condition.is_met, stack.reshape(-1, *stack.shape[-2:]))):
+                is_met = np.vectorize(condition.is_met, signature=f"(n,n){',()' * len(condition.args[1:])}->()")
+                if not is_met(*map(value_of, condition.args)).all():
                     raise InputError(f"These values break the condition that {condition}; choose values that meet it.")
             found = [np.array(value_of(output), dtype=float)[()] for output in self._outputs]
         if isinstance(self.expr, dict):

@@ -22,17 +22,21 @@ from .operands import fresh, read_operand, read_weight, size_of
 from .requirements import IsHurwitz, IsStable, Requirements, required, together
 
 
+def _enclosed(text: str, printer: Any) -> str:
+    return text if printer._print_level == 1 else rf"\left({text}\right)"
+
+
 class LyapunovSum(sympy.MatrixExpr):
-    """The sum of ``A^k Q A'^k`` over all ``k``. It is worked out once both matrices have entries."""
+    """The sum of ``discount^k A^k Q A'^k`` over all ``k``. It is worked out once both matrices have entries."""
 
     solver: ClassVar[Callable[..., Any]] = staticmethod(dlyap)
     convergence: ClassVar[type] = IsStable
 
-    def __new__(cls, A: Matrix, Q: Matrix) -> Any:
-        entries = written_out(A), written_out(Q)
-        if any(matrix is None for matrix in entries):
-            return sympy.Basic.__new__(cls, A, Q)
-        return sympy.ImmutableMatrix(cls.solver(*entries))
+    def __new__(cls, A: Matrix, Q: Matrix, discount: Any = 1) -> Any:
+        dynamics, weight = written_out(A), written_out(Q)
+        if dynamics is None or weight is None:
+            return sympy.Basic.__new__(cls, A, Q, sympy.S(discount))
+        return sympy.ImmutableMatrix(cls.solver(dynamics * sympy.sqrt(discount), weight))
 
     @property
     def shape(self) -> tuple[Any, Any]:
@@ -41,8 +45,8 @@ class LyapunovSum(sympy.MatrixExpr):
     @property
     def conditions(self) -> Requirements:
         """Enough for it to be finite."""
-        A, Q = self.args
-        return together(read_weight(Q, "Q", Q.rows)[1], [self.convergence(A)])
+        A, Q, discount = self.args
+        return together(read_weight(Q, "Q", Q.rows)[1], [self.convergence(A, *{discount} - {1})])
 
     @property
     def equation(self) -> sympy.Eq:
@@ -51,7 +55,7 @@ class LyapunovSum(sympy.MatrixExpr):
         return sympy.Eq(*self._sides(X), evaluate=False)
 
     def _sides(self, X: Matrix) -> tuple[Matrix, Matrix]:
-        return X, plus(congruent(self.args[0], X), self.args[1])
+        return X, plus(times(self.args[2], congruent(self.args[0], X)), self.args[1])
 
     def _eval_transpose(self) -> "LyapunovSum":
         return self
@@ -63,12 +67,13 @@ class LyapunovSum(sympy.MatrixExpr):
         return self.func(*(arg.doit(**hints) for arg in self.args))
 
     def _sympystr(self, printer: Any) -> str:
-        return f"{self.solver.__name__}({', '.join(map(printer._print, self.args))})"
+        A, Q, discount = map(printer._print, self.args)
+        return f"{self.solver.__name__}({A}, {Q}{'' if discount == '1' else f', discount={discount}'})"
 
     def _latex(self, printer: Any) -> str:
-        (A, Q), k = self.args, sympy.Symbol("j" if "k" in map(str, self.free_symbols) else "k")
-        term = sympy.MatMul(sympy.MatPow(A, k), Q, sympy.MatPow(transposed(A), k))
-        return rf"\left(\sum_{{{k}=0}}^{{\infty}} {printer._print(term)}\right)"
+        (A, Q, discount), k = self.args, sympy.Symbol("j" if "k" in map(str, self.free_symbols) else "k")
+        term = times(discount**k, sympy.MatPow(A, k), Q, sympy.MatPow(transposed(A), k))
+        return _enclosed(rf"\sum_{{{k}=0}}^{{\infty}} {printer._print(term)}", printer)
 
 
 class LyapunovIntegral(LyapunovSum):
@@ -78,14 +83,14 @@ class LyapunovIntegral(LyapunovSum):
     convergence = IsHurwitz
 
     def _sides(self, X: Matrix) -> tuple[Matrix, Matrix]:
-        A, Q = self.args
+        A, Q, _ = self.args
         return plus(times(A, X), times(X, transposed(A)), Q), sympy.ZeroMatrix(*self.shape)
 
     def _latex(self, printer: Any) -> str:
-        (A, Q), t = self.args, sympy.Symbol("tau")
+        (A, Q, _), t = self.args, sympy.Symbol("tau")
         left, right = (printer._print(times(t, matrix)) for matrix in (A, transposed(A)))
         middle = printer.parenthesize(Q, sympy.printing.precedence.PRECEDENCE["Mul"], strict=True)
-        return rf"\left(\int_0^{{\infty}} e^{{{left}}} {middle} e^{{{right}}} \, d\tau\right)"
+        return _enclosed(rf"\int_0^{{\infty}} e^{{{left}}} {middle} e^{{{right}}} \, d\tau", printer)
 
 
 def matrix_dlyap(A: Any, Q: Any, kind: type[LyapunovSum] = LyapunovSum) -> LyapunovSum:

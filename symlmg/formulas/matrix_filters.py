@@ -229,8 +229,7 @@ def matrix_steady_filter(system: Any) -> MatrixSteadyFilter:
     predictor = times(A, found.gain)
     equation = sympy.Eq(plain(P), plain(plus(congruent(A, found.cov), W)), evaluate=False)
     return MatrixSteadyFilter(
-        *map(plain, (found.gain, predictor, found.cov, P)),
-        equation=equation,
+        *map(plain, (found.gain, predictor, found.cov, P, equation)),
         origin=Origin(matrix_steady_filter, steady_kalman, {"system": system}),
         conditions=together(system.conditions, found.conditions, [IsStable(plain(minus(A, times(predictor, C))))]),
     )

@@ -149,8 +149,8 @@ class MatrixGaussPoly(Bindable):
         self, A: Numbers | None = None, b: Numbers | None = None, cov: Numbers | None = None
     ) -> "MatrixGaussPoly":
         """The function ``x -> E f(A x + b + w)`` with ``w ~ N(0, cov)``. ``A`` and ``cov`` may be singular."""
-        n, is_matrix = self.dim, isinstance(A, sympy.MatrixExpr)
-        A = Identity(n) if A is None else read_operand(A, "A", n, None if is_matrix or np.ndim(A) else n)
+        n = self.dim
+        A = Identity(n) if A is None else read_operand(A, "A", n)
         return self.moved(A, read_operand(b, "b", n, 1), *read_weight(cov, "cov", n, Known.SEMIDEFINITE))
 
     def affine(self, A: Numbers, b: Numbers | None = None) -> "MatrixGaussPoly":

@@ -96,7 +96,7 @@ class MatrixGame(MatrixRecord):
     def _stationary(self) -> Bowl:
         """Its constant is what one step adds."""
         (Q, q, c), (A, b, W), discount = self._bowl(self.cost), self.transition, self.discount
-        V = LyapunovSum(times(sympy.sqrt(discount), transposed(A)), Q)
+        V = LyapunovSum(transposed(A), Q, discount)
         echo = inverse(minus(Identity(A.rows), times(discount, transposed(A))))
         v = times(echo, plus(q, times(discount, transposed(A), V, b)))
         return Bowl(V, v, c + discount * (inner(b, V, b) / 2 + inner(v, b) + trace(times(V, W)) / 2))
@@ -170,7 +170,7 @@ class MatrixGame(MatrixRecord):
         term = MatrixGaussPoly(n, merged([MatrixTerm(s, bumps), *(MatrixTerm(c, bumps, (part,)) for c, part in parts)]))
         after = term.moved(A, b, W).terms
         scale = self.discount * sympy.Mul(*(bump.height for bump in after[0].bumps))
-        update = {}
+        update: dict[Any, Any] = {}
         for bump in after[0].bumps:
             update |= {**_affine_update(L, r, bump.residual), Sigma: plus(bump.width, bump.blur)}
         for factor in (factor for part in after for factor in part.factors):
@@ -213,10 +213,10 @@ class MatrixGamePolicy(MatrixRecord):
         if known_of(cov) == Known.DEFINITE or isinstance(cov, sympy.Inverse):
             tilted = inverse(plus(inverse(cov), curvature))
             means = (times(tilted, plus(times(inverse(cov), own), new)) for own, new in ((K, gain), (k, offset)))
-            return tilted, *means, curvature  # type: ignore[return-value]
+            return tilted, *means, curvature
         shrink = inverse(plus(Identity(B.cols), times(cov, curvature)))
         means = (times(shrink, plus(own, times(cov, new))) for own, new in ((K, gain), (k, offset)))
-        return times(shrink, cov), *means, curvature  # type: ignore[return-value]
+        return times(shrink, cov), *means, curvature
 
     def _part(self, index: int, t: Any) -> Matrix:
         return shown(self._gaussian(t)[index])
@@ -270,7 +270,8 @@ class MatrixGamePolicy(MatrixRecord):
             return [("steps", 0)]
         if not self.is_gaussian:
             x, u = fresh("x", n, 1, self.free_symbols), fresh("u", m, 1, self.free_symbols)
-            return [(f"action_value[{self.game.steps - 1}]", self.action_value(-1)(x, u))]
+            last = self.game.steps - (1 if self.game.final.terms or self.game.steps == 1 else 2)
+            return [(f"action_value[{last}]", self.action_value(last)(x, u))]
         index = "" if t is None else f"[{t}]"
         parts = {name + index: self._part(i, t) for i, name in ((1, "K"), (2, "k"), (0, "cov"))}
         return [(name, part) for name, part in parts.items() if name[0] != "k" or not is_nil(part)]
@@ -314,4 +315,4 @@ def matrix_game(system: Any, cost: Any, criterion: Any, passive: Any = None) -> 
         return game
     if not game.is_quadratic:
         raise InputError("Over an infinite horizon only a quadratic cost has a matrix formula; use FiniteHorizon.")
-    return replace(game, conditions=together(conditions, [IsStable(times(sympy.sqrt(discount), A))]))
+    return replace(game, conditions=together(conditions, [IsStable(A, discount)]))

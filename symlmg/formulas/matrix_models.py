@@ -84,10 +84,6 @@ def matrix_system(
     n = A.rows
     given: dict[str, Any] = {"A": A}
     for name, value, shape in (("B", B, (n, None)), ("drift", drift, (n, 1)), ("C", C, (None, n))):
-        # A scalar stands for a multiple of the identity.
-        shape = (
-            shape if isinstance(value, sympy.MatrixExpr) or sympy.S(n).is_Integer else (n, n if None in shape else 1)
-        )
         given[name] = None if value is None else read_operand(value, name, *shape)
     conditions: tuple[Any, ...] = ()
     for name, value, rows in (("noise", noise, A), ("sensor_noise", sensor_noise, given["C"])):

@@ -44,7 +44,7 @@ def _as_product(total: sympy.Sum) -> Any:
         base for base, count in powers for base in ([base] * count if count.is_Integer and count > 0 else [rest])
     ]
     ranges = {index: (low, high + 1) for index, low, high in total.limits}
-    index, chain = sympy.S.Zero, []
+    index, chain = sympy.S.Zero, list[Matrix]()
     while all(isinstance(entry, MatrixElement) for entry in entries) and (index != 0 or not chain):
         if (entry := next((entry for entry in entries if index in (entry.i, entry.j)), None)) is None:
             break

@@ -141,8 +141,8 @@ class MatrixRegulator(MatrixRecord):
             return [("S[0]", self.S[0])]
         t = None if self.steps is None else sympy.S.Zero if self.steps == 1 else TIME
         t = sympy.Dummy("t") if t is not None and t != 0 and t in self.free_symbols else t
-        values = zip(("S", "s", "constant"), self._step(t).value)
-        found = [(name, shown(sympy.S(value))) for name, value in values if t is not None or name != "constant"]
+        values = zip("Ssc", self._step(t).value)
+        found = [(name, shown(sympy.S(value))) for name, value in values if t is not None or name != "c"]
         names = ["K", "k", *(["adversary_K", "adversary_k"] if self.stage.D is not None else [])]
         found += [(name, self._gain(name, t)) for name in names]
         found += [("average_cost", self.average_cost or sympy.S.Zero)]
@@ -164,7 +164,7 @@ class MatrixRegulator(MatrixRecord):
             if stage.risk != 0:
                 room = minus(Identity(A.rows), times(stage.risk, stage.plant.W, self._unknown(None).S))
                 loops.append(times(sympy.Inverse(room), loops[0]))
-            return *found.conditions, *(IsStable(plain(times(sympy.sqrt(stage.discount), loop))) for loop in loops)
+            return *found.conditions, *(IsStable(plain(loop), stage.discount) for loop in loops)
         is_convex = min(known_of(stage.Q), known_of(self.final.S)) >= Known.SEMIDEFINITE and is_nil(stage.N)
         is_neutral = stage.D is None and stage.risk == 0
         if self.steps == 0 or (is_convex and is_neutral and known_of(stage.R) == Known.DEFINITE):
@@ -219,8 +219,7 @@ def matrix_regulator(
             raise InputError("risk_aversion with Discounted has no stationary optimum; use another criterion.")
         stage = stage._replace(risk=arguments["risk_aversion"])
     if D is not None:
-        columns = None if isinstance(D, sympy.MatrixExpr) or np.ndim(D) else n
-        arguments |= {"D": read_operand(D, "D", n, columns), "gamma": read_number(gamma, "gamma")}
+        arguments |= {"D": read_operand(D, "D", n), "gamma": read_number(gamma, "gamma")}
         if arguments["gamma"].is_nonpositive:
             raise InputError(f"gamma is {gamma}; give a price above zero.")
         stage = stage._replace(D=arguments["D"], gamma=arguments["gamma"])

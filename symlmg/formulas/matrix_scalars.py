@@ -89,4 +89,5 @@ def inner(left: Matrix, *rest: Matrix) -> Any:
 
 def _plainness(matrix: Matrix) -> tuple[Any, ...]:
     factors = split(matrix)[1]
-    return len(factors), sum(isinstance(f, sympy.Transpose) for f in factors), sympy.default_sort_key(matrix)
+    bases = [factor.base if isinstance(factor, sympy.MatPow) else factor for factor in factors]
+    return len(factors), sum(isinstance(base, sympy.Transpose) for base in bases), sympy.default_sort_key(matrix)

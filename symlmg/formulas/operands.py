@@ -32,7 +32,8 @@ def read_operand(value: Any, name: str, rows: Any = None, columns: Any = None) -
         raise InputError(f"{name} is a list of matrices; give one matrix, and derive one step at a time.")
     if isinstance(value, sympy.MatrixExpr):
         matrix = rebuilder({})(value)
-    elif None not in (rows, columns) and (value is None or read_array(value, name).ndim == 0):
+    elif (rows, columns) != (None, None) and (value is None or read_array(value, name).ndim == 0):
+        rows, columns = (columns if rows is None else rows), (rows if columns is None else columns)
         if value is None or (number := read_number(value, name)).is_zero:
             return ZeroMatrix(rows, columns)
         matrix = times(number, Identity(rows)) if rows == columns else read_entries(value, name, rows, columns)

@@ -20,11 +20,11 @@ class Requirement(Boolean):
     words: ClassVar[str]
     sign: ClassVar[str]
 
-    def __new__(cls, matrix: Matrix) -> Any:
+    def __new__(cls, matrix: Matrix, *scalars: Any) -> Any:
         entries = written_out(matrix)
-        if entries is None or symbols_in(entries):
-            return sympy.Basic.__new__(cls, matrix)
-        return sympy.sympify(cls.is_met(np.array(entries)))
+        if entries is None or symbols_in(entries, scalars):
+            return sympy.Basic.__new__(cls, matrix, *map(sympy.S, scalars))
+        return sympy.sympify(cls.is_met(np.array(entries), *scalars))
 
     @classmethod
     def is_met(cls, numbers: Any) -> bool:
@@ -71,11 +71,19 @@ class IsDefinite(Requirement):
 
 
 class IsStable(Requirement):
-    words, sign = "stable in discrete time", r"\rho\left(@\right) < 1"
+    """``IsStable(A, discount)``: the discount times the square of the spectral radius is below one."""
 
     @classmethod
-    def is_met(cls, numbers: Any) -> bool:
-        return bool(abs(np.linalg.eigvals(numbers.astype(float))).max() < 1)
+    def is_met(cls, numbers: Any, discount: Any = 1) -> bool:
+        return bool(abs(np.linalg.eigvals(numbers.astype(float))).max() ** 2 * float(discount) < 1)
+
+    def _sympystr(self, printer: Any) -> str:
+        radius, discount = f"spectral_radius({printer._print(self.args[0])})", sympy.Mul(*self.args[1:])
+        return f"{radius} < 1" if discount == 1 else f"{radius}**2 < {printer._print(1 / discount)}"
+
+    def _latex(self, printer: Any) -> str:
+        radius, discount = rf"\rho\left({printer._print(self.args[0])}\right)", sympy.Mul(*self.args[1:])
+        return f"{radius} < 1" if discount == 1 else f"{radius}^2 < {printer._print(1 / discount)}"
 
 
 class IsHurwitz(Requirement):

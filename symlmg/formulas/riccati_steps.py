@@ -78,8 +78,9 @@ class MatrixStage(NamedTuple):
             conditions += required(price, Known.DEFINITE)
         At, Bt, pull = transposed(A), transposed(B), plus(s, times(S, b))
         curvature, slope = plus(self.R, times(Bt, S, B)), plus(self.r, times(Bt, pull))
-        K = times(inverse(curvature), plus(times(Bt, S, A), transposed(self.N)))
-        k, cross = times(inverse(curvature), slope), plus(times(At, S, B), self.N)
+        cross = plus(times(At, S, B), self.N)
+        K = times(inverse(curvature), times(Bt, S, A) if is_nil(self.N) else transposed(cross))
+        k = times(inverse(curvature), slope)
         value = Bowl(
             minus(plus(self.Q, times(At, S, A)), times(cross, K)),
             minus(plus(self.q, times(At, pull)), times(cross, k)),

@@ -63,6 +63,10 @@ class ConditionalMatrix(sympy.ImmutableMatrix):
 
     __str__ = __repr__
 
+    def _latex(self, printer: Any) -> str:
+        """Within a larger formula, it is only its entries."""
+        where = r",\ ".join(map(sympy.latex, self.conditions)) if printer._print_level == 1 else ""
+        return printer._print(self.plain) + (rf"\quad \text{{where }} {where}" if where else "")
+
     def _repr_latex_(self) -> str:
-        where = r",\ ".join(map(sympy.latex, self.conditions))
-        return rf"$\displaystyle {sympy.latex(self.plain)}" + (rf"\quad \text{{where }} {where}$" if where else "$")
+        return rf"$\displaystyle {sympy.latex(self)}$"

@@ -11,6 +11,7 @@ from symlmg.fields import FLOAT, Array, Field, choose_field, symbols_in
 from symlmg.fields.choice import names_of
 from symlmg.fields.covariances import propagated
 from symlmg.inputs.matrices import read_covariance
+from symlmg.models.records import typeset
 
 if TYPE_CHECKING:
     from symlmg.algebra.moments import GaussianMap
@@ -35,6 +36,12 @@ class Moments(tuple[Array, Array]):
 
     def __repr__(self) -> str:
         return f"Moments(mean={self.mean!r}, cov={self.cov!r}, method={self.method!r})"
+
+    def _entries(self) -> list[tuple[str, Any]]:
+        return [("mean", self.mean), ("cov", self.cov)]
+
+    def _latex(self, printer: object) -> str:
+        return typeset(self)
 
     @property
     def mean(self) -> Array:

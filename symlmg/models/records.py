@@ -54,6 +54,9 @@ class Record:
         body = "".join("    " + entry.replace("\n", "\n" + " " * (5 + entry.index("="))) + ",\n" for entry in entries)
         return f"{type(self).__name__}(\n{body})"
 
+    def _latex(self, printer: Any) -> str:
+        return typeset(self)
+
     def _repr_latex_(self) -> str:
         rows = (rf"\text{{{name.replace('_', ' ')}}} &= {_latex(value)}" for name, value in self._entries())
         body = r" \\ ".join([rf"& \textbf{{{type(self).__name__}}}", *rows])
@@ -86,6 +89,9 @@ class _Conditions:
     inequalities: Sequence[Any]
     MOST_SHOWN = 40
 
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.inequalities)
+
     def _spelled(self, spell: Callable[[Any], str], words: str) -> list[str]:
         rest = len(self.inequalities) - self.MOST_SHOWN
         return [*map(spell, self.inequalities[: self.MOST_SHOWN]), *[words % f"and {rest} more"] * (rest > 0)]
@@ -96,6 +102,12 @@ class _Conditions:
 
     def _repr_latex_(self) -> str:
         return r",\quad ".join(self._spelled(_latex, r"\text{%s}"))
+
+
+def typeset(result: object) -> str:
+    from symlmg.algebra.symbolic.typesetting import latex
+
+    return latex(result)
 
 
 def _holds_numbers(value: Any) -> bool:
@@ -111,7 +123,9 @@ def _summary(value: Any) -> str | None:
     if hasattr(value, "free_symbols") and hasattr(value, "atoms"):
         import sympy
 
-        if sum(1 for _ in zip(range(600), sympy.preorder_traversal(value))) == 600:
+        # Each matrix symbol brings its name and its two sizes.
+        most = 2400 if value.has(sympy.MatrixSymbol) else 600
+        if sum(1 for _ in zip(range(most), sympy.preorder_traversal(value))) == most:
             return "long formula"
     return None
 
@@ -159,6 +173,9 @@ class Timeline(Sequence[T], Generic[T]):
 
     def __repr__(self) -> str:
         return f"<{self._what} for t = 0 to {self._length - 1}>"
+
+    def _latex(self, printer: Any) -> str:
+        return typeset(self)
 
     def _repr_latex_(self) -> str:
         return rf"$\text{{{self._what} for }} t = 0, \dots, {self._length - 1}$"

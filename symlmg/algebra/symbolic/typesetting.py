@@ -1,116 +1,111 @@
 """LaTeX that fits on a page."""
 
-import itertools
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import sympy
-from sympy.printing.latex import LatexPrinter
 
-from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.errors import InputError, LimitError
 from symlmg.inputs.reading import read_count
+from symlmg.inputs.types import Symbolic, Variables
 
-from .new_conditions import open_conditions
-
-MOST_TERMS = 200
-
-
-class _Printer(LatexPrinter):
-    def _print_ExpBase(self, expr: Any, exp: str | None = None) -> str:
-        """Exponents are too large here to be set small."""
-        return self._do_exponent(rf"\exp\left({self._print(expr.args[0])}\right)", exp)
+from .abbreviation import Abbreviator
+from .latex_printer import PagePrinter, breadth, ordered_terms
+from .statements import HasEntries, IsFunction, Statements
 
 
-def _breadth(expr: Any) -> float:
-    """About how many characters wide an expression is set."""
-    if isinstance(expr, sympy.MatrixBase):
-        return sum(2 + max(map(_breadth, expr[:, j])) for j in range(expr.cols))
-    if isinstance(expr, sympy.MatrixSymbol):
-        return _breadth(expr.args[0])
-    if expr.is_Atom:
-        return max(map(len, re.sub(r"[A-Za-z]+", "x", str(expr)).split("/")))
-    if expr.is_Add:
-        return sum(2 + _breadth(arg) for arg in expr.args) - 2
-    is_scalar = isinstance(expr, sympy.Expr) and not expr.is_Matrix
-    above, below = sympy.fraction(expr, exact=True) if is_scalar and not expr.has(sympy.exp) else (expr, 1)
-    if below != 1:
-        return max(_breadth(above), _breadth(below))
-    own = 1 if expr.is_Pow else 3 if expr.is_Function else 0
-    brackets = sum(2 for arg in expr.args if arg.is_Add)
-    return own + brackets + sum(map(_breadth, expr.args))
+def _equation(left: str, expr: Any, names: Abbreviator) -> Iterator[str]:
+    """A sum breaks across lines."""
+    if isinstance(expr, str):
+        yield f"{left} &= {expr}"
+        return
+    line, used = f"{left} &=", 0.0
+    for i, term in enumerate(map(names.narrowed, ordered_terms(expr))):
+        if i and used + breadth(term) > names.width:
+            yield line
+            line, used = r"&\quad", 0
+        line += PagePrinter().summand(term, i == 0)
+        used += breadth(term) + 2
+    yield line
 
 
-def _nameable_parts(expr: Any) -> list[Any]:
-    """The sums inside an expression or, if it has none, all parts that are wider than a name."""
-    _, *parts = sympy.preorder_traversal(expr)
-    parts = [part for part in parts if isinstance(part, sympy.Expr) and not part.is_Matrix and not part.is_Atom]
-    return [part for part in parts if part.is_Add] or [part for part in parts if _breadth(part) > 4]
+def _conditions(conditions: list[Any], names: Abbreviator, word: str) -> Iterator[str]:
+    """Short ones share a line."""
+    line, used = "", 0.0
+    for condition in conditions:
+        if isinstance(condition, str):
+            text, size = condition, float(len(condition))
+        else:
+            condition = names.narrowed(condition)
+            text, size = PagePrinter().doprint(condition), breadth(condition) + 8
+        if line and used + size <= names.width:
+            line, used = rf"{line},\quad {text}", used + size
+            continue
+        if line:
+            yield line
+        line, used = rf"\text{{{'and' if line else word}}} &\quad {text}", size
+    if line:
+        yield line
 
 
-def _summands(expr: Any) -> list[Any]:
-    if isinstance(expr, sympy.MatAdd):
-        return sorted(expr.args, key=lambda term: term.could_extract_minus_sign())
-    return expr.as_ordered_terms() if expr.is_Add else [expr]
+def _is_a_name(left: str) -> bool:
+    """Whether a left side can stand as a factor in another formula."""
+    return not re.search(r"\\text|[ (^]", left)
 
 
-def latex(obj: Any, variables: Any = None, *, name: str = "f", width: int = 60) -> str:
-    """A ``GaussPoly``, an expression or a matrix as an ``aligned`` block about ``width`` characters wide.
+def _lines(equations: list[tuple[str, Any]], conditions: list[Any], width: int) -> list[str]:
+    formulas = [value for value in (*(value for _, value in equations), *conditions) if not isinstance(value, str)]
+    margin = max((len(re.sub(r"\\[A-Za-z]+|[\\{}_^,]", "", left)) for left, _ in equations), default=0)
+    names = Abbreviator(formulas, max(width - max(margin - 6, 0), width / 2))
+    # A left side that is also a symbol on the right belongs to an implicit equation, and defines nothing.
+    labels = {value: left for left, value in equations[::-1] if left not in names.taken and _is_a_name(left)}
+    labels = {value: left for value, left in labels.items() if not isinstance(value, str)}
+    names.taken.update(left for left, _ in equations)
+    short = dict(zip(formulas, names.without_repeats(labels)))
+    lines = [line for left, value in equations for line in _equation(left, short.get(value, value), names)]
+    stated = list(_conditions([short.get(c, c) for c in conditions], names, "if" if equations else ""))
+    done = 0
+    while done < len(names.definitions):
+        symbol, meaning = list(names.definitions.items())[done]
+        lines += _equation(sympy.latex(symbol), meaning, names)
+        done += 1
+    return lines + stated
 
-    Sums break across lines, and parts too wide for a line get names, which are defined below.
 
+def latex(
+    obj: object, variables: Variables | None = None, *, name: str | Symbolic | None = None, width: int = 60
+) -> str:
+    """Any result, function, formula or list of conditions as an ``aligned`` block about ``width`` characters wide.
+
+    Sums break across lines. Parts that repeat or are too wide for a line get names, which are defined below, and the
+    conditions come last. A result shows the fields that it prints, with floats to six digits.
+
+    Parameters
+    ----------
+    obj : what to typeset
+    variables : for a function, the symbols of its coordinates
+    name : the left side, as LaTeX or as a SymPy expression; by default ``f``. A result's fields have their own.
+
+    Examples
+    --------
     >>> import sympy, symlmg as sl
     >>> print(sl.latex(sympy.Symbol("w") * sl.gaussian(1, cov=1), name="v(x)"))
     \\begin{aligned}
     v(x) &= w \\exp\\left(- \\frac{\\left(x - 1\\right)^{2}}{2}\\right)
     \\end{aligned}
     """
-    if not isinstance(name, str | sympy.Basic):
+    if not isinstance(name, str | sympy.Basic | None):
         raise InputError(f"name is {name!r}; give the left side as LaTeX text or as a SymPy expression.")
-    name = name if isinstance(name, str) else sympy.latex(name)
-    width = read_count(width, "width", least=20)
-    conditions = open_conditions(getattr(obj, "conditions", ())) if hasattr(obj, "free_symbols") else []
-    if isinstance(obj, GaussPoly):
-        if obj.term_count > MOST_TERMS:
-            raise LimitError(
-                f"obj has {obj.term_count:,} terms, past the limit of {MOST_TERMS} for print; show its recurrence "
-                "instead."
-            )
-        obj = obj.to_sympy(variables)
-    elif variables is not None:
+    if name is not None and isinstance(obj, HasEntries):
+        raise InputError("name is for one formula, and obj has several; leave name out, or pass one of its fields.")
+    if variables is not None and not isinstance(obj, IsFunction):
         raise InputError("variables names the coordinates of a GaussPoly, and obj is not one; leave variables out.")
-    if not isinstance(obj, sympy.Expr | sympy.MatrixBase):
-        raise InputError(f"obj is a {type(obj).__name__}; give a GaussPoly, a SymPy expression or a SymPy matrix.")
-    taken = set(map(str, obj.free_symbols))
-    named: dict[Any, Any] = {}
-    fresh = (symbol for i in itertools.count(1) if str(symbol := sympy.Symbol(f"c_{i}")) not in taken)
-
-    def narrowed(expr: Any) -> Any:
-        """Name the widest brackets until the rest fits."""
-        while _breadth(expr) > width and (parts := _nameable_parts(expr)):
-            widest = max(parts, key=_breadth)
-            named[widest] = named.get(widest) or next(fresh)
-            expr = expr.xreplace({widest: named[widest]})
-        return expr
-
-    def equation(left: str, expr: Any) -> list[str]:
-        lines, used = [f"{left} &="], 0.0
-        for i, term in enumerate(_summands(expr)):
-            term = narrowed(term)
-            text = _Printer().doprint(term)
-            if i and used + _breadth(term) > width:
-                lines, used = [*lines, r"&\quad"], 0
-            lines[-1] += f" + {text}" if i and not text.startswith("-") else f" {text}"
-            used += _breadth(term) + 2
-        return lines
-
-    lines, done = equation(name, sympy.ImmutableMatrix(obj) if isinstance(obj, sympy.MatrixBase) else obj), 0
-    for i, condition in enumerate(conditions):
-        stated = (
-            condition.func(*map(narrowed, condition.args), evaluate=False) if condition.is_Relational else condition
-        )
-        lines.append(rf"\text{{{'and' if i else 'if'}}} &\quad {_Printer().doprint(stated)}")
-    while done < len(named):
-        part, symbol = list(named.items())[done]
-        lines, done = lines + equation(sympy.latex(symbol), part), done + 1
+    width, statements = read_count(width, "width", least=20), Statements()
+    try:
+        statements.add("", obj, variables)
+        equations = statements.labelled(name if isinstance(name, str | None) else sympy.latex(name))
+        lines = _lines(equations, statements.conditions, width)
+    except RecursionError:
+        raise LimitError("obj is nested too deeply to print; derive fewer steps.") from None
     return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
