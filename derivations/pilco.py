@@ -1,6 +1,6 @@
 """PILCO's expected saturating cost, for a state N(mu, Sigma) of any size and a precision P that may be singular.
 
-The formula derived is the one published, symbol for symbol.
+It is compared with the published formula at exact rational points, for one to four states.
 """
 
 import sympy

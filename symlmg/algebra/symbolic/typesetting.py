@@ -11,7 +11,7 @@ from symlmg.inputs.reading import read_count
 from symlmg.inputs.types import Symbolic, Variables
 
 from .abbreviation import Abbreviator
-from .latex_printer import PagePrinter, breadth, ordered_terms
+from .latex_printer import PagePrinter, as_text, breadth, ordered_terms
 from .statements import HasEntries, IsFunction, Statements
 
 
@@ -105,7 +105,9 @@ def latex(
     try:
         statements.add("", obj, variables)
         equations = statements.labelled(name if isinstance(name, str | None) else sympy.latex(name))
-        lines = _lines(equations, statements.conditions, width)
+        lines = _lines(equations, statements.conditions, width) or [
+            as_text(str(obj) if isinstance(obj, HasEntries) else "none")
+        ]
     except RecursionError:
         raise LimitError("obj is nested too deeply to print; derive fewer steps.") from None
     return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
