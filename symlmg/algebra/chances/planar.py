@@ -272,6 +272,6 @@ def triangle_chance(spans: Sequence[Span], pairs: Sequence[Pair], field: Field) 
             total = total + field.decay((x * x + y * y) / -2) * (u_weight * v_weight * (1 - u))
         return total * height_a * height_b * inverse * (1 / (2 * math.pi))
 
-    radius = size(ends[0], field) + size(pairs[0].position(*ends[:2], field), field)
+    radius = size(ends[0], field) + size(pairs[0].position(ends[0], ends[1], field), field)
     is_small = field.less((spans[0].width + spans[1].width) * (1 + radius), SMALL * pairs[0].spare)
     return patched(is_small, directly, (*ends[:2], spans[0].width, spans[1].width, *pairs[0]), chance, field)

@@ -61,7 +61,7 @@ def _unpacked(numbers: Array) -> tuple[list[Span], Array]:
     return [Span(*numbers[i * each : (i + 1) * each]) for i in range(3)], numbers[-3:]
 
 
-def _packed(spans: Sequence[Span], rhos: Sequence[Any], field: Field) -> Array:
+def _packed(spans: Sequence[Span], rhos: Sequence[Any] | Array, field: Field) -> Array:
     entries = [*(x for span in spans for x in span if x is not None), *rhos]
     return np.stack([np.asarray(entry, dtype=field.dtype) for entry in entries])
 

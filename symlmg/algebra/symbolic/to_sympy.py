@@ -3,7 +3,7 @@
 import operator
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,7 @@ def term_expressions(block: Block, variables: Sequence[Any], field: Field) -> li
     terms = []
     for i, (rows, weights, growth, features, coefficients, radicand, *_) in enumerate(zip(*block.parts)):
         squares = [writer.square(row, -weight / 2) for row, weight in zip(rows, weights)]
-        exponent = sympy.Add(*squares, *(writer.spread(form) for form in growth))
+        exponent = sympy.Add(*squares, *(writer.shortest(form, writer.spread) for form in growth))
         z = [writer.form(form) for form in features]
         scale, coefficients = (1, coefficients) if radicand == 1 else _rooted(radicand, coefficients)
         polynomial = sympy.Add(
@@ -82,15 +82,30 @@ def term_expressions(block: Block, variables: Sequence[Any], field: Field) -> li
                 if coefficient != 0
             )
         )
+        if block.basis.degree == 1 and polynomial.is_Add and getattr(scale, "free_symbols", None):
+            polynomial = _collected(polynomial, scale)
         factors = [
-            factor.to_sympy(list(map(writer.form, factor.forms[i])), list(map(writer.number, factor.numbers[i])))
+            factor.to_sympy(
+                [writer.shortest(form, writer.form) for form in factor.forms[i]],
+                list(map(writer.number, factor.numbers[i])),
+            )
             for factor in block.factors
         ]
+        if factors and len(growth) and polynomial.is_Mul:
+            constants, rest = sympy.sift(polynomial.args, lambda factor: isinstance(factor, sympy.exp), binary=True)
+            factors, polynomial = factors + constants, sympy.Mul(*rest)
         # All exponentials print as one.
         exponent += sympy.Add(*(factor.args[0] for factor in factors if isinstance(factor, sympy.exp)))
         factors = [factor for factor in factors if not isinstance(factor, sympy.exp)]
         terms.append(sympy.Mul(scale, polynomial, _exp(exponent), *factors))
     return terms
+
+
+def _collected(line: Any, scale: Any) -> Any:
+    """An affine polynomial before a density, with its common factor taken out if that is shorter."""
+    if not scale.has(sympy.pi) or _length(line) > 60:
+        return line
+    return min(line, sympy.factor_terms(sympy.expand_mul(line)), key=_length)
 
 
 def _rooted(radicand: Any, coefficients: Array) -> tuple[Any, Array]:
@@ -130,6 +145,9 @@ class _FloatWriter:
     def form(self, form: Array) -> Any:
         return self.spread(form)
 
+    def shortest(self, form: Array, write: Callable[[Array], Any]) -> Any:
+        return write(form)
+
     def square(self, row: Array, factor: Any) -> Any:
         return sympy.Mul(*self.factors(factor), self.spread(row) ** 2)
 
@@ -148,6 +166,12 @@ class _ExactWriter(_FloatWriter):
 
     def form(self, form: Array) -> Any:
         return self.spread(form) if self.is_plain(form) else sympy.Mul(*self.factors(form @ self.X))
+
+    def shortest(self, form: Array, write: Callable[[Array], Any]) -> Any:
+        """Expressions in place of the variables may cancel against the constant."""
+        if all(variable.is_Atom for variable in self.variables):
+            return write(form)
+        return min(EXACT.to_sympy(form @ self.X), write(form), key=_length)
 
     def square(self, row: Array, factor: Any) -> Any:
         if self.is_plain(row):
