@@ -22,3 +22,8 @@ def is_sparse(value: Any) -> bool:
 def has_binary_digits(value: Any) -> bool:
     """A number of any mpmath context, or a SymPy ``Float``, by mpmath's own protocol."""
     return hasattr(value, "_mpf_")
+
+
+def is_ratio(value: Any) -> bool:
+    """An element of the exact field that holds symbols or radicals."""
+    return is_instance(value, "symlmg.fields.ratio", "Ratio")

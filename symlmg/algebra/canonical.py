@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from symlmg.fields import FLOAT, Array, Field
+from symlmg.libraries import is_ratio
 
 from . import polynomials
 from .cancellation import LARGEST_LOSS, all_features, curvatures, dominant_directions, loss, product_loss
@@ -349,7 +350,7 @@ def _exact_center(blocks: Sequence[Block], field: Field) -> Array:
 
 
 def _atoms(values: Array) -> set[Any]:
-    return {atom for value in values if hasattr(value, "ring") for atom in value.atoms()}
+    return {atom for value in values if is_ratio(value) for atom in value.atoms()}
 
 
 def _magnitudes(blocks: Sequence[Block], points: Array, field: Field) -> Array:

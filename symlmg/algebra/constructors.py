@@ -13,6 +13,7 @@ from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.matrices import read_covariance, read_symmetric
 from symlmg.inputs.reading import read_array, read_count, read_vector
 from symlmg.inputs.types import Numbers, Shaped
+from symlmg.libraries import is_ratio
 
 from .cancellation import LARGEST_LOSS
 from .canonical import tidy
@@ -160,12 +161,12 @@ def _is_safe_pivot(form: Array, i: int) -> bool:
     if form[i, i] == 0:
         return False
     shares = form[i] / form[i, i : i + 1]
-    if any(hasattr(share, "ring") for share in shares):
+    if any(is_ratio(share) for share in shares):
         return False
-    if hasattr(form[i, i], "ring"):
+    if is_ratio(form[i, i]):
         return True
     pairs = zip(shares * form[i], form.diagonal())
-    return all(not taken or (not hasattr(own, "ring") and abs(taken) <= 4 * abs(own)) for taken, own in pairs)
+    return all(not taken or (not is_ratio(own) and abs(taken) <= 4 * abs(own)) for taken, own in pairs)
 
 
 def quadratic_terms(field: Field, features: Array, form: Array) -> Blocks:

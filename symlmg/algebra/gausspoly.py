@@ -16,7 +16,7 @@ from symlmg.inputs.types import FieldChoice, Key, Numbers, Scalar, Values, Varia
 
 from . import operations
 from .integrals import integral
-from .numeric.careful import Factored, Rechecked, evaluator_of
+from .numeric.careful import FactorEvaluator, Rechecked, evaluator_of
 from .numeric.evaluation import Evaluator, Orders, accumulate, read_points, split
 from .numeric.lambdified import Lambdified
 from .recipes import Recipe, from_lineage
@@ -36,7 +36,7 @@ class GaussPoly:
 
     Make one with ``gaussian``, ``quadratic``, ``coordinates``, ``halfspace``, ``box``, ``polygon`` or
     ``GaussPoly.from_sympy``, and combine them with ``+ - * **``. SymPy expressions may stand wherever a number does,
-    and results are then SymPy's too.
+    and results are then SymPy's too. Each keeps the ``recipe`` that made it, and derives its terms from that.
 
     Examples
     --------
@@ -203,7 +203,7 @@ class GaussPoly:
         return self._derived(partial(operations.power, exponent=exponent, dim=self.dim))._checked()
 
     @cached_property
-    def _evaluator(self) -> Evaluator | Factored | Rechecked:
+    def _evaluator(self) -> Evaluator | FactorEvaluator | Rechecked:
         require_numbers("Evaluation", self)
         return evaluator_of(self.recipe)
 

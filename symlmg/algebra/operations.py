@@ -10,6 +10,7 @@ import numpy as np
 
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field
+from symlmg.libraries import is_ratio
 
 from . import polynomials
 from .canonical import fewest_monomials, fewest_rows, merge
@@ -84,11 +85,11 @@ def power(field: Field, blocks: Blocks, *, exponent: int, dim: int) -> Blocks:
 
 def _by_its_roots(base: Block, exponent: int, field: Field) -> Block:
     """``z^2 - r^2`` as ``(z - r)(z + r)``, if its power would otherwise cancel many digits at the roots."""
-    if base.basis.monomials != ((), (0, 0)) or hasattr(scale := base.coefficients[0, 1], "ring"):
+    if base.basis.monomials != ((), (0, 0)) or is_ratio(scale := base.coefficients[0, 1]):
         return base
     with np.errstate(all="ignore"):
         square = -base.coefficients[0, 0] / scale
-    if hasattr(square, "ring"):
+    if is_ratio(square):
         root = cast("Exact", field).polynomial_root(square)
     else:
         is_far = exponent > 2 or square > FAR_ROOT**2

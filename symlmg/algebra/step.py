@@ -23,7 +23,7 @@ from symlmg.fields import FLOAT, Array, Field
 from symlmg.fields.linalg import symmetrised
 
 from . import polynomials
-from .terms import Block, Blocks, Factor, Law, Requirement, check_count
+from .terms import Block, Blocks, Factor, FormsLaw, Requirement, check_count
 
 #: Numbers in the work arrays of one batch of terms.
 BATCH = 200_000
@@ -111,7 +111,7 @@ def step(block: Block, transition: Transition, field: Field, require: Requiremen
     placed, end = [], z.stop
     for factor in block.factors:
         own, end = end + np.arange(factor.forms.shape[1]), end + factor.forms.shape[1]
-        tilted, divisors = factor.tilt(Law(means, Z), own, require, field)
+        tilted, divisors = factor.tilt(FormsLaw(means, Z), own, require, field)
         placed.append((tilted, own))
         shrinkage = shrinkage if divisors is None else np.concatenate([shrinkage, 1 / divisors], axis=1)
     if grows:

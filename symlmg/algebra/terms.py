@@ -30,7 +30,7 @@ MOST_DIMENSIONS = 500
 STEEP_DEGREE = 7
 
 
-class Law(NamedTuple):
+class FormsLaw(NamedTuple):
     """The joint Gaussian law of some affine forms of each term. The means are affine forms of the earlier state."""
 
     means: Array  # (terms, forms, 1 + dim)
@@ -81,7 +81,7 @@ class Factor(ABC):
         """The logarithm of a part that ``derivatives`` leaves out. It joins the term's exponent, against overflow."""
         return None
 
-    def tilt(self, law: Law, own: Array, require: Requirement, field: Field) -> tuple[Self, Array | None]:
+    def tilt(self, law: FormsLaw, own: Array, require: Requirement, field: Field) -> tuple[Self, Array | None]:
         """Reweight in place the law of the term's forms, of which ``own`` are this factor's, before any averaging.
 
         Returns the factor as it is afterwards, and any numbers (terms, k) by whose square roots the term is divided.

@@ -21,7 +21,7 @@ from symlmg.tabular.scales import SPREAD, nearest_zero
 
 from .finite_check import by_residual
 from .grid_check import COARSER, GridCheck
-from .plant import Plant, disagreements, is_checkable
+from .plant import CheckedProblem, disagreements, is_checkable
 from .quadrature import QuadratureCheck, effort
 from .report import Check, judged
 
@@ -93,7 +93,7 @@ def check(
     if game.steps is None:
         claim = given.get(0, solution.value)
         costs, times = [game.cost] * _mixing_steps(game) + [claim], [0]
-        plant = Plant(game, costs, float(solution.average_cost or 0), suspects)
+        plant = CheckedProblem(game, costs, float(solution.average_cost or 0), suspects)
         # A series is cut where its tail is below the solver's own tolerance, which each backup may add again.
         slack = len(costs) * float(solution.error_bound(plant.probes(0, PROBES, np.random.default_rng(0))).max())
         return _run(plant, lambda t: claim, times, tolerance, method, slack)
@@ -104,7 +104,7 @@ def check(
     costs = [game.cost_at(t) for t in range(game.steps + 1)]
     times = sorted({0, game.steps // 2, max(game.steps - 1, 0), game.steps, *given})
     if len({terms.is_polynomial for cost in set(costs) for terms in outlines(cost)}) < 2:
-        return _run(Plant(game, costs, suspects=suspects), claimed, times, tolerance, method)
+        return _run(CheckedProblem(game, costs, suspects=suspects), claimed, times, tolerance, method)
     return _in_two_parts(game, costs, claimed, times, suspects, tolerance, method)
 
 
@@ -119,14 +119,14 @@ def _in_two_parts(
 ) -> Check:
     """Polynomials can dwarf the Gaussians, so their value is checked alone, and then what the claim has beyond it."""
     smooth = Solver(game.with_costs(cache(partial(part, polynomial=True))))
-    plant = Plant(game, [smooth.game.cost_at(t) for t in range(len(costs))])
+    plant = CheckedProblem(game, [smooth.game.cost_at(t) for t in range(len(costs))])
     second = _run(plant, smooth.value, times, tolerance, method)
 
     @cache
     def leftover(t: int) -> GaussPoly:
         return part(claimed(t), polynomial=True) - smooth.value(t)
 
-    plant = Plant(game, list(map(cache(partial(part, polynomial=False)), costs)), suspects=suspects)
+    plant = CheckedProblem(game, list(map(cache(partial(part, polynomial=False)), costs)), suspects=suspects)
     # What is left of the polynomials may be their rounding.
     left = max(abs(leftover(t)(plant.probes(t, PROBES // 8, np.random.default_rng(0)))).max() for t in times)
     slack = float(np.fmin(1e-14 * np.nan_to_num(second.scale), 4 * left))
@@ -152,13 +152,13 @@ def _read_claims(value: Any, values: Values, game: Game) -> dict[int, GaussPoly]
 
 def _mixing_steps(game: Game) -> int:
     """A stationary value must reproduce itself over this many backups, which take most of any error away."""
-    (law, *_), discount = Plant(game, [game.cost] * 2).laws[0], float(game.criterion.discount)
+    (law, *_), discount = CheckedProblem(game, [game.cost] * 2).laws[0], float(game.criterion.discount)
     rate = discount * min(1, abs(np.linalg.eigvals(law.A)).max())
     return int(np.clip(1 / max(1 - rate, 1e-9), 3, 50))
 
 
 def _run(
-    plant: Plant, claimed: Claim, times: list[int], tolerance: float, method: str | None, slack: float = 0
+    plant: CheckedProblem, claimed: Claim, times: list[int], tolerance: float, method: str | None, slack: float = 0
 ) -> Check:
     with np.errstate(all="ignore"):
         if method == "grid" or (method is None and plant.dim <= 3):
@@ -168,7 +168,7 @@ def _run(
         return _by_quadrature(plant, claimed, times, tolerance, slack)
 
 
-def _on_grid(plant: Plant, claimed: Claim, times: list[int], tolerance: float, slack: float) -> Check:
+def _on_grid(plant: CheckedProblem, claimed: Claim, times: list[int], tolerance: float, slack: float) -> Check:
     rng = np.random.default_rng(0)
     probes = {t: plant.probes(t, PROBES, rng) for t in times}
     has_jumps = any((terms.blurs == 0).any() for cost in set(plant.costs) for terms in outlines(cost))
@@ -179,7 +179,7 @@ def _on_grid(plant: Plant, claimed: Claim, times: list[int], tolerance: float, s
     return _judge("grid", plant, probes, claimed, best, other, tolerance, slack)
 
 
-def _by_quadrature(plant: Plant, claimed: Claim, times: list[int], tolerance: float, slack: float) -> Check:
+def _by_quadrature(plant: CheckedProblem, claimed: Claim, times: list[int], tolerance: float, slack: float) -> Check:
     rng = np.random.default_rng(0)
     rules = QuadratureCheck(plant, rng, finer=True), QuadratureCheck(plant, rng)
     if all(len(laws) == 1 for laws in plant.laws):
@@ -197,7 +197,7 @@ def _by_quadrature(plant: Plant, claimed: Claim, times: list[int], tolerance: fl
 
 def _judge(
     method: str,
-    plant: Plant,
+    plant: CheckedProblem,
     probes: dict[int, Array],
     claimed: Claim,
     best: dict[int, Array],

@@ -14,7 +14,7 @@ from scipy import fft, ndimage
 from symlmg.algebra.outlines import outlines
 from symlmg.fields import Array
 
-from .plant import Plant
+from .plant import CheckedProblem
 
 #: Paths leave the grid only by this many standard deviations, which has probability 1e-10.
 DEVIATIONS = 6.5
@@ -30,7 +30,7 @@ COARSER = 0.75
 
 
 @dataclass(frozen=True)
-class Box:
+class Mesh:
     low: Array
     spacing: Array
     shape: tuple[int, ...]
@@ -40,7 +40,7 @@ class Box:
 
 
 class GridCheck:
-    def __init__(self, plant: Plant, probes: dict[int, Array]) -> None:
+    def __init__(self, plant: CheckedProblem, probes: dict[int, Array]) -> None:
         self.plant, self.probes = plant, probes
         self.low, self.high = np.full((2, plant.steps + 1, plant.dim), [[[np.inf]], [[-np.inf]]])
         # A rare, wide component of a mixture reaches further than the overall variance shows.
@@ -64,11 +64,11 @@ class GridCheck:
                 return density
         return None
 
-    def boxes(self, density: float, margin: int) -> list[Box]:
+    def boxes(self, density: float, margin: int) -> list[Mesh]:
         cells = np.ceil(self.cells(density))
         spacing = np.maximum(self.high - self.low, 1e-9 * (1e-30 + abs(self.high))) / cells
         return [
-            Box(low - margin * h, h, tuple(fft.next_fast_len(int(count) + 2 * margin + 1) for count in counts))
+            Mesh(low - margin * h, h, tuple(fft.next_fast_len(int(count) + 2 * margin + 1) for count in counts))
             for low, h, counts in zip(self.low, spacing, cells)
         ]
 
@@ -103,7 +103,7 @@ def _interpolate(splines: Array, positions: Array) -> Array:
         return np.concatenate(list(pool.map(piece, np.array_split(positions, 8))))
 
 
-def _diffusion(box: Box, W: Array) -> Array:
+def _diffusion(box: Mesh, W: Array) -> Array:
     """The Fourier multiplier that smooths values by ``N(0, W)`` and turns them into spline coefficients."""
     W = W / box.spacing / box.spacing[:, None]
     cycles = [*(fft.fftfreq(size) for size in box.shape[:-1]), fft.rfftfreq(box.shape[-1])]
@@ -118,7 +118,7 @@ def _diffusion(box: Box, W: Array) -> Array:
     return np.exp(exponent) / spline
 
 
-def _sharpness(plant: Plant) -> Array:
+def _sharpness(plant: CheckedProblem) -> Array:
     """For each time and axis, about one over the width of the narrowest feature of the value."""
     n = plant.dim
     result, precisions = np.zeros((plant.steps + 1, n)), np.zeros((1, n, n))

@@ -35,7 +35,7 @@ class StepLaw:
         return units[:, None] * axes * np.sqrt(np.where(variances > 1e-15, variances, 0))
 
 
-class Plant:
+class CheckedProblem:
     """``v_t = costs[t] - offset + discount * E v_{t+1}``, with ``v = costs[-1]`` at the end.
 
     ``suspects`` are further states to probe at some times.

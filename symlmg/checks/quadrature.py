@@ -11,7 +11,7 @@ from symlmg.algebra.outlines import Outline, outlines
 from symlmg.fields import Array
 
 from . import panels
-from .plant import Plant, StepLaw
+from .plant import CheckedProblem, StepLaw
 
 MOST_NODES = 4096
 #: Numbers in one batch of nodes.
@@ -69,7 +69,7 @@ def effort(terms: Outline) -> int:
 class QuadratureCheck:
     """Two instances with different random nodes, one of them ``finer``, show the resolution by their difference."""
 
-    def __init__(self, plant: Plant, rng: np.random.Generator, *, finer: bool = False) -> None:
+    def __init__(self, plant: CheckedProblem, rng: np.random.Generator, *, finer: bool = False) -> None:
         self.plant, self.rng, self.finer = plant, rng, finer
         self.rules: dict[tuple[int, int], tuple[Array, Array]] = {}
         self.sampled = False

@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 
 from symlmg.algebra.canonical import triangular
-from symlmg.algebra.terms import Block, Factor, Law, Requirement, ones, termwise, times_exponential, times_forms
+from symlmg.algebra.terms import Block, Factor, FormsLaw, Requirement, ones, termwise, times_exponential, times_forms
 from symlmg.fields import Array, Field
 from symlmg.fields.linalg import symmetrised
 
@@ -42,7 +42,7 @@ class Growing(Factor):
     def _diagonal(self, field: Field) -> Array:
         return self.numbers[..., None] * field.eye(self.numbers.shape[1])
 
-    def tilt(self, law: Law, own: Array, require: Requirement, field: Field) -> tuple[Self, Array]:
+    def tilt(self, law: FormsLaw, own: Array, require: Requirement, field: Field) -> tuple[Self, Array]:
         means, Z = law
         pivots = field.ones(self.numbers.shape)
         for i, form in enumerate(own):

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from symlmg.algebra import operations
-from symlmg.algebra.factored import Tree, tree_of
+from symlmg.algebra.product_trees import ProductTree, tree_of
 from symlmg.algebra.recipes import LINEAR, Recipe, TermSource
 from symlmg.algebra.terms import Blocks, product_rule
 from symlmg.errors import SymlmgError
@@ -29,10 +29,10 @@ MANY_DERIVATIVES = 6
 TRIED_DIGITS = (50, 100, 200, 400)
 
 
-def evaluator_of(recipe: Recipe, *, eager: bool = False) -> "Evaluator | Factored | Rechecked":
+def evaluator_of(recipe: Recipe, *, eager: bool = False) -> "Evaluator | FactorEvaluator | Rechecked":
     if (tree := tree_of(recipe)) is not None:
         with suppress(SymlmgError):
-            return Factored(recipe, tree, eager)
+            return FactorEvaluator(recipe, tree, eager)
     if recipe.may_cancel and _is_doubtful(recipe):
         return Rechecked(recipe, eager)
     return Evaluator(recipe.blocks(FLOAT), recipe.dim, eager=eager)
@@ -58,10 +58,10 @@ def added(first: Sequence[Array], second: Sequence[Array]) -> list[Array]:
     return [a + b for a, b in zip(first, second)]
 
 
-class Factored:
+class FactorEvaluator:
     """Evaluates each factor from its own terms, and combines their values and derivatives."""
 
-    def __init__(self, recipe: Recipe, tree: Tree, eager: bool) -> None:
+    def __init__(self, recipe: Recipe, tree: ProductTree, eager: bool) -> None:
         self.recipe, self.tree, self.eager = recipe, tree, eager
         self.leaves = {leaf: evaluator_of(leaf, eager=eager) for leaf in tree.leaves}
 

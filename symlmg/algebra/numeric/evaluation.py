@@ -104,11 +104,12 @@ class _Table:
         if _kernels.get(key) is None:
             operations = self.operations(orders)
             # NumPy pays for each operation of a factor even at one point.
-            overhead = 1e-4 + 1e-6 * sum(factor.operations for factor in self.block.factors)
+            factors = sum(factor.operations for factor in self.block.factors)
+            overhead, length = 1e-4 + 1e-6 * factors, 2 * operations - factors
             seconds = np.inf if eager else overhead + 1.5e-9 * operations * len(self.block) * (points + 1)
             lanes = TERM_LANES if few else 32 if operations < 300 else 16 if operations < 1000 else 8
             build = partial(_compiled, layout, orders, lanes, few)
-            _kernels[key] = compiler.machine_code((spelled(layout), orders, lanes, few), seconds, build, 2 * operations)
+            _kernels[key] = compiler.machine_code((spelled(layout), orders, lanes, few), seconds, build, length)
         return _kernels[key]
 
     def add(self, points: Array, orders: Orders, out: Array, eager: bool) -> None:

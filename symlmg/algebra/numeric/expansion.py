@@ -26,7 +26,7 @@ LARGEST_LOSS = 1e4
 MOST_MONOMIALS = 500
 
 
-class Expansion(NamedTuple):
+class ExpandedTerms(NamedTuple):
     """Each term's exponent and polynomial in the coordinates ``axes`` of ``x - origin``."""
 
     origin: Array
@@ -35,7 +35,7 @@ class Expansion(NamedTuple):
     factor: tuple[Basis, Array]
 
 
-def expansion(block: Block) -> Expansion | None:
+def expansion(block: Block) -> ExpandedTerms | None:
     """None unless every term is a bump in all the coordinates it sees, and all lie close together."""
     rows, axes = whitened(block), coordinates_of(block.forms)
     if len(block) < 4 or block.grows or block.factors or block.rank != len(axes):
@@ -58,10 +58,10 @@ def expansion(block: Block) -> Expansion | None:
         if (polynomials.evaluate(plain.basis, abs(plain.coefficients), reach, FLOAT) > LARGEST_LOSS * size).any():
             return None
         parts.append((plain.basis, plain.coefficients))
-    return Expansion(origin[axes], axes, *parts)
+    return ExpandedTerms(origin[axes], axes, *parts)
 
 
-def _expanded_sum(program: Program, routine: Routine, plan: Expansion, point: Array) -> Array:
+def _expanded_sum(program: Program, routine: Routine, plan: ExpandedTerms, point: Array) -> Array:
     offsets = TRACE.label(point[plan.axes] - plan.origin.astype(object), "offset")
     count = len(plan.factor[1])
 

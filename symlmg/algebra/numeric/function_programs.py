@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from symlmg.algebra.factored import tree_of
+from symlmg.algebra.product_trees import tree_of
 from symlmg.algebra.recipes import Recipe
 from symlmg.algebra.terms import Block, product_rule
 from symlmg.codegen.ir.program import Program

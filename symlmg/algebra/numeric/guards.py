@@ -37,7 +37,7 @@ def _breach(condition: Any, slack: float) -> Any:
     if isinstance(condition, sympy.And | sympy.Or):
         opposite = sympy.Or if isinstance(condition, sympy.And) else sympy.And
         return opposite(*(_breach(part, slack) for part in condition.args))
-    if not hasattr(condition, "gts"):
+    if not isinstance(condition, sympy.Ge | sympy.Gt | sympy.Le | sympy.Lt):
         return sympy.false if isinstance(condition, sympy.Ne) else sympy.Not(condition)
     margin = _scaled(condition.gts - condition.lts)
     sizes = [sympy.Abs(term, evaluate=False) for term in margin.args] if margin.is_Add else []

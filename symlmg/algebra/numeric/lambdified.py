@@ -11,7 +11,7 @@ from symlmg.fields import FLOAT
 from symlmg.fields.choice import names_of
 from symlmg.inputs.reading import read_array, read_values
 
-from .careful import Factored, Rechecked, evaluator_of
+from .careful import FactorEvaluator, Rechecked, evaluator_of
 from .evaluation import Evaluator, Orders, read_points, split
 
 
@@ -82,7 +82,7 @@ class Lambdified:
                 restrict(program, conditions, self.parameters, "float64")
         return python_module(program)
 
-    def _bind(self, values: tuple[float, ...]) -> Evaluator | Factored | Rechecked:
+    def _bind(self, values: tuple[float, ...]) -> Evaluator | FactorEvaluator | Rechecked:
         given = {p: FLOAT.element(value) for p, value in zip(self.parameters, values) if p in self.recipe.free_symbols}
         bound = self.recipe.subs(read_values(given, self.recipe.free_symbols))
         return evaluator_of(bound, eager=True)

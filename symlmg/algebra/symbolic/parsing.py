@@ -18,18 +18,18 @@ from symlmg.fields.exact import EXACT, UNEXPANDED, Exact, rationalised
 from symlmg.inputs.any_size import require_sized
 from symlmg.inputs.reading import Values, read_array
 
-from . import elementary, switches
+from . import switches, trigonometry
 from .reader import Functions, Reader
 
-FUNCTIONS: Functions = {**elementary.FUNCTIONS, **switches.FUNCTIONS}
+FUNCTIONS: Functions = {**trigonometry.FUNCTIONS, **switches.FUNCTIONS}
 
 
 def read_variables(variables: Any, name: str = "variables") -> tuple[Any, ...]:
     """Distinct symbols, given singly, as a sequence or as a matrix."""
     require_sized(variables, name)
-    if hasattr(variables, "as_explicit"):
+    if isinstance(variables, sympy.MatrixExpr):
         variables = variables.as_explicit()
-    listed = list(variables) if np.iterable(variables) or hasattr(variables, "tolist") else [variables]
+    listed = list(variables) if np.iterable(variables) or isinstance(variables, sympy.MatrixBase) else [variables]
     if isinstance(variables, set | frozenset) and len(listed) > 1:
         raise InputError(f"{name} is a set, which has no order; give a list.")
     for symbol in listed:

@@ -10,11 +10,12 @@ import numpy as np
 import sympy
 
 from symlmg.algebra.chances.formulas import with_error_functions
-from symlmg.algebra.factored import tree_of
+from symlmg.algebra.product_trees import tree_of
 from symlmg.algebra.recipes import Recipe
 from symlmg.algebra.terms import Block, Blocks
 from symlmg.fields import Array, Field
 from symlmg.fields.exact import EXACT, UNEXPANDED, root
+from symlmg.libraries import has_binary_digits, is_ratio
 
 from .new_conditions import open_conditions
 
@@ -162,7 +163,7 @@ class _ExactWriter(_FloatWriter):
 
     def is_plain(self, form: Array) -> bool:
         """Whether a form is like ``x - c`` or ``x + h*v``, which reads best as it stands."""
-        return any(c == 1 for c in form[1:]) and all(c.bottom.is_constant() for c in form if hasattr(c, "bottom"))
+        return any(c == 1 for c in form[1:]) and all(c.bottom.is_constant() for c in form if is_ratio(c))
 
     def form(self, form: Array) -> Any:
         return self.spread(form) if self.is_plain(form) else sympy.Mul(*self.factors(form @ self.X))
@@ -224,7 +225,7 @@ def _formula(recipe: Recipe, latex: bool) -> str:
 def _is_short(block: Block) -> bool:
     """Whether a term's numbers are worth writing out. Python refuses to print a very long integer."""
     try:
-        text = "".join(f"{value} " for part in block.parts for value in np.ravel(part) if not hasattr(value, "_mpf_"))
+        text = "".join(f"{value} " for part in block.parts for value in np.ravel(part) if not has_binary_digits(value))
     except ValueError:
         return False
     return len(text) < 20 * SHOWN_CHARACTERS and not re.search(rf"(?<!\d)\d{{{SHOWN_CHARACTERS}}}", text)

@@ -56,7 +56,7 @@ class Clipped(NamedTuple):
             inverse.append(-(mean * inverse[r] + spread * (inverse[r - 1] if r else 0)) / (r + 1))
         excess = np.convolve([moment / math.factorial(r) for r, moment in enumerate(raw)], inverse)
         found = fine.restore([origin + mean, spread, *excess[3 : degree + 1]])
-        return field.array(found if field.exact or hasattr(field, "digits") else found.astype(float))
+        return field.array(found.astype(float) if field.overflows else found)
 
     def _enough_digits(self, degree: int, field: Field) -> Field:
         """The recursion for moments cancels digits when the limits are close together or far in the tail."""

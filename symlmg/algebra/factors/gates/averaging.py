@@ -106,6 +106,8 @@ def _summed(gate: GateLayout, unit: Block, series: list[Polynomial], shared: Arr
             features = np.concatenate([face.features, edge[:, None]], axis=1)
             face = replace(face, features=features, basis=basis_of(features.shape[1], [()]))
             left = (np.delete(shared, i, axis=2) - direction[..., None] * shares[:, None]) * kept[:, None]
+            if gate.variant.triangle:
+                rest, left = gate.side(rest, field), left[..., :1]
             pieces += _summed(rest, face, inner, left, field)
     return pieces
 

@@ -24,7 +24,7 @@ from symlmg.fields import Array, Field
 Bounds = Array
 
 
-class Variant(NamedTuple):
+class GateVariant(NamedTuple):
     closed: tuple[bool, ...]
     #: How often it is differentiated in each form. That stays only on a hard edge, as a delta function.
     orders: Orders
@@ -42,7 +42,7 @@ def _places(count: int) -> tuple[Array, Array, Array]:
 
 
 class GateLayout(Factor):
-    variant: Variant
+    variant: GateVariant
 
     @classmethod
     def of(cls, forms: Array, blur: Array, bounds: Sequence[Bounds] = (), orders: Orders = ()) -> Self:
@@ -51,7 +51,7 @@ class GateLayout(Factor):
         rows, columns, _ = _places(count)
         closed = tuple(bool(pair.shape[1]) for pair in bounds) or (False,) * count
         numbers = np.concatenate([blur[:, rows, columns], *bounds], axis=1)
-        return cls(forms, numbers, Variant(closed, orders or (0,) * count))
+        return cls(forms, numbers, GateVariant(closed, orders or (0,) * count))
 
     @classmethod
     def triangles(cls, forms: Array, blur: Array, sums: Array) -> Self:
@@ -125,8 +125,17 @@ class GateLayout(Factor):
     def on_edge(self, i: int, edge: Array, field: Field) -> tuple[Self, Array, Array]:
         """The gate of the other forms where the blur cancels ``edge``; its share in each; and which still vary."""
         shares, blur, kept = given_one(self.blur, i, field)
-        forms = np.delete(self.forms, i, axis=1) - shares[..., None] * edge[:, None]
+        before, taken = np.delete(self.forms, i, axis=1), shares[..., None] * edge[:, None]
+        forms = before - taken
+        if field.epsilon:  # Where three edges lie in a plane, what is left of the last one's slope is rounding.
+            is_rounding = (abs(forms[..., 1:]) <= 1e4 * field.epsilon * abs(taken[..., 1:])).all(axis=-1)
+            forms[..., 1:][is_rounding & (kept == 0)] = field.zero
         return self.of(forms, blur, without(self.limits, i), without(self.orders, i)), shares, kept
+
+    def side(self, others: Self, field: Field) -> Self:
+        """On one edge of a triangle the ``others`` have a constant sum, so they are a single span."""
+        limits = np.column_stack([field.zeros(len(self.forms)), self.numbers[:, -1]])
+        return self.of(others.forms[:, :1], others.blur[:, :1, :1], [limits])
 
     def times_term(self, term: Block) -> Block:
         return term.times_factor(self) if self.count else term

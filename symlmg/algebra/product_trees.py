@@ -27,16 +27,16 @@ Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, eq=False)
-class Tree:
+class ProductTree:
     """The sum or the product of some parts, to a power. A part that is a recipe is evaluated from its terms."""
 
-    parts: tuple["Tree | Recipe", ...]
+    parts: tuple["ProductTree | Recipe", ...]
     adds: bool = False
     power: int = 1
 
     @property
     def leaves(self) -> list[Recipe]:
-        return [leaf for part in self.parts for leaf in (part.leaves if isinstance(part, Tree) else [part])]
+        return [leaf for part in self.parts for leaf in (part.leaves if isinstance(part, ProductTree) else [part])]
 
     def fold(
         self,
@@ -44,7 +44,7 @@ class Tree:
         add: Callable[[Value, Value], Value],
         multiply: Callable[[Value, Value], Value],
     ) -> Value:
-        base, *others = (p.fold(leaf, add, multiply) if isinstance(p, Tree) else leaf(p) for p in self.parts)
+        base, *others = (p.fold(leaf, add, multiply) if isinstance(p, ProductTree) else leaf(p) for p in self.parts)
         for other in others:
             base = add(base, other) if self.adds else multiply(base, other)
         result = base
@@ -54,10 +54,10 @@ class Tree:
         return result
 
 
-_trees: WeakKeyDictionary[Recipe, Tree | None] = WeakKeyDictionary()
+_trees: WeakKeyDictionary[Recipe, ProductTree | None] = WeakKeyDictionary()
 
 
-def tree_of(recipe: Recipe) -> Tree | None:
+def tree_of(recipe: Recipe) -> ProductTree | None:
     """None if the terms serve as well."""
     if not recipe.may_cancel:
         return None
@@ -71,32 +71,32 @@ def tree_of(recipe: Recipe) -> Tree | None:
     return _trees[recipe]
 
 
-def _grown(recipe: Recipe) -> Tree | None:
+def _grown(recipe: Recipe) -> ProductTree | None:
     """The tree of a recipe whose operands have theirs."""
     operation, parts = recipe.operation, tuple(_trees[operand] or operand for operand in recipe.operands)
     if not parts:
         written = next((item.written() for item in recipe.data if isinstance(item, TermSource)), None)
         return written and tree_of(written)
-    trees = [part for part in parts if isinstance(part, Tree)]
+    trees = [part for part in parts if isinstance(part, ProductTree)]
     if operation is operations.power:
         power = recipe.make.keywords["exponent"]  # type: ignore[attr-defined]
         # A far double well is held as the product of its roots, which is better still.
         kept = trees or (power > 1 and _cancels(recipe.operands[0]) and not _is_one_monomial(recipe))
-        return Tree(parts, power=power) if power and kept else None
+        return ProductTree(parts, power=power) if power and kept else None
     if operation is operations.product:
-        return Tree(parts) if trees or all(map(_cancels, recipe.operands)) else None
+        return ProductTree(parts) if trees or all(map(_cancels, recipe.operands)) else None
     if not trees:
         return None
     if operation is operations.total:
         plain = tuple(part for part in parts if isinstance(part, Recipe))
         rest = [Recipe(operations.total, recipe.dim, plain)] if len(plain) > 1 else plain
-        return Tree((*trees, *rest), adds=True)
+        return ProductTree((*trees, *rest), adds=True)
 
     def applied(operand: Recipe) -> Recipe:
         return Recipe(recipe.make, recipe.dim, (operand,), recipe.data)
 
     if operation in (operations.scale, operations.divide):
-        return Tree((trees[0], applied(_constant(1, recipe.dim))))
+        return ProductTree((trees[0], applied(_constant(1, recipe.dim))))
     if operation is operations.state_derivative:
         return _derivative(trees[0], applied)
     if operation is operations.expectation and not (recipe.data[2] != 0).any():
@@ -139,16 +139,18 @@ def _constant(value: int, dim: int) -> Recipe:
     return Recipe(partial(_number, value=value, dim=dim), dim)
 
 
-def _mapped(tree: Tree, change: Callable[[Recipe], Recipe]) -> Tree:
-    parts = tuple(_mapped(part, change) if isinstance(part, Tree) else change(part) for part in tree.parts)
-    return Tree(parts, tree.adds, tree.power)
+def _mapped(tree: ProductTree, change: Callable[[Recipe], Recipe]) -> ProductTree:
+    parts = tuple(_mapped(part, change) if isinstance(part, ProductTree) else change(part) for part in tree.parts)
+    return ProductTree(parts, tree.adds, tree.power)
 
 
-def _derivative(tree: Tree, of_leaf: Callable[[Recipe], Recipe]) -> Tree:
-    slopes = [_derivative(part, of_leaf) if isinstance(part, Tree) else of_leaf(part) for part in tree.parts]
+def _derivative(tree: ProductTree, of_leaf: Callable[[Recipe], Recipe]) -> ProductTree:
+    slopes = [_derivative(part, of_leaf) if isinstance(part, ProductTree) else of_leaf(part) for part in tree.parts]
     if not tree.adds:
-        slopes = [Tree((*tree.parts[:i], slope, *tree.parts[i + 1 :])) for i, slope in enumerate(slopes)]
-    inner = Tree(tuple(slopes), adds=True)
+        slopes = [ProductTree((*tree.parts[:i], slope, *tree.parts[i + 1 :])) for i, slope in enumerate(slopes)]
+    inner = ProductTree(tuple(slopes), adds=True)
     if tree.power == 1:
         return inner
-    return Tree((_constant(tree.power, tree.leaves[0].dim), Tree(tree.parts, tree.adds, tree.power - 1), inner))
+    return ProductTree(
+        (_constant(tree.power, tree.leaves[0].dim), ProductTree(tree.parts, tree.adds, tree.power - 1), inner)
+    )
