@@ -88,7 +88,10 @@ def by_quadrature() -> None:
     y = sympy.Symbol("y", real=True)
     smooth = {"a wave": x * y * sympy.cos(2 * x - y), "a soft gate": y**2 * sympy.erf(x + y - 1)}
     for name, expr in smooth.items():
-        f, integrand = sl.GaussPoly.from_sympy(expr, [x, y]), sympy.lambdify([x, y], expr, [{"erf": jax.lax.erf}, "jax"])
+        f, integrand = (
+            sl.GaussPoly.from_sympy(expr, [x, y]),
+            sympy.lambdify([x, y], expr, [{"erf": jax.lax.erf}, "jax"]),
+        )
         mine = ours(partial(f.expect, MEANS, COV))
         rules = (gauss_hermite(integrand, count) for count in range(10, 200, 2))
         peer = next(rule for rule in rules if abs(rule() - mine.answer).max() < 1e-10 * abs(mine.answer).max())

@@ -39,7 +39,7 @@ def test_from_sympy_reads(expr):
 
 @pytest.mark.parametrize(
     "part",
-    [sympy.cos(x**2), sympy.tan(x), 1 / x, sqrt(x), exp(-(x**4)), abs(x), sympy.erf(x)],
+    [sympy.cos(x**2), sympy.tan(x), 1 / x, sqrt(x), exp(-(x**4)), abs(x**2 - 1), sympy.erf(x**2)],
     ids=str,
 )
 def test_other_expressions_are_refused_by_name(part):

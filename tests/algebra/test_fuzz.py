@@ -18,8 +18,8 @@ OUTSIDE = [sympy.sin, sympy.Abs, sympy.sqrt, sympy.log, sympy.tanh, sympy.sign, 
 
 
 class Maker:
-    def __init__(self, seed):
-        self.rng = random.Random(seed)
+    def __init__(self, seed, is_wide):
+        self.rng, self.is_wide = random.Random(seed), is_wide
 
     def pick(self, *makers):
         return self.rng.choice(makers)()
@@ -53,7 +53,20 @@ class Maker:
             lambda: -self.affine() * self.affine(),
         )
 
+    def wider(self):
+        """A wave or a switch, which may hold another."""
+        first = self.pick(self.affine, self.affine, self.affine, self.wider)
+        single = [sympy.sin, sympy.cos, sympy.erf, sympy.erfc, sympy.Heaviside, sympy.sign, sympy.Abs]
+        return self.pick(
+            lambda: self.rng.choice(single)(first),
+            lambda: self.rng.choice(single)(first),
+            lambda: self.rng.choice([sympy.Max, sympy.Min])(first, self.pick(self.affine, self.constant)),
+            lambda: sympy.Piecewise((self.expression(0), first > 0), (self.expression(0), True)),
+        )
+
     def expression(self, depth):
+        if not depth and self.is_wide and self.rng.random() < 0.5:
+            return self.wider()
         if not depth:
             return self.pick(self.constant, self.affine, lambda: self.join(exp, self.exponent()))
 
@@ -74,14 +87,16 @@ class Maker:
 
 def sizes(expr):
     """The expression with nothing cancelling, which is what its rounding errors scale with."""
+    if isinstance(expr, sympy.sin | sympy.cos | sympy.erf):
+        return 1 + abs(expr.args[0])
     if expr.is_Add or expr.is_Mul:
         return expr.func(*map(sizes, expr.args))
     return sizes(expr.base) ** expr.exp if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0 else abs(expr)
 
 
-def is_right(seed):
+def is_right(seed, is_wide):
     """None if the expression is refused or has no value that float64 can hold."""
-    maker = Maker(seed)
+    maker = Maker(seed, is_wide)
     values = {a: maker.rng.choice([-1.25, 0.375]), w: 0.625}
     point = {x: 1.0078125, y: -0.71875}
     at = {symbol: Rational(value) for symbol, value in (values | point).items()}
@@ -105,6 +120,7 @@ def is_right(seed):
 
 
 @pytest.mark.parametrize("batch", SEEDS)
-def test_right_or_refused(batch):
-    outcomes = [is_right(25 * batch + i) for i in range(25)]
+@pytest.mark.parametrize("is_wide", [False, True], ids=["Gaussians", "waves and switches"])
+def test_right_or_refused(batch, is_wide):
+    outcomes = [is_right(100 * is_wide + 25 * batch + i, is_wide) for i in range(25)]
     assert outcomes.count(True) >= 8

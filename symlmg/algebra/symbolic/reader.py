@@ -169,7 +169,10 @@ class Reader:
     def by_sign(self, block: Block) -> Blocks:
         """One term, with its squares sorted into those that decay and those that grow."""
         grows = np.array([self.grows(weight) for weight in block.weights[0]], bool)
-        if not grows.any():
+        # Of two open weights with opposite signs, as in exp(a x y), one must grow.
+        open_weights = [weight for weight in block.weights[0] if self.field.sign(weight) is None]
+        is_saddle = any(self.field.sign(a / b) == -1 for a, b in itertools.combinations(open_weights, 2))
+        if not grows.any() and not is_saddle:
             self.require(list(block.weights[0]))
             return tuple(part for b in tidy(block) for part in (fewest_rows(b, self.field) if b.rank > 1 else [b]))
         # A growing exponent holds a weight of either sign, so there the open ones need no condition.
