@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import multiprocessing
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,6 +18,8 @@ from .harness import agree, compare, duration, once, ours, report, single
 x, mu = sympy.symbols("x mu", real=True)
 s, a, h = sympy.symbols("s a h", positive=True)
 MEANS, COV = np.random.default_rng(0).normal(size=(2000, 2)), np.array([[1, 0.6], [0.6, 0.8]])
+#: The seconds that ``sympy.integrate`` gets.
+PATIENCE = 60
 
 
 def cold(call: Callable[[], Any]) -> Callable[[], Any]:
@@ -50,19 +53,27 @@ def gaussians() -> None:
     report("n=3, degree 6, 10 steps, 3 symbols", mine, "sympy n=1, degree 2", single(times[2]), 1)
 
 
+def integrated(integrand: Any, start: Any) -> tuple[Any, float]:
+    return once(lambda: sympy.integrate(integrand, (x, start, sympy.oo), conds="none"))
+
+
 def by_sympy() -> None:
     """Each integrand is over the range where it is not zero, which is the form that ``integrate`` handles best."""
     density = sympy.exp(-((x - mu) ** 2) / (2 * s**2)) / (s * sympy.sqrt(2 * sympy.pi))
     cases = {
-        "a wave": (x * sympy.cos(a * x), x * sympy.cos(a * x), -sympy.oo),
+        "a wave": (sympy.cos(x), sympy.cos(x), -sympy.oo),
+        "a wave times x": (x * sympy.cos(a * x), x * sympy.cos(a * x), -sympy.oo),
         "a hinge": (sympy.Max(x, 0), x, 0),
         "a squared hinge": (sympy.Max(x, 0) ** 2, x**2, 0),
     }
     for name, (f, inside, start) in cases.items():
         mine = ours(cold(lambda f=f: sl.GaussPoly.from_sympy(f, [x]).expect([mu], s**2)))
-        theirs, seconds = once(cold(partial(sympy.integrate, inside * density, (x, start, sympy.oo), conds="none")))
-        if theirs.has(sympy.Integral):
-            print(f"expectation of {name}: sympy.integrate gives up after {duration(seconds)}")
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            attempt = pool.apply_async(integrated, (inside * density, start))
+            attempt.wait(PATIENCE)
+            theirs, seconds = attempt.get() if attempt.ready() else (None, PATIENCE)
+        if theirs is None or theirs.has(sympy.Integral):
+            print(f"expectation of {name}: {duration(mine.warm)}; sympy has no answer after {duration(seconds)}")
             continue
         agree(*(complex(result.subs({mu: 0.7, s: 1.3, a: 0.9})).real for result in (mine.answer, theirs)))
         report(f"expectation of {name}", mine, "sympy.integrate", single(seconds), 100)
