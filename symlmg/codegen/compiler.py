@@ -48,7 +48,7 @@ class _Job:
         """Estimates leave out what a call costs besides its work, which the gaps in a tight loop show."""
         now = time.perf_counter()
         gap, self.last_call = now - self.last_call, now
-        self.spent += gap if seconds < gap < 5 * seconds else seconds
+        self.spent += gap if seconds < gap < 10 * seconds else seconds
 
     def make(self, build: Callable[[], Any]) -> None:
         with _busy:

@@ -4,6 +4,7 @@ import math
 import os
 import signal
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -52,6 +53,17 @@ def test_a_loop_goes_on_while_its_kernel_compiles(fresh, monkeypatch):
     may_end.set()
     finish_compiling()
     assert compiler.machine_code("kernel", 0.01, build) == "code" and builds == [True]
+
+
+def test_only_a_compiler_that_no_call_waits_for_rests(monkeypatch):
+    rests = []
+    monkeypatch.setattr(threads, "TURN", 1e6)
+    monkeypatch.setattr(threads, "time", SimpleNamespace(perf_counter=lambda: 0, sleep=rests.append))
+    for after, expected in ((1, 0), (-1, 1)):
+        with threads.taking_turns(after):
+            threads.give_way(), threads.give_way()
+        threads.give_way()
+        assert len(rests) == expected
 
 
 def test_a_failure_in_the_background_reaches_the_caller(fresh):
