@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from symlmg.errors import InputError
-from symlmg.fields import Array, Field, Kind, exact_field, kind_of
+from symlmg.fields import Array, Field, Kind, exact_field, kind_of, symbols_in
 from symlmg.fields.linalg import definiteness, eliminate, symmetrised
 from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.matrices import read_covariance, read_symmetric
@@ -89,6 +89,8 @@ def coordinates(dim: int) -> tuple[GaussPoly, ...]:
     >>> x**4 + x * v
     x0**4 + x0*x1
     """
+    if symbols_in(dim):
+        raise InputError(f"dim is {dim}; for a symbolic size, write a.T * x for a coordinate in GaussPoly.from_sympy.")
     dim = read_count(dim, "dim", least=1, most=MOST_DIMENSIONS)
     return tuple(GaussPoly(Recipe(partial(_coordinate, axis=axis, dim=dim), dim)) for axis in range(dim))
 

@@ -11,9 +11,11 @@ from symlmg.algebra.outlines import outlines, part
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.choice import require_numbers
+from symlmg.formulas.binding import MatrixRecord
 from symlmg.games.game_problem import Game
 from symlmg.games.solution import GameSolution
 from symlmg.games.values.lazy_values import Solver
+from symlmg.inputs.any_size import require_sized
 from symlmg.inputs.reading import Values, read_choice, read_float
 from symlmg.inputs.types import Numbers
 from symlmg.tabular.finite_games import TabularSolution
@@ -73,6 +75,9 @@ def check(
     tolerance = read_float(tolerance, "tolerance", above=0)
     if method is not None:
         read_choice(method, "method", ("grid", "quadrature"))
+    if isinstance(solution, MatrixRecord):
+        solution, values = solution.subs(values or {}), None
+        require_sized(solution, "solution")
     if not isinstance(solution, GameSolution | TabularSolution):
         raise InputError(f"solution is a {type(solution).__name__}; give what solve_lmg or solve_lmdp returned.")
     if not (values is None or isinstance(values, Mapping)):

@@ -16,6 +16,7 @@ from symlmg.fields.choice import names_of
 from symlmg.fields.linalg import eliminate
 from symlmg.fields.trace import TRACE, less
 from symlmg.formulas.binding import Bindable
+from symlmg.formulas.matrix_models import MatrixPolicy, MatrixSystem
 from symlmg.formulas.requirements import IsDefinite
 from symlmg.models.other_symbols import sorted_symbols
 
@@ -33,6 +34,10 @@ def _samples(symbol: Any, seed: int) -> Array:
 
 def formula_program(result: Bindable, parameters: Any) -> Program:
     """One function that gives each formula shown. They are NaN where a matrix that must be definite is not."""
+    if isinstance(result, MatrixSystem | MatrixPolicy):
+        raise InputError(
+            "obj is a model in whole matrices; give them values with subs, or export a result made from it."
+        )
     formulas = result.formulas()
     symbols = symbols_in(*formulas.values())
     parameters = list(sorted_symbols(symbols) if parameters is None else parameters)

@@ -1,5 +1,6 @@
 """``lambdify``: any SymPy expression or matrix as a float function."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +23,7 @@ from symlmg.fields.base import elementwise
 from symlmg.fields.symbols import require_numbers
 from symlmg.formulas.evaluator import MatrixEvaluator, matrix_evaluator
 from symlmg.inputs.reading import read_array
+from symlmg.inputs.types import Numbers, Symbolic, Variables
 from symlmg.lq.conditional_matrix import ConditionalMatrix
 
 from .options import SAMPLES
@@ -162,8 +164,8 @@ class NumericFunction:
         return python_module(self.program())
 
 
-def lambdify(args: Any, expr: Any) -> NumericFunction | MatrixEvaluator:
-    """A float function of ``args`` for an expression, a matrix or a nested list. It compiles itself once that pays.
+def lambdify(args: Variables | Sequence[Variables], expr: Symbolic | Numbers) -> NumericFunction | MatrixEvaluator:
+    """A float function of ``args`` for ``expr``: an expression, a matrix or a nested list. It compiles once that pays.
 
     Each argument is a symbol, a list of symbols (its value has them on the last axis) or a ``MatrixSymbol``.
     Constants broadcast, integers do not overflow, and no symbol's name matters. Matrices of symbolic size take their

@@ -4,7 +4,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -161,6 +161,14 @@ class Origin:
     derive: Callable[..., Any]
     usual: Callable[..., Any]
     arguments: dict[str, Any]
+
+    def of(self, name: str) -> "Origin":
+        """The origin of one attribute of that object."""
+        return Origin(partial(_attribute, name, self.derive), partial(_attribute, name, self.usual), self.arguments)
+
+
+def _attribute(name: str, make: Callable[..., Any], /, **arguments: Any) -> Any:
+    return getattr(make(**arguments), name)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

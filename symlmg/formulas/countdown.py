@@ -1,6 +1,6 @@
 """Formulas that are indexed by a step, which may be a symbol."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,13 @@ from symlmg.models.criteria import Criterion, FiniteHorizon, FirstExit, read_cri
 from symlmg.models.records import typeset
 
 from .operands import read_number
+
+TIME = sympy.Symbol("t")
+
+
+def shown_step(steps: Any) -> Any:
+    """The step whose formulas stand for all."""
+    return None if steps is None else sympy.S.Zero if steps == 1 else TIME
 
 
 def read_horizon(criterion: Criterion) -> tuple[Any, Any]:
@@ -45,7 +52,7 @@ def subscripted(stem: str, t: Any) -> str:
 
 
 @dataclass(frozen=True, repr=False)
-class Countdown(Sequence[Any]):
+class Countdown:
     """A whole number of steps from the end, a formula is written out. Elsewhere it is in terms of the next step's."""
 
     formula_at: Callable[[Any], Any]
@@ -60,6 +67,9 @@ class Countdown(Sequence[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
+
+    def _entries(self) -> list[tuple[str, Any]]:
+        return [(f"[{t}]", self[t]) for t in (range(len(self)) if self.steps in (0, 1, 2) else [TIME])]
 
     def _latex(self, printer: object) -> str:
         return typeset(self)

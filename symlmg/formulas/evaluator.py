@@ -18,7 +18,7 @@ from symlmg.inputs.any_size import is_unsized
 from symlmg.inputs.reading import read_floats
 
 from .arithmetic import is_explicit, parts_of, split, symbols_of
-from .binding import Bindable
+from .binding import Bindable, NoFormulaError
 from .declarations import declared
 from .matrix_equations import LyapunovSum
 from .matrix_function import MatrixGaussPoly
@@ -123,6 +123,10 @@ class MatrixEvaluator:
     def __reduce__(self) -> tuple[Any, ...]:
         return MatrixEvaluator, (self.args, self.expr, self.conditions)
 
+    @property
+    def source(self) -> str:
+        raise NoFormulaError("source needs whole numbers for sizes; give them with subs, and lambdify again.")
+
     def __repr__(self) -> str:
         return f"<numeric function of ({', '.join(map(str, self.args))})>"
 
@@ -155,16 +159,16 @@ class MatrixEvaluator:
         batches = [array.shape for arg, array in known.items() if not arg.is_Matrix]
         for arg in sorted((arg for arg in self.args if arg.is_Matrix), key=lambda arg: arg.cols == 1):
             array, (rows, columns) = known[arg], (known.get(size, size) for size in arg.shape)
-            if array.ndim < 2:
+            if array.ndim == 1 and rows == columns == 1 and array.size > 1:
+                array = array[:, None, None]
+            elif array.ndim < 2:
                 array = array.reshape((1, -1) if rows == 1 or (columns == array.size and rows != columns) else (-1, 1))
             elif arg.cols == 1 and (array.shape[-1] != 1 or (rows == 1 and array.shape[-2] != 1)):
                 array = array[..., None]
             for size, found in zip(arg.shape, array.shape[-2:]):
                 if (known.setdefault(size, found) if size.is_Symbol else size.xreplace(known)) != found:
-                    raise InputError(
-                        f"The value of {arg} has shape {known[arg].shape}, which does not fit {arg.shape}, "
-                        f"where {size} is {size.xreplace(known)}."
-                    )
+                    wanted = tuple(size.xreplace(known) for size in arg.shape)
+                    raise InputError(f"The value of {arg} has shape {known[arg].shape}, which does not fit {wanted}.")
             known[arg] = array
             batches.append(array.shape[:-2])
         try:

@@ -4,9 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import sympy
 
+from symlmg.codegen.ir import from_matrices
+from symlmg.codegen.ir.from_matrices import TraceableMatrix
 from symlmg.errors import InputError
+from symlmg.fields import Array
+from symlmg.fields.trace import TRACE, call, less
 from symlmg.lq.equations.dare import care, dare
 from symlmg.lq.equations.lyapunov import dlyap, lyap
 from symlmg.lq.equations.riccati_solution import RiccatiSolution
@@ -21,12 +26,15 @@ from .matrix_scalars import written_out
 from .operands import fresh, read_operand, read_weight, size_of
 from .requirements import IsHurwitz, IsStable, Requirements, required, together
 
+#: Exported code sums two to this power of terms, and gives NaN unless the last of them is negligible.
+DOUBLINGS = 48
+
 
 def _enclosed(text: str, printer: Any) -> str:
     return text if printer._print_level == 1 else rf"\left({text}\right)"
 
 
-class LyapunovSum(sympy.MatrixExpr):
+class LyapunovSum(TraceableMatrix):
     """The sum of ``discount^k A^k Q A'^k`` over all ``k``. It is worked out once both matrices have entries."""
 
     solver: ClassVar[Callable[..., Any]] = staticmethod(dlyap)
@@ -57,6 +65,13 @@ class LyapunovSum(sympy.MatrixExpr):
     def _sides(self, X: Matrix) -> tuple[Matrix, Matrix]:
         return X, plus(times(self.args[2], congruent(self.args[0], X)), self.args[1])
 
+    def traced(self, *arguments: Any) -> Array:
+        A, total, discount = arguments
+        A = A * call("sqrt", discount)
+        for _ in range(DOUBLINGS):
+            total, A = total + A @ total @ A.T, A @ A
+        return TRACE.where(less((A * A).sum(), 1e-18), total, np.nan)
+
     def _eval_transpose(self) -> "LyapunovSum":
         return self
 
@@ -81,6 +96,13 @@ class LyapunovIntegral(LyapunovSum):
 
     solver = staticmethod(lyap)
     convergence = IsHurwitz
+
+    def traced(self, *arguments: Any) -> Array:
+        """As the series of the bilinear map."""
+        A, Q, _ = arguments
+        shift = TRACE.eye(len(A)) * (rate := call("sqrt", (A * A).sum()))
+        back = from_matrices.inverse(shift - A)
+        return super().traced(back @ (shift + A), back @ Q @ back.T * (2 * rate), 1.0)
 
     def _sides(self, X: Matrix) -> tuple[Matrix, Matrix]:
         A, Q, _ = self.args

@@ -24,7 +24,7 @@ from .operands import fresh, read_operand, read_weight
 from .requirements import IsStable, Requirements, required, together
 
 
-class Update(NamedTuple):
+class MatrixUpdate(NamedTuple):
     """A belief after a reading. ``spread`` is the covariance of the ``innovation``."""
 
     mean: Matrix
@@ -50,14 +50,14 @@ def _sensor_noise(system: MatrixSystem) -> Matrix:
     return read_weight(system.sensor_noise, "sensor_noise", system.C.rows, Known.SEMIDEFINITE)[0]
 
 
-def _updated(system: MatrixSystem, mean: Matrix, cov: Matrix, y: Matrix) -> Update:
+def _updated(system: MatrixSystem, mean: Matrix, cov: Matrix, y: Matrix) -> MatrixUpdate:
     C, V = system.C, _sensor_noise(system)
     innovation, spread = minus(y, times(C, mean)), plus(congruent(C, cov), V)
     gain = times(cov, transposed(C), inverse(spread))
     mean, cov = plus(mean, times(gain, innovation)), minus(cov, times(gain, C, cov))
     shown(mean)
     conditions = () if known_of(V) == Known.DEFINITE else required(spread, Known.DEFINITE)
-    return Update(mean, cov, gain, innovation, spread, conditions)
+    return MatrixUpdate(mean, cov, gain, innovation, spread, conditions)
 
 
 def _predicted(system: MatrixSystem, mean: Matrix, cov: Matrix, u: Any) -> tuple[Matrix, Matrix]:
@@ -88,6 +88,10 @@ class MatrixEstimates(MatrixRecord):
     mean: tuple[Matrix, ...]
     cov: tuple[Matrix, ...]
     log_likelihood: sympy.Expr
+    #: Each reading less its prediction, the covariance of that, and the gain on it. They are None in a gap.
+    innovations: tuple[Matrix | None, ...]
+    innovation_cov: tuple[Matrix | None, ...]
+    filter_gain: tuple[Matrix | None, ...]
 
     usual = Estimates
 
@@ -97,7 +101,7 @@ class MatrixEstimates(MatrixRecord):
         return [*pairs, ("log_likelihood", self.log_likelihood)]
 
 
-def _smoothed(system: MatrixSystem, beliefs: list[Any], updates: list[Update | None]) -> list[Any]:
+def _smoothed(system: MatrixSystem, beliefs: list[Any], updates: list[MatrixUpdate | None]) -> list[Any]:
     """Bryson and Frazier's backward pass, which inverts no covariance of a state."""
     (A, *_), C, n = system.plant, system.C, system.dim
     pull, stiffness, found = ZeroMatrix(n, 1), ZeroMatrix(n, n), []
@@ -145,6 +149,7 @@ def matrix_filter(
         means,
         covs,
         plain(sympy.Add(*(update.log_likelihood for update in taken))),
+        *(tuple(u and shown(getattr(u, name)) for u in updates) for name in ("innovation", "spread", "gain")),
         origin=Origin(partial(matrix_filter, smooth=smooth), usual, arguments),
         conditions=together(conditions, *(update.conditions for update in taken)),
     )

@@ -19,7 +19,19 @@ from .arithmetic import Matrix, is_assumed, minus, plain, plus, rebuilder, symbo
 from .binding import Bindable, has_entries, no_formula, read_binding, remaining
 from .declarations import Known
 from .matrix_scalars import OnlyEntry, written_out
-from .matrix_terms import Bilinear, Bump, MatrixTerm, State, formula, merged, product, slope, smoothed, state
+from .matrix_terms import (
+    Bilinear,
+    Bump,
+    MatrixTerm,
+    State,
+    formula,
+    gradient_of,
+    merged,
+    product,
+    slope,
+    smoothed,
+    state,
+)
 from .operands import fresh, read_number, read_operand, read_weight, size_of
 from .requirements import Requirements, together
 
@@ -76,6 +88,13 @@ class MatrixGaussPoly(Bindable):
         """The formula in the column ``variables``, by default ``x``."""
         moved = rebuilder({state(self.dim): self._column(variables)})
         return plain(formula([term.mapped(moved) for term in self.terms]))
+
+    def gradient(self, point: Numbers) -> Matrix:
+        """The gradient at the column ``point``, as a column."""
+        moved = rebuilder({state(self.dim): read_operand(point, "point", self.dim, 1)})
+        parts = (part for term in self.terms for part in gradient_of(term, self.dim))
+        columns = (times(formula([term.mapped(moved)]), moved(column)) for term, column in parts)
+        return plain(plus(ZeroMatrix(self.dim, 1), *columns))
 
     def _column(self, variables: Any) -> Matrix:
         if isinstance(variables, list | tuple) and len(variables) == 1 and is_unsized(variables[0]):

@@ -20,17 +20,16 @@ from symlmg.models.policies import GaussianPolicy
 
 from .arithmetic import Matrix, congruent, inverse, is_nil, known_of, minus, plain, plus, rebuilder, times, transposed
 from .binding import MatrixRecord, Origin, shown
-from .countdown import over_time, read_horizon, read_time, subscripted
+from .countdown import TIME, over_time, read_horizon, read_time, shown_step, subscripted
 from .declarations import AssumedDefinite, AssumedSymmetric, Known
 from .matrix_equations import LyapunovSum
 from .matrix_function import MatrixGaussPoly, matrix_quadratic
 from .matrix_models import MatrixPolicy, MatrixSystem, matrix_policy, read_controlled
-from .matrix_regulator import TIME
 from .matrix_scalars import MatrixDeterminant, inner, trace
 from .matrix_terms import Bilinear, Bump, MatrixTerm, merged, quadratic_parts, quadratic_terms, slope as slope_of, state
 from .operands import fresh, read_number, read_operand, read_weight
 from .requirements import HasPositiveEigenvalues, IsStable, Requirements, required, together
-from .riccati_steps import Bowl
+from .riccati_steps import ValueForm
 
 #: The most steps over which a value is written out.
 MOST_STEPS = 24
@@ -68,13 +67,13 @@ class MatrixGame(MatrixRecord):
     def is_quadratic(self) -> bool:
         return all(not term.bumps and term.degree <= 2 for term in self.cost.terms + self.final.terms)
 
-    def _bowl(self, function: MatrixGaussPoly) -> Bowl:
+    def _form(self, function: MatrixGaussPoly) -> ValueForm:
         if (parts := quadratic_parts(function.terms, self.system.dim)) is None:
             raise InputError("The cost is not quadratic, so the policy has no gain; use log_density or action_value.")
-        return Bowl(*parts)
+        return ValueForm(*parts)
 
-    def _function(self, bowl: Bowl) -> MatrixGaussPoly:
-        return MatrixGaussPoly(self.system.dim, quadratic_terms(*bowl, state(self.system.dim)))
+    def _function(self, form: ValueForm) -> MatrixGaussPoly:
+        return MatrixGaussPoly(self.system.dim, quadratic_terms(*form, state(self.system.dim)))
 
     def _backed_up(self, following: MatrixGaussPoly) -> MatrixGaussPoly:
         return self.cost + self.discount * following.moved(*self.transition)
@@ -87,19 +86,19 @@ class MatrixGame(MatrixRecord):
                 "recurrence() shows what each step does to a term."
             )
         n, taken = self.system.dim, self.free_symbols
-        is_affine = not all(map(is_nil, (self.transition[1], self._bowl(self.cost).s, self._bowl(self.final).s)))
+        is_affine = not all(map(is_nil, (self.transition[1], self._form(self.cost).s, self._form(self.final).s)))
         v = fresh(subscripted("v", t), n, 1, taken) if is_affine else ZeroMatrix(n, 1)
         V, c = fresh(subscripted("V", t), n, n, taken, AssumedSymmetric), fresh(subscripted("c", t), 1, 1, taken)
-        return self._function(Bowl(V, v, sympy.Symbol(c.name)))
+        return self._function(ValueForm(V, v, sympy.Symbol(c.name)))
 
     @cached_property
-    def _stationary(self) -> Bowl:
+    def _stationary(self) -> ValueForm:
         """Its constant is what one step adds."""
-        (Q, q, c), (A, b, W), discount = self._bowl(self.cost), self.transition, self.discount
+        (Q, q, c), (A, b, W), discount = self._form(self.cost), self.transition, self.discount
         V = LyapunovSum(transposed(A), Q, discount)
         echo = inverse(minus(Identity(A.rows), times(discount, transposed(A))))
         v = times(echo, plus(q, times(discount, transposed(A), V, b)))
-        return Bowl(V, v, c + discount * (inner(b, V, b) / 2 + inner(v, b) + trace(times(V, W)) / 2))
+        return ValueForm(V, v, c + discount * (inner(b, V, b) / 2 + inner(v, b) + trace(times(V, W)) / 2))
 
     def following(self, t: Any) -> MatrixGaussPoly:
         """The value after step ``t``."""
@@ -137,7 +136,7 @@ class MatrixGame(MatrixRecord):
     @cached_property
     def policy(self) -> "MatrixGamePolicy":
         """The controller's optimal policy."""
-        origin = Origin(partial(_policy_of, matrix_game), partial(_policy_of, solve_lmg), self.origin.arguments)
+        origin = self.origin.of("policy")
         found = MatrixGamePolicy(self, origin=origin, conditions=())
         return replace(found, conditions=together(self.conditions, found.needs()))
 
@@ -148,7 +147,7 @@ class MatrixGame(MatrixRecord):
             return [("value[0]", self.value[0].to_sympy())]
         if not self.is_quadratic:
             return [("steps", self.steps), *self.recurrence(rank=1, degree=2)._shown()]
-        V, v, c = map(plain, self._bowl(self._backed_up(self._unknown(TIME + 1))))
+        V, v, c = map(plain, self._form(self._backed_up(self._unknown(TIME + 1))))
         linear = [] if is_nil(v) else [("v[t]", v)]
         return [("value[t]", self._unknown(TIME).to_sympy()), ("V[t]", V), *linear, ("c[t]", c)]
 
@@ -156,7 +155,8 @@ class MatrixGame(MatrixRecord):
         """How one step changes a term with a polynomial of ``degree`` up to two, times a Gaussian unless ``rank`` is 0.
 
         The term is ``exp(-e' Sigma^-1 e / 2) (z' S z / 2 + s)`` with ``e = L x - r`` and ``z = F x - f``. ``L`` has
-        as many rows as ``x`` unless ``rank`` is a symbol, and neither it nor the dynamics need be invertible.
+        as many rows as ``x`` unless ``rank`` is a symbol, and neither it nor the dynamics need be invertible. The next
+        term is ``term.xreplace(update)``.
         """
         n, (A, b, W), degree = self.system.dim, self.transition, read_count(degree, "degree", most=2)
         if not (isinstance(rank, sympy.Expr) and rank.free_symbols):
@@ -187,10 +187,6 @@ def _affine_update(slope: MatrixSymbol, offset: MatrixSymbol, column: Matrix) ->
     return {slope: slope_of(column, n), offset: times(-1, rebuilder({state(n): ZeroMatrix(n, 1)})(column))}
 
 
-def _policy_of(solver: Any, **arguments: Any) -> Any:
-    return solver(**arguments).policy
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class MatrixGamePolicy(MatrixRecord):
     """The passive policy times ``exp(-action_value)``. Under quadratic costs it is ``N(-K x - k, cov)``."""
@@ -207,10 +203,10 @@ class MatrixGamePolicy(MatrixRecord):
     def _gaussian(self, t: Any) -> tuple[Matrix, Matrix, Matrix, Matrix]:
         """``cov``, ``K``, ``k`` and the curvature that the value adds. Only a definite covariance is inverted."""
         game = self.game
-        (A, B, b, _), (cov, K, k), (V, v, _) = game.system.plant, game.habit, game._bowl(game.following(t))
+        (A, B, b, _), (cov, K, k), (V, v, _) = game.system.plant, game.habit, game._form(game.following(t))
         pull = times(game.discount, transposed(B))
         curvature, gain, offset = times(pull, V, B), times(pull, V, A), times(pull, plus(times(V, b), v))
-        if known_of(cov) == Known.DEFINITE or isinstance(cov, sympy.Inverse):
+        if known_of(cov) == Known.DEFINITE:
             tilted = inverse(plus(inverse(cov), curvature))
             means = (times(tilted, plus(times(inverse(cov), own), new)) for own, new in ((K, gain), (k, offset)))
             return tilted, *means, curvature
@@ -221,19 +217,14 @@ class MatrixGamePolicy(MatrixRecord):
     def _part(self, index: int, t: Any) -> Matrix:
         return shown(self._gaussian(t)[index])
 
-    @property
-    def _any_step(self) -> Any:
-        steps = self.game.steps
-        return None if steps is None else sympy.S.Zero if steps == 1 or not self.is_gaussian else TIME
-
     def needs(self) -> Requirements:
         """For a Gaussian policy to be proper. Over several steps it is written for the value at step ``t + 1``."""
         game, cov = self.game, self.game.habit[0]
         if game.steps == 0 or not self.is_gaussian:
             return ()
-        if min(known_of(game._bowl(cost).S) for cost in (game.cost, game.final)) >= Known.SEMIDEFINITE:
+        if min(known_of(game._form(cost).S) for cost in (game.cost, game.final)) >= Known.SEMIDEFINITE:
             return ()
-        curvature = self._gaussian(self._any_step)[3]
+        curvature = self._gaussian(shown_step(game.steps))[3]
         if known_of(cov) == Known.DEFINITE:
             return required(plus(inverse(cov), curvature), Known.DEFINITE)
         return (HasPositiveEigenvalues(plain(plus(Identity(cov.rows), times(cov, curvature)))),)
@@ -265,7 +256,7 @@ class MatrixGamePolicy(MatrixRecord):
         return shown(-found / 2) - (0 if normalise else self._action_value(t, x, u))
 
     def _shown(self) -> list[tuple[str, Any]]:
-        t, (n, m) = self._any_step, self.game.system.B.shape
+        t, (n, m) = shown_step(self.game.steps), self.game.system.B.shape
         if self.game.steps == 0:
             return [("steps", 0)]
         if not self.is_gaussian:

@@ -21,7 +21,7 @@ from .operands import read_operand, read_weight, size_of
 from .requirements import together
 
 
-class Plant(NamedTuple):
+class MatrixPlant(NamedTuple):
     """``x+ = A x + B u + b + w`` with ``w ~ N(0, W)``. What the user left out is zero."""
 
     A: Matrix
@@ -53,10 +53,12 @@ class MatrixSystem(MatrixRecord):
         return 0 if self.B is None else self.B.cols
 
     @cached_property
-    def plant(self) -> Plant:
+    def plant(self) -> MatrixPlant:
         n = self.dim
         W, _ = read_weight(self.noise, "noise", n, Known.SEMIDEFINITE)
-        return Plant(self.A, ZeroMatrix(n, 1) if self.B is None else self.B, read_operand(self.drift, "drift", n, 1), W)
+        return MatrixPlant(
+            self.A, ZeroMatrix(n, 1) if self.B is None else self.B, read_operand(self.drift, "drift", n, 1), W
+        )
 
     def step(self, x: Numbers, u: Numbers | None = None) -> Matrix:
         """The mean of the state that follows the column ``x`` under the control ``u``."""

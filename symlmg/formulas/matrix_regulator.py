@@ -14,10 +14,11 @@ from symlmg.lq.regulators.lq_game import lq_game
 from symlmg.lq.regulators.lq_problem import read_terms
 from symlmg.lq.regulators.lqr import LQSolution, lqr
 from symlmg.models.criteria import AverageCost, Criterion, Discounted, FiniteHorizon
+from symlmg.models.policies import GaussianPolicy
 
 from .arithmetic import Matrix, is_nil, known_of, minus, plain, plus, times
 from .binding import MatrixRecord, Origin, shown
-from .countdown import over_time, read_horizon, read_time, subscripted
+from .countdown import TIME, over_time, read_horizon, shown_step, subscripted
 from .declarations import AssumedSymmetric, Known
 from .matrix_function import MatrixGaussPoly
 from .matrix_models import MatrixSystem, read_controlled
@@ -25,9 +26,35 @@ from .matrix_scalars import inner
 from .matrix_terms import quadratic_parts, quadratic_terms, state
 from .operands import fresh, read_number, read_operand, read_weight
 from .requirements import IsStable, Requirements, together
-from .riccati_steps import Bowl, MatrixStage, Stepped
+from .riccati_steps import MatrixStage, Stepped, ValueForm
 
-TIME = sympy.Symbol("t")
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MatrixFeedback(MatrixRecord):
+    """The control ``-K x - k``. Over a finite horizon, ``K`` and ``k`` are indexed by the step."""
+
+    K: Any
+    k: Any
+    steps: Any = field(kw_only=True)
+
+    usual = GaussianPolicy
+
+    def _gains(self, t: Any) -> tuple[Matrix, Matrix]:
+        return (self.K, self.k) if self.steps is None else (self.K[t], self.k[t])
+
+    def mode(self, x: Numbers, t: Any = None) -> Matrix:
+        """The control for the column ``x`` at step ``t``."""
+        K, k = self._gains(t)
+        return times(-1, plus(times(K, read_operand(x, "x", K.cols, 1)), k))
+
+    __call__ = mean = mode
+
+    def _shown(self) -> list[tuple[str, Any]]:
+        t = shown_step(self.steps)
+        gains = zip("Kk", self._gains(t) if self.steps != 0 else ())
+        return [
+            (name if t is None else f"{name}[{t}]", gain) for name, gain in gains if name == "K" or not is_nil(gain)
+        ]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,7 +68,7 @@ class MatrixRegulator(MatrixRecord):
     system: MatrixSystem
     criterion: Criterion
     stage: MatrixStage
-    final: Bowl
+    final: ValueForm
     references: tuple[Matrix, Matrix] = field(repr=False)
 
     usual = LQSolution
@@ -50,14 +77,16 @@ class MatrixRegulator(MatrixRecord):
     def steps(self) -> Any:
         return read_horizon(self.criterion)[0]
 
-    def _unknown(self, t: Any) -> Bowl:
+    def _unknown(self, t: Any) -> ValueForm:
         """Symbols for the value at a step."""
         n, taken = self.system.dim, self.free_symbols
         S = fresh(subscripted("S", t), n, n, taken, AssumedSymmetric)
         is_affine = self.stage.is_affine or not is_nil(self.final.s)
         s = fresh(subscripted("s", t), n, 1, taken) if is_affine else ZeroMatrix(n, 1)
         has_constant = t is not None and (is_affine or self.final.c != 0 or not is_nil(self.stage.plant.W))
-        return Bowl(S, s, sympy.Symbol(fresh(subscripted("c", t), 1, 1, taken).name) if has_constant else sympy.S.Zero)
+        return ValueForm(
+            S, s, sympy.Symbol(fresh(subscripted("c", t), 1, 1, taken).name) if has_constant else sympy.S.Zero
+        )
 
     @cached_property
     def _countdown(self) -> list[Stepped]:
@@ -76,7 +105,7 @@ class MatrixRegulator(MatrixRecord):
         self._countdown[:] = done
         return done[left - 1]
 
-    def _value(self, t: Any) -> Bowl:
+    def _value(self, t: Any) -> ValueForm:
         if t is not None:
             return self.final if t == self.steps else self._step(t).value
         is_average = isinstance(self.criterion, AverageCost)
@@ -124,30 +153,25 @@ class MatrixRegulator(MatrixRecord):
             if isinstance(left, MatrixSymbol | sympy.Symbol)
         )
 
-    def _control(self, prefix: str, x: Numbers, t: Any) -> Matrix:
-        t, x = read_time(t, self.steps), read_operand(x, "x", self.system.dim, 1)
-        return times(-1, plus(times(self._gain(prefix + "K", t), x), self._gain(prefix + "k", t)))
+    def _player(self, name: str, prefix: str) -> "MatrixFeedback":
+        gains = (getattr(self, prefix + gain) for gain in "Kk")
+        return MatrixFeedback(*gains, steps=self.steps, origin=self.origin.of(name), conditions=self.conditions)
 
-    def policy(self, x: Numbers, t: Any = None) -> Matrix:
-        """The control for the column ``x`` at step ``t``."""
-        return self._control("", x, t)
-
-    def adversary(self, x: Numbers, t: Any = None) -> Matrix:
-        """A game's worst disturbance for the column ``x`` at step ``t``."""
-        return self._control("adversary_", x, t)
+    policy = property(lambda self: self._player("policy", ""))
+    #: A game's worst disturbance.
+    adversary = property(lambda self: self._player("adversary", "adversary_"))
 
     def _shown(self) -> list[tuple[str, Any]]:
         if self.steps == 0:
             return [("S[0]", self.S[0])]
-        t = None if self.steps is None else sympy.S.Zero if self.steps == 1 else TIME
-        t = sympy.Dummy("t") if t is not None and t != 0 and t in self.free_symbols else t
+        t = shown_step(self.steps)
         values = zip("Ssc", self._step(t).value)
         found = [(name, shown(sympy.S(value))) for name, value in values if t is not None or name != "c"]
         names = ["K", "k", *(["adversary_K", "adversary_k"] if self.stage.D is not None else [])]
         found += [(name, self._gain(name, t)) for name in names]
         found += [("average_cost", self.average_cost or sympy.S.Zero)]
         labels = {"S": str(self._unknown(t).S)} if t is None else {}
-        index = "" if t is None else "[0]" if t == 0 else "[t]"
+        index = "" if t is None else f"[{t}]"
         return [
             (labels.get(name, name) + index, value)
             for name, value in found
@@ -172,7 +196,7 @@ class MatrixRegulator(MatrixRecord):
         return (stage.step(self.final) if self.steps == 1 else self._recursion(TIME)).conditions
 
 
-def _read_final(criterion: Any, reference: Matrix) -> tuple[Any, Bowl, Requirements]:
+def _read_final(criterion: Any, reference: Matrix) -> tuple[Any, ValueForm, Requirements]:
     """The criterion with a final cost of full size, that cost about the reference, and its conditions."""
     n, final = reference.rows, criterion.final if isinstance(criterion, FiniteHorizon) else None
     if isinstance(final, np.ndarray) and final.dtype == float and np.isinf(final).any():
@@ -180,11 +204,11 @@ def _read_final(criterion: Any, reference: Matrix) -> tuple[Any, Bowl, Requireme
     if not callable(final):
         S, conditions = read_weight(final, "final", n)
         criterion = criterion if final is None else replace(criterion, final=plain(S))
-        return criterion, Bowl(S, ZeroMatrix(n, 1), sympy.S.Zero), conditions
+        return criterion, ValueForm(S, ZeroMatrix(n, 1), sympy.S.Zero), conditions
     is_fit = isinstance(final, MatrixGaussPoly) and final.dim == n
     if not is_fit or (parts := quadratic_parts(final.affine(Identity(n), reference).terms, n)) is None:
         raise InputError(f"final must be a matrix, or a quadratic function of {n} coordinates.")
-    return criterion, Bowl(*parts), final.conditions
+    return criterion, ValueForm(*parts), final.conditions
 
 
 def matrix_regulator(

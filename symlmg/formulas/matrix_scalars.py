@@ -4,7 +4,7 @@ from typing import Any
 
 import sympy
 
-from .arithmetic import ONE, Matrix, is_explicit, is_nil, parts_of, rebuilder, split, times, transposed
+from .arithmetic import Matrix, is_explicit, is_nil, minus, parts_of, rebuilder, split, summands, times, transposed
 
 
 def written_out(matrix: Matrix) -> Any:
@@ -49,7 +49,9 @@ class MatrixDeterminant(sympy.Determinant):
     def __new__(cls, matrix: Matrix) -> Any:
         entries = written_out(matrix)
         if entries is None:
-            return ONE if isinstance(matrix, sympy.Identity) else sympy.Basic.__new__(cls, matrix)
+            scalar, factors = split(matrix)
+            is_multiple = len(factors) == 1 and isinstance(factors[0], sympy.Identity)
+            return scalar**matrix.rows if is_multiple else sympy.Basic.__new__(cls, matrix)
         return entries.det(method="lu" if entries.has(sympy.Float) else "bareiss")
 
     def doit(self, **hints: Any) -> Any:
@@ -62,7 +64,12 @@ class MatrixDeterminant(sympy.Determinant):
         return rf"\left|{printer._print(self.arg)}\right|"
 
     def _numpycode(self, printer: Any) -> str:
-        return f"{printer._module_format(printer._module + '.linalg.det')}({printer._print(self.arg)})"
+        """SymPy cannot print an identity of symbolic size, so it takes that of the rest."""
+        det, eye = (printer._module_format(f"{printer._module}.{name}") for name in ("linalg.det", "eye"))
+        if (identity := sympy.Identity(self.arg.rows)) not in summands(self.arg):
+            return f"{det}({printer._print(self.arg)})"
+        rest = printer._print(minus(self.arg, identity))
+        return f"{det}({eye}(len({rest})) + {rest})"
 
 
 def trace(matrix: Matrix) -> Any:

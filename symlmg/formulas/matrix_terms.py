@@ -138,6 +138,16 @@ def formula(terms: Sequence[MatrixTerm]) -> Any:
     )
 
 
+def gradient_of(term: MatrixTerm, dim: Any) -> Iterator[tuple[MatrixTerm, Matrix]]:
+    """The gradient as a sum of terms times columns."""
+    for bump in term.bumps:
+        yield term, times(-1, transposed(slope(bump.residual, dim)), bump.precision, bump.residual)
+    for i, (left, middle, right) in enumerate(term.factors):
+        rest = term._replace(factors=term.factors[:i] + term.factors[i + 1 :])
+        yield rest, times(transposed(slope(left, dim)), middle, right)
+        yield rest, times(transposed(slope(right, dim)), transposed(middle), left)
+
+
 def product(first: MatrixTerm, second: MatrixTerm, dim: Any) -> MatrixTerm:
     """Two bumps of one covariance along the same directions are one bump, halfway between them."""
     coefficient, bumps = first.coefficient * second.coefficient, list(first.bumps)

@@ -70,6 +70,9 @@ def _assumed(matrix: Matrix, known: Known) -> Matrix:
 def read_weight(value: Any, name: str, size: Any, needed: Known = Known.SYMMETRIC) -> tuple[Matrix, Requirements]:
     """A symmetric matrix, and what must be required of it for it to be as ``needed``."""
     matrix = read_operand(value, name, size, size)
+    if isinstance(matrix, sympy.Inverse) and needed > Known.SYMMETRIC:
+        inner, conditions = read_weight(matrix.arg, name, size, Known.DEFINITE)
+        return sympy.Inverse(inner), conditions
     if known_of(matrix) >= needed:
         return matrix, ()
     stand_in = _assumed(matrix, Known.SYMMETRIC)

@@ -12,12 +12,12 @@ from symlmg.models.records import Record
 
 from .arithmetic import Matrix, congruent, inverse, is_nil, minus, plain, plus, times, transposed
 from .declarations import AssumedSymmetric, Known, read_size
-from .matrix_models import Plant
+from .matrix_models import MatrixPlant
 from .matrix_scalars import MatrixDeterminant, inner, trace
 from .requirements import HasPositiveEigenvalues, Requirements, required
 
 
-class Bowl(NamedTuple):
+class ValueForm(NamedTuple):
     """The value ``x' S x / 2 + s' x + c``."""
 
     S: Matrix
@@ -28,7 +28,7 @@ class Bowl(NamedTuple):
 class Stepped(NamedTuple):
     """The value one step earlier, the control ``-K x - k``, the adversary's reply likewise, and what they need."""
 
-    value: Bowl
+    value: ValueForm
     K: Matrix
     k: Matrix
     adversary_K: Matrix | None
@@ -39,7 +39,7 @@ class Stepped(NamedTuple):
 class MatrixStage(NamedTuple):
     """The dynamics, and the cost ``(x'Qx + u'Ru - gamma^2 w'w)/2 + x'Nu + q'x + r'u + c``."""
 
-    plant: Plant
+    plant: MatrixPlant
     Q: Matrix
     R: Matrix
     N: Matrix
@@ -55,20 +55,20 @@ class MatrixStage(NamedTuple):
     def is_affine(self) -> bool:
         return not all(map(is_nil, (self.plant.b, self.q, self.r)))
 
-    def _averaged(self, value: Bowl, risk: Any) -> tuple[Bowl, Requirements]:
+    def _averaged(self, value: ValueForm, risk: Any) -> tuple[ValueForm, Requirements]:
         """The value before the noise."""
         (S, s, c), W = value, self.plant.W
         if risk == 0 or is_nil(W):
-            return Bowl(S, s, c + trace(times(S, W)) / 2), ()
+            return ValueForm(S, s, c + trace(times(S, W)) / 2), ()
         room = minus(Identity(S.rows), times(risk, S, W))
         tilted = times(inverse(room), s)
         c += risk * inner(s, W, tilted) / 2 - sympy.log(MatrixDeterminant(room)) / (2 * risk)
-        return Bowl(times(inverse(room), S), tilted, c), (HasPositiveEigenvalues(plain(room)),)
+        return ValueForm(times(inverse(room), S), tilted, c), (HasPositiveEigenvalues(plain(room)),)
 
-    def step(self, following: Bowl, t: Any = None) -> Stepped:
+    def step(self, following: ValueForm, t: Any = None) -> Stepped:
         """The aversion to risk fades with the discount, so the step ``t`` matters."""
         (A, B, b, _), D, discount = self.plant, self.D, self.discount
-        discounted = Bowl(times(discount, following.S), times(discount, following.s), discount * following.c)
+        discounted = ValueForm(times(discount, following.S), times(discount, following.s), discount * following.c)
         (S, s, c), conditions = self._averaged(discounted, self.risk * discount ** (t or 0))
         if D is not None:
             price = minus(times(self.gamma**2, Identity(D.cols)), congruent(transposed(D), S))
@@ -81,7 +81,7 @@ class MatrixStage(NamedTuple):
         cross = plus(times(At, S, B), self.N)
         K = times(inverse(curvature), times(Bt, S, A) if is_nil(self.N) else transposed(cross))
         k = times(inverse(curvature), slope)
-        value = Bowl(
+        value = ValueForm(
             minus(plus(self.Q, times(At, S, A)), times(cross, K)),
             minus(plus(self.q, times(At, pull)), times(cross, k)),
             self.c + c + inner(b, S, b) / 2 + inner(s, b) - inner(slope, k) / 2,
@@ -127,6 +127,6 @@ def riccati_formula(n: Scalar | None = None, m: Scalar | None = None, *, cross_t
     Q, R, S = (AssumedSymmetric(name, size, size) for name, size in zip("QRS", (states, controls, states)))
     N = MatrixSymbol("N", *B.shape) if read_flag(cross_term, "cross_term") else ZeroMatrix(*B.shape)
     nothing = ZeroMatrix(states, 1)
-    stage = MatrixStage(Plant(A, B, nothing, ZeroMatrix(*A.shape)), Q, R, N, nothing, ZeroMatrix(controls, 1))
-    found = stage.step(Bowl(S, nothing, 0))
+    stage = MatrixStage(MatrixPlant(A, B, nothing, ZeroMatrix(*A.shape)), Q, R, N, nothing, ZeroMatrix(controls, 1))
+    found = stage.step(ValueForm(S, nothing, 0))
     return RiccatiFormula(*map(plain, (A, B, Q, R, N, S, found.K, found.value.S)))

@@ -3,12 +3,14 @@
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, Generic, Protocol, Self, TypeVar, overload, runtime_checkable
 
 import numpy as np
 
 from symlmg.fields import Kind, kind_of, symbols_in
 from symlmg.inputs.reading import Values, read_values, substitute
+from symlmg.inputs.types import Symbolic
+from symlmg.libraries import is_sympy
 
 T = TypeVar("T")
 
@@ -104,6 +106,11 @@ class _Conditions:
         return r",\quad ".join(self._spelled(_latex, r"\text{%s}"))
 
 
+@runtime_checkable
+class _Displayed(Protocol):
+    def _repr_latex_(self) -> str: ...
+
+
 def typeset(result: object) -> str:
     from symlmg.algebra.symbolic.typesetting import latex
 
@@ -111,7 +118,7 @@ def typeset(result: object) -> str:
 
 
 def _holds_numbers(value: Any) -> bool:
-    return isinstance(value, np.ndarray | tuple) or hasattr(value, "free_symbols")
+    return value is not None and isinstance(value, np.ndarray | tuple | Symbolic)
 
 
 def _summary(value: Any) -> str | None:
@@ -120,7 +127,7 @@ def _summary(value: Any) -> str | None:
         return f"array of shape {value.shape}"
     if isinstance(value, tuple) and len(value) > 6:
         return f"sequence of {len(value)}"
-    if hasattr(value, "free_symbols") and hasattr(value, "atoms"):
+    if is_sympy(value):
         import sympy
 
         # Each matrix symbol brings its name and its two sizes.
@@ -148,7 +155,7 @@ def _latex(value: Any) -> str:
         value = value.xreplace({number: sympy.Float(number, 6) for number in value.atoms(sympy.Float)})
     if isinstance(value, sympy.Basic | sympy.MatrixBase):
         return sympy.latex(value)
-    if hasattr(value, "_repr_latex_"):
+    if isinstance(value, _Displayed):
         return value._repr_latex_().strip("$")
     return sympy.latex(_text(value))
 

@@ -67,6 +67,7 @@ def test_against_the_kernels(name):
     for v in map(values_at, SIZES):
         kernel = FUNCTIONS[name](v)
         agree(expected, v, kernel.expect(v[mu].ravel(), v[P]))
+        agree(f.gradient(x), v, kernel.gradient(v[x].ravel()))
         agree(value, v, kernel.propagate(v[A], v[b], v[W]).propagate(v[B], cov=v[T])(v[u].ravel()))
     assert f.propagate(A, b, W).subs(v)(v[x].ravel()) == pytest.approx(kernel.propagate(v[A], v[b], v[W])(v[x].ravel()))
 
@@ -116,6 +117,10 @@ def test_every_way_to_evaluate():
         evaluated(pickle.loads(pickle.dumps(found)), v),
     ):
         assert float(value) == pytest.approx(expected)
+    bump = sl.gaussian(z, cov=L).expect(mu, P)
+    assert sympy.lambdify(list(v), bump)(*v.values()) == pytest.approx(evaluated(bump, v))
+    round_bump = sl.gaussian(z, cov=2).expect(mu, 3)
+    agree(round_bump, v, sl.gaussian(v[z], cov=2).expect(v[mu].ravel(), 3))
     batch = evaluated(found, v | {mu: np.array([v[mu].ravel(), [0, 1], [2, 0]])})
     assert batch.shape == (3,) and batch[0] == pytest.approx(expected)
 

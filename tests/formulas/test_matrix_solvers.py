@@ -75,7 +75,7 @@ def test_riccati_steps(options):
             agree(formula, v, value)
         if "gamma" in options:
             agree(found.adversary(x, 1), v, kernel.adversary(state, 1))
-    np.testing.assert_allclose(found.subs(v).K, kernel.K)
+    np.testing.assert_allclose(found.policy.subs(v).K, kernel.K)
 
 
 def test_the_textbook_step():
@@ -192,6 +192,7 @@ def test_filters():
         for found, kernel in pairs:
             agree([*found.mean], v, kernel.mean)
             agree([*found.cov], v, kernel.cov)
+            agree(found.innovation_cov[2], v, kernel.innovation_cov[2])
             agree(found.log_likelihood, v, kernel.log_likelihood)
         kernel = sl.kalman_belief(sensed, **prior).update(v[y0].ravel()).predict(v[u].ravel()).update(v[y1].ravel())
         for name in ("mean", "cov", "log_likelihood"):
@@ -233,6 +234,19 @@ def test_export_at_a_given_size(tmp_path):
     for formula in (found, mean, sl.lambdify([z, L, mu, P], mean)):
         with pytest.raises(sl.InputError, match="whole numbers"):
             sl.export(formula, tmp_path / "none.c")
+
+
+@pytest.mark.parametrize("solver", [sl.dlyap, sl.lyap])
+def test_a_lyapunov_solution_exports(solver, tmp_path):
+    sl.export(solver(A, Q).subs(n, 2), tmp_path / "total.py")
+    total, stable = runpy.run_path(str(tmp_path / "total.py"))["value"], np.array([[-0.999, 3], [0, -1e-3]])
+    np.testing.assert_allclose(total(stable, np.eye(2)), solver(stable, np.eye(2)))
+    assert np.isnan(total(np.eye(2), np.eye(2))).all()
+
+
+def test_check_takes_values_for_the_matrices():
+    found = sl.solve_lmg(sl.LinearSystem(A, B), sl.gaussian(z, cov=L), sl.FiniteHorizon(2))
+    assert sl.check(found, {A: 0.5, B: 1, z: 1, L: 2}).ok
 
 
 SYSTEM = sl.LinearSystem(A, B, C=C)

@@ -74,6 +74,7 @@ def calls():
         "affine": used(cost.affine, A=A),
         "partial": used(cost.partial, axis=1),
         "prune": used(sl.prune, function=sl.gaussian(START, cov=1), tolerance=0.5),
+        "positive_definite": used(sl.positive_definite, name="Q", size=2),
         "latex": used(sl.latex, obj=cost),
         "lambdify": used(sl.lambdify, args=[x, v], expr=x * v),
         "solve_lmg": used(sl.solve_lmg, system=plant, cost=cost, criterion=horizon),

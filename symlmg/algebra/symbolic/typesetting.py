@@ -12,7 +12,7 @@ from symlmg.inputs.types import Symbolic, Variables
 
 from .abbreviation import Abbreviator
 from .latex_printer import PagePrinter, as_text, breadth, ordered_terms
-from .statements import HasEntries, IsFunction, Statements
+from .results_in_print import HasEntries, IsFunction, Statements
 
 
 def _equation(left: str, expr: Any, names: Abbreviator) -> Iterator[str]:
@@ -97,8 +97,6 @@ def latex(
     """
     if not isinstance(name, str | sympy.Basic | None):
         raise InputError(f"name is {name!r}; give the left side as LaTeX text or as a SymPy expression.")
-    if name is not None and isinstance(obj, HasEntries):
-        raise InputError("name is for one formula, and obj has several; leave name out, or pass one of its fields.")
     if variables is not None and not isinstance(obj, IsFunction):
         raise InputError("variables names the coordinates of a GaussPoly, and obj is not one; leave variables out.")
     width, statements = read_count(width, "width", least=20), Statements()

@@ -73,8 +73,17 @@ def _power(tracer: "Tracer", expr: Any) -> Array:
         raise InputError(f"{tracer.name} contains the inverse of a singular matrix; correct that matrix.") from None
 
 
+class TraceableMatrix(sympy.MatrixExpr):
+    """A matrix function of the library's own, which says how it is traced."""
+
+    def traced(self, *arguments: Any) -> Array:
+        raise NotImplementedError
+
+
 def traced_matrix(tracer: "Tracer", expr: Any) -> Array:
     shape = fixed_shape(expr)
+    if isinstance(expr, TraceableMatrix):
+        return expr.traced(*(tracer.matrix(arg) if arg.is_Matrix else tracer.number(arg) for arg in expr.args))
     if isinstance(expr, sympy.MatPow):
         return _power(tracer, expr)
     if isinstance(expr, sympy.MatMul):
@@ -83,7 +92,7 @@ def traced_matrix(tracer: "Tracer", expr: Any) -> Array:
     # SymPy knows the entries of all else, once each product and power within it is a matrix of plain symbols.
     stand_ins, walk = {}, sympy.preorder_traversal(expr)
     for part in walk:
-        if isinstance(part, sympy.MatMul | sympy.MatPow):
+        if isinstance(part, sympy.MatMul | sympy.MatPow | TraceableMatrix):
             stand_ins[part] = sympy.ImmutableMatrix(*fixed_shape(part), lambda *_: sympy.Dummy())
             tracer.known.update(zip(stand_ins[part], tracer.matrix(part).flat))
         if part in stand_ins or isinstance(part, sympy.Lambda):

@@ -135,6 +135,8 @@ class Statements:
 
     def labelled(self, name: str | None) -> list[tuple[str, Any]]:
         """With LaTeX on the left. ``name`` stands in for the label of the whole."""
+        if name is not None and not any(isinstance(label, str) and label[:1] in "[" for label, _ in self.equations):
+            raise InputError("name is for one formula, and obj's have their own; leave name out, or pass one field.")
 
         def left(label: Any) -> str:
             if not isinstance(label, str):
