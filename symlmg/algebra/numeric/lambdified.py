@@ -8,7 +8,7 @@ import numpy as np
 from symlmg.algebra.recipes import Recipe, from_lineage
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT
-from symlmg.fields.choice import names_of
+from symlmg.fields.symbols import names_of
 from symlmg.inputs.reading import read_array, read_values
 
 from .careful import FactorEvaluator, Rechecked, evaluator_of

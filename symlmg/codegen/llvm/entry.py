@@ -18,7 +18,7 @@ from symlmg.fields.tracing.flow import Flow, Storage
 from symlmg.fields.tracing.signatures import Constant, Group, Number, Numbers
 
 from . import machine
-from .lowering import DOUBLE, INDEX, LANE, declared, entry_at
+from .instructions import DOUBLE, INDEX, LANE, declared, entry_at
 from .machine import ARRAY, OBJECT, define, member
 from .procedures import BUDGET, CONTEXT, LISTENER, STORED, THREAD, TRUTH, WORK_SPACE, Unit, slot
 

@@ -9,7 +9,8 @@ from symlmg.codegen.ir.routine import Port, Routine
 from symlmg.fields.tracing.nodes import is_zero
 
 from . import machine
-from .lowering import DOUBLE, INDEX, Lowering, across_lanes, counting
+from .instructions import DOUBLE, INDEX, across_lanes, counting
+from .lowering import Lowering
 from .machine import ARRAY, data_of, define, length_of
 
 VOID = ir.VoidType()

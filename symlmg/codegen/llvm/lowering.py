@@ -16,8 +16,20 @@ from symlmg.codegen.threads import give_way
 from symlmg.fields.tracing.nodes import ON_INTEGERS, Node, TracedLoop, is_zero, kind_of
 
 from .inline_functions import decay, error_function, exp, filled, sine
+from .instructions import (
+    DOUBLE,
+    INDEX,
+    LANE,
+    CountedLoop,
+    across_lanes,
+    counting,
+    cut_long_block,
+    declared,
+    entry_at,
+    is_vector,
+    like,
+)
 
-DOUBLE, INDEX, LANE = ir.DoubleType(), ir.IntType(64), ir.IntType(32)
 ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 WHOLE_ARITHMETIC = {"iadd": "add", "isub": "sub", "imul": "mul", "idiv": "sdiv", "irem": "srem"}
 COMPARISONS = {"less": "<", "at_most": "<=", "equal": "==", "iless": "<", "iequal": "=="}
@@ -27,67 +39,8 @@ SUM_LANES = 4
 BUILT_IN = ("sqrt", "fabs", "floor", "ceil", "sin", "cos", "log", "pow")
 #: Functions that are written out as arithmetic. A routine with more calls of them shares one copy of each.
 ELEMENTARY, MOST_WRITTEN_OUT = ("exp", "decay", "erf", "erfc", "sin", "cos"), 24
-#: LLVM's time grows with the square of a block's length, so straight code is cut after this many instructions.
-LONGEST_BLOCK = 1000
 #: More zeros than this are stored in one go.
 FEW_ZEROS = 32
-
-
-class _Repeat:
-    """A loop in the making: ``values`` change from pass to pass, and the first of them counts up to ``stop``."""
-
-    def __init__(self, builder: Any, initial: Sequence[Any], stop: Any) -> None:
-        self.builder, self.initial, self.stop, self.before = builder, initial, stop, builder.block
-        self.body, self.after = builder.append_basic_block(), builder.append_basic_block()
-        builder.cbranch(builder.icmp_signed("<", initial[0], stop), self.body, self.after)
-        builder.position_at_end(self.body)
-        self.values = [builder.phi(value.type) for value in initial]
-
-    def close(self, stride: int, carried: Sequence[Any] = (), unless: Any = None) -> list[Any]:
-        """End the pass with these new values, and return the final ones."""
-        builder, last = self.builder, self.builder.block
-        updated = [builder.add(self.values[0], INDEX(stride)), *carried]
-        again = builder.icmp_signed("<", updated[0], self.stop)
-        builder.cbranch(again if unless is None else builder.and_(again, builder.not_(unless)), self.body, self.after)
-        builder.position_at_end(self.after)
-        final = [builder.phi(value.type) for value in updated]
-        for phis in (self.values, final):
-            for phi, first, later in zip(phis, self.initial, updated):
-                phi.add_incoming(first, self.before)
-                phi.add_incoming(later, last)
-        return final[1:]
-
-
-@contextmanager
-def counting(builder: Any, start: Any, stop: Any, stride: int = 1) -> Iterator[Any]:
-    """``for index in range(start, stop, stride)``."""
-    repeat = _Repeat(builder, [start], stop)
-    yield repeat.values[0]
-    repeat.close(stride)
-
-
-def entry_at(builder: Any, array: Any, index: Any) -> Any:
-    """An entry's address. The first, as of every plain variable, takes no instruction."""
-    return array if isinstance(index, ir.Constant) and index.constant == 0 else builder.gep(array, [index])
-
-
-def is_vector(value: Any) -> bool:
-    return isinstance(value.type, ir.VectorType)
-
-
-def like(value: Any, kind: Any) -> Any:
-    """A type with as many lanes as the value has."""
-    return ir.VectorType(kind, value.type.count) if is_vector(value) else kind
-
-
-def declared(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
-    return builder.module.globals.get(name) or ir.Function(builder.module, ir.FunctionType(result, arguments), name)
-
-
-def across_lanes(builder: Any, vector: Any) -> Any:
-    """The sum of the lanes."""
-    reduce = declared(builder, f"llvm.vector.reduce.fadd.v{vector.type.count}f64", DOUBLE, [DOUBLE, vector.type])
-    return builder.call(reduce, [DOUBLE(-0.0), vector], fastmath=["reassoc"])
 
 
 class Lowering:
@@ -139,19 +92,7 @@ class Lowering:
     def deliver(self, entry: Any) -> None:
         for target, i in self.destinations.pop(entry):
             self.builder.store(self.as_real(entry), self.address(target, INDEX(i), self.real), align=8)
-            self.cut_long_block()
-
-    def cut_long_block(self) -> None:
-        """By a branch that is never taken, which LLVM cannot know."""
-        builder = self.builder
-        if len(builder.block.instructions) < LONGEST_BLOCK:
-            return
-        if (never := builder.module.globals.get("never")) is None:
-            never = ir.GlobalVariable(builder.module, LANE, "never")
-            never.initializer = LANE(0)
-        with builder.if_then(builder.icmp_unsigned("!=", builder.load(never), LANE(0)), likely=False):
-            builder.call(declared(builder, "llvm.trap", ir.VoidType(), []), [])
-            builder.unreachable()
+            cut_long_block(self.builder)
 
     def as_real(self, entry: Any) -> Any:
         value = self.spread(self.get(entry))
@@ -175,7 +116,7 @@ class Lowering:
                 self.values[node] = self.rounded(self.instruction(node))
                 if node in self.destinations:
                     self.deliver(node)
-                self.cut_long_block()
+                cut_long_block(self.builder)
                 give_way()
 
     def get(self, value: Any) -> Any:
@@ -342,7 +283,7 @@ class Lowering:
         """Sum as many whole groups of terms as there are. Returns where that ends, and the sums."""
         builder, kind = self.builder, ir.VectorType(DOUBLE, SUM_LANES)
         limit = builder.sub(stop, INDEX(SUM_LANES - 1))
-        repeat = _Repeat(builder, [start, start, *(filled(kind, 0.0) for _ in loop.results)], limit)
+        repeat = CountedLoop(builder, [start, start, *(filled(kind, 0.0) for _ in loop.results)], limit)
         first, _, *running = repeat.values
         with self.in_lanes(SUM_LANES, loop.counter, first):
             self.emit(loop)
@@ -359,7 +300,7 @@ class Lowering:
         is_long_sum = loop.adds and loop.most >= 2 * SUM_LANES and self.lanes == 1
         if is_long_sum and self.fuses and all(node.op != "loop" for node in self.routine.scopes[loop]):
             start, initial = self.sum_in_lanes(loop, start, stop)
-        repeat = _Repeat(builder, [start, *initial], stop)
+        repeat = CountedLoop(builder, [start, *initial], stop)
         self.values[loop.counter], *running = repeat.values
         self.values.update(zip(loop.carried, running))
         self.emit(loop)

@@ -16,7 +16,7 @@ from llvmlite import binding, ir
 from symlmg.codegen import cache as disk
 from symlmg.codegen.threads import give_way
 
-from .lowering import DOUBLE, INDEX
+from .instructions import DOUBLE, INDEX
 
 OBJECT = ir.IntType(8).as_pointer()
 #: The head of NumPy's array object.

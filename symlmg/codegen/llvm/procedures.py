@@ -14,7 +14,8 @@ from symlmg.fields.tracing.flow import Call, CodeBlock, Flow, Storage, blocks_of
 from symlmg.fields.tracing.nodes import Node, TraceError
 
 from .inline_functions import filled
-from .lowering import DOUBLE, INDEX, LANE, Lowering, across_lanes, counting, entry_at, is_vector, like
+from .instructions import DOUBLE, INDEX, LANE, across_lanes, counting, entry_at, is_vector, like
+from .lowering import Lowering
 from .machine import OBJECT, define
 
 TRUTH, BYTE = ir.IntType(1), ir.IntType(8)
