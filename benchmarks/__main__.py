@@ -13,6 +13,7 @@ SUITES = (
     "expectation",
     "evaluation",
     "riccati",
+    "estimation",
     "nonlinear_filters",
     "games",
     "export",

@@ -1,4 +1,4 @@
-"""Riccati equations and the Kalman filter."""
+"""Riccati equations."""
 
 from typing import Any
 
@@ -10,7 +10,6 @@ import quantecon
 import scipy.linalg
 import slycot
 import sympy
-from statsmodels.tsa.statespace.kalman_filter import KalmanFilter
 from sympy.polys.matrices import DomainMatrix
 
 import symlmg as sl
@@ -83,25 +82,6 @@ def finite(varying: bool) -> None:
     )
 
 
-def filtering(gaps: bool) -> None:
-    A, C, y = 0.9 * random_plant(4, 1)[0], rng.normal(size=(2, 4)), rng.normal(size=(100_000, 2))
-    y[rng.random(y.shape) < 0.05 * gaps] = np.nan
-    system = sl.LinearSystem(A, noise=np.eye(4), C=C, sensor_noise=np.eye(2))
-    peer = KalmanFilter(2, 4, design=C, transition=A, selection=np.eye(4), state_cov=np.eye(4), obs_cov=np.eye(2))
-    peer.bind(y)
-    peer.initialize_known(np.zeros(4), np.eye(4))
-
-    def mine() -> Any:
-        found = sl.kalman_filter(system, y, mean=np.zeros(4), cov=np.eye(4))
-        return found.mean, found.log_likelihood
-
-    def theirs() -> Any:
-        found = peer.filter()
-        return found.filtered_state.T, found.llf
-
-    compare("kalman_filter, n=4, T=1e5" + ", 5% missing" * gaps, ours(mine), "statsmodels", theirs, 12, 1e-7)
-
-
 def symbolic() -> None:
     t, q, r = symbols = sympy.symbols("t q r")
     given = sympy.Matrix([[1, t], [0, 1]]), sympy.Matrix([t**2 / 2, t]), sympy.diag(q, 1), sympy.Matrix([r])
@@ -131,5 +111,4 @@ def run() -> None:
         continuous(n)
     for harder in (False, True):
         finite(harder)
-        filtering(harder)
     symbolic()

@@ -26,7 +26,7 @@ from .kalman_passes import Start, run_filter
 from .readings import Stacks, read_observed, read_series
 from .reruns import digits_needed
 from .sensor_states import with_sensor_states
-from .stationary import with_stationary
+from .stationary import PriorPart, with_stationary
 
 if TYPE_CHECKING:
     from .nonlinear_belief import NonlinearBelief
@@ -184,7 +184,7 @@ def _started(system: LinearSystem, start: Start, width: Array | None, field: Fie
 
 @overload
 def kalman_belief(
-    system: FormulaSystem, *, mean: Numbers, cov: Numbers, gate: float | None = None, field: FieldChoice = None
+    system: FormulaSystem, *, mean: PriorPart, cov: PriorPart, gate: float | None = None, field: FieldChoice = None
 ) -> "NonlinearBelief": ...
 
 
@@ -192,8 +192,8 @@ def kalman_belief(
 def kalman_belief(
     system: LinearSystem | ForeignSystem,
     *,
-    mean: Numbers,
-    cov: Numbers,
+    mean: PriorPart,
+    cov: PriorPart,
     gate: float | None = None,
     field: FieldChoice = None,
 ) -> Belief: ...
@@ -203,8 +203,8 @@ def kalman_belief(
 def kalman_belief(
     system: LinearSystem | FormulaSystem | ForeignSystem,
     *,
-    mean: Numbers,
-    cov: Numbers,
+    mean: PriorPart,
+    cov: PriorPart,
     gate: float | None = None,
     field: FieldChoice = None,
 ) -> "Belief | NonlinearBelief":

@@ -124,7 +124,7 @@ def _below_diagonal(n: int) -> Array:
 
 
 @staged
-def _with_diagonal(field: Field, matrix: Array, diagonal: Array) -> Array:
+def _with_diagonal(field: Field, matrix: Any, diagonal: Array) -> Array:
     found, entries = matrix.copy(), field.buffer(len(diagonal))
     entries[...] = diagonal
     for i in field.range(len(diagonal)):
@@ -295,7 +295,7 @@ def precision(field: Field, *arrays: Array) -> Any:
     if field is FLOAT:
         return FLOAT.epsilon
     values = [value for array in arrays for value in array.flat]
-    if field.exact and not all(hasattr(value, "denominator") or hasattr(value, "q") for value in values):
+    if field.exact and not all(isinstance(value, int | type(field.zero)) for value in values):
         return 0
     return max(field.epsilon, FLOAT.epsilon) if any(_is_rounded(value, field) for value in values) else field.epsilon
 

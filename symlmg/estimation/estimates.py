@@ -13,7 +13,7 @@ from symlmg.models.records import Record
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Solved(Record, ABC):
+class FilterResult(Record, ABC):
     #: The inequalities on symbols under which the formulas hold.
     conditions: tuple[Any, ...] = dataclasses.field(default=(), kw_only=True, repr=False)
     #: What was solved: a model, or a problem that holds one.

@@ -165,7 +165,7 @@ class OutputFeedback(Model):
     def _innovations(self, y: Array, predicted: Array, t: int | None) -> Array:
         if self.is_nonlinear:
             return self.system.innovations(y, predicted)
-        return y - predicted @ FLOAT.array(at_step(self.system.C, t)).T
+        return y - predicted @ FLOAT.array(at_step(self.system.C, t or 0)).T
 
     def _step_belief(self, belief: Any, y: Numbers, t: int | None, limits: Limits | None) -> tuple[Array, Any]:
         from .nonlinear_belief import NonlinearBelief

@@ -18,14 +18,14 @@ from symlmg.models.protocols import ForeignSystem
 
 from .covariance_factors import forward_substitute
 from .diffuse import infinities
-from .estimates import Solved
+from .estimates import FilterResult
 from .filter_problem import FilterProblem
 from .kalman_passes import Pass
 from .readings import read_observed
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class InformationEstimates(Solved):
+class InformationEstimates(FilterResult):
     """``information[t]`` is the inverse covariance, and ``information_vector[t]`` that times the mean.
 
     Their entries are infinite where the state is known exactly. ``mean`` and ``cov`` are NaN for as long as the
@@ -54,8 +54,8 @@ class InformationEstimates(Solved):
         with np.errstate(all="ignore"):
             matrices, vectors = _information(found, n, variances, is_open)
         means, covs = field.restore(width.limit(history.means[..., :n], field)), history.covs[..., :n, :n]
-        means = np.where(is_open.any(axis=-1, keepdims=True), np.nan, means)
-        covs = np.where(is_open.any(axis=-1)[..., None, None], np.nan, field.restore(width.limit(covs, field)))
+        means = np.where(unknown := np.asarray(is_open.any(axis=-1, keepdims=True)), np.nan, means)
+        covs = np.where(unknown[..., None], np.nan, field.restore(width.limit(covs, field)))
         rounded = problem if problem.free_symbols else replace(problem, field=FLOAT)
         return cls(
             problem.result(matrices, 2),

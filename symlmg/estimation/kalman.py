@@ -18,10 +18,11 @@ from symlmg.models.linear import LinearSystem
 from symlmg.models.protocols import ForeignSystem, FormulaSystem
 from symlmg.models.records import Record
 
-from .estimates import Solved
+from .estimates import FilterResult
 from .filter_problem import FilterProblem
 from .kalman_passes import run_smoother
 from .readings import read_controls
+from .stationary import PriorPart
 
 if TYPE_CHECKING:
     import pandas
@@ -38,7 +39,7 @@ class Prediction(Record):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Estimates(Solved):
+class Estimates(FilterResult):
     """``mean[t]`` and ``cov[t]`` of the state at each reading, and the ``log_likelihood`` of all readings.
 
     In a batch, the axis of the series follows that of time, and each series has its likelihood. A reading that the
@@ -101,14 +102,14 @@ class Estimates(Solved):
             raise InputError("forecast needs readings and a constant system; add rows of NaN to y, and filter again.")
         if controls is None and problem.controls is not None:
             raise InputError("The filter was given controls, so forecast needs them too; give controls=, or zeros.")
-        if controls is not None:
-            future = read_controls(controls, system, steps + 1, series if problem.is_batch else None)
-            earlier = np.zeros((past - 1, 1, future.shape[-1]), int) if problem.controls is None else problem.controls
+        joined = None
+        if (future := read_controls(controls, system, steps + 1, series if problem.is_batch else None)) is not None:
+            earlier = np.zeros_like(future[[0] * (past - 1)]) if problem.controls is None else problem.controls
             count = max(earlier.shape[1], future.shape[1])
-            controls = np.concatenate([part.repeat(count // part.shape[1], axis=1) for part in (earlier, future)])
-        field = choose_field(controls) if symbols_in(controls) else problem.field
+            joined = np.concatenate([part.repeat(count // part.shape[1], axis=1) for part in (earlier, future)])
+        field = choose_field(joined) if symbols_in(joined) else problem.field
         y = np.concatenate([problem.y, np.full((steps, series, p), np.nan)])
-        return Prediction(*replace(problem, y=y, controls=controls, field=field).predictions(past))
+        return Prediction(*replace(problem, y=y, controls=joined, field=field).predictions(past))
 
     def to_frame(
         self, part: Literal["mean", "std", "innovations"] = "mean", columns: Sequence[Hashable] | None = None
@@ -126,8 +127,8 @@ class Estimates(Solved):
         """
         import pandas
 
-        part, labels = read_choice(part, "part", ("mean", "std", "innovations")), self.problem.labels
-        steps, series, _ = self.problem.y.shape
+        read_choice(part, "part", ("mean", "std", "innovations"))
+        labels, (steps, series, _) = self.problem.labels, self.problem.y.shape
         values = read_array(getattr(self, "cov" if part == "std" else part), part, allow="nan inf")
         require_numbers("to_frame", values)
         values = np.sqrt(FLOAT.array(values).diagonal(0, -2, -1)) if part == "std" else FLOAT.array(values)
@@ -163,8 +164,8 @@ def kalman_filter(
     system: LinearSystem | FormulaSystem | ForeignSystem,
     y: Numbers,
     *,
-    mean: Numbers,
-    cov: Numbers,
+    mean: PriorPart,
+    cov: PriorPart,
     controls: Numbers | None = None,
     gate: float | None = None,
     field: FieldChoice = None,
@@ -176,7 +177,8 @@ def kalman_filter(
     system : a system with sensors, linear or not. Its step ``t`` leads from reading ``t`` to the next.
     y : (steps, p) readings, a data frame of them, or a batch (steps, series, p), with NaN for each that is missing
     mean : (n,) mean of the state at the first reading; in a batch, also (series, n)
-    cov : (n, n) covariance of that state. A variance of ``inf`` says that nothing is known of it.
+    cov : (n, n) covariance of that state. A variance of ``inf`` says that nothing is known of it. Either of the two
+        may be "stationary", for a linear system that has been running for ever.
     controls : (steps - 1, m) or (steps, m); ``controls[t]`` acts between readings ``t`` and ``t + 1``. In a batch,
         also one for each series, on a second axis.
     gate : leave out each reading that misses its prediction by more than so many standard deviations
@@ -202,8 +204,8 @@ def kalman_smoother(
     system: LinearSystem | FormulaSystem | ForeignSystem,
     y: Numbers,
     *,
-    mean: Numbers,
-    cov: Numbers,
+    mean: PriorPart,
+    cov: PriorPart,
     controls: Numbers | None = None,
     gate: float | None = None,
     field: FieldChoice = None,

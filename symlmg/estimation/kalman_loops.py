@@ -59,7 +59,7 @@ class History(NamedTuple):
     gains: Array
 
 
-class Settings(NamedTuple):
+class PassSettings(NamedTuple):
     series: int
     groups: int
     #: How many series have a shift of their own: one or all.
@@ -73,8 +73,9 @@ class Settings(NamedTuple):
 
 def _arithmetic(field: Field, rules: tuple[Any, ...], size: int, wide: Any = None) -> Arithmetic:
     """Machine code is made for each set of rules, and takes the size of a wide variance as data."""
-    *limits, has_wide = rules
-    return Arithmetic(field, *limits, looped=field is TRACE and size > MOST_UNROLLED, wide=wide if has_wide else None)
+    epsilon, tolerance, tiny, has_wide = rules
+    looped = field is TRACE and size > MOST_UNROLLED
+    return Arithmetic(field, epsilon, tolerance, tiny, looped, wide if has_wide else None)
 
 
 @staged
@@ -108,7 +109,7 @@ def weigh(arithmetic: Arithmetic, width: Width, log_two_pi: Any, variances: Arra
 
 @staged
 def _filter(
-    field: Field, model: Stacks, y: Readings, now: Beliefs, history: History, settings: Settings, *, rules: Any
+    field: Field, model: Stacks, y: Readings, now: Beliefs, history: History, settings: PassSettings, *, rules: Any
 ) -> None:
     """Once a constant model's factor has settled, it is reused for as long as the same sensors are seen."""
     arithmetic = _arithmetic(field, rules, sum(model.C.shape[1:]), settings.wide)
@@ -164,7 +165,7 @@ def _filter_each(
     y: Readings,
     now: Beliefs,
     history: History,
-    settings: Settings,
+    settings: PassSettings,
     carried: Any,
     *,
     rules: Any,

@@ -19,9 +19,9 @@ from .kalman_loops import (
     SMOOTHER,
     Beliefs,
     History,
+    PassSettings,
     Readings,
     Rounding,
-    Settings,
     step_with_errors,
 )
 from .readings import Stacks, model_stacks, read_observed
@@ -124,6 +124,15 @@ def _stayed_tame(variances: Array, limits: Array) -> bool:
     return bool(variances.max(initial=0) < limits.min() or (variances.max(axis=0, initial=0) < limits).all())
 
 
+def _tame_pass(job: "Job", stacks: Stacks) -> Pass | None:
+    """One that looks for no residue, unless some may matter."""
+    limits = _tame_variances(job.model.V)
+    if not _starts_tame(stacks, job.start, limits):
+        return None
+    found = job.run(Arithmetic(FLOAT, 0.0, 0.0, TINY))
+    return found if _stayed_tame(found.history.variances.reshape(-1, len(limits)), limits) else None
+
+
 def run_filter(
     stacks: Stacks, y: Array, start: Start, field: Field, keep: Kept = "", *, continued: bool = False, wide: Any = 0
 ) -> Pass:
@@ -141,15 +150,11 @@ def run_filter(
     if continued and errors is None and not field.exact and noise_free:
         errors = field.zeros(start.factor.shape)
     with np.errstate(all="ignore"):
+        found = None
         if errors is None:
-            found = None
-            if field is FLOAT and not (noise_free or continued or wide):
-                limits = _tame_variances(V)
-                if _starts_tame(stacks, start, limits):
-                    found = job.run(Arithmetic(FLOAT, 0.0, 0.0, TINY))
-                    found = found if _stayed_tame(found.history.variances.reshape(-1, len(limits)), limits) else None
-            found = found or job.run(arithmetic)
-        if errors is not None or (noise_free and job.redundant(found).any()):
+            may_be_tame = field is FLOAT and not (noise_free or continued or wide)
+            found = (_tame_pass(job, stacks) if may_be_tame else None) or job.run(arithmetic)
+        if found is None or (noise_free and job.redundant(found).any()):
             epsilon = field.element(precision(field, *given, stacks.shift, stacks.V, start.mean, job.y.values))
             if epsilon != 0:
                 floor = _typical_variances(stacks.W, start.W) * epsilon**2
@@ -157,7 +162,7 @@ def run_filter(
                     replace(arithmetic, epsilon=arithmetic.epsilon or epsilon), epsilon, floor, errors
                 )
             else:
-                found = job.judged(found, None)
+                found = job.judged(found or job.run(arithmetic), None)
     if field is FLOAT and not (np.isfinite(found.last.means).all() and np.isfinite(found.history.covs[-1:]).all()):
         raise IllPosedError("The estimate overflows float64: an unstable mode goes unseen for too long. Add a sensor.")
     return found
@@ -200,7 +205,7 @@ class Job(NamedTuple):
     present: Array
     start: Start
     keep: Kept
-    settings: Settings
+    settings: PassSettings
 
     @classmethod
     def of(cls, model: Stacks, y: Array, start: Start, keep: Kept, field: Field, wide: Any) -> "Job":
@@ -218,7 +223,7 @@ class Job(NamedTuple):
         )
         is_constant = len(model.A) == len(model.W) == 2 and len(model.C) == len(model.V) == 1
         log_two_pi = field.zero if field.exact else field.element(field.log(2 * field.pi + field.zeros(1))[0])
-        settings = Settings(
+        settings = PassSettings(
             series, present.shape[1], model.shift.shape[1], is_constant, log_two_pi, start.width, field.element(wide)
         )
         return cls(
@@ -301,7 +306,7 @@ def run_smoother(found: Pass) -> None:
     SMOOTHER(field, history, centers, spreads, rules=(*found.arithmetic.rules, False), seconds=seconds)
 
 
-class Gains(NamedTuple):
+class FilterGains(NamedTuple):
     """For each step: the filter's gain, its covariance, and the variances of the readings' surprises."""
 
     gains: Array
@@ -309,9 +314,9 @@ class Gains(NamedTuple):
     variances: Array
 
 
-def filter_gains(system: LinearSystem, steps: int, cov: Array, field: Field) -> Gains:
+def filter_gains(system: LinearSystem, steps: int, cov: Array, field: Field) -> FilterGains:
     """They do not depend on the readings, so the filter runs on zeros, with no drift."""
     n, stacks = system.dim, model_stacks(read_observed(system), steps, None, field)
     y, start = np.zeros((steps, 1, system.C.shape[-2]), int), Start.prior(np.zeros(n, int), cov, field)
     history = run_filter(stacks._replace(shift=field.zeros((1, 1, n))), y, start, field, "gains").history
-    return Gains(history.gains[:, 0, :n], history.covs[:, 0], history.variances[:, 0])
+    return FilterGains(history.gains[:, 0, :n], history.covs[:, 0], history.variances[:, 0])

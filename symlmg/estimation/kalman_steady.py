@@ -20,7 +20,7 @@ from symlmg.lq.equations.dare import stabilising_dare
 from symlmg.models.linear import LinearSystem
 from symlmg.models.protocols import ForeignSystem
 
-from .estimates import Solved, conditions_for
+from .estimates import FilterResult, conditions_for
 from .kalman_passes import Pass, Start, run_filter, sensor_roots
 from .readings import Stacks, read_observed
 from .sensor_states import with_sensor_states
@@ -30,7 +30,7 @@ MOST_STEPS = 512
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SteadyFilter(Solved):
+class SteadyFilter(FilterResult):
     """The filter's limit. With the innovation ``e = y - C predicted``:
 
     the estimate is ``predicted + filter_gain e``, with covariance ``cov``, and the next prediction is

@@ -35,7 +35,7 @@ MOVE_ERROR = 256
 DRIFT = 2.0**-14
 
 
-class Update(NamedTuple):
+class FactorUpdate(NamedTuple):
     """What readings do to a factor, whatever their values."""
 
     forms: Array
@@ -85,7 +85,7 @@ def _without_faint_shares(arithmetic: Arithmetic, factor: Array) -> Array:
 @staged
 def updated(
     arithmetic: Arithmetic, C: Array, V: Array, seen: Array, U: Array, d: Array, errors: Errors | None = None
-) -> Update:
+) -> FactorUpdate:
     """Condition on the sensors that are ``seen`` (one or zero), one after another."""
     field, held, (p, n) = arithmetic.field, arithmetic.held, C.shape
     # The readings' forms stand above U, and the sensors' noises are the last variables.
@@ -113,10 +113,10 @@ def updated(
         found = conditioned(arithmetic, reading, forms[later], sizes[later], weights)
         forms[later], sizes[later], weights[:], multipliers[later, i], variances[i : i + 1] = found
     whiten = forward_substitute(multipliers[:p], field.eye(p))
-    return Update(forms[p:, :n], weights[:n], multipliers[p:] @ whiten, whiten, variances)
+    return FactorUpdate(forms[p:, :n], weights[:n], multipliers[p:] @ whiten, whiten, variances)
 
 
-def repaired(arithmetic: Arithmetic, C: Array, seen: Array, update: Update, errors: Array) -> Update:
+def repaired(arithmetic: Arithmetic, C: Array, seen: Array, update: FactorUpdate, errors: Array) -> FactorUpdate:
     """Give redundant readings the gain that best removes errors whose covariance, before the update, is ``errors``."""
     (p, n), field, size = C.shape, arithmetic.field, arithmetic.size
     redundant = field.where(arithmetic.has_variance(update.variances), field.zero, seen)

@@ -6,7 +6,7 @@ covariance weighted by ``K' (R + B'SB) K / 2``. That sum is the extensive term, 
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -17,12 +17,14 @@ from symlmg.fields import Array, Field, choose_field, symbols_in
 from symlmg.fields.covariances import propagated
 from symlmg.inputs.matrices import covariance_conditions, read_covariance
 from symlmg.inputs.reading import Values, read_values, substitute
+from symlmg.inputs.types import FieldChoice, Numbers
 from symlmg.lq.equations.lyapunov import stein
-from symlmg.lq.regulators.lq_problem import LQProblem, read_terms
+from symlmg.lq.regulators.lq_problem import LQProblem, Terms, read_terms
 from symlmg.lq.regulators.lqr import LQSolution
 from symlmg.models.criteria import AverageCost, Criterion, at_step
 from symlmg.models.linear import LinearSystem
 from symlmg.models.policies import GaussianPolicy
+from symlmg.models.protocols import ForeignSystem
 from symlmg.models.records import Record, Timeline
 
 from .estimates import positive
@@ -223,12 +225,33 @@ def _solve(problem: LQProblem, cov: Any, choice: FieldName) -> LQGSolution:
 
 
 def lqg(
-    system: Any, Q: Any, R: Any, criterion: Criterion, *, cov: Any = None, field: FieldName = None, **terms: Any
+    system: LinearSystem | ForeignSystem,
+    Q: Numbers,
+    R: Numbers,
+    criterion: Criterion,
+    *,
+    cov: Numbers | None = None,
+    field: FieldChoice = None,
+    **terms: Unpack[Terms],
 ) -> LQGSolution:
     """Control from noisy readings. Each control sees the reading of its own step.
 
-    ``cov`` is the covariance of the first state. By default it is zero for a finite horizon, and the steady
-    state's for an infinite one, which always uses the steady gains. ``terms`` are those of ``lqr``.
+    Parameters
+    ----------
+    system : a ``LinearSystem`` with sensors
+    Q, R, criterion, field, terms : as in ``lqr``, whose further terms are ``N``, ``q``, ``r`` and the references
+    cov : (n, n) covariance of the first state. By default it is zero for a finite horizon, and the steady state's for
+        an infinite one, which always uses the steady gains.
+
+    Returns
+    -------
+    ``controller``, ``K``, ``filter_gain``, ``expected_cost()`` and ``average_cost``
+
+    Examples
+    --------
+    >>> import symlmg as sl
+    >>> sl.lqg(sl.LinearSystem(0, 1, noise=1, C=1, sensor_noise=3), 1, 1, sl.AverageCost()).filter_gain
+    array([[0.25]])
     """
     if "limits" in terms:
         raise InputError(

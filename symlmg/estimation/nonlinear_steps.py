@@ -29,7 +29,7 @@ from .covariance_factors import Arithmetic, covariance_of, roots, unpack
 from .filter_problem import Prior
 from .gating import is_within_gate
 from .kalman_passes import TINY, Start, sensor_roots
-from .kalman_steps import Update, predicted_factor, updated
+from .kalman_steps import FactorUpdate, predicted_factor, updated
 
 #: A sensor that shows more than one turn counts turns, so within this many deviations its reading is taken as it is.
 COUNTED_TURNS = 5
@@ -161,7 +161,7 @@ class Linearisations:
         seen: Array,
         gate: Any,
         constants: Constants,
-    ) -> tuple[Array, Update, Sighting]:
+    ) -> tuple[Array, FactorUpdate, Sighting]:
         """The mean after a reading, and what that does to the factor."""
         mean, (U, d), epsilon = belief[0], unpack(belief[1], TRACE), arithmetic.epsilon
         sighting = self.sighted(mean, covariance_of(U, d), y, seen, gate, constants, epsilon)

@@ -1,16 +1,18 @@
 """The prior of a system that has been running for ever, with no control."""
 
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, choose_field, symbols_in
 from symlmg.inputs.reading import read_choice
-from symlmg.inputs.types import FieldChoice
+from symlmg.inputs.types import FieldChoice, Numbers
 from symlmg.lq.equations.lyapunov import stein
 from symlmg.models.criteria import at_step
 from symlmg.models.linear import LinearSystem
 
+PriorPart: TypeAlias = Numbers | Literal["stationary"]
 #: A mode of this size or more never dies out.
 LASTING = 1 - 1e-12
 
@@ -36,11 +38,13 @@ def wandering(A: Array, is_fixed: Array) -> Array:
     return drives @ lasts
 
 
-def with_stationary(system: LinearSystem, mean: Any, cov: Any, choice: FieldChoice) -> tuple[Any, Any]:
+def with_stationary(system: Any, mean: Any, cov: Any, choice: FieldChoice) -> tuple[Any, Any]:
     """The user's mean and covariance, with numbers in place of the word "stationary"."""
     wanted = is_stationary(mean, "mean"), is_stationary(cov, "cov")
     if not any(wanted):
         return mean, cov
+    if not isinstance(system, LinearSystem):
+        raise InputError('Only a linear system has a "stationary" prior; give numbers for mean and cov.')
     field, t, n = choose_field(system, field=choice), first_move(system.A), system.dim
     given = at_step(system.A, t)
     is_open = wandering(given, np.array([[not symbols_in(entry) for entry in row] for row in given]))

@@ -1,7 +1,5 @@
-"""Discrete systems from continuous ones, and from other libraries."""
+"""The exact samples of a linear differential equation with noise."""
 
-import contextlib
-import dataclasses
 import math
 from functools import cache
 from typing import Any
@@ -9,104 +7,25 @@ from typing import Any
 import numpy as np
 
 from symlmg.errors import IllPosedError, InputError
-from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, symbols_in
+from symlmg.fields import FLOAT, Array, Field
 from symlmg.fields.covariances import propagated
-from symlmg.inputs.any_size import require_sized
 from symlmg.inputs.durations import in_seconds
-from symlmg.inputs.reading import read_array, read_float, read_values, read_vector, substitute
-from symlmg.inputs.types import Symbolic, Values
+from symlmg.inputs.reading import read_array, read_vector
+from symlmg.inputs.types import Symbolic
 
 from .criteria import read_duration
-from .linear import LinearSystem
 
 
-def discretise(model: LinearSystem, dt: Any) -> LinearSystem:
-    """``model`` holds the matrices of the differential equation."""
-    if model.lengths or not model.is_gaussian:
-        raise InputError("from_continuous takes constant matrices and Gaussian noise; sample each step separately.")
-    dt = _read_lengths(dt)
-    return SampledSystem.of(model, dt) if symbols_in(model, dt) else dataclasses.replace(model, **_sampled(model, dt))
-
-
-def _sampled(model: LinearSystem, dt: Array) -> dict[str, Any]:
-    """The parts that sampling changes."""
-    field = choose_field(model, dt)
-    n, m = model.dim, model.control_dim
-    A, B, drift = model.matrices(field)
+def sampled(A: Array, B: Array, drift: Array, intensity: Array, dt: Array, field: Field) -> dict[str, Array]:
+    """The parts of a system that sampling changes, as the user's numbers."""
+    n, m = B.shape
     generator = field.zeros((n + m + 1,) * 2)
     generator[:n] = np.column_stack([A, B, drift])
-    intensity = model.noise_components(field)[0][2]
-    flow, noise = _for_each(generator, intensity, field.array(dt), field)
-    return {
-        "A": flow[..., :n, :n],
-        "B": flow[..., :n, n:-1] if m else None,
-        "drift": None if model.drift is None else flow[..., :n, -1],
-        "noise": None if model.noise is None else noise,
-    }
+    flow, noise = _for_each(generator, intensity, dt, field)
+    return {"A": flow[..., :n, :n], "B": flow[..., :n, n:-1], "drift": flow[..., :n, -1], "noise": noise}
 
 
-class SampledSystem(LinearSystem):
-    """The samples of a continuous ``model`` that holds symbols.
-
-    Its formulas are derived only if they are asked for. Values for the symbols go into the model, which is then sampled
-    anew, so they need no closed form and never meet a formula's 0 / 0.
-    """
-
-    model: LinearSystem
-    dt: Array
-
-    def __new__(cls, *parts: Any, **more: Any) -> Any:
-        """``dataclasses.replace`` comes here, and its copy is no longer the samples of the model."""
-        return LinearSystem(*parts, **more)
-
-    @classmethod
-    def of(cls, model: LinearSystem, dt: Array) -> "SampledSystem":
-        system = object.__new__(cls)
-        system._set(model=model, dt=dt, C=model.C, sensor_noise=model.sensor_noise, cross_noise=None, scaled_noise=None)
-        system._set(free_symbols=symbols_in(model, dt), kind=Kind.SYMBOLIC)
-        changed = [name for name in ("A", "B", "drift", "noise") if getattr(model, name) is not None]
-        system._set(lengths=dict.fromkeys(changed, len(dt)) if dt.ndim else {})
-        return system
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return SampledSystem.of, (self.model, self.dt)
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("A", "B", "drift", "noise"):
-            raise AttributeError(f"A system has no {name}.")
-        parts = _sampled(self.model, self.dt)
-        self._set(**{key: None if part is None else read_array(part, key) for key, part in parts.items()})
-        return vars(self)[name]
-
-    def _shown(self) -> list[tuple[str, Any]]:
-        with contextlib.suppress(InputError):
-            if not self.lengths:
-                return super()._shown()
-        return [("model", self.model), ("dt", self.dt)]
-
-    @property
-    def dim(self) -> int:
-        return self.model.dim
-
-    @property
-    def control_dim(self) -> int:
-        return self.model.control_dim
-
-    @property
-    def is_gaussian(self) -> bool:
-        return True
-
-    @property
-    def conditions(self) -> tuple[Symbolic, ...]:
-        """Inequalities on symbols under which the formulas are defined, and the noises are distributions."""
-        return *_nonzero_divisors(self.A, self.B, self.drift, self.noise), *super().conditions
-
-    def subs(self, values: Values) -> LinearSystem:  # type: ignore[override]
-        """A copy with ``values`` for its symbols."""
-        return discretise(*substitute((self.model, self.dt), read_values(values, self.free_symbols)))
-
-
-def _nonzero_divisors(*arrays: Array | None) -> tuple[Symbolic, ...]:
+def nonzero_divisors(*arrays: Array | None) -> tuple[Symbolic, ...]:
     """What these formulas divide by is not zero. The branches of a ``Piecewise`` say so for themselves."""
     import sympy
 
@@ -117,7 +36,7 @@ def _nonzero_divisors(*arrays: Array | None) -> tuple[Symbolic, ...]:
     return tuple(condition for condition in stated if condition.free_symbols)
 
 
-def _read_lengths(dt: Any) -> Array:
+def read_lengths(dt: Any) -> Array:
     """One positive length, or a vector with one for each step, in which zeros are allowed."""
     lengths = read_array(in_seconds(dt), "dt")
     if lengths.ndim == 0 or (lengths.size == 1 and lengths.item() != 0):
@@ -261,27 +180,3 @@ def _even_and_odd(gap: Any, s: Any) -> tuple[Any, Any]:
         sympy.Piecewise((hyperbolic[0], gap > 0), (circular[0], True)),
         sympy.Piecewise((hyperbolic[1], gap > 0), (circular[1], gap < 0), (s, True)),
     )
-
-
-def convert(system: Any, dt: Any, **noises: Any) -> LinearSystem:
-    require_sized(system, "system")
-    if not hasattr(system, "dt") or not any(hasattr(system, name) for name in ("A", "to_ss")):
-        raise InputError(
-            f"system is a {type(system).__name__}; give a LinearSystem(A, B), or a python-control or SciPy system."
-        )
-    # SciPy marks continuous time by dt=None. python-control marks it by 0, and uses None for "either".
-    continuous = system.dt == 0 or (system.dt is None and type(system).__module__.startswith("scipy"))
-    if not hasattr(system, "A"):
-        system = system.to_ss()
-    B, C = (matrix if np.size(matrix) else None for matrix in (system.B, system.C))
-    if np.any(system.D):
-        if noises["sensor_noise"] is not None:
-            raise InputError("system has a feedthrough D; subtract D u from the readings, and set D to zero.")
-        C = None
-    if continuous or (system.dt is None and dt is not None):
-        if dt is None:
-            raise InputError("system is in continuous time; sample it with LinearSystem.from_system(system, dt).")
-        return LinearSystem.from_continuous(system.A, B, dt, C=C, **noises)
-    if dt is not None and system.dt is not True and not math.isclose(read_float(dt, "dt"), system.dt):
-        raise InputError(f"dt is {dt}, but system is already discrete with step {system.dt}; leave dt out.")
-    return LinearSystem(system.A, B, C=C, **noises)

@@ -1,7 +1,8 @@
 """Linear dynamics with Gaussian noise."""
 
+import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
@@ -10,16 +11,18 @@ import numpy as np
 
 from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.errors import InputError
-from symlmg.fields import FLOAT, Array, Field, choose_field, symbols_in
+from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, symbols_in
 from symlmg.fields.choice import require_numbers
 from symlmg.fields.covariances import propagated
 from symlmg.fields.floats import square_root
 from symlmg.inputs.any_size import MadeInAnySize
 from symlmg.inputs.matrices import covariance_conditions, read_covariance, read_matrix, read_square
-from symlmg.inputs.reading import read_array, read_rng, read_vector
-from symlmg.inputs.types import MaybeNone, Numbers, Scalar, Seed, Symbolic
+from symlmg.inputs.reading import read_array, read_rng, read_values, read_vector, substitute
+from symlmg.inputs.types import MaybeNone, Numbers, Scalar, Seed, Symbolic, Values
 
 from .criteria import at_step, read_step, varying
+from .discretisation import nonzero_divisors, read_lengths, sampled
+from .foreign import foreign_matrices
 from .next_moments import Moments, covariances_for
 from .noise import GaussianMixture, ScaledNoise
 from .protocols import ForeignSystem
@@ -263,9 +266,19 @@ class LinearSystem(Model, MadeInAnySize):
         >>> sl.LinearSystem.from_continuous([[0, 1], [0, 0]], [0, 1], 0.5).B.ravel()
         array([0.125, 0.5  ])
         """
-        from .discretisation import discretise
+        return LinearSystem(A, B, noise=noise, drift=drift, C=C, sensor_noise=sensor_noise)._sampled(dt)
 
-        return discretise(cls(A, B, noise=noise, drift=drift, C=C, sensor_noise=sensor_noise), dt)
+    def _sampled(self, dt: Any) -> "LinearSystem":
+        """This holds the matrices of the differential equation."""
+        if self.lengths or not self.is_gaussian:
+            raise InputError("from_continuous takes constant matrices and Gaussian noise; sample each step separately.")
+        dt = read_lengths(dt)
+        return SampledSystem.of(self, dt) if symbols_in(self, dt) else replace(self, **self._samples(dt))
+
+    def _samples(self, dt: Array) -> dict[str, Any]:
+        field = choose_field(self, dt)
+        parts = sampled(*self.matrices(field), self.noise_moments(field)[1], field.array(dt), field)
+        return {name: None if getattr(self, name) is None else part for name, part in parts.items()}
 
     @classmethod
     def from_system(
@@ -286,9 +299,71 @@ class LinearSystem(Model, MadeInAnySize):
         >>> sl.LinearSystem.from_system(scipy.signal.StateSpace(0, 1, 1, 0), dt=0.1).B
         array([[0.1]])
         """
-        from .discretisation import convert
+        A, B, C, is_continuous = foreign_matrices(system, dt, needs_sensors=sensor_noise is not None)
+        model = LinearSystem(A, B, noise=noise, drift=drift, C=C, sensor_noise=sensor_noise)
+        return model._sampled(dt) if is_continuous else model
 
-        return convert(system, dt, noise=noise, drift=drift, sensor_noise=sensor_noise)
+
+class SampledSystem(LinearSystem):
+    """The samples of a continuous ``model`` that holds symbols.
+
+    Its formulas are derived only if they are asked for. Values for the symbols go into the model, which is then sampled
+    anew, so they need no closed form and never meet a formula's 0 / 0.
+    """
+
+    model: LinearSystem
+    dt: Array
+
+    def __new__(cls, *parts: Any, **more: Any) -> Any:
+        """``dataclasses.replace`` comes here, and its copy is no longer the samples of the model."""
+        return LinearSystem(*parts, **more)
+
+    @classmethod
+    def of(cls, model: LinearSystem, dt: Array) -> "SampledSystem":
+        system = object.__new__(cls)
+        system._set(model=model, dt=dt, C=model.C, sensor_noise=model.sensor_noise, cross_noise=None, scaled_noise=None)
+        system._set(free_symbols=symbols_in(model, dt), kind=Kind.SYMBOLIC)
+        changed = [name for name in ("A", "B", "drift", "noise") if getattr(model, name) is not None]
+        system._set(lengths=dict.fromkeys(changed, len(dt)) if dt.ndim else {})
+        return system
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SampledSystem.of, (self.model, self.dt)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("A", "B", "drift", "noise"):
+            raise AttributeError(f"A system has no {name}.")
+        parts = self.model._samples(self.dt)
+        self._set(**{key: None if part is None else read_array(part, key) for key, part in parts.items()})
+        return vars(self)[name]
+
+    def _shown(self) -> list[tuple[str, Any]]:
+        with contextlib.suppress(InputError):
+            if not self.lengths:
+                return super()._shown()
+        return [("model", self.model), ("dt", self.dt)]
+
+    @property
+    def dim(self) -> int:
+        return self.model.dim
+
+    @property
+    def control_dim(self) -> int:
+        return self.model.control_dim
+
+    @property
+    def is_gaussian(self) -> bool:
+        return True
+
+    @property
+    def conditions(self) -> tuple[Symbolic, ...]:
+        """Inequalities on symbols under which the formulas are defined, and the noises are distributions."""
+        return *nonzero_divisors(self.A, self.B, self.drift, self.noise), *super().conditions
+
+    def subs(self, values: Values) -> LinearSystem:  # type: ignore[override]
+        """A copy with ``values`` for its symbols."""
+        model, dt = substitute((self.model, self.dt), read_values(values, self.free_symbols))
+        return model._sampled(dt)
 
 
 def read_control_matrix(B: Any, n: int, *, varying: bool) -> Array:

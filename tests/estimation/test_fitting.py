@@ -8,7 +8,7 @@ import pytest
 import sympy
 
 import symlmg as sl
-from symlmg.estimation.fitting.likelihood import Likelihood
+from symlmg.estimation.fitting.log_likelihood import LogLikelihood
 
 from ..helpers import close
 
@@ -76,7 +76,7 @@ def test_the_gradient_is_that_of_the_filter(name, cov):
     y = y[..., [0, 0]] if name == "twins" else y
     y[0, 0, 0] = y[1, 1] = y[50, :, 1] = np.nan
     y = np.where(np.isnan(y).any(axis=1, keepdims=True), np.nan, y) if cov == 0.5 else y
-    likelihood = Likelihood(system, y, [[0, q], [1, 0]], cov, controls)
+    likelihood = LogLikelihood(system, y, [[0, q], [1, 0]], cov, controls)
     symbols = [each.symbol for each in likelihood.family.parameters]
 
     def filtered(at):

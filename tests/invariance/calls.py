@@ -1,6 +1,7 @@
 """One small, valid use of each public call, with every argument named, for tests that spoil or respell them."""
 
 import inspect
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -103,6 +104,7 @@ def calls():
         "dlyap": used(sl.dlyap, A=A, Q=EYE),
         "kalman_filter": used(sl.kalman_filter, **prior, y=READINGS),
         "kalman_smoother": used(sl.kalman_smoother, **prior, y=READINGS),
+        "fit_system": used(sl.fit_system, **prior | {"system": replace(sensed, sensor_noise=w)}, y=READINGS),
         "kalman_belief": used(sl.kalman_belief, **prior),
         "update": used(belief.update, y=np.ones(1)),
         "predict": used(belief.predict, u=np.ones(1)),

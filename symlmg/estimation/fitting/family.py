@@ -10,10 +10,10 @@ from symlmg.estimation.readings import read_means
 from symlmg.estimation.stationary import first_move, is_stationary, wandering
 from symlmg.fields import FLOAT, Array, symbols_in
 from symlmg.fields.covariances import propagated
-from symlmg.models.discretisation import SampledSystem, flow_and_noise
-from symlmg.models.linear import LinearSystem
+from symlmg.models.discretisation import flow_and_noise
+from symlmg.models.linear import LinearSystem, SampledSystem
 
-from .parameters import Entries
+from .coordinates import Entries
 
 #: A jet by the name of its part. Those of the system have an axis for time after the jet's own.
 Parts = dict[str, Array]

@@ -4,22 +4,23 @@ import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from symlmg.errors import ConvergenceError, IllPosedError
 from symlmg.estimation.filter_problem import FilterProblem
 from symlmg.estimation.kalman import Estimates, SmoothedEstimates
+from symlmg.estimation.stationary import PriorPart
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.choice import names_of
 from symlmg.inputs.reading import read_float, read_values
 from symlmg.inputs.types import Key, Numbers, Symbolic, Values
 from symlmg.models.linear import LinearSystem
 from symlmg.models.records import Record
-from symlmg.optimise.scoring import Peak, expected_cov
+from symlmg.optimise.fisher_scoring import Peak, expected_cov
 
-from .likelihood import Likelihood
+from .log_likelihood import LogLikelihood
 from .search import highest
 
 
@@ -84,8 +85,8 @@ def fit_system(
     system: LinearSystem,
     y: Numbers,
     *,
-    mean: Numbers | Literal["stationary"],
-    cov: Numbers | Literal["stationary"],
+    mean: PriorPart,
+    cov: PriorPart,
     guess: Values | None = None,
     controls: Numbers | None = None,
 ) -> SystemFit:
@@ -114,7 +115,7 @@ def fit_system(
     >>> sl.fit_system(sl.LinearSystem(1, C=1, sensor_noise=r), [1, 3, 5], mean=0, cov=float("inf"))
     SystemFit(values={r: 4}, standard_errors={r: 4}, log_likelihood=-5.69242)
     """
-    likelihood = Likelihood(system, y, mean, cov, controls)
+    likelihood = LogLikelihood(system, y, mean, cov, controls)
     with np.errstate(all="ignore"):
         fit = _result(likelihood, highest(likelihood, _read_guess(guess, likelihood)))
     if fit.unidentified:
@@ -125,7 +126,7 @@ def fit_system(
     return fit
 
 
-def _read_guess(guess: Values | None, likelihood: Likelihood) -> Array:
+def _read_guess(guess: Values | None, likelihood: LogLikelihood) -> Array:
     """As coordinates, with NaN for those left out."""
     parameters = likelihood.family.parameters
     given = read_values({} if guess is None else guess, frozenset(each.symbol for each in parameters))
@@ -133,10 +134,10 @@ def _read_guess(guess: Values | None, likelihood: Likelihood) -> Array:
     return np.array([each.coordinate(numbers.get(each.symbol, np.nan)) for each in parameters])
 
 
-def _result(likelihood: Likelihood, peak: Peak) -> SystemFit:
+def _result(likelihood: LogLikelihood, peak: Peak) -> SystemFit:
     parameters, point = likelihood.family.parameters, peak.point
     values = BySymbol({each.symbol: each.value(at) for each, at in zip(parameters, point.at)})
-    problem = likelihood.problem(likelihood.parts(point.at, checked=False))
+    problem = likelihood.problem(likelihood.parts(point.at, checked=False) or {})
     found = problem.run()
     total, variances = float(np.sum(found.log_likelihoods())), found.history.variances
     if (np.where(variances > 0, variances, np.inf) < (16 * FLOAT.epsilon * likelihood.y) ** 2).any():
@@ -160,7 +161,7 @@ def _result(likelihood: Likelihood, peak: Peak) -> SystemFit:
     return SystemFit(values, deviations, total, tuple(symbols[peak.is_flat]), tuple(symbols[is_held]), problem)
 
 
-def _remedy(likelihood: Likelihood, peak: Peak) -> str:
+def _remedy(likelihood: LogLikelihood, peak: Peak) -> str:
     family = likelihood.family
     flat = names_of(each.symbol for each, is_flat in zip(family.parameters, peak.is_flat) if is_flat)
     remedy = f"y does not identify {flat}; fix one with subs." if flat else "Give guess=, or fewer symbols."

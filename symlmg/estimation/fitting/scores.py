@@ -55,7 +55,7 @@ class Counts(NamedTuple):
     wide_steps: int
 
 
-class Work(NamedTuple):
+class Running(NamedTuple):
     """Jets. Those from ``gains`` on have a row for each sensor."""
 
     means: Array
@@ -74,13 +74,13 @@ class Work(NamedTuple):
     information: Array
 
     @classmethod
-    def of(cls, rows: int, members: int, n: int, p: int) -> "Work":
+    def of(cls, rows: int, members: int, n: int, p: int) -> "Running":
         shapes = [(n, n), (n, n), (p + n,), (p + n, p + n), (p + n, n), (p + n,), (p, p + n), (p,), (), ()]
-        return cls(np.zeros((members * rows, n)), *(np.zeros((rows, *shape)) for shape in shapes), np.zeros(rows**2))
+        return cls._make(map(np.zeros, [(members * rows, n), *((rows, *shape) for shape in shapes), (rows * rows,)]))
 
 
 @staged
-def _predict(field: Field, jets: Jets, work: Work, t: int, is_wide: bool) -> None:
+def _predict(field: Field, jets: Jets, work: Running, t: int, is_wide: bool) -> None:
     rows, n = len(work.total), work.cov.shape[1]
     at, noise_at = min(t * rows, len(jets.maps) - rows), min(t * rows, len(jets.noises) - rows)
     G = jets.maps[at, :, :n]
@@ -94,7 +94,7 @@ def _predict(field: Field, jets: Jets, work: Work, t: int, is_wide: bool) -> Non
 
 
 @staged
-def _condition(field: Field, work: Work, i: int, narrow: Any, wide: Any, is_wide: bool) -> None:
+def _condition(field: Field, work: Running, i: int, narrow: Any, wide: Any, is_wide: bool) -> None:
     """On reading ``i``, with the gain for these shares of the two parts of the covariance."""
     rows, Z, B, gains = len(work.total), work.joint_cov, work.joint_wide, work.gains
     for j in field.range(rows):
@@ -127,7 +127,9 @@ def _count(field: Field, conditions: Array) -> Any:
 
 
 @staged
-def _advance_covariances(field: Field, jets: Jets, kinds: Array, work: Work, t: int, finite: Any, is_wide: bool) -> Any:
+def _advance_covariances(
+    field: Field, jets: Jets, kinds: Array, work: Running, t: int, finite: Any, is_wide: bool
+) -> Any:
     """Returns how many entries have moved."""
     rows, p = len(work.total), len(kinds)
     _predict(field, jets, work, t, is_wide)
@@ -147,7 +149,9 @@ def _advance_covariances(field: Field, jets: Jets, kinds: Array, work: Work, t: 
 
 
 @staged
-def _advance_means(field: Field, maps: Array, y: Array, inputs: Array, kinds: Array, means: Array, work: Work) -> None:
+def _advance_means(
+    field: Field, maps: Array, y: Array, inputs: Array, kinds: Array, means: Array, work: Running
+) -> None:
     rows, p, n, z = len(work.total), len(y), means.shape[1], work.joint_mean
     given = np.concatenate([means[0], inputs])
     z[0] = maps[0] @ given
@@ -171,7 +175,7 @@ def _advance_means(field: Field, maps: Array, y: Array, inputs: Array, kinds: Ar
 
 
 @staged
-def _score(field: Field, jets: Jets, data: Data, work: Work, counts: Counts) -> None:
+def _score(field: Field, jets: Jets, data: Data, work: Running, counts: Counts) -> None:
     """Fills in the total, and the lower triangle of the information, whose row and column zero are spare."""
     rows, steps, members, p = len(work.total), counts.steps, counts.series // counts.groups, data.y.shape[1]
     work.total[...] = 0.0

@@ -8,9 +8,9 @@ import numpy as np
 
 from symlmg.errors import InputError
 from symlmg.fields import Array
-from symlmg.optimise.scoring import Peak, Point, climb, expected_cov, summit
+from symlmg.optimise.fisher_scoring import Peak, Point, climb, expected_cov, summit
 
-from .likelihood import Likelihood
+from .log_likelihood import LogLikelihood
 from .starts import centred, roles, starts
 
 #: Maxima whose log-likelihoods differ by less are taken to be equally good.
@@ -23,7 +23,7 @@ class Climb(NamedTuple):
     is_top: bool
 
 
-def _first_points(likelihood: Likelihood, guess: Array) -> Iterator[Point]:
+def _first_points(likelihood: LogLikelihood, guess: Array) -> Iterator[Point]:
     # A zero in the guess could hide a state, or make a reading certain.
     typical = next(starts(likelihood, np.where(guess == 0, np.nan, guess)), None)
     if typical is not None and (parts := likelihood.parts(typical)) is not None:
@@ -35,7 +35,7 @@ def _first_points(likelihood: Likelihood, guess: Array) -> Iterator[Point]:
                 yield centred(likelihood, point, np.isnan(guess))
 
 
-def _climbs(likelihood: Likelihood, guess: Array) -> list[Climb]:
+def _climbs(likelihood: LogLikelihood, guess: Array) -> list[Climb]:
     """From one start after another, until the best maximum has come up often enough. Returns those that tie for it."""
     family, (is_scale, is_shift), is_free = likelihood.family, roles(likelihood.family), np.isnan(guess)
     # Variances alone compete only if there are three or more, since one of them sets the common scale.
@@ -58,7 +58,7 @@ def _climbs(likelihood: Likelihood, guess: Array) -> list[Climb]:
     return best
 
 
-def highest(likelihood: Likelihood, guess: Array) -> Peak:
+def highest(likelihood: LogLikelihood, guess: Array) -> Peak:
     """``guess`` has NaN for each coordinate that is to find its own start."""
     (is_scale, is_shift), signs = roles(likelihood.family), likelihood.family.signs
 
@@ -75,7 +75,7 @@ def highest(likelihood: Likelihood, guess: Array) -> Peak:
     return peak
 
 
-def _or_at_zero(likelihood: Likelihood, point: Point, is_scale: Array) -> Point:
+def _or_at_zero(likelihood: LogLikelihood, point: Point, is_scale: Array) -> Point:
     """A variance that is hardly significant often has a second maximum at zero."""
     signs, cov, best = likelihood.family.signs, expected_cov(point), point
     for j in np.flatnonzero(is_scale & (point.at > 0) & (point.at**2 < 6 * cov.diagonal())):
@@ -87,7 +87,7 @@ def _or_at_zero(likelihood: Likelihood, point: Point, is_scale: Array) -> Point:
     return best
 
 
-def _along_the_edge(likelihood: Likelihood, stuck: Point, reach: Array) -> Peak | None:
+def _along_the_edge(likelihood: LogLikelihood, stuck: Point, reach: Array) -> Peak | None:
     """A climb sticks where a covariance turns singular. A fading barrier leads along that edge to its highest point."""
     signs, peak = likelihood.family.signs, None
     at = inside = next(starts(likelihood, np.full(len(signs), np.nan)), stuck.at)

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from symlmg.fields import Array
-from symlmg.optimise.scoring import Point
+from symlmg.optimise.fisher_scoring import Point
 
+from .coordinates import SHIFTS
 from .family import Family
-from .likelihood import Likelihood
-from .parameters import SHIFTS
+from .log_likelihood import LogLikelihood
 
 
 def roles(family: Family) -> tuple[Array, Array]:
@@ -21,7 +21,7 @@ def roles(family: Family) -> tuple[Array, Array]:
     return np.array([(bool(each.power), each.parts <= SHIFTS) for each in family.parameters]).T  # type: ignore[return-value]
 
 
-def starts(likelihood: Likelihood, guess: Array) -> Iterator[Array]:
+def starts(likelihood: LogLikelihood, guess: Array) -> Iterator[Array]:
     """Coordinates at which the model is sound, the tamest first. Entries of ``guess`` that are not NaN are kept."""
     family, is_free = likelihood.family, np.isnan(guess)
     signs, is_shape = np.where(family.signs == 0, 1, family.signs), ~np.logical_or(*roles(family))
@@ -78,7 +78,7 @@ def _mean_squared_changes(y: Array) -> Array:
     return np.where(np.array(found) > 0, found, np.inf)
 
 
-def _matched(likelihood: Likelihood, at: Array, is_free: Array, changes: Array, shares: Array | float) -> Array:
+def _matched(likelihood: LogLikelihood, at: Array, is_free: Array, changes: Array, shares: Array | float) -> Array:
     """With the variances, and then the sensors' gains, scaled to these ``shares`` of the readings' changes."""
     family, at = likelihood.family, at.copy()
     powers = np.array([each.power for each in family.parameters])
@@ -105,7 +105,7 @@ def _matched(likelihood: Likelihood, at: Array, is_free: Array, changes: Array, 
     return at
 
 
-def centred(likelihood: Likelihood, point: Point, is_free: Array) -> Point:
+def centred(likelihood: LogLikelihood, point: Point, is_free: Array) -> Point:
     """With the mean fitted first, so that an offset is not taken for noise."""
     family = likelihood.family
     chosen = is_free & roles(family)[1] & (point.information.diagonal() > 0)

@@ -51,7 +51,7 @@ def _step(point: Point, curvature: Array, damping: float, signs: Array, least: A
         step += move * shares[first]
         step[first], free[first] = -signs[first] * room[first], False
         slope = point.gradient - curvature @ step - damping * sizes * sizes * step
-    return step, step @ (point.gradient - curvature @ step / 2)
+    return step, float(step @ (point.gradient - curvature @ step / 2))
 
 
 def _moved(point: Point, step: Array, signs: Array) -> Array:

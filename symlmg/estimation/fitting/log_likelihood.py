@@ -12,17 +12,23 @@ from symlmg.estimation.kalman_passes import Pass
 from symlmg.estimation.readings import read_controls, read_observed, read_series, require_lengths
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.choice import require_numbers
-from symlmg.optimise.scoring import Point
+from symlmg.models.protocols import FormulaSystem
+from symlmg.optimise.fisher_scoring import Point
 
 from .family import Family, Parts
-from .scores import SCORE, Counts, Data, Jets, Work
+from .scores import SCORE, Counts, Data, Jets, Running
 
 #: The most numbers in the jets of a model that varies in time.
 MOST_ENTRIES = 2e8
 
 
-class Likelihood:
+class LogLikelihood:
     def __init__(self, system: Any, y: Any, mean: Any, cov: Any, controls: Any) -> None:
+        if isinstance(system, FormulaSystem):
+            raise InputError(
+                "system is nonlinear, and fit_system takes a LinearSystem, whose entries may be any formulas in the "
+                "symbols. Otherwise, maximise kalman_filter(system.subs(values), ...).log_likelihood with SciPy."
+            )
         system = read_observed(system, correlated=True)
         readings = read_series(y, "y", system.C.shape[-2], batch=True)
         steps, series = len(readings), readings.shape[1] if readings.ndim == 3 else None
@@ -74,7 +80,7 @@ class Likelihood:
             root = roots(Arithmetic.of(FLOAT, FLOAT.epsilon, noise_free=False), parts["cov"][0])[0]
             self._wide[0], self._narrow, wide_steps = root[:-1] * np.sqrt(root[-1]), 0.0, steps
         self._counts = Counts(steps, series, groups, float(not is_open), wide_steps)
-        self._work, self._lower = Work.of(rows, series // groups, n, p), np.tri(rows - 1, dtype=bool)
+        self._work, self._lower = Running.of(rows, series // groups, n, p), np.tri(rows - 1, dtype=bool)
 
     def __call__(self, coordinates: Array, *, checked: bool = True) -> Point | None:
         """None where the readings have no density."""
