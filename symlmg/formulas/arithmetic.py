@@ -55,7 +55,7 @@ def power(base: Matrix, exponent: Any) -> Matrix:
 
 def times(*factors: Any) -> Matrix:
     """The product of matrices and scalars."""
-    scalar, matrices = ONE, []
+    scalar, matrices = ONE, list[Matrix]()
     for factor in map(sympy.sympify, factors):
         number, parts = split(factor) if factor.is_Matrix else (factor, ())
         scalar, matrices = scalar * number, [*matrices, *parts]

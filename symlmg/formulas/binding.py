@@ -17,11 +17,11 @@ from symlmg.inputs.reading import read_count, read_values, substitute
 from symlmg.inputs.types import Values
 from symlmg.models.records import Model, Record
 
-from .arithmetic import parts_of, plain, rebuilder, symbols_of
+from .arithmetic import is_explicit, known_of, parts_of, plain, rebuilder, symbols_of
 from .declarations import declared
 from .matrix_scalars import written_out
 from .operands import read_entries, read_operand, read_weight
-from .requirements import Requirements, together
+from .requirements import REQUIREMENTS, Requirements, together
 
 #: Each step repeats the one before it several times, and SymPy walks through every copy.
 MOST_NODES = 20_000
@@ -74,7 +74,8 @@ def remaining(conditions: Requirements, change: Callable[[Any], Any]) -> Require
     for old, new in zip(conditions, changed):
         if new is sympy.false:
             raise InputError(f"These values break the condition that {old}; choose values that meet it.")
-    return together(changed)
+    implied = {kind: known for known, kind in REQUIREMENTS.items()}
+    return together(c for c in changed if type(c) not in implied or known_of(c.args[0]) < implied[type(c)])
 
 
 def read_binding(values: Values, symbols: frozenset[Any]) -> dict[Any, Any]:
@@ -126,11 +127,21 @@ def symbols_within(value: Any) -> frozenset[Any]:
     return symbols_of(value) if isinstance(value, sympy.Basic) else symbols_in(value)
 
 
+def replaced(model: Any, **fields: Any) -> Any:
+    """As ``dataclasses.replace``, but matrix symbols of known size are not written out in entries."""
+    whole = {
+        name: value for name, value in fields.items() if isinstance(value, sympy.MatrixExpr) and not is_explicit(value)
+    }
+    made = dataclasses.replace(model, **fields | dict.fromkeys(whole))
+    made._set(**whole)
+    return made
+
+
 def _within(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, list | tuple):
         return [_within(part, change) for part in value]
     if isinstance(value, Model):
-        return dataclasses.replace(value, **{name: _within(part, change) for name, part in value._items()})
+        return replaced(value, **{name: _within(part, change) for name, part in value._items()})
     return change(value)
 
 

@@ -27,6 +27,9 @@ class SymmetricSymbol(sympy.MatrixSymbol):
     def _eval_transpose(self) -> "SymmetricSymbol":
         return self
 
+    def _entry(self, i: Any, j: Any, **hints: Any) -> Any:
+        return super()._entry(*sorted((i, j), key=sympy.default_sort_key))
+
 
 class SemidefiniteSymbol(SymmetricSymbol):
     known = Known.SEMIDEFINITE

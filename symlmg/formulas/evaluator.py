@@ -96,6 +96,8 @@ class _Values:
             A, Q, discount = map(self, expr.args)
             return np.vectorize(expr.solver, signature="(n,n),(n,n)->(n,n)")(A * np.sqrt(discount)[..., None, None], Q)
         shape = tuple(map(self._size, expr.shape))
+        if isinstance(expr, sympy.DiagMatrix | sympy.DiagonalMatrix):
+            return self(expr.args[0]) * np.eye(shape[0], shape[1])
         if isinstance(expr, sympy.Identity | sympy.ZeroMatrix | sympy.OneMatrix):
             return np.eye(shape[0]) if expr.is_Identity else np.full(shape, float(isinstance(expr, sympy.OneMatrix)))
         if is_explicit(expr):

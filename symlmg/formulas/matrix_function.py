@@ -70,7 +70,7 @@ class MatrixGaussPoly(Bindable):
         return max((term.degree for term in self.terms), default=0)
 
     @cached_property
-    def free_symbols(self) -> frozenset[Any]:
+    def free_symbols(self) -> frozenset[Any]:  # type: ignore[override]
         """The parameters and the sizes."""
         parts = [state(self.dim), *self.conditions, *(part for term in self.terms for part in term.expressions)]
         return frozenset(plain(symbol) for symbol in symbols_of(*parts) if not isinstance(symbol, State))

@@ -17,7 +17,7 @@ from symlmg.models.criteria import AverageCost, Criterion, Discounted, FiniteHor
 from symlmg.models.policies import GaussianPolicy
 
 from .arithmetic import Matrix, is_nil, known_of, minus, plain, plus, times
-from .binding import MatrixRecord, Origin, shown
+from .binding import MatrixRecord, Origin, replaced, shown
 from .countdown import TIME, over_time, read_horizon, shown_step, subscripted
 from .declarations import AssumedSymmetric, Known
 from .matrix_function import MatrixGaussPoly
@@ -203,7 +203,7 @@ def _read_final(criterion: Any, reference: Matrix) -> tuple[Any, ValueForm, Requ
         raise InputError("final is infinite, and a forced final state has no matrix formula; give a weight.")
     if not callable(final):
         S, conditions = read_weight(final, "final", n)
-        criterion = criterion if final is None else replace(criterion, final=plain(S))
+        criterion = criterion if final is None else replaced(criterion, final=plain(S))
         return criterion, ValueForm(S, ZeroMatrix(n, 1), sympy.S.Zero), conditions
     is_fit = isinstance(final, MatrixGaussPoly) and final.dim == n
     if not is_fit or (parts := quadratic_parts(final.affine(Identity(n), reference).terms, n)) is None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import sympy
+from sympy.printing.precedence import PRECEDENCE
 
 from .arithmetic import Matrix, is_explicit, is_nil, minus, parts_of, rebuilder, split, summands, times, transposed
 
@@ -35,14 +36,13 @@ class MatrixTrace(sympy.Trace):
 class OnlyEntry(MatrixTrace):
     """A 1 x 1 product such as ``x' Q x``, as a scalar."""
 
-    def _sympystr(self, printer: Any) -> str:
-        return f"({printer._print(self.arg)})"
+    #: Printers bracket it as a factor and under a power.
+    precedence = PRECEDENCE["Mul"] - 1
 
-    def _latex(self, printer: Any, exp: str | None = None) -> str:
-        text = printer._print(self.arg)
-        if exp is not None or isinstance(self.arg, sympy.MatAdd) or self.arg.could_extract_minus_sign():
-            text = rf"\left({text}\right)"
-        return text if exp is None else f"{text}^{{{exp}}}"
+    def _sympystr(self, printer: Any) -> str:
+        return printer.parenthesize(self.arg, self.precedence, strict=True)
+
+    _latex = _sympystr
 
 
 class MatrixDeterminant(sympy.Determinant):

@@ -1,7 +1,7 @@
 """``solve_lmg``: one entry point for every kind of system and criterion."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, cast, overload
 
 from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.errors import InputError
@@ -83,10 +83,10 @@ def solve_lmg(
 @in_any_size
 def solve_lmg(
     system: "LinearSystem | ForeignSystem | Tabular",
-    cost: Any,
+    cost: "Cost | Sequence[Cost] | StateCost",
     criterion: Criterion,
     *,
-    passive: Any = None,
+    passive: "GaussianPolicy | Passive" = None,
     field: FieldChoice = None,
     tolerance: float = TOLERANCE,
 ) -> "GameSolution[Any] | TabularSolution[Any]":
@@ -135,7 +135,7 @@ def solve_lmg(
         )
     if _is_nonlinear(system):
         raise InputError("Nonlinear dynamics have no closed form. " + ON_A_GRID.format("criterion"))
-    solver = Solver(Game(read_linear(system), cost, criterion, passive), field, tolerance)
+    solver = Solver(Game(read_linear(system), cost, criterion, cast(GaussianPolicy, passive)), field, tolerance)
     if solver.field is FLOAT:
         solver.value(0).blocks()
     solver.require_finite()

@@ -148,6 +148,18 @@ def test_declarations_remove_conditions_and_are_checked():
             call()
 
 
+def test_a_declared_matrix_of_known_size_is_symmetric_in_its_entries():
+    weight = sl.symmetric("Q", 2)
+    assert sl.quadratic(weight).expect([1, 1], 0) == weight[0, 0] / 2 + weight[1, 0] + weight[1, 1] / 2
+
+
+def test_a_diagonal_covariance():
+    v = values_at(SIZES[2])
+    v[q] = abs(v[q])
+    expected = sl.gaussian(v[z], cov=v[q].ravel()).expect(v[mu].ravel(), v[P])
+    agree(sl.gaussian(z, cov=sympy.DiagMatrix(q)).expect(mu, P), v, expected)
+
+
 def test_values_may_come_a_few_at_a_time():
     f = (sl.gaussian(z, cov=L) * sl.quadratic(Q)).propagate(cov=W)
     g = f.subs({n: 2}).subs({"L": np.eye(2, dtype=int)}).subs({"z": [1, 0], "Q": [[2, 0], [0, 0]]})

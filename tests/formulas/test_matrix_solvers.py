@@ -244,6 +244,11 @@ def test_a_lyapunov_solution_exports(solver, tmp_path):
     assert np.isnan(total(np.eye(2), np.eye(2))).all()
 
 
+def test_known_sizes_leave_the_matrices_whole():
+    found = sl.lqr(sl.LinearSystem(A, B), Q, R, sl.FiniteHorizon(1, final=V))
+    assert found.subs({n: 2}).K[0] == found.K[0].subs(n, 2)
+
+
 def test_check_takes_values_for_the_matrices():
     found = sl.solve_lmg(sl.LinearSystem(A, B), sl.gaussian(z, cov=L), sl.FiniteHorizon(2))
     assert sl.check(found, {A: 0.5, B: 1, z: 1, L: 2}).ok

@@ -105,6 +105,18 @@ def test_names_change_no_value(width):
         assert same_formula(found, formula) and not same_formula(2 * found, formula)
 
 
+def test_a_quotient_of_traces_stays_one():
+    assert r"\frac{1}{\operatorname{tr}\left(Q \right)} \operatorname{tr}\left(A \right)" in sl.latex(
+        sympy.Trace(A) / sympy.Trace(Q)
+    )
+
+
+def test_a_power_of_a_form_is_bracketed():
+    square = sl.quadratic(2 * Q)(x) ** 2
+    assert all(r"\left(x^{T} Q x\right)^{2}" in write(square) for write in (sl.latex, sympy.latex))
+    assert str(square) == "(x.T*Q*x)**2"
+
+
 def test_text_is_escaped():
     assert re.search(r"\\\$.*\\%", sl.latex({"$ and %": 1}))
 
@@ -115,6 +127,7 @@ def test_text_is_escaped():
         ({"obj": "x**2"}, "obj is a str"),
         ({"obj": sl.AverageCost(), "name": "f"}, "name"),
         ({"obj": [a] * 500}, "limit"),
+        ({"obj": a + 10**6000}, "digits"),
     ],
 )
 def test_refusals(arguments, words):

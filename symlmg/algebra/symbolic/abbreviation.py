@@ -12,6 +12,7 @@ from symlmg.errors import LimitError
 from .latex_printer import breadth
 
 MOST_PARTS = 50_000
+MOST_DIGITS = 4_000
 #: A name pays for its line once it saves this many characters.
 LEAST_SAVING = 8
 
@@ -31,6 +32,8 @@ def distinct_parts(exprs: Iterable[Any]) -> list[Any]:
             for child in _children(expr):
                 visit(child)
             found[expr] = None
+            if expr.is_Rational and breadth(expr) > MOST_DIGITS:
+                raise LimitError(f"obj holds a number of over {MOST_DIGITS:,} digits, too many to print; use evalf.")
         if len(found) > MOST_PARTS:
             raise LimitError(
                 f"obj has more than {MOST_PARTS:,} different parts, too many to print; derive fewer steps."

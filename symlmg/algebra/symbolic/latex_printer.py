@@ -6,6 +6,7 @@ from typing import Any
 
 import sympy
 from sympy.printing.latex import LatexPrinter, latex_escape, translate
+from sympy.printing.precedence import PRECEDENCE, precedence
 
 READ_OFF = (sympy.Trace, sympy.Determinant)
 
@@ -42,13 +43,19 @@ def breadth(expr: Any) -> float:
     return own + sum(2 * arg.is_Add + breadth(arg) for arg in expr.args)
 
 
+def _is_bare(factor: Any) -> bool:
+    """A product of matrices that is read as a scalar has no brackets of its own."""
+    return isinstance(factor, sympy.Trace) and precedence(factor) < PRECEDENCE["Mul"]
+
+
 def _is_upright(factor: Any) -> bool:
     """Whether a factor is too large to stand in a fraction."""
     if factor.is_Add:
         return any(_is_upright(part) for term in factor.args for part in sympy.Mul.make_args(term))
+    is_power = factor.is_Pow and isinstance(factor.base, READ_OFF if factor.exp.is_positive else sympy.Determinant)
     if isinstance(factor, sympy.log):
         return isinstance(factor.args[0], READ_OFF)
-    return isinstance(factor, (sympy.exp, *READ_OFF)) or (factor.is_Pow and isinstance(factor.base, READ_OFF))
+    return isinstance(factor, (sympy.exp, *READ_OFF)) or is_power
 
 
 def ordered_terms(expr: Any) -> list[Any]:
@@ -110,18 +117,24 @@ class PagePrinter(LatexPrinter):
         return sign + ("" if size == 1 else self._bracketed(size, size.is_Add) + " ")
 
     def _print_Mul(self, expr: Any) -> str:
-        upright = [factor for factor in expr.args if _is_upright(factor)]
+        """SymPy sends negative powers here too."""
+        upright = [factor for factor in expr.args if _is_upright(factor)] if expr.is_Mul else []
         if not any(factor.has(*READ_OFF) for factor in upright):
             return super()._print_Mul(expr)
         upright.sort(key=lambda factor: (factor.is_Add, not factor.is_Pow, not isinstance(factor, sympy.exp)))
-        # A product that is read as a scalar has no brackets of its own.
-        is_bare = [isinstance(f, sympy.Trace) and type(f) is not sympy.Trace and f.arg.rows == 1 for f in upright]
-        texts = (self._bracketed(f, f.is_Add or (bare and sum(is_bare) > 1)) for f, bare in zip(upright, is_bare))
+        is_crowded = sum(map(_is_bare, upright)) > 1
+        texts = (self._bracketed(f, f.is_Add or (is_crowded and _is_bare(f))) for f in upright)
         return self._in_front(sympy.Mul(*(f for f in expr.args if f not in upright))) + " ".join(texts)
 
     def _print_MatMul(self, expr: Any) -> str:
         factors = [self._bracketed(arg, arg.is_Add or arg.is_Mul) for arg in expr.args if arg.is_Matrix]
-        return self._in_front(sympy.Mul(*(arg for arg in expr.args if not arg.is_Matrix))) + " ".join(factors)
+        scalar = sympy.Mul(*(arg for arg in expr.args if not arg.is_Matrix))
+        front = (
+            self._bracketed(scalar, True) + " "
+            if any(map(_is_bare, sympy.Mul.make_args(scalar)))
+            else self._in_front(scalar)
+        )
+        return front + " ".join(factors)
 
 
 def as_text(words: str) -> str:
