@@ -1,4 +1,4 @@
-"""Find the lightest obstacle weight that keeps a drone clear, export it as float32 C, and fly that C. Needs ``cc``."""
+"""Plan a drone past an obstacle at a risk of 5%, export the controller as float32 C, and fly that C. Needs ``cc``."""
 
 import ctypes
 import subprocess
@@ -21,26 +21,16 @@ center = np.array([-2.5, 0])
 start = np.array([-5, 0.1, 0, 0])
 steps = 40
 thrust = ([-5, 0], [5, 15])
-obstacle = sl.gaussian(center, cov=0.3**2, on=[0, 1], dim=4)
+# An octagon about the circle of 0.5 m that the drone must keep out of.
+angles = np.pi / 8 * np.arange(1, 16, 2)
+corners = center + 0.5 / np.cos(np.pi / 8) * np.column_stack([np.cos(angles), np.sin(angles)])
+obstacle = sl.polygon(corners, on=[0, 1], dim=4)
 
+horizon = sl.FiniteHorizon(steps, final=50 * np.eye(4))
+route = sl.plan(system, 0, horizon, start, R=0.05 * np.eye(2), limits=thrust, avoid=[obstacle], risk=0.05)
+print(f"cost {route.cost:.2f}, at a risk of {route.risk:.1%}")
 
-def controller(weight):
-    horizon = sl.FiniteHorizon(steps, final=50 * np.eye(4))
-    return sl.plan(system, weight * obstacle, horizon, start, R=0.05 * np.eye(2), limits=thrust, starts=8).controller
-
-
-def share_clear(states):
-    return (np.linalg.norm(states[..., :2] - center, axis=-1).min(axis=0) >= 0.5).mean()
-
-
-low, high = 0.01, 100
-while high > 1.02 * low:
-    weight = (low * high) ** 0.5
-    runs = sl.simulate(system, controller(weight), start, steps, rollouts=4000, rng=0)
-    low, high = (low, weight) if share_clear(runs.states) >= 0.95 else (weight, high)
-print(f"smallest weight that keeps 0.5 m in 95% of runs: {high:.3f}")
-
-made = sl.export(controller(high), "pilot.c", dtype="float32")
+made = sl.export(route, "pilot.c", dtype="float32")
 print(made)
 subprocess.run(["cc", "-O2", "-shared", "-fPIC", "pilot.c", "-o", "pilot.so", "-lm"], check=True)
 pilot = ctypes.CDLL("./pilot.so")
@@ -54,4 +44,5 @@ for t in range(steps):
         pilot.pilot_step(predicted[i].ctypes, y[i].ctypes, t, u[i].ctypes, predicted[i].ctypes)
     flights[t + 1] = system.step(flights[t], u, rng=rng)
 miss = np.linalg.norm(flights[-1, :, :2], axis=1).mean()
-print(f"in C, with fresh noise, {share_clear(flights):.0%} of flights keep clear, and end {miss:.2f} m from the goal")
+clear = (obstacle(flights) == 0).all(axis=0).mean()
+print(f"in C, with fresh noise, {clear:.0%} of flights keep clear, and end {miss:.2f} m from the goal")

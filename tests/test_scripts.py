@@ -38,7 +38,8 @@ CLAIMS = {
         r"differentiation survived.*squaring is false: f = .* with variance (1) ",
         lambda variance: variance,
     ),
-    "tune_and_deploy": (r"in C.*? (\d+)% of", lambda share: share >= 93),
+    "tune_and_deploy": (r"in C.*? (\d+)% of", lambda share: share >= 95),
+    "pedestrian": (r"risk (\S+)%.*\n(\S+)% of", lambda risk, found: 0.5 < risk < 1 and 0.5 < found < 1),
     "learn_from_recordings": (r"fitted (\S+), passive (\S+)\n$", lambda fitted, passive: fitted < passive / 3),
 }
 
