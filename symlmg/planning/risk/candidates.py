@@ -1,5 +1,6 @@
 """Plans in the making: where their searches start, and the rounds that settle them."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -81,7 +82,8 @@ class Candidate:
     def copy(self) -> "Candidate":
         return replace(self, search=self.search.copy(), data=self.data.copy())
 
-    def round(self, settings: DescentOptions, blend: float = BLEND) -> None:
+    def round(self, settings: DescentOptions, blend: float | None = None) -> None:
+        blend = blend_for(self.own.target[0, 0] or self.hazards) if blend is None else blend
         stop_if_abandoned()
         search, model, numbers = self.search, self.task.model, self.task.numbers
         arguments = search.arguments(model, numbers._replace(data=self.data))
@@ -111,6 +113,11 @@ class Candidate:
         search, own = self.search, self.own
         law = AffineLaw.of(search.states[:-1].copy(), search.controls, own.gain[:-1])
         return Autopilot(law, self.estimator, search.states[:, self.task.obstacles.seen], own.spread.copy())
+
+
+def blend_for(hazards: float) -> float:
+    """The smaller a chance, the more steeply it changes with a gain."""
+    return min(BLEND, 3.2 / (1 - math.log(hazards))) if 0 < hazards < 1 else BLEND
 
 
 def without_noise(task: RiskTask, first: Search, has_sensors: bool) -> Candidate:

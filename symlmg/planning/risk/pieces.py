@@ -1,6 +1,5 @@
 """A region as a union of convex pieces, read from the gates in its terms."""
 
-import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,25 +39,20 @@ def _piece(term: Block, field: Field) -> Piece:
     return Piece(np.array(rows, dtype=field.dtype), blur)
 
 
-def signed_pieces(region: GaussPoly, name: str, field: Field) -> tuple[list[Piece], list[Piece] | None]:
-    """The pieces that are added; and if the region is the outside of some, those."""
-    added: list[tuple[Piece, Any]] = []
-    removed, wholes = added.copy(), []
+def weighted_pieces(region: GaussPoly, name: str, field: Field) -> tuple[Any, list[tuple[Any, Piece]]]:
+    """The region's constant, and each of its other terms with its weight."""
+    constant, terms = field.zero, []
     for block in region.blocks(field):
         are_gates = all(isinstance(gate, Gate) and not any(gate.orders) for gate in block.factors)
-        if block.rank or block.growth.shape[1] or block.basis.degree or not are_gates:
+        weights = block.coefficients[:, 0]
+        is_whole = all(float(weight).is_integer() for weight in weights) if field is FLOAT else True
+        if block.rank or block.growth.shape[1] or block.basis.degree or not (are_gates and is_whole):
             raise InputError(f"{name} is no region, as it has terms that are not zero or one; {REGIONS}.")
-        for i, weight in enumerate(block.coefficients[:, 0]):
-            if not block.factors:
-                wholes.append(weight)
-            else:
-                (removed if field.sign(weight) == -1 else added).append((_piece(block[i : i + 1], field), weight))
-    weights = [weight for _, weight in added + removed]
-    if wholes == [1] and removed and not added and all(weight == -1 for weight in weights):
-        return [], [piece for piece, _ in removed]
-    if wholes or not all(field.sign(weight - 1) in (0, 1) for weight in weights):
-        raise InputError(f"{name} is not plainly a union of regions, or the outside of one; {REGIONS}.")
-    return [piece for piece, _ in added], None
+        if block.factors:
+            terms += [(weight, _piece(block[i : i + 1], field)) for i, weight in enumerate(weights)]
+        else:
+            constant = constant + weights.sum()
+    return constant, terms
 
 
 class Convex(NamedTuple):
@@ -143,29 +137,33 @@ def _needed_faces(gaps: Array) -> Array:
     return gaps
 
 
-def _outside(pieces: list[Convex], name: str) -> list[Convex]:
-    """The outside of each piece is a union of half-spaces, and those unions are intersected."""
-    cells = [-face[None] for face in pieces[0].gaps]
-    for piece in pieces[1:]:
-        cut = (np.vstack([cell, -face]) for cell, face in itertools.product(cells, piece.gaps))
-        cells = [_needed_faces(cell) for cell in cut if _has_room(cell)]
-        # A cell with all the faces of another lies inside it.
-        cells.sort(key=len)
-        cells = [
-            cell
-            for i, cell in enumerate(cells)
-            if not any(_are_alike(wider[:, None], cell).any(axis=1).all() for wider in cells[:i])
-        ]
-        if len(cells) > MOST_CELLS:
-            raise LimitError(f"{name} is the outside of too intricate a shape; give its walls as polygons.")
-    return [Convex(cell, pieces[0].shift) for cell in cells]
+def _positive_cells(constant: float, terms: list[tuple[float, Convex]], name: str) -> list[Convex]:
+    """Where terms are subtracted, each piece cuts all space into cells, and those with a positive sum are kept."""
+    cells, shift = [(constant, terms[0][1].gaps[:0])], max((piece.shift for _, piece in terms), key=np.trace)
+    for weight, (gaps, own) in terms:
+        if abs(gaps[:, 1:] @ (shift - own) @ gaps[:, 1:].T).max() > 1e-6 * shift.max():
+            raise InputError(f"{name} subtracts regions of different softness; give them the same.")
+        cut = []
+        for total, cell in cells:
+            if not _has_room(inside := np.vstack([cell, gaps])):
+                cut.append((total, cell))
+                continue
+            outsides = (np.vstack([cell, gaps[:i], -gaps[i]]) for i in range(len(gaps)))
+            cut += [(total + weight, inside), *((total, outside) for outside in outsides if _has_room(outside))]
+        if len(cells := cut) > MOST_CELLS:
+            raise LimitError(f"{name} subtracts too many regions; write it as a sum of polygons.")
+    return [Convex(_needed_faces(cell), shift) for total, cell in cells if total > 0]
 
 
 def convex_pieces(region: GaussPoly, name: str) -> list[Convex]:
-    """For a region in numbers."""
-    added, removed = signed_pieces(region, name, FLOAT)
-    pieces = _joined([_shifted(piece, name) for piece in removed or added])
-    return _outside(pieces, name) if removed else pieces
+    """For a region in numbers, which is where its value is positive."""
+    constant, pieces = weighted_pieces(region, name, FLOAT)
+    terms = [(weight, _shifted(piece, name)) for weight, piece in pieces]
+    if constant > 0 and all(weight > 0 for weight, _ in terms):
+        raise InputError(f"{name} covers every state; {REGIONS}.")
+    if terms and (constant or any(weight < 0 for weight, _ in terms)):
+        return _joined(_positive_cells(constant, terms, name))
+    return _joined([piece for _, piece in terms])
 
 
 def outline(gaps: Array, window: Array) -> Array:

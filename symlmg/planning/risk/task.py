@@ -22,7 +22,7 @@ from symlmg.planning.trajectory import read_horizon
 
 from .averaged import Averaged, Scene, averaged_model
 from .obstacles import Obstacles, Regions, Track, read_avoid, read_risk
-from .pieces import Piece, signed_pieces
+from .pieces import Piece, weighted_pieces
 
 #: The matrices of a step are written out entry by entry.
 MOST_COORDINATES = 32
@@ -92,13 +92,10 @@ def _in_numbers(track: Track, values: Parameters, steps: int) -> Track:
 
 
 def _in_symbols(region: GaussPoly, name: str) -> list[Piece]:
-    added, removed = signed_pieces(region, name, UNEXPANDED)
-    if removed and len(removed) > 1:
-        raise InputError(f"{name} is the outside of a polygon with symbols; give its walls as half-spaces.")
-    if removed:
-        ((gaps, blur),) = removed
-        added = [Piece(-gaps[i : i + 1], blur[i : i + 1, i : i + 1]) for i in range(len(gaps))]
-    return [Piece(*map(UNEXPANDED.restore, piece)) for piece in added]
+    constant, terms = weighted_pieces(region, name, UNEXPANDED)
+    if constant != 0 or any(weight != 1 for weight, _ in terms):
+        raise InputError(f"{name} has symbols, and is not plainly a union; write it as a sum of boxes or triangles.")
+    return [Piece(*map(UNEXPANDED.restore, piece)) for _, piece in terms]
 
 
 def _noises(system: LinearSystem | NonlinearSystem, cov: Any, steps: int) -> Array:

@@ -32,10 +32,14 @@ from .task import RiskTask
 BATCH_NUMBERS, FEWEST_RUNS, MOST_RUNS = 250_000, 128, 2048
 #: The most near misses that runs are drawn about, and the least chance of one, as a share of the likeliest's.
 MOST_TILTS, FAINTEST = 192, 1e-3
+#: Slopes in the noise are taken over this many deviations.
+NUDGE = 0.1
+#: Below this risk, near misses that meet clipping are sought again this many times, on about this many runs in all.
+RARE, TURNS, SEARCHING_RUNS = 3e-3, 3, 8000
 #: No noise is this long, in standard deviations.
 FARTHEST = 12.0
-#: The bound on a risk is this many standard errors above its estimate, which fails once in 2,000 times.
-CONFIDENCE = 3.3
+#: The bound on a risk is this many standard errors above its estimate, which fails once in 4,000 looks.
+CONFIDENCE = 3.5
 
 
 class Autopilot(NamedTuple):
@@ -45,6 +49,13 @@ class Autopilot(NamedTuple):
     estimator: Estimator | None
     path: Array
     spreads: Array
+
+
+class NearMisses(NamedTuple):
+    steps: Array
+    rows: Array
+    #: (miss, end, 1 + seen): the mix of the gaps that is negative in a touch.
+    forms: Array
 
 
 class Flown(NamedTuple):
@@ -98,40 +109,65 @@ class Trials:
             states, wanted, costs, shifts.reshape(len(self.obstacles.uncertain), len(self.obstacles.seen), count)
         )
 
-    def _near_misses(self, pilot: Autopilot) -> tuple[Array, Array, Array]:
-        """Their steps, their rows, and the mix of the gaps (miss, end, 1 + seen) that is negative in a touch."""
+    def _near_misses(self, pilot: Autopilot) -> NearMisses:
         times, rows = self.obstacles.meetings
         gaps, ends = self.obstacles.gaps[rows], pilot.path[times[:, None] + [0, 1]]
         values = gaps[..., 0] + (gaps[..., 1:] @ ends[..., None])[..., 0]
         covs = propagated(gaps[:, 0, :, 1:], pilot.spreads[times] + self.obstacles.shifts[rows].mean(axis=1))
         found = clearance(values[:, 0].T, values[:, 1].T, covs.transpose(1, 2, 0), FLOAT)
         squares = np.nan_to_num(found.deviations, nan=np.inf).clip(0) ** 2
-        near = np.flatnonzero(squares < squares.min() - 4 * np.log(FAINTEST))
-        near = near[np.argsort(squares[near])[: 4 * MOST_TILTS]]
+        near = np.argsort(squares)[: 2 * MOST_TILTS]
+        near = near[squares[near] <= 2 * squares.min() - 4 * np.log(FAINTEST)]
         shares = np.stack([1 - found.share, found.share], axis=1)[near, :, None]
-        return times[near], rows[near], shares * (found.mix.T[near, None, None] @ gaps[near])[:, :, 0]
+        return NearMisses(times[near], rows[near], shares * (found.mix.T[near, None, None] @ gaps[near])[:, :, 0])
 
-    def tilts(self, pilot: Autopilot) -> Tilts | None:
-        """The slopes of each near miss in the noise come from runs that each have one number of it."""
-        if not (self.size and len(self.obstacles.steps)):
-            return None
-        times, rows, forms = self._near_misses(pilot)
-        values = []
+    def _likeliest(self, pilot: Autopilot, misses: NearMisses, about: Array) -> Array:
+        """For each near miss, the shortest noise that would make it touch if runs were linear about this noise.
+
+        Its slopes come from runs that each have one number of the noise changed.
+        """
+        (times, rows, forms), values = misses, []
         for first in range(-1, self.size, self.batch):
-            flown = self.fly(pilot, np.eye(self.size, min(self.batch, self.size - first), k=-first))
+            changes = np.eye(self.size, min(self.batch, self.size - first), k=-first)
+            flown = self.fly(pilot, about[:, None] + NUDGE * changes)
             places = flown.states[:, self.obstacles.seen][times[:, None] + [0, 1]]
             if len(flown.shifts):
                 places -= self.obstacles.roots[rows] @ flown.shifts[self.obstacles.draws[rows], None]
             values.append(forms[..., :1].sum(axis=1) + np.einsum("hek,hekr->hr", forms[..., 1:], places))
         gaps, others = np.split(np.hstack(values), [1], axis=1)
-        lengths = np.linalg.norm(others - gaps, axis=1, keepdims=True)
-        distances = np.nan_to_num(gaps / lengths, nan=np.inf)[:, 0].clip(0)
-        chances = np.where((distances < FARTHEST) & (lengths[:, 0] > 0), np.exp(-(distances**2) / 2), 0)
-        kept = np.flatnonzero(chances > FAINTEST * chances.max(initial=0))
-        if not len(kept := kept[np.argsort(-chances[kept])[:MOST_TILTS]]):
+        falls = (gaps - others) / NUDGE
+        return falls * (gaps + falls @ about[:, None]).clip(0) / (falls * falls).sum(axis=1, keepdims=True)
+
+    def _are_clipped(self, pilot: Autopilot, centers: Array) -> Array:
+        if (limits := self.task.plain.limits) is None:
+            return np.zeros(len(centers), bool)
+        wanted = self.fly(pilot, np.ascontiguousarray(centers.T)).wanted
+        return abs(wanted - wanted.clip(*limits[..., None])).max(axis=(0, 1)) > 0
+
+    def tilts(self, pilot: Autopilot) -> Tilts | None:
+        """Clipping opens shorter ways to a rare touch, so where it acts they are sought again from there."""
+        if not (self.size and len(self.obstacles.steps)):
+            return None
+        misses = self._near_misses(pilot)
+        centers = self._likeliest(pilot, misses, np.zeros(self.size))
+        order = np.argsort((centers**2).sum(axis=1))[:MOST_TILTS]
+        order = order[np.isfinite(centers[order]).all(axis=1)]
+        found = [centers[order]]
+        if self.task.risk < RARE and len(order):
+            clipped = order[self._are_clipped(pilot, centers[order])]
+            count = min(len(clipped), max(SEARCHING_RUNS // (TURNS * self.size), 2), MOST_TILTS // 8)
+            for i in clipped[np.unique(np.geomspace(1, len(clipped) or 1, count).astype(int)) - 1]:
+                center = centers[i : i + 1]
+                for _ in range(TURNS):
+                    center = self._likeliest(pilot, NearMisses(*(part[i : i + 1] for part in misses)), center[0])
+                    found.append(center)
+        centers = np.vstack(found)
+        squares = (centers**2).sum(axis=1)
+        chances = np.where(squares < FARTHEST**2, np.exp(-squares / 2), 0)
+        if not (kept := chances > FAINTEST * chances.max(initial=0)).any():
             return None
         shares = chances[kept] + 0.2 * chances[kept].mean()
-        return Tilts(((gaps - others) / lengths)[kept].T[None] * distances[kept], shares / shares.sum())
+        return Tilts(centers[kept].T[None], shares / shares.sum())
 
     def touched(self, flown: Flown) -> Array:
         lost = ~np.isfinite(flown.costs)

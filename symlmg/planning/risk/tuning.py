@@ -22,18 +22,20 @@ from .trials import Score, Tally, Trials
 WAYS, FEW_KICKS, MORE_KICKS = 10, 3, 12
 #: The runs on which searches are ranked, and on which a weight is tuned.
 RANKED_RUNS, TUNED_RUNS = 256, 4096
-#: At most this many searches are tuned, if they are within this share of the stake from the best.
-FINALISTS, CLOSE = 3, 0.02
-MOST_TUNINGS, MOST_CONFIRMATIONS = 8, 5
+#: A measured risk is in doubt if its error is above this share of it.
+DOUBT = 0.06
+#: At most this many searches are tuned. Costs within this share of the stake are close.
+FINALISTS, CLOSE = 5, 0.02
+MOST_TUNINGS, MOST_CONFIRMATIONS = 8, 8
 #: The plain runs of a confirmation would show this many touches at the allowed risk, within a limit on the runs.
 PLAIN_TOUCHES, MOST_CONFIRMING_RUNS = 40, 200_000
-#: The caution of a last attempt.
+#: The most caution that clipping calls for.
 CAUTIOUS = 16.0
 
 
 class Tuned(NamedTuple):
     candidate: Candidate
-    score: Score
+    cost: float
 
 
 class Tuner:
@@ -47,11 +49,14 @@ class Tuner:
         #: The least risk of any policy that was tried.
         self.least = 1.0
 
+    def _rough_cost(self, candidate: Candidate) -> float:
+        return float(self.trials.fly(candidate.pilot, self.ranking_noise).costs.mean())
+
     def _rank(self, candidate: Candidate) -> tuple[bool, float]:
         """Whether it breaks a constraint, and about what it would cost with its hazards on target."""
         if candidate.has_failed:
             return True, np.inf
-        cost, own = float(self.trials.fly(candidate.pilot, self.ranking_noise).costs.mean()), candidate.own
+        cost, own = self._rough_cost(candidate), candidate.own
         if candidate.hazards > 0:
             cost += own.weight[0, 0] * candidate.hazards * max(math.log(candidate.hazards / own.target[0, 0]), -1)
         return not candidate.holds(1e-3), cost if cost < np.inf else np.inf
@@ -67,8 +72,8 @@ class Tuner:
             return None
         return MORE_KICKS if (self.task.obstacles.steps >= 0).any() or not self.task.obstacles.faces else FEW_KICKS
 
-    def ranked(self, free: Candidate, starts: int) -> tuple[list[Candidate], int]:
-        """The distinct results of the searches, the best first, and how many of them are close to that."""
+    def ranked(self, free: Candidate, starts: int) -> list[Tuned]:
+        """The distinct results of the searches, the best first, with about what each would cost."""
         ways = min(WAYS, starts - 1)
         kicks = min(self._kicks() or starts, starts - 1 - (ways if self.task.obstacles.faces else 0))
         found = list(starts_from(free, ways, kicks, self.rng))
@@ -79,14 +84,18 @@ class Tuner:
             found = [found[i] for _, i in ranks]
             distinct = [i for i, own in enumerate(found) if not any(own.is_like(other) for other in found[:i])][:kept]
             found, costs = [found[i] for i in distinct], [ranks[i][0][1] for i in distinct]
-        return found, sum(cost <= costs[0] + CLOSE * found[0].search.stake for cost in costs[:FINALISTS])
+        return list(map(Tuned, found, costs))
 
     def _measured(self, candidate: Candidate) -> Score:
-        """On the same noise each time, so that differences are not luck."""
+        """On the same noise each time, so that differences are not luck; and on more while that leaves much doubt."""
         tally, rng = Tally(self.trials, candidate.pilot, thorough=False), np.random.default_rng(self.tuning_seed)
         self.tuning_noise = self.tuning_noise or list(self.trials.noise(TUNED_RUNS, self.rng))
         for normal in self.tuning_noise:
             tally.add(normal.copy(), rng)
+        _, risk, error = tally.score
+        if error > DOUBT * risk and 0.3 < risk / self.task.risk < 1.2:
+            for normal in self.trials.noise(3 * TUNED_RUNS, rng):
+                tally.add(normal, rng)
         self.least = min(self.least, (score := tally.score).risk)
         return score
 
@@ -97,32 +106,32 @@ class Tuner:
         return risk * max(1 - room, 0.6)
 
     def _retarget(self, candidate: Candidate, risk: float, aim: float) -> None:
-        own = candidate.own
-        if risk > 2 * max(candidate.hazards, aim) and self.task.plain.limits is not None:
+        own, is_limited = candidate.own, self.task.plain.limits is not None
+        if is_limited and risk > 2 * max(candidate.hazards, aim) and own.caution[0, 0] < CAUTIOUS:
             # Gaussian runs would keep under the hazards, so clipping is the likely cause.
             own.caution[:] *= 4
-        hazards = min(candidate.hazards, own.target[0, 0]) if risk > aim else candidate.hazards
-        own.target[0] = min(hazards * np.clip(aim / max(risk, 1e-300), 0.05, 8), 100.0)
-        candidate.settle(15)
+        else:
+            hazards = min(candidate.hazards, own.target[0, 0]) if risk > aim else candidate.hazards
+            own.target[0] = np.clip(hazards * np.clip(aim / max(risk, 1e-300), 0.05, 8), 1e-100, 100.0)
+        candidate.settle(20)
 
-    def tuned(self, candidate: Candidate) -> Tuned | None:
-        """The cheapest of its forms whose measured risk is allowed."""
-        best = None
+    def tuned(self, candidate: Candidate) -> list[Tuned]:
+        """Those of its forms whose measured risk is allowed."""
+        forms = []
         for _ in range(MOST_TUNINGS):
             if not candidate.finished():
                 break
             aim = self._aim(score := self._measured(candidate))
-            is_allowed = score.risk <= aim + (self.task.risk - aim) / 4
-            if is_allowed and (best is None or score.cost < best.score.cost):
-                best = Tuned(candidate.copy(), score)
+            if is_allowed := score.risk <= aim + (self.task.risk - aim) / 4:
+                forms.append(Tuned(candidate.copy(), score.cost))
             if is_allowed and (score.risk > 0.9 * aim or candidate.is_slack or not self.trials.size):
                 break
             if candidate.is_cornered and not is_allowed:
                 break
             self._retarget(candidate, score.risk, aim)
-        return best
+        return forms
 
-    def scanned(self, candidate: Candidate) -> Tuned | None:
+    def scanned(self, candidate: Candidate) -> list[Tuned]:
         """Where the hazards cannot be brought to their target, a heavier weight is not always safer."""
         own = candidate.own
         own.target[0], own.caution[:] = 0, np.maximum(own.caution, CAUTIOUS)
@@ -131,30 +140,40 @@ class Tuner:
             candidate.settle(6)
             if candidate.finished() and (score := self._measured(candidate)).risk <= self._aim(score):
                 own.target[0] = candidate.hazards
-                return Tuned(candidate, score)
-        return None
+                return [Tuned(candidate, score.cost)]
+        return []
 
-    def confirmed(self, candidate: Candidate) -> Tally | None:
-        """On runs that took no part in choosing the policy. Each failure makes it safer, and new runs are drawn."""
-        risk = self.task.risk
-        runs = int(np.clip(2 * PLAIN_TOUCHES / risk, MEASURED_RUNS, MOST_CONFIRMING_RUNS))
-        for attempt in range(MOST_CONFIRMATIONS):
-            tally = Tally(self.trials, candidate.pilot, thorough=True)
-            for _ in range(3):
-                for normal in self.trials.noise(runs, self.rng):
-                    tally.add(normal, self.rng)
-                aim = self._aim(score := tally.score)
-                if not attempt and score.risk > (aim + risk) / 2:
-                    break
-                if score.bound <= risk:
-                    return tally
-                if score.risk + 2 * score.error > risk:
-                    break
-            self.least = min(self.least, score.risk)
-            self._retarget(candidate, score.risk, aim * 0.95**attempt)
-            if not candidate.finished():
+    def _tested(self, candidate: Candidate) -> Tally:
+        """On runs that took no part in choosing the policy. More are added while they may yet confirm the bound."""
+        tally, risk = Tally(self.trials, candidate.pilot, thorough=True), self.task.risk
+        runs = np.clip(2 * PLAIN_TOUCHES / risk, MEASURED_RUNS, MOST_CONFIRMING_RUNS)
+        for _ in range(3):
+            for normal in self.trials.noise(int(runs), self.rng):
+                tally.add(normal, self.rng)
+            if not (score := tally.score).risk + 2 * score.error < risk < score.bound:
                 break
-        return None
+        return tally
+
+    def confirmed(self, forms: list[Tuned]) -> tuple[Candidate, Tally] | None:
+        """The cheapest that passes. One that fails, or passes narrowly, is made safer and joins the others again."""
+        risk, passed = self.task.risk, None
+        for attempt in range(MOST_CONFIRMATIONS):
+            forms.sort(key=lambda form: form.cost)
+            if not forms or (passed and forms[0].cost > passed[1].score.cost + CLOSE * passed[0].search.stake):
+                break
+            candidate = forms.pop(0).candidate
+            aim = self._aim(score := (tally := self._tested(candidate)).score)
+            self.least = min(self.least, score.risk)
+            if score.bound <= risk:
+                if passed or score.risk <= (aim + risk) / 2:
+                    return candidate, tally
+                passed = candidate, tally
+            self._retarget(safer := candidate.copy(), score.risk, min(aim, 0.95 * score.risk) * 0.95**attempt)
+            if safer.finished():
+                # A change on the same noise is known far better than a cost is.
+                before, after = (self._rough_cost(own) for own in (candidate, safer))
+                forms.append(Tuned(safer, score.cost + after - before))
+        return passed
 
     def solve(self, first: Search, starts: int) -> tuple[Candidate, Tally]:
         certain = without_noise(self.task, first, self.has_sensors)
@@ -163,26 +182,24 @@ class Tuner:
         if certain.has_failed:
             raise certain.search.refusal(None, THOROUGH.iterations)
         (free := certain.copy()).round(THOROUGH, 1.0)
-        found, close = self.ranked(certain if free.has_failed else free, starts)
+        found = self.ranked(certain if free.has_failed else free, starts)
         if not self.task.obstacles.faces:
             # Where the noise is too wide for the model, the plan that ignores it may do better.
-            rivals = [own for own in found[:1] if own.finished(exactly=True)] + [certain]
+            rivals = [own for own, _ in found[:1] if own.finished(exactly=True)] + [certain]
             best = min(rivals, key=lambda own: self._measured(own).cost)
             tally = Tally(self.trials, best.pilot, thorough=True)
             for normal in self.trials.noise(MEASURED_RUNS, self.rng):
                 tally.add(normal, self.rng)
             return best, tally
-        spare = [candidate.copy() for candidate in found[:2] if not candidate.has_failed]
-        finalists = filter(None, map(self.tuned, found[:close]))
-        others = filter(None, map(self.tuned, found[close : close + FINALISTS]))
-        for group in (
-            sorted(finalists, key=lambda own: own.score.cost),
-            others,
-            filter(None, map(self.scanned, spare)),
-        ):
-            for candidate, _ in group:
-                if tally := self.confirmed(candidate):
-                    return candidate, tally
+        spare = [own.copy() for own, _ in found[:2] if not own.has_failed]
+        forms: list[Tuned] = []
+        for candidate, cost in found[:FINALISTS]:
+            # Clipping may make the first search dearer than it looked, and then the next is worth tuning.
+            best = min((self._rough_cost(form.candidate) for form in forms), default=np.inf)
+            if cost < best + CLOSE / 4 * candidate.search.stake:
+                forms += self.tuned(candidate)
+        if passed := self.confirmed(forms) or self.confirmed([form for own in spare for form in self.scanned(own)]):
+            return passed
         raise IllPosedError(
             f"risk = {self.task.risk:g} cannot be met: the least risk found is {self.least:.3g}. Allow more, widen the "
             "limits or the way through, lengthen the horizon, or pass controls= that take a safer way."
