@@ -99,6 +99,6 @@ def positive_definite(name: str, size: Scalar) -> sympy.MatrixSymbol:
 
     >>> import sympy, symlmg as sl
     >>> sl.gaussian(0, cov=sl.positive_definite("L", sympy.Symbol("n")))
-    exp(-(x.T*L**(-1)*x)/2)
+    exp(-x.T*L**(-1)*x/2)
     """
     return _symbol(DefiniteSymbol, name, size)

@@ -75,7 +75,7 @@ def test_against_the_kernels(name):
 def test_published_forms():
     assert str((sl.quadratic(2 * Q) ** 2).expect(0, P)) == "Trace(P*Q)**2 + 2*Trace(P*Q*P*Q)"
     kernel = sl.gaussian(z, cov=L).expect(mu, P)
-    assert str(kernel) == "exp(-((mu - z).T*(L + P)**(-1)*(mu - z))/2)/sqrt(Determinant(I + P*L**(-1)))"
+    assert str(kernel) == "exp(-(mu - z).T*(L + P)**(-1)*(mu - z)/2)/sqrt(Determinant(I + P*L**(-1)))"
 
 
 @pytest.mark.parametrize(
