@@ -15,7 +15,7 @@ from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, symbols_in
 from symlmg.fields.choice import require_numbers
 from symlmg.fields.covariances import propagated
 from symlmg.fields.floats import square_root
-from symlmg.inputs.any_size import MadeInAnySize
+from symlmg.inputs.any_size import MadeInAnySize, require_sized
 from symlmg.inputs.matrices import covariance_conditions, read_covariance, read_matrix, read_square
 from symlmg.inputs.reading import read_array, read_rng, read_values, read_vector, substitute
 from symlmg.inputs.types import MaybeNone, Numbers, Scalar, Seed, Symbolic, Values
@@ -266,7 +266,9 @@ class LinearSystem(Model, MadeInAnySize):
         >>> sl.LinearSystem.from_continuous([[0, 1], [0, 0]], [0, 1], 0.5).B.ravel()
         array([0.125, 0.5  ])
         """
-        return LinearSystem(A, B, noise=noise, drift=drift, C=C, sensor_noise=sensor_noise)._sampled(dt)
+        rates = LinearSystem(A, B, noise=noise, drift=drift, C=C, sensor_noise=sensor_noise)
+        require_sized(rates, "The system in continuous time")
+        return rates._sampled(dt)
 
     def _sampled(self, dt: Any) -> "LinearSystem":
         """This holds the matrices of the differential equation."""
