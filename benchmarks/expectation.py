@@ -54,7 +54,9 @@ def gaussians() -> None:
 
 
 def integrated(integrand: Any, start: Any) -> tuple[Any, float]:
-    return once(lambda: sympy.integrate(integrand, (x, start, sympy.oo), conds="none"))
+    """A new process first loads the integrator on another problem."""
+    sympy.integrate(x * sympy.exp(-a * x**2 + x), (x, 0, sympy.oo), conds="none")
+    return once(cold(lambda: sympy.integrate(integrand, (x, start, sympy.oo), conds="none")))
 
 
 def by_sympy() -> None:

@@ -26,18 +26,18 @@ class Outline:
     def __len__(self) -> int:
         return len(self._block)
 
-    def __getitem__(self, terms: slice) -> "Outline":
+    def __getitem__(self, terms: slice | Array) -> "Outline":
         return Outline(self._block[terms])
 
     def __call__(self, points: Array) -> Array:
         """Each term's values (terms, count) at points of its own (terms, count, dim)."""
-        if len(self) == 1 and not self._block.is_plain:
-            return self._evaluator.value(points[0])[None]
+        if not self._block.is_plain:
+            return np.stack([evaluator.value(own) for evaluator, own in zip(self._evaluators, points)])
         return derivatives(self._block, points, 0, FLOAT)[0]
 
     @cached_property
-    def _evaluator(self) -> Evaluator:
-        return Evaluator((self._block,), self._block.dim)
+    def _evaluators(self) -> list[Evaluator]:
+        return [Evaluator((self._block[i : i + 1],), self._block.dim) for i in range(len(self))]
 
     def _joined(self, parts: list[Array]) -> Array:
         return np.concatenate([self._block.rows[:, :0], *parts], axis=1)

@@ -31,6 +31,8 @@ PROBES = 96
 ROUNDING = 8 * FLOAT.epsilon
 #: Evaluations of a term at a probe that quadrature may spend, which sets the number of probes.
 QUADRATURE_BUDGET = 4_000_000
+#: More terms with corners than this take too long to evaluate all over a grid.
+MOST_GRID_CORNERS = 20
 
 #: The claimed value at a time.
 Claim = Callable[[int], GaussPoly]
@@ -166,7 +168,8 @@ def _run(
     plant: CheckedProblem, claimed: Claim, times: list[int], tolerance: float, method: str | None, slack: float = 0
 ) -> Check:
     with np.errstate(all="ignore"):
-        if method == "grid" or (method is None and plant.dim <= 3):
+        corners = sum(len(terms) for cost in set(plant.costs) for terms in outlines(cost) if terms.edges.shape[1] > 2)
+        if method == "grid" or (method is None and plant.dim <= 3 and corners <= MOST_GRID_CORNERS):
             report = _on_grid(plant, claimed, times, tolerance, slack)
             if method == "grid" or not report.verdict.startswith("unresolved"):
                 return report

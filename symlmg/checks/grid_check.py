@@ -30,7 +30,7 @@ COARSER = 0.75
 
 
 @dataclass(frozen=True)
-class Mesh:
+class CellBox:
     low: Array
     spacing: Array
     shape: tuple[int, ...]
@@ -64,11 +64,11 @@ class GridCheck:
                 return density
         return None
 
-    def boxes(self, density: float, margin: int) -> list[Mesh]:
+    def boxes(self, density: float, margin: int) -> list[CellBox]:
         cells = np.ceil(self.cells(density))
         spacing = np.maximum(self.high - self.low, 1e-9 * (1e-30 + abs(self.high))) / cells
         return [
-            Mesh(low - margin * h, h, tuple(fft.next_fast_len(int(count) + 2 * margin + 1) for count in counts))
+            CellBox(low - margin * h, h, tuple(fft.next_fast_len(int(count) + 2 * margin + 1) for count in counts))
             for low, h, counts in zip(self.low, spacing, cells)
         ]
 
@@ -103,7 +103,7 @@ def _interpolate(splines: Array, positions: Array) -> Array:
         return np.concatenate(list(pool.map(piece, np.array_split(positions, 8))))
 
 
-def _diffusion(box: Mesh, W: Array) -> Array:
+def _diffusion(box: CellBox, W: Array) -> Array:
     """The Fourier multiplier that smooths values by ``N(0, W)`` and turns them into spline coefficients."""
     W = W / box.spacing / box.spacing[:, None]
     cycles = [*(fft.fftfreq(size) for size in box.shape[:-1]), fft.rfftfreq(box.shape[-1])]

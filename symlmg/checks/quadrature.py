@@ -16,6 +16,8 @@ from .plant import CheckedProblem, StepLaw
 MOST_NODES = 4096
 #: Numbers in one batch of nodes.
 BATCH = 1_000_000
+#: The degree of the polynomial that stands in for soft edges.
+SOFT_DEGREE = 27
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,13 @@ def _at(forms: Array, points: Array) -> Array:
     return forms[:, None, :, 0] + points @ forms[..., 1:].mT
 
 
+def _is_soft(terms: Outline, root: Array) -> Array:
+    """Which terms have only soft edges, in few enough directions for a product rule."""
+    if terms.phases.size or not terms.edges.size or len(root) > 2:
+        return np.zeros(len(terms), bool)
+    return (np.linalg.norm(terms.edges[..., 1:] @ root, axis=-1) < 1.1 * terms.blurs).all(axis=1)
+
+
 def effort(terms: Outline) -> int:
     """About how many times the work of one smooth term these take."""
     sharp = np.concatenate([terms.phases, terms.edges], axis=1)[0, :, 1:]
@@ -96,6 +105,9 @@ class QuadratureCheck:
             return function(means)
         root = law.root()
         for terms in outlines(function):
+            if (soft := _is_soft(terms, root)).any():
+                total += self._softly(terms[soft], means, root)
+                terms = terms[~soft]
             integrate = self._in_panels if terms.phases.size or terms.edges.size else self._smooth
             size = 1 if terms.phases.size or terms.edges.size else self._terms_at_once(terms, means)
             for start in range(0, len(terms), size):
@@ -103,12 +115,19 @@ class QuadratureCheck:
                 total += integrate(some, Frame.of(some, means, root))
         return total
 
+    def _softly(self, terms: Outline, means: Array, root: Array) -> Array:
+        """Edges that are blurred more than the noise blurs them are as good as a polynomial."""
+        degree = terms.degree + SOFT_DEGREE + 4 * self.finer
+        size = 1 + BATCH // (means.size * (degree // 2 + 1) ** 2)
+        groups = (terms[start : start + size] for start in range(0, len(terms), size))
+        return sum((self._smooth(some, Frame.of(some, means, root), degree) for some in groups), np.zeros(len(means)))
+
     def _terms_at_once(self, terms: Outline, means: Array) -> int:
         dim = means.shape[1]
         return 1 + BATCH // (means.size * min(MOST_NODES, max(2 * dim, (terms.degree // 2 + 1) ** dim)))
 
-    def _smooth(self, terms: Outline, frame: Frame) -> Array:
-        nodes, weights = self.rule(frame.narrowing.shape[-1], terms.degree)
+    def _smooth(self, terms: Outline, frame: Frame, degree: int = 0) -> Array:
+        nodes, weights = self.rule(frame.narrowing.shape[-1], degree or terms.degree)
         count = len(frame.means)
         values = frame.integrands(terms, np.repeat(np.arange(count), len(nodes)), np.tile(nodes, (count, 1)))
         return values.sum(axis=0).reshape(count, -1) @ weights

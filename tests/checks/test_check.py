@@ -124,6 +124,13 @@ def test_waves_and_edges_are_resolved(name):
     assert "differs" in sl.check(solution, value=solution.value[0] + 0.01 * late_term).verdict
 
 
+def test_a_stationary_value_with_corners_is_resolved():
+    system = sl.LinearSystem([[0.3, 0.1], [0, 0.2]], np.eye(2))
+    solution = sl.solve_lmg(system, sl.box([0, -1], [1, 1], softness=2), sl.Discounted(0.9))
+    assert sl.check(solution, method="quadrature").ok
+    assert "differs" in sl.check(solution, value=1.01 * solution.value, method="quadrature").verdict
+
+
 @pytest.mark.parametrize("axes", [1, 2, 3])
 def test_panels_resolve_a_turned_box(axes):
     rng = np.random.default_rng(axes)

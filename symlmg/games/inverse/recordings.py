@@ -20,7 +20,7 @@ class Pairs(NamedTuple):
     u: Array | None
 
 
-class Trial(NamedTuple):
+class RecordedTrial(NamedTuple):
     x: Array
     u: Array | None
     #: The time from each state to the next, where there are time stamps.
@@ -39,7 +39,7 @@ def read_recordings(trajectories: Any, n: int, m: int, columns: Columns) -> Pair
     """Pairs with a NaN, or that are not one step apart, are left out."""
     frames = [trajectories] if isinstance(trajectories, DataFrame) else trajectories
     if isinstance(frames, list | tuple) and frames and all(isinstance(frame, DataFrame) for frame in frames):
-        trials = [Trial(*parts) for parts in read_frames(frames, n, m, columns)]
+        trials = [RecordedTrial(*parts) for parts in read_frames(frames, n, m, columns)]
     elif named := [name for name in ("states", "trial", "time") if getattr(columns, name) is not None]:
         raise InputError(f"{named[0]} names a column, but trajectories is not a data frame; leave {named[0]} out.")
     elif isinstance(trajectories, RecordedRuns):
@@ -67,14 +67,14 @@ def _by_trial(array: Array, batch_axes: int) -> list[Array]:
     return list(array.reshape(len(array), math.prod(array.shape[1 : 1 + batch_axes]), width).swapaxes(0, 1))
 
 
-def _from_arrays(trajectories: Any, controls: Any, n: int, m: int) -> list[Trial]:
+def _from_arrays(trajectories: Any, controls: Any, n: int, m: int) -> list[RecordedTrial]:
     states = _as_trials(trajectories, "trajectories", n)
     if controls is None:
-        return [Trial(x, None) for x in states]
+        return [RecordedTrial(x, None) for x in states]
     given = _as_trials(controls, "controls", m)
     if len(given) != len(states) or any(len(x) - len(u) not in (0, 1) for x, u in zip(states, given)):
         raise InputError("controls does not match trajectories; give one control for each step of each trial.")
-    return [Trial(x, u) for x, u in zip(states, given)]
+    return [RecordedTrial(x, u) for x, u in zip(states, given)]
 
 
 def _as_trials(value: Any, name: str, width: int) -> list[Array]:
