@@ -12,6 +12,7 @@ from .errors import (
 __version__: str
 from . import plot as plot, testing as testing
 from .algebra.numeric.pruning import prune as prune
+from .algebra.symbolic.shortening import shorten as shorten
 from .algebra.symbolic.typesetting import latex as latex
 from .checks.check import check as check
 from .estimation.belief import kalman_belief as kalman_belief

@@ -4,17 +4,19 @@ It solves a Riccati equation, unless some reading is certain in advance. That eq
 the sensor would leave a different one, so the limit is taken from the filter itself.
 """
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from symlmg.errors import IllPosedError, InputError
-from symlmg.fields import FLOAT, Array, Field, choose_field
+from symlmg.fields import FLOAT, Array, Field
 from symlmg.fields.covariances import propagated
 from symlmg.inputs.any_size import in_any_size
-from symlmg.inputs.reading import substitute
-from symlmg.inputs.types import FieldChoice
+from symlmg.inputs.reading import read_values, substitute
+from symlmg.inputs.types import FieldChoice, Inequalities, Values
+from symlmg.lq.conditions import Conditions, field_for, joined, knowing, read_assumed, remaining, still_open
 from symlmg.lq.equations.bad_modes import Unstabilisable, require_stabilisable
 from symlmg.lq.equations.dare import stabilising_dare
 from symlmg.models.linear import LinearSystem
@@ -41,13 +43,20 @@ class SteadyFilter(FilterResult):
     predictor_gain: Array
     cov: Array
     predicted_cov: Array
+    #: The inequalities that the user stated.
+    assumed: Conditions = dataclasses.field(default=(), repr=False)
+
+    def subs(self, values: Values) -> Self:
+        """The filter with ``values`` for its symbols. It is solved anew, so a variance may be set to zero."""
+        problem = self.problem.subs(matched := read_values(values, self.free_symbols))
+        return self.of(problem, None, remaining(self.assumed, matched, problem)) if matched else self
 
     @classmethod
-    def of(cls, problem: LinearSystem, choice: FieldChoice = None) -> Self:
+    def of(cls, problem: LinearSystem, choice: FieldChoice = None, assumed: Conditions = ()) -> Self:
         n, given = problem.dim, (problem.A, problem.C, *_noises(problem), problem.cross_noise)
         if max(map(np.ndim, given)) > 2:
             raise InputError("system varies in time, so it has no steady state; use kalman_filter.")
-        field = choose_field(*given, field=choice)
+        field = field_for(choice, joined(assumed, problem.conditions), *given)
         system = with_sensor_states(problem, field)
         W, V = _noises(system)
         predicted, found, conditions = _steady_state(system.A, W, system.C, V, field)
@@ -57,23 +66,27 @@ class SteadyFilter(FilterResult):
             field.result(field.array(system.A[:n]) @ gain),
             field.result(found.history.covs[-1, 0, :n, :n]),
             predicted[:n, :n],
-            conditions=tuple(dict.fromkeys(conditions_for(problem, None, found.history.variances, field) + conditions)),
+            assumed,
+            conditions=still_open(conditions_for(problem, None, found.history.variances, field) + conditions, field),
             problem=problem,
         )
 
 
 @in_any_size
-def steady_kalman(system: LinearSystem | ForeignSystem, *, field: FieldChoice = None) -> SteadyFilter:
+def steady_kalman(
+    system: LinearSystem | ForeignSystem, *, assume: Inequalities = None, field: FieldChoice = None
+) -> SteadyFilter:
     """The steady-state Kalman filter of a constant ``system``, in the kind of number that ``field`` names.
 
     The result has the ``(n, p)`` ``filter_gain`` and ``predictor_gain``, and the ``(n, n)`` ``cov`` and
-    ``predicted_cov``.
+    ``predicted_cov``. With symbols these are in radicals, as for ``dare``, and ``assume`` holds inequalities on them.
 
     >>> import symlmg as sl
     >>> sl.steady_kalman(sl.LinearSystem(1, noise=1, C=1, sensor_noise=2)).filter_gain
     array([[0.5]])
     """
-    return SteadyFilter.of(read_observed(system, correlated=True), field)
+    observed = read_observed(system, correlated=True)
+    return SteadyFilter.of(observed, field, read_assumed(assume, observed))
 
 
 @in_any_size
@@ -127,8 +140,11 @@ def _solved(stacks: Stacks, given: tuple[Array, ...], field: Field) -> tuple[Any
         riccati = stabilising_dare(A.T, C[used].T, W, V[np.ix_(used, used)], field=field)
     else:
         riccati = stabilising_dare(A.T, np.zeros((n, 1), int), W, np.ones((1, 1), int), field=field)
-    if used.all() or field.exact:
-        return riccati.S, _run(stacks, np.asarray(riccati.S), 1, field), tuple(riccati.conditions)
+    if field.exact:
+        start = knowing(field).all_named(field.array(riccati.S))
+        return riccati.S, _run(stacks, start, 1, field), tuple(riccati.conditions)
+    if used.all():
+        return riccati.S, _run(stacks, np.asarray(riccati.S), 1, field), ()
     # The slow modes are now at their limit, and the sensors that were left out can do the rest.
     found = _run(stacks, np.asarray(riccati.S), MOST_STEPS + len(A), field)
     return field.result(_predicted(stacks, found.history.covs[-1, 0])), found, ()

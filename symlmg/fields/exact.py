@@ -86,7 +86,7 @@ class Exact(Field):
             return [sympy.Rational(int(value.p), int(value.q))]
         constant, powers = fmpq(1), []
         for polynomial, side in ((value.top, 1), (value.bottom, -1)):
-            content, parts = _factored(polynomial, value.ring)
+            content, parts = factored_parts(polynomial, value.ring)
             constant *= fmpq(content) ** side
             for part, power in parts:
                 sign = _preferred_sign(part, value.ring, leading)
@@ -233,7 +233,7 @@ def root(radicand: Any) -> Any:
     return plain if cancels else 1 / sympy.sqrt(1 + EXACT.to_sympy(1 / value - 1))
 
 
-def _factored(polynomial: Any, ring: Ring) -> tuple[Any, list[Any]]:
+def factored_parts(polynomial: Any, ring: Ring) -> tuple[Any, list[Any]]:
     method = methodcaller("factor" if len(polynomial) <= _LONGEST_FACTORED else "factor_squarefree")
     try:
         return method(polynomial)

@@ -51,7 +51,7 @@ def generator(atom: Any) -> "Ratio":
     return Ratio(ring, ring.context.gen(0), ring.one)
 
 
-def _make(ring: Ring, top: Any, bottom: Any) -> Any:
+def in_ring(ring: Ring, top: Any, bottom: Any) -> Any:
     if top.is_zero():
         return fmpq(0)
     if top.is_constant() and bottom.is_constant():
@@ -115,12 +115,12 @@ class Ratio:
                 return self
         ring, a, b, c, d = self._align(other)
         if b == d:
-            return _make(ring, *_reduced(a + c, b))
+            return in_ring(ring, *_reduced(a + c, b))
         # Only a factor that both denominators share can cancel in the sum.
         shared = b.gcd(d)
         b, d = b / shared, d / shared
         top, shared = _reduced(a * d + c * b, shared)
-        return _make(ring, top, b * d * shared)
+        return in_ring(ring, top, b * d * shared)
 
     def __mul__(self, other: Any) -> Any:
         if not isinstance(other, Ratio):
@@ -130,7 +130,7 @@ class Ratio:
                 return self if other else fmpq(0)
         ring, a, b, c, d = self._align(other)
         (a, d), (c, b) = _reduced(a, d), _reduced(c, b)
-        return _make(ring, a * c, b * d)
+        return in_ring(ring, a * c, b * d)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -153,7 +153,7 @@ class Ratio:
     def __pow__(self, power: int) -> Any:
         if power < 0:
             return 1 / self**-power
-        return _make(self.ring, self.top**power, self.bottom**power)
+        return in_ring(self.ring, self.top**power, self.bottom**power)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Ratio):
@@ -170,4 +170,4 @@ class Ratio:
         """The derivative in one generator, with the others held fixed."""
         index = self.ring.atoms.index(atom)
         top = self.top.derivative(index) * self.bottom - self.top * self.bottom.derivative(index)
-        return _make(self.ring, *_reduced(top, self.bottom**2))
+        return in_ring(self.ring, *_reduced(top, self.bottom**2))

@@ -43,6 +43,8 @@ Key: TypeAlias = Symbolic | str
 Variables: TypeAlias = Symbolic | Sequence[Symbolic]
 #: Values for symbols, keyed by symbol or by name. A mapping's keys are invariant, so no narrower type admits both.
 Values: TypeAlias = Mapping[Any, Numbers]
+#: One SymPy inequality, or several.
+Inequalities: TypeAlias = Symbolic | bool | Sequence[Symbolic | bool] | None
 #: ``(lower, upper)``, each a number, a vector or None.
 Limits: TypeAlias = Bounds | Shaped | Sequence[Numbers | None]
 #: A seed, a generator, or None for fresh randomness.

@@ -12,7 +12,7 @@ from symlmg.algebra.terms import Block, Blocks
 from symlmg.errors import IllPosedError
 from symlmg.fields import Array, exact_field, symbols_in
 from symlmg.games.game_problem import Game
-from symlmg.lq.conditions import Conditions, components, joined, real_sign, stability
+from symlmg.lq.conditions import Conditions, components, joined, knowing, stability
 from symlmg.lq.equations.bad_modes import is_stable, seen_states
 
 from .horizon import Horizon
@@ -84,7 +84,7 @@ def _follows_from_sign(condition: Any, discount: Array) -> bool:
     import sympy
 
     signed = {discount.item(): sympy.Dummy(nonnegative=True)} if symbols_in(discount) else {}
-    return real_sign(condition.lhs.xreplace(signed)) == 1
+    return knowing(None).facts.sign(condition.lhs.xreplace(signed)) == 1
 
 
 def _for_polynomial(step: MonomialStep, A: Array, discount: Array, dynamics: Dynamics) -> Iterator[Array]:

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from symlmg.errors import InputError
-from symlmg.fields import FLOAT, Array, Field, choose_field
+from symlmg.fields import FLOAT, Array, Field
 from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.matrices import read_matrix, read_square, read_symmetric
-from symlmg.inputs.types import FieldChoice, Numbers
+from symlmg.inputs.types import FieldChoice, Inequalities, Numbers
+from symlmg.lq.conditions import field_for, read_assumed
 from symlmg.lq.tracking import integrating, read_outputs
 from symlmg.models.linear import LinearSystem, read_control_matrix
 from symlmg.models.protocols import ForeignSystem
@@ -27,6 +28,7 @@ def dare(
     *,
     N: Numbers | None = None,
     integral_action: Numbers | None = None,
+    assume: Inequalities = None,
     field: FieldChoice = None,
 ) -> RiccatiSolution:
     """The stabilising solution of ``S = Q + A'SA - (A'SB + N)(R + B'SB)^-1 (B'SA + N')``.
@@ -34,8 +36,11 @@ def dare(
     ``A`` is (n, n), ``B`` (n, m), ``Q`` (n, n), ``R`` (m, m) and ``N`` (n, m); a discrete system may stand for ``A``
     and ``B``. ``A`` and ``R`` may be singular, and ``Q`` and ``R`` indefinite. A closed-loop pole may lie on the unit
     circle where the cost does not care to move it. ``integral_action`` (p, n) adds ``p`` last states, which ``Q`` and
-    ``N`` must cover: the sums of those outputs' errors. ``field`` names the kind of number. With symbols there must be
-    one state, and the result has ``conditions`` and ``subs``.
+    ``N`` must cover: the sums of those outputs' errors. ``field`` names the kind of number.
+
+    With symbols the result is in radicals, and has ``conditions`` and ``subs``. The controls may then reach up to two
+    states in each uncoupled block, beside any number that they do not reach. ``assume`` holds inequalities on the
+    symbols, which settle signs.
 
     >>> import symlmg as sl
     >>> sl.dare(1, 1, 1, 1).S
@@ -43,7 +48,7 @@ def dare(
     >>> (2 * sl.dare(1, 1, 1, 1, field="exact").S[0] - 1) ** 2
     5
     """
-    F, H, chosen = read_equation(A, B, Q, R, N, integral_action, field, DISCRETE)
+    F, H, chosen = read_equation(A, B, Q, R, N, integral_action, assume, field, DISCRETE)
     return solve_equation(F, H, chosen, DISCRETE)
 
 
@@ -56,14 +61,15 @@ def care(
     *,
     N: Numbers | None = None,
     integral_action: Numbers | None = None,
+    assume: Inequalities = None,
     field: FieldChoice = None,
 ) -> RiccatiSolution:
     """The stabilising solution of ``Q + A'S + SA = (SB + N) R^-1 (B'S + N')``, for ``dx/dt = A x + B u``.
 
     ``A`` is (n, n), ``B`` (n, m), ``Q`` (n, n), ``R`` (m, m) and ``N`` (n, m); a continuous python-control or SciPy
     system may stand for ``A`` and ``B``. ``Q`` and ``R`` may be indefinite. ``integral_action`` (p, n) adds ``p`` last
-    states, which ``Q`` and ``N`` must cover: the integrals of those outputs' errors. ``field`` and the result are as
-    for ``dare``.
+    states, which ``Q`` and ``N`` must cover: the integrals of those outputs' errors. ``assume``, ``field`` and the
+    result are as for ``dare``.
 
     >>> import symlmg as sl
     >>> sl.care([[0, 1], [0, 0]], [0, 1], [[1, 0], [0, 2]], 1).K
@@ -71,20 +77,20 @@ def care(
     >>> sl.care(1, 1, 1, 1, field="exact").S
     Matrix([[1 + sqrt(2)]])
     """
-    F, H, chosen = read_equation(A, B, Q, R, N, integral_action, field, CONTINUOUS)
+    F, H, chosen = read_equation(A, B, Q, R, N, integral_action, assume, field, CONTINUOUS)
     return solve_equation(F, H, chosen, CONTINUOUS)
 
 
 def stabilising_dare(A: Array, B: Array, Q: Array, R: Array, *, field: FieldChoice = None) -> RiccatiSolution:
     """Refuses every lasting mode that no control reaches, even one that the cost never sees, as a filter must."""
-    return solve_stationary(*read_equation(A, B, Q, R, None, None, field, DISCRETE))
+    return solve_stationary(*read_equation(A, B, Q, R, None, None, None, field, DISCRETE))
 
 
 def read_equation(
-    A: Any, B: Any, Q: Any, R: Any, N: Any, outputs: Any, choice: FieldChoice, time: Time
+    A: Any, B: Any, Q: Any, R: Any, N: Any, outputs: Any, assume: Inequalities, choice: FieldChoice, time: Time
 ) -> tuple[Array, Array, Field]:
     """``[A, B]`` and ``[[Q, N], [N', R]]`` in their field."""
-    if choice is None and N is None and outputs is None and (plain := _plain_floats(A, B, Q, R)):
+    if choice is N is outputs is assume is None and (plain := _plain_floats(A, B, Q, R)):
         return plain
     if plant := plant_of(A, time):
         if len(weights := [weight for weight in (B, Q, R) if weight is not None]) != 2:
@@ -100,7 +106,7 @@ def read_equation(
     n, m = B.shape
     Q, R = read_symmetric(Q, "Q", n), read_symmetric(R, "R", m)
     N = None if N is None else read_matrix(N, "N", n, m)
-    field = choose_field(A, B, Q, R, N, field=choice)
+    field = field_for(choice, read_assumed(assume, A, B, Q, R, N), A, B, Q, R, N)
     return np.hstack([field.array(A), field.array(B)]), joined_cost(Q, R, N, field), field
 
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from symlmg.errors import InputError
-from symlmg.fields import Array, choose_field, symbols_in
+from symlmg.fields import Array, symbols_in
 from symlmg.inputs.matrices import covariance_conditions, read_covariance, read_matrix, read_square
 from symlmg.inputs.reading import read_values, substitute
-from symlmg.inputs.types import FieldChoice, Numbers, Values
-from symlmg.lq.conditions import Conditions, joined
+from symlmg.inputs.types import FieldChoice, Inequalities, Numbers, Values
+from symlmg.lq.conditions import Conditions, field_for, joined, read_assumed, remaining, stated_by
 from symlmg.lq.results import Matrix
 from symlmg.lq.tracking import read_outputs
 from symlmg.models.protocols import ForeignSystem
@@ -53,9 +53,11 @@ class ContinuousFilter(Record):
 
     def subs(self, values: Values) -> "ContinuousFilter":
         """The filter with ``values`` for its parameters."""
-        F, H = substitute(self.dual.problem[:2], read_values(values, self.free_symbols))
-        n = len(F)
-        return kalman_bucy(F[:, :n].T, F[:, n:].T, noise=H[:n, :n], sensor_noise=H[n:, n:], cross_noise=H[:n, n:])
+        F, H = substitute(self.dual.problem[:2], matched := read_values(values, self.free_symbols))
+        n, assume = len(F), remaining(stated_by(self.dual.field), matched, F, H)
+        return kalman_bucy(
+            F[:, :n].T, F[:, n:].T, noise=H[:n, :n], sensor_noise=H[n:, n:], cross_noise=H[:n, n:], assume=assume
+        )
 
 
 def kalman_bucy(
@@ -65,13 +67,14 @@ def kalman_bucy(
     noise: Numbers,
     sensor_noise: Numbers,
     cross_noise: Numbers | None = None,
+    assume: Inequalities = None,
     field: FieldChoice = None,
 ) -> ContinuousFilter:
     """The steady filter for ``dx/dt = A x + w`` and ``y = C x + v``.
 
     ``A`` is (n, n) and ``C`` (p, n); a continuous python-control or SciPy system may stand for both. ``noise`` (n, n),
     ``sensor_noise`` (p, p) and ``cross_noise`` (n, p) are the intensities of ``w``, of ``v`` and between them.
-    ``field`` names the kind of number. Derivatives are those of the result's ``dual``.
+    ``assume`` and ``field`` are as for ``dare``. Derivatives are those of the result's ``dual``.
 
     >>> import symlmg as sl
     >>> sl.kalman_bucy(0, 1, noise=4, sensor_noise=1).gain
@@ -86,7 +89,7 @@ def kalman_bucy(
     p, n = C.shape
     W, V = read_covariance(noise, "noise", n), read_covariance(sensor_noise, "sensor_noise", p, definite=True)
     N = None if cross_noise is None else read_matrix(cross_noise, "cross_noise", n, p)
-    chosen = choose_field(A, C, W, V, N, field=field)
+    chosen = field_for(field, read_assumed(assume, A, C, W, V, N), A, C, W, V, N)
     F, H = np.hstack([chosen.array(A.T), chosen.array(C.T)]), joined_cost(W, V, N, chosen)
     if N is not None and not symbols_in(N):
         read_covariance(chosen.restore(H), "[[noise, cross_noise], [cross_noise', sensor_noise]]")

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from symlmg.errors import IllPosedError, InputError, LimitError
-from symlmg.fields import FLOAT, Array, Field, choose_field, symbols_in
+from symlmg.fields import FLOAT, Array, Field, symbols_in
 from symlmg.fields.choice import require_numbers
 from symlmg.inputs.matrices import read_matrix
 from symlmg.inputs.reading import read_values, substitute
 from symlmg.inputs.types import Numbers, Values
-from symlmg.lq.conditions import Conditions
+from symlmg.lq.conditions import Conditions, field_for, knowing, remaining, stated_by, still_open
 from symlmg.lq.results import Matrix
 from symlmg.lq.riccati import active_columns, without_idle_controls
 from symlmg.lq.tracking import read_outputs, reference_gain
@@ -80,7 +80,7 @@ class RiccatiSolution(Record):
         if not (matched := read_values(values, self.free_symbols)):
             return self
         F, H, discount = substitute(tuple(map(np.asarray, self.problem)), matched)
-        field = choose_field(F, H, discount)
+        field = field_for(None, remaining(stated_by(self.field), matched, F, H), F, H, discount)
         if discount == 1:
             return solve_equation(field.array(F), field.array(H), field, self.time)
         return solve_stationary(field.array(F), field.array(H), field, field.array(discount))
@@ -91,11 +91,11 @@ class RiccatiSolution(Record):
         F = self.problem[0]
         closed = F[:, : len(F)] - F[:, len(F) :] @ np.asarray(self.K)
         if self.field.exact and len(closed) == 1:
-            return closed[0]
+            return np.array(self.field.result(self.field.array(closed)))[0]
         if symbols_in(closed):
-            import sympy
+            from .exact_structure import eigenvalues
 
-            return np.array(sympy.Matrix(closed).eigenvals(multiple=True))
+            return np.array(eigenvalues(self.field.array(closed), knowing(self.field)))
         return np.linalg.eigvals(closed.astype(float))
 
     def reference_gain(self, outputs: Numbers) -> Matrix:
@@ -200,17 +200,24 @@ def solve_stationary(
     if time.continuous:
         _require_prices(F, H, field)
     if field.exact:
-        from .closed_forms import continuous_scalar_solution, scalar_solution
-
-        if time.continuous:
-            S, gain, conditions = continuous_scalar_solution(F, H)
-        else:
-            S, gain, conditions = scalar_solution(F, H, field.array(1 if discount is None else discount), adversaries)
+        S, gain, conditions = exact_root(F, H, field, discount, adversaries, time)
+        conditions = still_open(conditions, field)
     else:
         discounted = F if discount is None else F * field.sqrt(discount)
         S, gain, error = stabilising_solution(discounted, H, field, time, quick)
     problem = (field.restore(F), field.restore(H), 1 if discount is None else field.restore(discount))
     return RiccatiSolution(field.result(S), field.result(gain), error, problem, field, conditions, time)
+
+
+def exact_root(
+    F: Array, H: Array, field: Field, discount: Any, adversaries: int | None, time: Time = DISCRETE
+) -> tuple[Array, Array, Conditions]:
+    """``S`` and the gain as elements, and their conditions. Only exact work loads SymPy."""
+    from .closed_forms import Equation
+    from .exact_structure import exact_solution
+
+    discount = field.array(1 if discount is None else discount)
+    return exact_solution(Equation(F, H, discount, adversaries, time, knowing(field)))
 
 
 def _require_prices(F: Array, H: Array, field: Field) -> None:

@@ -4,8 +4,9 @@ import numpy as np
 
 from symlmg.fields import FLOAT, Array, Field, symbols_in
 from symlmg.fields.linalg import definiteness
+from symlmg.lq.conditions import knowing
 from symlmg.lq.equations.bad_modes import Unstabilisable, is_stable, seen_states
-from symlmg.lq.equations.riccati_solution import solve_stationary
+from symlmg.lq.equations.riccati_solution import exact_root, solve_stationary
 from symlmg.lq.equations.seen_subspace import View, narrow_view, neutral_view, prices_differences
 from symlmg.lq.equations.units import solve_refined
 from symlmg.lq.riccati import Unbounded, check_saddle, minimise_singular
@@ -69,9 +70,12 @@ def _stationary(stages: Stages, average: bool, field: Field) -> Solved:
     F, H = stage.F[1:, 1:], stage.H[1:, 1:]
     n, m = len(F), len(H) - len(F)
     plain = stage.scaled is None and stage.risk is None
-    if plain:
+    if plain and field.exact:
+        S, K, conditions = exact_root(F, H, field, discount, stages.adversaries)
+        root, K = Root(knowing(field).all_named(S), 0.0, conditions), knowing(field).all_named(K)
+    elif plain:
         riccati = solve_stationary(F.copy(), H.copy(), field, discount, stages.adversaries)
-        root = Root(field.array(riccati.S), riccati.error_estimate, riccati.conditions)
+        root, K = Root(field.array(riccati.S), riccati.error_estimate), field.array(riccati.K)
     else:
         root = noisy_root(stage, discount, field)
     V = field.zeros((1 + n, 1 + n))
@@ -80,7 +84,8 @@ def _stationary(stages: Stages, average: bool, field: Field) -> Solved:
     curvatures = check_saddle(M, m, stages.adversaries, sizes, field)
     if field.exact and not (m == 1 and plain) and definiteness(H, field) != (1, []):
         pivots += curvatures  # Otherwise the conditions on the root say the same, with no radical.
-    K = field.array(riccati.K) if plain else minimise_singular(M, m, sizes, field)[0][:, 1:]
+    if not plain:
+        K = minimise_singular(M, m, sizes, field)[0][:, 1:]
 
     def step() -> tuple[Array, Array]:
         gain, value = minimise_singular(stage.form(V * discount, field)[0], m, sizes, field)
@@ -96,7 +101,8 @@ def _stationary(stages: Stages, average: bool, field: Field) -> Solved:
         closed = (F[:, :n] - F[:, n:] @ K) * discount
         if stage.risk is not None:
             closed = solve_refined(field.eye(n) - stage.W @ root.S * stage.risk, closed, field)
-        V[0, 1:] = V[1:, 0] = _summed_slope(closed, value[1:, 0], field)
+        named = knowing(field).all_named if field.exact else np.asarray
+        V[0, 1:] = V[1:, 0] = named(_summed_slope(closed, value[1:, 0], field))
         gain, value = step()
     V[0, 0] = value[0, 0] if average else (value[0, :1] / (1 - discount))[0]
     return Solved(gain[None], V[None], pivots, root)

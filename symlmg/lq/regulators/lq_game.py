@@ -11,16 +11,15 @@ import numpy as np
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Kind
 from symlmg.fields.choice import require_numbers
-from symlmg.fields.linalg import definiteness
 from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.matrices import float_definiteness
-from symlmg.inputs.types import FieldChoice, Numbers, Scalar
-from symlmg.lq.conditions import Conditions, positive
+from symlmg.inputs.types import FieldChoice, Inequalities, Numbers, Scalar
+from symlmg.lq.conditions import Conditions, read_assumed
 from symlmg.lq.equations.bad_modes import Unstabilisable, require_stabilisable
 from symlmg.lq.equations.stabilising import NoSolution
 from symlmg.lq.results import Matrices
 from symlmg.lq.riccati import Breakdown, Unbounded
-from symlmg.models.criteria import Criterion
+from symlmg.models.criteria import Criterion, require_known_horizon
 from symlmg.models.linear import LinearSystem, read_linear
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.protocols import ForeignSystem
@@ -30,7 +29,7 @@ from .lq_problem import LQProblem, Terms, read_terms
 from .lq_stages import Stages
 from .lqr import LQSolution
 from .recursion import backward
-from .saddles import has_saddle
+from .saddles import has_saddle, lasting_saddle
 
 #: How far back to look for the step at which an infinite game breaks down.
 SEARCHED_STEPS = 2000
@@ -45,15 +44,15 @@ class LQGameSolution(LQSolution):
     )
 
     @classmethod
-    def solve(cls, problem: LQProblem, choice: FieldChoice = None) -> Self:
+    def solve(cls, problem: LQProblem, choice: FieldChoice = None, assumed: Conditions = ()) -> Self:
         if problem.steps is not None or problem.kind == Kind.SYMBOLIC:
-            return super().solve(problem, choice)
+            return super().solve(problem, choice, assumed)
         stages = _seen_stages(problem)
         F, n = stages.F[0, 1:, 1:] * np.sqrt(stages.discount), stages.W.shape[1]
         require_stabilisable(F[:, :n], F[:, n + problem.adversaries :])
         with suppress(NoSolution, Unbounded, Unstabilisable):
             if _stationary_feasible(stages):
-                return super().solve(problem, choice)
+                return super().solve(problem, choice, assumed)
         try:
             backward(stages, np.zeros((1 + n, 1 + n)), SEARCHED_STEPS, FLOAT)
         except Unbounded as error:
@@ -76,29 +75,28 @@ class LQGameSolution(LQSolution):
         """Past a blow-up the equation has solutions again, but their control does not stabilise the plant alone."""
         if self.problem.steps is not None:
             return ()
-        stages, field, d = self.problem.stages(self.field), self.field, self.problem.adversaries
-        F, H = stages.F[0, 1:, 1:], stages.H[0, 1:, 1:]
-        own = np.r_[0, 1 + d : len(H)]
-        if definiteness(H[np.ix_(own, own)], field) == (1, []):
-            return positive([self.values[0, 1, 1]])
-        pole = F[:, :1] - F[:, 1 + d :] @ self.gains[0, d:, 1:]
-        return positive((1 - stages.discount * pole * pole).flat)
+        stages = self.problem.stages(self.field)
+        F, H, S, gain = stages.F[0, 1:, 1:], stages.H[0, 1:, 1:], self.values[0, 1:, 1:], self.gains[0, :, 1:]
+        return lasting_saddle(F, H, S, gain, stages.adversaries, stages.discount[()], self.field)
 
     @cached_property
     def adversary_K(self) -> Matrices:
-        return self.over_time(self.gains[:, : self.problem.adversaries, 1:])
+        """The adversary's gain, (d, n) at each step."""
+        return self._gain("adversary_K")
 
     @cached_property
     def adversary_k(self) -> Matrices:
-        return self.over_time(self._feedback(slice(self.problem.adversaries))[1])
+        """The adversary's offset, (d,) at each step."""
+        return self._gain("adversary_k")
 
     @cached_property
     def adversary(self) -> GaussianPolicy:
         """Call it as ``adversary(x, t)`` for the worst ``w``."""
-        return self._policy(*self._feedback(slice(self.problem.adversaries)))
+        return self._policy("adversary_K", "adversary_k")
 
     @cached_property
     def smallest_gamma(self) -> float:
+        """The threshold above which this game has a solution."""
         return _threshold(self.problem)
 
 
@@ -124,6 +122,7 @@ def _feasible(problem: LQProblem, gamma: float, *, mended: bool = True) -> bool:
 
 
 def _threshold(problem: LQProblem) -> float:
+    require_known_horizon(problem.criterion, "smallest_gamma")
     plain = replace(problem, D=None, gamma=None)
     require_numbers("smallest_gamma", plain, problem.D)
     solution = LQSolution.solve(plain, FLOAT)
@@ -159,14 +158,15 @@ def lq_game(
     *,
     D: Numbers,
     gamma: Scalar,
+    assume: Inequalities = None,
     field: FieldChoice = None,
     **terms: Unpack[Terms],
 ) -> LQGameSolution:
     """The saddle point of the game, in which the adversary sees the control before it moves.
 
     The disturbance enters through ``D`` (n, d), at the price ``gamma``. ``system``, ``Q``, ``R``, ``criterion``,
-    ``field`` and the further cost ``terms`` are as for ``lqr``, and so is the result, which also has the adversary's
-    gains. The game needs ``gamma^2 I - discount D' S D > 0`` at each step.
+    ``assume``, ``field`` and the further cost ``terms`` are as for ``lqr``, and so is the result, which also has the
+    adversary's gains. The game needs ``gamma^2 I - discount D' S D > 0`` at each step.
 
     >>> import symlmg as sl
     >>> game = sl.lq_game(sl.LinearSystem(0.5, 1), 1, 1, sl.AverageCost(), D=1, gamma=2)
@@ -175,9 +175,8 @@ def lq_game(
     """
     if D is None or gamma is None:
         raise InputError("lq_game needs both D and gamma; with no adversary, use lqr.")
-    return LQGameSolution.solve(
-        LQProblem(read_linear(system), Q, R, criterion, D=D, gamma=gamma, **read_terms(terms, "lq_game")), field
-    )
+    problem = LQProblem(read_linear(system), Q, R, criterion, D=D, gamma=gamma, **read_terms(terms, "lq_game"))
+    return LQGameSolution.solve(problem, field, read_assumed(assume, problem))
 
 
 def smallest_gamma(

@@ -28,6 +28,7 @@ from symlmg.models.criteria import (
     at_step,
     check_steps,
     read_criterion,
+    require_known_horizon,
     varying,
 )
 from symlmg.models.linear import LinearSystem, read_linear
@@ -74,7 +75,7 @@ class LQProblem(Model):
     forced: Array | None = None
 
     def __post_init__(self) -> None:
-        system, criterion = read_linear(self.system), read_criterion(self.criterion)
+        system, criterion = read_linear(self.system), read_criterion(self.criterion, any_horizon=True)
         n, m = system.dim, system.control_dim
         if not m:
             raise InputError("system has no B; a controller needs controls.")
@@ -96,7 +97,7 @@ class LQProblem(Model):
             if self.gamma.dtype == float and abs(self.gamma) > 1e154:
                 raise InputError(f"gamma is {self.gamma}, whose square overflows float64; with no adversary, use lqr.")
         lengths = varying(**{name: (getattr(self, name), 1 if name in vectors else 2) for name in (*"QRND", *vectors)})
-        if "reference" in lengths and self.steps is not None and lengths.pop("reference") != self.steps + 1:
+        if "reference" in lengths and isinstance(self.steps, int) and lengths.pop("reference") != self.steps + 1:
             raise InputError(
                 f"reference has {len(self.reference)} rows; give {self.steps + 1}: one more than the steps."
             )
@@ -137,6 +138,16 @@ class LQProblem(Model):
         """The two references, each with one row or one for each time."""
         n, m = self.system.dim, self.system.control_dim
         return self._vectors("reference", n, field), self._vectors("control_reference", m, field)
+
+    def feedback(self, name: str, gains: Array, field: Field) -> Array:
+        """``K``, ``k``, ``adversary_K`` or ``adversary_k``, from a stack of gains on ``[1, x - reference]``."""
+        states, controls = self.references(field)
+        is_own = not name.startswith("adversary")
+        gains = gains[:, self.adversaries :] if is_own else gains[:, : self.adversaries]
+        if name.endswith("K"):
+            return gains[..., 1:]
+        offset = gains[..., 0] - (gains[..., 1:] @ states[: max(len(gains), 1), :, None])[..., 0]
+        return offset - controls if is_own else offset
 
     def stages(self, field: Field) -> Stages:
         """The adversary's controls come before the controller's."""
@@ -191,6 +202,7 @@ class LQProblem(Model):
             return None
         if discount == 1 or not self.steps:
             return risk
+        require_known_horizon(self.criterion, "risk_aversion, which fades with the discount,")
         return np.cumprod(np.concatenate([risk, np.repeat(discount, self.steps - 1)]))
 
     def _state_cost(self, x: Array, t: int) -> Array:

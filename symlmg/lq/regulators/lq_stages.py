@@ -33,6 +33,20 @@ class Stage(NamedTuple):
         scaled = None if self.scaled is None else self.scaled @ variables
         return self._replace(F=self.F @ variables, H=variables.T @ self.H @ variables, scaled=scaled)
 
+    def as_game(self, field: Field) -> tuple["Stage", int]:
+        """In exact work, the step in which a ``risk`` is played by new first controls, and how many those are."""
+        size, rest, columns, prices = len(self.F), self.W, [], []
+        for i in range(0 if self.risk is None else len(rest)):
+            if (variance := rest[i, i]) != 0:
+                columns.append(np.r_[field.zeros(1), rest[:, i] / variance])
+                prices.append(-1 / (variance * self.risk))
+                rest = rest - np.outer(columns[-1][1:], rest[i])
+        F = np.column_stack([self.F[:, :size], *columns, self.F[:, size:]])
+        new = np.arange(size, size + len(prices))
+        own, H = np.delete(np.arange(F.shape[1]), new), field.zeros((F.shape[1],) * 2)
+        H[np.ix_(own, own)], H[new, new] = self.H, prices
+        return self._replace(F=F, H=H, risk=None), len(prices)
+
     def without_noise(self, V: Array, field: Field) -> tuple[Array, Array, Any, list[Any]]:
         """The ``H``, the next value and the added constant of an equivalent step, and what must be positive."""
         H = self.H

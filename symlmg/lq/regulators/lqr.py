@@ -1,8 +1,9 @@
 """``lqr``, and its solution."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -11,16 +12,36 @@ from symlmg.algebra.constructors import quadratic_function
 from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.algebra.recipes import Recipe
 from symlmg.errors import IllPosedError, InputError
-from symlmg.fields import Array, Field, Kind, choose_field
+from symlmg.fields import Array, Field, Kind, symbols_in
 from symlmg.fields.base import elementwise
 from symlmg.fields.linalg import definiteness
 from symlmg.inputs.any_size import in_any_size
-from symlmg.inputs.types import FieldChoice, Numbers, Scalar, Values
-from symlmg.lq.conditions import Conditions, is_convex, joined, model_conditions, positive
+from symlmg.inputs.reading import read_values
+from symlmg.inputs.types import FieldChoice, Inequalities, Numbers, Scalar, Values
+from symlmg.lq.any_horizon.timelines import Formulas, time_symbol
+from symlmg.lq.conditions import (
+    Conditions,
+    field_for,
+    is_convex,
+    joined,
+    knowing,
+    model_conditions,
+    positive,
+    read_assumed,
+    remaining,
+    still_open,
+)
 from symlmg.lq.equations.riccati_solution import Derivative, RiccatiSolution
 from symlmg.lq.results import Matrices, Matrix, Number
 from symlmg.lq.riccati import Unbounded
-from symlmg.models.criteria import AverageCost, Criterion, FiniteHorizon, read_step
+from symlmg.models.criteria import (
+    AverageCost,
+    Criterion,
+    FiniteHorizon,
+    is_any_horizon,
+    read_step,
+    require_known_horizon,
+)
 from symlmg.models.linear import LinearSystem, read_linear
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.protocols import ForeignSystem
@@ -32,6 +53,9 @@ from .lq_stages import Solved
 from .recursion import backward, explained
 from .value_forms import ValueForms
 
+if TYPE_CHECKING:
+    from symlmg.lq.any_horizon.formulas import HorizonFormulas
+
 #: A symbolic solution with more steps is not derived just to be displayed.
 SHOWN_STEPS = 4
 
@@ -41,23 +65,29 @@ class LQSolution(Record):
     """The control is ``u = -K x - k`` and the value's Hessian is ``S``.
 
     For a finite horizon ``S`` and ``value`` are indexed by ``t`` up to ``steps``, and ``K`` and ``k`` up to one less.
+    In exact work ``t`` may be a symbol, and so may ``steps``.
     """
 
     problem: LQProblem
     choice: FieldChoice
+    #: The inequalities that the user stated.
+    assumed: Conditions = ()
     _rules: ClassVar[tuple[str, ...]] = ("R + discount B' S B positive definite",)
 
     @classmethod
-    def solve(cls, problem: LQProblem, choice: FieldChoice = None) -> Self:
+    def solve(cls, problem: LQProblem, choice: FieldChoice = None, assumed: Conditions = ()) -> Self:
         """Formulas swell with the horizon, so with symbols they are derived only when they are asked for."""
-        solution = cls(problem, choice)
+        solution = cls(problem, choice, assumed)
         if problem.steps is None or problem.kind != Kind.SYMBOLIC:
             solution._solved  # noqa: B018
+        elif solution.is_any_horizon:
+            solution._formulas  # noqa: B018
         return solution
 
     @cached_property
     def _solved(self) -> Solved:
         problem, field = self.problem, self.field
+        require_known_horizon(problem.criterion, "A policy, or any work on it in numbers,")
         stages = problem.stages(field)
         if problem.steps is not None:
             final = problem.final_form(field)
@@ -66,6 +96,11 @@ class LQSolution(Record):
             return endless_solution(stages, isinstance(problem.criterion, AverageCost), field)
         except Unbounded as error:
             raise explained(error, "over an infinite horizon") from None
+
+    @property
+    def is_any_horizon(self) -> bool:
+        """Whether the number of steps is a symbol."""
+        return is_any_horizon(self.problem.criterion)
 
     @property
     def gains(self) -> Array:
@@ -97,7 +132,7 @@ class LQSolution(Record):
 
     @cached_property
     def field(self) -> Field:
-        return choose_field(self.problem, field=self.choice)
+        return field_for(self.choice, self._given_conditions if self.free_symbols else (), self.problem)
 
     @property
     def system(self) -> LinearSystem:
@@ -109,7 +144,7 @@ class LQSolution(Record):
 
     @property
     def _is_long(self) -> bool:
-        return bool(self.free_symbols) and (self.problem.steps or 0) > SHOWN_STEPS
+        return bool(self.free_symbols) and not self.is_any_horizon and (self.problem.steps or 0) > SHOWN_STEPS
 
     def _entries(self) -> list[tuple[str, Any]]:
         """Over a long horizon, the steps' conditions swell as the formulas do, so they print as a rule."""
@@ -126,6 +161,9 @@ class LQSolution(Record):
     def _shown(self) -> list[tuple[str, Any]]:
         if self._is_long:
             return [("steps", self.problem.steps)]
+        if self.is_any_horizon:
+            t = time_symbol(self.free_symbols)
+            return [("steps", self.problem.steps), (f"S[{t}]", self.S[t]), (f"K[{t}]", self.K[t])]
         if self.problem.steps is not None:
             gain = [("K[0]", self.K[0])] if self.problem.steps else []
             return [("steps", self.problem.steps), ("S[0]", self.S[0]), *gain]
@@ -147,52 +185,82 @@ class LQSolution(Record):
                 stack[t] = np.where(part > 0, np.inf, np.where(part < 0, -np.inf, stack[t]))
         return self.field.result(stack)
 
-    def _feedback(self, rows: slice, reference: Any = 0) -> tuple[Array, Array]:
-        states = self.problem.references(self.field)[0]
-        K = self.gains[:, rows, 1:]
-        return K, self.gains[:, rows, 0] - (K @ states[: max(len(K), 1), :, None])[..., 0] - reference
-
     @cached_property
-    def _control(self) -> tuple[Array, Array]:
-        return self._feedback(slice(self.problem.adversaries, None), self.problem.references(self.field)[1])
+    def _formulas(self) -> "HorizonFormulas":
+        from symlmg.lq.any_horizon.formulas import HorizonFormulas
 
-    def _policy(self, K: Array, k: Array) -> GaussianPolicy:
-        K, k = (self.field.restore(part[0] if self.problem.steps is None else part) for part in (K, k))
+        return HorizonFormulas(self.problem, knowing(self.field))
+
+    def _formula(self, name: str, t: Any) -> Any:
+        """The result of this ``name`` at a time ``t``, where that or the horizon is a symbol."""
+        left = self.problem.steps - t
+        if not symbols_in(left):
+            shorter = replace(self.problem, criterion=replace(self.problem.criterion, steps=left))
+            return getattr(self.solve(shorter, "exact", self.assumed), name)[0]
+        found = self._formulas.at(name, left)
+        return _provided(found, self._formula_conditions(left)) if name == "value" else found
+
+    def _formula_conditions(self, steps: Any) -> Conditions:
+        return still_open(self._formulas.conditions(steps, is_convex=self._is_convex), self._formulas.field)
+
+    def _indexed(self, name: str, known: Callable[[], Any], *, at_end: bool) -> Any:
+        """Formulas take a time that is a symbol too. ``at_end`` says that there is one after the last step."""
+        found = None if self.is_any_horizon else known()
+        if found is not None and not isinstance(found, Timeline):
+            return found
+        return Formulas(found, partial(self._formula, name), self.problem.steps - (0 if at_end else 1))
+
+    def _gain(self, name: str) -> Any:
+        return self._indexed(
+            name, lambda: self.over_time(self.problem.feedback(name, self.gains, self.field)), at_end=False
+        )
+
+    def _policy(self, *names: str) -> GaussianPolicy:
+        parts = (self.problem.feedback(name, self.gains, self.field) for name in names)
+        K, k = (self.field.restore(part[0] if self.problem.steps is None else part) for part in parts)
         policy = GaussianPolicy.computed(np.zeros((K.shape[-2],) * 2, dtype=int), K, k, None, self.problem.costs)
         return policy.assuming(self.conditions) if policy.free_symbols else policy
 
+    def _part_of_values(self, values: Array, part: Any) -> Any:
+        return self.over_time(values, {t: miss[part] for t, miss in self._solved.misses.items()})
+
     @cached_property
     def S(self) -> Matrices:
-        values, misses = self._solved.values, self._solved.misses
-        return self.over_time(values[:, 1:, 1:], {t: miss[1:, 1:] for t, miss in misses.items()})
+        """The value's Hessian, (n, n) at each step."""
+        inner = np.s_[1:, 1:]
+        return self._indexed("S", lambda: self._part_of_values(self._solved.values[:, *inner], inner), at_end=True)
 
     @cached_property
     def K(self) -> Matrices:
-        return self.over_time(self.gains[:, self.problem.adversaries :, 1:])
+        """The gain, (m, n) at each step."""
+        return self._gain("K")
 
     @cached_property
     def k(self) -> Matrices:
-        return self.over_time(self._control[1])
+        """The control's offset, (m,) at each step."""
+        return self._gain("k")
 
     @cached_property
     def constant(self) -> "Number | Matrices":
         """The value at the reference. With no drift or linear cost, this is what the noise costs."""
-        return self.over_time(self.values[:, 0, 0] / 2, {t: miss[0, 0] for t, miss in self._solved.misses.items()})
+        return self._indexed("constant", lambda: self._part_of_values(self.values[:, 0, 0] / 2, (0, 0)), at_end=True)
 
     @cached_property
     def policy(self) -> GaussianPolicy:
         """Call it as ``policy(x, t)``."""
-        return self._policy(*self._control)
+        return self._policy("K", "k")
 
     @cached_property
     def recurs_in_code(self) -> bool:
         """Whether exported code runs the recursion on its parameters, and so needs none of the swollen formulas."""
-        problem = self.problem
+        require_known_horizon((problem := self.problem).criterion, "Exported code")
         plain = bool(problem.free_symbols and problem.steps) and problem.forced is None
         return plain and problem.stages(self.field).is_constant
 
     def value_at(self, t: int) -> GaussPoly:
         """The cost to go from step ``t``."""
+        if self.problem.steps is not None and (self.is_any_horizon or symbols_in(t)):
+            return self._values_over_time[t]
         count = None if self.problem.steps is None else self.problem.steps + 1
         t = read_step(t + count if count and t in range(-count, 0) else t, count)
         if t in self._solved.misses:
@@ -203,51 +271,57 @@ class LQSolution(Record):
         into, centre, form = self.forms.at(t)
         if into is not None:
             return quadratic_function(form, into @ centre).affine(into)
-        value = quadratic_function(form, centre)
-        if not self.conditions:
-            return value
-        return GaussPoly(Recipe(operations.total, value.dim, (value.recipe,), (), self.conditions))
+        return _provided(quadratic_function(form, centre), self.conditions)
 
     @cached_property
     def value(self) -> GaussPoly | Timeline[GaussPoly]:
         """The cost to go, as a ``GaussPoly``."""
         if self.problem.steps is None:
             return self.value_at(0)
-        return Timeline(self.value_at, self.problem.steps + 1, "value functions")
+        return self._values_over_time
+
+    @cached_property
+    def _values_over_time(self) -> Timeline[GaussPoly]:
+        return self._indexed(
+            "value", lambda: Timeline(self.value_at, self.problem.steps + 1, "value functions"), at_end=True
+        )
 
     @cached_property
     def conditions(self) -> Conditions:
         """Inequalities on the parameters under which this is the optimum."""
         if not self.free_symbols:
             return ()
+        if self.is_any_horizon:
+            return self._formula_conditions(self.problem.steps)
         if self._has_minima:
             return self._given_conditions
-        return joined(
-            self._given_conditions,
-            self._solved.root.conditions if self._solved.root else (),
-            positive(self._solved.positive),
-            self._further_conditions(),
+        root = self._solved.root.conditions if self._solved.root else ()
+        return still_open(
+            joined(root, positive(self._solved.positive, self.field), self._further_conditions()), self.field
         )
 
     @property
     def _given_conditions(self) -> Conditions:
         criterion = self.problem.criterion
         final = criterion.final if isinstance(criterion, FiniteHorizon) else None
-        return joined(
-            model_conditions(self.system, criterion), final.conditions if isinstance(final, GaussPoly) else ()
-        )
+        own = final.conditions if isinstance(final, GaussPoly) else ()
+        return joined(self.assumed, model_conditions(self.system, criterion), own)
+
+    @property
+    def _has_minima(self) -> bool:
+        return self.problem.forced is None and self._is_convex
 
     @cached_property
-    def _has_minima(self) -> bool:
+    def _is_convex(self) -> bool:
         """Whether convex costs and a price on every control give each step a minimum, for all values of the symbols."""
-        problem, field, n = self.problem, self.field, self.system.dim
-        if problem.steps is None or problem.adversaries or problem.forced is not None:
+        problem, field, n = self.problem, knowing(self.field), self.system.dim
+        if problem.steps is None or problem.adversaries:
             return False
         stages = problem.stages(field)
         if stages.risks is not None and field.sign(stages.risks[0]) != -1:
             return False
         costs = stages.H[:, 1:, 1:]
-        convex = all(is_convex(form) for form in (*costs, problem.final_form(field)[1:, 1:]))
+        convex = all(is_convex(form, field) for form in (*costs, problem.final_form(field)[1:, 1:]))
         return convex and all(definiteness(H[n:, n:], field) == (1, []) for H in costs)
 
     def _further_conditions(self) -> Conditions:
@@ -255,7 +329,8 @@ class LQSolution(Record):
 
     def subs(self, values: Values) -> Self:
         """The solution with ``values`` for its parameters. The recursion runs again, on those numbers."""
-        return type(self).solve(self.problem.subs(values), self.choice)
+        problem = self.problem.subs(matched := read_values(values, self.free_symbols))
+        return type(self).solve(problem, self.choice, remaining(self.assumed, matched, problem))
 
     @cached_property
     def _riccati(self) -> RiccatiSolution:
@@ -303,6 +378,10 @@ class LQSolution(Record):
         return self._riccati
 
 
+def _provided(value: GaussPoly, conditions: Conditions) -> GaussPoly:
+    return GaussPoly(Recipe(operations.total, value.dim, (value.recipe,), (), conditions)) if conditions else value
+
+
 def _formula_at(field: Field, stack: Array, infinite: dict[int, Array], t: int) -> Any:
     if t not in infinite:
         return field.result(stack[t])
@@ -328,6 +407,7 @@ def lqr(
     reference: Numbers | None = None,
     control_reference: Numbers | None = None,
     risk_aversion: Scalar | None = None,
+    assume: Inequalities = None,
     field: FieldChoice = None,
 ) -> LQSolution:
     """Minimise the stage cost ``(e'Qe + v'Rv)/2 + e'Nv + q'x + r'u`` under a criterion.
@@ -343,6 +423,7 @@ def lqr(
     reference, control_reference : (n,) and (m,), or (steps + 1, n) and (steps, m)
         ``e = x - reference`` and ``v = u - control_reference``.
     risk_aversion : with ``theta`` of either sign, minimise ``log E exp(theta cost) / theta`` in place of ``E cost``
+    assume : inequalities on the symbols, such as ``[beta * (1 + r)**2 > 1]``, which settle signs
     field : the kind of number
 
     Returns
@@ -357,6 +438,5 @@ def lqr(
     array([0.25 , 0.333, 0.5  , 1.   ])
     """
     terms: dict[str, Any] = {"N": N, "q": q, "r": r, "reference": reference, "control_reference": control_reference}
-    return LQSolution.solve(
-        LQProblem(read_linear(system), Q, R, criterion, risk_aversion=risk_aversion, **terms), field
-    )
+    problem = LQProblem(read_linear(system), Q, R, criterion, risk_aversion=risk_aversion, **terms)
+    return LQSolution.solve(problem, field, read_assumed(assume, problem))

@@ -1,30 +1,36 @@
 """The stationary Riccati equations in which noise changes the gain: under risk aversion, and under scaled noise."""
 
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, symbols_in
 from symlmg.fields.linalg import definiteness
-from symlmg.lq.conditions import joined, positive
+from symlmg.lq.conditions import determinant, joined, knowing, positive
 from symlmg.lq.equations.bad_modes import Unstabilisable, require_stabilisable
 from symlmg.lq.equations.doubling import lyapunov_sum
+from symlmg.lq.equations.riccati_solution import exact_root
 from symlmg.lq.equations.stabilising import NoSolution, stabilising_solution
 from symlmg.lq.equations.time_domains import DISCRETE
 from symlmg.lq.equations.units import balancing_units, finer, units_of
 from symlmg.lq.riccati import Unbounded, minimise, riccati_step
 
 from .lq_stages import Neurosis, Root, Stage
-from .saddles import has_saddle
+from .saddles import has_saddle, lasting_saddle
+
+if TYPE_CHECKING:
+    from symlmg.algebra.symbolic.assuming import Assuming
 
 SEARCHED_STEPS = 512
 
 
 def noisy_root(stage: Stage, discount: Array, field: Field) -> Root:
+    if field.exact and len(stage.W) > 1 and stage.scaled is None:
+        return _risk_sensitive_formula(stage, field)
     if field.exact:
-        return _scalar_root(stage, discount, field)
+        return _scalar_root(stage, discount, knowing(field))
     F, H = stage.F[1:, 1:] * field.sqrt(discount), stage.H[1:, 1:]
     require_stabilisable(F[:, : len(F)].astype(float), F[:, len(F) :].astype(float))
     if stage.scaled is None:
@@ -143,31 +149,46 @@ def _mean_square_sum(closed: Array, Q: Array) -> Array:
     return (X + X.T) / 2
 
 
-def _scalar_root(stage: Stage, discount: Array, field: Field) -> Root:
+def _risk_sensitive_formula(stage: Stage, field: Field) -> Root:
+    """The curvature of the game has one negative direction for each noise, if the noise opposes the controller."""
+    game, count = stage.as_game(field)
+    side = knowing(field).facts.side(stage.risk)
+    if side is None:
+        raise InputError(
+            f"With several states, the formula depends on the sign of risk_aversion, {field.result(stage.risk)}; "
+            "declare it positive or negative, or state that in assume."
+        )
+    F, H = game.F[1:, 1:], game.H[1:, 1:]
+    S, gain, conditions = exact_root(F, H, field, None, count if side > 0 else 0)
+    S, gain = map(knowing(field).all_named, (S, gain))
+    return Root(S, 0.0, joined(conditions, lasting_saddle(F, H, S, gain, count, 1, field) if side > 0 else ()))
+
+
+def _scalar_root(stage: Stage, discount: Array, field: "Assuming") -> Root:
     """Times the controls' curvature, the residual is a quadratic, which rises through the root that stabilises."""
     import sympy
 
     from symlmg.lq.equations import closed_forms
 
-    closed_forms.require_one_state(stage.W)
+    if len(stage.W) > 1:
+        raise InputError(f"Under scaled_noise, only one state has a stationary formula. {closed_forms.DIGITS}")
     unknown = sympy.Dummy("S")
     V = field.array([[0, 0], [0, unknown]])
     M, pivots = stage.form(V * discount, field)
-    curvature = closed_forms.determinant(M[2:, 2:]) * (pivots[0] if pivots else 1)
+    curvature = determinant(M[2:, 2:]) * (pivots[0] if pivots else 1)
     parts = None
-    if curvature.item() != 0:
+    if curvature != 0:
         parts = closed_forms.coefficients((V - minimise(M, len(M) - 2, field)[1])[1:, 1:] * curvature, unknown)
     if parts is None or unknown in symbols_in(field.restore(np.array(parts))):
         raise InputError(
-            "With these controls the stationary equation is not a quadratic, and has no short solution. Give the "
-            "symbols values and pass field='multiprecision' (or a number of digits), or use a FiniteHorizon."
+            f"With these controls the stationary equation is not a quadratic, and has no formula. {closed_forms.DIGITS}"
         )
     a, b, c = parts
     definite = definiteness(stage.H[1:, 1:], field) == (1, [])
     failure = _unstabilisable() if stage.risk is None else _broken_down()
     if field.sign(b * b - 4 * a * c) == -1 or a == b == 0:
         raise failure if definite else Unbounded("the Riccati equation has no real solution")
-    S, defined = closed_forms.rising_root(a, b, c)
+    S, defined = closed_forms.rising_root(a, b, c, field)
     needed = [b] if a == 0 else closed_forms.open_discriminant(a, b, c)
     if definite and a != 0:
         needed = [a] if stage.risk is None and field.sign(b) != 1 else [*needed, S.item()]
@@ -176,6 +197,6 @@ def _scalar_root(stage: Stage, discount: Array, field: Field) -> Root:
         V[1:, 1:] = S
         pole = stage.F[1, 1] - stage.F[1, 2:] @ minimise(stage.form(V, field)[0], len(M) - 2, field)[0][:, 1]
         needed.append(1 - pole * pole)
-    if sympy.false in (conditions := positive(needed)):
+    if sympy.false in (conditions := positive(needed, field)):
         raise failure
     return Root(S, 0.0, joined(conditions, defined))

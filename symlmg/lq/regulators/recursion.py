@@ -17,9 +17,19 @@ MOST_NUMBERS = 1_000_000_000
 
 
 def backward(
-    stages: Stages, final: Array, steps: int, field: Field, *, mended: bool = False, forced: Array | None = None
+    stages: Stages,
+    final: Array,
+    steps: int,
+    field: Field,
+    *,
+    mended: bool = False,
+    forced: Array | None = None,
+    until_met: bool = False,
 ) -> Solved:
-    """With ``mended``, steps that lose digits are worked again. ``forced`` marks the states that must end at zero."""
+    """With ``mended``, steps that lose digits are worked again. ``forced`` marks the states that must end at zero.
+
+    With ``until_met``, only the last steps are filled in, until every state can reach that end.
+    """
     size, m = len(final), stages.F.shape[2] - len(final)
     if steps * size * (size + m) > MOST_NUMBERS:
         raise LimitError(
@@ -37,7 +47,7 @@ def backward(
         with np.errstate(all="ignore"):
             if forced is not None:
                 t = _meet_target(stages, forced, Solved(gains, values, unknown, misses=misses), mender, field)
-            while t >= 0:
+            while t >= 0 and not until_met:
                 if field is FLOAT and not (mender and mender.needs_care(t)):
                     t = plain_sweep(stages, t, gains, values, watchful=mended)
                 if t >= 0 and mender:

@@ -1,10 +1,13 @@
 """Whether a stationary game has a saddle point."""
 
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
-from symlmg.fields import FLOAT, Array
+from symlmg.fields import FLOAT, Array, Field
+from symlmg.fields.linalg import definiteness
+from symlmg.lq.conditions import Conditions, determinant, positive, stability
 from symlmg.lq.equations.bad_modes import spectral_radius
 from symlmg.lq.equations.doubling import lyapunov_sum
 from symlmg.lq.equations.stabilising import float_guesses, nominal_prices
@@ -48,3 +51,14 @@ def _is_saddle(F: Array, H: Array, S: Array, adversaries: int) -> bool:
             break
         S = S + correction
     return False
+
+
+def lasting_saddle(
+    F: Array, H: Array, S: Array, gain: Array, adversaries: int, discount: Any, field: Field
+) -> Conditions:
+    """The same test as inequalities on symbols. Under a definite cost, it comes to a definite ``S``."""
+    n = len(F)
+    own = np.r_[:n, n + adversaries : len(H)]
+    if definiteness(H[np.ix_(own, own)], field) == (1, []):
+        return positive([determinant(S[:size, :size]) for size in range(1, n + 1)], field)
+    return stability(F[:, :n] - F[:, n + adversaries :] @ gain[adversaries:], discount=discount, field=field)

@@ -1,0 +1,1 @@
+"""Regulators over a horizon that is a symbol."""
