@@ -18,6 +18,7 @@ from symlmg.games.values.lazy_values import Solver
 from symlmg.inputs.any_size import require_sized
 from symlmg.inputs.reading import Values, read_choice, read_float
 from symlmg.inputs.types import Numbers
+from symlmg.lq.regulators.lqr import LQSolution
 from symlmg.tabular.finite_games import TabularSolution
 from symlmg.tabular.scales import SPREAD, nearest_zero
 
@@ -25,6 +26,7 @@ from .finite_check import by_residual
 from .grid_check import COARSER, GridCheck
 from .plant import CheckedProblem, disagreements, is_checkable
 from .quadrature import QuadratureCheck, effort
+from .regulator_check import check_regulator
 from .report import Check, judged
 
 PROBES = 96
@@ -39,7 +41,7 @@ Claim = Callable[[int], GaussPoly]
 
 
 def check(
-    solution: GameSolution | TabularSolution,
+    solution: GameSolution | TabularSolution | LQSolution,
     values: Values | None = None,
     *,
     value: GaussPoly | Mapping[int, GaussPoly] | Numbers | None = None,
@@ -59,7 +61,7 @@ def check(
 
     Parameters
     ----------
-    solution : what ``solve_lmg`` or ``solve_lmdp`` returned
+    solution : what ``solve_lmg``, ``solve_lmdp``, ``lqr`` or ``lq_game`` returned
     values : ``{symbol: number}`` for the solution's parameters
     value : a claimed value to check in place of the solution's: a ``GaussPoly``, or ``{t: GaussPoly}``; on a finite
         system, a table
@@ -80,10 +82,14 @@ def check(
     if isinstance(solution, MatrixRecord):
         solution, values = solution.subs(values or {}), None
         require_sized(solution, "solution")
-    if not isinstance(solution, GameSolution | TabularSolution):
-        raise InputError(f"solution is a {type(solution).__name__}; give what solve_lmg or solve_lmdp returned.")
+    if not isinstance(solution, GameSolution | TabularSolution | LQSolution):
+        raise InputError(f"solution is a {type(solution).__name__}; give what solve_lmg, solve_lmdp or lqr returned.")
     if not (values is None or isinstance(values, Mapping)):
         raise InputError("values must be a dictionary {symbol: number}; give a claimed value to check as value=.")
+    if isinstance(solution, LQSolution):
+        if method is not None:
+            raise InputError(f"method is {method!r}, but a regulator is checked by its residual; leave method out.")
+        return check_regulator(solution, values or {}, value, tolerance)
     solution = solution.subs(values or {}) if solution.free_symbols else solution
     require_numbers("check, without values={...},", solution)
     if isinstance(solution, TabularSolution):

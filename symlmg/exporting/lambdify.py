@@ -26,6 +26,7 @@ from symlmg.inputs.reading import read_array
 from symlmg.inputs.types import Numbers, Symbolic, Variables
 from symlmg.lq.conditional_matrix import ConditionalMatrix
 
+from .long_parts import long_parts, numeric_part
 from .options import SAMPLES
 
 TAKEN = (*OWN_NAMES[:2], "value", "out")
@@ -80,9 +81,13 @@ class NumericFunction:
         self.groups = list(map(_symbols_of, self.args))
         symbols = read_variables([symbol for group in self.groups for symbol in group.flat], "args")
         check_namesakes(symbols_in(self.entries), symbols)
-        routine = Routine("value")
-        tracer = Tracer(dict(zip(symbols, routine.array("row", len(symbols) or 1))))
-        self._runner = Runner(routine.returns(out=tracer.array(self.entries)))
+        routine, parts = Routine("value"), long_parts(self.entries)
+        self._parts = [numeric_part(part, symbols, NumericFunction) for part in parts]
+        tracer = Tracer(dict(zip([*symbols, *parts], routine.array("row", (len(symbols) or 1) + len(parts)))))
+        self._traced = Runner(routine.returns(out=tracer.array(self.entries)))
+
+    def _runner(self, rows: Array) -> Array:
+        return self._traced(np.column_stack([rows, *(part(rows) for part in self._parts)]) if self._parts else rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return NumericFunction, (self.args, self.entries)
@@ -140,6 +145,8 @@ class NumericFunction:
         return [part.reshape(SAMPLES, *group.shape) for part, group in zip(parts, self.groups)]
 
     def program(self) -> Program:
+        if self._parts:
+            raise InputError("The expression's work depends on a number of steps; give that a value with subs first.")
         routine = Routine("value")
         labels = [
             arg if np.ndim(group) == 0 or isinstance(arg, sympy.MatrixSymbol) else "x"

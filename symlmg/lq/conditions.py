@@ -70,6 +70,7 @@ def nonzero(expr: Any, field: Field | None = None) -> Conditions:
     import sympy
 
     bases = (_integer_power(factor)[0] for factor in sympy.Mul.make_args(expr))
+    bases = (-base if base.could_extract_minus_sign() else base for base in bases)
     facts = knowing(field).facts
     return joined(sympy.Ne(_with_real_roots(base, facts), 0) for base in bases if 0 in facts.signs(base))
 

@@ -68,7 +68,7 @@ def test_radicals_and_multiprecision():
     with mpmath.workdps(80):
         assert abs(sl.dare(1, 1, 1, 1, field=80).S[0, 0] - mpmath.phi) < 1e-78
     with pytest.raises(sl.InputError, match="multiprecision"):
-        sl.dare([[a, 1], [0, 1]], [0, 1], np.eye(2), 1)
+        sl.dare([[a, 1, 0], [0, 1, 1], [0, 0, 1]], [0, 0, 1], np.eye(3), 1)
 
 
 @pytest.mark.parametrize("name", list("ABQRN"))

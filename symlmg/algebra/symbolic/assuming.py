@@ -64,8 +64,9 @@ class Assuming(Rooted):
         expr = self.to_sympy(value)
         if not self._has_names(value):
             return self.shortened(expr) if length(value) <= LONGEST_SHORTENED else expr
-        if size(expr) <= LARGEST_REOPENED:
-            self._sources[expr := self.shortened(expr)] = value
+        # A repeated part can be named in print, so it is given up only for a clear gain.
+        if size(expr) <= LARGEST_REOPENED and size(reopened := self.shortened(expr)) < 0.65 * size(expr):
+            self._sources[expr := reopened] = value
         return expr
 
     def result(self, values: Any) -> Any:

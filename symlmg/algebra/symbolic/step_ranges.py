@@ -16,7 +16,7 @@ MOST_STEPS = 100_000
 def _each(expr: Any, index: Any, first: Any, last: Any) -> list[Any]:
     if last - first >= MOST_STEPS:
         raise LimitError(
-            f"{int(last - first + 1):,} steps pass the limit of {MOST_STEPS:,} for a formula; call subs on the solution."
+            f"{int(last - first + 1):,} steps pass the limit of {MOST_STEPS:,} for a formula; use subs on the result."
         )
     return [expr.xreplace({index: first + step}) for step in range(int(last - first + 1))]
 

@@ -1,5 +1,6 @@
 """A constant regulator's results as formulas in the number of steps that are left."""
 
+from collections import defaultdict
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,7 @@ import sympy
 
 from symlmg.algebra.constructors import quadratic_function
 from symlmg.algebra.symbolic.assuming import Assuming
+from symlmg.algebra.symbolic.shortening import size as ink
 from symlmg.algebra.symbolic.step_ranges import AtEachStep, StepSum
 from symlmg.errors import InputError
 from symlmg.fields import Array
@@ -27,10 +29,13 @@ from .sequences import NotClosed, Sequences
 
 
 class HorizonFormulas:
-    """``values`` and ``gains`` hold elements, in the problem's own variables, for ``k`` steps left."""
+    """``values`` and ``gains`` hold elements in ``k``, the steps that are left, and in the problem's own variables."""
 
     def __init__(self, problem: LQProblem, field: Assuming) -> None:
         self.problem, self.field, self.k = problem, field, sympy.Dummy("k", integer=True, nonnegative=True)
+        self._next = sympy.Dummy("k", integer=True, positive=True)
+        self._index = sympy.Dummy("j", integer=True, nonnegative=True)
+        self._results: dict[str, list[Any]] = {}
         self.stages = _constant_stages(problem, field)
         self.stage, self.discount = self.stages.at(0), self.stages.discount
         self.final, self.forced = problem.final_form(field), problem.forced
@@ -85,7 +90,7 @@ class HorizonFormulas:
             return added
         with suppress(NotClosed):
             return self.family.element(self.family.basic(self.discount.item()).convolved(self.family.of_element(added)))
-        j = sympy.Dummy("j", integer=True, nonnegative=True)
+        j = self._index
         term = field.result(self.discount) ** (k - 1 - j) * field.result(added).xreplace({k: j})
         return field.name_for(StepSum(term, (j, 0, k - 1)))
 
@@ -96,51 +101,77 @@ class HorizonFormulas:
 
     @cached_property
     def gains(self) -> Array:
+        """For one step more than ``k``."""
         size = len(self.final)
         if self._closed:
             with suppress(np.linalg.LinAlgError):
-                M = self._form(elementwise(self.family.earlier, self._quiet_values))[0]
-                return self.field.solve(M[size:, size:], M[size:, :size])
-        return -self._slope(self.k)[size + self._noises :]
+                M = self._form(self._quiet_values)[0]
+                gains = self.field.solve(M[size:, size:], M[size:, :size])
+                return elementwise(self.family.in_next_step, gains, self._next)
+        return -self._slope(self._next)[size + self._noises :]
+
+    @cached_property
+    def _defined(self) -> Conditions:
+        if not self._closed:
+            return ()
+        shown = (self._result(name)[0] for name in ("S", "K"))
+        powers = {part for matrix in shown for part in matrix.atoms(sympy.Pow) if part.exp.is_negative}
+        bases = sorted({part.base for part in powers if not part.has(sympy.Dummy)}, key=sympy.default_sort_key)
+        divisors = dict.fromkeys([*bases, *map(self.field.result, self.family.divisors())])
+        return joined(self._closed[1], *(nonzero(divisor, self.field) for divisor in divisors))
+
+    @cached_property
+    def _optimal(self) -> Conditions:
+        M, pivots = self._form(self._quiet_values)
+        controls, sizes = len(M) - len(self.final), self.field.ones(len(M))
+        return positive(pivots + check_saddle(M, controls, self.stages.adversaries, sizes, self.field), self.field)
 
     def conditions(self, steps: Any, *, is_convex: bool) -> Conditions:
         """For so many ``steps``: that nothing divides by zero, and that each step has its optimum."""
-        field, size = self.field, len(self.final)
-        shown = [field.result(part) for part in (self.values, self.gains)] if self._closed else []
-        powers = {part for matrix in shown for part in matrix.atoms(sympy.Pow) if part.exp.is_negative}
-        bases = sorted({part.base for part in powers if not part.has(self.k, sympy.Dummy)}, key=sympy.default_sort_key)
-        found = joined(self._closed[1] if self._closed else (), *(nonzero(base, field) for base in bases))
-        if is_convex:
-            return found
-        M, pivots = self._form(self._quiet_values)
-        pivots += check_saddle(M, len(M) - size, self.stages.adversaries, field.ones(len(M)), field)
-        j, first = sympy.Dummy("j", integer=True), 0 if self.forced is None else len(self.last_gains) + 1
-        each = (AtEachStep(part.xreplace({self.k: j}), (j, first, steps - 1)) for part in positive(pivots, field))
-        return joined(found, each)
+        j, first = self._index, 0 if self.forced is None else len(self.last_gains) + 1
+        each = () if is_convex else self._optimal
+        return joined(self._defined, (AtEachStep(part.xreplace({self.k: j}), (j, first, steps - 1)) for part in each))
+
+    def _result(self, name: str) -> list[Any]:
+        """In ``k``. A gain is followed by its own formulas for the last steps."""
+        if name not in self._results:
+            if name == "S":
+                parts = [self._quiet_values[1:, 1:]]
+            elif name in ("value", "constant"):
+                parts = [self.values if name == "value" else self.values[0, 0] / 2]
+            else:
+                parts = list(self.problem.feedback(name, np.array([self.gains, *self.last_gains]), self.field))
+            self._results[name] = list(map(self.field.result, parts))
+        return self._results[name]
 
     def at(self, name: str, left: Any) -> Any:
         """A result of the solution, by its ``name``, for ``left`` steps left."""
-        if name == "S":
-            return self._written(self._quiet_values[1:, 1:], left)
-        if name == "constant":
-            return self._written(self.values[0, 0] / 2, left)
+        usual, *early = self._result(name)
+        is_value = name in ("S", "value", "constant")
+        usual = _joined_powers(usual.xreplace({self.k: left if is_value else left - 1, self._next: left}))
         if name == "value":
-            centre = self.field.restore(self.problem.references(self.field)[0][0])
-            return quadratic_function(np.array(self._written(self.values, left)), centre)
-        return self._gain(name, left)
-
-    def _written(self, elements: Any, left: Any) -> Any:
-        return self.field.result(elements).xreplace({self.k: left})
-
-    def _gain(self, name: str, left: Any) -> Any:
-        stack = self.problem.feedback(name, np.array([self.gains, *self.last_gains]), self.field)
-        usual, *others = (self._written(gain, left) for gain in stack)
-        early = [(gain, sympy.Eq(left, 1 + i)) for i, gain in enumerate(others)]
+            return quadratic_function(np.array(usual), self.field.restore(self.problem.references(self.field)[0][0]))
 
         def entry(i: int, j: int) -> Any:
-            return sympy.Piecewise(*((gain[i, j], when) for gain, when in early), (usual[i, j], True))
+            last = ((gain[i, j], sympy.Eq(left, 1 + step)) for step, gain in enumerate(early))
+            return sympy.Piecewise(*last, (usual[i, j], True))
 
         return sympy.ImmutableMatrix(*usual.shape, entry) if early else usual
+
+
+def _joined_powers(expr: Any) -> Any:
+    """``a a^(k - 1)`` as ``a^k``, where the formula is short enough for that to be seen."""
+    if expr.is_Matrix:
+        return expr.applyfunc(_joined_powers)
+    if ink(expr) > 200 or not (expr.is_Add or expr.is_Mul or expr.is_Pow):
+        return expr
+    parts = list(map(_joined_powers, expr.args))
+    if not expr.is_Mul:
+        return expr.func(*parts)
+    exponents: dict[Any, Any] = defaultdict(int)
+    for base, exponent in (part.args if part.is_Pow else (part, 1) for part in parts):
+        exponents[base] += exponent
+    return sympy.Mul(*(base**exponent for base, exponent in exponents.items()))
 
 
 def _constant_stages(problem: LQProblem, field: Assuming) -> Any:

@@ -14,7 +14,16 @@ import numpy as np
 import sympy
 
 from symlmg.algebra.symbolic.assuming import Assuming
-from symlmg.algebra.symbolic.radicals import at_samples, atoms_of, coefficients_in, factorised, fraction, replaced
+from symlmg.algebra.symbolic.radicals import (
+    at_samples,
+    atoms_of,
+    coefficients_in,
+    factorised,
+    fraction,
+    length,
+    reduced,
+    replaced,
+)
 from symlmg.fields import Array
 from symlmg.fields.ratio import generator
 from symlmg.lq.conditions import characteristic, components
@@ -22,6 +31,8 @@ from symlmg.lq.equations.bad_modes import seen_states
 
 #: The number of a base, and the degree.
 Mode = tuple[int, int]
+#: In terms of polynomials.
+MOST_WORK = 200_000
 
 
 class NotClosed(Exception):
@@ -35,6 +46,7 @@ class Modes:
         summed: dict[Mode, Any] = {}
         for mode, coefficient in terms:
             summed[mode] = summed.get(mode, 0) + coefficient
+            family.spend(length(summed[mode]))
         self.family, self.terms = family, {mode: c for mode, c in summed.items() if c != 0}
 
     def __add__(self, other: "Modes") -> "Modes":
@@ -64,8 +76,19 @@ class Sequences:
         self.field, self.k, self._symbols = field, k, tuple(symbols)
         self._bases: list[Any] = []
         self._numbers: dict[Any, int] = {}
-        #: The atoms that vary with the step: the sequence that each is, and its value a step earlier.
-        self._varying: dict[Any, tuple[Modes, Any]] = {k: (self.basic(field.one, 1), generator(k) - 1)}
+        #: Differences of bases that other conditions already keep from zero.
+        self.safe: list[Any] = []
+        self._gaps: list[Any] = []
+        self._factors: dict[Any, Any] = {}
+        self._work = 0
+        #: The sequence that each atom is, for those that vary with the step.
+        self._varying: dict[Any, Modes] = {k: self.basic(field.one, 1)}
+
+    def spend(self, terms: int) -> None:
+        """A closed form that takes this much work would be too long to read."""
+        self._work += terms
+        if self._work > MOST_WORK:
+            raise NotClosed
 
     def _number(self, base: Any) -> int:
         """Bases are told apart by their values, since equal ones may be spelled with different roots."""
@@ -91,6 +114,8 @@ class Sequences:
     def convolution(self, one: Mode, two: Mode) -> list[tuple[Mode, Any]]:
         if one[0] == two[0]:
             return [((one[0], one[1] + two[1] + 1), self.field.one)]
+        if (gap := self._bases[one[0]] - self._bases[two[0]]) not in self._gaps:
+            self._gaps.append(gap)
         terms = []
         for (own, a), (other, b) in ((one, two), (two, one)):
             gap = self._bases[own] - self._bases[other]
@@ -122,12 +147,14 @@ class Sequences:
                 raise NotClosed
             else:
                 found += [-c / slope for slope in others] * power
-        return [self.field.named(value, longest=1) for value in found]
+        return [self.field.named(value) for value in found]
 
     def element(self, sequence: Modes) -> Any:
         """The term at step ``k``."""
         total = self.field.zero
         for (number, degree), coefficient in sequence.terms.items():
+            self.spend(length(total))
+            coefficient = min(coefficient, reduced(coefficient), key=length)
             if (base := self._bases[number]) == 0:
                 total += coefficient * self._impulse(degree)
             else:
@@ -135,10 +162,9 @@ class Sequences:
                 total += coefficient * count * self._power(base) / base**degree
         return total
 
-    def _impulse(self, step: int, *, ahead: bool = True) -> Any:
+    def _impulse(self, step: int) -> Any:
         atom = self.field.name_for(sympy.KroneckerDelta(self.k, step))
-        if ahead:
-            self._varying[atom.atoms()[0]] = self.basic(self.field.zero, step), self._impulse(step + 1, ahead=False)
+        self._varying[atom.atoms()[0]] = self.basic(self.field.zero, step)
         return atom
 
     def _power(self, base: Any) -> Any:
@@ -149,17 +175,27 @@ class Sequences:
         total = self.field.one
         for factor, power in [(constant, 1), *((side * f, power) for side, (f, power) in zip(sides, factors))]:
             if factor != 1:
-                atom = self.field.name_for(self.field.result(factor) ** self.k, self.field.sign(factor) == 1 or None)
-                self._varying[atom.atoms()[0]] = self.basic(factor), atom / factor
+                atom = self._power_of(factor, self.k)
+                self._varying[atom.atoms()[0]], self._factors[atom.atoms()[0]] = self.basic(factor), factor
                 total *= atom**power
         return total
 
-    def earlier(self, value: Any) -> Any:
-        """An element at step ``k - 1``. Later impulses are moved first, so that none is moved twice."""
-        atoms = [atom for atom in atoms_of(value) if atom in self._varying]
-        for atom in sorted(atoms, key=lambda atom: -next(iter(self._varying[atom][0].terms))[1]):
-            value = replaced(value, atom, self._varying[atom][1])
+    def in_next_step(self, value: Any, following: sympy.Symbol) -> Any:
+        """The same element in ``following = k + 1``, as far as that divides by nothing that can vanish."""
+        value = replaced(value, self.k, generator(following) - 1)
+        for atom in atoms_of(value):
+            if (factor := self._factors.get(atom)) is not None and 0 not in self.field.facts.signs(factor):
+                value = replaced(value, atom, self._power_of(factor, following) / factor)
         return value
+
+    def divisors(self) -> list[Any]:
+        """The factors that the formulas divide by, and that are not known to be ``safe``."""
+        safe = [factor for value in self.safe for factor, _ in factorised(value)[1]]
+        factors = (factor for gap in self._gaps for factor, power in factorised(gap)[1] if power > 0)
+        return [factor for factor in factors if factor not in safe and -factor not in safe]
+
+    def _power_of(self, factor: Any, step: sympy.Symbol) -> Any:
+        return self.field.name_for(self.field.result(factor) ** step, self.field.sign(factor) == 1 or None)
 
     def of_element(self, value: Any) -> Modes:
         """The sequence whose term this is."""
@@ -168,7 +204,7 @@ class Sequences:
             return self.basic(self.field.one) * value
         if (atom := varying[0]) not in self._varying:
             raise NotClosed
-        sequence, (top, bottom) = self._varying[atom][0], fraction(value)
+        sequence, (top, bottom) = self._varying[atom], fraction(value)
         *lower, bottom = coefficients_in(bottom, atom)
         total = Modes(self, [])
         for coefficient in reversed(coefficients_in(top, atom)):
