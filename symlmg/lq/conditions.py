@@ -39,6 +39,8 @@ def positive(quantities: Iterable[Any], field: Field | None = None) -> Condition
     """Inequalities that together say that these exact elements are all positive. ``false`` is one that cannot hold."""
     import sympy
 
+    from symlmg.algebra.symbolic.radicals import over_and_under
+
     known, found = knowing(field), []
     signs: dict[Any, int | None] = {}
     for quantity in quantities:
@@ -53,7 +55,9 @@ def positive(quantities: Iterable[Any], field: Field | None = None) -> Condition
                 sign *= own ** abs(exponent)
         if len(open_factors) == 1 and open_factors[0] in signs:
             signs[open_factors[0]] = sign
-        product = sign * known.spelled(sympy.Mul(*open_factors))
+        product = sign * sympy.Mul(*open_factors)
+        if (spelled := known.spelled(product)) != product:
+            product = sympy.Mul(*over_and_under(spelled))
         found.append(sympy.Gt(_with_real_roots(product, known.facts), 0, evaluate=not product.free_symbols))
     return joined(found)
 

@@ -60,12 +60,12 @@ class Assuming(Rooted):
         self._sources[expr := self.spelled(self.shortened.written(value, depth))] = value
         return expr
 
-    def short(self, value: Any) -> Any:
+    def short(self, value: Any, share: float = 0.65) -> Any:
+        """A repeated part can be named in print, so it is given up only to leave this ``share`` of the size."""
         expr = self.to_sympy(value)
         if not self._has_names(value):
             return self.shortened(expr) if length(value) <= LONGEST_SHORTENED else expr
-        # A repeated part can be named in print, so it is given up only for a clear gain.
-        if size(expr) <= LARGEST_REOPENED and size(reopened := self.shortened(expr)) < 0.65 * size(expr):
+        if size(expr) <= LARGEST_REOPENED and size(reopened := self.shortened(expr)) < share * size(expr):
             self._sources[expr := reopened] = value
         return expr
 
@@ -89,7 +89,7 @@ class Assuming(Rooted):
         """A longer element with roots in it becomes one atom, so that it is not multiplied out in what follows."""
         if length(value) <= longest or not (self._has_names(value) or any(map(has_roots, atoms_of(value)))):
             return value
-        short = self.short(value)
+        short = self.short(value, share=1)
         if (
             size(short) < 20
             and not short.has(sympy.Dummy)

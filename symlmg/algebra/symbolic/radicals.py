@@ -192,3 +192,23 @@ def vanishes(expr: Any) -> bool:
     bases = (factor.base if factor.is_Pow else factor for factor in sympy.Mul.make_args(expr))
     samples = (terms for base in bases if base.is_Add for terms in at_samples(*base.args))
     return expr == 0 or any(abs(sum(terms)) < 1e-70 * max(map(abs, terms)) for terms in samples)
+
+
+@lru_cache(maxsize=1 << 12)
+def over_and_under(expr: Any) -> tuple[Any, Any]:
+    """A numerator and a denominator with no division in them, even under a root. Nothing is multiplied out."""
+    if expr.is_Add or expr.is_Mul:
+        tops, bottoms = zip(*map(over_and_under, expr.args))
+        if expr.is_Mul:
+            return sympy.Mul(*tops), sympy.Mul(*bottoms)
+        distinct = list(dict.fromkeys(bottoms))
+        shares = (top * sympy.Mul(*(other for other in distinct if other != own)) for top, own in zip(tops, bottoms))
+        return sympy.Add(*shares), sympy.Mul(*distinct)
+    if expr.is_Pow and expr.exp.is_Rational and expr.exp.q <= 2:
+        top, bottom = over_and_under(expr.base)
+        if expr.exp.q == 2 and bottom != 1:
+            top, bottom = sympy.sqrt(top * bottom), sympy.Abs(bottom, evaluate=False)
+        elif expr.exp.q == 2:
+            top = sympy.sqrt(top)
+        return (top**expr.exp.p, bottom**expr.exp.p) if expr.exp > 0 else (bottom**-expr.exp.p, top**-expr.exp.p)
+    return expr, sympy.S.One

@@ -23,14 +23,14 @@ from symlmg.fields.base import elementwise
 from symlmg.fields.linalg import symmetrised
 from symlmg.fields.ratio import generator
 from symlmg.lq.conditions import Conditions, components, determinant, joined, nonzero, positive
-from symlmg.lq.equations.closed_forms import Equation, fixed_point_equation, rising_root
+from symlmg.lq.equations.closed_forms import ExactEquation, fixed_point_equation, rising_root
 from symlmg.lq.equations.exact_structure import controlled_states, uncoupled_blocks
 from symlmg.lq.riccati import minimise, stage_form
 
 from .sequences import NotClosed, Sequences
 
 
-def closed_values(equation: Equation, final: Array, forced: Array, family: Sequences) -> tuple[Array, Conditions]:
+def closed_values(equation: ExactEquation, final: Array, forced: Array, family: Sequences) -> tuple[Array, Conditions]:
     """The form in ``[1, x]`` at step ``family.k``. ``forced`` lists the coordinates that must end at zero."""
     try:
         X, others, conditions = _fixed_point(equation)
@@ -39,7 +39,7 @@ def closed_values(equation: Equation, final: Array, forced: Array, family: Seque
         raise NotClosed from None
 
 
-def _fixed_point(equation: Equation) -> tuple[Array, dict[int, Any], Conditions]:
+def _fixed_point(equation: ExactEquation) -> tuple[Array, dict[int, Any], Conditions]:
     """Zero where that will do, and otherwise the root of a single state's quadratic. Some have their other root."""
     field, size = equation.field, len(equation.F)
     own = np.flatnonzero(controlled_states(equation.F))
@@ -60,7 +60,7 @@ def _fixed_point(equation: Equation) -> tuple[Array, dict[int, Any], Conditions]
     return X, others, conditions
 
 
-def _scalar_fixed_point(equation: Equation) -> tuple[Any, Any, Conditions]:
+def _scalar_fixed_point(equation: ExactEquation) -> tuple[Any, Any, Conditions]:
     """The formulas are shortest in the closed loop's pole alone, and next in the two roots."""
     F, H, discount, _, _, field = equation
     a, b, c, trace = fixed_point_equation(F, H, discount)
@@ -89,7 +89,7 @@ def _scalar_fixed_point(equation: Equation) -> tuple[Any, Any, Conditions]:
 
 
 def _from_fixed_point(
-    equation: Equation, X: Array, others: dict[int, Any], final: Array, forced: Array, family: Sequences
+    equation: ExactEquation, X: Array, others: dict[int, Any], final: Array, forced: Array, family: Sequences
 ) -> Array:
     F, H, discount, _, _, field = equation
     size, own = len(F), controlled_states(F)

@@ -25,6 +25,7 @@ from symlmg.algebra.symbolic.radicals import (
     replaced,
 )
 from symlmg.fields import Array
+from symlmg.fields.exact import EXACT
 from symlmg.fields.ratio import generator
 from symlmg.lq.conditions import characteristic, components
 from symlmg.lq.equations.bad_modes import seen_states
@@ -170,10 +171,13 @@ class Sequences:
     def _power(self, base: Any) -> Any:
         """Factor by factor, so that the powers of related bases can cancel."""
         constant, factors = factorised(base)
-        sides = [self.field.shortened.orientation(factor) or 1 for factor, _ in factors]
-        constant *= math.prod(side ** (power % 2) for side, (_, power) in zip(sides, factors))
+        # A factor such as 100 + r would overflow long before the base does.
+        scales = [
+            (self.field.shortened.orientation(f) or 1) * EXACT.one * max(map(abs, f.top.coeffs())) for f, _ in factors
+        ]
+        constant *= math.prod(scale**power for scale, (_, power) in zip(scales, factors))
         total = self.field.one
-        for factor, power in [(constant, 1), *((side * f, power) for side, (f, power) in zip(sides, factors))]:
+        for factor, power in [_as_power(constant), *((f / scale, power) for scale, (f, power) in zip(scales, factors))]:
             if factor != 1:
                 atom = self._power_of(factor, self.k)
                 self._varying[atom.atoms()[0]], self._factors[atom.atoms()[0]] = self.basic(factor), factor
@@ -215,3 +219,9 @@ class Sequences:
         if degree or self._bases[number] == 0 or any(part != 0 for part in lower):
             raise NotClosed
         return total * self.basic(self._bases[number] ** -len(lower))
+
+
+def _as_power(rational: Any) -> tuple[Any, int]:
+    """The base and the exponent, so that ``0.81^k`` is seen to be the square of ``0.9^k``."""
+    found = rational > 0 and rational != 1 and sympy.perfect_power(EXACT.to_sympy(rational))
+    return (EXACT.element(sympy.S(found[0])), int(found[1])) if found else (rational, 1)

@@ -12,7 +12,7 @@ from symlmg.models.records import Timeline
 Item = TypeVar("Item")
 
 
-class Formulas(Timeline[Item]):
+class StepFormulas(Timeline[Item]):
     """A result for each step. Index it by a whole number, or by an expression such as ``t`` or ``T - 1``."""
 
     def __init__(self, known: Timeline[Item] | None, formula: Callable[[Any], Item], last: Any) -> None:

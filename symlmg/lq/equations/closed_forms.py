@@ -19,7 +19,7 @@ from .time_domains import CONTINUOUS, Time
 DIGITS = "Give the symbols values and pass field='multiprecision' (or a number of digits), or use a FiniteHorizon."
 
 
-class Equation(NamedTuple):
+class ExactEquation(NamedTuple):
     """A stationary problem in exact elements, with ``F = [A, B]`` and ``H = [[Q, N], [N', R]]``."""
 
     F: Array
@@ -30,7 +30,7 @@ class Equation(NamedTuple):
     time: Time
     field: Assuming
 
-    def among(self, variables: Array) -> "Equation":
+    def among(self, variables: Array) -> "ExactEquation":
         """The equation in some of ``[x, u]``, whose indices rise."""
         n, adversaries = len(self.F), self.adversaries
         if adversaries:
@@ -39,7 +39,7 @@ class Equation(NamedTuple):
         return self._replace(F=F, H=H, adversaries=adversaries)
 
 
-def scalar_solution(equation: Equation) -> tuple[Array, Array, Conditions]:
+def scalar_solution(equation: ExactEquation) -> tuple[Array, Array, Conditions]:
     """The stabilising ``S`` for one state, its gain, and the conditions on symbols under which it is that.
 
     The Riccati step is a Moebius map, so its fixed points solve a quadratic. At either root, the quadratic's slope is
@@ -74,7 +74,7 @@ def scalar_solution(equation: Equation) -> tuple[Array, Array, Conditions]:
     return S, gain, joined(conditions, defined)
 
 
-def continuous_scalar_solution(equation: Equation) -> tuple[Array, Array, Conditions]:
+def continuous_scalar_solution(equation: ExactEquation) -> tuple[Array, Array, Conditions]:
     """The same in continuous time, where the residual is a quadratic in ``S`` whose slope is twice the pole."""
     F, H, field = equation.F, equation.H, equation.field
     if not (F[:, 1:] != 0).any() and not symbols_in(pole := EXACT.restore(F[:, :1])):

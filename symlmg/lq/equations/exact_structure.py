@@ -14,7 +14,7 @@ from symlmg.lq.conditions import Conditions, components, determinant, joined, no
 from symlmg.lq.riccati import without_idle_controls
 
 from .bad_modes import is_stable, require_stabilisable, seen_states
-from .closed_forms import DIGITS, Equation, continuous_scalar_solution, scalar_solution, unsolvable
+from .closed_forms import DIGITS, ExactEquation, continuous_scalar_solution, scalar_solution, unsolvable
 from .two_states import two_state_solution
 
 Solution = tuple[Array, Array, Conditions]
@@ -24,7 +24,7 @@ class BeyondRadicals(InputError):
     """The equation has a solution, but no formula."""
 
 
-def exact_solution(equation: Equation) -> Solution:
+def exact_solution(equation: ExactEquation) -> Solution:
     """The stabilising ``S``, its gain, and the conditions on symbols under which it is that."""
     F, H = without_idle_controls(equation.F, equation.H, equation.field)
     n, equation = len(F), equation._replace(F=F, H=H)
@@ -58,7 +58,7 @@ def uncoupled_blocks(F: Array, H: Array) -> list[Array]:
     return components(links | links.T)
 
 
-def _side_by_side(equation: Equation, blocks: list[Array]) -> Solution:
+def _side_by_side(equation: ExactEquation, blocks: list[Array]) -> Solution:
     n, field, conditions = len(equation.F), equation.field, ()
     S, K = field.zeros((n, n)), field.zeros((len(equation.H) - n, n))
     for block in blocks:
@@ -69,7 +69,7 @@ def _side_by_side(equation: Equation, blocks: list[Array]) -> Solution:
     return S, K, conditions
 
 
-def _with_exogenous(equation: Equation, own: Array, other: Array) -> Solution:
+def _with_exogenous(equation: ExactEquation, own: Array, other: Array) -> Solution:
     F, H, discount, _, time, field = equation
     n, u = len(F), np.arange(len(F), len(H))
     S, K, conditions = field.zeros((n, n)), field.zeros((len(u), n)), ()
@@ -92,7 +92,7 @@ def _with_exogenous(equation: Equation, own: Array, other: Array) -> Solution:
     return S, K, joined(conditions, settling)
 
 
-def _settling(A: Array, equation: Equation) -> Conditions:
+def _settling(A: Array, equation: ExactEquation) -> Conditions:
     """Modes that no control reaches must decay by themselves."""
     field, time, discount = equation.field, equation.time, equation.discount
     for part in components(A):
@@ -107,7 +107,7 @@ def _settling(A: Array, equation: Equation) -> Conditions:
     return conditions
 
 
-def _summed(left: Array, source: Array, right: Array, equation: Equation) -> Array:
+def _summed(left: Array, source: Array, right: Array, equation: ExactEquation) -> Array:
     """``X = source + discount left' X right``, or ``source + left' X + X right = 0``, one pair of blocks at a time."""
     field, X = equation.field, equation.field.zeros(source.shape)
     for rows in _upstream_last(left):
@@ -141,7 +141,7 @@ def _reached_axes(F: Array, field: Assuming) -> Array | None:
     return np.hstack([spanned, np.delete(field.eye(n), independent_columns(spanned.T, field), axis=1)])
 
 
-def _on_axes(equation: Equation, axes: Array) -> Solution:
+def _on_axes(equation: ExactEquation, axes: Array) -> Solution:
     F, H, field, n = equation.F, equation.H, equation.field, len(axes)
     inverse, both = field.solve(axes, field.eye(n)), field.eye(len(H))
     both[:n, :n] = axes
@@ -151,7 +151,7 @@ def _on_axes(equation: Equation, axes: Array) -> Solution:
 
 
 def eigenvalues(matrix: Array, field: Assuming) -> list[sympy.Expr]:
-    """Formulas, which may be complex, from the diagonal blocks' polynomials."""
+    """StepFormulas, which may be complex, from the diagonal blocks' polynomials."""
     found = []
     for part in components(matrix):
         block = matrix[np.ix_(part, part)]

@@ -21,7 +21,7 @@ from symlmg.models.records import Record
 
 from .lyapunov import stein
 from .seen_subspace import neutral_view
-from .stabilising import ACCEPTED_ERROR, Stationary, quickly, stabilising_solution
+from .stabilising import ACCEPTED_ERROR, FloatRoot, quickly, stabilising_solution
 from .time_domains import DISCRETE, Time
 from .units import solve_refined
 
@@ -63,7 +63,7 @@ class RiccatiSolution(Record):
     time: Time = dataclasses.field(default=DISCRETE, repr=False)
 
     @classmethod
-    def of_floats(cls, found: Stationary, F: Array, H: Array, time: Time) -> "RiccatiSolution":
+    def of_floats(cls, found: FloatRoot, F: Array, H: Array, time: Time) -> "RiccatiSolution":
         """Built directly, since the usual checks take longer than a small solve."""
         solution, (S, K, error) = object.__new__(cls), found
         S.setflags(write=False)
@@ -192,7 +192,7 @@ def solve_stationary(
     adversaries: int | None = None,
     *,
     time: Time = DISCRETE,
-    quick: Stationary | None = None,
+    quick: FloatRoot | None = None,
 ) -> RiccatiSolution:
     """With a count of ``adversaries``, even zero, the conditions on symbols are those of a saddle point."""
     conditions: Conditions = ()
@@ -213,11 +213,11 @@ def exact_root(
     F: Array, H: Array, field: Field, discount: Any, adversaries: int | None, time: Time = DISCRETE
 ) -> tuple[Array, Array, Conditions]:
     """``S`` and the gain as elements, and their conditions. Only exact work loads SymPy."""
-    from .closed_forms import Equation
+    from .closed_forms import ExactEquation
     from .exact_structure import exact_solution
 
     discount = field.array(1 if discount is None else discount)
-    return exact_solution(Equation(F, H, discount, adversaries, time, knowing(field)))
+    return exact_solution(ExactEquation(F, H, discount, adversaries, time, knowing(field)))
 
 
 def _require_prices(F: Array, H: Array, field: Field) -> None:

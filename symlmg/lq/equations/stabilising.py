@@ -35,13 +35,13 @@ LARGEST_COMPILED = 64
 FEW_STATES = 10
 
 
-class Stationary(NamedTuple):
+class FloatRoot(NamedTuple):
     S: Array
     gain: Array
     error: Any
 
 
-def stabilising_solution(F: Array, H: Array, field: Field, time: Time, quick: Stationary | None = None) -> Stationary:
+def stabilising_solution(F: Array, H: Array, field: Field, time: Time, quick: FloatRoot | None = None) -> FloatRoot:
     """For a field that rounds. ``quick`` is what ``quickly`` gave, if it has been tried."""
     if field is FLOAT and (found := _in_float64(F, H, time, quick)):
         return found
@@ -49,17 +49,17 @@ def stabilising_solution(F: Array, H: Array, field: Field, time: Time, quick: St
     balanced = without_idle_controls(units.dynamics(F), units.form(H), field)
     changed = (balanced[0] != F).any() or (balanced[1] != H).any()
     found = (field is FLOAT and changed and _in_float64(*balanced, time)) or _by_newton(*balanced, field, time, units)
-    return Stationary(units.inverse.form(found.S), units.inverse.gain(found.gain), found.error)
+    return FloatRoot(units.inverse.form(found.S), units.inverse.gain(found.gain), found.error)
 
 
-def _in_float64(F: Array, H: Array, time: Time, quick: Stationary | None = None) -> Stationary | None:
+def _in_float64(F: Array, H: Array, time: Time, quick: FloatRoot | None = None) -> FloatRoot | None:
     if (quick := quick or quickly(F, H, time)).error <= ACCEPTED_ERROR:
         return quick
     better = quick.error < NEAR and polished(F, H, quick.S, time)
-    return Stationary(*better) if better else None
+    return FloatRoot(*better) if better else None
 
 
-def _by_newton(F: Array, H: Array, field: Field, time: Time, units: Units) -> Stationary:
+def _by_newton(F: Array, H: Array, field: Field, time: Time, units: Units) -> FloatRoot:
     floats = F.astype(float), H.astype(float)
     require_stabilisable(floats[0][:, : len(F)], floats[0][:, len(F) :], time)
     fine = finer(field)
@@ -77,7 +77,7 @@ def _by_newton(F: Array, H: Array, field: Field, time: Time, units: Units) -> St
             last = field.array(S)
             closed = fine.array(F) @ np.vstack([fine.eye(len(S)), -gain])
             if error < 1e-7 and spectral_radius(closed, time) < 1 + 1e-7:
-                return Stationary(last, field.array(gain), float(max(error, field.epsilon)))
+                return FloatRoot(last, field.array(gain), float(max(error, field.epsilon)))
     raise NoSolution(
         "The Riccati equation has no stabilising solution that Newton's method could reach. This happens when the "
         "cost is unbounded below; make [[Q, N], [N', R]] positive semidefinite.",
@@ -90,17 +90,17 @@ class NoSolution(ConvergenceError, IllPosedError):
 
 
 @staged
-def _attempt(field: Field, F: Array, H: Array, *, time: Time) -> Stationary:
+def _attempt(field: Field, F: Array, H: Array, *, time: Time) -> FloatRoot:
     stepped, cost = time.discrete_problem(F, H, field)
     S = doubled_riccati(stepped, cost, field)
     gain, error = appraise(F, H, S, field, time)
-    return Stationary(S, gain, error)
+    return FloatRoot(S, gain, error)
 
 
 _ATTEMPT = Kernel(_attempt)
 
 
-def quickly(F: Array, H: Array, time: Time) -> Stationary:
+def quickly(F: Array, H: Array, time: Time) -> FloatRoot:
     """Doubling in float64. Machine code exchanges no rows, so where it falls short, LAPACK has a try."""
     try:
         if len(H) <= LARGEST_COMPILED and (found := _ATTEMPT(FLOAT, F, H, seconds=8e-4, time=time)).error < NEAR:
@@ -108,15 +108,15 @@ def quickly(F: Array, H: Array, time: Time) -> Stationary:
         with np.errstate(all="ignore"):
             return _attempt(FLOAT, F, H, time=time)
     except np.linalg.LinAlgError:
-        return Stationary(H, H, np.inf)
+        return FloatRoot(H, H, np.inf)
 
 
-def _in_floats(F: Array, H: Array, guess: Array, time: Time) -> Stationary | None:
+def _in_floats(F: Array, H: Array, guess: Array, time: Time) -> FloatRoot | None:
     """A guess from QZ, as for a singular ``R``, often needs no multiprecision."""
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
         near = guess.dtype == float and appraise(F, H, guess, FLOAT, time)[1] < NEAR
         if near and (better := polished(F, H, guess, time)):
-            return Stationary(*better)
+            return FloatRoot(*better)
     return None
 
 

@@ -16,7 +16,7 @@ from symlmg.fields import Array
 from symlmg.fields.ratio import generator
 from symlmg.lq.conditions import Conditions, determinant, is_convex, joined, nonzero, positive
 
-from .closed_forms import Equation, unsolvable
+from .closed_forms import ExactEquation, unsolvable
 
 #: A part with more terms is not multiplied out any further.
 LONGEST_KEPT = 150
@@ -30,7 +30,7 @@ class _Loop(NamedTuple):
     conditions: Conditions
 
 
-def two_state_solution(equation: Equation) -> tuple[Array, Array, Conditions]:
+def two_state_solution(equation: ExactEquation) -> tuple[Array, Array, Conditions]:
     """The controls must reach both states."""
     now, following = pencil(equation)
     z = sympy.Dummy("z")
@@ -45,7 +45,7 @@ def two_state_solution(equation: Equation) -> tuple[Array, Array, Conditions]:
     return S, K, joined(loop.conditions, nonzero(equation.field.result(divisor), equation.field))
 
 
-def pencil(equation: Equation) -> tuple[Array, Array]:
+def pencil(equation: ExactEquation) -> tuple[Array, Array]:
     """``now @ w = following @ w+`` for ``w = [x, S x, u]``, where ``w+`` is the next ``w``, or its rate."""
     F, H, field = equation.F, equation.H, equation.field
     n, size = len(F), len(F) + len(H)
@@ -59,20 +59,20 @@ def pencil(equation: Equation) -> tuple[Array, Array]:
     return now, following
 
 
-def _needed(radicands: list[Any], equation: Equation) -> list[Any]:
+def _needed(radicands: list[Any], equation: ExactEquation) -> list[Any]:
     """A convex cost keeps these from being negative. One that is zero leaves a pole that the cost does not move."""
     if is_convex(equation.H, equation.field):
         return []
     return [radicand for radicand in radicands if equation.field.sign(radicand) != 0]
 
 
-def _root(radicand: Any, equation: Equation) -> Any:
+def _root(radicand: Any, equation: ExactEquation) -> Any:
     if equation.field.sign(radicand) == -1:
         raise unsolvable(equation.adversaries)
     return equation.field.root(radicand)
 
 
-def _discrete_loop(quartic: list[Any], equation: Equation) -> _Loop:
+def _discrete_loop(quartic: list[Any], equation: ExactEquation) -> _Loop:
     """The quartic is ``g (z^2 + c1 z + c2) (1 + discount c1 z + discount^2 c2 z^2)``."""
     field, discount = equation.field, equation.discount.item()
     sign = (-1) ** (equation.adversaries or 0)
@@ -98,7 +98,7 @@ def _discrete_loop(quartic: list[Any], equation: Equation) -> _Loop:
     return _Loop(q1 / total, q0 / curvature, sign * curvature, conditions)
 
 
-def _continuous_loop(quartic: list[Any], equation: Equation) -> _Loop:
+def _continuous_loop(quartic: list[Any], equation: ExactEquation) -> _Loop:
     """The quartic is ``det R (z^2 + c1 z + c2) (z^2 - c1 z + c2)``."""
     field, square = equation.field, quartic[0] / quartic[4]
     c2 = _root(square, equation)
@@ -107,7 +107,7 @@ def _continuous_loop(quartic: list[Any], equation: Equation) -> _Loop:
     return _Loop(field.named(_root(spread, equation)), field.named(c2), quartic[4], conditions)
 
 
-def _by_placing_poles(equation: Equation, loop: _Loop) -> tuple[Array, Array, Any]:
+def _by_placing_poles(equation: ExactEquation, loop: _Loop) -> tuple[Array, Array, Any]:
     """With one control, ``K`` is Ackermann's, and the equation itself gives ``S`` on the axes ``B`` and ``A B``."""
     F, H, field, discount = equation.F, equation.H, equation.field, equation.discount.item()
     A, B, Q, N, R, curvature = F[:, :2], F[:, 2], H[:2, :2], H[:2, 2], H[2, 2], loop.curvature

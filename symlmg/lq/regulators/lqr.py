@@ -18,7 +18,7 @@ from symlmg.fields.linalg import definiteness
 from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.reading import read_values
 from symlmg.inputs.types import FieldChoice, Inequalities, Numbers, Scalar, Values
-from symlmg.lq.any_horizon.timelines import Formulas, time_symbol
+from symlmg.lq.any_horizon.timelines import StepFormulas, time_symbol
 from symlmg.lq.conditions import (
     Conditions,
     field_for,
@@ -54,7 +54,7 @@ from .recursion import backward, explained
 from .value_forms import ValueForms
 
 if TYPE_CHECKING:
-    from symlmg.lq.any_horizon.formulas import HorizonFormulas
+    from symlmg.lq.any_horizon.horizon_formulas import HorizonFormulas
 
 #: A symbolic solution with more steps is not derived just to be displayed.
 SHOWN_STEPS = 4
@@ -187,7 +187,7 @@ class LQSolution(Record):
 
     @cached_property
     def _formulas(self) -> "HorizonFormulas":
-        from symlmg.lq.any_horizon.formulas import HorizonFormulas
+        from symlmg.lq.any_horizon.horizon_formulas import HorizonFormulas
 
         return HorizonFormulas(self.problem, knowing(self.field))
 
@@ -208,7 +208,7 @@ class LQSolution(Record):
         found = None if self.is_any_horizon else known()
         if found is not None and not isinstance(found, Timeline):
             return found
-        return Formulas(found, partial(self._formula, name), self.problem.steps - (0 if at_end else 1))
+        return StepFormulas(found, partial(self._formula, name), self.problem.steps - (0 if at_end else 1))
 
     def _gain(self, name: str) -> Any:
         return self._indexed(

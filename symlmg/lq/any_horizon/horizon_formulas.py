@@ -10,13 +10,14 @@ import sympy
 
 from symlmg.algebra.constructors import quadratic_function
 from symlmg.algebra.symbolic.assuming import Assuming
+from symlmg.algebra.symbolic.radicals import length, reduced
 from symlmg.algebra.symbolic.shortening import size as ink
 from symlmg.algebra.symbolic.step_ranges import AtEachStep, StepSum
 from symlmg.errors import InputError
 from symlmg.fields import Array
 from symlmg.fields.base import elementwise
 from symlmg.lq.conditions import Conditions, joined, nonzero, positive
-from symlmg.lq.equations.closed_forms import Equation
+from symlmg.lq.equations.closed_forms import ExactEquation
 from symlmg.lq.equations.time_domains import DISCRETE
 from symlmg.lq.equations.two_states import pencil
 from symlmg.lq.regulators.lq_problem import LQProblem
@@ -26,6 +27,10 @@ from symlmg.lq.riccati import check_saddle, without_idle_controls
 from .closed_values import closed_values
 from .matrix_powers import PowerEntry
 from .sequences import NotClosed, Sequences
+
+#: An entry with more terms, or more ink, is given as an entry of a matrix's power.
+MOST_TERMS = 500
+LARGEST = 1500
 
 
 class HorizonFormulas:
@@ -41,7 +46,9 @@ class HorizonFormulas:
         self.final, self.forced = problem.final_form(field), problem.forced
         self.family = Sequences(field, self.k, problem.free_symbols)
         game, self._noises = self.stage.as_game(field)
-        self._equation = Equation(*without_idle_controls(game.F, game.H, field), self.discount, None, DISCRETE, field)
+        self._equation = ExactEquation(
+            *without_idle_controls(game.F, game.H, field), self.discount, None, DISCRETE, field
+        )
         self._ending = 1 + np.flatnonzero([] if self.forced is None else self.forced)
         self.last_gains = self._last_gains()
         self._closed = None
@@ -75,7 +82,17 @@ class HorizonFormulas:
 
     @cached_property
     def _quiet_values(self) -> Array:
-        return self._closed[0] if self._closed else self._slope(self.k)[: len(self.final)]
+        return self._readable(self._closed[0] if self._closed else None, self._slope(self.k)[: len(self.final)])
+
+    def _readable(self, closed: Array | None, general: Array) -> Array:
+        """Entry by entry, the closed form unless it would fill pages."""
+
+        def chosen(entry: Any, power: Any) -> Any:
+            is_short = length(entry) <= MOST_TERMS
+            entry = min(entry, reduced(entry), key=length) if is_short else entry
+            return entry if is_short and ink(self.field.to_sympy(entry)) <= LARGEST else power
+
+        return general if closed is None else elementwise(chosen, closed, general)
 
     @cached_property
     def values(self) -> Array:
@@ -102,13 +119,13 @@ class HorizonFormulas:
     @cached_property
     def gains(self) -> Array:
         """For one step more than ``k``."""
-        size = len(self.final)
+        size, closed = len(self.final), None
         if self._closed:
             with suppress(np.linalg.LinAlgError):
                 M = self._form(self._quiet_values)[0]
-                gains = self.field.solve(M[size:, size:], M[size:, :size])
-                return elementwise(self.family.in_next_step, gains, self._next)
-        return -self._slope(self._next)[size + self._noises :]
+                closed = self.field.solve(M[size:, size:], M[size:, :size])
+                closed = elementwise(self.family.in_next_step, closed, self._next)
+        return self._readable(closed, -self._slope(self._next)[size + self._noises :])
 
     @cached_property
     def _defined(self) -> Conditions:
