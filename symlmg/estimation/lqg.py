@@ -21,7 +21,7 @@ from symlmg.inputs.types import FieldChoice, Numbers
 from symlmg.lq.equations.lyapunov import stein
 from symlmg.lq.regulators.lq_problem import LQProblem, Terms, read_terms
 from symlmg.lq.regulators.lqr import LQSolution
-from symlmg.models.criteria import AverageCost, Criterion, at_step
+from symlmg.models.criteria import AverageCost, Criterion, at_step, require_known_horizon
 from symlmg.models.linear import LinearSystem
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.protocols import ForeignSystem
@@ -216,6 +216,7 @@ class LQGSolution(Record):
 
 
 def _solve(problem: LQProblem, cov: Any, choice: FieldName) -> LQGSolution:
+    require_known_horizon(problem.criterion, "lqg")
     if problem.forced is not None:
         raise InputError("final is infinite, but noisy readings cannot force a state; give a finite final cost.")
     cov = None if cov is None else read_covariance(cov, "cov", problem.system.dim)

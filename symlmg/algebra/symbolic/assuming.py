@@ -103,7 +103,9 @@ class Assuming(Rooted):
 
     def still_open(self, conditions: Iterable[Any]) -> tuple[Any, ...]:
         """The stated inequalities, and then those conditions which they do not imply."""
-        rest = (condition if size(condition) > 200 else self._stated(condition) for condition in conditions)
+        rest = [condition if size(condition) > 200 else self._stated(condition) for condition in conditions]
+        signed = {_up_to_scale(part) for part in rest if isinstance(part, sympy.StrictGreaterThan)}
+        rest = [part for part in rest if not isinstance(part, sympy.Ne) or _up_to_scale(part) not in signed]
         return tuple(dict.fromkeys([*self.facts.inequalities, *(part for part in rest if part is not sympy.true)]))
 
     def _stated(self, condition: Any) -> Any:
@@ -113,6 +115,11 @@ class Assuming(Rooted):
         if not condition.is_Relational or has_roots(condition):
             return condition
         return condition.func(*map(self.shortened, condition.args), evaluate=False)
+
+
+def _up_to_scale(relation: Any) -> frozenset[Any]:
+    gap = (relation.lhs - relation.rhs).primitive()[1]
+    return frozenset([gap, -gap])
 
 
 def assuming(field: Field, inequalities: Sequence[Any], *inputs: Any) -> Assuming:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import combinations
 from typing import Any, TypeVar
 
 import numpy as np
@@ -159,7 +160,9 @@ class Shortener:
         return new != old and 0 not in self.facts.signs(fraction(fraction(old)[1] / fraction(new)[1])[1])
 
     def written(self, value: Any, depth: int = 4) -> Any:
+        """An element as a product of regrouped polynomials."""
         constant, powers = factorised(value)
+        powers = _rejoined(powers)
         sides = [self.orientation(base) for base, _ in powers]
         constant *= math.prod((side or 1) ** (power % 2) for side, (_, power) in zip(sides, powers))
         for i, (base, power) in enumerate(powers):
@@ -218,6 +221,14 @@ class Shortener:
             is_own = any(grouping in (base, -base) for grouping in self._groupings)
             total += (1.5 if is_own else ink + 0.5 * length(base) * (length(base) > 1)) + 0.5 * (power > 1)
         return total
+
+
+def _rejoined(powers: list[tuple[Ratio, int]]) -> list[tuple[Ratio, int]]:
+    """``x^2 - 1`` is shorter than its factors."""
+    for (i, (one, power)), (j, (two, other)) in combinations(enumerate(powers), 2):
+        if power == other and 2 == length(one) <= length(two) <= 4 and length(one * two) == 2:
+            return _rejoined([*powers[:i], (one * two, power), *powers[i + 1 : j], *powers[j + 1 :]])
+    return powers
 
 
 def _rebuilt(expr: Any, parts: Sequence[Any]) -> Any:

@@ -1,12 +1,17 @@
 """python-control and SciPy systems in place of bare matrices."""
 
-from typing import Any, cast
+from typing import Any, Protocol, cast, runtime_checkable
 
 from symlmg.errors import InputError
 from symlmg.models.linear import LinearSystem
 from symlmg.models.protocols import ForeignSystem
 
 from .time_domains import Time
+
+
+@runtime_checkable
+class _HasMatrices(Protocol):
+    A: Any
 
 
 def plant_of(system: Any, time: Time) -> Any:
@@ -17,7 +22,7 @@ def plant_of(system: Any, time: Time) -> Any:
             raise InputError("system has scaled_noise, which this equation leaves out; use lqr.")
         plant, continuous = system, False
     elif isinstance(system, ForeignSystem):
-        plant = system if hasattr(system, "A") else cast(Any, system).to_ss()
+        plant = system if isinstance(system, _HasMatrices) else cast(Any, system).to_ss()
         # SciPy marks continuous time by dt=None. python-control marks it by 0, and uses None for "either".
         either = system.dt is None and not type(system).__module__.startswith("scipy")
         continuous = time.continuous if either else not system.dt
