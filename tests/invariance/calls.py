@@ -77,6 +77,7 @@ def calls():
         "prune": used(sl.prune, function=sl.gaussian(START, cov=1), tolerance=0.5),
         "positive_definite": used(sl.positive_definite, name="Q", size=2),
         "latex": used(sl.latex, obj=cost),
+        "shorten": used(sl.shorten, expr=sympy.Symbol("a") + 1),
         "lambdify": used(sl.lambdify, args=[x, v], expr=x * v),
         "solve_lmg": used(sl.solve_lmg, system=plant, cost=cost, criterion=horizon),
         "mode": used(game.policy.mode, x=POINTS, t=1),

@@ -26,13 +26,13 @@ def is_whole(number: Any) -> bool:
 
 
 class StepSum(sympy.Sum):
-    """A ``Sum`` over one range."""
+    """A ``Sum``, whose outermost range is the last."""
 
-    def __new__(cls, term: Any, limits: Any) -> Any:
-        index, first, last = map(sympy.sympify, limits)
+    def __new__(cls, term: Any, *limits: Any) -> Any:
+        index, first, last = map(sympy.sympify, limits[-1])
         if is_whole(last - first):
-            return sympy.Add(*_each(term, index, first, last))
-        return super().__new__(cls, term, limits)
+            return sympy.Add(*_each(cls(term, *limits[:-1]) if limits[1:] else term, index, first, last))
+        return super().__new__(cls, term, *limits)
 
 
 class AtEachStep(Boolean):

@@ -89,7 +89,7 @@ class HorizonFormulas:
 
         def chosen(entry: Any, power: Any) -> Any:
             is_short = length(entry) <= MOST_TERMS
-            entry = min(entry, reduced(entry), key=length) if is_short else entry
+            entry = self.family.linear_in_impulses(min(entry, reduced(entry), key=length)) if is_short else entry
             return entry if is_short and ink(self.field.to_sympy(entry)) <= LARGEST else power
 
         return general if closed is None else elementwise(chosen, closed, general)

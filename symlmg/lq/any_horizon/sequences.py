@@ -184,6 +184,19 @@ class Sequences:
                 total *= atom**power
         return total
 
+    def linear_in_impulses(self, value: Any) -> Any:
+        """An impulse is zero or one, and no two are one together."""
+        impulses = [atom for atom in atoms_of(value) if isinstance(self.field.spelled(atom), sympy.KroneckerDelta)]
+
+        def with_only(own: Any) -> Any:
+            return reduce(lambda rest, atom: replaced(rest, atom, EXACT.one * int(atom == own)), impulses, value)
+
+        try:
+            usual = with_only(None)
+            return usual + sum((with_only(atom) - usual) * generator(atom) for atom in impulses)
+        except ZeroDivisionError:
+            return value
+
     def in_next_step(self, value: Any, following: sympy.Symbol) -> Any:
         """The same element in ``following = k + 1``, as far as that divides by nothing that can vanish."""
         value = replaced(value, self.k, generator(following) - 1)

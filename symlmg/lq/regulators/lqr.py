@@ -195,8 +195,9 @@ class LQSolution(Record):
         """The result of this ``name`` at a time ``t``, where that or the horizon is a symbol."""
         left = self.problem.steps - t
         if not symbols_in(left):
-            shorter = replace(self.problem, criterion=replace(self.problem.criterion, steps=left))
-            return getattr(self.solve(shorter, "exact", self.assumed), name)[0]
+            steps = max(int(left), 0 if self.problem.forced is None else self.system.dim)
+            shorter = replace(self.problem, criterion=replace(self.problem.criterion, steps=steps))
+            return getattr(self.solve(shorter, "exact", self.assumed), name)[steps - int(left)]
         found = self._formulas.at(name, left)
         return _provided(found, self._formula_conditions(left)) if name == "value" else found
 
