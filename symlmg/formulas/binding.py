@@ -15,7 +15,7 @@ from symlmg.fields import symbols_in
 from symlmg.inputs.any_size import InMatrices, require_sized
 from symlmg.inputs.reading import read_count, read_values, substitute
 from symlmg.inputs.types import Values
-from symlmg.models.records import Model, Record
+from symlmg.models.records import Model, Record, typeset
 
 from .arithmetic import is_explicit, known_of, parts_of, plain, rebuilder, symbols_of
 from .declarations import declared
@@ -195,6 +195,9 @@ class MatrixRecord(Record, Bindable):
     @cached_property
     def free_symbols(self) -> frozenset[Any]:  # type: ignore[override]
         return symbols_within(list(self.origin.arguments.values()))
+
+    def _repr_latex_(self) -> str:
+        return rf"$\displaystyle {typeset(self)}$"
 
     def formulas(self) -> dict[str, Any]:
         return {name: value for name, value in self._shown() if isinstance(value, sympy.Expr)}
