@@ -68,8 +68,8 @@ class Countdown:
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
-    def _entries(self) -> list[tuple[str, Any]]:
-        return [(f"[{t}]", self[t]) for t in (range(len(self)) if self.steps in (0, 1, 2) else [TIME])]
+    def _steps_in_print(self) -> list[Any] | dict[str, Any]:
+        return list(self) if self.steps in (0, 1, 2) else {f"[{TIME}]": self[TIME]}
 
     def _latex(self, printer: object) -> str:
         return typeset(self)

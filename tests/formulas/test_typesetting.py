@@ -38,6 +38,8 @@ def results():
         regulator = sl.lqr(plant, *weights, horizon)
         yield from (plant, regulator, regulator.S, regulator.K[0], sl.steady_kalman(plant), sl.kalman_dual(plant))
     yield from (sl.dlyap(A, Q), sl.lyap(A, Q), sl.dlyap(a, 1), sl.dare(a, b, 1, 1), sl.care(A, B, Q, R))
+    any_horizon = sl.lqr(scalar, 1, c, sl.FiniteHorizon(n))
+    yield from (any_horizon, any_horizon.S, sl.solve_lmg(scalar, sl.quadratic(c), horizon).policy)
     yield sl.lq_game(system, Q, R, horizon, D=D, gamma=c)
     yield from (sl.kalman_filter(system, [y0, y1], mean=mu, cov=P), sl.kalman_smoother(scalar, [1, b], mean=0, cov=1))
     yield from (sl.riccati_formula(), system.moments(mu, P), sl.gaussian(0, cov=1).expect(0, sympy.Symbol("s")))

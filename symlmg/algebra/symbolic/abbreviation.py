@@ -125,6 +125,8 @@ class Abbreviator:
         while breadth(expr) > self.width:
             parts = [part for part in distinct_parts(_children(expr)) if _can_be_named(part)]
             brackets = [part for part in parts if part.is_Add and breadth(part) > 6]
+            if max(map(breadth, brackets), default=0) < min(breadth(expr) - self.width + 2, self.width / 4):
+                brackets = []
             if not (parts := brackets or [part for part in parts if breadth(part) > 5]):
                 break
             widest = max(parts, key=breadth)

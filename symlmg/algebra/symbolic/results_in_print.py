@@ -29,6 +29,12 @@ class HasEntries(Protocol):
 
 
 @runtime_checkable
+class HasSteps(Protocol):
+    def _steps_in_print(self) -> Sequence[Any] | Mapping[str, Any]:
+        """Every step or, if their number is a symbol, the general one."""
+
+
+@runtime_checkable
 class HasConditions(Protocol):
     @property
     def conditions(self) -> Sequence[Any]: ...
@@ -58,10 +64,12 @@ class Statements:
                     self._require(value)
                 else:
                     self.add(_within(label, name), value, is_part=True)
+        elif isinstance(obj, HasSteps):
+            self._add_items(label, obj._steps_in_print(), is_part)
         elif isinstance(obj, IsFunction) and isinstance(obj, HasConditions):
             self._add_function(label, obj, variables, is_part)
         elif isinstance(obj, sympy.Basic | sympy.MatrixBase):
-            self._add_formula(label, obj)
+            self._add_formula(label, obj, is_part)
         elif isinstance(obj, np.ndarray | np.generic | numbers.Number):
             self._add_array(label, np.asarray(obj), is_part)
         elif isinstance(obj, Mapping | Sequence) and not isinstance(obj, str | bytes):
@@ -87,14 +95,15 @@ class Statements:
         self._require(function.conditions)
         self._add_formula(label, _rounded(formula) if is_part else formula)
 
-    def _add_formula(self, label: str, formula: Any) -> None:
+    def _add_formula(self, label: str, formula: Any, is_part: bool = False) -> None:
         if isinstance(formula, HasConditions):
             self._require(formula.conditions)
         if isinstance(formula, sympy.Piecewise) and len(formula.args) == 1:
             formula, condition = formula.args[0].args
             self._require(sympy.ordered(sympy.And.make_args(condition)))
         if isinstance(formula, sympy.MatrixBase):
-            formula = sympy.ImmutableMatrix(*formula.shape, list(formula))
+            is_scalar = is_part and formula.shape == (1, 1)
+            formula = formula[0] if is_scalar else sympy.ImmutableMatrix(*formula.shape, list(formula))
         if isinstance(formula, sympy.Eq):
             self.equations.append((formula.lhs, formula.rhs))
         elif _is_condition(formula) and formula not in (True, False):
@@ -115,7 +124,7 @@ class Statements:
             except sympy.SympifyError:
                 raise InputError("obj holds something that is neither a number nor a formula.") from None
             found = sympy.ImmutableMatrix(len(array), array.size // len(array), entries) if array.ndim else entries[0]
-            self._add_formula(label, _rounded(found) if array.dtype.kind == "f" else found)
+            self._add_formula(label, _rounded(found) if array.dtype.kind == "f" else found, is_part)
 
     def _add_items(self, label: str, items: Any, is_part: bool) -> None:
         if isinstance(items, list) and items and _is_numeric(items):

@@ -45,6 +45,10 @@ class AtEachStep(Boolean):
         return super().__new__(cls, sympy.sympify(condition), sympy.Tuple(index, first, last))
 
     @property
+    def bound_symbols(self) -> list[Any]:
+        return [self.args[1][0]]
+
+    @property
     def free_symbols(self) -> set[Any]:
         return (self.args[0].free_symbols | self.args[1].free_symbols) - {self.args[1][0]}
 

@@ -1,5 +1,6 @@
 """The policy under quadratic costs, which is Gaussian and has a formula."""
 
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -29,6 +30,15 @@ class Gains(Player):
         game = self.solver.game
         functions = (*game.costs, game.final) if self.steps is not None else (getattr(self.solver, "known", game.cost),)
         return all(block.is_polynomial and block.basis.degree <= 2 for f in functions for block in f.blocks())
+
+    def _shown(self) -> list[tuple[str, Any]]:
+        """With symbols, the first step's formulas too, if they are short."""
+        steps = 1 if self.steps is None else self.steps
+        if self.free_symbols and 0 < steps <= SHORT_HORIZON and self.is_gaussian:
+            with suppress(InputError):  # The policy is improper.
+                parts = zip(("cov", "K", "k"), map(self.solver.field.result, self._gaussian_at(0)))
+                return [*super()._shown(), *((name + "[0]" * bool(self.steps), part) for name, part in parts)]
+        return super()._shown()
 
     def _stiffness(self, t: int) -> tuple[Array, Array]:
         """``Q`` as a quadratic form, and a matrix whose eigenvalues are all positive if the policy is proper."""

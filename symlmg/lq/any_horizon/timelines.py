@@ -35,6 +35,13 @@ class StepFormulas(Timeline[Item]):
     def __repr__(self) -> str:
         return f"<formulas for t = 0 to {self._last}>" if self._known is None else repr(self._known)
 
+    def _steps_in_print(self) -> Timeline[Item] | dict[str, Item]:
+        if self._known is not None:
+            return self._known
+        t = time_symbol(frozenset())
+        t = time_symbol(symbols_in(self[t]) - {t})
+        return {f"[{t}]": self[t]}
+
     def _repr_latex_(self) -> str:
         import sympy
 
