@@ -146,8 +146,10 @@ def state_derivative(field: Field, blocks: Blocks, *, axis: int) -> Blocks:
     def change(block: Block) -> Block:
         shifted = block.map_forms(moved)
         factors = tuple(replace(factor, numbers=field.zeros(factor.numbers.shape)) for factor in shifted.factors)
-        fixed = {name: field.zeros(getattr(block, name).shape) for name in ("weights", "coefficients", "radicand")}
-        return replace(shifted, factors=factors, **fixed)
+        zero = block.map(lambda part: field.zeros(part.shape))
+        return replace(
+            shifted, factors=factors, weights=zero.weights, coefficients=zero.coefficients, radicand=zero.radicand
+        )
 
     changes = list(map(change, blocks))
     return _chain_rule(blocks, changes, field)

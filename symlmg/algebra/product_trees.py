@@ -76,7 +76,7 @@ def _grown(recipe: Recipe) -> ProductTree | None:
     operation, parts = recipe.operation, tuple(_trees[operand] or operand for operand in recipe.operands)
     if not parts:
         written = next((item.written() for item in recipe.data if isinstance(item, TermSource)), None)
-        return written and tree_of(written)
+        return tree_of(written) if written else None
     trees = [part for part in parts if isinstance(part, ProductTree)]
     if operation is operations.power:
         power = recipe.make.keywords["exponent"]  # type: ignore[attr-defined]

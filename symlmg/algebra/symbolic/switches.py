@@ -13,7 +13,7 @@ from symlmg.algebra import operations
 from symlmg.algebra.canonical import merge
 from symlmg.algebra.chances.formulas import Phi2, Phi3
 from symlmg.algebra.factors.gates.gate import Gate
-from symlmg.algebra.terms import Blocks, term
+from symlmg.algebra.terms import Block, Blocks, term
 from symlmg.errors import LimitError
 from symlmg.fields import Array
 
@@ -102,7 +102,8 @@ def _branches(reader: Reader, switch: Any, expr: Any) -> list[tuple[Blocks, Any]
 
 
 def _switched(reader: Reader, call: Any) -> Blocks:
-    field, pieces, count = reader.field, [], 0
+    field, count = reader.field, 0
+    pieces: list[Block] = []
     pending: list[tuple[Blocks, Any]] = [((term(reader.dim, field),), call)]
     while pending:
         region, expr = pending.pop()
