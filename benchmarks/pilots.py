@@ -40,11 +40,13 @@ def clearances(x: Any) -> list[Any]:
     return [(x[0] - a) ** 2 + (x[1] - b) ** 2 - radius**2 for a, b, radius in POSTS]
 
 
-def car() -> tuple[Any, sl.RecedingController]:
+def car(**options: Any) -> tuple[Any, sl.RecedingController]:
     x, u = sympy.symbols("x:4"), sympy.symbols("u:2")
     system, horizon = sl.NonlinearSystem(drive(x, u, sympy), x, u), sl.FiniteHorizon(STEPS, final=10 * distance_cost(x))
     rules = [abs(x[3]) <= TOP_SPEED, *(clearance >= 0 for clearance in clearances(x))]
-    return system, sl.mpc(system, running_cost(x, u), horizon, limits=(-CAR_LIMIT, CAR_LIMIT), constraints=rules)
+    return system, sl.mpc(
+        system, running_cost(x, u), horizon, limits=(-CAR_LIMIT, CAR_LIMIT), constraints=rules, **options
+    )
 
 
 def visited(system: Any, controller: sl.RecedingController, start: np.ndarray, steps: int = 60) -> np.ndarray:

@@ -191,12 +191,13 @@ def fatrop_replay(guess: np.ndarray, barrier: float) -> Replay:
 
 def against_fatrop() -> None:
     """The peer's first guess is our first plan, so that both pass each post on the same side."""
-    (system, controller), made = once(pilots.car)
-    states, first = pilots.visited(system, controller, pilots.CAR_START, 45), controller.fresh()
+    (_, controller), made = once(pilots.car)
+    # A state that is just inside a post would leave the peer no feasible plan.
+    states, first = pilots.visited(*pilots.car(constraint_tolerance=1e-11), pilots.CAR_START, 45), controller.fresh()
     first(states[0])
     guess = np.append(np.hstack([first.last.states[:-1], first.last.controls]), first.last.states[-1])
     mine = timed(stepwise(controller.fresh), states)
-    theirs = fastest((fatrop_replay(guess, barrier) for barrier in (1e-1, 1e-3)), states, mine[0])
+    theirs = fastest((fatrop_replay(guess, barrier) for barrier in (1e-3, 1e-5)), states, mine[0])
     compare("mpc, a car among posts", mine, made, "CasADi, fatrop", theirs, 5)
 
 

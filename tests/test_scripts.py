@@ -23,6 +23,7 @@ CLAIMS = {
         lambda a, b, c: a < 0.3 and 0.5 < b < 0.8 and c > 1.2,
     ),
     "room": (r"wall: (\d+), final distance (\S+)\n.*ok=True", lambda hits, miss: hits == 0 and miss < 0.2),
+    "doorway": (r"wall: (\d+) of .* goal (\S+) m", lambda hits, miss: hits == 0 and miss < 0.2),
     "fitts_law": (r"a = (\S+), b = (\S+)", lambda a, b: abs(a) < 0.1 and abs(b - 0.1) < 0.02),
     "car_on_a_hill": (r"cost (9.468),.*cost (8.944),.*gap in value: (\S+)", lambda a, b, gap: gap < 1e-6),
     "cart_pole": (r"heavier pole (\S+)", lambda angle: abs(angle) < 0.05),

@@ -47,7 +47,7 @@ def _arrays(memory: PlanMemory) -> dict[str, Any]:
     named |= {"gains": work.gains, "spare_gains": spare.gains, "data": work.numbers.data, "duals": work.numbers.duals}
     return {
         name: array
-        for name, array in (named | {"gaps": memory.gaps, "notes": memory.notes}).items()
+        for name, array in (named | {"gaps": memory.gaps, "extents": memory.extents, "notes": memory.notes}).items()
         if array is not None
     }
 
@@ -155,6 +155,9 @@ class Receding:
                 ranges=table("RANGES", fixed.ranges, "The least and the greatest value of each parameter."),
             )
             self.write(kept["data"], values)
-            u, traced = TRACE.buffer(model.m), PlanMemory(work, spare, path("held_"), kept.get("gaps"), kept["notes"])
+            u, traced = (
+                TRACE.buffer(model.m),
+                PlanMemory(work, spare, path("held_"), kept.get("gaps"), kept.get("extents"), kept["notes"]),
+            )
             status = STEP(TRACE, traced, x, u, fixed, model=model)
             return routine.returns(u=np.asarray(u), status=status)

@@ -16,7 +16,9 @@ from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.algebra.symbolic.parsing import read_expression, read_variables
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array, symbols_in
+from symlmg.fields.choice import names_of, require_numbers
 from symlmg.fields.symbols import names_of, require_numbers
+from symlmg.fields.trace import FUNCTIONS
 from symlmg.inputs.limits import read_limits
 from symlmg.inputs.matrices import read_symmetric
 from symlmg.inputs.reading import is_function
@@ -34,7 +36,7 @@ from .trajectories.stages import StageData
 from .trajectories.structure import Structure, placeholder
 from .trajectory import read_horizon
 
-MOST_FORMS = 64
+MOST_FORMS, MOST_WRITTEN_OUT = 64, 200
 #: The problems that are kept for a repeated call, and the most numbers in one.
 KEPT, LARGEST_KEPT = 16, 100_000
 
@@ -104,6 +106,7 @@ def _bound(
     constraints: Relations = None,
     final_constraints: Relations = None,
     others: tuple[Any, ...] = (),
+    shows_edges: bool = False,
 ) -> Bound:
     values = parameters if isinstance(parameters, Parameters) else Parameters(parameters)
     criterion = values.in_discount(criterion)
@@ -122,8 +125,11 @@ def _bound(
 
     if listed := isinstance(cost, list | tuple):
         check_steps(criterion, {"cost": len(cost)})
-    running, terms = zip(*(split_cost(item, x, u, values, "cost") for item in (cost if listed else [cost])))
-    final, final_terms = split_cost(criterion.final, x, u, values, "final")
+    parts = [split_cost(item, x, u, values, "cost") for item in (cost if listed else [cost])]
+    parts.append(split_cost(criterion.final, x, u, values, "final"))
+    if shows_edges:
+        parts = [part if part[1] is None else _with_edges_shown(part[1], x + u) for part in parts]
+    (running, terms), (final, final_terms) = zip(*parts[:-1]), parts[-1]
     layouts: tuple[Any, ...] = ()
     tables: tuple[Array, ...] = ()
     constant, discount = 0.0, float(criterion.discount)
@@ -219,6 +225,16 @@ def _formula(function: GaussPoly, variables: tuple[Any, ...]) -> Any:
 
 
 @lru_cache(maxsize=1024)
+def _with_edges_shown(function: GaussPoly, variables: tuple[Any, ...]) -> tuple[Any, GaussPoly | None]:
+    """As from ``split_cost``. A descent rounds the kinks and jumps of formulas, so a hard gate must be in one."""
+    if any(block.factors for block in function.blocks(FLOAT)) and function.term_count <= MOST_WRITTEN_OUT:
+        formula = _formula(function, variables)
+        if {type(call).__name__ for call in formula.atoms(sympy.Function)}.difference(FUNCTIONS) == {"Heaviside"}:
+            return formula, None
+    return sympy.S.Zero, function
+
+
+@lru_cache(maxsize=1024)
 def _widened(function: GaussPoly, dim: int) -> GaussPoly:
     return function if function.dim == dim else function.affine(np.eye(function.dim, dim, dtype=int))
 
@@ -228,6 +244,8 @@ def _blanked(expr: Any, numbers: list[float]) -> Any:
     if expr.is_Number:
         numbers.append(float(expr))
         return placeholder(len(numbers) - 1)
+    if isinstance(expr, sympy.Heaviside):
+        return expr.func(_blanked(expr.args[0], numbers), *expr.args[1:])
     if expr.is_Pow:
         return _blanked(expr.base, numbers) ** expr.exp
     if expr.is_Add or expr.is_Mul or isinstance(expr, sympy.exp | sympy.sin | sympy.cos):

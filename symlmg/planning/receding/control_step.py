@@ -11,9 +11,11 @@ from symlmg.planning.risk.averaged import Averaged
 from symlmg.planning.trajectories.descent import BAD_START, CONVERGED, INFEASIBLE, RUNNING, STALLED
 from symlmg.planning.trajectories.differentiable import Differentiable
 from symlmg.planning.trajectories.passes import copy_path
+from symlmg.planning.trajectories.rounded_kinks import Rounded
 
 from .memory import COST, ITERATIONS, LEFT, STATUS, PlanMemory, Status, forget_feedback, shift
 from .warm_descent import Budget, refine
+from .within_kinks import refine_within_kinks
 from .within_risk import refine_within_risk
 
 #: Any other ending of a descent is a failure.
@@ -67,6 +69,8 @@ def _planned(field: Field, memory: PlanMemory, x: Array, fixed: Fixed, model: Di
         work.path.states[0] = x
         if isinstance(model, Averaged):
             ending = refine_within_risk(field, memory, fixed.budget, attempt == 1, model)
+        elif isinstance(model, Rounded):
+            ending = refine_within_kinks(field, memory, fixed.budget, attempt == 1, model)
         else:
             ending = refine(field, memory, fixed.budget, model)
         status, notes[COST], notes[ITERATIONS] = ending.status, ending.cost, ending.iterations

@@ -13,6 +13,7 @@ from symlmg.planning.trajectories.descent_run import Search
 from symlmg.planning.trajectories.differentiable import Differentiable
 from symlmg.planning.trajectories.multipliers import Spare
 from symlmg.planning.trajectories.passes import Course, Work
+from symlmg.planning.trajectories.rounded_kinks import Rounded
 
 #: The entries of ``PlanMemory.notes``. ``LEFT`` counts the controls of the last plan that are still to come;
 #: ``SCALE`` is the cost that the penalties were chosen for, or zero if they must be chosen anew.
@@ -41,6 +42,8 @@ class PlanMemory(NamedTuple):
     held: Course
     #: For each time, the constraints' gaps at the last two moves of the multipliers: (steps + 1, 2, count).
     gaps: Array | MaybeNone
+    #: The largest size so far of each kink's gap, if there are kinks.
+    extents: Array | MaybeNone
     notes: Array
 
 
@@ -51,7 +54,8 @@ def new_memory(problem: Bound) -> PlanMemory:
     search = Search(states, controls, np.zeros((steps, model.m, 1 + model.n)))
     work, spare = search.arguments(model, problem.numbers._replace(data=data.copy()))
     gaps = np.zeros((steps + 1, 2, model.constraint_count)) if model.constraint_count else None
-    return PlanMemory(work, spare, Course(states.copy(), controls.copy()), gaps, np.zeros(len(NOTES)))
+    extents = np.zeros(len(model.widths)) if isinstance(model, Rounded) else None
+    return PlanMemory(work, spare, Course(states.copy(), controls.copy()), gaps, extents, np.zeros(len(NOTES)))
 
 
 @staged

@@ -19,7 +19,7 @@ from symlmg.planning.trajectory import Cost, Trajectory, read_guess, read_horizo
 
 from .control_step import Fixed
 from .controller import RecedingController
-from .problem import RunTimeParameters, folded
+from .problem import RunTimeParameters, folded, with_kinks_rounded
 from .references import Reference, References
 from .warm_descent import Budget
 
@@ -102,7 +102,7 @@ def mpc(
         problem = read_task(system, cost, criterion, keep_symbols=True, x=x, u=u, **options).from_estimates()
     else:
         system, cost, criterion, x, u = folded(system, cost, criterion, x, u)
-        problem = bind(system, cost, criterion, x=x, u=u, **options)
+        problem = with_kinks_rounded(bind(system, cost, criterion, x=x, u=u, shows_edges=True, **options))
     check_size(problem)
     budget = Budget(
         min(read_count(max_iterations, "max_iterations", least=1), 2**31 - 1),

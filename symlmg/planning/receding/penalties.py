@@ -14,20 +14,27 @@ STILL = 0.03
 GROWTH, FAST_GROWTH = 3.0, 100.0
 #: The highest level of a constraint that exerts no force.
 IDLE = 10.0
+#: The most force that a constraint is given, in stakes for each of its sizes. More would wreck the rest of the plan for
+#: the sake of a gap that cannot be closed, as when noise has pushed the plant past a constraint that it was following.
+MOST_FORCE = 300.0
 
 
 @subroutine
-def stiffen(field: Field, memory: PlanMemory, most_level: float) -> bool:
-    """Raise the penalties of the open gaps. Returns whether they all stay open under the greatest penalty."""
+def stiffen(field: Field, memory: PlanMemory, most_level: float, stake: float) -> bool:
+    """Raise the penalties of the open gaps. Returns whether they all stay open under the greatest force."""
     is_stuck = True
     for t in range(len(memory.gaps)):
-        (_, penalties, sizes), (gaps, earlier) = memory.work.numbers.duals[t], memory.gaps[t]
+        (multipliers, penalties, sizes), (gaps, earlier) = memory.work.numbers.duals[t], memory.gaps[t]
         for i in field.range(len(gaps)):
             if gaps[i] > 0:
-                most = most_level * memory.notes[SCALE] / (sizes[i] * sizes[i])
+                stiffest, force = (
+                    most_level * memory.notes[SCALE] / (sizes[i] * sizes[i]),
+                    MOST_FORCE * stake / sizes[i],
+                )
                 is_still = abs(gaps[i] - earlier[i]) < STILL * earlier[i]
-                is_stuck = is_stuck and is_still and penalties[i] >= most
-                penalties[i] = min((FAST_GROWTH if is_still else GROWTH) * penalties[i], most)
+                is_stuck = is_stuck and is_still and (penalties[i] >= stiffest or abs(multipliers[i]) >= force)
+                penalties[i] = min((FAST_GROWTH if is_still else GROWTH) * penalties[i], stiffest, force / gaps[i])
+                multipliers[i] = min(max(multipliers[i], -force), force)
             earlier[i] = gaps[i]
     return is_stuck
 

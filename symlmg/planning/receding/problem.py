@@ -13,7 +13,8 @@ from symlmg.models.criteria import FiniteHorizon
 from symlmg.models.linear import read_linear
 from symlmg.models.nonlinear import NonlinearSystem
 from symlmg.planning.parameters import Parameters
-from symlmg.planning.problem_structure import symbols_of
+from symlmg.planning.problem_structure import Bound, symbols_of
+from symlmg.planning.trajectories.rounded_kinks import rounded
 from symlmg.planning.trajectories.stages import MOST_UNROLLED
 
 
@@ -57,3 +58,11 @@ def folded(
         cost, final = _as_formula(cost, x + u, len(x)), _as_formula(criterion.final, x, len(x))
         criterion = criterion if final is criterion.final else replace(criterion, final=final)
     return system, cost, criterion, x, u
+
+
+def with_kinks_rounded(problem: Bound) -> Bound:
+    if problem.model.is_smooth or not (model := rounded(problem.model)).widths:
+        return problem
+    return problem._replace(
+        model=model, numbers=model.widened(problem.numbers, np.zeros(len(model.widths)), ramps=True)
+    )

@@ -36,6 +36,8 @@ MOST_FAILURES = 6
 FORETOLD = 0.1
 #: A step this short has run into a penalty that is too stiff.
 BLOCKED = 0.01
+#: A cost is steady if it changes by less than this share of itself.
+STEADY = 0.1
 #: Penalties are chosen anew when the stakes have grown by this factor.
 OUTGROWN = 100.0
 #: The share of the highest level that a penalty may keep for the next step.
@@ -103,7 +105,7 @@ def refine(field: Field, memory: PlanMemory, budget: Budget, model: Differentiab
     """Improve the path in place, from its first state. The cost is that without penalties."""
     work, notes, damping = memory.work, memory.notes, no_damping(field, model.m)
     tolerance, resolution, is_fresh = budget.tolerance, RESOLUTION * budget.coarseness, notes[SCALE] == 0
-    cost = first_cost = paid = _begin(field, memory, model=model)
+    cost = first_cost = paid = paid_before = _begin(field, memory, model=model)
     status, iterations, failures = RUNNING if abs(cost) < np.inf else BAD_START, 0, 0
     stake, noise, expected_before = notes[STAKE], 0.0, np.inf
     for _ in field.range(budget.iterations):
@@ -152,7 +154,10 @@ def refine(field: Field, memory: PlanMemory, budget: Budget, model: Differentiab
                 survey = judge(field, work, budget.constraint_tolerance, resolution, moves, memory.gaps, model=model)
                 paid, notes[VIOLATION], changed = survey.cost, survey.breach.violation, changed or survey.residual > 0
                 if moves and survey.tolerances > 1:
-                    is_stuck = stiffen(field, memory, budget.most_level)
+                    # While the cost leaps, the penalties have not yet found its scale.
+                    is_steady = abs(paid - paid_before) <= STEADY * abs(paid)
+                    at_stake = max(notes[SCALE], abs(paid)) if is_steady else np.inf
+                    is_stuck, paid_before = stiffen(field, memory, budget.most_level, at_stake), paid
                     status, failures = INFEASIBLE if is_stuck and status != RUNNING else RUNNING, 0
                     if not is_fresh and abs(paid) > OUTGROWN * notes[SCALE] and iterations < budget.iterations:
                         is_fresh = True
@@ -168,6 +173,6 @@ def refine(field: Field, memory: PlanMemory, budget: Budget, model: Differentiab
     if model.constraint_count and status == RUNNING:
         rescale(field, memory, 1.0, budget.most_level, np.inf)
     elif model.constraint_count and status != BAD_START:
-        kept_level = 0.01 * budget.most_level if status == INFEASIBLE else np.inf
+        kept_level = CARRIED * budget.most_level if status == INFEASIBLE else np.inf
         rescale(field, memory, GROWTH, CARRIED * budget.most_level, kept_level)
     return Ending(status, paid, iterations, stake, noise, 0.0)

@@ -200,8 +200,8 @@ def ilqr(
     >>> result.states.ravel().round(6) + 0, result.violation < 1e-8
     (array([0., 0., 1., 2.]), True)
     """
-    relations = {"constraints": constraints, "final_constraints": final_constraints}
-    problem = bind(system, cost, criterion, limits=limits, parameters=parameters, R=R, x=x, u=u, **relations)
+    options = {"constraints": constraints, "final_constraints": final_constraints, "shows_edges": True}
+    problem = bind(system, cost, criterion, limits=limits, parameters=parameters, R=R, x=x, u=u, **options)
     return _solve(problem, x0, controls, (tolerance, constraint_tolerance), max_iterations, second_order=False)
 
 
@@ -242,6 +242,6 @@ def ddp(
     >>> round(sl.ddp(sl.NonlinearSystem([x - u**2], [x], [u]), u**2, sl.FiniteHorizon(1, final=x**2), 3).cost, 6)
     2.75
     """
-    relations = {"constraints": constraints, "final_constraints": final_constraints}
-    problem = bind(system, cost, criterion, limits=limits, parameters=parameters, R=R, x=x, u=u, **relations)
+    options = {"constraints": constraints, "final_constraints": final_constraints, "shows_edges": True}
+    problem = bind(system, cost, criterion, limits=limits, parameters=parameters, R=R, x=x, u=u, **options)
     return _solve(problem, x0, controls, (tolerance, constraint_tolerance), max_iterations, second_order=True)

@@ -20,6 +20,8 @@ from .stages import StageData
 TOUCHING, CREEPING = 1e-6, 1e-3
 #: The first widths, in the same unit. The narrower is tried if the wider ends above the point where it began.
 FIRST_WIDTHS = (1e-2, 1e-4)
+#: The same for ramps that must be felt from inside a wall.
+RAMPS = (0.1, 0.5)
 SHRINKING, MOST_WIDTHS, MOST_FAILURES = 10, 20, 3
 #: The iterations between looks at the gaps, and three times as many for one width.
 PATIENCE = 50
@@ -71,7 +73,19 @@ class Descent:
                 break
             if search.status != RUNNING:
                 break
+        if rounded(self.model).has_jumps and search.status in (CONVERGED, STALLED):
+            search = self._off_plateaus(search, sizes)
         return replace(search, iterations=self.spent)
+
+    def _off_plateaus(self, search: Search, sizes: Array) -> Search:
+        """A wall's inside is flat, so a path through it is a local minimum. A wide ramp shows the way out."""
+        for share in RAMPS:
+            if self.spent >= self.max_iterations:
+                break
+            other = self._followed(search, share * sizes, ramps=True)
+            if other.converged and (other.cost < search.cost - 1e3 * self._resolution(search) or not search.converged):
+                return other
+        return search
 
     def _gaps(self, search: Search) -> Array:
         return rounded(self.model).gaps(search.states, search.controls, self.numbers.data)
@@ -109,8 +123,7 @@ class Descent:
         return best if best.converged or best.cost < start.cost else replace(start, status=best.status)
 
     def _with_widths(self, widths: Array, *, ramps: bool) -> StageData:
-        data = self.numbers.data
-        return self.numbers._replace(data=np.hstack([data, np.tile(np.append(widths, ramps), (len(data), 1))]))
+        return rounded(self.model).widened(self.numbers, widths, ramps=ramps)
 
     def _unguarded(self, search: Search, widths: Array) -> Search:
         """A guard such as ``|w| < 1e-6`` hides the slope around it. Rounding shows one, as it divides by zero."""

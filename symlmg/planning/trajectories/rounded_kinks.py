@@ -17,13 +17,14 @@ from symlmg.fields import Array
 from symlmg.fields.trace import TRACE, Node, call, equal, is_finite, less, vector, where
 
 from .differentiable import Differentiable, Formulas, replayed
+from .stages import StageData
 
 
 class _Rounder:
     """Rewrites the nodes between ``point`` and ``outputs``. It adds an input to the routine for each width."""
 
     def __init__(self, routine: Routine, point: Array, outputs: Array, ramps: Node) -> None:
-        self.ramps = ramps
+        self.ramps, self.has_jumps = ramps, False
         self.routine, self.point, self.new = routine, point, {node: node for node in point}
         #: The width for each gap of the model as it was given.
         self.widths: dict[Node, Node] = {}
@@ -84,6 +85,7 @@ class _Rounder:
         # A guard's other branch may have no value on this side.
         blends = less(call("fabs", gap), 1e15 * width) & is_finite(difference + bend)
         if jump != 0:
+            self.has_jumps = True
             blends &= less(0, self.ramps) | less(call("fabs", jump), call("fabs", bend) * root)
         return where(less(left, right), where(blends, above, then), where(blends, below, otherwise))
 
@@ -98,7 +100,8 @@ class Rounded(Differentiable):
 
     def __init__(self, model: Differentiable) -> None:
         super().__init__(model.structure)
-        self.sharp = sharp = model.formulas
+        self.unrounded, self.sharp = model, model.formulas
+        sharp = self.sharp
         ramps = sharp.routine.array("ramps").item()
         self.running = _Rounder(sharp.routine, np.concatenate([sharp.x, sharp.u]), sharp.step, ramps)
         self.ending = _Rounder(sharp.routine, sharp.x, sharp.end, ramps)
@@ -107,11 +110,36 @@ class Rounded(Differentiable):
         data = vector([*sharp.data, *self.widths, ramps])
         self.formulas = Formulas(sharp.routine, sharp.x, sharp.u, data, self.running.outputs, self.ending.outputs)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return rounded, (self.unrounded,)
+
+    def with_limits(self) -> "Rounded":
+        return rounded(self.unrounded.with_limits())
+
+    @property
+    def has_jumps(self) -> bool:
+        """If not, it is continuous for certain."""
+        return self.running.has_jumps or self.ending.has_jumps
+
+    def widened(self, numbers: StageData, widths: Array, *, ramps: bool) -> StageData:
+        """The numbers of the sharp model, as this one takes them."""
+        data = numbers.data
+        return numbers._replace(data=np.hstack([data, np.tile(np.append(widths, ramps), (len(data), 1))]))
+
+    def _gaps_at(self, point: Array) -> Array:
+        inputs = dict(zip([*self.sharp.x, *self.sharp.u, *self.sharp.data], point))
+        return replayed(vector([*self.running.widths, *self.ending.widths]), inputs)
+
+    @cached_property
+    def gaps_of_step(self) -> Routine:
+        routine = Routine("gaps")
+        x, u, row = routine.array("x", self.n), routine.array("u", self.m), routine.array("row", self.width)
+        return routine.returns(out=self._gaps_at(np.concatenate([x, u, row[2 * self.m :]])))
+
     @cached_property
     def _gaps_of_rows(self) -> Runner:
-        routine, given = Routine("gaps"), [*self.sharp.x, *self.sharp.u, *self.sharp.data]
-        inputs = dict(zip(given, routine.array("row", len(given))))
-        return Runner(routine.returns(out=replayed(vector([*self.running.widths, *self.ending.widths]), inputs)))
+        routine = Routine("gaps")
+        return Runner(routine.returns(out=self._gaps_at(routine.array("row", self.n + self.m + len(self.sharp.data)))))
 
     @cached_property
     def _fixed_at_first(self) -> list[int]:
@@ -127,4 +155,6 @@ class Rounded(Differentiable):
         return np.where(np.isfinite(gaps), gaps, np.nan)
 
 
-rounded = lru_cache(maxsize=64)(Rounded)
+@lru_cache(maxsize=64)
+def rounded(model: Differentiable) -> Rounded:
+    return Rounded(model)

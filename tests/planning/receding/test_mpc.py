@@ -9,6 +9,7 @@ import scipy.optimize
 import sympy
 
 import symlmg as sl
+from benchmarks import pilots
 from symlmg.codegen import compiler
 
 from ...helpers import close
@@ -135,6 +136,24 @@ def test_a_car_that_heads_straight_for_a_post_goes_round_it():
     controller = sl.mpc(car, y**2 + turn**2 / 10, sl.FiniteHorizon(15), limits=(-2, 2), constraints=x**2 + y**2 >= 0.25)
     states = sl.simulate(car, controller, [-2, 0, 0], 30).states
     assert np.hypot(*states.T[:2]).min() > 0.5 - 1e-6 and states[-1, 0] > 3 and abs(states[-1, 1]) < 0.02
+
+
+def test_noise_that_pushes_a_car_past_its_constraint_leaves_the_plan_in_shape():
+    car, controller = pilots.car()
+    plain = sl.simulate(car, controller, pilots.CAR_START, 45).states
+    rng = np.random.default_rng(0)
+    starts = np.tile(pilots.CAR_START, (30, 1))
+    runs = sl.simulate(car, controller, starts, 45, disturbance=lambda x, t: rng.normal(0, 0.005, x.shape)).states
+    assert abs(runs - plain[:, None])[..., :2].max() < 0.15 and np.min(pilots.clearances(runs.T)) > -0.04
+
+
+def test_thrust_that_is_paid_for_by_its_size():
+    """Each control is the distance past the dead zone."""
+    controller = sl.mpc(sl.NonlinearSystem([p + a], [p], [a]), abs(a), sl.FiniteHorizon(1, final=p**2))
+    for state, expected in [(3, -2.5), (0.4, 0), (-0.2, 0), (-1, 0.5)]:
+        np.testing.assert_allclose(controller(state), expected, atol=1e-4)
+        assert controller.status == SOLVED
+        close(controller.last.cost, abs(expected) + (state + expected) ** 2, 1e-4)
 
 
 @pytest.mark.parametrize(
