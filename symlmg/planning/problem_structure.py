@@ -16,7 +16,6 @@ from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.algebra.symbolic.parsing import read_expression, read_variables
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array, symbols_in
-from symlmg.fields.choice import names_of, require_numbers
 from symlmg.fields.symbols import names_of, require_numbers
 from symlmg.fields.trace import FUNCTIONS
 from symlmg.inputs.limits import read_limits
