@@ -198,7 +198,8 @@ class Shortener:
         fitting = [grouping for grouping in self._groupings if set(grouping.atoms()) <= set(atoms)]
         for base in (*fitting, *map(generator, atoms)):
             ring, rest, _, divisor, _ = polynomial._align(base)
-            parts, power = [], ring.one
+            parts: list[Any] = []
+            power = ring.one
             while not rest.is_zero() and len(parts) < 16:
                 rest, digit = divmod(rest, divisor)
                 parts.append(in_ring(ring, digit * power, ring.one))

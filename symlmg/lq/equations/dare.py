@@ -14,7 +14,7 @@ from symlmg.lq.tracking import integrating, read_outputs
 from symlmg.models.linear import LinearSystem, read_control_matrix
 from symlmg.models.protocols import ForeignSystem
 
-from .foreign import plant_of
+from .plants import plant_of
 from .riccati_solution import RiccatiSolution, joined_cost, solve_equation, solve_stationary
 from .time_domains import CONTINUOUS, DISCRETE, Time
 

@@ -18,7 +18,7 @@ from symlmg.models.protocols import ForeignSystem
 from symlmg.models.records import Record
 
 from .bad_modes import Unstabilisable
-from .foreign import plant_of
+from .plants import plant_of
 from .riccati_solution import RiccatiSolution, joined_cost, solve_stationary
 from .time_domains import CONTINUOUS
 

@@ -17,7 +17,7 @@ from symlmg.models.protocols import ForeignSystem
 
 from .bad_modes import MARGINAL, is_stable, seen_states, split_modes, worst_mode
 from .doubling import lyapunov_sum
-from .foreign import plant_of
+from .plants import plant_of
 from .polishing import polished
 from .seen_subspace import narrow_view
 from .time_domains import CONTINUOUS, DISCRETE, Time
