@@ -18,7 +18,7 @@ from symlmg.games.values.lazy_values import Solver
 from symlmg.inputs.any_size import require_sized
 from symlmg.inputs.reading import Values, read_choice, read_float
 from symlmg.inputs.types import Numbers
-from symlmg.lq.regulators.lqr import LQSolution
+from symlmg.lq.regulators.lq_solution import LQSolution
 from symlmg.tabular.finite_games import TabularSolution
 from symlmg.tabular.scales import SPREAD, nearest_zero
 

@@ -17,7 +17,7 @@ from symlmg.fields.floats import square_root
 from symlmg.inputs.reading import read_values, substitute
 from symlmg.inputs.types import Values
 from symlmg.lq.any_horizon.timelines import time_symbol
-from symlmg.lq.regulators.lqr import LQSolution
+from symlmg.lq.regulators.lq_solution import LQSolution
 from symlmg.models.criteria import at_step, read_step
 
 from .report import Check, judged

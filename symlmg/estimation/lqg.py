@@ -20,7 +20,7 @@ from symlmg.inputs.reading import Values, read_values, substitute
 from symlmg.inputs.types import FieldChoice, Numbers
 from symlmg.lq.equations.lyapunov import stein
 from symlmg.lq.regulators.lq_problem import LQProblem, Terms, read_terms
-from symlmg.lq.regulators.lqr import LQSolution
+from symlmg.lq.regulators.lq_solution import LQSolution
 from symlmg.models.criteria import AverageCost, Criterion, at_step, require_known_horizon
 from symlmg.models.linear import LinearSystem
 from symlmg.models.policies import GaussianPolicy

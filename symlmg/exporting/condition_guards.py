@@ -11,7 +11,7 @@ from symlmg.fields import Array, symbols_in
 from symlmg.fields.linalg import eliminate
 from symlmg.fields.trace import TRACE, less
 from symlmg.games.policy.tilted import GamePolicy
-from symlmg.lq.regulators.lqr import LQSolution
+from symlmg.lq.regulators.lq_solution import LQSolution
 
 
 def _stated(obj: Any) -> Sequence[Any]:

@@ -33,7 +33,7 @@ from symlmg.games.policy.tilted import GamePolicy
 from symlmg.games.solution import GameSolution
 from symlmg.inputs.reading import read_count, read_flag
 from symlmg.inputs.types import Limits, Numbers, Symbolic, Variables
-from symlmg.lq.regulators.lqr import LQSolution
+from symlmg.lq.regulators.lq_solution import LQSolution
 from symlmg.models.linear import LinearSystem
 from symlmg.models.nonlinear import NonlinearSystem
 from symlmg.models.other_symbols import sorted_symbols

@@ -12,8 +12,8 @@ from symlmg.fields.linalg import symmetrised
 from symlmg.fields.trace import less
 from symlmg.formulas.riccati_steps import RiccatiFormula
 from symlmg.lq.equations.riccati_solution import joined_cost
+from symlmg.lq.regulators.lq_solution import LQSolution
 from symlmg.lq.regulators.lq_stages import Stage
-from symlmg.lq.regulators.lqr import LQSolution
 from symlmg.lq.riccati import minimise, stage_form
 from symlmg.models.policies import GaussianPolicy
 

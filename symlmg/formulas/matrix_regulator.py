@@ -12,7 +12,8 @@ from symlmg.errors import InputError
 from symlmg.inputs.types import Numbers
 from symlmg.lq.regulators.lq_game import lq_game
 from symlmg.lq.regulators.lq_problem import read_terms
-from symlmg.lq.regulators.lqr import LQSolution, lqr
+from symlmg.lq.regulators.lq_solution import LQSolution
+from symlmg.lq.regulators.lqr import lqr
 from symlmg.models.criteria import AverageCost, Criterion, Discounted, FiniteHorizon
 from symlmg.models.policies import GaussianPolicy
 

@@ -25,6 +25,7 @@ CLOSED = {
     "exogenous": lambda: sl.lqr(System([[1 + r, 1], [0, rho]], [-1, 0]), 0 * eye(2), 1, Horizon(T, final=diag(oo, 0))),
     "fleeting": lambda: sl.lqr(System([[1, 1], [0, 0]], [1, 0]), diag(q, 0), r, Horizon(T)),
     "diagonalisable": lambda: sl.lqr(System([[2, 1], [1, 2]], [1, 0]), 0 * eye(2), r, Horizon(T, final=eye(2))),
+    "dies by itself": lambda: sl.lqr(System(diag(0, rho), [0, 1]), diag(0, q), r, Horizon(T, final=oo)),
     "uncoupled": lambda: sl.lqr(System(diag(1, rho), eye(2)), diag(q, 0), eye(2), Horizon(T, final=eye(2))),
     "game": lambda: sl.lq_game(System(1, 1), q, r, Horizon(T), D=1, gamma=9),
 }

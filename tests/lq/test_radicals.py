@@ -24,7 +24,7 @@ PLANTS = {
 
 
 def numbers(matrix, values=VALUES):
-    return np.array(Matrix(matrix).xreplace(values), dtype=float)
+    return sl.lambdify(list(values), matrix)(*values.values())
 
 
 def holds(solution, values=VALUES):

@@ -41,7 +41,10 @@ class AtEachStep(Boolean):
     def __new__(cls, condition: Any, limits: Any) -> Any:
         index, first, last = map(sympy.sympify, limits)
         if is_whole(last - first):
-            return sympy.And(*_each(condition, index, first, last))
+            try:
+                return sympy.And(*_each(condition, index, first, last))
+            except TypeError:  # Some step has no real value.
+                return sympy.false
         return super().__new__(cls, sympy.sympify(condition), sympy.Tuple(index, first, last))
 
     @property

@@ -10,7 +10,7 @@ import sympy
 
 from symlmg.algebra.constructors import quadratic_function
 from symlmg.algebra.symbolic.assuming import Assuming
-from symlmg.algebra.symbolic.radicals import length, reduced
+from symlmg.algebra.symbolic.radicals import atoms_of, fraction, length, reduced
 from symlmg.algebra.symbolic.shortening import size as ink
 from symlmg.algebra.symbolic.step_ranges import AtEachStep, StepSum
 from symlmg.errors import InputError
@@ -18,6 +18,7 @@ from symlmg.fields import Array
 from symlmg.fields.base import elementwise
 from symlmg.lq.conditions import Conditions, joined, nonzero, positive
 from symlmg.lq.equations.closed_forms import ExactEquation
+from symlmg.lq.equations.exact_structure import controlled_states
 from symlmg.lq.equations.time_domains import DISCRETE
 from symlmg.lq.equations.two_states import pencil
 from symlmg.lq.regulators.lq_problem import LQProblem
@@ -49,7 +50,10 @@ class HorizonFormulas:
         self._equation = ExactEquation(
             *without_idle_controls(game.F, game.H, field), self.discount, None, DISCRETE, field
         )
-        self._ending = 1 + np.flatnonzero([] if self.forced is None else self.forced)
+        # A forced state that no control reaches must vanish by itself, so it constrains nothing.
+        self._ending = 1 + np.flatnonzero(
+            [] if self.forced is None else self.forced & controlled_states(self.stage.F)[1:]
+        )
         self.last_gains = self._last_gains()
         self._closed = None
         with suppress(NotClosed):
@@ -102,7 +106,16 @@ class HorizonFormulas:
 
     def _noise_cost(self) -> Any:
         field, k = self.field, self.k
-        added = np.asarray(self.stage.without_noise(self._quiet_values * self.discount, field)[2]).item()
+
+        def apart(entry: Any) -> Any:
+            """Fractions in the step are not brought over one denominator."""
+            is_fraction = any(field.spelled(atom).has(k) for atom in atoms_of(fraction(entry)[1]))
+            return field.named(entry, longest=3) if is_fraction and length(fraction(entry)[1]) > 1 else entry
+
+        if not (self.stage.W != 0).any():
+            return field.zero
+        values = elementwise(apart, self._quiet_values)
+        added = np.asarray(self.stage.without_noise(values * self.discount, field)[2]).item()
         if added == 0:
             return added
         with suppress(NotClosed):

@@ -12,11 +12,12 @@ import sympy
 
 from symlmg.algebra.symbolic.assuming import Assuming
 from symlmg.algebra.symbolic.radicals import coefficients_in, reduced, vanishes
+from symlmg.errors import InputError
 from symlmg.fields import Array
 from symlmg.fields.ratio import generator
 from symlmg.lq.conditions import Conditions, determinant, is_convex, joined, nonzero, positive
 
-from .closed_forms import ExactEquation, unsolvable
+from .closed_forms import DIGITS, ExactEquation, unsolvable
 
 #: A part with more terms is not multiplied out any further.
 LONGEST_KEPT = 150
@@ -81,7 +82,7 @@ def _discrete_loop(quartic: list[Any], equation: ExactEquation) -> _Loop:
     q0, q1, q2 = (sign * coefficient for coefficient in quartic[:3])
     middle = q2 + 2 * discount * q0
     if middle == 0:
-        raise unsolvable(equation.adversaries)
+        raise _degenerate() if q0 == q1 == 0 else unsolvable(equation.adversaries)
     if discount == 1:
         radicands = [middle + 2 * q1, middle - 2 * q1]
         mean = (_root(radicands[0], equation) + _root(radicands[1], equation)) / 2
@@ -131,10 +132,14 @@ def _by_recurrence(now: Array, following: Array, loop: _Loop, field: Assuming) -
     c1, c2 = loop.c1, loop.c2
     both = np.block([[now, -following], [following * c2, now + following * c1]])
     size = len(now)
-    for spare in combinations([size + 2, size + 3, size, size + 1, 2, 3], 2):
+    for spare in combinations(dict.fromkeys([size + 2, size + 3, size, size + 1, *range(2 * size)]), 2):
         rows = np.delete(both, spare, axis=0)
         if not vanishes(field.to_sympy(divisor := determinant(rows[:, 2:]))):
             w = -field.solve(rows[:, 2:], rows[:, :2])
             w[1, 0] = w[0, 1]
             return w[:2], -w[2 : size - 2], divisor
-    raise unsolvable(None)
+    raise _degenerate()
+
+
+def _degenerate() -> InputError:
+    return InputError(f"Some controls are free and leave the gain open, so it has no formula. {DIGITS}")

@@ -26,8 +26,8 @@ from symlmg.models.protocols import ForeignSystem
 
 from .infinite_horizon import seen_through, view_of_differences
 from .lq_problem import LQProblem, Terms, read_terms
+from .lq_solution import LQSolution
 from .lq_stages import Stages
-from .lqr import LQSolution
 from .recursion import backward
 from .saddles import has_saddle, lasting_saddle
 
