@@ -119,6 +119,14 @@ def test_a_power_of_a_form_is_bracketed():
     assert str(square) == "(x.T*Q*x)**2"
 
 
+@pytest.mark.parametrize("steps", [50, 5000])
+def test_a_swollen_value_is_refused_at_once(steps):
+    solution = sl.solve_lmg(sl.LinearSystem(a, 1), sl.gaussian(1, cov=1), sl.FiniteHorizon(steps))
+    assert "long formula" in sl.latex(solution)
+    with pytest.raises(sl.LimitError, match="recurrence"):
+        sl.latex(solution.value[0])
+
+
 def test_text_is_escaped():
     assert re.search(r"\\\$.*\\%", sl.latex({"$ and %": 1}))
 

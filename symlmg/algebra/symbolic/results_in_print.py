@@ -17,6 +17,8 @@ from .new_conditions import open_conditions
 from .to_sympy import SHOWN_EFFORT
 
 MOST_TERMS = 200
+#: The terms of a symbolic value swell with each step, and factoring many of them takes minutes.
+MOST_SWOLLEN_TERMS, MOST_STEPS = 24, 200
 MOST_ITEMS = 200
 #: Within a result, larger arrays and longer lists are described in words.
 SHOWN_ENTRIES, SHOWN_ITEMS = 64, 6
@@ -82,15 +84,12 @@ class Statements:
     def _add_function(self, label: str, function: Any, variables: Any, is_part: bool) -> None:
         if is_part and isinstance(function, GaussPoly):
             is_costly = function.recipe.field.exact and function.recipe.effort > SHOWN_EFFORT
-            if is_costly or function.term_count > SHOWN_ITEMS:
+            if is_costly or function.term_count > (SHOWN_ENTRIES if function.free_symbols else SHOWN_ITEMS):
                 words = "a long formula" if is_costly else f"a sum of {function.term_count:,} terms"
                 self.equations.append((label, as_text(words)))
                 return
-        if isinstance(function, GaussPoly) and function.recipe.effort < np.inf and function.term_count > MOST_TERMS:
-            raise LimitError(
-                f"obj has {function.term_count:,} terms, past the limit of {MOST_TERMS} for print; show its "
-                "recurrence instead."
-            )
+        if isinstance(function, GaussPoly) and function.recipe.effort < np.inf:
+            _require_printable(function)
         formula = function.to_sympy(variables)
         self._require(function.conditions)
         self._add_formula(label, _rounded(formula) if is_part else formula)
@@ -156,6 +155,18 @@ class Statements:
             return whole if not label else f"{{{whole}}}_{{{label[1:-1]}}}"
 
         return [(left(label), value) for label, value in self.equations]
+
+
+def _require_printable(function: GaussPoly) -> None:
+    steps = function.recipe.effort if function.free_symbols else 0
+    most = MOST_SWOLLEN_TERMS if steps > MOST_SWOLLEN_TERMS else MOST_TERMS
+    if steps > MOST_STEPS:
+        excess = f"is a formula over {steps:,} steps, past the limit of {MOST_STEPS}"
+    elif function.term_count > most:
+        excess = f"has {function.term_count:,} terms, past the limit of {most}"
+    else:
+        return
+    raise LimitError(f"obj {excess} for print; show its recurrence instead, or let the horizon be a symbol.")
 
 
 def _within(label: str, name: str) -> str:
