@@ -74,8 +74,8 @@ class Tuner:
 
     def ranked(self, free: Candidate, starts: int) -> list[Tuned]:
         """The distinct results of the searches, the best first, with about what each would cost."""
-        ways = min(WAYS, starts - 1)
-        kicks = min(self._kicks() or starts, starts - 1 - (ways if self.task.obstacles.faces else 0))
+        ways = min(WAYS, starts - 1) if (self.task.obstacles.steps < 0).any() else 0
+        kicks = min(self._kicks() or starts, starts - 1 - ways)
         found = list(starts_from(free, ways, kicks, self.rng))
         for rounds, kept in ((4, 8), (12, 8)):
             for candidate in found:
@@ -195,8 +195,8 @@ class Tuner:
         forms: list[Tuned] = []
         for candidate, cost in found[:FINALISTS]:
             # Clipping may make the first search dearer than it looked, and then the next is worth tuning.
-            best = min((self._rough_cost(form.candidate) for form in forms), default=np.inf)
-            if cost < best + CLOSE / 4 * candidate.search.stake:
+            cheapest = min((self._rough_cost(form.candidate) for form in forms), default=np.inf)
+            if cost < cheapest + CLOSE / 4 * candidate.search.stake:
                 forms += self.tuned(candidate)
         if passed := self.confirmed(forms) or self.confirmed([form for own in spare for form in self.scanned(own)]):
             return passed
