@@ -80,7 +80,7 @@ class Sampler:
         self.shape = steps + 1, self.kick_roots.shape[2] + self.error_roots.shape[2]
         self.tilts: Tilts | None = None
         rows = np.hstack([problem.matrices.reshape(steps, -1), problem.R.reshape(steps, -1)])
-        pattern, (layouts, tables) = Pattern(np.zeros(rows.shape[1]), rows.any(axis=0)), problem.tables
+        pattern, (layouts, tables) = Pattern(np.zeros(rows.shape[1]), abs(rows).max(axis=0) > 0), problem.tables
         self.model = sampled_model(n, m, pattern, layouts, self.error_roots.size > 0)
         data = np.hstack([np.tile(limits.ravel(), (steps, 1)), rows[:, pattern.varying]])
         self.numbers = StageData(np.ascontiguousarray(data), tables, problem.discount)

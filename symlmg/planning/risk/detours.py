@@ -4,6 +4,8 @@ A descent cannot find a doorway from behind a wall. So points near the pieces' c
 other, and the shortest ways through that graph are kept if they pass the pieces differently.
 """
 
+import itertools
+
 import numpy as np
 
 from symlmg.fields import Array
@@ -90,9 +92,20 @@ def _ways(pieces: Array, points: Array) -> list[Array]:
     return [points[list(way)] for way in ways if len(set(way)) == len(way)]
 
 
-def detours(gaps: Array, path: Array, deviations: Array, count: int, rng: np.random.Generator) -> list[Array]:
+def detours(
+    gaps: Array, path: Array, deviations: Array, count: int, rng: np.random.Generator, turns: int = 2
+) -> list[Array]:
     """Paths with the ends and the pace of ``path``, past pieces (piece, faces, 1 + seen). Half keep a wider berth."""
     units = deviations if deviations.all() else np.ones(len(deviations))
+    reaches = np.linalg.norm((path[:, None] - path[[0, -1]]) / units, axis=2)
+    turn = int(reaches.sum(axis=1).argmax())
+    if turns and reaches[turn].min() > reaches[0, 1]:
+        # A trip out and back has a reason to turn, which the shortest way between its ends would skip.
+        legs = (
+            detours(gaps, leg, deviations, count, rng, turns - 1) or [leg] for leg in (path[: turn + 1], path[turn:])
+        )
+        pairs = sorted(itertools.product(*map(enumerate, legs)), key=lambda pair: pair[0][0] + pair[1][0])
+        return [np.vstack([out, back[1:]]) for (_, out), (_, back) in pairs[:count]]
     middle = path.mean(axis=0)
     pieces = np.concatenate([gaps[..., :1] + gaps[..., 1:] @ middle[:, None], gaps[..., 1:] * units], axis=2)
     pieces /= np.linalg.norm(pieces[..., 1:], axis=2, keepdims=True)

@@ -10,9 +10,9 @@ from symlmg.fields import Array
 from symlmg.planning.feedback.sampled_runs import MEASURED_RUNS
 from symlmg.planning.trajectories.descent import INFEASIBLE
 from symlmg.planning.trajectories.descent_run import Search
-from symlmg.planning.trajectories.ilqr import infeasibility
+from symlmg.planning.trajectories.ilqr import NO_START, first_search, infeasibility, solve_bound
 
-from .candidates import THOROUGH, Candidate, starts_from, without_noise
+from .candidates import CONSTRAINT_TOLERANCE, THOROUGH, Candidate, starts_from, without_noise
 from .estimators import sensor_noises
 from .rounds import HEAVIEST
 from .task import RiskTask
@@ -177,9 +177,15 @@ class Tuner:
 
     def solve(self, first: Search, starts: int) -> tuple[Candidate, Tally]:
         certain = without_noise(self.task, first, self.has_sensors)
+        if certain.search.status in NO_START:
+            # An unstable plant needs the other starts that ``ilqr`` has.
+            tolerances, x0 = (THOROUGH.tolerance, CONSTRAINT_TOLERANCE), self.trials.x0
+            steadied = solve_bound(self.task.plain, x0, None, tolerances, THOROUGH.iterations, second_order=False)
+            first = first_search(steadied, x0, *steadied.controls.shape)
+            certain = without_noise(self.task, first, self.has_sensors)
         if certain.search.status == INFEASIBLE:
             raise infeasibility(self.task.plain, certain.search)
-        if certain.has_failed:
+        if certain.has_failed or not certain.holds(1e-6):
             raise certain.search.refusal(None, THOROUGH.iterations)
         (free := certain.copy()).round(THOROUGH, 1.0)
         found = self.ranked(certain if free.has_failed else free, starts)
@@ -202,5 +208,5 @@ class Tuner:
             return passed
         raise IllPosedError(
             f"risk = {self.task.risk:g} cannot be met: the least risk found is {self.least:.3g}. Allow more, widen the "
-            "limits or the way through, lengthen the horizon, or pass controls= that take a safer way."
+            "way, the limits or the constraints, lengthen the horizon, or pass controls= that take a safer way."
         )

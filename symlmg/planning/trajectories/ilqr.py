@@ -109,7 +109,7 @@ def infeasibility(problem: Bound, search: Search) -> IllPosedError:
     )
 
 
-def _solve(
+def solve_bound(
     problem: Bound,
     x0: Numbers,
     controls: Guess,
@@ -202,7 +202,7 @@ def ilqr(
     """
     options = {"constraints": constraints, "final_constraints": final_constraints, "shows_edges": True}
     problem = bind(system, cost, criterion, limits=limits, parameters=parameters, R=R, x=x, u=u, **options)
-    return _solve(problem, x0, controls, (tolerance, constraint_tolerance), max_iterations, second_order=False)
+    return solve_bound(problem, x0, controls, (tolerance, constraint_tolerance), max_iterations, second_order=False)
 
 
 @within_memory
@@ -244,4 +244,4 @@ def ddp(
     """
     options = {"constraints": constraints, "final_constraints": final_constraints, "shows_edges": True}
     problem = bind(system, cost, criterion, limits=limits, parameters=parameters, R=R, x=x, u=u, **options)
-    return _solve(problem, x0, controls, (tolerance, constraint_tolerance), max_iterations, second_order=True)
+    return solve_bound(problem, x0, controls, (tolerance, constraint_tolerance), max_iterations, second_order=True)

@@ -7,6 +7,7 @@ from scipy.stats import norm
 import symlmg as sl
 from symlmg.fields import FLOAT
 from symlmg.planning.risk.clearance import ROUNDED, clearance, hazard, touching
+from symlmg.planning.risk.detours import detours
 from symlmg.planning.risk.obstacles import Obstacles
 from symlmg.planning.risk.pieces import convex_pieces
 
@@ -65,3 +66,11 @@ def test_a_region_that_jumps_past_a_point_touches_it():
     track = tuple(sl.box([-1, y], [1, y + 0.01]) for y in (-5, 5))
     points = np.array([[[0.0, 2.0], [0.0, 0.0]]] * 2)
     assert Obstacles({"avoid[0]": track}, 1, 2).touched(points, np.zeros((0, 2, 2))).tolist() == [True, False]
+
+
+def test_a_trip_out_and_back_takes_the_doorway_twice():
+    obstacles = Obstacles({"wall": (sl.box([0, -50], [0.1, 2]) + sl.box([0, 2.3], [0.1, 50]),)}, 80, 2)
+    path = np.outer(3 - abs(np.linspace(-6, 6, 81)), [1, 0])
+    way = detours(obstacles.gaps[:, 0], path, np.zeros(2), 4, np.random.default_rng(0))[0]
+    assert np.allclose(way[[0, 40, 80]], path[[0, 40, 80]])
+    assert (way[abs(way[:, 0]) < 0.2, 1] > 1.7).all()

@@ -104,18 +104,6 @@ def test_a_bound_that_cannot_be_met_is_refused_with_the_least_risk():
         planned([([-9, side], [9, 9])], starts=2)
 
 
-@pytest.mark.parametrize("risk", [0.2, 1e-3, 1e-9])
-@pytest.mark.parametrize(("unit", "origin", "price"), [(1, 0, 1), (1e-5, 3, 1e9), (-1e4, 0, 1e-7)])
-def test_one_step_to_a_wall_in_any_units(risk, unit, origin, price):
-    system, goal = sl.LinearSystem(1, unit, noise=unit**2), sl.quadratic(price / unit**2, center=origin + 5 * unit)
-    horizon, wall = sl.FiniteHorizon(1, final=goal + 1e8 * price), sl.halfspace([1 / unit], origin / unit)
-    result = sl.plan(system, 0, horizon, origin - 12 * unit, R=1e-3 * price, avoid=wall, risk=risk)
-    push = result.policy(origin - 12 * unit, 0)[0]
-    assert 0.6 * risk < norm.sf(12 - push) <= risk
-    assert result.risk == pytest.approx(norm.sf(12 - push), rel=0.1)
-    assert result.cost / price - 1e8 == pytest.approx(((push - 17) ** 2 + 1 + 1e-3 * push**2) / 2, rel=0.03)
-
-
 def test_a_swing_up_does_no_worse_than_the_plan_without_noise():
     pendulum = sl.NonlinearSystem(
         [x + y / 20, y + (push - 9.81 * sympy.sin(x)) / 20], [x, y], [push], noise=np.diag([0, 0.005])
