@@ -112,7 +112,7 @@ class GaussPoly:
     @property
     def conditions(self) -> tuple["Relational", ...]:
         """Inequalities on the parameters that the formula assumes."""
-        return self.recipe.conditions
+        return self.recipe.conditions + (self.recipe.formula_conditions if self.free_symbols else ())
 
     @property
     def term_count(self) -> int:

@@ -51,6 +51,10 @@ class Recipe:
     #: Whether some float coefficient on the way here underflowed.
     faded = False
     keeps_terms = True
+    #: Whether this very step brings in a sum of unknown length.
+    is_open = False
+    #: For a series, the steps after which its terms and their derivatives are below rounding.
+    series_length = 0
     #: The parameter in which this is a derivative, and which it may no longer contain.
     varied: Any = None
     #: One less this function, where that has terms of its own that do not cancel.
@@ -116,6 +120,17 @@ class Recipe:
     def effort(self) -> float:
         """Roughly the longest chain of Gaussian steps behind the terms."""
         return max((recipe.effort for recipe in self.lineage()[:-1] if not recipe.operands), default=0)
+
+    @property
+    def has_open_sums(self) -> bool:
+        """Whether it sums over a number of steps that is a symbol, or over a series in symbols."""
+        return any(recipe.is_open for recipe in self.lineage(sources=True))
+
+    @property
+    def formula_conditions(self) -> tuple[Any, ...]:
+        """Where closed sums divide by no zero. ``subs`` need not meet these, since it derives the formula anew."""
+        leaves = (recipe for recipe in self.lineage()[:-1] if not recipe.operands)
+        return tuple(dict.fromkeys(condition for leaf in leaves for condition in leaf.formula_conditions))
 
     @property
     def has_growing_exponent(self) -> bool:
@@ -226,6 +241,8 @@ class Recipe:
 
         if symbol not in self.free_symbols:
             return Recipe(_convert, self.dim, data=(Stored((), Kind.INTEGER, self.variables),))
+        if not is_linear(self) and self.has_open_sums:
+            return next(part for part in self.lineage(sources=True) if part.is_open).deferred(self, symbol)
         if not is_linear(self):
             from symlmg.fields.exact import UNEXPANDED
 
@@ -239,6 +256,10 @@ class Recipe:
             else:
                 done[recipe] = recipe.diff(symbol)
         return done[self]
+
+    def deferred(self, function: "Recipe", symbol: Any) -> "Recipe":
+        """Each recipe that ``is_open`` gives the derivative of a ``function`` that is made from it."""
+        raise NotImplementedError
 
     def trace(self, emitter: Any, point: Array, orders: tuple[int, ...]) -> Array:
         """Traced derivatives at a point, laid end to end. Solved values in a sum keep their own recursion."""

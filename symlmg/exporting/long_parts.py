@@ -1,18 +1,22 @@
 """The parts of a formula whose work depends on a symbol, such as a sum up to ``T``. No trace holds them."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import sympy
 
+from symlmg.algebra.symbolic.open_sums import FEWEST_SUMMED, InfiniteSum
 from symlmg.algebra.symbolic.step_ranges import MOST_STEPS
 from symlmg.errors import LimitError
-from symlmg.fields import Array
+from symlmg.fields import FLOAT, Array
+from symlmg.games.values.any_horizon.powers import PowerElement
 from symlmg.lq.any_horizon.matrix_powers import PowerEntry
 
 #: From rows of values for the symbols to one number for each row.
 Part = Callable[[Array], Array]
+POWERS = PowerEntry, PowerElement
 
 
 def long_parts(entries: Array) -> list[Any]:
@@ -22,7 +26,7 @@ def long_parts(entries: Array) -> list[Any]:
         if (expr := pending.pop()) in seen:
             continue
         seen.add(expr)
-        if _has_open_range(expr) if isinstance(expr, sympy.Sum) else isinstance(expr, PowerEntry) and expr.free_symbols:
+        if _has_open_range(expr) if isinstance(expr, sympy.Sum) else isinstance(expr, POWERS) and expr.free_symbols:
             found.append(expr)
         elif not isinstance(expr, sympy.Sum | sympy.Product):
             pending += expr.args
@@ -31,16 +35,22 @@ def long_parts(entries: Array) -> list[Any]:
 
 def _has_open_range(total: Any) -> bool:
     _, first, last = total.limits[-1]
-    return bool((last - first).free_symbols) and not (last - first).has(sympy.oo, -sympy.oo)
+    is_finite = not (last - first).has(sympy.oo, -sympy.oo)
+    return isinstance(total, InfiniteSum) or (is_finite and bool((last - first).free_symbols))
 
 
 def numeric_part(expr: Any, symbols: Sequence[Any], compiled: Callable[[Any, Any], Any]) -> Part:
     """``compiled`` is ``lambdify``. A count of steps that is negative or not whole gives NaN."""
     if isinstance(expr, PowerEntry):
         return lambda rows: np.array([_entry_at(expr, symbols, row) for row in rows])
+    if isinstance(expr, PowerElement):
+        matrix, count = (compiled(list(symbols), part) for part in expr.args[:2])
+        return lambda rows: _powers(matrix(*rows.T), count(*rows.T))[:, int(expr.args[2]), int(expr.args[3])]
     *inner, (index, first, last) = expr.limits
     own = sympy.Dummy(integer=True)
     term = compiled([*symbols, own], (sympy.Sum(expr.function, *inner) if inner else expr.function).subs(index, own))
+    if isinstance(expr, InfiniteSum):
+        return lambda rows: np.array([_series(partial(term, *row), int(first)) for row in rows])
     ends = compiled(list(symbols), [first, last - first + 1])
 
     def total(row: Array) -> float:
@@ -50,6 +60,29 @@ def numeric_part(expr: Any, symbols: Sequence[Any], compiled: Callable[[Any, Any
         return term(*row, start + np.arange(count)).sum() if count >= 0 and count % 1 == 0 else np.nan
 
     return lambda rows: np.array([total(row) for row in rows])
+
+
+def _powers(matrices: Array, counts: Array) -> Array:
+    """Each matrix to its own power, by squaring."""
+    is_whole = (counts >= 0) & (counts % 1 == 0)
+    left, powers = np.where(is_whole, counts, 0), np.where(is_whole[:, None, None], np.eye(matrices.shape[1]), np.nan)
+    with np.errstate(all="ignore"):
+        while left.any():
+            powers = np.where(left[:, None, None] % 2 == 1, powers @ matrices, powers)
+            matrices, left = matrices @ matrices, left // 2
+    return powers
+
+
+def _series(term: Callable[[Array], Array], start: int) -> float:
+    """Twice as many terms each time, until the later half adds only rounding. NaN if that never happens."""
+    total, size, count = 0.0, 0.0, FEWEST_SUMMED
+    while start < 10 * MOST_STEPS and np.isfinite(total):
+        terms = term(start + np.arange(count))
+        total, size = total + terms.sum(), size + abs(terms).sum()
+        if abs(terms[count // 2 :]).max() <= 8 * FLOAT.epsilon * size:
+            return total
+        start, count = start + count, start + count
+    return np.nan
 
 
 def _entry_at(entry: PowerEntry, symbols: Sequence[Any], row: Array) -> float:

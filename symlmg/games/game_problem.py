@@ -97,6 +97,10 @@ class Game(Model):
         return self.final if t == self.steps else self.cost[t] if isinstance(self.cost, tuple) else self.cost
 
     @property
+    def is_constant(self) -> bool:
+        return not self.dynamics_vary and not isinstance(self.cost, tuple)
+
+    @property
     def dynamics_vary(self) -> bool:
         return bool(self.system.lengths or self.passive.lengths)
 

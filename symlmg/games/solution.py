@@ -12,8 +12,9 @@ from symlmg.fields import FLOAT, Array, Kind
 from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.reading import read_values
 from symlmg.inputs.types import Numbers, Scalar, Values
+from symlmg.lq.any_horizon.timelines import StepFormulas, time_symbol
 from symlmg.models.composition import Composable, require_same_dynamics
-from symlmg.models.criteria import AverageCost, Criterion
+from symlmg.models.criteria import AverageCost, Criterion, is_any_horizon
 from symlmg.models.linear import LinearSystem
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.records import Record, Timeline
@@ -42,17 +43,24 @@ class GameSolution(Record, Composable, Generic[Value]):
     solver: Solver
 
     def _shown(self) -> list[tuple[str, Any]]:
+        if is_any_horizon(self.criterion):
+            t = time_symbol(self.free_symbols)
+            return [("steps", self.solver.game.steps), (f"value[{t}]", self.solver.value(t))]
         if (steps := self.solver.game.steps) is not None:
             return [("steps", steps), ("value[0]", self.solver.value(0))]
-        known = isinstance(self.criterion, AverageCost) and not (self.free_symbols and self.solver.is_series)
+        known = isinstance(self.criterion, AverageCost) and (
+            not self.solver.is_series or not self.free_symbols or self.solver.is_brief
+        )
         return [("value", self.value), *([("average_cost", self.average_cost)] if known else [])]
 
     @cached_property
     def value(self) -> Value:
-        """A ``GaussPoly``; for a finite horizon, one for each ``t`` from 0 to ``steps``."""
+        """A ``GaussPoly``; for a finite horizon, one for each ``t`` from 0 to ``steps``, and ``t`` may be a symbol."""
         steps = self.solver.game.steps
-        value = self.solver.value(0) if steps is None else Timeline(self.solver.value, steps + 1, "value functions")
-        return cast(Value, value)
+        if steps is None:
+            return cast(Value, self.solver.value(0))
+        known = None if is_any_horizon(self.criterion) else Timeline(self.solver.value, steps + 1, "value functions")
+        return cast(Value, StepFormulas(known, self.solver.value, steps))
 
     @cached_property
     def average_cost(self) -> Scalar | None:

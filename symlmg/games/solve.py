@@ -110,7 +110,7 @@ def solve_lmg(
     Returns
     -------
     A solution with ``value``, ``policy``, ``adversary`` and ``average_cost``. Over a finite horizon, ``value[t]`` is
-    the value at step ``t``.
+    the value at step ``t``. The horizon and ``t`` may be integer symbols.
 
     Examples
     --------
@@ -128,7 +128,7 @@ def solve_lmg(
         from symlmg.tabular.finite_problem import TabularGame
 
         return solve_game(TabularGame(system, cost, criterion, passive), field)
-    if isinstance(read_criterion(criterion), FirstExit):
+    if isinstance(read_criterion(criterion, any_horizon=True), FirstExit):
         raise InputError(
             "First exit has no closed form on a continuous system. "
             + ON_A_GRID.format("FirstExit(lambda x: abs(x[:, 0]) > 1)")

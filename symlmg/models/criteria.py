@@ -44,7 +44,7 @@ def _read_discount(value: Any, name: str, *, one: bool) -> Array:
     if getattr(number, "free_symbols", None):
         possible = not (number.is_negative or ((number - 1).is_positive if one else (number - 1).is_nonnegative))
     else:
-        possible = 0 <= number < 1 or (one and number == 1)
+        possible = 0 <= number <= 1 if one else 0 <= number < 1
     if not possible:
         remedy = "from 0 to 1" if one else "from 0 to below 1; for no discounting, use AverageCost()"
         raise InputError(f"{name} is {number}; give a number {remedy}.")

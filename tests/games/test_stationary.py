@@ -81,7 +81,7 @@ def test_symbols_and_unseen_modes():
     assert sympy.cancel(solution.policy.K[0] - g * S * a / (1 + g * S)) == 0
     close(sl.solve_lmg(sl.LinearSystem([[1, 1], [0, 0.5]], [0, 1]), V**2, sl.AverageCost()).average_cost, 4 / 3)
     series = sl.solve_lmg(SYSTEM, a * BUMP, sl.AverageCost())
-    assert "series" in repr(series)
+    assert "Sum(" in repr(series)
     close(series.subs({a: 2}).average_cost, 2 * sl.solve_lmg(SYSTEM, BUMP, sl.AverageCost()).average_cost)
 
 

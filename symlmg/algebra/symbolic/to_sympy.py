@@ -18,6 +18,7 @@ from symlmg.fields.exact import EXACT, UNEXPANDED, root
 from symlmg.libraries import has_binary_digits, is_ratio
 
 from .new_conditions import open_conditions
+from .open_sums import with_sums
 
 #: A centre farther from the origin than this costs digits when its powers are multiplied out.
 FAR = 100
@@ -65,7 +66,8 @@ def _is_expanded_off_centre(recipe: Recipe) -> bool:
 
 def expression(blocks: Blocks, variables: Sequence[Any], field: Field) -> Any:
     terms = [term for block in blocks for term in term_expressions(block, variables, field)]
-    return sympy.Add(*terms) if all(block.is_plain for block in blocks) else with_error_functions(sympy.Add(*terms))
+    total = sympy.Add(*terms)
+    return with_sums(total if all(block.is_plain for block in blocks) else with_error_functions(total))
 
 
 def term_expressions(block: Block, variables: Sequence[Any], field: Field) -> list[Any]:
@@ -183,7 +185,10 @@ class _ExactWriter(_FloatWriter):
 def display(recipe: Recipe, *, latex: bool) -> str:
     """The formula, and the conditions under which it holds."""
     formula = _formula(recipe, latex)
-    if not (conditions := shown_conditions(recipe.conditions, latex)):
+    is_written = recipe.free_symbols and recipe.effort <= SHOWN_EFFORT
+    if not (
+        conditions := shown_conditions(recipe.conditions + (recipe.formula_conditions if is_written else ()), latex)
+    ):
         return formula
     return rf"{formula} \quad \text{{if }} {conditions}" if latex else f"{formula}  if {conditions}"
 
@@ -205,9 +210,13 @@ def _formula(recipe: Recipe, latex: bool) -> str:
     field, variables = recipe.field, state_symbols(recipe.dim, recipe.free_symbols)
     if field.exact and recipe.effort > SHOWN_EFFORT:
         note = f"exact formula over {recipe.effort} steps, derived on request"
-        note = "infinite series, derived once the symbols have values" if recipe.effort == np.inf else note
+        note = "long formula over all steps, derived on request" if recipe.effort == np.inf else note
         return rf"\text{{{note}}}" if latex else f"<{note}>"
     blocks = recipe.blocks(field)
+    if field.exact and recipe.has_open_sums:
+        if len(text := _printed(expression(blocks, variables, field), latex)) <= 3 * SHOWN_CHARACTERS:
+            return text
+        return r"\text{long formula over all steps}" if latex else "<long formula over all steps>"
     shown: list[str] = []
     for block in blocks:
         for i in range(min(len(block), SHOWN_TERMS - len(shown))):

@@ -10,7 +10,9 @@ from symlmg.algebra.canonical import quadratic_form
 from symlmg.errors import InputError
 from symlmg.fields import Array, symbols_in
 from symlmg.fields.linalg import definiteness
+from symlmg.lq.any_horizon.timelines import StepFormulas
 from symlmg.lq.conditions import Conditions, characteristic, joined, positive
+from symlmg.models.criteria import is_any_horizon, require_known_horizon
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.records import Timeline
 
@@ -57,10 +59,20 @@ class Gains(Player):
             form = quadratic_form(cost.blocks(field), field.zeros(self.dim), field)
             curvatures.append((-1, []) if form is None else definiteness(form[1:, 1:], field))
         pivots = [pivot for _, unknown in curvatures for pivot in unknown]
+        if is_any_horizon(game.criterion) and min(sign for sign, _ in curvatures) < 0:
+            return joined(self.solver.conditions, self._proper_at_each_step())
+        is_short = not is_any_horizon(game.criterion) and (self.steps or 1) <= SHORT_HORIZON
         # Convex costs are enough, and over a long horizon nothing weaker is worth deriving.
-        if min(sign for sign, _ in curvatures) < 0 or (pivots and (self.steps or 1) <= SHORT_HORIZON):
+        if min(sign for sign, _ in curvatures) < 0 or (pivots and is_short):
             pivots = [c for t in range(self.steps or 1) for c in characteristic(-self._stiffness(t)[1])[1:]]
         return joined(self.solver.conditions, positive(pivots))
+
+    def _proper_at_each_step(self) -> Conditions:
+        from symlmg.algebra.symbolic.open_sums import index_symbol
+        from symlmg.algebra.symbolic.step_ranges import AtEachStep
+
+        t, last = index_symbol("t", self.free_symbols), (self.steps or 1) - 1
+        return joined(AtEachStep(part, (t, 0, last)) for part in positive(characteristic(-self._stiffness(t)[1])[1:]))
 
     def _gaussian_at(self, t: int) -> tuple[Array, Array, Array]:
         """Completing the square, with no inverse of the passive covariance."""
@@ -81,12 +93,14 @@ class Gains(Player):
         if self.steps is None or not self.is_gaussian:
             return self._part_at(index, 0)
         if self.solver.field.exact:
-            return Timeline(partial(self._part_at, index), self.steps, "formulas")
+            part, is_open = partial(self._part_at, index), is_any_horizon(self.solver.game.criterion)
+            return StepFormulas(None if is_open else Timeline(part, self.steps, "formulas"), part, self.steps - 1)
         return (self.gaussian.cov, self.gaussian.K, self.gaussian.k)[index]
 
     @cached_property
     def gaussian(self) -> GaussianPolicy:
         """For quadratic costs, the policy itself."""
+        require_known_horizon(self.solver.game.criterion, "A policy for every step")
         parts = zip(*map(self._gaussian_at, range(self.steps or 1)))
         cov, K, k = (self.solver.field.restore(part[0] if self.steps is None else np.stack(part)) for part in parts)
         policy = GaussianPolicy.computed(cov, K, k)

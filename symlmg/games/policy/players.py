@@ -10,11 +10,12 @@ from symlmg.algebra.canonical import merge
 from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.algebra.recipes import Recipe
 from symlmg.algebra.terms import Blocks
-from symlmg.fields import Array, Field
+from symlmg.fields import Array, Field, symbols_in
 from symlmg.games.values.lazy_values import Solver
 from symlmg.games.values.transitions import Dynamics
 from symlmg.inputs.types import Limits, Numbers, Seed
-from symlmg.models.criteria import read_step
+from symlmg.lq.any_horizon.timelines import StepFormulas
+from symlmg.models.criteria import read_step, require_known_horizon
 from symlmg.models.linear import LinearSystem, read_pairs
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.records import Record, Timeline
@@ -52,7 +53,7 @@ class Player(Record):
 
     def _action_value(self, t: int) -> GaussPoly:
         game = self.solver.game
-        data = (game.system, game.passive, game.criterion.discount, t)
+        data = (game.system, game.passive, game.criterion.discount, t if game.dynamics_vary else 0)
         return GaussPoly(Recipe(_action_terms, self.dim + self.control_dim, (self.solver.following(t).recipe,), data))
 
     @cached_property
@@ -61,7 +62,13 @@ class Player(Record):
 
     def action_value(self, t: int | None = None) -> GaussPoly:
         """``Q(x, u) = discount * E v(x+)``, as a function of the state followed by the control, at step ``t``."""
-        return self._action_values[read_step(t, self.steps)]
+        if self.steps is not None and symbols_in(t, self.steps) and t is not None:
+            return StepFormulas(None, self._action_value, self.steps - 1)[t]
+        return self._action_values[self._step(t)]
+
+    def _step(self, t: int | None) -> int:
+        require_known_horizon(self.solver.game.criterion, "A policy at one state")
+        return read_step(t, self.steps)
 
 
 class Adversary(Player):

@@ -19,7 +19,6 @@ from symlmg.inputs.limits import read_limits
 from symlmg.inputs.reading import read_array, read_flag, read_rng
 from symlmg.inputs.types import Limits, Numbers, Seed
 from symlmg.models.costs import Costs, state_cost
-from symlmg.models.criteria import read_step
 from symlmg.models.linear import read_pairs
 from symlmg.models.records import Timeline
 
@@ -105,7 +104,7 @@ class GamePolicy(Gains):
     def _controls(
         self, x: Numbers, t: int | None, limits: Limits | None, choose: Callable[[Landscape], Array]
     ) -> Array:
-        t, (x, shape) = read_step(t, self.steps), self._states(x)
+        t, (x, shape) = self._step(t), self._states(x)
         u, bounds = np.empty((len(x), self.control_dim)), self.bounds(limits)
         for start in range(0, len(x), BATCH):
             u[start : start + BATCH] = choose(self._landscape(x[start : start + BATCH], t, bounds))
@@ -120,7 +119,7 @@ class GamePolicy(Gains):
             require_numbers("A policy", self, x)
             x = FLOAT.array(x)
         rows, shape = read_points(x, self.dim, "x")
-        setting, m = self.setting(read_step(t, self.steps), self.bounds(limits)), self.control_dim
+        setting, m = self.setting(self._step(t), self.bounds(limits)), self.control_dim
         quick = setting.quick_search(rows)
         u = quick[:, :m].copy()
         if math.isnan(u.sum()):
@@ -137,7 +136,7 @@ class GamePolicy(Gains):
         if limits is not None or not np.isfinite(land.limits).any():
             require_room(land)
             return truncated
-        Q = self._varying_values[read_step(t, self.steps)]
+        Q = self._varying_values[self._step(t)]
         return lambda part, v: _whole(Q, part, v)
 
     def mean(self, x: Numbers, t: int | None = None, *, limits: Limits | None = None) -> Array:
@@ -191,7 +190,7 @@ class GamePolicy(Gains):
 
     def log_normaliser(self, x: Numbers, t: int | None = None, *, limits: Limits | None = None) -> Array:
         """``log Z(x) = log E exp(-Q(x, u))`` under the passive policy, within ``limits``; shape ``(...)``."""
-        t, (x, shape) = read_step(t, self.steps), self._states(x)
+        t, (x, shape) = self._step(t), self._states(x)
         return self._log_normaliser(self.action_value(t), x, t, limits).reshape(shape)[()]
 
     def _scaled(self, x: Numbers, u: Numbers, t: int, limits: Array) -> tuple[Landscape, Array, tuple[int, ...]]:
@@ -207,7 +206,7 @@ class GamePolicy(Gains):
         self, x: Numbers, u: Numbers, t: int | None = None, *, limits: Limits | None = None, normalise: bool = True
     ) -> Array:
         """The log-density ``(...)`` of ``u``. Unless ``normalise``, the costly ``log_normaliser`` stays in it."""
-        t, bounds = read_step(t, self.steps), self.bounds(limits)
+        t, bounds = self._step(t), self.bounds(limits)
         land, v, shape = self._scaled(x, u, t, bounds)
         if read_flag(normalise, "normalise"):
             points, logs = self._normalisers(land.x, t, limits)
@@ -219,7 +218,7 @@ class GamePolicy(Gains):
         return np.where(inside, found - np.log(np.diagonal(land.scale)).sum(), -np.inf).reshape(shape)[()]
 
     def _log_derivative(self, x: Numbers, u: Numbers, t: int | None, order: int) -> Array:
-        land, v, shape = self._scaled(x, u, read_step(t, self.steps), read_limits(None, self.control_dim))
+        land, v, shape = self._scaled(x, u, self._step(t), read_limits(None, self.control_dim))
         deviations = np.diagonal(land.scale)
         found = land.curvature(v)[order - 1][:, 0] / (deviations if order == 1 else np.outer(deviations, deviations))
         return -found.reshape(shape + found.shape[1:])
@@ -234,7 +233,7 @@ class GamePolicy(Gains):
 
     def _divergence(self, x: Array, u: Array, t: int) -> Array:
         """``KL(passive || policy) = E Q + log Z``, in which what is the same for all controls cancels."""
-        game, t = self.solver.game, read_step(t, self.steps)
+        game, t = self.solver.game, self._step(t)
         choice, Q = Dynamics(game.system, game.passive, FLOAT).choice(t), self._varying_values[t]
         mean, cov = x @ choice.matrix[1:, 1:].T + choice.matrix[1:, 0], choice.columns @ choice.columns.T
         rows, shape = self._states(x)

@@ -14,6 +14,7 @@ from symlmg.fields import Array, exact_field, symbols_in
 from symlmg.games.game_problem import Game
 from symlmg.lq.conditions import Conditions, components, joined, knowing, stability
 from symlmg.lq.equations.bad_modes import is_stable, seen_states
+from symlmg.models.criteria import is_any_horizon
 
 from .horizon import Horizon
 from .seen_states import Narrowed
@@ -58,6 +59,10 @@ def _over_horizon(game: Game, steps: int) -> Conditions:
     """The state's covariance at a time is largest as seen from the start, and under constant dynamics it only grows."""
     if not any(cost.recipe.has_growing_exponent for cost in (*game.costs, game.final)):
         return ()
+    if is_any_horizon(game.criterion):
+        from .any_horizon.open_values import OpenValues
+
+        return OpenValues(game).finite(steps)
     horizon = Horizon(game, field := exact_field())
     if not game.system.is_gaussian:
         laws = ((t, law) for t in range(steps) for law in horizon.dynamics.passive(t))

@@ -35,7 +35,7 @@ class Horizon:
         self.game, self.field, self.steps = game, field, game.steps
         self.dynamics = Dynamics(game.system, game.passive, field)
         self.discount = field.array(game.criterion.discount)
-        self.shares = not game.dynamics_vary and not isinstance(game.cost, tuple)
+        self.shares = game.is_constant
         self._recursed = {self.steps: self._cost(self.steps, jumping=False)}
         self._shared: tuple[int, Blocks, Blocks] = (-1, (), ())
 

@@ -1,26 +1,34 @@
 """Value functions that are derived when they are asked for, in the field that is asked for."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.algebra.recipes import Recipe
 from symlmg.algebra.terms import Blocks
-from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, symbols_in
+from symlmg.errors import InputError
+from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, exact_field, symbols_in
 from symlmg.games.game_problem import Game
-from symlmg.inputs.reading import Values, substitute
+from symlmg.inputs.reading import Values, read_count, substitute
 from symlmg.lq.conditions import Conditions, joined
 from symlmg.lq.equations.lyapunov import FEW_STATES
-from symlmg.models.criteria import AverageCost
+from symlmg.models.criteria import AverageCost, is_any_horizon
 
 from .convergence import convergence_conditions
+from .far_values import far_value
 from .horizon import Horizon
 from .stationary_values import stationary_engine
 
+if TYPE_CHECKING:
+    from .any_horizon.open_values import OpenValues
+
 TOLERANCE = 1e-10
+#: With more states, or a higher degree, a formula for any horizon is not derived just to be shown.
+SHOWN_STATES, SHOWN_DEGREE = 3, 4
 
 
 class Solver:
@@ -34,7 +42,26 @@ class Solver:
         self._engines: dict[Field, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_engines": {}}
+        return {**{name: value for name, value in vars(self).items() if name != "formulas"}, "_engines": {}}
+
+    @cached_property
+    def formulas(self) -> "OpenValues":
+        from .any_horizon.open_values import OpenValues
+
+        return OpenValues(self.game)
+
+    @cached_property
+    def is_brief(self) -> bool:
+        """Whether those formulas are quick to derive, and fit to be shown."""
+        game = self.game
+        is_small = game.system.dim <= SHOWN_STATES and max(game.cost.degree, game.final.degree) <= SHOWN_DEGREE
+        return is_small and self.has_formulas
+
+    @property
+    def has_formulas(self) -> bool:
+        game = self.game
+        is_polynomial = all(block.is_polynomial for cost in (game.cost, game.final) for block in cost.blocks())
+        return is_polynomial or (game.system.is_gaussian and game.passive.limits is None)
 
     @property
     def is_series(self) -> bool:
@@ -76,13 +103,19 @@ class Solver:
             convergence_conditions(game)
 
     def engine(self, field: Field) -> Any:
+        if field.exact and self.is_series:
+            # Either of these refuses a series that diverges.
+            _ = self.conditions if self.free_symbols else self.engine(FLOAT)
+            return self.formulas
         if field not in self._engines:
             game, finite = self.game, self.game.steps is not None
             self._engines[field] = Horizon(game, field) if finite else stationary_engine(game, field, self.tolerance)
         return self._engines[field]
 
-    def value(self, t: int) -> GaussPoly:
-        return GaussPoly(ValueRecipe(self, t))
+    def value(self, t: Any) -> GaussPoly:
+        """``t`` is a whole number, or a formula."""
+        is_plain = isinstance(t, int) and not is_any_horizon(self.game.criterion)
+        return GaussPoly(ValueRecipe(self, t) if is_plain else AnyTimeValue(self, t))
 
     def following(self, t: int) -> GaussPoly:
         """The value that the choice at step ``t`` looks ahead to."""
@@ -193,7 +226,31 @@ class ValueRecipe(Recipe):
     @property
     def effort(self) -> float:
         steps = self.solver.game.steps
-        return steps - self.t if steps is not None else np.inf if self.solver.is_series else 0
+        if steps is not None:
+            return steps - self.t
+        return 0 if not self.solver.is_series else 1 if self.solver.is_brief else np.inf
+
+    @property
+    def is_open(self) -> bool:  # type: ignore[override]
+        return self.field.exact and self.solver.is_series
+
+    @property
+    def series_length(self) -> int:  # type: ignore[override]
+        if not self.solver.is_series:
+            return 0
+        discount = float(self.solver.game.criterion.discount)
+        fading = int(-45 / np.log(discount)) if 0 < discount < 1 else 0
+        return max(2 * self.solver.engine(FLOAT).series.steps, fading) + 32
+
+    @property
+    def formula_conditions(self) -> Conditions:
+        game = self.solver.game
+        if not (self.is_open and symbols_in(game.system, game.passive, game.criterion.discount)):
+            return ()
+        if not self.solver.has_formulas:
+            return ()
+        self.blocks(self.field)
+        return self.solver.formulas.distinct_rates(self.solver.conditions)
 
     def rebuilt(self, values: Values, done: dict[int, Recipe]) -> Recipe:
         return ValueRecipe(self.solver.subs(values), self.t)
@@ -204,7 +261,12 @@ class ValueRecipe(Recipe):
             return super().diff(symbol)
         # Values are linear in the costs, so nothing needs deriving in symbols.
         changed = game.with_costs(lambda cost: GaussPoly(cost.recipe.diff(symbol)))
-        return ValueRecipe(Solver(changed, self.solver.choice, self.solver.tolerance), self.t)
+        return type(self)(Solver(changed, self.solver.choice, self.solver.tolerance), self.t)
+
+    def deferred(self, function: Recipe, symbol: Any) -> Recipe:
+        from symlmg.algebra.symbolic.deferred import DeferredDerivative
+
+        return DeferredDerivative(function, symbol, symbol)
 
     def trace(self, emitter: Any, point: Array, orders: tuple[int, ...]) -> Array:
         from .value_traces import has_recursion, traced_recursion
@@ -212,3 +274,71 @@ class ValueRecipe(Recipe):
         if not has_recursion(self.solver):
             return super().trace(emitter, point, orders)
         return traced_recursion(emitter, self.solver.game, self.t, point, orders)
+
+
+class AnyTimeValue(ValueRecipe):
+    """A value whose horizon or time is a formula, or was one before ``subs``."""
+
+    def __init__(self, solver: Solver, t: Any) -> None:
+        steps: Any = solver.game.steps
+        if symbols_in(t):
+            from symlmg.fields.exact import rationalised
+
+            t = rationalised(t)
+        else:
+            t = read_count(t if isinstance(t, int) else float(t), "t")
+        super().__init__(solver, t)
+        self.make, self.left = _any_time_terms, steps - t
+        if not symbols_in(self.left):
+            self.left = int(self.left)
+        if (self.left < 0) == True:  # noqa: E712
+            raise InputError(f"t is {t}, past the horizon; give a step from 0 to {steps}.")
+        if symbols_in(t) and not solver.game.is_constant:
+            raise InputError(f"t is {t}, but the problem varies in time, so it has no formula in t; give a number.")
+        self.data = solver, t, self.left
+
+    @cached_property
+    def conditions(self) -> Conditions:  # type: ignore[override]
+        return joined(self.solver.conditions, [self.t >= 0, self.t <= self.solver.game.steps])
+
+    @property
+    def is_open(self) -> bool:
+        return not isinstance(self.left, int)
+
+    @property
+    def field(self) -> Field:
+        return exact_field() if symbols_in(self.t) else self.solver.field
+
+    @property
+    def effort(self) -> float:
+        return self.left if not self.is_open else 1 if self.solver.is_brief else np.inf
+
+    def subs(self, values: Values, done: dict[int, Recipe] | None = None) -> Recipe:
+        return self if self.free_symbols.isdisjoint(values) else self.rebuilt(values, {})
+
+    def rebuilt(self, values: Values, done: dict[int, Recipe]) -> Recipe:
+        solver = self.solver if self.solver.free_symbols.isdisjoint(values) else self.solver.subs(values)
+        return AnyTimeValue(solver, self.t if isinstance(self.t, int) else self.t.xreplace(values))
+
+    def diff(self, symbol: Any) -> Recipe:
+        if symbol in symbols_in(self.t, self.solver.game.steps):
+            raise InputError(f"{symbol} counts whole steps, so it has no derivative; subtract two values instead.")
+        return super().diff(symbol)
+
+    def trace(self, emitter: Any, point: Array, orders: tuple[int, ...]) -> Array:
+        if symbols_in(self.t, self.solver.game.steps):
+            from symlmg.algebra.symbolic.deferred import no_code
+
+            raise no_code()
+        return super().trace(emitter, point, orders)
+
+
+def _any_time_terms(field: Field, solver: Solver, t: Any, left: Any) -> Blocks:
+    game = solver.game
+    if not isinstance(left, int):
+        return solver.formulas.over(left)
+    if not field.exact and game.is_constant and (blocks := far_value(game, left, field)) is not None:
+        return blocks
+    if symbols_in(t, game.steps):
+        return Horizon(replace(game, criterion=replace(game.criterion, steps=left)), field).value(0)
+    return solver.engine(field).value(t)

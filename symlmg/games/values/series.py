@@ -112,6 +112,7 @@ class Series:
         shared, rough = rough is dynamics, rough.measured_in(units)
         dynamics = rough if shared else dynamics.measured_in(units)
         steps, self.tail = _truncation(composed(floats, back), rough, float(discount), tolerance)
+        self.steps = steps
         cost, powers = composed(cost, field.array(back)), discount_powers(discount, steps, field)
         jumps = dynamics.jumps(0, steps)
         blocks = (p.scaled(np.repeat(powers[:-1], len(b))) for b in cost for p in propagate(b, jumps, field))

@@ -23,7 +23,7 @@ from symlmg.algebra.canonical import (
 from symlmg.algebra.constructors import quadratic_terms
 from symlmg.algebra.polynomials import Monomial
 from symlmg.algebra.terms import Block, Blocks, centred, derivatives, term
-from symlmg.errors import IllPosedError, InputError, LimitError
+from symlmg.errors import IllPosedError, LimitError
 from symlmg.fields import FLOAT, Array, Field, symbols_in
 from symlmg.games.game_problem import Game
 from symlmg.lq.conditions import components
@@ -100,11 +100,6 @@ class Stationary:
         self.blocks, self.average = self._with_its_digits(tuple(block for block in cost if block.is_polynomial))
         self.series = None
         if gaussians := tuple(block for block in cost if not block.is_polynomial):
-            if field.exact:
-                raise InputError(
-                    "Over an infinite horizon, terms that are no polynomials give a series whose length depends on "
-                    "the numbers. Give the symbols values with subs, or use a FiniteHorizon for a formula."
-                )
             rough = narrowed if field is FLOAT else Narrowed.whole(game, FLOAT)
             if self.view and field is not FLOAT:
                 rough = rough.through(View(*(part.astype(float) for part in self.view)))

@@ -20,6 +20,7 @@ from symlmg.fields.linalg import symmetrised
 from symlmg.fields.trace import Node, less
 from symlmg.games.game_problem import Game
 from symlmg.games.policy.objective import Terms, without_constant
+from symlmg.models.criteria import require_known_horizon
 
 from .horizon import Segment, concatenated
 from .transitions import Dynamics
@@ -135,7 +136,7 @@ def recursion_sum(
         return np.column_stack([mean, plant.matrix[1:, 1 + n :]]), plant.weights
 
     weight, total = emitter.ones(1) * (discount if acting else 1), emitter.zeros(size)
-    if not game.dynamics_vary and not isinstance(game.cost, tuple):
+    if game.is_constant:
 
         def advance(matrix: Array, cov: Array, weight: Array, total: Array) -> tuple[tuple[Array, ...], bool]:
             return (*moved(0, matrix, cov), weight * discount, total + expected(0, matrix, cov, weight)), False
@@ -162,6 +163,7 @@ def recursion_sum(
 
 
 def require_traceable(solver: "Solver") -> None:
+    require_known_horizon(solver.game.criterion, "Printed code")
     if solver.free_symbols and not has_recursion(solver) and (solver.game.steps is not None or solver.is_series):
         raise InputError(
             "With this noise or criterion, parameters cannot stay free in code; give them values with subs."

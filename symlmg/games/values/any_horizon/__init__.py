@@ -1,0 +1,1 @@
+"""Values over a number of steps that is a symbol, or infinite."""
