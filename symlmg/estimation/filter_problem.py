@@ -22,7 +22,7 @@ from .gating import read_gate
 from .kalman_passes import Kept, Pass, Start, beyond_gate, run_filter, sensor_roots
 from .kalman_steps import updated
 from .readings import given, model_stacks, read_controls, read_means, read_observed, read_series, require_lengths
-from .reruns import digits_needed, starts_alike, unseen_width
+from .reruns import balanced_start, digits_needed, is_quick_to_redo, starts_alike, unseen_width
 from .sensor_states import prior_with_sensor_states, with_sensor_states
 from .stationary import with_stationary
 from .time_stamps import require_matching_index
@@ -163,7 +163,11 @@ class FilterProblem:
         found = run_filter(stacks, y, start, field, keep)
         if digits := digits_needed(found, stacks, y):
             return self.run(keep, choose_field(field=digits))
+        if keep == "links" and (balanced := balanced_start(found)) is not None:
+            return run_filter(stacks, y, balanced, field, keep)._replace(last=found.last)
         if wide := unseen_width(found):
+            if field is FLOAT and is_quick_to_redo(stacks, y):
+                return self.run(keep, choose_field(field=30 + int(np.log10(found.history.covs.max() / wide) * 2)))
             apart = run_filter(stacks, y, start, field, keep, wide=wide)
             return apart if starts_alike(found, apart) else found
         return found

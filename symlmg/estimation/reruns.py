@@ -7,13 +7,15 @@ import numpy as np
 from symlmg.errors import LimitError
 from symlmg.fields import FLOAT, Array
 
-from .kalman_passes import Pass
+from .kalman_passes import Pass, Start
 from .readings import Stacks
 
 #: A prediction this many times the readings' size leaves them too few digits.
 SWAMPING = 2.0**30
 #: The most steps, times the cube of the states and sensors, that are done again with more digits.
 MOST_WORK = 2e6
+#: The same where float64 is already right to a small share of each deviation.
+LITTLE_WORK = 5e4
 
 
 def digits_needed(found: Pass, stacks: Stacks, y: Array) -> int:
@@ -30,9 +32,36 @@ def digits_needed(found: Pass, stacks: Stacks, y: Array) -> int:
         remedy = "Give the stable states a finite variance"
     else:
         return 0
-    if y.shape[0] * y.shape[1] * sum(stacks.C.shape[1:]) ** 3 > MOST_WORK:
+    if _work(stacks, y) > MOST_WORK:
         raise LimitError(f"{cause}, and y is too long to filter again at once. {remedy}, or pass field={digits}.")
     return digits
+
+
+def _work(stacks: Stacks, y: Array) -> int:
+    return y.shape[0] * y.shape[1] * sum(stacks.C.shape[1:]) ** 3
+
+
+def is_quick_to_redo(stacks: Stacks, y: Array) -> bool:
+    return _work(stacks, y) <= LITTLE_WORK
+
+
+def balanced_start(found: Pass) -> Start | None:
+    """An infinite prior in the states' own units, if those are far apart, since the smoother's links then lose digits.
+
+    Where the readings close every open direction, the smoothed states do not depend on the prior's shape.
+    """
+    start, history = found.start, found.history
+    if found.arithmetic.field is not FLOAT or not start.width.is_used:
+        return None
+    is_open = start.factor.diagonal() > start.width.threshold
+    if ((history.variances > start.width.threshold).sum(axis=(0, 2)) != is_open.sum()).any():
+        return None
+    variances = history.covs.diagonal(0, -2, -1)
+    units = np.where(variances < start.width.threshold, variances, 0).max(axis=(0, 1)) * is_open
+    if not units.any() or units.max() < 1e4 * units[units > 0].min():
+        return None
+    shares = np.clip(np.where(units > 0, units / units.max(), 1), 2.0**-90, 1)
+    return start._replace(factor=start.factor * shares)
 
 
 def _swamping(found: Pass, stacks: Stacks, y: Array) -> float:

@@ -26,7 +26,7 @@ from symlmg.estimation.feedback import OutputFeedback, completed, largest_usable
 from symlmg.estimation.gating import is_within_gate
 from symlmg.estimation.kalman_passes import sensor_roots
 from symlmg.estimation.kalman_steady import settled_errors
-from symlmg.estimation.kalman_steps import Errors, advance_mean, predicted_factor, repaired, updated
+from symlmg.estimation.kalman_steps import Errors, FactorUpdate, predicted_factor, repaired, updated
 from symlmg.estimation.readings import read_observed
 from symlmg.fields import FLOAT, Array, symbols_in
 from symlmg.fields.trace import call, equal, is_finite, less, negate
@@ -71,9 +71,19 @@ def present_values(emitter: Emitter, y: Array, options: Options) -> tuple[Array,
     return emitter.where(there, y, 0.0), emitter.where(there, 1.0, 0.0)
 
 
-def _corrected(emitter: Emitter, mean: Array, gain: Array, C: Array, y: Array, seen: Array) -> Array:
-    """The mean after a reading, with no motion before it."""
-    return advance_mean(emitter, emitter.eye(len(mean)), emitter.zeros(len(mean)), C, y, seen, gain, mean)[0]
+def _corrected(
+    arithmetic: Arithmetic, mean: Array, update: FactorUpdate, C: Array, V: Array, y: Array, seen: Array
+) -> Array:
+    """The mean after a reading.
+
+    A prediction that dwarfs the reading rounds it away. What is left of the innovation is known, however, so then a
+    second correction puts the reading back.
+    """
+    field, innovation = arithmetic.field, arithmetic.field.label((y - C @ mean) * seen, "innovation")
+    mean = mean + update.gain @ innovation
+    weighed = update.whiten.T @ (update.whiten @ innovation * arithmetic.reciprocal(update.variances))
+    missed = (y - C @ mean - covariance_of(V[:-1], V[-1]) @ weighed) * seen
+    return mean + update.gain @ field.where(field.less(abs(y) * 1024, abs(innovation)), missed, 0.0)
 
 
 def _traced_model(emitter: Emitter, system: Any, t: Any) -> tuple[Callable[..., Array], Callable[..., Array]]:
@@ -225,7 +235,8 @@ def _add_update(program: Program, shared: Filter) -> None:
     update = updated(arithmetic, C, V, seen, *unpack(factor, emitter), errors)
     if errors is not None:
         update = repaired(arithmetic, C, seen, update, errors.state)
-    results = shared.written(emitter, _corrected(emitter, mean, update.gain, C, y, seen), update.forms, update.weights)
+    mean = _corrected(arithmetic, mean, update, C, V, y, seen)
+    results = shared.written(emitter, mean, update.forms, update.weights)
     summary = "The belief after the reading y, in which NaN marks a silent sensor."
     program.add(emitter.routine.returns(**results), summary, steps)
 
