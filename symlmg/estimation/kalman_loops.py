@@ -38,6 +38,8 @@ class Beliefs(NamedTuple):
     means: Array
     #: Minus twice the log-likelihood. Exact work leaves out the logarithms.
     deviances: Array
+    #: The size of each sensor's largest surprise, in float64.
+    misses: Array
     factors: Array
     gains: Array
     inverse_variances: Array
@@ -50,7 +52,8 @@ class History(NamedTuple):
     """What a pass records at each step: by series, and from ``covs`` on by group."""
 
     means: Array
-    #: Each reading's surprise, given those before it. In a smoother, the shifts of the links come first.
+    #: Each reading's surprise, given those before it. In a smoother, the shifts of the links come first. Empty
+    #: where neither a smoother nor a check of redundant readings needs them.
     surprises: Array
     covs: Array
     variances: Array
@@ -146,8 +149,16 @@ def _filter(
                 )
                 misfit = surprises[-p:] * now.inverse_variances[group] @ surprises[-p:]
                 now.deviances[series] += now.log_variances[group] + misfit
-                history.means[row], history.surprises[row] = mean, surprises
-                now.means[series] = mean
+                _keep_mean(field, history, now, row, series, mean, surprises)
+
+
+@staged
+def _keep_mean(field: Field, history: History, now: Beliefs, row: int, series: int, mean: Array, news: Array) -> None:
+    history.means[row], now.means[series] = mean, mean
+    if field.overflows:
+        now.misses[series] = field.maximum(now.misses[series], abs(news[-now.misses.shape[1] :]))
+    if len(history.surprises) > 0:
+        history.surprises[row] = news
 
 
 @staged
@@ -183,9 +194,9 @@ def _filter_each(
             )
             inverses, logs = weigh(arithmetic, settings.width, settings.log_two_pi, variances)
             now.deviances[series] += logs + surprises[-p:] * inverses @ surprises[-p:]
-            history.means[row], history.surprises[row] = mean, surprises
+            _keep_mean(field, history, now, row, series, mean, surprises)
             history.covs[row], history.variances[row] = cov, variances
-            now.means[series], now.factors[series], now.gains[series] = mean, factor, gains
+            now.factors[series], now.gains[series] = factor, gains
             _keep(history, now, row, series)
 
 

@@ -234,9 +234,11 @@ class Job(NamedTuple):
         field, settings, (steps, groups, p) = arithmetic.field, self.settings, self.present.shape
         n, series = len(self.start.factor), settings.series
         links, places = n * (self.keep == "links"), steps * groups
+        needs_surprises = field is not FLOAT or kernel is not FILTER or self.keep == "links"
         now = Beliefs(
             means=field.zeros((series, n)) + self.start.mean,
             deviances=field.zeros(series),
+            misses=field.zeros((series, p)),
             factors=field.zeros((groups, n, n + 2 * links)),
             gains=field.zeros((groups, n + links + p, p)),
             inverse_variances=field.zeros((groups, p)),
@@ -247,7 +249,7 @@ class Job(NamedTuple):
         now.factors[:, :, :n] = self.start.factor
         history = History(
             means=np.empty((steps * series, n), field.dtype),
-            surprises=np.empty((steps * series, links + p), field.dtype),
+            surprises=np.empty((steps * series * needs_surprises, links + p), field.dtype),
             covs=np.empty((places, n, n), field.dtype),
             variances=np.empty((places, p), field.dtype),
             factors=np.empty((places * (self.keep in ("factors", "links")), *now.factors.shape[1:]), field.dtype),

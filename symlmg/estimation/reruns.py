@@ -68,13 +68,13 @@ def _swamping(found: Pass, stacks: Stacks, y: Array) -> float:
     """How far a prediction was off, where an unstable mode runs through a long gap or a wide prior has a far mean."""
     if found.contradictions is not None:
         return 0
-    misses = found.history.surprises[..., -y.shape[-1] :]
+    misses = found.last.misses
     W, V = (np.sqrt(abs(stack.diagonal(0, 1, 2))).max(axis=0) for stack in (stacks.W, stacks.V))
     scales = V + abs(stacks.C).max(axis=0) @ W
-    if max(misses.max(), -misses.min()) <= SWAMPING * scales.min():
+    if misses.max() <= SWAMPING * scales.min():
         return 0
     scales = scales + np.fmax.reduce(abs(FLOAT.array(y)), initial=0)
-    return (abs(misses).max(axis=0) / np.where(scales > 0, scales, np.inf)).max()
+    return (misses / np.where(scales > 0, scales, np.inf)).max()
 
 
 def unseen_width(found: Pass) -> Any:

@@ -36,22 +36,21 @@ Objective = Callable[..., Point | None]
 
 def _step(point: Point, curvature: Array, damping: float, signs: Array, least: Array) -> tuple[Array, float]:
     """The damped Newton step, on which a signed coordinate keeps the ``least`` size, and the gain that it promises."""
-    sizes, room = np.sqrt(abs(curvature.diagonal())), signs * point.at - least
+    squares, room = abs(curvature.diagonal()), signs * point.at - least
     step, slope = np.zeros(len(signs)), point.gradient
-    free = (sizes > 0) & ((room > 0) | (signs * slope >= 0))
-    while free.any():
-        units = 1 / sizes[free]
-        values, axes = np.linalg.eigh(curvature[free][:, free] * units * units[:, None])
-        move = np.zeros(len(signs))
-        move[free] = units * (axes @ ((slope[free] * units) @ axes * (values > NULL) / (abs(values) + damping + NULL)))
-        shares = np.where(signs * move < 0, (room + signs * step) / abs(move), np.inf)
-        if shares[first := shares.argmin()] >= 1:
+    units = np.where((squares > 0) & ((room > 0) | (signs * slope >= 0)), squares**-0.5, 0)
+    while True:
+        values, axes = np.linalg.eigh(curvature * units * units[:, None])
+        axes = units[:, None] * axes
+        move = axes @ (slope @ axes * (values > NULL) / (abs(values) + (damping + NULL)))
+        if not (is_past := signs * (step + move) + room < 0).any():
             step += move
-            break
-        step += move * shares[first]
-        step[first], free[first] = -signs[first] * room[first], False
-        slope = point.gradient - curvature @ step - damping * sizes * sizes * step
-    return step, float(step @ (point.gradient - curvature @ step / 2))
+            return step, float(step @ (point.gradient - curvature @ step / 2))
+        shares = np.where(is_past, (room + signs * step) / abs(move), np.inf)
+        step += move * shares[first := shares.argmin()]
+        step = np.where(signs * step + room < 0, -signs * room, step)
+        step[first], units[first] = -signs[first] * room[first], 0
+        slope = point.gradient - curvature @ step - damping * squares * step
 
 
 def _moved(point: Point, step: Array, signs: Array) -> Array:
@@ -90,11 +89,11 @@ def climb(
         if count > FEW_TRIALS and point.value < rival:
             break
         step, gain = _step(point, curvature, damping, signs, signs * point.at * (0 if is_near else 0.1))
-        if gain < tolerance:
+        if (is_stuck := gain < tolerance) and (damping > 1e-4 or not is_near):
             step, gain = _step(point, curvature, 0, signs, 0 * point.at)
-            spare -= gain < tolerance
-            if gain < tolerance * 1e-4 or not spare or damping > 1e3:
-                return point, bool(gain < tolerance)
+        spare -= gain < tolerance
+        if gain < tolerance * 1e-4 or not spare or (damping > 1e3 and is_stuck):
+            return point, gain < tolerance
         trial = objective(_moved(point, step, signs))
         if trial is None or (rise := _rise(point, trial)) < min(0.05 * gain, 0.1):
             damping = max(10 * damping, 0.01)

@@ -141,7 +141,7 @@ class Family:
 def _joined(blocks: list[tuple[Array, slice, slice]], rows: int, columns: int) -> Array:
     """A stack that is one step short, as dynamics may be, repeats its last step, which is never used."""
     steps = max(jet.shape[1] for jet, _, _ in blocks)
-    joint = np.zeros((len(blocks[0][0]), steps, rows, columns))
+    joint = np.zeros((len(blocks[0][0]), steps, rows, columns), blocks[0][0].dtype)
     for jet, down, across in blocks:
         is_short = 1 < jet.shape[1] < steps
         joint[..., down, across] = np.concatenate([jet, jet[:, -1:]], axis=1) if is_short else jet
@@ -151,9 +151,10 @@ def _joined(blocks: list[tuple[Array, slice, slice]], rows: int, columns: int) -
 def _limits(A: Array, mean: Array, cov: Array) -> tuple[Array, Array] | None:
     """The mean and covariance after ever more steps, from those after one. Doubling holds for complex steps too."""
     mean, units = mean[..., None], abs(A.real[0]) + np.eye(A.shape[-1])
-    for _ in range(45):
-        mean, cov, A = mean + A @ mean, propagated(A, cov, cov), A @ A
-        units = np.maximum(units, abs(A.real[0]))
-        if (abs(A.real[0]) <= 1e-20 * units).all() and np.isfinite(units).all():
+    for _ in range(15):
+        for _ in range(3):
+            mean, cov, A = mean + A @ mean, cov + A @ cov @ A.mT, A @ A
+        units = np.maximum(units, sizes := abs(A.real[0]))
+        if (sizes <= 1e-20 * units).all() and np.isfinite(units).all():
             return (mean + A @ mean)[..., 0], propagated(A, cov, cov)
     return None

@@ -1,5 +1,7 @@
 """The log-likelihood of some readings, as a function of a model's coordinates."""
 
+import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +21,8 @@ from .family import Family, Parts
 from .scores import SCORE, Counts, Data, Jets, Running
 
 #: The most numbers in the jets of a model that varies in time.
-MOST_ENTRIES = 2e8
+MOST_ENTRIES = 1e8
+_ZERO = np.zeros(1)
 
 
 class LogLikelihood:
@@ -72,29 +75,38 @@ class LogLikelihood:
             inputs[:, :-1, 1:] = FLOAT.array(self.controls).swapaxes(0, 1)
         y = self.y.swapaxes(0, 1).reshape(-1, p).copy()
         self._data = Data(y, inputs.reshape(-1, 1 + family.m), kinds.reshape(-1, p).copy(), repeats.ravel())
-        self._wide, self._narrow, wide_steps = np.zeros((rows, n, n)), 1.0, 0
+        self._wide, is_narrow, wide_steps = np.zeros((rows, n, n)), True, 0
         if is_open:
             self._wide[0] = np.diag(family.is_open)
             wide_steps = int(np.nonzero(kinds == 2)[1].max(initial=-1)) + 1
         elif not family.stationary_cov and "cov" not in family.symbolic:
             root = roots(Arithmetic.of(FLOAT, FLOAT.epsilon, noise_free=False), parts["cov"][0])[0]
-            self._wide[0], self._narrow, wide_steps = root[:-1] * np.sqrt(root[-1]), 0.0, steps
+            self._wide[0], is_narrow, wide_steps = root[:-1] * np.sqrt(root[-1]), False, steps
+        self._places = self._layout(parts, is_narrow)
         self._counts = Counts(steps, series, groups, float(not is_open), wide_steps)
-        self._work, self._lower = Running.of(rows, series // groups, n, p), np.tri(rows - 1, dtype=bool)
+        self._work = Running.of(rows, series // groups, n, p)
+
+    def _layout(self, parts: Parts, is_narrow: bool) -> list[Array]:
+        """Where the kernel's jets lie among the parts' numbers, which follow a zero."""
+        ends = itertools.accumulate((part.size for part in parts.values()), initial=1)
+        numbered = {
+            name: np.arange(end, end + part.size).reshape(part.shape) for (name, part), end in zip(parts.items(), ends)
+        }
+        stacks = self.family.joint_map(numbered), self.family.joint_noise(numbered), numbered["mean"]
+        return [jet.swapaxes(0, 1).reshape(-1, *jet.shape[2:]).copy() for jet in (*stacks, numbered["cov"] * is_narrow)]
 
     def __call__(self, coordinates: Array, *, checked: bool = True) -> Point | None:
         """None where the readings have no density."""
         if (parts := self.parts(coordinates, checked=checked)) is None:
             return None
-        stacks = self.family.joint_map(parts), self.family.joint_noise(parts), parts["mean"]
-        in_turn = (np.ascontiguousarray(jet.swapaxes(0, 1)).reshape(-1, *jet.shape[2:]) for jet in stacks)
-        maps, noises, means = in_turn
-        work, jets = self._work, Jets(maps, noises, means, parts["cov"][:, 0] * self._narrow, self._wide)
+        flat = np.concatenate([_ZERO, *parts.values()], axis=None)
+        maps, noises, means, cov = (flat[places] for places in self._places)
+        work, jets = self._work, Jets(maps, noises, means, cov, self._wide)
         SCORE(FLOAT, jets, self._data, work, self._counts)
-        lower = work.information.reshape(len(work.total), -1)[1:, 1:]
-        if not np.isfinite(work.total.sum() + lower.trace()):
+        information = work.information.reshape(len(work.total), -1)[1:, 1:]
+        if not math.isfinite(work.total[0]):
             return None
-        return Point(coordinates, work.total[0], work.total[1:].copy(), np.where(self._lower, lower, lower.T))
+        return Point(coordinates, work.total[0], work.total[1:].copy(), information.copy())
 
     def fenced(self, inside: Array, weight: float) -> Callable[..., Point | None]:
         """With a barrier that keeps the covariances from losing the rank that they have ``inside``."""

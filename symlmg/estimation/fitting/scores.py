@@ -88,7 +88,8 @@ def _predict(field: Field, jets: Jets, work: Running, t: int, is_wide: bool) -> 
         change = jets.maps[at + j, :, :n] * (1.0 if j > 0 else 0.0)
         half = (G @ work.cov[j] * 0.5 + change @ work.cov[0]) @ G.T
         work.joint_cov[j] = half + half.T + jets.noises[noise_at + j]
-        work.sizes[j] = field.sqrt(abs(work.joint_cov[j].diagonal()))
+        # A derivative that dies away is judged against the size that it had.
+        work.sizes[j] = field.maximum(field.sqrt(abs(work.joint_cov[j].diagonal())), work.sizes[j] * min(j, 1))
         if is_wide:
             work.joint_wide[j] = G @ work.wide[j] + change @ work.wide[0]
 
@@ -176,13 +177,13 @@ def _advance_means(
 
 @staged
 def _score(field: Field, jets: Jets, data: Data, work: Running, counts: Counts) -> None:
-    """Fills in the total, and the lower triangle of the information, whose row and column zero are spare."""
+    """Fills in the total, and the information, whose row and column zero are spare. Any NaN shows in the value."""
     rows, steps, members, p = len(work.total), counts.steps, counts.series // counts.groups, data.y.shape[1]
     work.total[...] = 0.0
     work.information[...] = 0.0
     for group in range(counts.groups):
         for j in range(rows):
-            work.cov[j], work.wide[j] = jets.cov[j], jets.wide[j]
+            work.cov[j], work.wide[j], work.sizes[j] = jets.cov[j], jets.wide[j], 0.0
             for member in range(members):
                 first = min((group * members + member) * rows, len(jets.means) - rows)
                 work.means[member * rows + j] = jets.means[first + j]
@@ -200,6 +201,11 @@ def _score(field: Field, jets: Jets, data: Data, work: Running, counts: Counts) 
                 start = (group * members + member) * steps
                 inputs = data.inputs[min(start, len(data.inputs) - steps) + t]
                 _advance_means(field, maps, data.y[start + t], inputs, kinds, work.means[member * rows :], work)
+    for j in range(1, rows):
+        if not field.is_finite(work.total[j] + work.information[j * rows + j]):
+            work.total[0] = np.nan
+        for k in range(1, j):
+            work.information[k * rows + j] = work.information[j * rows + k]
 
 
 SCORE = Kernel(_score, lengths=["jets", "data", "work"])
