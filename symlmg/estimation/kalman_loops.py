@@ -112,7 +112,15 @@ def weigh(arithmetic: Arithmetic, width: Width, log_two_pi: Any, variances: Arra
 
 @staged
 def _filter(
-    field: Field, model: Stacks, y: Readings, now: Beliefs, history: History, settings: PassSettings, *, rules: Any
+    field: Field,
+    model: Stacks,
+    y: Readings,
+    now: Beliefs,
+    history: History,
+    settings: PassSettings,
+    *,
+    rules: Any,
+    in_lanes: bool,
 ) -> None:
     """Once a constant model's factor has settled, it is reused for as long as the same sensors are seen."""
     arithmetic = _arithmetic(field, rules, sum(model.C.shape[1:]), settings.wide)
@@ -142,7 +150,8 @@ def _filter(
                     arithmetic, settings.width, settings.log_two_pi, variances
                 )
             _keep(history, now, place, group)
-            for series in range(group * members, (group + 1) * members):
+            for member in field.lanes(members) if in_lanes else range(members):
+                series = group * members + member
                 row, shift = t * settings.series + series, _shift_at(model.shift, t, series, settings.shifts)
                 mean, surprises = advance_mean(
                     field, A, shift, C, y.values[row], y.seen[place], now.gains[group], now.means[series]

@@ -16,6 +16,7 @@ from .gating import Gated, gated_step
 from .kalman_loops import (
     FILTER,
     FILTER_EACH,
+    MOST_UNROLLED,
     SMOOTHER,
     Beliefs,
     History,
@@ -258,6 +259,8 @@ class Job(NamedTuple):
         model = self.model._replace(shift=self.model.shift.reshape(-1, n))
         rules = *arithmetic.rules, bool(settings.wide)
         seconds = _eager_seconds(steps, groups, series, n + links + p)
+        if kernel is FILTER:
+            constants["in_lanes"] = series >= 8 * groups and n + p <= MOST_UNROLLED
         kernel(field, model, self.y, now, history, settings, *carried, rules=rules, seconds=seconds, **constants)
         counts = series, series, groups, groups, groups, groups
         history = History(*(part.reshape(len(part) // k, k, *part.shape[1:]) for part, k in zip(history, counts)))

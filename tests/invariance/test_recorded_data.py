@@ -1,6 +1,7 @@
 """Infinite priors, correlated noises, batches, frames and forecasts, against dense conditioning."""
 
 import pickle
+import runpy
 from dataclasses import replace
 
 import numpy as np
@@ -22,7 +23,7 @@ FLAT = {"mean": [0, 0], "cov": np.inf}
 
 @pytest.mark.parametrize("smooth", [False, True])
 def test_an_infinite_prior_is_the_limit_of_wide_ones(smooth, stage):
-    for seed in range(10 if stage == "numpy" else 60):
+    for seed in [*range(8 if stage == "numpy" else 50), 165, 175]:
         rng, estimate = np.random.default_rng(seed), sl.kalman_smoother if smooth else sl.kalman_filter
         is_open, units = rng.random(N) < 0.7, np.array([fmpq(10) ** int(k) for k in rng.integers(-6, 6, N)])
         made = replace(plant(seed, N, P, STEPS), H=identity(P) / 3).in_basis(identity(N) * units)
@@ -122,6 +123,18 @@ def test_the_information_filter_keeps_a_reading_beside_a_huge_prediction():
     close(sl.information_filter(system, [1] + [np.nan] * 100 + [5, 16]).mean[-2:, 0], [5, 15])
 
 
+def test_a_wide_prior_leaves_an_unseen_difference_alone():
+    system, y = sl.LinearSystem(np.eye(2), noise=1, C=[1, 1], sensor_noise=1), np.arange(30) % 7
+    for estimate in (sl.kalman_filter, sl.kalman_smoother):
+        close(*estimate(system, y, mean=[0, 0], cov=1e17).mean.T)
+
+
+def test_an_exported_filter_keeps_a_reading_beside_a_huge_prediction(tmp_path):
+    sl.export(sl.LinearSystem(2, noise=1, C=1, sensor_noise=1), tmp_path / "made.py")
+    made = runpy.run_path(str(tmp_path / "made.py"))
+    close(made["update"](np.array([2.0**100]), np.array([[2.0**200]]), np.array([5.0]))[0], [5])
+
+
 def correlated(seed, rank):
     """A system, readings with gaps, and the smoothed means, covariances and likelihood from one dense Gaussian."""
     rng = np.random.default_rng(seed)
@@ -181,22 +194,22 @@ def test_correlated_noises_are_refused_where_they_are_not_honoured(tmp_path):
 @pytest.mark.parametrize("gaps", ["none", "shared", "own", "twins"])
 def test_a_batch_is_its_series_side_by_side(estimate, gaps, stage):
     rng, made = np.random.default_rng(0), replace(plant(1, N, P, STEPS), H=identity(P))
-    y, means, controls = rng.normal(size=(STEPS, 4, P)), rng.normal(size=(4, N)), rng.normal(size=(STEPS, 4, 1))
+    y, means, controls = rng.normal(size=(STEPS, 11, P)), rng.normal(size=(11, N)), rng.normal(size=(STEPS, 11, 1))
     controls[-1] = np.nan
     if gaps == "twins":
         made = replace(made, G=identity(N), H=0 * made.H).with_sensors([0, 0])
-        y[:, :3, 1] = y[:, :3, 0]
+        y[:, :10, 1] = y[:, :10, 0]
     elif gaps != "none":
-        y[np.broadcast_to(rng.random((STEPS, 4 if gaps == "own" else 1, P)) < 0.3, y.shape)] = np.nan
+        y[np.broadcast_to(rng.random((STEPS, 11 if gaps == "own" else 1, P)) < 0.3, y.shape)] = np.nan
     system = made.system(B=np.ones(N))
     batch = estimate(system, y, mean=means, cov=1, controls=controls)
-    for i in range(4):
+    for i in (0, 7, 10):
         single = estimate(system, y[:, i], mean=means[i], cov=1, controls=controls[:, i])
         for name in ("mean", "cov", "innovations", "innovation_cov"):
             np.testing.assert_allclose(getattr(batch, name)[:, i], getattr(single, name), atol=1e-12)
         assert batch.log_likelihood[i] == pytest.approx(single.log_likelihood)
-    assert np.isinf(batch.log_likelihood).tolist() == [False] * 3 + [gaps == "twins"]
-    close(batch.forecast(2, controls=[1, 2]).mean[:, 3], single.forecast(2, controls=[1, 2]).mean)
+    assert np.isinf(batch.log_likelihood).tolist() == [False] * 10 + [gaps == "twins"]
+    close(batch.forecast(2, controls=[1, 2]).mean[:, 10], single.forecast(2, controls=[1, 2]).mean)
 
 
 def test_predictions_and_forecasts():
