@@ -134,6 +134,14 @@ def test_symbols_that_the_readings_do_not_identify():
         sl.fit_system(sl.LinearSystem(1, noise=q, C=c, sensor_noise=r), WALK, **FLAT)
 
 
+def test_the_entries_of_a_matrix_symbol():
+    """With exact sensors and an infinite prior, they are those of least squares."""
+    M, y = sympy.MatrixSymbol("M", 2, 2), np.column_stack([WALK[1:], np.diff(WALK[::-1])])
+    fit = sl.fit_system(sl.LinearSystem(M, noise=q, C=np.eye(2)), y, mean=[0, 0], cov=np.inf, guess={M[0, 0]: 1})
+    close(fit.system.A, np.linalg.lstsq(y[:-1], y[1:])[0].T, 1e-7)
+    assert fit.values[M[0, 1]] == fit.values["M[0, 1]"] == fit.system.A[0, 1]
+
+
 def test_a_guess_chooses_among_maxima_and_a_saddle_is_left():
     system = sl.LinearSystem(0.9, noise=1, C=c, sensor_noise=r)
     found = [sl.fit_system(system, WALK, **STATIONARY, guess=guess).values[c] for guess in (None, {"c": -1}, {c: 0})]

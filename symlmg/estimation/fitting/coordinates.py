@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
+from sympy.matrices.expressions.matexpr import MatrixElement
 
 from symlmg.codegen.batches import Runner
 from symlmg.codegen.ir.differentiation import jacobian
@@ -58,6 +59,12 @@ class Parameter(NamedTuple):
         return deviation / (2 * math.sqrt(coordinate) if self.is_squared else abs(self.rate) * coordinate)
 
 
+def _unknowns(term: Any) -> set[Any]:
+    """Each entry of a matrix symbol is an unknown of its own."""
+    entries = term.atoms(MatrixElement, sympy.Indexed)
+    return entries | term.xreplace({entry: sympy.Dummy() for entry in entries}).free_symbols & term.free_symbols
+
+
 def _declared_sign(symbol: Any) -> int:
     return 1 if symbol.is_nonnegative else -1 if symbol.is_nonpositive else 0
 
@@ -74,13 +81,13 @@ class Use(NamedTuple):
 
 def _parameter(symbol: Any, uses: list[Use]) -> tuple[Parameter, Any]:
     """The parameter, and the symbol as a formula in its coordinate."""
-    if symbol.is_integer or symbol.is_real is False or not symbol.is_Symbol:
+    if symbol.is_integer or symbol.is_real is False or symbol.is_Matrix:
         raise InputError(f"{symbol} is no real-valued symbol, so it cannot be fitted; give it a value with subs.")
     plain = Parameter(symbol, frozenset(use.part for use in uses), _declared_sign(symbol))
-    alone = [use for use in uses if use.is_variance and use.term.free_symbols == {symbol}]
+    alone = [use for use in uses if use.is_variance and _unknowns(use.term) == {symbol}]
     powers = [use.term.as_base_exp() for use in alone]
     if plain.parts <= COVARIANCES | {"cross_noise"} and alone:
-        (base, exponent), stand_in = powers[0], sympy.Dummy(symbol.name, positive=True)
+        (base, exponent), stand_in = powers[0], sympy.Dummy(str(symbol), positive=True)
         if base == symbol and exponent.is_number:
             if exponent.is_even and all(use.term.xreplace({symbol: -symbol}) == use.term for use in uses):
                 return plain._replace(sign=1, power=float(exponent) / 2, is_squared=True), sympy.sqrt(stand_in)
@@ -100,13 +107,13 @@ def _compiled(uses: tuple[Use, ...]) -> tuple[tuple[Parameter, ...], Runner]:
     terms = list(dict.fromkeys(use.term for use in uses))
     users: dict[Any, list[Use]] = {}
     for use in uses:
-        for symbol in use.term.free_symbols:
+        for symbol in _unknowns(use.term):
             users.setdefault(symbol, []).append(use)
     symbols = sorted(users, key=sympy.default_sort_key)
     parameters, formulas = zip(*(_parameter(symbol, users[symbol]) for symbol in symbols))
     routine = Routine("terms")
     coordinates = routine.array("coordinates", len(symbols))
-    tracer = Tracer({formula.free_symbols.pop(): node for formula, node in zip(formulas, coordinates)}, "system")
+    tracer = Tracer({_unknowns(formula).pop(): node for formula, node in zip(formulas, coordinates)}, "system")
     values = tracer.array([term.xreplace(dict(zip(symbols, formulas))) for term in terms])
     return parameters, Runner(routine.returns(jets=np.vstack([values, jacobian(values, coordinates).T])))
 

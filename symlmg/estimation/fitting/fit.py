@@ -23,6 +23,8 @@ from symlmg.optimise.fisher_scoring import Peak, expected_cov
 from .log_likelihood import LogLikelihood
 from .search import highest
 
+EXACTLY = "If its variances fall to zero, the model fits y exactly. Otherwise give guess=, or fewer symbols."
+
 
 class BySymbol(Mapping[Any, float]):
     """Numbers for symbols, which may be looked up by name too."""
@@ -164,7 +166,7 @@ def _result(likelihood: LogLikelihood, peak: Peak) -> SystemFit:
 def _remedy(likelihood: LogLikelihood, peak: Peak) -> str:
     family = likelihood.family
     flat = names_of(each.symbol for each, is_flat in zip(family.parameters, peak.is_flat) if is_flat)
-    remedy = f"y does not identify {flat}; fix one with subs." if flat else "Give guess=, or fewer symbols."
+    remedy = f"y does not identify {flat}; fix one with subs." if flat else EXACTLY
     if family.may_have_poles:
         remedy += (
             " Under an infinite prior it grows without bound as a symbol of A or C hides a state; a finite or "
