@@ -15,7 +15,7 @@ from .radicals import ROOTED, Rooted, atoms_of, has_roots, is_tractable, length,
 from .shortening import Name, Shortener, groupings_in, size
 
 #: A result with more terms, and with no names in it, is only factored.
-LONGEST_SHORTENED = 300
+LONGEST_SHORTENED = 80
 #: Up to this size, a formula is tried again with its named parts multiplied out.
 LARGEST_REOPENED = 400
 
@@ -56,7 +56,7 @@ class Assuming(Rooted):
     def to_sympy(self, value: Any, leading: Sequence[Any] = ()) -> Any:
         if not self._has_names(value):
             return super().to_sympy(value, leading)
-        depth = 4 if length(value) < 100 else 1 if length(value) < LONGEST_SHORTENED else 0
+        depth = 4 if length(value) <= LONGEST_SHORTENED else 1 if length(value) <= 4 * LONGEST_SHORTENED else 0
         self._sources[expr := self.spelled(self.shortened.written(value, depth))] = value
         return expr
 

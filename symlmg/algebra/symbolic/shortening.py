@@ -100,7 +100,9 @@ class Shortener:
             return expr
         if is_tractable(expr) and not expr.has(sympy.Float):
             with suppress(ZeroDivisionError, IllPosedError):
-                return min(expr, *map(self.written, self._equals(ROOTED.element(expr))), key=size)
+                # A form with so many more terms will not come out shorter.
+                hopeful = (v for v in self._equals(ROOTED.element(expr)) if length(v) <= max(30, size(expr) / 3))
+                return min([expr, *map(self.written, hopeful)], key=size)
         return expr.func(*map(self, expr.args)) if size(expr) < 1000 else expr
 
     def _settled(self, expr: Any) -> Any:
@@ -178,7 +180,7 @@ class Shortener:
         for side in (1, -1):
             if any(grouping == side * polynomial for grouping in self._groupings):
                 return side
-        signs = self.facts.signs(polynomial, 1)
+        signs = self.facts.signs(polynomial, int(length(polynomial) <= 6))
         return 1 if -1 not in signs else -1 if 1 not in signs else None
 
     def _polynomial(self, polynomial: Ratio, depth: int) -> Any:
