@@ -23,6 +23,8 @@ x = sympy.Symbol("x")
         (Abs(1 - beta * a), [beta < 1, a**2 <= 1], 1 - beta * a),
         (Abs(a - c), [a < b, b < c], c - a),
         (sqrt(x**2), x < 0, -x),
+        (sympy.Sum(Abs(a) * x, (x, 0, c)), a > 0, sympy.Sum(a * x, (x, 0, c))),
+        (sympy.Sum(Abs(a), (a, -1, c)), a > 0, sympy.Sum(Abs(a), (a, -1, c))),
         (sqrt(a**2), None, Abs(a)),
         (Max(a, b) + Piecewise((1, a > b), (2, True)), a > b + 1, a + 1),
         (Abs(sqrt(q**2 + 4 * q * r) - q), None, sqrt(q) * sqrt(q + 4 * r) - q),

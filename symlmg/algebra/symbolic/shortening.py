@@ -15,6 +15,7 @@ import numpy as np
 import sympy
 
 from symlmg.errors import IllPosedError, InputError
+from symlmg.fields import symbols_in
 from symlmg.fields.ratio import Ratio, generator, in_ring
 from symlmg.inputs.types import Inequalities
 
@@ -107,7 +108,11 @@ class Shortener:
 
     def _settled(self, expr: Any) -> Any:
         """With the insides of its functions shortened, and without those functions that a known sign decides."""
-        if not expr.args or expr.is_Matrix or isinstance(expr, sympy.Sum | sympy.Integral | sympy.Derivative):
+        if isinstance(expr, sympy.MatMul | sympy.MatAdd):
+            return _rebuilt(expr, list(map(self, expr.args)))
+        if isinstance(expr, sympy.Sum) and symbols_in(self.facts.inequalities).isdisjoint(expr.variables):
+            return _rebuilt(expr, [self(expr.function), *expr.limits])
+        if not expr.args or expr.is_Matrix:
             return expr
         if expr.is_Add or expr.is_Mul or (expr.is_Pow and expr.exp.is_Integer):
             return _rebuilt(expr, list(map(self._settled, expr.args)))

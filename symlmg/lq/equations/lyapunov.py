@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from symlmg.errors import IllPosedError, LimitError
-from symlmg.fields import FLOAT, Array, Field, choose_field, exact_field, symbols_in
+from symlmg.fields import FLOAT, Array, Field, exact_field, symbols_in
 from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.matrices import read_square, read_symmetric
 from symlmg.inputs.types import FieldChoice, Numbers
-from symlmg.lq.conditions import Conditions, components, stability
+from symlmg.lq.conditions import Conditions, components, field_for, stability
 from symlmg.lq.results import Matrix
 from symlmg.models.protocols import ForeignSystem
 
@@ -39,7 +39,7 @@ def dlyap(A: Numbers | ForeignSystem, Q: Numbers, *, field: FieldChoice = None) 
 
     >>> import sympy, symlmg as sl
     >>> sl.dlyap(sympy.Symbol("a"), 1)
-    Matrix([[-1/((a - 1)*(a + 1))]]) where 1 - a > 0, a + 1 > 0
+    Matrix([[1/(1 - a**2)]]) where 1 - a > 0, a + 1 > 0
     """
     return _solved(A, Q, field, DISCRETE)
 
@@ -61,7 +61,7 @@ def lyap(A: Numbers | ForeignSystem, Q: Numbers, *, field: FieldChoice = None) -
 def _solved(A: Any, Q: Any, choice: FieldChoice, time: Time) -> Matrix:
     A = read_square(plant.A if (plant := plant_of(A, time)) else A, "A")
     Q = read_symmetric(Q, "Q", len(A))
-    field = choose_field(A, Q, field=choice)
+    field = field_for(choice, (), A, Q)
     X = field.result(stein(field.array(A).T, field.array(Q), field, time=time))
     if symbols_in(A):
         from symlmg.lq.conditional_matrix import ConditionalMatrix
