@@ -6,11 +6,11 @@ import numpy as np
 
 from symlmg.codegen.kernel import Kernel
 from symlmg.fields import Array, Field
-from symlmg.fields.staging import staged
+from symlmg.fields.staging import staged, subroutine
 from symlmg.planning.risk.averaged import Averaged
-from symlmg.planning.trajectories.descent import BAD_START, CONVERGED, INFEASIBLE, RUNNING, STALLED
+from symlmg.planning.trajectories.descent import BAD_START, CONVERGED, INFEASIBLE, RUNNING, STALLED, damped_sweep
 from symlmg.planning.trajectories.differentiable import Differentiable
-from symlmg.planning.trajectories.passes import copy_path
+from symlmg.planning.trajectories.passes import Work, copy_path, no_damping, try_step
 from symlmg.planning.trajectories.rounded_kinks import Rounded
 
 from .memory import COST, ITERATIONS, LEFT, STATUS, PlanMemory, Status, forget_feedback, shift
@@ -25,6 +25,10 @@ MEANINGS = (
     (STALLED, Status.UNFINISHED),
     (INFEASIBLE, Status.INFEASIBLE),
 )
+
+
+#: The guess has let the plant run away if it costs this many times as much as a regulator.
+RUNAWAY = 1e3
 
 
 class Fixed(NamedTuple):
@@ -52,21 +56,51 @@ def _is_sound(field: Field, x: Array, data: Array, ranges: Array, model: Differe
 
 
 @staged
+def _start_at(field: Field, work: Work, x: Array) -> None:
+    work.path.controls[0] = work.path.controls[0] - work.gains[0, :, 1:] @ (x - work.path.states[0])
+    work.path.states[0] = x
+
+
+@subroutine
+def _guessed(field: Field, memory: PlanMemory, guess: Array) -> None:
+    work = memory.work
+    forget_feedback(field, work, memory.notes)
+    work.path.states[...] = 0.0
+    for t in range(len(work.gains)):
+        work.path.controls[t] = guess[min(t, len(guess) - 1)]
+
+
+@staged
+def _first_plan(field: Field, memory: PlanMemory, x: Array, guess: Array, model: Differentiable) -> None:
+    """The guess; or if an unstable plant runs away under that, what the regulator about the origin does."""
+    work, regulated = memory.work, np.inf
+    _guessed(field, memory, guess)
+    work.path.states[0] = x
+    plain = try_step(field, work, 0.0, 0.0, model=model)
+    work.path.states[0] = 0.0
+    if damped_sweep(field, work, no_damping(field, model.m), False, model)[0] >= 0:
+        _start_at(field, work, x)
+        regulated = try_step(field, work, 1.0, 1.0, model=model)
+    if RUNAWAY * abs(regulated) < plain:
+        copy_path(field, work.trial, work.path)
+    else:
+        _guessed(field, memory, guess)
+        work.path.states[0] = x
+
+
+@staged
 def _planned(field: Field, memory: PlanMemory, x: Array, fixed: Fixed, model: Differentiable) -> int:
-    """From the last plan under its feedback, or if that gives no finite cost, from the guess."""
+    """From the last plan under its feedback, or if the plant runs away under that, from the guess."""
     work, notes = memory.work, memory.notes
-    status = BAD_START
+    status, states, last = BAD_START, work.path.states, len(work.gains)
+    has_run_away = field.largest(states[last]) > RUNAWAY * RUNAWAY * field.largest(states[last // 2])
     for attempt in field.range(2):
-        if attempt == 0 and notes[LEFT] == 0:
+        if attempt == 0 and (notes[LEFT] == 0 or has_run_away):
             continue
         if attempt == 0:
-            work.path.controls[0] = work.path.controls[0] - work.gains[0, :, 1:] @ (x - work.path.states[0])
+            _start_at(field, work, x)
         else:
-            forget_feedback(field, work, notes)
-            work.path.states[...] = 0.0
-            for t in range(len(work.gains)):
-                work.path.controls[t] = fixed.guess[min(t, len(fixed.guess) - 1)]
-        work.path.states[0] = x
+            _first_plan(field, memory, x, fixed.guess, model)
         if isinstance(model, Averaged):
             ending = refine_within_risk(field, memory, fixed.budget, attempt == 1, model)
         elif isinstance(model, Rounded):

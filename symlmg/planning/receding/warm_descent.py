@@ -70,7 +70,7 @@ def _begin(field: Field, memory: PlanMemory, *, model: Differentiable) -> float:
             cost = _rolled_out(field, work, model=model)
             if not abs(cost) < np.inf:
                 return cost
-            calibrate(field, work, memory.spare, cost, model=model)
+            calibrate(field, work, memory.spare, model=model)
             memory.notes[SCALE] = duals[0, 1, 0] * duals[0, 2, 0] * duals[0, 2, 0]
             memory.gaps[...] = 0.0
         for i, constraint in enumerate(model.constraints):

@@ -23,7 +23,7 @@ from .descent import (
 )
 from .differentiable import Differentiable
 from .line_search import line_search
-from .passes import Course, Work, copy_path, no_damping, sweep
+from .passes import Course, Work, copy_path, no_damping, sweep, try_step
 from .sizes import take_sizes
 from .stages import inputs_at
 
@@ -120,34 +120,57 @@ def judge(
 
 
 @subroutine
-def _widen(field: Field, work: Work, sizes: Array, slopes: Array, *, model: Differentiable) -> None:
-    """Raise each constraint's size and slope to the largest on the path."""
+def _widen(field: Field, work: Work, largest: Array, *, model: Differentiable) -> None:
+    """Raise each constraint's size, slope and violation to the largest on the path."""
     for t in range(len(work.path.states)):
         found = _look(field, work, t, model)[1]
-        sizes[...], slopes[...] = field.maximum(sizes, found[:, 2]), field.maximum(slopes, found[:, 4])
+        for i in field.range(model.constraint_count):
+            excess, lowest, size, _, slope = found[i]
+            largest[0, i], largest[1, i] = max(largest[0, i], size), max(largest[1, i], slope)
+            largest[2, i] = max(largest[2, i], abs(excess) if lowest < 0 else excess)
+
+
+@staged
+def _probe(field: Field, work: Work, spare: Spare, largest: Array, model: Differentiable) -> float:
+    """Widen the sizes by one step under the present penalties, and return its stake. Both are then undone."""
+    cost, stake = try_step(field, work, 0.0, 0.0, model=model), 0.0
+    report = sweep(field, work, no_damping(field, model.m), field.buffer((model.m, model.m)), False, model=model)
+    has_moved = report.failed < 0 and line_search(field, work, cost, report.expected, 0.0, model=model)[0] < np.inf
+    work.numbers.duals[...] = 0.0
+    if has_moved:
+        copy_path(field, work.trial, work.path)
+        _widen(field, work, largest, model=model)
+        stake = take_sizes(field, work, model=model).stake
+        copy_path(field, spare.path, work.path)
+    work.gains[...] = 0.0
+    return stake
 
 
 @subroutine
-def calibrate(field: Field, work: Work, spare: Spare, cost: float, *, model: Differentiable) -> None:
-    """Set the sizes and the penalties. A step that ignores the constraints shows how far they move, and for what."""
-    sizes, slopes = field.buffer(model.constraint_count), field.buffer(model.constraint_count)
+def calibrate(field: Field, work: Work, spare: Spare, *, model: Differentiable) -> None:
+    """Set the sizes and the penalties, from how far the constraints move, and for what.
+
+    A step that ignores them shows that; and so does a step towards each broken one, since on the first path the others
+    may be zero but for rounding.
+    """
+    duals, count = work.numbers.duals, model.constraint_count
+    largest, broken = field.buffer((3, count)), field.buffer(count)
     copy_path(field, work.path, spare.path)
     first = take_sizes(field, work, model=model)
-    _widen(field, work, sizes, slopes, model=model)
-    stake = first.stake
-    report = sweep(field, work, no_damping(field, model.m), field.buffer((model.m, model.m)), False, model=model)
-    if report.failed < 0 and line_search(field, work, cost, report.expected, 0.0, model=model)[0] < np.inf:
-        copy_path(field, work.trial, work.path)
-        _widen(field, work, sizes, slopes, model=model)
-        stake = max(stake, take_sizes(field, work, model=model).stake)
-    stake = stake if stake > 0 else first.unit_moves if first.unit_moves > 0 else 1.0
-    copy_path(field, spare.path, work.path)
-    work.gains[...] = 0.0
-    for i in field.range(model.constraint_count):
-        size = sizes[i] if sizes[i] > 0 else slopes[i] if slopes[i] > 0 else 1.0
-        for t in range(len(work.path.states)):
-            work.numbers.duals[t, 1, i] = FIRST_PENALTY * stake / size / size
-            work.numbers.duals[t, 2, i] = size
+    _widen(field, work, largest, model=model)
+    stake, broken[...] = first.stake, largest[2]
+    for i in field.range(-1, count):
+        if i >= 0:
+            if not broken[i] > 0:
+                continue
+            for t in range(len(duals)):
+                duals[t, 1, i] = max(stake, first.unit_moves) / largest[0, i] / largest[0, i]
+        stake = max(stake, _probe(field, work, spare, largest, model))
+        stake = stake if stake > 0 else first.unit_moves if first.unit_moves > 0 else 1.0
+    for i in field.range(count):
+        size = largest[0, i] if largest[0, i] > 0 else largest[1, i] if largest[1, i] > 0 else 1.0
+        for t in range(len(duals)):
+            duals[t, 1, i], duals[t, 2, i] = FIRST_PENALTY * stake / size / size, size
 
 
 @staged
@@ -160,7 +183,7 @@ def _constrained(
         return ending, Breach(np.nan, 0, 0, np.nan)
     accuracy = settings.tolerance
     if duals[0, 2, 0] == 0:
-        calibrate(field, work, spare, ending.cost, model=model)
+        calibrate(field, work, spare, model=model)
         accuracy = max(accuracy, 1e-4)
     survey = judge(field, work, tolerance, RESOLUTION, False, None, model=model)
     status, spent, growth, before = RUNNING, 0, 1.0, np.inf

@@ -128,6 +128,13 @@ def test_matrices_give_the_regulator():
     close(sl.mpc(system, sl.quadratic(Q), horizon, R=R)([1, 2]), sl.lqr(system, Q, R, horizon).policy([1, 2], 0), 1e-9)
 
 
+def test_an_unstable_plant_starts_under_feedback():
+    controller = sl.mpc(sl.LinearSystem(3, 1), sl.quadratic(1), sl.FiniteHorizon(60), R=1, limits=(-5, 5))
+    for _ in range(2):
+        close(controller(1), -sl.dare(3, 1, 1, 1).K[0], 1e-9)
+        assert controller.status == SOLVED and controller(9) == -5
+
+
 def test_a_car_that_heads_straight_for_a_post_goes_round_it():
     x, y, heading, turn = sympy.symbols("x y heading turn")
     car = sl.NonlinearSystem(

@@ -114,3 +114,10 @@ def test_kinks_in_the_cost_and_in_a_constraint():
 def test_malformed_constraints(options, words):
     with pytest.raises(sl.InputError, match=words):
         sl.ilqr(LINE, u**2, sl.FiniteHorizon(3), 0, **options)
+
+
+def test_a_constraint_that_is_zero_but_for_rounding():
+    """At rest at pi, the sine leaves a rate of 1e-16, which says nothing of the rate's true size."""
+    pendulum = sl.NonlinearSystem([x + speed / 5, speed + (sympy.sin(x) + u) / 5], [x, speed], [u])
+    result = sl.ilqr(pendulum, u**2, sl.FiniteHorizon(20), [np.pi, 0], final_constraints=[Eq(x, 0), Eq(speed, 0)])
+    close(sl.simulate(pendulum, result.policy, [np.pi, 0], 20).states[-1], [0, 0], 1e-8)
