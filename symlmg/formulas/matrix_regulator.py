@@ -124,10 +124,13 @@ class MatrixRegulator(MatrixRecord):
         return shown(minus(gain, control_reference) if name == "k" else gain)
 
     def _function(self, t: Any) -> MatrixGaussPoly:
-        n = self.system.dim
-        return MatrixGaussPoly(
-            n, quadratic_terms(*self._value(t), minus(state(n), self.references[0])), self.conditions
-        )
+        """A value that is written out states the conditions of each step that follows."""
+        n, conditions = self.system.dim, self.conditions
+        terms = quadratic_terms(*self._value(t), minus(state(n), self.references[0]))
+        if t is not None and (left := self.steps - t).is_Integer and (rules := self.needs()):
+            each = [step.conditions for step in self._countdown[:left]]
+            conditions = together([c for c in conditions if c not in rules], *each)
+        return MatrixGaussPoly(n, terms, conditions)
 
     S = property(lambda self: over_time(partial(self._value_part, "S"), self.steps, final=True))
     s = property(lambda self: over_time(partial(self._value_part, "s"), self.steps, final=True))

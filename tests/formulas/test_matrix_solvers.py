@@ -249,6 +249,14 @@ def test_known_sizes_leave_the_matrices_whole():
     assert found.subs({n: 2}).K[0] == found.K[0].subs(n, 2)
 
 
+def test_a_value_keeps_the_conditions_of_its_steps():
+    value = sl.lqr(sl.LinearSystem(A, B), Q, R, sl.FiniteHorizon(2, final=V)).value[0]
+    given = {A: 1, B: 1, Q: 1, R: 1, V: 1}
+    assert value.subs(given)(sympy.S.One) == Rational(4, 5)
+    with pytest.raises(sl.InputError, match="positive definite"):
+        value.subs(given | {Q: -5})
+
+
 def test_check_takes_values_for_the_matrices():
     found = sl.solve_lmg(sl.LinearSystem(A, B), sl.gaussian(z, cov=L), sl.FiniteHorizon(2))
     assert sl.check(found, {A: 0.5, B: 1, z: 1, L: 2}).ok
