@@ -124,7 +124,8 @@ def _on_finite_system(
     groups = [totals, *(totals[first_actions == action] for action in range(system.actions))]
     expected = np.full((1, len(groups)), np.nan)
     # An outcome that the runs miss has a chance of about one in their number, at most.
-    if first_actions[0] >= 0 and widest_miss(task) / episodes > 2 * _mean_and_error(totals)[1]:
+    may_miss = widest_miss(task) / episodes > 2 * _mean_and_error(totals)[1]
+    if first_actions[0] >= 0 and may_miss:
         known = known_chances(policy, system, sample=sample)
         chances = known or (lambda x, t: chosen_by(act, x, t, system)[:, None] == np.arange(system.actions))
         expected = _expectations(task, chances, epsilon, may_draw=known is None)
@@ -144,11 +145,12 @@ def _task(system: FiniteSystem, cost: Any, criterion: Criterion, x0: Any, steps:
 def _on_simulator(
     simulator: Simulator, weights: RunWeights, act: Actor, *, episodes: int, epsilon: float, rng: np.random.Generator
 ) -> Evaluation:
-    totals, environment = np.zeros(episodes), simulator.environment
+    (totals, drifts), environment = np.zeros((2, episodes)), simulator.environment
     first_seen = None if environment is None else environment.first_observation(simulator.start)
     for episode in progress(range(episodes), "episodes"):
-        state, t, total, ended = simulator.start, 0, 0.0, simulator.is_terminal(simulator.start)
-        while t < weights.steps and not ended:
+        state, t, ended = simulator.start, 0, simulator.is_terminal(simulator.start)
+        costs: list[float] = []
+        while not ended and weights.goes_on(costs):
             if epsilon and rng.random() < epsilon:
                 listed = simulator.actions(state)
                 action = listed[rng.integers(len(listed))]
@@ -158,13 +160,17 @@ def _on_simulator(
                 action = act(environment.observation if t else private(first_seen), t)
             state, paid, ended = simulator.step(state, action, t)
             ended = ended or (callable(simulator.listed) and not len(simulator.actions(state)))
-            total, t = total + paid * weights.running(t, ended), t + 1
+            costs.append(paid)
+            t += 1
         if weights.is_average and environment is not None and environment.truncated and t < weights.steps:
             raise no_long_run(t)
         weights.require_exits(not ended, totals[:episode])
         share = weights.final(t, ended)
-        totals[episode] = total + (share * simulator.final_cost(state) if share else 0.0)
-    return Evaluation(*_mean_and_error(totals))
+        totals[episode] = weights.total(costs, ended) + (share * simulator.final_cost(state) if share else 0.0)
+        drifts[episode] = weights.drift(costs)
+    (value, error), (drift, doubt) = _mean_and_error(totals), _mean_and_error(drifts)
+    # Runs that have not settled share an error, which their spread does not show.
+    return Evaluation(value, float(np.hypot(error, drift)) if abs(drift) > MISLEADING * doubt else error)
 
 
 @within_memory
@@ -184,8 +190,8 @@ def evaluate_policy(
 ) -> Evaluation:
     """Estimate a policy's cost from the state ``x0``, by running it.
 
-    On a finite system, where the runs have missed an outcome that is rare but costly, the expectation is given in
-    place of their mean.
+    On a finite system, where the runs have missed an outcome that is costly but rare or late, the expectation is given
+    in place of their mean.
 
     Parameters
     ----------
@@ -197,7 +203,8 @@ def evaluate_policy(
     episodes : the number of runs
     epsilon : the chance of a uniformly random action in place of the policy's, which makes it near-greedy
     sample : whether a random policy is sampled, or its mode is taken
-    steps : where to cut runs; by default the horizon, or where the discount reaches 1e-6
+    steps : where to cut runs; by default the horizon, or where later costs no longer count. On a simulator, an
+        average is over steps 1,000 to 2,000, and any drift that is left there counts in ``standard_error``
     rng : a seed or a generator
 
     Returns

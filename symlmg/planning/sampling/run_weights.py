@@ -13,6 +13,10 @@ from symlmg.planning.simulators import steps_that_matter
 AVERAGE_STEPS = 2000
 #: By default, the longest run under ``FirstExit``.
 EXIT_STEPS = 100_000
+#: A discounted run ends once its last quarter holds no more than this share of the changes in its cost.
+LATE_SHARE = 2e-4
+#: It may take this many times its default length to get there.
+MOST_LENGTHS = 40
 
 
 def no_long_run(time_limit: int) -> InputError:
@@ -30,23 +34,60 @@ class RunWeights:
         self.is_average = isinstance(criterion, AverageCost)
         longest = AVERAGE_STEPS if self.is_average else EXIT_STEPS
         self.steps = steps_that_matter(criterion, steps, "steps", negligible=1e-6, otherwise=longest)
-        self.stands_for_rest = isinstance(criterion, Discounted) and steps is None
+        #: Whether a run that is cut stands for one that goes on for ever.
+        self.is_endless = isinstance(criterion, Discounted | AverageCost) and steps is None
         self.is_truncated = time_limit is not None and time_limit < self.steps
         if time_limit is not None and self.is_truncated:
             if self.is_average:
                 raise no_long_run(time_limit)
-            self.steps, self.stands_for_rest = time_limit, False
+            self.steps, self.is_endless = time_limit, False
 
     def running(self, t: int, ended: Any) -> Any:
         if self.is_average:
             return (t >= self.steps // 2) / (self.steps - self.steps // 2)
-        if self.stands_for_rest and t == self.steps - 1:
+        if self.is_endless and t == self.steps - 1:
             # The last cost stands for all later ones, so that a constant in the cost is summed in full.
             return self.discount**t / np.where(ended, 1, 1 - self.discount)
         return self.discount**t
 
     def final(self, length: Any, ended: Any) -> Any:
         return (ended | self.is_truncated | (length == getattr(self.criterion, "steps", None))) * self.discount**length
+
+    def total(self, costs: list[float], ended: bool) -> float:
+        """The weighted sum of a run's costs. An endless run may be longer than ``steps``."""
+        if self.is_average:
+            return sum(costs[self.steps // 2 :]) / (self.steps - self.steps // 2)
+        total = float(self.discount ** np.arange(len(costs)) @ np.array(costs))
+        if self.is_endless and not ended:
+            total += costs[-1] * self.discount ** len(costs) / (1 - self.discount)
+        return total
+
+    def goes_on(self, costs: list[float]) -> bool:
+        """Whether a run needs another step. A discounted one is lengthened while its latest costs still count."""
+        if len(costs) < self.steps:
+            return True
+        if self.is_average or not self.is_endless or not self.discount:
+            return False
+        if len(costs) % self.steps:
+            return True
+        # Changes from step to step are blind to a constant in the cost.
+        changes = self.discount ** np.arange(len(costs) - 1) * abs(np.diff(costs))
+        if changes[(3 * len(costs) + 3) // 4 - 1 :].sum() <= LATE_SHARE * changes.sum():
+            return False
+        if len(costs) >= MOST_LENGTHS * self.steps:
+            raise ConvergenceError(
+                f"After {len(costs):,} steps the costs still grow about as fast as the discount shrinks, so their sum "
+                "may be infinite; give a policy that stabilises, more discount, or steps to cut the runs.",
+                np.array(costs),
+            )
+        return True
+
+    def drift(self, costs: list[float]) -> float:
+        """How far the mean cost moves between the halves of what an endless average counts."""
+        quarter = self.steps // 4
+        if not (self.is_average and self.is_endless) or len(costs) < self.steps:
+            return 0.0
+        return float(np.subtract(costs[-quarter:], costs[-2 * quarter : -quarter]).mean())
 
     def require_exits(self, going: bool, totals: Array) -> None:
         if going and not self.is_truncated and isinstance(self.criterion, FirstExit):

@@ -14,7 +14,7 @@ from symlmg.fields import FLOAT, Array
 from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.reading import is_function, read_count, read_float, read_floats, read_rng
 from symlmg.inputs.types import Numbers, Seed
-from symlmg.models.criteria import AverageCost, Criterion, read_criterion
+from symlmg.models.criteria import AverageCost, Criterion, Discounted, read_criterion
 from symlmg.models.finite import FiniteSystem
 from symlmg.models.records import Record
 from symlmg.planning.functions import StageCost
@@ -82,6 +82,15 @@ class _FiniteWorld:
 
     def ceilings(self) -> list[Ceiling]:
         return self.levels
+
+    def sight(self, depth: int, discount: float) -> int:
+        """The steps after which outlying costs are discounted as far as ordinary ones are after ``depth``."""
+        costs = self.model.cost[np.isfinite(self.model.cost)]
+        ordinary = self.levels[0].running - costs.min()
+        if not 0 < ordinary < np.ptp(costs) or not 0 < discount < 1:
+            return depth
+        steps = depth + int((np.log(ordinary) - np.log(np.ptp(costs))) / np.log(discount))
+        return min(steps, self.system.time_limit or steps)
 
     def expectations(self, depth: int, discount: float, *, ends_at_depth: bool) -> tuple[Array, float]:
         """Where there are outlying costs, each first choice's expected cost, and the most that ordinary ones explain.
@@ -216,6 +225,7 @@ def mcts(
         raise InputError("A tree has no long run; give mcts a FiniteHorizon, Discounted or FirstExit criterion.")
     require_numbers("mcts", criterion.discount)
     simulations, generator = read_count(simulations, "simulations", least=1), read_rng(rng)
+    is_endless = depth is None and isinstance(criterion, Discounted)
     depth = steps_that_matter(criterion, depth, "depth", negligible=1e-3, otherwise=DEPTH)
     world: _FiniteWorld | _SimulatedWorld
     if isinstance(system, FiniteSystem):
@@ -233,7 +243,8 @@ def mcts(
     barred, margin = np.zeros(0, int), np.inf
     if isinstance(world, _FiniteWorld):
         ends_at_depth |= depth == world.system.time_limit
-        expected, margin = world.expectations(depth, discount, ends_at_depth=ends_at_depth)
+        sight = world.sight(depth, discount) if is_endless else depth
+        expected, margin = world.expectations(sight, discount, ends_at_depth=ends_at_depth)
         barred = np.flatnonzero(expected - expected.min() > margin) if margin < np.inf else barred
 
     @cache
