@@ -134,6 +134,13 @@ def test_symbols_that_the_readings_do_not_identify():
         sl.fit_system(sl.LinearSystem(1, noise=q, C=c, sensor_noise=r), WALK, **FLAT)
 
 
+def test_a_moving_average_comes_out_invertible():
+    system = sl.LinearSystem([[0, 1], [0, 0]], noise=q * np.outer([1, c], [1, c]), C=[1, 0])
+    for seed in range(20):
+        y = np.convolve(np.random.default_rng(seed).normal(size=60), [1, 0.9], "valid")
+        assert 0.5 < sl.fit_system(system, y, **STATIONARY).values[c] < 1.001
+
+
 def test_the_entries_of_a_matrix_symbol():
     """With exact sensors and an infinite prior, they are those of least squares."""
     M, y = sympy.MatrixSymbol("M", 2, 2), np.column_stack([WALK[1:], np.diff(WALK[::-1])])

@@ -67,12 +67,23 @@ def highest(likelihood: LogLikelihood, guess: Array) -> Peak:
         at = each.end.at
         return not each.is_top, (at[is_scale] < 0).sum(), abs(at[~is_scale & ~is_shift]).sum()
 
-    start, point, is_top = min(_climbs(likelihood, guess), key=oddness)
+    best = min(_climbs(likelihood, guess), key=oddness)
+    start, point, is_top = min([best, *_mirrored(likelihood, best, np.isnan(guess) & ~is_scale)], key=oddness)
     reach = np.where(is_shift, np.inf, 10 * np.maximum(abs(point.at), abs(start.at)))
     peak = summit(likelihood, _or_at_zero(likelihood, point, is_scale), signs, reach) if is_top else None
     if peak is None or not peak.is_reached:
         peak = _along_the_edge(likelihood, point, reach) or peak or summit(likelihood, point, signs, reach)
     return peak
+
+
+def _mirrored(likelihood: LogLikelihood, best: Climb, is_free: Array) -> list[Climb]:
+    """A noise's coefficient beyond one may have a twin near its reciprocal."""
+    family, at = likelihood.family, best.end.at
+    is_large = is_free & (abs(at) > 1) & np.array([each.parts == {"noise"} for each in family.parameters])
+    if not is_large.any() or (start := likelihood(np.where(is_large, 1 / at, at))) is None:
+        return []
+    end, is_top = climb(likelihood, start, family.signs, TIE / 1000, best.end.value - TIE)
+    return [Climb(start, end, is_top)] if is_top and abs(end.value - best.end.value) < TIE else []
 
 
 def _or_at_zero(likelihood: LogLikelihood, point: Point, is_scale: Array) -> Point:
