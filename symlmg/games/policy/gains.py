@@ -35,8 +35,8 @@ class Gains(Player):
 
     def _shown(self) -> list[tuple[str, Any]]:
         """With symbols, the first step's formulas too, if they are short."""
-        steps = 1 if self.steps is None else self.steps
-        if self.free_symbols and 0 < steps <= SHORT_HORIZON and self.is_gaussian:
+        steps, is_open = 1 if self.steps is None else self.steps, is_any_horizon(self.solver.game.criterion)
+        if self.free_symbols and (self.dim == 1 if is_open else 0 < steps <= SHORT_HORIZON) and self.is_gaussian:
             with suppress(InputError):  # The policy is improper.
                 parts = zip(("cov", "K", "k"), map(self.solver.field.result, self._gaussian_at(0)))
                 return [*super()._shown(), *((name + "[0]" * bool(self.steps), part) for name, part in parts)]
