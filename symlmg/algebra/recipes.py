@@ -263,6 +263,8 @@ class Recipe:
 
     def trace(self, emitter: Any, point: Array, orders: tuple[int, ...]) -> Array:
         """Traced derivatives at a point, laid end to end. Solved values in a sum keep their own recursion."""
+        if self.free_symbols and self.has_open_sums:
+            raise no_code()
         solved: set[Recipe] = set()
         for recipe in self.lineage() if self.free_symbols else ():
             if not solved.isdisjoint(recipe.operands) if recipe.operands else recipe.effort:
@@ -293,6 +295,13 @@ class Recipe:
             joined.operands = (*first.operands, second) if longer is first else (first, *second.operands)
             joined.depth = max(longer.depth, 1 + (second if longer is first else first).depth)
         return joined
+
+
+def no_code() -> InputError:
+    return InputError(
+        "Printed code needs a known number of steps; give numbers to the horizon and t, or to a series' symbols, "
+        "with subs."
+    )
 
 
 def from_lineage(make: Callable[..., Any], lineage: Sequence[Recipe], *arguments: Any) -> Any:

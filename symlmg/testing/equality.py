@@ -54,6 +54,18 @@ def _split_logarithm(argument: Any) -> Any:
     return primes + sum(power * sympy.log(abs(base)) for base, power in (factor.as_base_exp() for factor in powers))
 
 
+def _split_powers(expr: Any) -> Any:
+    """With ``a**(2 T - 2)`` as ``a**(2 T) / a**2``, so that closed sums over different steps can cancel."""
+    powers = (power for power in expr.atoms(sympy.Pow) if power.exp.free_symbols and power.exp.is_integer)
+    named: dict[Any, Any] = {}
+    split = {}
+    for power in powers:
+        parts = (part.as_coeff_Mul() for part in sympy.Add.make_args(power.exp))
+        atoms = ((power.base if s == 1 else named.setdefault((power.base, s), sympy.Dummy()), n) for n, s in parts)
+        split[power] = sympy.Mul(*(atom**count for atom, count in atoms))
+    return expr.xreplace(split)
+
+
 def _rational_root(value: Any) -> Any:
     """The positive square root, as an element, if there is one without radicals."""
     constant, *powers = EXACT.factors(value)
@@ -227,7 +239,10 @@ def same_function(first: Any, second: Any, variables: Any = None) -> Comparison:
     if not (terms := [term for term, _ in _surviving_terms(gap, x)]):
         return Comparison(True)
     has_gates = any(isinstance(factor, GateLayout) for block in gap.blocks(EXACT) for factor in block.factors)
-    formula = gap.to_sympy(x, field="exact") if has_gates else sympy.Add(*terms)
+    is_open = gap.recipe.has_open_sums
+    formula = gap.to_sympy(x, field="exact") if has_gates or is_open else sympy.Add(*terms)
+    if is_open and not formula.has(sympy.Sum) and EXACT.element(_split_powers(formula)) == 0:
+        return Comparison(True)
     simple = list(itertools.islice(itertools.product((0, 1, -1), repeat=gap.dim), 9))
     for values, bound in _settings(gap):
         near = [

@@ -216,3 +216,25 @@ def test_a_series_needs_only_the_differences_that_it_sees_to_settle():
     for system, height in ((sl.LinearSystem(2, 1), q), (sl.LinearSystem(1, 1), 1)):
         with pytest.raises(sl.IllPosedError):
             sl.solve_lmg(system, height * sl.gaussian(0, cov=1), sl.AverageCost(), field="exact").value.to_sympy()
+
+
+def test_the_expectation_of_a_sum_states_its_condition_for_each_step():
+    value = sl.solve_lmg(sl.LinearSystem(1, 1), function(sympy.exp(q * x**2)), sl.FiniteHorizon(T)).value[0]
+    mean = value.expect(0, s)
+    assert mean.free_symbols == {q, s, T}
+    assert at(mean, {q: Rational(1, 10), s: 1, T: 2}) == pytest.approx(0.8**-0.5 + 0.6**-0.5)
+    with pytest.raises(sl.InputError, match="known number of steps"):
+        _ = (2 * value).lambdify([q, T]).source
+
+
+def test_a_policy_prints():
+    assert "K[0]" in repr(sl.solve_lmg(SCALAR, sl.quadratic(q), sl.FiniteHorizon(T)).policy)
+    assert "steps=T" in repr(sl.solve_lmg(SCALAR, sl.gaussian(0, cov=s), sl.FiniteHorizon(T)).policy)
+
+
+def test_the_bellman_equation_is_proved_at_any_time():
+    cost = sl.quadratic(q)
+    values = sl.solve_lmg(SCALAR, cost, sl.FiniteHorizon(T, discount=gamma)).value
+    assert sl.testing.same_function(values[t], cost + gamma * values[t + 1].propagate(a, c, b**2)).same
+    bumps = sl.solve_lmg(SCALAR, sl.gaussian(0, cov=1), sl.FiniteHorizon(T)).value
+    assert not sl.testing.same_function(bumps[0], bumps[1]).same

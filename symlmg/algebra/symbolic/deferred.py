@@ -65,15 +65,6 @@ class DeferredDerivative(Recipe):
     def deferred(self, function: Recipe, symbol: Any) -> Recipe:
         return DeferredDerivative(function, symbol, symbol)
 
-    def trace(self, emitter: Any, point: Any, orders: tuple[int, ...]) -> Any:
-        if self.free_symbols:
-            raise no_code()
-        return super().trace(emitter, point, orders)
-
-
-def no_code() -> InputError:
-    return InputError("Printed code needs a known number of steps; give the horizon and t numbers with subs.")
-
 
 def _derivative(field: Field, function: Recipe, symbol: Any, point: Any) -> Blocks:
     if not field.exact:

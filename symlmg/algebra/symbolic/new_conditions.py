@@ -12,6 +12,8 @@ from symlmg.algebra.terms import Block, Blocks
 from symlmg.fields import Array
 from symlmg.fields.exact import EXACT
 
+from .open_sums import at_its_steps
+
 
 def _declared(expr: Any, known: Sequence[Any] = ()) -> Any:
     """The same in real symbols, which carry any sign that the ``known`` inequalities give them."""
@@ -43,9 +45,8 @@ def decay_conditions(blocks: Blocks, known: Sequence[Any]) -> list[Any]:
         for _, form in triangular(block, EXACT):
             for determinant in form.weights.prod(axis=1):
                 if not all(base in nonzero or _declared(base, known).is_nonzero for base in bases(determinant)):
-                    found.append(
-                        sympy.Mul(sympy.sign(EXACT.factors(determinant)[0]), *EXACT.factors(determinant)[1:]) > 0
-                    )
+                    constant, *powers = EXACT.factors(determinant)
+                    found.append(at_its_steps(sympy.Mul(sympy.sign(constant), *powers) > 0, block.coefficients.flat))
     return open_conditions(found, known)
 
 
@@ -58,7 +59,7 @@ def growth_conditions(blocks: Iterable[Block], transition: Transition) -> tuple[
             # Without its divisions and its factors that are positive anyway, it is plainly true or false.
             pairs = (power.as_base_exp() if power.is_Pow and power.exp.is_Integer else (power, 1) for power in powers)
             kept = [base ** (2 - count % 2) for base, count in pairs if not _declared(base).is_positive]
-            found.append(sympy.sign(constant) * sympy.Mul(*kept) > 0)
+            found.append(at_its_steps(sympy.sign(constant) * sympy.Mul(*kept) > 0, block.coefficients.flat))
 
     for block in blocks:
         if not all(factor.is_bounded for factor in block.factors):

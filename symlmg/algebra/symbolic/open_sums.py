@@ -14,7 +14,8 @@ import sympy
 
 from symlmg.errors import InputError, LimitError
 
-from .step_ranges import MOST_STEPS, StepSum
+from .radicals import atoms_of
+from .step_ranges import MOST_STEPS, AtEachStep, StepSum
 
 FEWEST_SUMMED = 256
 
@@ -104,6 +105,16 @@ def index_symbol(stem: str, taken: Iterable[Any]) -> Any:
     names = set(map(str, taken))
     candidates = itertools.chain([stem], (f"{stem}_{count}" for count in itertools.count(1)))
     return sympy.Symbol(next(name for name in candidates if name not in names), integer=True, nonnegative=True)
+
+
+def at_its_steps(condition: Any, coefficients: Iterable[Any]) -> Any:
+    """A condition on a term with these exact ``coefficients``, for each step that the term stands for."""
+    placements = {atom for c in coefficients for atom in atoms_of(c) if isinstance(atom, Placement)}
+    for index, *ends in (placement.args for placement in sorted(placements, key=str)):
+        if ends and condition.has(index):
+            name = index_symbol("k", condition.atoms(sympy.Symbol) | ends[1].free_symbols)
+            condition = AtEachStep(condition.xreplace({index: name}), (name, *ends))
+    return condition
 
 
 def _degree(expr: Any) -> float:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from symlmg.algebra.gausspoly import GaussPoly
-from symlmg.algebra.recipes import Recipe
+from symlmg.algebra.recipes import Recipe, no_code
 from symlmg.algebra.terms import Blocks
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, exact_field, symbols_in
@@ -327,8 +327,6 @@ class AnyTimeValue(ValueRecipe):
 
     def trace(self, emitter: Any, point: Array, orders: tuple[int, ...]) -> Array:
         if symbols_in(self.t, self.solver.game.steps):
-            from symlmg.algebra.symbolic.deferred import no_code
-
             raise no_code()
         return super().trace(emitter, point, orders)
 
