@@ -209,7 +209,7 @@ def test_refusals():
         (x, sympy.Symbol("x"), "both named"),
         (x, I * x, "real"),
         (x, sympy.floor(x).diff(x), "cannot be turned"),
-        (x, sympy.Sum(1 / y**2, (y, 1, x)), "cannot be turned"),
+        (x, sympy.Sum(x / y**2, (y, 1, sympy.oo)), "cannot be turned"),
         (x, sympy.MatrixSymbol("M", 2, 2) ** x, "whole powers"),
         (x, sympy.Trace(sympy.MatrixSymbol("M", x, x)), "whole numbers"),
         (x, sympy.Inverse(sympy.ImmutableMatrix([[0, 1], [0, x]])), "singular"),
