@@ -66,10 +66,11 @@ def widest_miss(task: Task) -> float:
     return float(counted * np.ptp(task.cost[np.isfinite(task.cost)]) + np.ptp(task.final))
 
 
-def _costs_ahead(task: Task, chances: Chances, reached: Array) -> Array:
-    """The long-run cost from the mask ``reached``, if the policy stays as it is where the runs are cut."""
+def _costs_ahead(task: Task, chances: Chances, mass: Array) -> Array:
+    """The long-run cost from the states that ``mass`` reaches, if the policy stays as it is where the runs are cut."""
     size, last = task.system.size, task.weights.steps - 1
-    reached, frontier, found = reached.copy(), np.flatnonzero(reached), []
+    reached = mass.sum(axis=1) > 0
+    frontier, found = np.flatnonzero(reached), []
     while len(frontier):
         now = chances(frontier, last)
         found.append(np.column_stack([frontier, now]))
@@ -122,7 +123,7 @@ def expected_costs(task: Task, chances: Chances) -> tuple[Array, Array]:
     weights.require_exits(mass[~task.terminal].sum() * largest * steps > 1e-3 * abs(totals).max(), totals)
     totals += (weights.final(weights.steps, task.terminal) * task.final) @ mass
     if is_steady and mass.any():
-        ahead, discount = _costs_ahead(task, chances, mass.any(axis=1)) @ mass, weights.discount
+        ahead, discount = _costs_ahead(task, chances, mass) @ mass, weights.discount
         totals = ahead if weights.is_average else totals + discount**steps * (ahead - paid / (1 - discount))
     costs = np.full(system.actions, np.nan)
     costs[tried] = totals
