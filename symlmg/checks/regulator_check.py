@@ -49,7 +49,8 @@ def check_regulator(solution: LQSolution, values: Values, claimed: Any, toleranc
     pairs = [pair for t in sorted(times) if 0 <= t <= last for pair in _residuals(numeric, result, t)]
     if steps is not None and numeric.first_infinite is None:
         x = _probes(numeric, steps)
-        found, final = result("value", steps)(x), numeric.problem.costs.final(x)
+        costs: Any = numeric.problem.costs
+        found, final = result("value", steps)(x), costs.final(x)
         pairs.append((abs(found - final), abs(found) + abs(final)))
     if not pairs:
         raise InputError("Every step ends at a forced final state, so no value can be compared; lengthen the horizon.")
@@ -88,7 +89,8 @@ def _residuals(solution: LQSolution, result: Callable[[str, int], Any], t: int) 
 
 def _backup(solution: LQSolution, value: GaussPoly, x: Array, inputs: Array, t: int) -> tuple[Array, Array]:
     """The step's cost plus the next value, and the size of those parts."""
-    problem, system, costs = solution.problem, solution.system, solution.problem.costs
+    problem, system = solution.problem, solution.system
+    costs: Any = problem.costs
     u, w = np.split(inputs, [system.control_dim], axis=1)
     (A, B, drift), (mean, W) = system.matrices(FLOAT), system.noise_moments(FLOAT)
     centre = x @ at_step(A, t).T + u @ at_step(B, t).T + at_step(drift, t, 1) + at_step(mean, t, 1)
@@ -101,7 +103,7 @@ def _backup(solution: LQSolution, value: GaussPoly, x: Array, inputs: Array, t: 
     discount = float(problem.criterion.discount)
     risk = 0.0 if problem.risk_aversion is None else float(problem.risk_aversion) * discount ** (t + 1)
     parts.append(discount * _certainty_equivalent(value, centre, noises, risk))
-    return sum(parts), sum(map(abs, parts))
+    return np.sum(parts, axis=0), np.abs(parts).sum(axis=0)
 
 
 def _certainty_equivalent(value: GaussPoly, centre: Array, noises: list[Array], risk: float) -> Array:

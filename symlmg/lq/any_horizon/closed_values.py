@@ -44,7 +44,8 @@ def _fixed_point(equation: ExactEquation) -> tuple[Array, dict[int, Any], Condit
     field, size = equation.field, len(equation.F)
     own = np.flatnonzero(controlled_states(equation.F))
     core = equation.among(np.r_[own, size : len(equation.H)])
-    X, others = field.zeros((size, size)), {}
+    X = field.zeros((size, size))
+    others: dict[int, Any] = {}
     conditions: Conditions = ()
     for block in uncoupled_blocks(core.F, core.H):
         part = core.among(block)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
 
@@ -181,6 +181,11 @@ class LQSolution(Record):
                 stack[t] = np.where(part > 0, np.inf, np.where(part < 0, -np.inf, stack[t]))
         return self.field.result(stack)
 
+    @property
+    def _horizon(self) -> Any:
+        """The number of steps of a finite horizon, which may be a symbol."""
+        return self.problem.steps
+
     @cached_property
     def _formulas(self) -> "HorizonFormulas":
         from symlmg.lq.any_horizon.horizon_formulas import HorizonFormulas
@@ -189,10 +194,10 @@ class LQSolution(Record):
 
     def _formula(self, name: str, t: Any) -> Any:
         """The result of this ``name`` at a time ``t``, where that or the horizon is a symbol."""
-        left = self.problem.steps - t
+        left = self._horizon - t
         if not symbols_in(left):
             steps = max(int(left), 0 if self.problem.forced is None else self.system.dim)
-            shorter = replace(self.problem, criterion=replace(self.problem.criterion, steps=steps))
+            shorter = replace(self.problem, criterion=replace(cast(FiniteHorizon, self.problem.criterion), steps=steps))
             return getattr(self.solve(shorter, "exact", self.assumed), name)[steps - int(left)]
         found = self._formulas.at(name, left)
         return _provided(found, self._formula_conditions(left)) if name == "value" else found
@@ -205,7 +210,7 @@ class LQSolution(Record):
         found = None if self.is_any_horizon else known()
         if found is not None and not isinstance(found, Timeline):
             return found
-        return StepFormulas(found, partial(self._formula, name), self.problem.steps - (0 if at_end else 1))
+        return StepFormulas(found, partial(self._formula, name), self._horizon - (0 if at_end else 1))
 
     def _gain(self, name: str) -> Any:
         return self._indexed(
@@ -280,7 +285,7 @@ class LQSolution(Record):
     @cached_property
     def _values_over_time(self) -> Timeline[GaussPoly]:
         return self._indexed(
-            "value", lambda: Timeline(self.value_at, self.problem.steps + 1, "value functions"), at_end=True
+            "value", lambda: Timeline(self.value_at, self._horizon + 1, "value functions"), at_end=True
         )
 
     @cached_property
