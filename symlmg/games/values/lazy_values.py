@@ -16,7 +16,7 @@ from symlmg.games.game_problem import Game
 from symlmg.inputs.reading import Values, read_count, substitute
 from symlmg.lq.conditions import Conditions, joined
 from symlmg.lq.equations.lyapunov import FEW_STATES
-from symlmg.models.criteria import AverageCost, is_any_horizon
+from symlmg.models.criteria import AverageCost, FiniteHorizon, is_any_horizon
 
 from .convergence import convergence_conditions
 from .far_values import far_value
@@ -288,7 +288,8 @@ class AnyTimeValue(ValueRecipe):
         else:
             t = read_count(t if isinstance(t, int) else float(t), "t")
         super().__init__(solver, t)
-        self.make, self.left = _any_time_terms, steps - t
+        self.make = _any_time_terms
+        self.left: Any = steps - t
         if not symbols_in(self.left):
             self.left = int(self.left)
         if (self.left < 0) == True:  # noqa: E712
@@ -299,10 +300,10 @@ class AnyTimeValue(ValueRecipe):
 
     @cached_property
     def conditions(self) -> Conditions:  # type: ignore[override]
-        return joined(self.solver.conditions, [self.t >= 0, self.t <= self.solver.game.steps])
+        return joined(self.solver.conditions, [self.t >= 0, self.t <= self.t + self.left])
 
     @property
-    def is_open(self) -> bool:
+    def is_open(self) -> bool:  # type: ignore[override]
         return not isinstance(self.left, int)
 
     @property
@@ -338,5 +339,7 @@ def _any_time_terms(field: Field, solver: Solver, t: Any, left: Any) -> Blocks:
     if not field.exact and game.is_constant and (blocks := far_value(game, left, field)) is not None:
         return blocks
     if symbols_in(t, game.steps):
-        return Horizon(replace(game, criterion=replace(game.criterion, steps=left)), field).value(0)
+        return Horizon(
+            replace(game, criterion=FiniteHorizon(left, final=game.final, discount=game.criterion.discount)), field
+        ).value(0)
     return solver.engine(field).value(t)

@@ -59,7 +59,7 @@ class Jump:
         """Only the states that are ``seen`` are followed."""
         self.family, self.n, k, kept = family, len(seen), family.k, np.ix_(seen, seen)
         A, b, W = step.matrix[1:, 1:][kept], step.matrix[1:, 0][seen], step.weights[kept]
-        self.noise, known = W, len(family.divisors)
+        self.noise, known = W, len(family.denominators)
         places = np.ix_(seen, np.r_[True, seen, seen])
         self.formulas = np.full((self.n, 1 + 2 * self.n), sympy.S.Zero)
         self.sequences: Array | None = np.full(self.formulas.shape, Modes(family, []))
@@ -72,8 +72,8 @@ class Jump:
             P, b, W, self.sequences = open_powers(A, k), EXACT.restore(b), EXACT.restore(W), None
             sums = (elementwise(lambda term: as_sum(term, k, k), terms) for terms in (P @ b[:, None], P @ W @ P.T))
             self.formulas[places] = np.hstack([next(sums), P, next(sums)])
-        self.divisors = family.divisors[known:]
-        del family.divisors[known:]
+        self.denominators = family.denominators[known:]
+        del family.denominators[known:]
         lower = np.tril_indices(self.n, -1)
         self.formulas[:, 1 + self.n :][lower] = self.formulas[:, 1 + self.n :].T[lower]
 

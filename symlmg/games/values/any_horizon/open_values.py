@@ -131,7 +131,7 @@ class OpenValues:
         else:
             jump = self._jump((block,))
             law = jump.at(steps, late=True, expanded=len(jump.noise) > 1 and _has_gates(block))
-            self.family.divisors += jump.divisors
+            self.family.denominators += jump.denominators
         pieces = propagate(block, [law], EXACT) if weight != 0 else ()
         scaled = (piece.scaled(EXACT.ones(()) * weight * self._weight(steps)) for piece in pieces)
         return [part for piece in scaled for part in tidy(piece)]
@@ -210,7 +210,7 @@ class OpenValues:
     def distinct_rates(self, known: Conditions) -> Conditions:
         """Where the closed sums that have been written so far divide by no zero, unless the ``known`` ones say so."""
         facts, found = Facts(condition for condition in known if size(condition) < 20), []
-        for divisor in dict.fromkeys(self.family.divisors):
+        for divisor in dict.fromkeys(self.family.denominators):
             if divisor.free_symbols and 0 in facts.signs(divisor):
                 number, rest = divisor.as_coeff_Add()
                 found.append(sympy.Ne(-rest, number) if rest.could_extract_minus_sign() else sympy.Ne(rest, -number))

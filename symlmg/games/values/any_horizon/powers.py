@@ -87,12 +87,12 @@ def _real_and_imaginary(value: Any) -> tuple[Any, Any]:
 class RealSequences(Sequences):
     """Sequences whose bases may be conjugate pairs, which are written with sines and cosines.
 
-    ``divisors`` gathers what the written formulas divide by.
+    ``denominators`` gathers what the written formulas divide by.
     """
 
     def __init__(self, field: Assuming, k: sympy.Symbol, symbols: Any) -> None:
         self._polar: dict[int, tuple[Any, Any]] = {}
-        self.divisors: list[Any] = []
+        self.denominators: list[Any] = []
         super().__init__(field, k, symbols)
 
     def _number(self, base: Any) -> int:
@@ -144,7 +144,7 @@ class RealSequences(Sequences):
         expr = self.field.spelled(_in_binomials(EXACT.to_sympy(value), self.k))
         if size(expr) < LARGEST_SHORTENED:
             expr = min(_in_binomials(self.field.result(value), self.k), expr, key=size)
-        self.divisors += [base for base, power in expr.as_powers_dict().items() if power.is_negative]
+        self.denominators += [base for base, power in expr.as_powers_dict().items() if power.is_negative]
         return expr
 
     def _by_power(self, sequence: Modes) -> dict[Any, Any]:
