@@ -35,6 +35,10 @@ class RecedingPlan(Trajectory):
 class RecedingController:
     """Call it with each state in turn. See ``mpc``, which makes it.
 
+    Parameters
+    ----------
+    problem, fixed, references : what ``mpc`` has read: the model with its numbers, the options, and the symbols' values
+
     Attributes
     ----------
     status : of the latest control: ``SOLVED`` (0), ``UNFINISHED``, ``INFEASIBLE``, ``SHIFTED`` or ``SAFE`` (4)

@@ -58,7 +58,8 @@ class StageTrace:
             self.routine.row(f"TERMS{i}", layout.width, self.t)
             self.ranges.append((self.routine.lookup(f"FIRST{i}", self.t), self.routine.lookup(f"END{i}", self.t), 10))
         count = model.constraint_count
-        self.multipliers, self.penalties, _ = self.routine.array("duals", 3, count) if count else np.empty((3, 0))
+        duals: Array = self.routine.array("duals", 3, count) if count else np.empty((3, 0))
+        self.multipliers, self.penalties = duals[0], duals[1]
 
     def sum(self, evaluate: Callable[[Block], Array], size: int) -> Array:
         """The sum of ``evaluate(term)`` over this step's terms."""
