@@ -109,7 +109,7 @@ def _paths(room: Room) -> list[tuple[float, np.ndarray, np.ndarray]]:
                 ubg=np.repeat([0, np.inf], [4 * STEPS, BOXES * STEPS]),
             )
             if solver.stats()["success"]:
-                states, controls = np.split(np.ravel(result["x"]), [4 * STEPS + 4])
+                states, controls = np.split(result["x"].full().ravel(), [4 * STEPS + 4])
                 found.append((float(result["f"]), states.reshape(-1, 4), controls.reshape(-1, 2)))
         paths += sorted(found, key=lambda path: path[0])[:1]
     return paths
