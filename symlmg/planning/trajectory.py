@@ -75,7 +75,7 @@ def read_horizon(criterion: object) -> int:
     return criterion.steps
 
 
-def read_start(x0: Numbers, n: int | None) -> Array:
+def read_start(x0: object, n: int | None) -> Array:
     start = read_vector(x0, "x0", n)
     require_numbers("x0", start)
     return FLOAT.array(start)
