@@ -34,7 +34,7 @@ def sources() -> str:
 
     If files have changed since the import, this process may run a mixture of versions, and shares nothing.
     """
-    files = sorted(Path(LIBRARY).rglob("*.py"))
+    files = sorted(file for file in Path(LIBRARY).rglob("*.py") if file.is_file())  # Editors leave dangling links.
     contents = [hashlib.sha256(file.read_bytes()).digest() for file in files]
     has_changed = any(_imported_at < file.stat().st_ctime <= time.time() for file in files)
     return digest(__version__, contents, has_changed and _imported_at)
@@ -52,7 +52,8 @@ def _checksum(key: str, payload: bytes) -> bytes:
 
 
 def _path(key: str) -> Path:
-    return Path(os.environ.get("SYMLMG_CACHE") or platformdirs.user_cache_dir("symlmg"), f"{key}.kernel")
+    folder = os.environ.get("SYMLMG_CACHE") or platformdirs.user_cache_dir("symlmg")
+    return Path(os.path.expanduser(folder), f"{key}.kernel")
 
 
 def load(key: str) -> bytes | None:

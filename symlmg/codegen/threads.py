@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Executor, Future, wait
 from contextlib import contextmanager
 from functools import cache
 
@@ -42,12 +42,26 @@ def thread_count() -> int:
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
+def _pool() -> Executor:
+    from concurrent.futures import ThreadPoolExecutor  # Even this fails once the main thread has ended.
+
     return ThreadPoolExecutor(max(thread_count() - 1, 1), thread_name_prefix="symlmg")
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def _helpers(assist: Callable[[], None], count: int) -> list[Future[None]]:
+    """Pools close when the main thread ends. Other threads and exit handlers go on, and then work alone."""
+    helpers = []
+    try:
+        for _ in range(count):
+            helpers.append(_pool().submit(assist))
+    except RuntimeError as error:
+        if "shutdown" not in str(error):
+            raise
+    return helpers
 
 
 def in_pieces(
@@ -76,7 +90,7 @@ def in_pieces(
         _this_thread.abandoned = abandoned
         drain()
 
-    helpers = [_pool().submit(assist) for _ in range(threads - 1)]
+    helpers = _helpers(assist, threads - 1)
     try:
         drain()
         for helper in helpers:

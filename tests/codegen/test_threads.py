@@ -11,9 +11,11 @@ from functools import partial
 
 import numpy as np
 import pytest
+from llvmlite import binding
 
 import symlmg as sl
 from symlmg.codegen import threads
+from symlmg.codegen.llvm import machine
 
 from ..helpers import close, run_python
 
@@ -139,3 +141,30 @@ def test_an_interrupt_reaches_the_helper_threads(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         threads.in_pieces(work, 2, 1.0)
     assert stopped.is_set()
+
+
+AFTER_THE_MAIN_THREAD = """
+import atexit, os, threading
+def work():
+    from symlmg.codegen.threads import in_pieces
+    done = []
+    in_pieces(lambda start, stop: done.extend(range(start, stop)), 100, 1.0)
+    print(sorted(done) == list(range(100)))
+if os.environ["WARM"]:
+    work()
+threading.Thread(target=lambda: (threading.main_thread().join(), work())).start()
+atexit.register(work)
+"""
+
+
+@pytest.mark.parametrize("warm", ["", "yes"])
+def test_work_goes_on_after_the_main_thread_has_ended(warm):
+    assert run_python(AFTER_THE_MAIN_THREAD, WARM=warm, SYMLMG_THREADS="2").split() == ["True"] * (3 if warm else 2)
+
+
+def test_an_unknown_processor_is_refused(monkeypatch):
+    monkeypatch.setenv("SYMLMG_CPU", "fastest")
+    with pytest.raises(sl.InputError, match="SYMLMG_CPU"):
+        machine._processor.__wrapped__()
+    monkeypatch.setenv("SYMLMG_CPU", "native")
+    assert machine._processor.__wrapped__()[0] == binding.get_host_cpu_name()

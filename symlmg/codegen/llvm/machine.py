@@ -15,6 +15,7 @@ from llvmlite import binding, ir
 
 from symlmg.codegen import cache as disk
 from symlmg.codegen.threads import give_way
+from symlmg.inputs.reading import read_choice
 
 from .instructions import DOUBLE, INDEX
 
@@ -64,10 +65,11 @@ def define(module: Any, name: str, result: Any, arguments: Sequence[Any]) -> tup
 
 @cache
 def _processor() -> tuple[str, str]:
-    """Its name and features. ``SYMLMG_CPU`` names another for LLVM, such as ``generic``."""
+    """Its name and features. LLVM ends the process on a name that it does not know, so few are let through."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    if name := os.environ.get("SYMLMG_CPU"):
+    name = os.environ.get("SYMLMG_CPU", "").strip() or "native"
+    if read_choice(name, "SYMLMG_CPU", ("native", "generic")) == "generic":
         return name, ""
     return binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
 
