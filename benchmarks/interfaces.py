@@ -120,6 +120,74 @@ def drawn(terms: int) -> Call:
     return lambda: sl.plot.value(bumps(terms, 2), [(-3, 3)] * 2, ax=Figure().subplots())
 
 
+def car() -> Any:
+    import sympy
+
+    state = x, y, heading, speed = sympy.symbols("x y heading speed")
+    push, turn = sympy.symbols("push turn")
+    rate = [speed * sympy.cos(heading), speed * sympy.sin(heading), turn, push]
+    sensors = {"sensors": [sympy.sqrt(x**2 + (y - 5) ** 2), sympy.atan2(y - 5, x)], "sensor_noise": 1e-3}
+    return sl.NonlinearSystem.from_continuous(rate, state, [push, turn], 0.1, method="euler", noise=2e-3, **sensors)
+
+
+def track(name: str, steps: int) -> Call:
+    system, controls = car(), np.zeros((steps, 2))
+    y = system.readings(np.tile(START, (steps, 1)), rng=0)
+    if name != "kalman_belief":
+        return partial(getattr(sl, name), system, y, mean=START, cov=0.01, controls=controls)
+    prior = sl.kalman_belief(system, mean=START, cov=0.01)
+    return lambda: reduce(lambda belief, reading: belief.update(reading).predict(controls[0]), y, prior)
+
+
+def posts(count: int) -> list[Any]:
+    corners = RNG.uniform(-2, 2, (count, 2))
+    return [sl.box(corner, corner + 0.5 / count**0.5, on=[0, 1], dim=4) for corner in corners]
+
+
+def drive(planner: str, steps: int, obstacles: int = 0) -> Call:
+    system = car()
+    goal = sl.FiniteHorizon(steps, final=10 * sl.quadratic(I4, center=[3, 0, 0, 0]))
+    options = {"R": I2 / 5, "limits": (-3, 3)}
+    if obstacles:
+        return partial(sl.plan, system, 0, goal, START, avoid=posts(obstacles), risk=0.01, **options)
+    options["constraints"] = [abs(system.x[3]) <= 0.8]
+    if planner == "ilqr":
+        return partial(sl.ilqr, system, 0, goal, START, **options)
+    return partial(sl.mpc(system, 0, goal, **options), START)
+
+
+def local_level(steps: int) -> Call:
+    import sympy
+
+    q, r = sympy.symbols("q r", positive=True)
+    y = RNG.normal(size=steps).cumsum() + RNG.normal(size=steps)
+    return partial(sl.fit_system, sl.LinearSystem(1, noise=q, C=1, sensor_noise=r), y, mean=0, cov=np.inf)
+
+
+def star(corners: int) -> Call:
+    turns = np.linspace(0, 2 * np.pi, corners, endpoint=False)
+    outline = (2 + np.arange(corners) % 2)[:, None] * np.column_stack([np.cos(turns), np.sin(turns)])
+    return lambda: sl.polygon(outline).expect([1, 0], [[1, 0.5], [0.5, 2]])
+
+
+def any_horizon(solver: str, n: int) -> Call:
+    import sympy
+
+    T, poles = sympy.Symbol("T", integer=True, positive=True), sympy.symbols(f"a:{n}", positive=True)
+    system, eye = sl.LinearSystem(sympy.diag(*poles), sympy.eye(n)), sympy.eye(n)
+    if solver == "lqr":
+        return lambda: sl.lqr(system, eye, eye, sl.FiniteHorizon(T)).K[0]
+    return lambda: sl.solve_lmg(system, sl.quadratic(eye), sl.FiniteHorizon(T)).value[0].to_sympy()
+
+
+def any_size(steps: int) -> Call:
+    import sympy
+
+    n = sympy.Symbol("n", integer=True, positive=True)
+    A, B, Q = sympy.MatrixSymbol("A", n, n), sympy.MatrixSymbol("B", n, n), sl.positive_definite("Q", n)
+    return lambda: sl.latex(sl.lqr(sl.LinearSystem(A, B), Q, 1, sl.FiniteHorizon(steps)))
+
+
 def stable(n: int) -> Any:
     return RNG.normal(size=(n, n)) / (2 * n**0.5)
 
@@ -202,6 +270,24 @@ CALLS: dict[str, tuple[str, int, int, Callable[[int], Call]]] = {
         10,
         lambda n: partial(sl.plan, drone(), bumps(n), sl.FiniteHorizon(30, final=I4), START, R=I2),
     ),
+    "polygon": ("corners", 4, 20, star),
+    "box": ("means", 1, 10_000, lambda n: partial(sl.box([0, 0], [1, 2]).expect, states(n)[:, :2], I2 + 0.5)),
+    "moments": ("means", 1, 10_000, lambda n: partial(car().moments, states(n), I4, [0, 0])),
+    "linearize": ("steps", 1, 1000, lambda n: partial(car().linearize, states(n), [0, 0])),
+    "kalman_filter, nonlinear": ("steps", 5, 10_000, partial(track, "kalman_filter")),
+    "kalman_smoother, nonlinear": ("steps", 5, 10_000, partial(track, "kalman_smoother")),
+    "kalman_belief, nonlinear": ("steps", 5, 100, partial(track, "kalman_belief")),
+    "fit_system": ("steps", 30, 10_000, local_level),
+    "time_steps": ("stamps", 5, 100_000, lambda n: partial(sl.time_steps, np.arange(n).astype("datetime64[s]"))),
+    "care": ("states", 2, 20, lambda n: partial(sl.care, stable(n), np.eye(n), np.eye(n), np.eye(n))),
+    "lyap": ("states", 2, 20, lambda n: partial(sl.lyap, stable(n) - np.eye(n), np.eye(n))),
+    "kalman_bucy": ("states", 2, 20, lambda n: partial(sl.kalman_bucy, stable(n), np.eye(n), noise=1, sensor_noise=1)),
+    "lqr, any horizon": ("states", 1, 2, partial(any_horizon, "lqr")),
+    "solve_lmg, any horizon": ("states", 1, 2, partial(any_horizon, "solve_lmg")),
+    "lqr, any size": ("steps", 1, 10, any_size),
+    "ilqr, constrained": ("steps", 10, 100, partial(drive, "ilqr")),
+    "mpc, one step": ("steps", 10, 100, partial(drive, "mpc")),
+    "plan, with a risk": ("obstacles", 1, 3, partial(drive, "plan", 50)),
     "sweep": ("values", 2, 100, lambda n: partial(sl.sweep, lambda r: sl.dare(1, 1, 1, r), range(1, n + 1))),
     "plot.value": ("terms", 2, 100, drawn),
     "same_function": ("terms", 2, 10, partial(in_symbols, "same_function")),
