@@ -105,6 +105,11 @@ def step(block: Block, transition: Transition, field: Field, require: Requiremen
     rank, grows, forms = block.rank, block.growth.shape[1], block.forms
     variances = 1 / block.weights
     noise = field.matmul(forms[..., 1:], transition.columns)
+    if block.factors and field.epsilon:
+        # Noise that runs along an edge leaves it hard, though rounding may say otherwise.
+        first = rank + grows + block.basis.count
+        sizes = abs(forms[:, first:, 1:]) @ abs(transition.columns)
+        noise[:, first:][abs(noise[:, first:]) < 4 * field.epsilon * sizes] = field.zero
     forms, widened, Z, _ = orthogonalise(noise, forms @ transition.matrix, variances, transition.weights, field)
     rows, means, weights = forms[:, :rank], forms[:, rank:], 1 / widened
     shrinkage, z = variances * weights, slice(grows, grows + block.basis.count)
@@ -192,8 +197,10 @@ def checked_step(block: Block, transition: Transition, field: Field) -> Blocks:
     def require(pivots: Array) -> None:
         failed = [p for p in pivots if field.sign(p) in (0, -1)] if field.exact else pivots[pivots <= 0]
         if len(failed):
+            is_gated = any(factor.is_bounded and not factor.oscillates for factor in block.factors)
+            verdict = "is infinite, or has no closed form if a gate bounds it" if is_gated else "is infinite"
             raise IllPosedError(
-                "The expectation is infinite: an exponent grows at least as fast as the Gaussian law decays. Its "
+                f"The expectation {verdict}: an exponent grows at least as fast as the Gaussian law decays. Its "
                 f"curvature times the variance along it is {_spelled(1 - failed[0], field)}, and must be below 1. "
                 "Flatten the exponent, or lower the variance, for example by a shorter horizon or a gain K."
             )

@@ -108,7 +108,7 @@ def test_points_on_shared_edges_count_once():
     clear = (sides[0] != 0) & (sides[1] != 0)
     found = shape(0.1 * np.stack([u, v], axis=-1) + 0.7)
     assert (found == ((sides[0] > 0) & (sides[1] < 0)))[clear].all()
-    assert set(sl.polygon(NOTCHED)(np.stack([u, v], axis=-1)).ravel()) <= {0, 0.25, 0.5, 0.75, 1}
+    assert set(sl.polygon(NOTCHED)(np.stack([u, v], axis=-1)).ravel().round(14)) <= {0, 0.25, 0.5, 0.75, 1}
 
 
 @pytest.mark.parametrize("region", [sl.box([0, 0], [1, 2]), sl.polygon([[0, 0], [1, 0], [1, 2], [0, 2]])])
@@ -276,3 +276,24 @@ def test_identities_between_gates():
     speck = sl.box([7, 7], [7.001, 7.001])
     assert speck(sl.testing.same_function(ell, boxes + speck).point) == 1
     assert not sl.testing.same_function(sympy.Max(x, a), sympy.Max(x, 2 * a), [x])
+
+
+def test_sums_that_cancel_on_one_side_keep_their_tails():
+    hinge = read(Max(x - 8, 0), [x]).expect(0.0, 1)
+    assert read((abs(x - 8) + x - 8) / 2, [x]).expect(0.0, 1) == pytest.approx(hinge, rel=1e-9, abs=0)
+    excess, square = read((x - Max(-7, Min(x, 7))) ** 2, [x]), read(Max(x - 7, 0) ** 2, [x])
+    assert excess.expect(0.0, 1) == pytest.approx(2 * square.expect(0.0, 1), rel=1e-9, abs=0)
+
+
+def test_membership_of_an_interval():
+    inside = Piecewise((1, sympy.Contains(x, sympy.Interval(0, 1))), (0, True))
+    assert read(inside, [x]).expect(0.0, 1) == pytest.approx(0.5 - tail(1))
+    with pytest.raises(sl.InputError, match="Contains"):
+        read(Piecewise((1, sympy.Contains(x, sympy.Integers)), (0, True)), [x])
+
+
+def test_a_hard_vertex_counts_by_its_angle():
+    angles = np.arange(12) * np.pi / 6
+    vertices = np.column_stack([np.cos(angles), np.sin(angles)])
+    assert sl.polygon(vertices).expect(vertices, 0) == pytest.approx(5 / 12)
+    assert sl.polygon(NOTCHED)(NOTCHED) == pytest.approx(np.array([1, 1, 1, 1, 3, 3, 1, 1]) / 4)

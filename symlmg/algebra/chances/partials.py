@@ -13,6 +13,9 @@ from .normal import Span
 
 Orders = tuple[int, ...]
 
+#: In units of rounding, how far each form is moved to break a tie. No simple sum of these is zero.
+TIE_BREAKS = (1.0e6, 2.718281828e6, 7.389056099e6)
+
 
 def raised(orders: Orders, i: int, count: int = 1) -> Orders:
     return (*orders[:i], orders[i] + count, *orders[i + 1 :])
@@ -22,9 +25,9 @@ def without(items: Sequence[Any], i: int) -> tuple[Any, ...]:
     return (*items[:i], *items[i + 1 :])
 
 
-def is_positive(variances: Array, field: Field, rounding: Any = 0) -> Array:
-    """Whether variances are more than rounding. One that holds symbols is taken to be."""
-    return variances != 0 if field.exact else field.less(rounding, variances)
+def is_positive(variances: Array, field: Field) -> Array:
+    """Whether variances are above zero. One that holds symbols is taken to be."""
+    return variances != 0 if field.exact else field.less(0, variances)
 
 
 def given_one(covariance: Array, i: int, field: Field) -> tuple[Array, Array, Array]:
@@ -35,15 +38,56 @@ def given_one(covariance: Array, i: int, field: Field) -> tuple[Array, Array, Ar
     shares = field.where(varies, cross / field.where(varies, variance, field.one), field.zero)
     before = covariance[..., others[:, None], others]
     after = before - shares[..., :, None] * cross[..., None, :]
-    rounding = 0 if field.exact else before.diagonal(0, -2, -1) * (16 * (field.epsilon or FLOAT.epsilon))
-    kept = field.where(is_positive(after.diagonal(0, -2, -1), field, rounding), field.one, field.zero)
-    return shares, after * kept[..., :, None] * kept[..., None, :], kept
+    left = after.diagonal(0, -2, -1)
+    kept = field.where(is_positive(left, field), field.one, field.zero)
+    if field.exact or not len(others):
+        return shares, after * kept[..., :, None] * kept[..., None, :], kept
+    # Whether two forms are parallel must not depend on which of them is known, down to the last bit.
+    rounding = 8 * (field.epsilon or FLOAT.epsilon)
+    inverses = field.reciprocal(normal.deviation_of(covariance.diagonal(0, -2, -1), field))
+    rhos = cross * (inverses[..., others] * inverses[..., i, None])
+    kept = field.where(field.less(1 - normal.size(rhos, field), rounding), field.zero, kept)
+    after = after * kept[..., :, None] * kept[..., None, :]
+    if len(others) == 2:
+        losses = (before.diagonal(0, -2, -1) * field.reciprocal(left * kept)).sum(axis=-1)
+        both, shared = normal.deviation_of(left * kept, field).prod(axis=-1), after[..., 0, 1]
+        is_parallel = field.less(both - normal.size(shared, field), both * losses * (2 * rounding))
+        after[..., 0, 1] = after[..., 1, 0] = field.where(is_parallel, normal.side(shared, field) * both, shared)
+    return shares, after, kept
+
+
+def nudges_of(covariance: Array, field: Field, offsets: Any = 0) -> Array:
+    """Moves of the forms that are tiny, but well above the rounding of their values and of their ``offsets``.
+
+    Where the noise meets two edges at once, each face asks which comes first. Either answer gives the same result, but
+    all faces must give the same one, so they ask it of the moved edges.
+    """
+    if field.exact:
+        return field.zeros(covariance.shape[:-1])
+    deviations = normal.deviation_of(covariance.diagonal(0, -2, -1), field)
+    sizes = field.where(field.less(field.zero, deviations), deviations + offsets * 2e-5, field.zero)
+    return sizes * (field.array(TIE_BREAKS[: covariance.shape[-1]]) * (field.epsilon or FLOAT.epsilon))
+
+
+def nudges_given(nudges: Array, i: int, shares: Array, kept: Array) -> tuple[Array, Array]:
+    """Once form ``i`` is known: the moves of the other forms that are now hard, and of those that still vary."""
+    left = np.delete(nudges, i, axis=-1) - shares * nudges[..., i, None]
+    return left * (1 - kept), left * kept
 
 
 class Partials:
     """``partials[orders]`` is that derivative of ``chance(spans, covariance)``. Across a hard edge it is zero."""
 
-    def __init__(self, spans: Sequence[Span], covariance: Array, field: Field, *, triangle: bool = False) -> None:
+    def __init__(
+        self,
+        spans: Sequence[Span],
+        covariance: Array,
+        field: Field,
+        *,
+        triangle: bool = False,
+        nudges: Array | None = None,
+    ) -> None:
+        self.nudges = nudges
         self.spans, self.covariance, self.field, self.triangle = spans, covariance, field, triangle
         self.known: dict[Orders, Array] = {}
         self.faces: dict[int, list[tuple[int, _Face]]] = {}
@@ -70,15 +114,18 @@ class _Face:
         deviation = normal.deviation_of(whole.covariance[..., i, i], field)
         self.inverse, self.z = field.reciprocal(deviation), normal.standardised(end, deviation, field)
         self.height = normal.density(self.z, field) * self.inverse
-        self.shares, covariance, _ = given_one(whole.covariance, i, field)
+        self.shares, covariance, kept = given_one(whole.covariance, i, field)
+        if whole.nudges is None:
+            whole.nudges = nudges_of(whole.covariance, field)
+        moves, nudges = nudges_given(whole.nudges, i, self.shares, kept)
         # An infinite end has no density, and must not make the other spans undefined.
         end = field.where(field.less(normal.size(self.z, field), normal.furthest(field)), end, field.zero)
-        shifts = np.moveaxis(self.shares * end[..., None], -1, 0)
+        shifts = np.moveaxis(self.shares * end[..., None] + moves, -1, 0)
         spans = [
             Span(low - shift, None if high is None else high - shift, width)
             for (low, high, width), shift in zip(without(whole.spans, i), shifts)
         ]
-        self.rest = Partials(spans, covariance, field)
+        self.rest = Partials(spans, covariance, field, nudges=nudges)
 
     def derivative(self, orders: Orders) -> Any:
         """Along the covariance with form ``i`` only the density changes, which gives Hermite's recurrence."""

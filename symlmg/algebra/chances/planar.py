@@ -154,7 +154,7 @@ def _wedge_series(field: Any) -> list[tuple[Any, Any]]:
     return found[::-1]
 
 
-def _angle(pair: Pair, field: Field) -> Any:
+def arcsine(pair: Pair, field: Field) -> Any:
     """The arcsine of the correlation."""
     if field is FLOAT:
         return np.arctan2(*pair)
@@ -172,7 +172,7 @@ def quadrant(a: Any, b: Any, pair: Pair, field: Field) -> Quadrant:
         return _shadow(a, along_a, square, field) + _shadow(b, along_b, square, field)
 
     def near(a: Any, b: Any, along_a: Any, along_b: Any, square: Any, *both: Any) -> Any:
-        return _angle(Pair(*both), field) + (_wedge(a, along_a, square, field) + _wedge(b, along_b, square, field))
+        return arcsine(Pair(*both), field) + (_wedge(a, along_a, square, field) + _wedge(b, along_b, square, field))
 
     # A trace works out both, so the series gets harmless numbers where it is not wanted.
     corner = (a, b, along_a, along_b, square)

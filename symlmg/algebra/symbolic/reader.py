@@ -127,7 +127,7 @@ class Reader:
 
     def read(self, expr: Any) -> Blocks:
         if expr.is_Add and (self.affine(expr) is None or not self.varies(expr)):
-            return operations.total(self.field, *map(self.read, expr.args))
+            return self.functions[sympy.Add](self, expr)
         factor, rest = self.split(expr)
         exponents, monomial, others = [], [], []
         if not rest:

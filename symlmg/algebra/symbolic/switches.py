@@ -21,6 +21,8 @@ from .reader import SWITCHES, Functions, Reader
 
 #: The most pieces that one nest of switches may have.
 MOST_PIECES = 512
+#: A sum of up to this many switches is also tried as one.
+MOST_JOINED = 3
 
 
 def _form(reader: Reader, argument: Any, call: Any) -> Array:
@@ -44,7 +46,7 @@ def _innermost(reader: Reader, expr: Any) -> Any:
     for part in parts:
         if (found := _innermost(reader, part)) is not None:
             return found
-    return expr if isinstance(expr, (*SWITCHES, sympy.Rel)) else None
+    return expr if isinstance(expr, (*SWITCHES, sympy.Rel, sympy.Contains)) else None
 
 
 def _sides(reader: Reader, switch: Any) -> tuple[Any, Any, Any]:
@@ -89,6 +91,11 @@ def _is_negative(scale: Any) -> bool:
 def _branches(reader: Reader, switch: Any, expr: Any) -> list[tuple[Blocks, Any]]:
     """Indicators that add up to one, each with what the expression is there."""
     field = reader.field
+    if isinstance(switch, sympy.Contains):
+        element, members = switch.args
+        if not all(isinstance(part, sympy.Interval) for part in (members.args if members.is_Union else [members])):
+            raise reader.refuse(switch, "asks for a set that is not made of intervals")
+        return [((term(reader.dim, field),), expr.xreplace({switch: members.as_relational(element)}))]
     if switch.is_Piecewise:  # Its conditions are on parameters alone.
         branches = []
         for chosen, pair in enumerate(switch.args):
@@ -120,6 +127,17 @@ def _switched(reader: Reader, call: Any) -> Blocks:
     return merge(pieces, field)
 
 
+def _sum(reader: Reader, expr: Any) -> Blocks:
+    """Parts that cancel on one side of an edge, as in ``abs(x) + x``, are read together to keep their tails."""
+    apart = operations.total(reader.field, *map(reader.read, expr.args))
+    switches = list(filter(reader.varies, expr.atoms(*SWITCHES)))
+    if not 0 < len(switches) <= MOST_JOINED or any(len(block.factors) > 1 for block in apart):
+        return apart
+    together = _switched(reader, expr)
+    is_shorter = sum(map(len, together)) < sum(map(len, apart))
+    return together if is_shorter and all(len(block.factors) < 2 for block in together) else apart
+
+
 def _error_function(reader: Reader, call: Any) -> Blocks:
     field, form = reader.field, _form(reader, call.args[0], call)
     is_erf = isinstance(call, sympy.erf)
@@ -143,4 +161,5 @@ FUNCTIONS: Functions = {
     **dict.fromkeys((sympy.erf, sympy.erfc), _error_function),
     **dict.fromkeys((Phi2, Phi3), _distribution),
     sympy.DiracDelta: _delta,
+    sympy.Add: _sum,
 }

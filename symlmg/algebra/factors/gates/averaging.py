@@ -84,10 +84,12 @@ def averaged(gate: GateLayout, term: Block, shared: Array, field: Field) -> list
         return _averaged_jump(gate, term, polynomial, shared, field)
     series = [scaled(polynomial, field.one / math.factorial(n)) for n in range(1 + term.basis.degree)]
     unit = with_polynomial(term, {(): field.ones(len(term))})
-    return _summed(gate, unit, series, shared, field)
+    return _summed(gate, unit, series, shared, gate.nudges(field), field)
 
 
-def _summed(gate: GateLayout, unit: Block, series: list[Polynomial], shared: Array, field: Field) -> list[Block]:
+def _summed(
+    gate: GateLayout, unit: Block, series: list[Polynomial], shared: Array, nudges: Array, field: Field
+) -> list[Block]:
     """``sum_n L^n [series[n] G]``, times terms whose polynomial is constant."""
     pieces = [gate.times_term(with_polynomial(unit, scaled(series[0], unit.coefficients[:, 0])))] if series[0] else []
     for i in range(gate.count):
@@ -101,14 +103,21 @@ def _summed(gate: GateLayout, unit: Block, series: list[Polynomial], shared: Arr
             own = [_across_density(along(part, direction), unit.basis.count, weights) for part in inner]
             inner = list(map(_sum, [polynomial, *inner], [*own, {}]))
         for sign, edge in gate.steps(i):
-            rest, shares, kept = gate.on_edge(i, edge, field)
+            rest, shares, kept, _, later = on_edge = gate.on_edge(i, edge, nudges, field)
             face = times_density(unit.scaled(sign * field.one), edge, variances, field)
             features = np.concatenate([face.features, edge[:, None]], axis=1)
             face = replace(face, features=features, basis=basis_of(features.shape[1], [()]))
             left = (np.delete(shared, i, axis=2) - direction[..., None] * shares[:, None]) * kept[:, None]
             if gate.variant.triangle:
-                rest, left = gate.side(rest, field), left[..., :1]
-            pieces += _summed(rest, face, inner, left, field)
+                # Noise along one edge leaves that edge hard, and only its own form tells exactly what lies on it.
+                apart = field.where(
+                    ((gate.blur.diagonal(0, 1, 2) == 0) != (variances == 0)[:, None]).any(axis=1), field.one, field.zero
+                )
+                if (apart != 0).any():
+                    pieces += _summed(rest, face.scaled(apart), inner, left, later, field)
+                    face = face.scaled(1 - apart)
+                rest, left, later = gate.side(on_edge, field), left[..., :1], later[:, :1]
+            pieces += _summed(rest, face, inner, left, later, field)
     return pieces
 
 

@@ -10,9 +10,10 @@ from symlmg.algebra.chances import normal
 from symlmg.algebra.chances.chance import chance
 from symlmg.algebra.chances.normal import Span, maximum, minimum
 from symlmg.algebra.chances.partials import Partials, given_one, raised, without
+from symlmg.algebra.chances.planar import Pair, arcsine
 from symlmg.algebra.terms import Block, Factor, times_forms
 from symlmg.errors import LimitError
-from symlmg.fields import Array, Field
+from symlmg.fields import FLOAT, Array, Field
 
 from . import averaging, integration, normal_form
 from .layout import GateLayout
@@ -38,12 +39,35 @@ class Gate(GateLayout):
         partials = Partials(self.spans(h), self.blur[:, None], field, triangle=self.variant.triangle)
         slopes = [raised(self.orders, i) for i in range(self.count)]
         found = [partials[self.orders]]
+        if self.variant.triangle:
+            found = [self._with_vertices(found[0], h, field)]
         if order > 0:
             found.append(np.stack([partials[orders] for orders in slopes], axis=-1))
         if order > 1:
             entries = [partials[raised(orders, j)] for orders in slopes for j in range(self.count)]
             found.append(np.stack(entries, axis=-1).reshape(*h.shape, self.count))
         return found
+
+    def _with_vertices(self, value: Array, h: Array, field: Field) -> Array:
+        """A hard vertex counts by its angle, so that the triangles that share it add up to no more than one."""
+        variance = self.blur.diagonal(0, 1, 2).sum(axis=1)[:, None]
+        if field.name != "trace" and (variance != 0).all():
+            return value
+        scale = normal.size(self.forms[..., 0], field).sum(axis=1) + self.numbers[:, -1]
+        rounding = scale[:, None] * (16 * (field.epsilon or FLOAT.epsilon))
+        gram = self.forms[..., 1:] @ self.forms[..., 1:].mT
+        shared, squares, sizes = field.zero, field.zero, normal.size(h, field)
+        for i, j in itertools.combinations(range(3), 2):
+            is_there = field.less(sizes[..., i] + sizes[..., j], rounding)
+            shared = field.where(is_there, gram[:, i, j, None], shared)
+            squares = field.where(is_there, (gram[:, i, i] * gram[:, j, j])[:, None], squares)
+        squares = field.where(field.less(field.zero, variance), field.zero, squares)
+
+        def share(shared: Array, squares: Array) -> Array:
+            pair = Pair.of(shared * field.reciprocal(normal.deviation_of(squares, field)), field)
+            return (1 + arcsine(pair, field) * (2 / normal.pi_of(field))) / 4
+
+        return normal.patched(field.less(field.zero, squares), share, (shared, squares), value, field)
 
     def averaged(self, term: Block, own: Array, shared: Array, field: Field) -> list[Block]:
         return averaging.averaged(self.blurred(own), term, shared, field)

@@ -10,13 +10,13 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from symlmg.algebra.chances.normal import Span
-from symlmg.algebra.chances.partials import Orders, given_one, is_positive, raised, without
+from symlmg.algebra.chances.normal import Span, minimum, size
+from symlmg.algebra.chances.partials import Orders, given_one, is_positive, nudges_given, nudges_of, raised, without
 from symlmg.algebra.terms import Block, Factor
 from symlmg.fields import Array, Field
 
@@ -122,23 +122,47 @@ class GateLayout(Factor):
             found.append((sign, self.of(forms, self.blur, limits, raised(self.orders, i))))
         return found
 
-    def on_edge(self, i: int, edge: Array, field: Field) -> tuple[Self, Array, Array]:
-        """The gate of the other forms where the blur cancels ``edge``; its share in each; and which still vary."""
+    def nudges(self, field: Field) -> Array:
+        """The moves of its forms that break ties between their edges."""
+        if field.exact or self.count == 1:
+            return field.zeros((len(self.forms), self.count))
+        places = ([size(edge[:, 0], field) for _, edge in self.steps(i)] for i in range(self.count))
+        nearest = [reduce(partial(minimum, field=field), ends) for ends in places]
+        return nudges_of(self.blur, field, np.stack(nearest, axis=1))
+
+    def on_edge(self, i: int, edge: Array, nudges: Array, field: Field) -> "OnEdge":
+        """What is left of the gate where the blur cancels ``edge``, which is one of form ``i``."""
         shares, blur, kept = given_one(self.blur, i, field)
+        moves, nudges = nudges_given(nudges, i, shares, kept)
         before, taken = np.delete(self.forms, i, axis=1), shares[..., None] * edge[:, None]
         forms = before - taken
         if field.epsilon:  # Where three edges lie in a plane, what is left of the last one's slope is rounding.
             is_rounding = (abs(forms[..., 1:]) <= 1e4 * field.epsilon * abs(taken[..., 1:])).all(axis=-1)
             forms[..., 1:][is_rounding & (kept == 0)] = field.zero
-        return self.of(forms, blur, without(self.limits, i), without(self.orders, i)), shares, kept
+        forms[..., 0] += moves
+        rest = self.of(forms, blur, without(self.limits, i), without(self.orders, i))
+        return OnEdge(rest, shares, kept, moves, nudges)
 
-    def side(self, others: Self, field: Field) -> Self:
-        """On one edge of a triangle the ``others`` have a constant sum, so they are a single span."""
-        limits = np.column_stack([field.zeros(len(self.forms)), self.numbers[:, -1]])
+    def side(self, on_edge: "OnEdge", field: Field) -> Self:
+        """On one edge of a triangle the other forms have a constant sum, so they are a single span."""
+        others, sums = on_edge.rest, self.numbers[:, -1] + on_edge.moves.sum(axis=1)
+        limits = np.column_stack([field.zeros(len(self.forms)), sums])
         return self.of(others.forms[:, :1], others.blur[:, :1, :1], [limits])
 
     def times_term(self, term: Block) -> Block:
         return term.times_factor(self) if self.count else term
+
+
+class OnEdge(NamedTuple):
+    """The gate of the other forms, and arrays (terms, k - 1) about them."""
+
+    rest: GateLayout
+    #: How much of the edge was taken from each, and one for each that still varies.
+    shares: Array
+    kept: Array
+    #: The nudges that the others have had, and those that these have yet to have.
+    moves: Array
+    nudges: Array
 
 
 def times_density(term: Block, form: Array, variances: Array, field: Field) -> Block:

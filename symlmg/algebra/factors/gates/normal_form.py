@@ -55,7 +55,7 @@ def _blurred_derivative(gate: GateLayout, term: Block, field: Field) -> Rewritte
 
     def lowered(gate: GateLayout, term: Block) -> list[Block]:
         edge, variances, order = gate.forms[:, i], gate.blur[:, i, i], gate.orders[i]
-        rest, shares, _ = gate.on_edge(i, edge, field)
+        rest, shares, *_ = gate.on_edge(i, edge, gate.nudges(field), field)
         if order == 1:
             return [rest.times_term(times_density(term, edge, variances, field))]
         lower, lowest = (
