@@ -297,3 +297,13 @@ def test_a_hard_vertex_counts_by_its_angle():
     vertices = np.column_stack([np.cos(angles), np.sin(angles)])
     assert sl.polygon(vertices).expect(vertices, 0) == pytest.approx(5 / 12)
     assert sl.polygon(NOTCHED)(NOTCHED) == pytest.approx(np.array([1, 1, 1, 1, 3, 3, 1, 1]) / 4)
+
+
+@pytest.mark.parametrize("low", [[-9, -9], [-8, -9]])
+def test_a_box_with_a_hole_keeps_its_tails(low):
+    outer, inner = sl.box(low, [9, 9]), sl.box([-8, -8], [8, 8])
+    walls, sides = outer - inner, 2 + low.count(-9)
+    assert walls.expect([0.0, 0.0], 1) == pytest.approx(sides * (tail(8) - tail(9)), rel=1e-9, abs=0)
+    points = np.array(list(itertools.product([-10, -9, -8.5, -8, 0, 8, 8.5, 9], repeat=2)))
+    assert (walls(points) == outer(points) - inner(points)).all()
+    assert walls.expect([7, -8], COV) == pytest.approx(outer.expect([7, -8], COV) - inner.expect([7, -8], COV))

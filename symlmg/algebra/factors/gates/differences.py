@@ -1,5 +1,6 @@
 """Differences of indicators as indicators, so that a small chance is never what two large ones leave."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,12 +12,15 @@ from symlmg.fields import Field
 
 from .layout import GateLayout
 
+#: Among more pairs of boxes than this, holes are not looked for.
+MOST_PAIRS = 32
+
 
 def without_differences(blocks: Blocks, field: Field) -> Blocks:
-    """Merged terms, with ``1 - region`` as the region's outside, and the gap between parallel edges as a span."""
+    """Merged terms, with ``1 - region`` as its outside, a box with a hole as walls, and two steps as a span."""
     if not any(block.factors and _is_indicator(block) for block in blocks):
         return blocks
-    rewritten = _with_spans(_with_outside(list(blocks), field), field)
+    rewritten = _with_spans(_with_walls(_with_outside(list(blocks), field), field), field)
     return blocks if rewritten == list(blocks) else merge(rewritten, field)
 
 
@@ -37,6 +41,25 @@ def _with_outside(blocks: list[Block], field: Field) -> list[Block]:
                 others = [other for other in blocks if other is not constant and other is not block]
                 outside = [constant.times_factor(*gates) for gates in _outside(_gates(block[[i]]), field)]
                 return [*others, block[np.arange(len(block)) != i], *outside]
+    return blocks
+
+
+def _with_walls(blocks: list[Block], field: Field) -> list[Block]:
+    boxes = [block for block in blocks if len(block.factors) > 1 and _is_indicator(block)]
+    pairs = [
+        ((outer, i), (inner, j))
+        for outer, inner in itertools.product(boxes, repeat=2)
+        for i, j in np.argwhere(outer.coefficients == -inner.coefficients.T)[: MOST_PAIRS + 1]
+    ]
+
+    def beyond(first: Block, second: Block) -> Blocks:
+        return merge([first.times_factor(*gates) for gates in _outside(_gates(second), field)], field)
+
+    for pair in pairs if len(pairs) <= MOST_PAIRS else ():
+        outer, inner = (block[[i]] for block, i in pair)
+        if not any((gate.blur != 0).any() for gate in _gates(outer) + _gates(inner)) and not beyond(inner, outer):
+            others = [b[np.delete(np.arange(len(b)), [i for own, i in pair if own is b])] for b in blocks]
+            return [*others, *beyond(outer, inner)]
     return blocks
 
 
