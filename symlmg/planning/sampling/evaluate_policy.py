@@ -1,12 +1,13 @@
 """Monte Carlo evaluation of a policy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from symlmg.errors import InputError
+from symlmg.errors import ConvergenceError, InputError
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.reading import read_count, read_flag, read_float, read_rng
@@ -38,6 +39,10 @@ MOST_EPISODES = 100_000_000
 MISLEADING = 3
 #: Expectations that are averaged where a function draws its own actions.
 REPEATS = 8
+#: The half of a run that an average counts is cut into this many stretches, to tell a trend from a ripple.
+STRETCHES = 20
+#: Runs that have not settled grow by this factor, up to this many steps, and are thinned to no fewer than this.
+LENGTHENING, LONGEST_AVERAGE, FEWEST_EPISODES = 4, 128_000, 16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -142,10 +147,11 @@ def _task(system: FiniteSystem, cost: Any, criterion: Criterion, x0: Any, steps:
     return Task(system, tables, terminal, final_costs(system, criterion), weights, read_index(x0, "x0", system.size))
 
 
-def _on_simulator(
-    simulator: Simulator, weights: RunWeights, act: Actor, *, episodes: int, epsilon: float, rng: np.random.Generator
-) -> Evaluation:
-    (totals, drifts), environment = np.zeros((2, episodes)), simulator.environment
+def _runs(
+    simulator: Simulator, weights: RunWeights, act: Actor, episodes: int, *, epsilon: float, rng: np.random.Generator
+) -> Iterator[tuple[float, list[float]]]:
+    """Each episode's total, and the cost of each of its steps."""
+    totals, environment = np.zeros(episodes), simulator.environment
     first_seen = None if environment is None else environment.first_observation(simulator.start)
     for episode in progress(range(episodes), "episodes"):
         state, t, ended = simulator.start, 0, simulator.is_terminal(simulator.start)
@@ -167,10 +173,33 @@ def _on_simulator(
         weights.require_exits(not ended, totals[:episode])
         share = weights.final(t, ended)
         totals[episode] = weights.total(costs, ended) + (share * simulator.final_cost(state) if share else 0.0)
-        drifts[episode] = weights.drift(costs)
-    (value, error), (drift, doubt) = _mean_and_error(totals), _mean_and_error(drifts)
-    # Runs that have not settled share an error, which their spread does not show.
-    return Evaluation(value, float(np.hypot(error, drift)) if abs(drift) > MISLEADING * doubt else error)
+        yield totals[episode], costs
+
+
+def _settled_average(runs: Callable[[int], Iterator[Any]], weights: RunWeights, episodes: int) -> Evaluation:
+    """While the mean cost drifts, the runs are made longer, and fewer by as much."""
+    while True:
+        totals, drifts, profile, swing = np.zeros(episodes), np.zeros(episodes), np.zeros(STRETCHES), 0.0
+        for episode, (totals[episode], costs) in enumerate(runs(episodes)):
+            paid = np.pad(costs, (0, weights.steps - len(costs)))
+            stretches = paid[weights.steps // 2 :].reshape(STRETCHES, -1).mean(axis=1)
+            earlier, later = stretches.reshape(2, -1).mean(axis=1)
+            drifts[episode] = later - earlier
+            profile += stretches / episodes
+            swing = max(swing, np.ptp(paid))
+        (value, error), (drift, doubt) = _mean_and_error(totals), _mean_and_error(drifts)
+        # Cycles and chaos that all runs share are no trend. They show as roughness, which is blind to one.
+        roughness = abs(np.diff(profile, 2)).mean() / np.sqrt(STRETCHES)
+        if abs(drift) <= MISLEADING * max(doubt, roughness) + 1e-12 * (swing + abs(value)):
+            return Evaluation(value, float(np.hypot(error, drift)) if abs(drift) > MISLEADING * doubt else error)
+        if weights.steps >= LONGEST_AVERAGE:
+            raise ConvergenceError(
+                f"After {weights.steps:,} steps the mean cost still moves by {drift:.3g} about {value:.3g}, so its "
+                "long-run average is unknown; give a policy that settles, a settled x0, or steps to cut the runs.",
+                profile,
+            )
+        weights.steps *= LENGTHENING
+        episodes = max(episodes // LENGTHENING, min(episodes, FEWEST_EPISODES))
 
 
 @within_memory
@@ -204,7 +233,8 @@ def evaluate_policy(
     epsilon : the chance of a uniformly random action in place of the policy's, which makes it near-greedy
     sample : whether a random policy is sampled, or its mode is taken
     steps : where to cut runs; by default the horizon, or where later costs no longer count. On a simulator, an
-        average is over steps 1,000 to 2,000, and any drift that is left there counts in ``standard_error``
+        average is over steps 1,000 to 2,000. While the cost drifts there, the runs are made longer and fewer; past
+        128,000 steps it raises ``ConvergenceError``
     rng : a seed or a generator
 
     Returns
@@ -231,4 +261,7 @@ def evaluate_policy(
     weights = RunWeights(criterion, steps)
     simulator = Simulator(system, cost, criterion, x0, actions, generator)
     act = read_policy(policy, simulator, generator, sample=sample)
-    return _on_simulator(simulator, weights, act, episodes=episodes, epsilon=epsilon, rng=generator)
+    runs = partial(_runs, simulator, weights, act, epsilon=epsilon, rng=generator)
+    if weights.is_average and weights.is_endless:
+        return _settled_average(runs, weights, episodes)
+    return Evaluation(*_mean_and_error(np.fromiter((total for total, _ in runs(episodes)), float)))

@@ -9,7 +9,7 @@ from symlmg.fields import Array
 from symlmg.models.criteria import AverageCost, Criterion, Discounted, FirstExit
 from symlmg.planning.simulators import steps_that_matter
 
-#: The default length of a run under ``AverageCost``, whose first half is discarded.
+#: The first length of a run under ``AverageCost``, whose first half is discarded.
 AVERAGE_STEPS = 2000
 #: By default, the longest run under ``FirstExit``.
 EXIT_STEPS = 100_000
@@ -81,13 +81,6 @@ class RunWeights:
                 np.array(costs),
             )
         return True
-
-    def drift(self, costs: list[float]) -> float:
-        """How far the mean cost moves between the halves of what an endless average counts."""
-        quarter = self.steps // 4
-        if not (self.is_average and self.is_endless) or len(costs) < self.steps:
-            return 0.0
-        return float(np.subtract(costs[-quarter:], costs[-2 * quarter : -quarter]).mean())
 
     def require_exits(self, going: bool, totals: Array) -> None:
         if going and not self.is_truncated and isinstance(self.criterion, FirstExit):

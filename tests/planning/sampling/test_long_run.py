@@ -64,6 +64,31 @@ def test_a_sum_that_diverges_is_refused():
         drifting(1.06, sl.Discounted(0.9))
 
 
-def test_an_average_that_has_not_settled_says_so_in_its_error():
-    found = drifting(0.999, sl.AverageCost())
-    assert 0 < found.value < 2 * found.standard_error
+def average(move, cost, x0=0.0, episodes=2):
+    def simulator(x, u, rng):
+        return move(x, rng), cost(x)
+
+    return sl.evaluate_policy(simulator, None, sl.AverageCost(), lambda x, t: 0, x0, episodes=episodes, rng=0)
+
+
+@pytest.mark.parametrize("offset", [0, 1e6])
+def test_an_average_waits_for_a_slow_plant_to_settle(offset):
+    found = average(lambda x, rng: 0.999 * x, lambda x: offset + x * x, 10.0)
+    assert found.value - offset == pytest.approx(0, abs=1e-4)
+
+
+def test_an_average_waits_under_noise():
+    found = average(lambda x, rng: 0.998 * x + 0.01 * rng.normal(), lambda x: x, 100.0, episodes=4)
+    assert abs(found.value) < 3 * found.standard_error < 0.2
+
+
+@pytest.mark.parametrize(
+    ("move", "mean"), [(lambda x, rng: (x + 1) % 7, 3.3), (lambda x, rng: 4 * x * (1 - x), 0.5)], ids=["cycle", "chaos"]
+)
+def test_a_ripple_is_no_drift(move, mean):
+    assert average(move, lambda x: x, 0.3).value == pytest.approx(mean, abs=0.03)
+
+
+def test_an_average_that_never_settles_is_refused():
+    with pytest.raises(sl.ConvergenceError, match="still moves"):
+        average(lambda x, rng: x + 1, lambda x: x)
