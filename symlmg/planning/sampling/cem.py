@@ -50,7 +50,8 @@ def cem(
     """The best control sequence found by sampling. It needs no derivatives, and holds a system's noise at its mean.
 
     Where samples cannot settle, as on an unstable plant or over a long horizon, the search is run again under
-    feedback. The result has no feedback, unless rounding alone would throw its controls off their path.
+    feedback. Where they creep along a slanted valley or stop on a kink, it goes on with correlated samples, if steps
+    times controls is at most 400. The result has no feedback, unless rounding alone would throw it off its path.
 
     Parameters
     ----------
@@ -58,7 +59,7 @@ def cem(
         ``final(x)``. Or a Gymnasium environment, with ``cost=None`` and ``x0=None`` for its current state; its
         wrappers, its bounds and its time limit apply, on a copy
     controls, limits, parameters, R, x, u : as for ``ilqr``
-    samples, iterations : sequences in each round, and rounds in a search
+    samples, iterations : sequences in each round, and rounds in a search. Fewer than 40 are not meant to settle
     elite : the share of each round that is kept
     deviation : of the first samples, (m,) or (steps, m). By default it is a quarter of the limits' range, or one,
         unless a trial of other powers of ten shows that to be far off

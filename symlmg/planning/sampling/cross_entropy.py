@@ -16,12 +16,15 @@ from symlmg.progress import progress
 
 from .calibration import RUNAWAY, calibrated
 from .scoring import BatchScorer, EnvironmentScorer, Scorer, alone
-from .steadying import needs_feedback, steadied
+from .steadying import FEW_ROUNDS, at_stake, needs_feedback, steadied
+from .valleys import MOST_NUMBERS, along_valley, creeps, is_on_kink
 
 #: Normal numbers are drawn once, and each control of each step takes a random window of them.
 POOL = 16_384
 #: Rounds after which feedback is turned towards the best path so far.
 ROUNDS_PER_PATH = 25
+#: A search along a valley may take this many times the rounds of the first.
+VALLEY_LENGTHS = 5
 
 
 class _Normals(NamedTuple):
@@ -75,6 +78,7 @@ class _Sampler:
         mean = np.clip(mean, lower, upper)
         parts = np.broadcast_arrays(mean, spread, mean, lower, upper)
         self.normals = _Normals(*np.array(parts, float).reshape(len(parts), -1))
+        self.first_spread = self.normals.spread.reshape(self.shape).copy()
         half = search.rng.standard_normal(max(POOL, 4 * search.samples) // 2)
         self.pool = np.concatenate([half, -half[::-1]])
 
@@ -132,7 +136,38 @@ class CrossEntropy:
         """``stepwise`` makes a scorer of the same problem, which may take feedback."""
         sampler = _Sampler(self, score, guess)
         least = sampler.improve(score, self.rounds)
-        found = self._replayed(score, sampler.best)
+        found = self._under_feedback(score, guess, stepwise, least, self._replayed(score, sampler.best))
+        if self.rounds < FEW_ROUNDS or guess.size > MOST_NUMBERS or found.K.any():
+            return found
+        try:
+            better = self._along_valley(score, sampler, least, found)
+        except InputError:
+            return found  # The model is undefined beside the path.
+        return better if better.cost < found.cost else found
+
+    def _along_valley(self, score: Scorer, sampler: _Sampler, least: Array, found: Trajectory) -> Trajectory:
+        """A search with correlated samples, if the independent ones are still creeping or have stopped on a kink."""
+        normals = sampler.normals
+        lower, upper, spread = (part.reshape(sampler.shape) for part in (normals.lower, normals.upper, normals.spread))
+        reach = np.maximum(10 * spread, 1e-5 * sampler.first_spread)
+        if not (creeps(least) or is_on_kink(score, sampler.best, reach, lower, upper)):
+            return found
+        controls = along_valley(
+            score,
+            found.controls,
+            sampler.first_spread / 100,
+            (lower, upper),
+            samples=self.samples,
+            rounds=VALLEY_LENGTHS * self.rounds,
+            stake=at_stake(least),
+            rng=self.rng,
+        )
+        return self._replayed(score, controls)
+
+    def _under_feedback(
+        self, score: Scorer, guess: Array, stepwise: Callable[[], Scorer], least: Array, found: Trajectory
+    ) -> Trajectory:
+        """What was ``found``, unless the search needs feedback and does better with it."""
         if isinstance(score, EnvironmentScorer) or not self.spread.all():
             return found  # Feedback cannot see an environment's state, and would move controls that are meant to stay.
         if not needs_feedback(score, least, guess, np.broadcast_to(self.spread, guess.shape), self.bounds):

@@ -26,12 +26,17 @@ FEW_ROUNDS = 40
 NUDGE = 1e-3
 
 
+def at_stake(least: Array) -> float:
+    """The size of the cost that the controls move, from the ``least`` cost after each round of a search."""
+    return float(min(abs(least[-1]), least[0] - least[-1]))
+
+
 def needs_feedback(score: Scorer, least: Array, guess: Array, spread: Array, bounds: Array | None) -> bool:
     """Judged by the ``least`` cost after each round of a search, and by how a change to its ``guess`` grows."""
-    gained, size = least[(len(least) - 1) // 2] - least[-1], min(abs(least[-1]), least[0] - least[-1])
-    if len(least) >= FEW_ROUNDS and gained > FAR * size:
+    gained = least[(len(least) - 1) // 2] - least[-1] if len(least) >= FEW_ROUNDS else 0.0
+    if gained > FAR * at_stake(least):
         return True
-    growth = GROWTH if len(least) >= FEW_ROUNDS and gained > UNSETTLED * size else STALLING_GROWTH
+    growth = GROWTH if gained > UNSETTLED * at_stake(least) else STALLING_GROWTH
     nudged = guess.copy()
     nudged[0] += 1e-6 * _inwards(guess[0], spread[0], bounds)
     before, after = (score(alone(controls), keep_states=True)[1] for controls in (guess, nudged))
