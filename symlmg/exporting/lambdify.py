@@ -95,7 +95,7 @@ class NumericFunction:
     def __repr__(self) -> str:
         return f"<numeric function of ({', '.join(map(str, self.args))})>"
 
-    def __call__(self, *values: Any) -> Any:
+    def __call__(self, *values: Numbers) -> Array:
         if len(values) != len(self.groups):
             raise InputError(f"{len(values)} values were given; give one for each of {self.args}.")
         arrays = [self._read(value, arg, group) for value, arg, group in zip(values, self.args, self.groups)]

@@ -151,8 +151,10 @@ class FiniteSystem(Tabular):
     @cached_property
     def padded(self) -> tuple[Array, Array] | None:
         """The sparse columns and chances for each state and then each action, in rows of one length; if that at
-        most doubles them.
+        most doubles them. A dense table has none.
         """
+        if not isinstance(self.P, tuple):
+            return None
         rows = self.stacked[np.arange(self.actions * self.size).reshape(self.actions, -1).T.ravel()]
         lengths = np.diff(rows.indptr)
         width = int(lengths.max())
