@@ -9,7 +9,7 @@ import scipy.stats
 
 import symlmg as sl
 
-from ..helpers import close
+from ...helpers import close
 
 LINE = np.linspace(-12, 12, 240_001)
 (Y,) = sl.coordinates(1)

@@ -11,9 +11,9 @@ import scipy.stats
 
 import symlmg as sl
 
-from ..exporting.targets import TARGETS, TOLERANCE, build
-from ..helpers import close
-from .flights import error_of, random_task
+from ...exporting.targets import TARGETS, TOLERANCE, build
+from ...helpers import close
+from ..flights import error_of, random_task
 
 
 def check_against_flights(task, result):

@@ -10,7 +10,7 @@ import sympy
 import symlmg as sl
 from symlmg.estimation.fitting.log_likelihood import LogLikelihood
 
-from ..helpers import close
+from ...helpers import close
 
 a, b, c, d = sympy.symbols("a b c d")
 q, r, w = sympy.symbols("q r w", positive=True)

@@ -10,7 +10,7 @@ import sympy
 
 import symlmg as sl
 
-from ..helpers import close
+from ...helpers import close
 
 
 def drawn(seed, n=3, m=2):

@@ -9,7 +9,7 @@ import sympy
 import symlmg as sl
 from symlmg.algebra.numeric import evaluation
 
-from ..helpers import close, run_python
+from ...helpers import close, run_python
 
 x, y, a = sympy.symbols("x y a")
 EXPR = (x**3 - y + 2) * sympy.exp(-((x - y) ** 2) / 3) + x * y + sympy.exp(x / 2 - y**2) + 3

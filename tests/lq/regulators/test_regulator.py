@@ -11,7 +11,7 @@ import sympy
 
 import symlmg as sl
 
-from ..helpers import close, report
+from ...helpers import close, report
 
 A, B = np.array([[1, 0.1], [0, 1]]), np.array([[0.005], [0.1]])
 

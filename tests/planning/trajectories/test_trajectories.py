@@ -9,7 +9,7 @@ import sympy
 import symlmg as sl
 from symlmg.planning.trajectories.differentiable import model_of
 
-from ..helpers import close, report
+from ...helpers import close, report
 
 x, v, u, w, r = sympy.symbols("x v u w r")
 INTEGRATOR = sl.NonlinearSystem([x + u], [x], [u])

@@ -10,7 +10,7 @@ from sympy import exp, pi, sqrt
 
 import symlmg as sl
 
-from ..exporting.targets import build
+from ...exporting.targets import build
 
 x, x0, x1, p, q, a, b = sympy.symbols("x x0 x1 p q a b")
 r = sympy.Symbol("r", real=True)

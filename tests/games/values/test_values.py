@@ -9,8 +9,8 @@ import sympy
 import symlmg as sl
 from symlmg.games.values import horizon
 
-from ..algebra.test_step import DRIFT, NOISE, POINT, A, B, dense_cost
-from ..helpers import close, gauss_hermite
+from ...algebra.test_step import DRIFT, NOISE, POINT, A, B, dense_cost
+from ...helpers import close, gauss_hermite
 
 
 def test_finite_horizon_values():

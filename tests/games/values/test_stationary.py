@@ -6,7 +6,7 @@ import sympy
 
 import symlmg as sl
 
-from ..helpers import close, gauss_hermite
+from ...helpers import close, gauss_hermite
 
 X, V = sl.coordinates(2)
 SYSTEM = sl.LinearSystem([[0.8, 0.3], [-0.2, 0.7]], [0, 0.5], drift=[0.3, 0], noise=np.diag([0.1, 0]))

@@ -10,7 +10,7 @@ from hypothesis import given, strategies as st
 import symlmg as sl
 from symlmg.testing import gauss_polys, linear_systems, passive_policies
 
-from ..helpers import close, gauss_hermite
+from ...helpers import close, gauss_hermite
 
 rng = np.random.default_rng(0)
 X, V = sl.coordinates(2)

@@ -14,7 +14,7 @@ from symlmg.fields import FLOAT
 from symlmg.fields.trace import TRACE
 from tests.exporting.targets import STRICT
 
-from . import solvers
+from .. import solvers
 
 F, H, _, VALUES = solvers.sweep_arguments(13, 4, 5)
 _, LABELS, _, _ = solvers.tally_arguments(3)

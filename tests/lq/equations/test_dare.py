@@ -11,7 +11,7 @@ from symlmg.codegen import compiler
 from symlmg.fields import FLOAT
 from symlmg.lq.equations.doubling import doubled_riccati
 
-from ..helpers import close, outside, report
+from ...helpers import close, outside, report
 
 
 def relative(found, expected):

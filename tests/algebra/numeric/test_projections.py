@@ -8,7 +8,7 @@ from symlmg.algebra.numeric import evaluation
 from symlmg.algebra.numeric.projections import projected
 from symlmg.fields import FLOAT
 
-from ..helpers import close
+from ...helpers import close
 
 
 @pytest.mark.parametrize("spread", [0, 6])

@@ -10,7 +10,7 @@ from sympy import Rational, exp, pi, sqrt
 
 import symlmg as sl
 
-from ..helpers import close, report
+from ...helpers import close, report
 
 x, y, mu, s, a = sympy.symbols("x y mu s a")
 read = sl.GaussPoly.from_sympy

@@ -14,7 +14,7 @@ from symlmg.codegen.kernel import run_routine
 from symlmg.fields import FLOAT
 from symlmg.fields.trace import call, vector
 
-from ..helpers import close
+from ...helpers import close
 
 x, v, u, w = sympy.symbols("x v u w")
 LINE, CART, PLANE = [x + u], [x + v / 5, v + u / 5], [x + u, v + w]

@@ -9,7 +9,7 @@ from sympy import Add, Float, Mul, Pow, Rational, exp
 import symlmg as sl
 from symlmg.fields.exact import rationalised
 
-from ..helpers import seeds
+from ...helpers import seeds
 
 SEEDS = seeds(6)
 x, y, a = sympy.symbols("x y a", real=True)
