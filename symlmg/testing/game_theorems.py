@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
+from symlmg.algebra.hermite_rule import hermite_rule
 from symlmg.algebra.numeric.function_programs import typical_points
 from symlmg.checks.check import check
 from symlmg.errors import InputError
@@ -74,6 +75,7 @@ def _stage_theorems(
 
 def _finite(solution: TabularSolution, count: int, rng: np.random.Generator) -> Iterator[Finding]:
     game, system, criterion = solution.game, solution.system, solution.criterion
+    assert isinstance(system, FiniteSystem)
     values, cost = FLOAT.array(solution.values), FLOAT.array(game.cost)
     x = rng.permutation(np.flatnonzero(~terminal_mask(system, criterion)))[:count]
     following = float(criterion.discount) * values[min(1, len(values) - 1)]
@@ -82,7 +84,8 @@ def _finite(solution: TabularSolution, count: int, rng: np.random.Generator) -> 
     passive = game.probabilities(0)[x]
     if len(x):
         ahead = values[0, x] + float(solution.average_cost or 0) - at_step(cost, 0, 1)[x]
-        log_policy, log_factor = solution.policy.scores(x, 0), solution.adversary.log_factor(x, 0)
+        log_policy = solution.policy.scores(x, 0)
+        log_factor = solution.adversary.log_factor(x, 0)
         yield from _stage_theorems(passive, Q, log_policy, log_factor, ahead, scale, rng)
 
     def solved(cost: Array, alpha: float = 1, criterion: Any = criterion) -> Any:
@@ -121,16 +124,15 @@ def _linear(solution: GameSolution, count: int, rng: np.random.Generator) -> Ite
     root = square_root(cov)
 
     def stage(order: int) -> tuple[Array, Array]:
-        nodes, weights = np.polynomial.hermite_e.hermegauss(order)
-        index = np.indices((order,) * root.shape[1]).reshape(root.shape[1], order ** root.shape[1]).T
-        u = (-x @ K.T - k)[:, None] + nodes[index] @ root.T
-        passive = (weights / weights.sum())[index].prod(axis=1)
+        nodes, passive = hermite_rule(order, root.shape[1])
+        u = (-x @ K.T - k)[:, None] + nodes @ root.T
         return np.tile(passive, (count, 1)), solution.adversary.log_factor(x[:, None], u, 0)
 
     if m <= 4:
         order = (24, 8, 4, 3)[m - 1]
         scale = float(abs(value(x)).max())
-        (passive, Q), ahead = stage(order), value(x) + float(solution.average_cost or 0) - cost(x)
+        passive, Q = stage(order)
+        ahead = value(x) + float(solution.average_cost or 0) - cost(x)
         # A rule too coarse for some narrow term defines another game, which says nothing about this one.
         means = [np.prod(stage(size), axis=0).sum(axis=1) for size in (order, 3 * order + 1, 4 * order)]
         if (slack := 2 * np.ptp(means, axis=0).max() / (1 + scale + abs(Q).max())) < 1e-6:

@@ -1,6 +1,5 @@
 """Features of the state, with their expected next values: on a finite system, and on samples of a continuous one."""
 
-import itertools
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from symlmg.algebra.gausspoly import GaussPoly
+from symlmg.algebra.hermite_rule import hermite_rule
 from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
@@ -73,7 +73,8 @@ class SampledFeatures:
             raise InputError("system must be a system or a function f(x, u), and must not vary in time.")
         if isinstance(system, Symbolic):
             require_numbers("fitted_value_iteration", system)
-        controls, states = np.atleast_1d(read_floats(controls, "controls")), read_floats(states, "states")
+        controls = np.atleast_1d(read_floats(controls, "controls"))
+        states = read_floats(states, "states")
         m = getattr(system, "control_dim", None) or (controls.shape[-1] if controls.ndim > 1 else 1)
         if not controls.size or controls.ndim > 2 or controls.size != len(controls) * m:
             raise InputError(f"controls has shape {controls.shape}; give one row of {m} for each action.")
@@ -96,7 +97,8 @@ class SampledFeatures:
 
     def stage(self, x: Array) -> tuple[Array, Array]:
         """Each control's cost, and its expected features."""
-        states, controls = np.repeat(x, len(self.controls), axis=0), np.tile(self.controls, (len(x), 1))
+        states = np.repeat(x, len(self.controls), axis=0)
+        controls = np.tile(self.controls, (len(x), 1))
         step = getattr(self.system, "step", self.system)
         means = read_batch(step(states, controls), "system", *states.shape)
         if self.smoothed is not None:
@@ -114,7 +116,9 @@ def _noise_outcomes(system: Any, x: Array, u: Array) -> Iterator[tuple[float, Ar
         scaled = [form[:, 0] + np.hstack([x, u]) @ form[:, 1:].T for form in system.scaled_forms(FLOAT)]
     else:
         cov = FLOAT.array(read_covariance(system.noise, "system.noise", x.shape[1]))
-        components, center, scaled = [(1.0, np.zeros(len(cov)), cov)], np.zeros(len(cov)), []
+        components = [(1.0, np.zeros(len(cov)), cov)]
+        center = np.zeros(len(cov))
+        scaled = []
     for chance, mean, cov in components:
         directions = [*square_root(cov).T, *scaled]
         for node, weight in zip(*_normal_rule(len(directions))):
@@ -132,9 +136,7 @@ def _normal_rule(rank: int) -> tuple[Array, Array]:
         )
         whitened = np.linalg.qr(half)[0] * np.sqrt(len(half))
         return np.vstack([whitened, -whitened]), np.full(2 * len(half), 0.5 / len(half))
-    line, weights = np.polynomial.hermite_e.hermegauss(NODES.get(rank, 1))
-    picks = np.array(list(itertools.product(range(len(line)), repeat=rank)), int)
-    return line[picks], (weights / weights.sum())[picks].prod(axis=1)
+    return hermite_rule(NODES.get(rank, 1), rank)
 
 
 def _are_closed_forms(features: Any) -> bool:
