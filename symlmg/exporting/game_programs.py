@@ -21,9 +21,9 @@ from symlmg.fields import FLOAT, Array, symbols_in
 from symlmg.fields.base import elementwise
 from symlmg.fields.trace import TRACE, Node, call, detached, is_finite, is_nan, less, negate, vector, where
 from symlmg.games.policy.branch_and_bound import search, usual_starts
-from symlmg.games.policy.landscapes import Setting
 from symlmg.games.policy.lower_bounds import definite_inverse, sizes
 from symlmg.games.policy.objective import Objective, Terms, has_convex_quadratics, whitening
+from symlmg.games.policy.objective_batches import Setting
 from symlmg.games.policy.tilted import GamePolicy
 from symlmg.games.policy.walls import edges_at, scaled_box, slabs_of
 from symlmg.games.solution import GameSolution

@@ -61,7 +61,8 @@ def _moved(point: Point, step: Array, signs: Array) -> Array:
 def _rise(point: Point, trial: Point | None) -> float:
     if trial is None:
         return -np.inf
-    rise, by_slopes = trial.value - point.value, (trial.at - point.at) @ (point.gradient + trial.gradient) / 2
+    rise = trial.value - point.value
+    by_slopes = (trial.at - point.at) @ (point.gradient + trial.gradient) / 2
     return by_slopes if max(abs(rise), abs(by_slopes)) < SLIGHT else rise
 
 
@@ -156,7 +157,8 @@ def _survey(objective: Objective, point: Point, signs: Array, reach: Array) -> t
         is_ridge[is_null] = abs(ridges) < FLAT
     values, rest = np.linalg.eigh(turn[:, ~is_ridge].T @ bends @ turn[:, ~is_ridge])
     rest = axes @ turn[:, ~is_ridge] @ rest
-    flat, is_flat = np.hstack([axes @ turn[:, is_ridge], rest[:, abs(values) < FLAT]]), np.zeros(len(signs), bool)
+    flat = np.hstack([axes @ turn[:, is_ridge], rest[:, abs(values) < FLAT]])
+    is_flat = np.zeros(len(signs), bool)
     flat = np.hstack([flat, axes[:, is_null & (abs(point.gradient @ basis @ axes) > 10 * FLAT)]])
     is_flat[free] = (abs(flat) > 1e-4 * abs(flat).max(axis=0, initial=0)).any(axis=1)
     is_level = (abs(point.gradient @ basis @ flat) < FLAT).all()

@@ -38,7 +38,8 @@ def exact_backward(system: Tabular, cost: Array, criterion: Any, field: Field) -
 def exact_iterates(system: Tabular, cost: Array, criterion: Criterion, policy: Array, field: Field) -> Iterates:
     """Policy iteration from the float optimum, which leaves it little to do."""
     states, terminal = np.arange(system.size), terminal_mask(system, criterion)
-    discount, final = field.array(criterion.discount), final_costs(system, criterion, field)
+    discount = field.array(criterion.discount)
+    final = final_costs(system, criterion, field)
     while True:
         chain = system.chain(field.eye(system.actions)[policy], field)
         paid = field.array(np.where(terminal, 0, cost[states, policy]))

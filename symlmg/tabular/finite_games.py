@@ -198,7 +198,10 @@ def _nonlinear(game: TabularGame, cost: Array, final: Array, alpha: float, tilt:
     moves = chain
     if walls.any():
         source = stand_ins(walls)
-        chain, cost, terminal, final = with_rows(chain, source), cost[source], terminal[source], final[source]
+        chain = with_rows(chain, source)
+        cost = cost[source]
+        terminal = terminal[source]
+        final = final[source]
         moves = support(tilted(chain, np.where(walls, np.inf, 0.0), tilt)[1])
     recurrent = _require_well_posed(moves, game.criterion, terminal)
     problem = Tilted(chain, cost, tilt, float(game.criterion.discount), terminal, final, walls, recurrent)
@@ -289,7 +292,8 @@ def solve_lmdp(
     >>> sl.solve_lmdp(chain, [800, 0], sl.FirstExit([1])).value
     array([800.69314718,   0.        ])
     """
-    game, alpha = TabularGame(system, cost, criterion, passive), read_float(alpha, "alpha")
+    game = TabularGame(system, cost, criterion, passive)
+    alpha = read_float(alpha, "alpha")
     if alpha == 1:
         return solve_game(game)
     require_numbers("solve_lmdp", game)

@@ -52,7 +52,8 @@ def _read_axis(axis: Any, name: str, *, wraps: bool) -> tuple[Array, float]:
     """The nodes and the period."""
     if _is_range(axis, name):
         low, high = (read_float(end, f"An end of {name}") for end in axis[:2])
-        nodes, period = np.linspace(low, high, _count(axis, name), endpoint=not wraps), high - low if wraps else 0.0
+        nodes = np.linspace(low, high, _count(axis, name), endpoint=not wraps)
+        period = high - low if wraps else 0.0
     elif wraps:
         raise InputError(f"{name} is periodic; give it as (low, high, count), where high is the same as low.")
     else:

@@ -100,7 +100,9 @@ def _bracketed(process: Process, tolerance: float, *, by_values: bool) -> Iterat
     changes the policy in many more states than sweeps did, and less often if not, as in a maze, where news travels
     one state for each backup.
     """
-    backups, discount, states = backups_of(process), process.discount, len(process.states)
+    backups = backups_of(process)
+    discount = process.discount
+    states = len(process.states)
     value = np.zeros(states) if by_values else process.under(backups.policy, process.cost)
     size, wanted, changes = 0.0, np.inf, states
     shortfalls, interval, solved = 0, FIRST_INTERVAL, False
@@ -198,7 +200,8 @@ def _state_by_state(process: Process, policy: Array, *, with_runs: bool) -> Iter
             paid = np.where(process.terminal, process.final, process.under(policy, process.cost))
             require_mixing(value, 2 * abs(paid).max())
         bound = abs(shared + lowest - value).max() / (1 - process.discount) if process.discount < 1 else None
-        found, changed = Optimum(value, policy, average, bound, is_doubtful=patient is not None), better != policy
+        found = Optimum(value, policy, average, bound, is_doubtful=patient is not None)
+        changed = better != policy
         yield found, done
 
         policy, quiet, start = better, 0, None if is_clear.any() and _is_spread(value) else value

@@ -125,12 +125,14 @@ class MDPSolution(Record, Generic[Value]):
 
 def _backward(system: Tabular, cost: Array, final: Array, criterion: Any) -> tuple[Array, Array]:
     values, states = np.empty((criterion.steps + 1, system.size)), np.arange(system.size)
-    actions, discount = np.empty((criterion.steps, system.size), int), float(criterion.discount)
+    actions = np.empty((criterion.steps, system.size), int)
+    discount = float(criterion.discount)
     values[-1], (shared, rest) = final, shared_and_rest(cost, axis=-1)
     for t in progress(reversed(range(criterion.steps)), "backups", criterion.steps):
         paid, following = at_step(rest, t), values[t + 1]
         if (walls := following == np.inf).any():
-            paid, following = np.where(safe_actions(system, True, walls), paid, np.inf), np.where(walls, 0, following)
+            paid = np.where(safe_actions(system, True, walls), paid, np.inf)
+            following = np.where(walls, 0, following)
         Q = paid + system.action_values(discount * following)
         actions[t] = Q.argmin(axis=1)
         values[t] = at_step(shared, t, 1) + Q[states, actions[t]]
@@ -151,10 +153,12 @@ def _stationary(
         return solve(Process(system, cost.T, discount, terminal, final))
     allowed = cost < np.inf
     walls = process_walls(system, allowed, walls, terminal)
-    source, open_cost = stand_ins(walls), np.where(safe_actions(system, allowed, walls), cost, np.inf)
+    source = stand_ins(walls)
+    open_cost = np.where(safe_actions(system, allowed, walls), cost, np.inf)
     open_cost[terminal] = cost[terminal]
     found = solve(Process(Copied(system, source), open_cost[source].T, discount, terminal[source], final[source]))
-    value, policy = np.where(walls, np.inf, found.value), np.where(walls, cost.argmin(axis=1), found.policy)
+    value = np.where(walls, np.inf, found.value)
+    policy = np.where(walls, cost.argmin(axis=1), found.policy)
     return found._replace(value=value, policy=policy)
 
 
@@ -162,7 +166,9 @@ def _solve_in_floats(
     system: Tabular, table: Array, criterion: Criterion, solve: Callable[[Process], Optimum]
 ) -> dict[str, Any]:
     """The fields of an ``MDPSolution`` that hold the result."""
-    cost, terminal, final = FLOAT.array(table), terminal_mask(system, criterion), final_costs(system, criterion)
+    cost = FLOAT.array(table)
+    terminal = terminal_mask(system, criterion)
+    final = final_costs(system, criterion)
     if terminal.any():
         # A terminal state pays nothing. Its action is one that it has, so that a simulation can run on.
         lacking = np.zeros(cost.shape, bool) if system.unavailable is None else system.unavailable
@@ -209,7 +215,8 @@ def _deciding_costs(system: Tabular, table: Array, criterion: Criterion) -> Arra
     """The costs that choose the field. A forbidden action's infinity makes floats of the whole numbers beside it."""
     if (table.dtype != object and system.size > MOST_EXACT_STATES) or (allowed := table != np.inf).all():
         return table
-    costs, has_walls = table[allowed], _forbids_all(table).any() or np.any(getattr(criterion, "final", 0) == np.inf)
+    costs = table[allowed]
+    has_walls = _forbids_all(table).any() or np.any(getattr(criterion, "final", 0) == np.inf)
     is_whole = costs.dtype == float and not (costs % 1).any()
     return np.zeros(0, int) if is_whole and not has_walls else costs
 

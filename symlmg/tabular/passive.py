@@ -69,11 +69,13 @@ def _log_density(passive: GaussianPolicy, controls: Array, x: Array) -> Array:
 
 def _clipping(passive: GaussianPolicy, grid: Grid) -> tuple[Array, Array, sparse.csr_array, GaussianPolicy]:
     """Draws that run on past the limits, their log-volumes, the control that each is clipped to, and their law."""
-    (lower, upper), (low, high, deviations) = FLOAT.array(passive.limits), _span(passive, grid)
+    lower, upper = FLOAT.array(passive.limits)
+    low, high, deviations = _span(passive, grid)
     allowed = np.flatnonzero(_within(passive, grid))
     if not len(allowed):
         raise InputError("passive.limits exclude every control of the Grid; give it controls that reach the limits.")
-    controls, steps = grid.controls[allowed], deviations / (4 if len(deviations) < 3 else 1.5)
+    controls = grid.controls[allowed]
+    steps = deviations / (4 if len(deviations) < 3 else 1.5)
     if (np.maximum(high - low, 0) / steps).prod() > MOST_DRAWS:
         raise LimitError("The passive policy spans too many controls to be clipped; give passive as a table.")
     lines = []

@@ -231,7 +231,9 @@ class GreedyPolicy(ActionPolicy):
             return np.where(actions[x][:, None] == np.arange(self.system.actions), 0, -np.inf)
         scores = -shared_and_rest(self.solution.stage_cost(x, t), axis=1)[1] - self.lookahead(x, t)
         # A tie goes to the action of the nearest node. Another might circle at no cost, and never exit.
-        (corners, weights), rows, best = self.system.mesh.stencil(x), np.arange(len(x)), scores.max(axis=1)
+        corners, weights = self.system.mesh.stencil(x)
+        rows = np.arange(len(x))
+        best = scores.max(axis=1)
         solved = actions[corners[rows, weights.argmax(axis=1)]]
         tied = (scores[rows, solved] >= best - TIE * abs(best)) & (best > -np.inf)
         scores[rows[tied], solved[tied]] = np.nextafter(best[tied], np.inf)

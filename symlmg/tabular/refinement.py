@@ -33,7 +33,9 @@ def polished(
         change, shift = correction(value, offset)
         if not (size := (abs(change) / scale).max()) < most:
             break
-        value, offset, most = value + change, offset + shift, size / 1.5
+        value = value + change
+        offset = offset + shift
+        most = size / 1.5
         if size <= 1e-15:
             break
     return value, offset
@@ -81,7 +83,9 @@ class Equation:
 
     def _excess(self, residual: Array, value: Array, offset: float, tolerance: float) -> tuple[Array, float, float]:
         """The part of the residual to remove next, its largest entry or zero, and how much of it may stay."""
-        size, lowest, highest = abs(residual), value.min(), value.max()
+        size = abs(residual)
+        lowest = value.min()
+        highest = value.max()
         largest, rounding = float(size.max()), ROUNDING * max(-lowest, highest)
         overall = self.tolerance * self._largest_cost
         if not largest <= overall + rounding + self.largest_slack:

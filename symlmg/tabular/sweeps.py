@@ -94,13 +94,15 @@ class GaussSeidel:
     def __init__(self, chain: sparse.csr_array, discount: float, runs: int | None = None) -> None:
         size, diagonal = chain.shape[0], 1 - discount * chain.diagonal()
         absorbing = diagonal <= 0
-        self.scale, self.twice_less_diagonal = np.where(absorbing, 1, diagonal), 1.0 + absorbing
+        self.scale = np.where(absorbing, 1, diagonal)
+        self.twice_less_diagonal = 1.0 + absorbing
         self.scratch = np.empty(size)
         width, dtype = (1, "float64") if runs is None else (WIDE, "float32")
         blocks = chain.nnz if runs is None else runs + size + chain.nnz // WIDE
 
         def packed(upper: bool) -> Triangle:
-            ends, firsts = np.zeros(size + 1, chain.indptr.dtype), np.empty(blocks, chain.indices.dtype)
+            ends = np.zeros(size + 1, chain.indptr.dtype)
+            firsts = np.empty(blocks, chain.indices.dtype)
             triangle = Triangle(ends, firsts, np.zeros((blocks, width), dtype))
             _PACK(FLOAT, (chain.indptr, chain.indices, chain.data), discount / self.scale, triangle, upper)
             return triangle

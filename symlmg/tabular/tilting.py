@@ -59,14 +59,18 @@ def divergence(reweighted: Any, rows: Any) -> Array:
 
 
 def _tilted_matrix(rows: Any, value: Array, tilt: float, ties: float) -> tuple[Array, Any]:
-    rows, signed, steepness = sparse.csr_array(rows), np.sign(tilt) * value, abs(tilt)
+    rows = sparse.csr_array(rows)
+    signed = np.sign(tilt) * value
+    steepness = abs(tilt)
     has_walls = np.isinf(value).any()
     results = np.empty(rows.shape[0])
     weights = np.empty(rows.nnz)
     size = 1 + CHUNK * rows.shape[0] // (1 + rows.nnz)
     for first in range(0, len(results), size):
         ends = rows.indptr[first : first + size + 1]
-        entries, starts, counts = slice(ends[0], ends[-1]), ends[:-1] - ends[0], np.diff(ends)
+        entries = slice(ends[0], ends[-1])
+        starts = ends[:-1] - ends[0]
+        counts = np.diff(ends)
         chances, following = rows.data[entries], signed.take(rows.indices[entries])
         peaks = np.maximum.reduceat(following, starts)
         exponents = following - np.repeat(peaks, counts)

@@ -14,7 +14,7 @@ from symlmg.fields import Array
 
 from .global_mode import find_modes
 from .importance_sampling import Energy, Proposal, proposals, sampled, truncated
-from .landscapes import Landscape
+from .objective_batches import ObjectiveBatch
 from .peak_cover import at_modes, in_chunks
 from .trapezoids import Trapezoids
 
@@ -35,61 +35,63 @@ HEADROOM = 2.0
 TRIES = 32
 
 
-def integrals(land: Landscape, energy: Energy = truncated) -> tuple[Array, Array]:
+def integrals(batch: ObjectiveBatch, energy: Energy = truncated) -> tuple[Array, Array]:
     """The log of the integral of ``exp(-energy)`` over ``v``, and the mean of the controls held to their limits."""
-    logs, means, rest = np.zeros(len(land)), np.zeros(land.mean.shape), np.ones(len(land), bool)
-    if len(land.scale) <= 2 and energy is truncated:
-        for some in in_chunks(np.arange(len(land)), 2000):
-            part = land[some]
+    logs = np.zeros(len(batch))
+    means = np.zeros(batch.mean.shape)
+    rest = np.ones(len(batch), bool)
+    if len(batch.scale) <= 2 and energy is truncated:
+        for some in in_chunks(np.arange(len(batch)), 2000):
+            part = batch[some]
             logs[some], means[some], rest[some] = _Boxes(part, *find_modes(part)).integrals()
-    for some, proposal in proposals(land, np.flatnonzero(rest), energy):
+    for some, proposal in proposals(batch, np.flatnonzero(rest), energy):
         logs[some], means[some] = _from_points(proposal)
     return logs, means
 
 
-def samples(land: Landscape, rng: np.random.Generator, energy: Energy = truncated) -> Array:
+def samples(batch: ObjectiveBatch, rng: np.random.Generator, energy: Energy = truncated) -> Array:
     """One point ``v`` for each state."""
-    points, rest = np.zeros(land.mean.shape), np.ones(len(land), bool)
-    if len(land.scale) <= 2 and energy is truncated and len(land.setting.sharp_edges):
-        _, firsts, owners = np.unique(land.x, axis=0, return_index=True, return_inverse=True)
+    points, rest = np.zeros(batch.mean.shape), np.ones(len(batch), bool)
+    if len(batch.scale) <= 2 and energy is truncated and len(batch.setting.sharp_edges):
+        _, firsts, owners = np.unique(batch.x, axis=0, return_index=True, return_inverse=True)
         for some in in_chunks(np.arange(len(firsts)), 2000):
-            part, rows = land[firsts[some]], np.flatnonzero(np.isin(owners, some))
+            part, rows = batch[firsts[some]], np.flatnonzero(np.isin(owners, some))
             boxes, states = _Boxes(part, *find_modes(part)), owners.ravel()[rows] - some[0]
             rest[rows] = boxes.integrals(lattices=False)[2][states]
             if (drawn := ~rest[rows]).any():
                 points[rows[drawn]] = boxes.sample(states[drawn], rng)
     if rest.any():
-        points[rest] = sampled(land[rest], rng, energy)
+        points[rest] = sampled(batch[rest], rng, energy)
     return points
 
 
 def _from_points(proposal: Proposal) -> tuple[Array, Array]:
-    land, rng = proposal.land, np.random.default_rng(0)
-    totals, moments = np.zeros(len(land)), np.zeros(land.mean.shape)
+    batch, rng = proposal.batch, np.random.default_rng(0)
+    totals, moments = np.zeros(len(batch)), np.zeros(batch.mean.shape)
 
     def absorb(states: Array, points: Array, weights: Array) -> None:
-        moves = (points @ land.scale.T).clip(*(land.limits[:, None, None] - land.mean[states, None]))
+        moves = (points @ batch.scale.T).clip(*(batch.limits[:, None, None] - batch.mean[states, None]))
         totals[states] += weights.sum(axis=1)
         moments[states] += (weights[:, None] @ moves)[:, 0]
 
     proposal.adapt(rng)
-    drawn = proposal.until_effective(np.arange(len(land)), MEAN_POINTS, rng, absorb)
-    return np.log(totals / drawn) - proposal.best, land.mean + moments / totals[:, None]
+    drawn = proposal.until_effective(np.arange(len(batch)), MEAN_POINTS, rng, absorb)
+    return np.log(totals / drawn) - proposal.best, batch.mean + moments / totals[:, None]
 
 
 class _Boxes:
     """The boxes that are still open, and each state's sums over the others."""
 
-    def __init__(self, land: Landscape, mode: Array, best: Array, least: Array | None = None) -> None:
-        self.land, self.mode, self.best = land, mode, best
+    def __init__(self, batch: ObjectiveBatch, mode: Array, best: Array, least: Array | None = None) -> None:
+        self.batch, self.mode, self.best = batch, mode, best
         #: What the whole is taken to exceed. At first that follows from the curvature of the highest peak.
-        self.least = np.exp(at_modes(land, mode[:, None]).masses[:, 0] + best) / 10 if least is None else least
-        low, high = land.region(mode, best, 22 - np.log(self.least.clip(1e-30, 0.1)))
-        self.fades = ((land.lower < low) & (high < land.upper)).all(axis=1) & (not land.tied)
+        self.least = np.exp(at_modes(batch, mode[:, None]).masses[:, 0] + best) / 10 if least is None else least
+        low, high = batch.region(mode, best, 22 - np.log(self.least.clip(1e-30, 0.1)))
+        self.fades = ((batch.lower < low) & (high < batch.upper)).all(axis=1) & (not batch.tied)
         self.center, self.half = (low + high) / 2, (high - low) / 2
-        self.boxes = reduce(Trapezoids.cut, land.edges.swapaxes(0, 1), Trapezoids.between(low, high))
-        self.totals, self.moments = np.zeros(len(land)), np.zeros(low.shape)
-        self.hessian = land.bowl()[1]
+        self.boxes = reduce(Trapezoids.cut, batch.edges.swapaxes(0, 1), Trapezoids.between(low, high))
+        self.totals, self.moments = np.zeros(len(batch)), np.zeros(low.shape)
+        self.hessian = batch.bowl()[1]
         #: The boxes that have been added up, with each one's mass and the most mass for each volume of its cube.
         self.closed: list[tuple[Trapezoids, Array, Array]] = []
 
@@ -97,7 +99,7 @@ class _Boxes:
         """The logs, the mean controls, and which states took too many boxes."""
         if lattices:
             self._try_lattices()
-        used = np.zeros(len(self.land))
+        used = np.zeros(len(self.batch))
         while len(self.boxes.owns):
             used += np.bincount(self.boxes.owns, minlength=len(used))
             self.boxes = self.boxes.chosen(used[self.boxes.owns] <= MOST_BOXES)
@@ -105,10 +107,11 @@ class _Boxes:
                 self._refine()
         failed = (used > MOST_BOXES) | ~(self.totals > 0)
         totals = np.where(failed, 1, self.totals)
-        logs, means = np.log(totals) - self.best, self.land.controls(self.mode + self.moments / totals[:, None])
+        logs = np.log(totals) - self.best
+        means = self.batch.controls(self.mode + self.moments / totals[:, None])
         # Edges can cut a peak far shorter than its curvature says, and then too much has been neglected.
         if retry and (short := (used <= MOST_BOXES) & (self.totals < self.least / 10)).any():
-            again = _Boxes(self.land[short], self.mode[short], self.best[short], self.totals[short] + 1e-30)
+            again = _Boxes(self.batch[short], self.mode[short], self.best[short], self.totals[short] + 1e-30)
             logs[short], means[short], failed[short] = again.integrals(lattices=lattices, retry=False)
             self.closed = [(boxes, masses * ~short[boxes.owns], peaks) for boxes, masses, peaks in self.closed]
             for boxes, masses, peaks in again.closed:
@@ -124,13 +127,15 @@ class _Boxes:
         order = order[boxes.owns[order].argsort(kind="stable")]
         owns, masses = boxes.owns[order], masses[order]
         running = (masses / np.bincount(owns, masses)[owns]).cumsum()
-        first, last = np.searchsorted(owns, states), np.searchsorted(owns, states, side="right") - 1
+        first = np.searchsorted(owns, states)
+        last = np.searchsorted(owns, states, side="right") - 1
         picks = order[np.searchsorted(running, running[last] - rng.random(len(states))).clip(first, last)]
-        points, waiting = np.empty((len(states), len(self.land.scale))), np.arange(len(states))
+        points = np.empty((len(states), len(self.batch.scale)))
+        waiting = np.arange(len(states))
         while len(waiting):
             own = boxes.chosen(picks[waiting])
             tried, volumes = own.mapped(rng.uniform(-1, 1, (len(waiting), TRIES, points.shape[1])))
-            heights = np.exp(self.best[own.owns, None] - self.land[own.owns].value(tried)) * volumes
+            heights = np.exp(self.best[own.owns, None] - self.batch[own.owns].value(tried)) * volumes
             accepted = rng.random(heights.shape) * HEADROOM * peaks[picks[waiting], None] < heights
             points[waiting] = tried[np.arange(len(waiting)), accepted.argmax(axis=1)]
             waiting = waiting[~accepted.any(axis=1)]
@@ -139,7 +144,7 @@ class _Boxes:
     def _survey(self, boxes: Trapezoids) -> tuple[Array, Array, Array]:
         """The most mass in each, and how many widths of a term and of the quadratic part each half side spans."""
         center, sides = boxes.parallelograms()
-        floor, widths = self.land[boxes.owns].box(center, sides)
+        floor, widths = self.batch[boxes.owns].box(center, sides)
         volumes = (2 * np.diagonal(sides, axis1=1, axis2=2)).prod(axis=1)
         most = np.exp(np.fmin(self.best[boxes.owns] - floor, 300)) * volumes
         return most, widths, np.sqrt(abs((self.hessian[boxes.owns] @ sides * sides).sum(axis=1)))
@@ -149,9 +154,10 @@ class _Boxes:
         whole = self.fades & (np.bincount(self.boxes.owns) == 1)
         if not whole.any():
             return
-        spans, boxes = np.full(len(self.land), np.inf), self.boxes.chosen(whole[self.boxes.owns])
+        spans = np.full(len(self.batch), np.inf)
+        boxes = self.boxes.chosen(whole[self.boxes.owns])
         spans[boxes.owns] = 2 * np.maximum(*self._survey(boxes)[1:]).max(axis=1)
-        unfinished = np.ones(len(self.land), bool)
+        unfinished = np.ones(len(self.batch), bool)
         for count in LATTICES:
             if len(states := np.flatnonzero(unfinished & (spans <= SPACING * count))):
                 unfinished[states] = ~self._on_lattice(states, count)
@@ -162,7 +168,7 @@ class _Boxes:
         half, m = self.half[states], self.half.shape[1]
         nodes, signs = _lattice(count, m)
         points = self.center[states, None] + half[:, None] * nodes
-        rise = np.minimum(self.land[states].value(points) - self.best[states, None], 1e100)
+        rise = np.minimum(self.batch[states].value(points) - self.best[states, None], 1e100)
         masses = np.exp(np.minimum(-rise, 300)) * (2 * half / count).prod(axis=1)[:, None]
         totals = masses.sum(axis=1)
         # Alternating sums give the error at twice the spacing, and the lattice's own is at most about its square.
@@ -189,9 +195,9 @@ class _Boxes:
     def _integrate(self, boxes: Trapezoids, allowed: Array) -> tuple[Array, Array]:
         """Add up the boxes that the rule resolves. Returns which it does not, and each one's roughest axis."""
         owns = boxes.owns
-        nodes, weights, highest = _rule(len(self.land.scale))
+        nodes, weights, highest = _rule(len(self.batch.scale))
         points, volumes = boxes.mapped(nodes)
-        values = self.land[owns].value(points)
+        values = self.batch[owns].value(points)
         least = np.minimum(values.min(axis=1), 1e300)
         shape = np.exp(least[:, None] - values) * weights
         masses = shape * volumes * np.exp(np.minimum(self.best[owns] - least, 300))[:, None]
@@ -211,7 +217,9 @@ def _lattice(count: int, dim: int) -> tuple[Array, Array]:
     """Even nodes for ``|y| <= 1``, and columns of signs. These alternate along each set of axes. They come again
     times each coordinate, so that no symmetry of the density cancels them all."""
     index = np.indices((count,) * dim).reshape(dim, -1).T
-    nodes, signs = (2 * index + 1) / count - 1, (-1.0) ** (index @ np.indices((2,) * dim).reshape(dim, -1)[:, 1:])
+    nodes = (2 * index + 1) / count - 1
+    sets_of_axes = np.indices((2,) * dim).reshape(dim, -1)[:, 1:]
+    signs = (-1.0) ** (index @ sets_of_axes)
     return nodes, np.hstack([signs, *(signs * 4 * place[:, None] for place in nodes.T)])
 
 

@@ -14,9 +14,9 @@ from symlmg.fields import Array
 from symlmg.fields.linalg import symmetrised
 from symlmg.fields.trace import TRACE, call, is_finite, less, maximum, minimum, negate, vector, where
 
-from .factor_bounds import Modulated, relaxed
-from .lower_bounds import TINY, Relaxed, definite_inverse, least_value, sizes
-from .objective import Objective, is_local, is_quadratic, is_smooth
+from .factor_bounds import FactoredOnCube, term_on_cube
+from .lower_bounds import TINY, PlainOnCube, definite_inverse, least_value, sizes
+from .objective import Objective, is_local, is_quadratic, is_unbounded
 from .search_region import DOUBLINGS, reach
 from .walls import Crossings, Slab, held
 
@@ -32,11 +32,11 @@ def is_too_long(term: Block) -> bool:
     return not is_quadratic(term) and (long or term.dim > MOST_CONTROLS)
 
 
-def _on_cube(objective: Objective, term: Block, sides: Array) -> Relaxed | Modulated:
+def _on_cube(objective: Objective, term: Block, sides: Array) -> PlainOnCube | FactoredOnCube:
     """A term of the move in ``u``, on the box whose half sides in ``v`` are these columns."""
     matrix = objective.scale @ sides
     local = term.map_forms(lambda forms: np.concatenate([forms[..., :1], forms[..., 1:] @ matrix], axis=-1))
-    return relaxed(local, 300.0 if objective.epsilon < 1e-10 else 40.0)
+    return term_on_cube(local, 300.0 if objective.epsilon < 1e-10 else 40.0)
 
 
 def _depth(objective: Objective, term: Block) -> Any:
@@ -46,7 +46,7 @@ def _depth(objective: Objective, term: Block) -> Any:
         return call("fabs", peak) if any(factor.oscillates for factor in term.factors) else maximum(-peak, 0.0)
     m = len(objective.mean)
     whole = _on_cube(objective, term, TRACE.eye(m) * 4.0)
-    local = whole.bare if isinstance(whole, Modulated) else whole
+    local = whole.bare if isinstance(whole, FactoredOnCube) else whole
     moments = symmetrised((local.rows.T * local.weights) @ local.rows) + TRACE.zeros((1 + m, 1 + m))
     # With no Gaussian, a term is judged about its edges.
     for factor in () if term.rank else whole.term.factors:
@@ -71,13 +71,14 @@ def region(emitter: Emitter, objective: Objective, best: Array, value: Any, marg
     offset = best - bowl.center
     rise = offset @ bowl.hessian @ offset / 2 + value - bowl.at(best)[0] + margin
     rounding = 1e-3 + 64 * objective.epsilon * (call("fabs", value) + depth)
-    quadratic, radius = bowl.convex & (not objective.has(is_smooth)), 1.0
+    quadratic, radius = bowl.convex & (not objective.has(is_unbounded)), 1.0
     if quadratic is not True:
         radius = reach(emitter, objective, best, value + depth + margin + rounding, quadratic)
 
     def corners(depth: Any) -> tuple[Array, Array]:
         radii = TRACE.sqrt(sizes(np.diagonal(bowl.inverse) * (2 * (rise + depth + rounding))))
-        center, radii = TRACE.where(quadratic, bowl.center, best), TRACE.where(quadratic, radii, radius)
+        center = TRACE.where(quadratic, bowl.center, best)
+        radii = TRACE.where(quadratic, radii, radius)
         return objective.clipped(center - radii), objective.clipped(center + radii)
 
     def shrunk(depth: Any) -> tuple[tuple[Any], bool]:

@@ -16,20 +16,21 @@ from symlmg.fields import Array
 from symlmg.fields.linalg import symmetrised
 from symlmg.fields.trace import TRACE, call, less, maximum, minimum, vector, where
 
-from .lower_bounds import TINY, Relaxed, sizes
+from .lower_bounds import TINY, PlainOnCube, sizes
 
 
-class Bounds(NamedTuple):
+class SizeBounds(NamedTuple):
     """On a function's size, on its slope along each axis, and on the sum of each row of its Hessian, in size."""
 
     size: Any
     slopes: Array
-    bends: Array
+    curvature_sums: Array
 
-    def times(self, other: "Bounds") -> "Bounds":
+    def times(self, other: "SizeBounds") -> "SizeBounds":
         slopes = self.slopes * other.size + other.slopes * self.size
         mixed = self.slopes * other.slopes.sum() + other.slopes * self.slopes.sum()
-        return Bounds(self.size * other.size, slopes, self.bends * other.size + other.bends * self.size + mixed)
+        curvature_sums = self.curvature_sums * other.size + other.curvature_sums * self.size + mixed
+        return SizeBounds(self.size * other.size, slopes, curvature_sums)
 
 
 def _product_range(ranges: Iterable[tuple[Any, Any]]) -> tuple[Any, Any]:
@@ -40,7 +41,7 @@ def _product_range(ranges: Iterable[tuple[Any, Any]]) -> tuple[Any, Any]:
     return reduce(times, ranges)
 
 
-class _OnCube:
+class _FactorOnCube:
     """One traced factor on the cube."""
 
     def __init__(self, factor: Factor) -> None:
@@ -53,7 +54,7 @@ class _OnCube:
         moves = TRACE.less(0.0, self.radii)
         self.slopes = TRACE.where(moves, slopes, 0.0)
         curvatures = TRACE.where(moves[:, None] & moves, curvatures, 0.0)
-        self.bounds = Bounds(size, self.slopes @ self.spans, curvatures @ self.radii @ self.spans)
+        self.bounds = SizeBounds(size, self.slopes @ self.spans, curvatures @ self.radii @ self.spans)
         self.widths = factor.widths(TRACE)[0]
 
     @property
@@ -63,12 +64,12 @@ class _OnCube:
         return parts * TRACE.reciprocal(self.radii) @ self.spans
 
 
-class Modulated:
-    """One traced term with factors on the cube. It offers what ``Relaxed`` offers for a plain term."""
+class FactoredOnCube:
+    """One traced term with factors on the cube. It offers what ``PlainOnCube`` offers for a plain term."""
 
     def __init__(self, term: Block, largest: float) -> None:
-        self.term, self.bare = term, Relaxed(term.bare, largest)
-        self.factors = list(map(_OnCube, term.factors))
+        self.term, self.bare = term, PlainOnCube(term.bare, largest)
+        self.factors = list(map(_FactorOnCube, term.factors))
         self.least, self.most = _product_range((factor.least, factor.most) for factor in self.factors)
 
     @property
@@ -79,43 +80,44 @@ class Modulated:
         return -_product_range([polynomial, (bare.low, bare.high), (self.least, self.most)])[0]
 
     @cached_property
-    def _bounds(self) -> Bounds:
+    def _bounds(self) -> SizeBounds:
         bare, m = self.bare, self.term.dim
-        slopes, bends = TRACE.zeros(m), TRACE.zeros(m)
+        slopes, curvature_sums = TRACE.zeros(m), TRACE.zeros(m)
         for monomial, c in bare.coefficients.items():
             for axis in monomial:
                 slopes[axis] += call("fabs", c)
-                bends[axis] += call("fabs", c) * (len(monomial) - 1)
-        polynomial = Bounds(call("fabs", bare.constant) + bare.variation, slopes, bends)
+                curvature_sums[axis] += call("fabs", c) * (len(monomial) - 1)
+        polynomial = SizeBounds(call("fabs", bare.constant) + bare.variation, slopes, curvature_sums)
         rates = bare.widths + TRACE.zeros(m)
         curvatures = rates * rates.sum() + (bare.spans.sum(axis=1) * bare.weights) @ bare.spans
-        bell = Bounds(bare.high, rates * bare.high, curvatures * bare.high)
-        return reduce(Bounds.times, [bell, *(factor.bounds for factor in self.factors)], polynomial)
+        bell = SizeBounds(bare.high, rates * bare.high, curvatures * bare.high)
+        return reduce(SizeBounds.times, [bell, *(factor.bounds for factor in self.factors)], polynomial)
 
-    def _bends(self, near: Any) -> Any:
+    def _tangent_is_closer(self, near: Any) -> Any:
         """Whether the bent tangent is the closer. Near the best point it has the merit of touching there."""
-        gap = self._bounds.bends.sum() / 2
+        gap = self._bounds.curvature_sums.sum() / 2
         return less(gap, self.bare.size * (self.most - self.least) * where(near & less(gap, 1.0), 100.0, 1.0))
 
     def below(self, best: Array, near: Any) -> Array:
         """The quadratic. If the point ``best`` is ``near``, it touches the term there where it can."""
-        return TRACE.where(self._bends(near), self._bent_tangent(best), self._frozen(best, near))
+        return TRACE.where(self._tangent_is_closer(near), self._bent_tangent(best), self._frozen(best, near))
 
     def _frozen(self, best: Array, near: Any) -> Array:
         if self.term.basis.degree:
             level, swing = (self.least + self.most) / 2, (self.most - self.least) / 2
         else:
             level, swing = where(less(self.bare.constant, 0.0), self.most, self.least), 0.0
-        form = Relaxed(self.term.bare.scaled(level), self.bare.largest).below(best, near)
+        form = PlainOnCube(self.term.bare.scaled(level), self.bare.largest).below(best, near)
         form[0, 0] -= 2 * swing * self.bare.size
         return form
 
     def _bent_tangent(self, best: Array) -> Array:
-        touch, bends = vector(minimum(maximum(entry, -1.0), 1.0) for entry in best), self._bounds.bends
+        touch = vector(minimum(maximum(entry, -1.0), 1.0) for entry in best)
+        curvature_sums = self._bounds.curvature_sums
         value, gradient = np.split(flat_derivatives(self.term, touch, (0, 1)), [1])
-        form = TRACE.eye(1 + len(touch)) * vector([0.0, *-bends])
-        form[0, 1:] = gradient + bends * touch
-        form[0, 0] = 2 * (value[0] - gradient @ touch) - (bends * touch) @ touch
+        form = TRACE.eye(1 + len(touch)) * vector([0.0, *-curvature_sums])
+        form[0, 1:] = gradient + curvature_sums * touch
+        form[0, 0] = 2 * (value[0] - gradient @ touch) - (curvature_sums * touch) @ touch
         return symmetrised(form)
 
     def blame(self) -> Array:
@@ -138,5 +140,5 @@ class Modulated:
         return squares
 
 
-def relaxed(term: Block, largest: float) -> Relaxed | Modulated:
-    return Relaxed(term, largest) if term.is_plain else Modulated(term, largest)
+def term_on_cube(term: Block, largest: float) -> PlainOnCube | FactoredOnCube:
+    return PlainOnCube(term, largest) if term.is_plain else FactoredOnCube(term, largest)

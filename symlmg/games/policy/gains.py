@@ -35,7 +35,8 @@ class Gains(Player):
 
     def _shown(self) -> list[tuple[str, Any]]:
         """With symbols, the first step's formulas too, if they are short."""
-        steps, is_open = 1 if self.steps is None else self.steps, is_any_horizon(self.solver.game.criterion)
+        steps = 1 if self.steps is None else self.steps
+        is_open = is_any_horizon(self.solver.game.criterion)
         if self.free_symbols and (self.dim == 1 if is_open else 0 < steps <= SHORT_HORIZON) and self.is_gaussian:
             with suppress(InputError):  # The policy is improper.
                 parts = zip(("cov", "K", "k"), map(self.solver.field.result, self._gaussian_at(0)))
@@ -79,7 +80,8 @@ class Gains(Player):
         if not self.is_gaussian:
             raise InputError("The cost is not quadratic, so the policy has no gain; use mode, mean or sample.")
         field, n, m = self.solver.field, self.dim, self.control_dim
-        (form, stiffness), (cov, K, k) = self._stiffness(t), self.solver.game.passive.at(t, field, n)
+        form, stiffness = self._stiffness(t)
+        cov, K, k = self.solver.game.passive.at(t, field, n)
         numbers = field.restore(stiffness)
         if not symbols_in(numbers) and np.linalg.eigvals(numbers.astype(float)).real.min() <= 0:
             raise improper()
@@ -93,7 +95,8 @@ class Gains(Player):
         if self.steps is None or not self.is_gaussian:
             return self._part_at(index, 0)
         if self.solver.field.exact:
-            part, is_open = partial(self._part_at, index), is_any_horizon(self.solver.game.criterion)
+            part = partial(self._part_at, index)
+            is_open = is_any_horizon(self.solver.game.criterion)
             return StepFormulas(None if is_open else Timeline(part, self.steps, "formulas"), part, self.steps - 1)
         return (self.gaussian.cov, self.gaussian.K, self.gaussian.k)[index]
 

@@ -8,7 +8,7 @@ from symlmg.errors import ConvergenceError, InputError, LimitError
 from symlmg.fields import Array
 
 from .global_mode import find_modes
-from .landscapes import Landscape
+from .objective_batches import ObjectiveBatch
 from .peak_cover import (
     BEAM,
     CHUNK,
@@ -35,33 +35,33 @@ LAST_LOST = 1e-2
 #: The part of the points that goes to bumps that are kept whatever their mass.
 RESERVE = 0.15
 
-#: Minus a log-density, for some states of a landscape and points ``v`` (states, count, m).
-Energy = Callable[[Landscape, Array], Array]
+#: Minus a log-density, for some states of a batch and points ``v`` (states, count, m).
+Energy = Callable[[ObjectiveBatch, Array], Array]
 
 
-def truncated(land: Landscape, v: Array) -> Array:
-    return np.where(land.excess(v) > 0, np.inf, land.value(v))
+def truncated(batch: ObjectiveBatch, v: Array) -> Array:
+    return np.where(batch.excess(v) > 0, np.inf, batch.value(v))
 
 
-def require_room(land: Landscape) -> None:
-    if (land.lower >= land.upper).any():
+def require_free_controls(batch: ObjectiveBatch) -> None:
+    if (batch.lower >= batch.upper).any():
         raise InputError("limits leave a control no room, so it has no density; widen them, or use mode.")
 
 
-def proposals(land: Landscape, states: Array, energy: Energy = truncated) -> Iterator[tuple[Array, "Proposal"]]:
+def proposals(batch: ObjectiveBatch, states: Array, energy: Energy = truncated) -> Iterator[tuple[Array, "Proposal"]]:
     """Groups of these states, with their proposals."""
-    wells = Wells.of(land)
-    for some in in_chunks(states, 4 * wells.most_sets(len(land.scale))):
-        proposal = Proposal(land[some], wells, energy, BEAM)
+    wells = Wells.of(batch)
+    for some in in_chunks(states, 4 * wells.most_sets(len(batch.scale))):
+        proposal = Proposal(batch[some], wells, energy, BEAM)
         if proposal.lost.max() <= LOST:
             yield some, proposal
         else:
-            yield from ((state, _with_all_peaks(land[state], wells, energy)) for state in some[:, None])
+            yield from ((state, _with_all_peaks(batch[state], wells, energy)) for state in some[:, None])
 
 
-def _with_all_peaks(land: Landscape, wells: Wells, energy: Energy) -> "Proposal":
+def _with_all_peaks(batch: ObjectiveBatch, wells: Wells, energy: Energy) -> "Proposal":
     for beam in (BEAM, 4 * BEAM, 16 * BEAM):
-        proposal = Proposal(land, wells, energy, beam)
+        proposal = Proposal(batch, wells, energy, beam)
         if proposal.lost[0] <= LOST:
             break
     if proposal.lost[0] > LAST_LOST:
@@ -84,13 +84,13 @@ def _evenly(rng: np.random.Generator, states: int, count: int, dim: int) -> Arra
 class Proposal:
     """For each state, a mixture of products of Student's t distributions: one on each peak, and wide ones."""
 
-    def __init__(self, land: Landscape, wells: Wells, energy: Energy, beam: int) -> None:
-        self.land, self.energy, m = land, energy, len(land.scale)
-        point, value = find_modes(land)
-        low, high = land.region(point, value, 12.0)
-        mode, base = at_modes(land, point[:, None]), broad(land)
-        products, lost = where_wells_meet(land, base, wells, beam)
-        peaks = joined([mode, *products, *local_modes(land, products, low, high)])
+    def __init__(self, batch: ObjectiveBatch, wells: Wells, energy: Energy, beam: int) -> None:
+        self.batch, self.energy, m = batch, energy, len(batch.scale)
+        point, value = find_modes(batch)
+        low, high = batch.region(point, value, 12.0)
+        mode, base = at_modes(batch, point[:, None]), broad(batch)
+        products, lost = where_wells_meet(batch, base, wells, beam)
+        peaks = joined([mode, *products, *local_modes(batch, products, low, high)])
         places = peaks.heaviest(2 * beam, NEGLIGIBLE)
         self.lost, peaks = np.maximum(lost, peaks.lost(places, [])), peaks.chosen(places)
         spread = np.where((peaks.masses > peaks.masses[:, :1] - 8)[..., None], peaks.centers, point[:, None])
@@ -98,15 +98,17 @@ class Proposal:
         wide = Peaks(spread.mean(axis=1, keepdims=True), np.eye(m) / widths[:, None, None] ** 2, mode.masses)
         kept = [mode, wide, base]
         if energy is not truncated:
-            passive = np.broadcast_to(land.precision, mode.precisions.shape)
+            passive = np.broadcast_to(batch.precision, mode.precisions.shape)
             kept += [Peaks(center, passive, mode.masses) for center in (mode.centers, 0 * mode.centers)]
         self.reserved = len(kept)
         self.centers, precisions, _ = joined([*kept, peaks])
         curvatures, axes = np.linalg.eigh(precisions)
         sharpness = np.sqrt(np.maximum(curvatures, 1e-15 * curvatures[..., -1:]))[..., None, :]
-        self.roots, self.whiteners, self.heights = axes / sharpness, axes * sharpness, sharpness.prod(axis=(2, 3))
-        self.best = energy(land, land.within(point[:, None]))[:, 0] if energy is not truncated else value
-        self._share(np.exp((peaks.masses - peaks.masses[:, :1]) / 2), np.zeros((len(land), len(kept))))
+        self.roots = axes / sharpness
+        self.whiteners = axes * sharpness
+        self.heights = sharpness.prod(axis=(2, 3))
+        self.best = energy(batch, batch.within(point[:, None]))[:, 0] if energy is not truncated else value
+        self._share(np.exp((peaks.masses - peaks.masses[:, :1]) / 2), np.zeros((len(batch), len(kept))))
 
     def _share(self, weights: Array, reserved_weights: Array) -> None:
         shares = np.column_stack([reserved_weights, weights]) + 1e-300
@@ -115,20 +117,20 @@ class Proposal:
 
     def _draw(self, states: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         """Points, their weights relative to the density at the best mode, and the bump that each came from."""
-        uniform = _evenly(rng, len(states), count, 1 + len(self.land.scale))
+        uniform = _evenly(rng, len(states), count, 1 + len(self.batch.scale))
         rows = np.arange(len(states))[:, None]
         ends = (self.shares[states].cumsum(axis=1).clip(max=1) + rows).ravel()
         which = np.searchsorted(ends, uniform[..., 0] + rows) - rows * self.shares.shape[1]
         drawn = states[:, None], which.clip(0, self.shares.shape[1] - 1)
         points = self.centers[drawn] + (self.roots[drawn] * student_quantiles(uniform[..., None, 1:])).sum(axis=-1)
-        heights = np.exp(np.minimum(self.best[states, None] - self.energy(self.land[states], points), 300))
+        heights = np.exp(np.minimum(self.best[states, None] - self.energy(self.batch[states], points), 300))
         masses = np.where(self.shares[states] > 1e-100, self.shares[states] * self.heights[states], 0)
         return points, heights / mixture_density(masses, self.centers[states], self.whiteners[states], points), drawn[1]
 
     def adapt(self, rng: np.random.Generator) -> None:
         """Move the shares towards the mass that each bump is seen to carry."""
         count, masses = 2000 + 24 * self.shares.shape[1], np.zeros(self.shares.shape)
-        for some in in_chunks(np.arange(len(self.land)), count):
+        for some in in_chunks(np.arange(len(self.batch)), count):
             _, weights, bumps = self._draw(some, count, rng)
             np.add.at(masses, (some[:, None], bumps), weights)
         weights = (masses / (masses.sum(axis=1, keepdims=True) + 1e-300)) ** 0.75 + 0.1 * self.shares
@@ -158,8 +160,9 @@ class Proposal:
 
     def sample(self, states: Array, rng: np.random.Generator) -> Array:
         """Resample by weight, and then once more with the winner among fresh points, which squares the small bias."""
-        chosen, (held, totals) = self.centers[states, 0], np.zeros((2, len(states)))
-        if self.shares.shape[1] > 16 and len(states) > 100 * len(self.land):
+        chosen = self.centers[states, 0]
+        held, totals = np.zeros((2, len(states)))
+        if self.shares.shape[1] > 16 and len(states) > 100 * len(self.batch):
             self.adapt(rng)
 
         def absorb(places: Array, points: Array, weights: Array) -> None:
@@ -176,11 +179,11 @@ class Proposal:
         return chosen
 
 
-def sampled(land: Landscape, rng: np.random.Generator, energy: Energy = truncated) -> Array:
+def sampled(batch: ObjectiveBatch, rng: np.random.Generator, energy: Energy = truncated) -> Array:
     """One point for each state. Equal states share a proposal."""
-    _, firsts, owners = np.unique(land.x, axis=0, return_index=True, return_inverse=True)
-    points, owners = np.empty(land.mean.shape), owners.ravel()
-    for some, proposal in proposals(land[firsts], np.arange(len(firsts)), energy):
+    _, firsts, owners = np.unique(batch.x, axis=0, return_index=True, return_inverse=True)
+    points, owners = np.empty(batch.mean.shape), owners.ravel()
+    for some, proposal in proposals(batch[firsts], np.arange(len(firsts)), energy):
         rows = np.flatnonzero((some[0] <= owners) & (owners <= some[-1]))
         points[rows] = proposal.sample(owners[rows] - some[0], rng)
     return points

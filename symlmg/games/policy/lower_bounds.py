@@ -27,19 +27,27 @@ def sizes(values: Array) -> Array:
     return elementwise(lambda value: call("fabs", value), values)
 
 
+def _is_square(monomial: tuple[int, ...]) -> bool:
+    """Whether its sorted axes come in pairs."""
+    return monomial[::2] == monomial[1::2]
+
+
 def _fourth_root(value: Any) -> Any:
     return call("sqrt", call("sqrt", value))
 
 
-class Relaxed:
+class PlainOnCube:
     """One traced plain term on the cube. ``largest`` caps the exponent of a growing term."""
 
     def __init__(self, term: Block, largest: float = 300.0) -> None:
         self.term, self.largest, self.grows = term, largest, term.grows
-        self.rows, self.weights, self.growth = term.rows[0], term.weights[0], term.growth[0].sum(axis=0) + 0.0
+        self.rows = term.rows[0]
+        self.weights = term.weights[0]
+        self.growth = term.growth[0].sum(axis=0) + 0.0
         self.spans = sizes(self.rows[:, 1:])
         distances, radii = sizes(self.rows[:, 0]), self.spans.sum(axis=1)
-        nearest, self.farthest = vector(maximum(gap, 0.0) for gap in distances - radii), distances + radii
+        nearest = vector(maximum(gap, 0.0) for gap in distances - radii)
+        self.farthest = distances + radii
         rise = sizes(self.growth[1:]).sum()
         self.least = self._half_square(nearest) - self.growth[0] - rise
         self.most = self._half_square(self.farthest) - self.growth[0] + rise
@@ -70,7 +78,7 @@ class Relaxed:
     def fall(self, degree: int) -> Any:
         """The most that the monomials of this degree and above take from the polynomial."""
         return sum(
-            maximum(-c, 0.0) if monomial[::2] == monomial[1::2] else call("fabs", c)
+            maximum(-c, 0.0) if _is_square(monomial) else call("fabs", c)
             for monomial, c in self.coefficients.items()
             if len(monomial) >= degree
         )
@@ -103,7 +111,9 @@ class Relaxed:
             middle, swing = (where(level, (self.high + side * self.low) / 2, 0.0) for side in (1, -1))
             for monomial, c in self.coefficients.items():
                 if len(monomial) <= 2:
-                    i, j = (*(1 + axis for axis in monomial), 0)[:2]
+                    # A linear monomial pairs with the constant, which is entry zero.
+                    i = 1 + monomial[0]
+                    j = 1 + monomial[1] if len(monomial) == 2 else 0
                     form[i, j] = form[j, i] = middle * c * (1 + (i == j))
             form[0, 0] = -2 * (middle * self.fall(3) + swing * self.variation)
             peak = where(level, peak, peak - self.fall(1))
@@ -121,7 +131,8 @@ class Relaxed:
         row, features, basis = self.rows[0], self.term.features[0], self.term.basis
         across = features[:, 1:] @ row[1:] * (1 / (row[1:] @ row[1:] + TINY))
         along = sizes(features - np.outer(across, row)).sum(axis=1)
-        per_width, coefficients = sizes(across) * (1 / call("sqrt", self.weights[0])), sizes(self.term.coefficients[0])
+        per_width = sizes(across) * (1 / call("sqrt", self.weights[0]))
+        coefficients = sizes(self.term.coefficients[0])
         heights = [
             polynomials.evaluate(basis, coefficients, along + per_width * y, TRACE)[()] * math.exp(-3 / 8 * y * y)
             for y in np.arange(0, math.sqrt(basis.degree / 0.75) + 0.5, 0.5).tolist()
@@ -141,7 +152,8 @@ class Relaxed:
         # A tall obstacle's tangent would dive far below zero, so it moves out to where it cannot.
         dives = less(where(near, 1e4, 1.0), peak * height * (self.most - touch - 1))
         dives = dives & less(-self.largest, self.most) if self.grows else dives
-        touch, height = where(dives, self.most - 1, touch), where(dives, math.e * self.low, height)
+        touch = where(dives, self.most - 1, touch)
+        height = where(dives, math.e * self.low, height)
 
         # A well lies above its tangent less a multiple of the squared distance from the point of contact.
         bend = maximum(self.high, height) * (self._half_square(self.farthest) + self._half_square(there)) / 2
@@ -238,7 +250,8 @@ def least_value(form: Array, slabs: Sequence[tuple[Array, Any, Any]]) -> tuple[A
             change = maximum((ratio - 1) / give, -multiples[k])
             share = change / (1 + change * give)
             floor = floor + (share * miss * miss - change * radius * radius) / 2
-            point, inverse = point - response * (share * miss), inverse - np.outer(response, response * share)
+            point = point - response * (share * miss)
+            inverse = inverse - np.outer(response, response * share)
             multiples[k] += change
         return (floor, point, inverse[upper], multiples), False
 

@@ -36,7 +36,9 @@ def whitening(cov: Array) -> tuple[Array, Array]:
     """
     deviations = np.sqrt(np.maximum(np.diagonal(cov), 0))
     safe = np.where(deviations > 0, deviations, 1)
-    correlation, scale, precision = cov / safe / safe[:, None], np.zeros(cov.shape), np.eye(len(cov))
+    correlation = cov / safe / safe[:, None]
+    scale = np.zeros(cov.shape)
+    precision = np.eye(len(cov))
     own = list(np.flatnonzero(deviations))
     if own and float_definiteness(correlation[np.ix_(own, own)]) < 1:
         own, rest = [], correlation
@@ -59,7 +61,7 @@ def is_local(term: Block) -> bool:
     return bool(term.rank) or not term.is_plain
 
 
-def is_smooth(term: Block) -> bool:
+def is_unbounded(term: Block) -> bool:
     """Whether the term is not quadratic, and has nothing that bounds it."""
     unbounded = not term.rank and bool(term.basis.degree or term.grows)
     return (unbounded and not is_quadratic(term)) or not all(factor.is_bounded for factor in term.factors)

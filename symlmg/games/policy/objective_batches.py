@@ -14,7 +14,7 @@ from symlmg.games.values.horizon import Segment
 
 from . import compiled_objective as compiled
 from .branch_and_bound import BOXES_PER_START, Found, usual_starts
-from .objective import is_smooth, whitening
+from .objective import is_unbounded, whitening
 from .term_peaks import Bumps, bumps_of, face_normals
 from .walls import HARD, hard_edges, scaled_box
 
@@ -103,18 +103,18 @@ class Setting:
         runner = self.runner(compiled.quick_search, singly=len(x) < FEW_STATES)
         return runner(x, self.numbers, self.step, share=USUAL_DESCENT)
 
-    def at(self, x: Array) -> "Landscape":
+    def at(self, x: Array) -> "ObjectiveBatch":
         x = FLOAT.array(x)
         mean = x @ self.feedback[:, 1:].T + self.feedback[:, 0]
         finite, signs = np.isfinite(self.limits), np.sign(self.scale)
         lower, upper, tied = scaled_box(FLOAT, self.limits, finite, mean, self.scale, signs)
         if (lower > upper + 1e-12 * (1 + abs(lower))).any():
             raise out_of_reach()
-        return Landscape(self, tied, x, mean, lower, upper)
+        return ObjectiveBatch(self, tied, x, mean, lower, upper)
 
 
 @dataclass(frozen=True)
-class Landscape:
+class ObjectiveBatch:
     """``J`` for a batch of states. Indexing it selects states."""
 
     setting: Setting
@@ -128,9 +128,9 @@ class Landscape:
     def __len__(self) -> int:
         return len(self.x)
 
-    def __getitem__(self, states: Any) -> "Landscape":
+    def __getitem__(self, states: Any) -> "ObjectiveBatch":
         parts = self.x, self.mean, self.lower, self.upper
-        return Landscape(self.setting, self.tied, *(part[states] for part in parts))
+        return ObjectiveBatch(self.setting, self.tied, *(part[states] for part in parts))
 
     @property
     def scale(self) -> Array:
@@ -146,7 +146,7 @@ class Landscape:
 
     @property
     def has_smooth_terms(self) -> bool:
-        return any(is_smooth(block) for block, _, _ in self.setting.window.segments)
+        return any(is_unbounded(block) for block, _, _ in self.setting.window.segments)
 
     @cached_property
     def edges(self) -> Array:

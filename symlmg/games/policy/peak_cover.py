@@ -11,7 +11,7 @@ import numpy as np
 
 from symlmg.fields import Array
 
-from .landscapes import Landscape
+from .objective_batches import ObjectiveBatch
 from .term_peaks import Bumps
 
 #: The most sets of wells of one size that are kept at first.
@@ -86,12 +86,14 @@ class Wells(NamedTuple):
     terms: Array
 
     @classmethod
-    def of(cls, land: Landscape) -> "Wells":
+    def of(cls, batch: ObjectiveBatch) -> "Wells":
         """The wells that bend ``J`` as much as the passive policy does."""
-        groups = [g[(g.depth > 0.02) & (g.sharpness[:, 0] ** 2 * (1 + g.depth) > 2)] for g in land.setting.bumps]
-        groups = [group for group in groups if not group.is_edge] + _sharpest_edges(groups, land.scale)
+        groups = [g[(g.depth > 0.02) & (g.sharpness[:, 0] ** 2 * (1 + g.depth) > 2)] for g in batch.setting.bumps]
+        groups = [group for group in groups if not group.is_edge] + _sharpest_edges(groups, batch.scale)
         rank = max((group.rows.shape[1] for group in groups), default=0)
-        rows, terms, count = [np.zeros((0, rank, 1 + land.x.shape[1] + len(land.scale)))], [np.zeros(0, int)], 0
+        rows = [np.zeros((0, rank, 1 + batch.x.shape[1] + len(batch.scale)))]
+        terms = [np.zeros(0, int)]
+        count = 0
         for group in groups:
             own = group.rows.shape[1]
             # A polynomial moves a term's lowest points off its centre, by about its width.
@@ -123,41 +125,43 @@ def _sharpest_edges(groups: list[Bumps], scale: Array) -> list[Bumps]:
     return [Bumps.of(1, rows, scale, np.ones(len(rows)), np.ones(len(rows)), is_edge=True)]
 
 
-def _weighed(land: Landscape, centers: Array, precisions: Array) -> Peaks:
-    return Peaks(centers, precisions, -land.value(centers) - np.linalg.slogdet(precisions)[1] / 2)
+def _weighed(batch: ObjectiveBatch, centers: Array, precisions: Array) -> Peaks:
+    return Peaks(centers, precisions, -batch.value(centers) - np.linalg.slogdet(precisions)[1] / 2)
 
 
-def _against_limits(land: Landscape, points: Array, gradient: Array, hessian: Array) -> Array:
+def _against_limits(batch: ObjectiveBatch, points: Array, gradient: Array, hessian: Array) -> Array:
     """A definite precision. Against a limit the density falls like an exponential, and a narrow box cuts it short."""
-    held = (points <= land.lower[:, None]) | (points >= land.upper[:, None])
-    extra = np.where(held, gradient, 0) ** 2 + 4 / np.maximum(land.upper - land.lower, 1e-100)[:, None] ** 2
-    curvatures, axes = np.linalg.eigh(np.nan_to_num(hessian + extra[..., None] * np.eye(len(land.scale))))
+    held = (points <= batch.lower[:, None]) | (points >= batch.upper[:, None])
+    extra = np.where(held, gradient, 0) ** 2 + 4 / np.maximum(batch.upper - batch.lower, 1e-100)[:, None] ** 2
+    curvatures, axes = np.linalg.eigh(np.nan_to_num(hessian + extra[..., None] * np.eye(len(batch.scale))))
     return axes * np.maximum(curvatures, np.maximum(0.1, 1e-14 * curvatures[..., -1:]))[..., None, :] @ axes.mT
 
 
-def at_modes(land: Landscape, points: Array) -> Peaks:
-    gradient, hessian = land.curvature(points)
-    if land.tied or land.edges.size:
+def at_modes(batch: ObjectiveBatch, points: Array) -> Peaks:
+    gradient, hessian = batch.curvature(points)
+    if batch.tied or batch.edges.size:
         hessian = hessian + gradient[..., None] * gradient[..., None, :]
-    return _weighed(land, points, _against_limits(land, points, gradient, hessian))
+    return _weighed(batch, points, _against_limits(batch, points, gradient, hessian))
 
 
-def broad(land: Landscape) -> Peaks:
+def broad(batch: ObjectiveBatch) -> Peaks:
     """The Gaussian of the quadratic part of ``J``."""
-    center, hessian = (part[:, None] for part in land.bowl())
-    point = land.within(center)
+    center, hessian = (part[:, None] for part in batch.bowl())
+    point = batch.within(center)
     gradient = (hessian @ (point - center)[..., None])[..., 0]
-    return _weighed(land, point, _against_limits(land, point, gradient, hessian))
+    return _weighed(batch, point, _against_limits(batch, point, gradient, hessian))
 
 
-def where_wells_meet(land: Landscape, base: Peaks, wells: Wells, beam: int = BEAM) -> tuple[list[Peaks], Array]:
+def where_wells_meet(batch: ObjectiveBatch, base: Peaks, wells: Wells, beam: int = BEAM) -> tuple[list[Peaks], Array]:
     """The ``base``, and its heaviest products with sets of one well, of two and so on; and the share of mass lost."""
-    m, count, lost = len(land.scale), len(wells.terms), np.zeros(len(land))
+    m = len(batch.scale)
+    count = len(wells.terms)
+    lost = np.zeros(len(batch))
     if not count:
         return [base], lost
-    slopes = wells.rows[..., -m:] @ land.scale
-    offsets = np.einsum("jrk,sk->sjr", wells.rows, np.column_stack([np.ones(len(land)), land.x, land.mean]))[:, None]
-    found, members = [base], np.zeros((len(land), 1, 0), int)
+    slopes = wells.rows[..., -m:] @ batch.scale
+    offsets = np.einsum("jrk,sk->sjr", wells.rows, np.column_stack([np.ones(len(batch)), batch.x, batch.mean]))[:, None]
+    found, members = [base], np.zeros((len(batch), 1, 0), int)
     for _ in range(min(m + 1, len(set(wells.terms)))):
         centers, precisions, masses = found[-1]
         residuals = offsets + np.einsum("jrm,scm->scjr", slopes, centers)
@@ -166,34 +170,34 @@ def where_wells_meet(land: Landscape, base: Peaks, wells: Wells, beam: int = BEA
         moves = -np.linalg.solve(precisions, slopes.mT @ residuals[..., None])
         misses = ((residuals + (slopes @ moves)[..., 0]) ** 2).sum(axis=-1)
         possible = (masses > -np.inf)[..., None] & (members[:, :, None] != wells.terms[:, None]).all(axis=-1)
-        points = land.within((centers[:, :, None] + moves[..., 0]).reshape(len(land), -1, m))
-        sets = _weighed(land, points, precisions.reshape(len(land), -1, m, m))
-        sets.masses[~(possible & (misses < 50)).reshape(len(land), -1)] = -np.inf
+        points = batch.within((centers[:, :, None] + moves[..., 0]).reshape(len(batch), -1, m))
+        sets = _weighed(batch, points, precisions.reshape(len(batch), -1, m, m))
+        sets.masses[~(possible & (misses < 50)).reshape(len(batch), -1)] = -np.inf
         if (sets.masses == -np.inf).all():
             break
         places = sets.heaviest(int(np.clip(CHUNK // 4 // count, 4, BEAM)) * beam // BEAM)
         lost = np.maximum(lost, sets.lost(places, found))
-        parents = members[np.arange(len(land))[:, None], places // count]
+        parents = members[np.arange(len(batch))[:, None], places // count]
         members = np.concatenate([parents, wells.terms[places % count, None]], axis=2)
         found.append(sets.chosen(places))
     return found, lost
 
 
-def peak_starts(land: Landscape, products: list[Peaks], low: Array, high: Array, scattered: int) -> Array:
+def peak_starts(batch: ObjectiveBatch, products: list[Peaks], low: Array, high: Array, scattered: int) -> Array:
     """The centres of the ``products``, then so many points for each control between these corners."""
-    m, starts = len(land.scale), [part.centers for part in products]
+    m, starts = len(batch.scale), [part.centers for part in products]
     unit = np.random.default_rng(0).beta(2, 2, (scattered * m, 8, m))
     points = low[:, None, None] + (high - low)[:, None, None] * unit
-    values = land.value(points.reshape(len(land), -1, m)).reshape(points.shape[:3])
+    values = batch.value(points.reshape(len(batch), -1, m)).reshape(points.shape[:3])
     starts.append(np.take_along_axis(points, values.argmin(axis=2)[..., None, None], axis=2)[:, :, 0])
     return np.concatenate(starts, axis=1)
 
 
-def _bending(land: Landscape, low: Array, high: Array) -> Array:
+def _bending(batch: ObjectiveBatch, low: Array, high: Array) -> Array:
     """For each state, about the most that local terms take from the curvature of ``J`` between these corners."""
-    middle = np.column_stack([np.ones(len(land)), land.x, land.controls((low + high) / 2)])
-    total = np.zeros(len(land))
-    for group in land.setting.bumps:
+    middle = np.column_stack([np.ones(len(batch)), batch.x, batch.controls((low + high) / 2)])
+    total = np.zeros(len(batch))
+    for group in batch.setting.bumps:
         gaps = np.maximum(abs(middle @ group.rows.mT) - (high - low) / 2 @ abs(group.slopes).mT, 0).clip(max=1e3)
         fading = (
             1.5 * np.exp(-np.einsum("jsr,jsr->js", gaps, gaps) / 4) if not group.degree else np.ones(gaps.shape[:2])
@@ -202,15 +206,17 @@ def _bending(land: Landscape, low: Array, high: Array) -> Array:
     return total
 
 
-def local_modes(land: Landscape, products: list[Peaks], low: Array, high: Array) -> list[Peaks]:
+def local_modes(batch: ObjectiveBatch, products: list[Peaks], low: Array, high: Array) -> list[Peaks]:
     """The modes below the ``products`` and below points scattered between these corners, where there may be several."""
-    states = np.flatnonzero((_bending(land, low, high) > 0.5) | land.has_smooth_terms | (len(products) > 1))
+    states = np.flatnonzero((_bending(batch, low, high) > 0.5) | batch.has_smooth_terms | (len(products) > 1))
     if not len(states):
         return []
-    part, products = land[states], [Peaks(*(array[states] for array in peaks)) for peaks in products]
+    part = batch[states]
+    products = [Peaks(*(array[states] for array in peaks)) for peaks in products]
     modes = at_modes(part, part.descend(peak_starts(part, products, low[states], high[states], 4))[0])
-    modes, rows = modes.chosen(modes.heaviest(modes.masses.shape[1])), np.zeros(len(land), int)
+    modes = modes.chosen(modes.heaviest(modes.masses.shape[1]))
+    rows = np.zeros(len(batch), int)
     rows[states] = np.arange(len(states))
     modes = Peaks(*(array[rows] for array in modes))
-    modes.masses[~np.isin(np.arange(len(land)), states)] = -np.inf
+    modes.masses[~np.isin(np.arange(len(batch)), states)] = -np.inf
     return [modes]

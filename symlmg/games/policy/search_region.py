@@ -17,7 +17,7 @@ from symlmg.fields import Array
 from symlmg.fields.trace import TRACE, call, less, maximum, minimum, vector, where
 from symlmg.optimise.box_newton import descend
 
-from .objective import Objective, is_smooth
+from .objective import Objective, is_unbounded
 
 #: A region wider than two to this power has no minimum.
 DOUBLINGS = 40
@@ -41,7 +41,7 @@ def reach(emitter: Emitter, objective: Objective, center: Array, ceiling: Any, s
     rays = np.vstack([np.eye(m), np.random.default_rng(0).standard_normal((0 if m == 1 else 2 * m, m))])
     rays = np.vstack([rays, -rays]) / np.tile(np.linalg.norm(rays, axis=1), 2)[:, None]
     table = emitter.program.table("RAYS", rays, "Directions along which the search looks for its region's end.")
-    pull = 1 + call("sqrt", 2 * maximum(ceiling - objective.value(center, is_smooth), 0.0))
+    pull = 1 + call("sqrt", 2 * maximum(ceiling - objective.value(center, is_unbounded), 0.0))
     rim = ceiling + call("fabs", ceiling) + 1e3 / epsilon
 
     def along(index: Any, widest: Array) -> tuple[Array, Any]:
@@ -49,21 +49,23 @@ def reach(emitter: Emitter, objective: Objective, center: Array, ceiling: Any, s
 
         def doubling(distance: Any, far: Any, below: Any) -> tuple[tuple[Any, ...], Any]:
             v = objective.clipped(center + ray * distance)
-            height = objective.value(v, is_smooth)
+            height = objective.value(v, is_unbounded)
             below = where(less(height, ceiling), TRACE.largest(v - center), below)
             return (2 * distance, where(less(height, rim), distance, far), below), skip
 
         def pulled(v: Array) -> tuple[Any, Array, Array]:
-            value, gradient, hessian = objective.derivatives(v, is_smooth)
+            value, gradient, hessian = objective.derivatives(v, is_unbounded)
             return value - pull * (ray @ (v - center)), gradient - ray * pull, hessian
 
         names, near = ("distance", "far", "below"), (index,)
         _, far, below = TRACE.iterate(
             "doubling", DOUBLINGS + 1, (1.0, 0.0, 0.0), doubling, names=names, near=near, searches=True
         )
-        start, radius, limits = center + ray * far, where(skip, 0.0, far + 1), (objective.lower, objective.upper)
+        start = center + ray * far
+        radius = where(skip, 0.0, far + 1)
+        limits = (objective.lower, objective.upper)
         pit = descend(pulled, start, radius, *limits, ITERATIONS, epsilon, near=near, searches=True)[0]
-        room = ceiling - objective.value(pit, is_smooth)
+        room = ceiling - objective.value(pit, is_unbounded)
         found = TRACE.largest(pit - center) + minimum(room / pull, call("sqrt", 2 * call("fabs", room)))
         found = where(less(found, math.inf), maximum(1.25 * found, 2 * below), math.inf)
         return vector([maximum(widest[0], found)]), skip

@@ -25,8 +25,8 @@ from symlmg.models.records import Timeline
 from .averages import integrals, samples
 from .gains import Gains
 from .global_mode import find_modes
-from .importance_sampling import Energy, require_room, truncated
-from .landscapes import Landscape, Setting, Window
+from .importance_sampling import Energy, require_free_controls, truncated
+from .objective_batches import ObjectiveBatch, Setting, Window
 from .peak_cover import CHUNK, in_chunks
 
 #: When steps share no terms, tables are made for as many steps at a time as have about this many.
@@ -39,11 +39,11 @@ def _varying_terms(field: Field, blocks: Blocks, n: int) -> Blocks:
     return tuple(varying_in_control(block, n) for block in blocks)
 
 
-def _whole(Q: GaussPoly, land: Landscape, v: Array) -> Array:
+def _whole(Q: GaussPoly, batch: ObjectiveBatch, v: Array) -> Array:
     """The passive penalty of points ``v`` (states, count, m), plus ``Q`` at their controls held to the limits."""
-    u = (land.mean[:, None] + v @ land.scale.T).clip(*land.limits)
-    pairs = np.concatenate([land.x[:, None].repeat(v.shape[1], axis=1), u], axis=2)
-    return ((v @ land.precision) * v).sum(axis=-1) / 2 + Q(pairs).reshape(v.shape[:2])
+    u = (batch.mean[:, None] + v @ batch.scale.T).clip(*batch.limits)
+    pairs = np.concatenate([batch.x[:, None].repeat(v.shape[1], axis=1), u], axis=2)
+    return ((v @ batch.precision) * v).sum(axis=-1) / 2 + Q(pairs).reshape(v.shape[:2])
 
 
 class GamePolicy(Gains):
@@ -94,7 +94,7 @@ class GamePolicy(Gains):
         window, step = divmod(t, self._window_size)
         return windows[window].setting(step, bounds, lambda: self.solver.game.passive.at(t, FLOAT, self.dim))
 
-    def _landscape(self, x: Array, t: int, bounds: Array) -> Landscape:
+    def _objective_batch(self, x: Array, t: int, bounds: Array) -> ObjectiveBatch:
         require_numbers("A policy", self, x)
         return self.setting(t, bounds).at(x)
 
@@ -102,12 +102,12 @@ class GamePolicy(Gains):
         return read_points(read_array(x, "x", copy=False), self.dim, "x")
 
     def _controls(
-        self, x: Numbers, t: int | None, limits: Limits | None, choose: Callable[[Landscape], Array]
+        self, x: Numbers, t: int | None, limits: Limits | None, choose: Callable[[ObjectiveBatch], Array]
     ) -> Array:
         t, (x, shape) = self._step(t), self._states(x)
         u, bounds = np.empty((len(x), self.control_dim)), self.bounds(limits)
         for start in range(0, len(x), BATCH):
-            u[start : start + BATCH] = choose(self._landscape(x[start : start + BATCH], t, bounds))
+            u[start : start + BATCH] = choose(self._objective_batch(x[start : start + BATCH], t, bounds))
         return u.clip(*bounds).reshape(*shape, self.control_dim)
 
     def mode(self, x: Numbers, t: int | None = None, *, limits: Limits | None = None) -> Array:
@@ -125,16 +125,16 @@ class GamePolicy(Gains):
         if math.isnan(u.sum()):
             unsettled = np.flatnonzero(np.isnan(u).any(axis=1))
             for some in in_chunks(unsettled, CHUNK // BATCH):
-                land = setting.at(read_array(rows[some], "x"))
-                u[some] = land.controls(find_modes(land, quick[some])[0]).clip(*setting.limits)
+                batch = setting.at(read_array(rows[some], "x"))
+                u[some] = batch.controls(find_modes(batch, quick[some])[0]).clip(*setting.limits)
         return u.reshape(*shape, m)
 
     __call__ = mode
 
-    def _energy(self, land: Landscape, t: int | None, limits: Limits | None) -> Energy:
+    def _energy(self, batch: ObjectiveBatch, t: int | None, limits: Limits | None) -> Energy:
         """Minus the log-density of ``v``: cut off at ``limits``, or else with ``Q`` taken at the clipped control."""
-        if limits is not None or not np.isfinite(land.limits).any():
-            require_room(land)
+        if limits is not None or not np.isfinite(batch.limits).any():
+            require_free_controls(batch)
             return truncated
         Q = self._varying_values[self._step(t)]
         return lambda part, v: _whole(Q, part, v)
@@ -143,7 +143,7 @@ class GamePolicy(Gains):
         """The mean control ``(..., m)``. Dead ahead of an obstacle it lies between the two ways round."""
         if self._has_formula(limits):
             return self.gaussian.mode(x, t)
-        return self._controls(x, t, limits, lambda land: integrals(land, self._energy(land, t, limits))[1])
+        return self._controls(x, t, limits, lambda batch: integrals(batch, self._energy(batch, t, limits))[1])
 
     def sample(self, x: Numbers, t: int | None = None, rng: Seed = None, *, limits: Limits | None = None) -> Array:
         """One random control ``(..., m)`` for each state, drawn with the seed or generator ``rng``."""
@@ -151,8 +151,8 @@ class GamePolicy(Gains):
             return self.gaussian.sample(x, t, rng)
         generator = read_rng(rng)
 
-        def choose(land: Landscape) -> Array:
-            return land.controls(samples(land, generator, self._energy(land, t, limits)))
+        def choose(batch: ObjectiveBatch) -> Array:
+            return batch.controls(samples(batch, generator, self._energy(batch, t, limits)))
 
         return self._controls(x, t, limits, choose)
 
@@ -171,56 +171,58 @@ class GamePolicy(Gains):
         points, logs = np.zeros((len(x), 1, self.control_dim)), np.zeros(len(x))
         for start in range(0, len(x), BATCH):
             some = slice(start, start + BATCH)
-            land = self._landscape(x[some], t, self.bounds(limits))
+            batch = self._objective_batch(x[some], t, self.bounds(limits))
             if self._has_formula(limits):
                 self._gaussian_at(t)
-                center, hessian = land.bowl()
+                center, hessian = batch.bowl()
                 points[some, 0], logs[some] = center, np.linalg.slogdet(hessian / (2 * np.pi))[1] / 2
             else:
-                energy = self._energy(land, t, limits)
-                points[some, 0] = find_modes(land)[0]
-                level = land.value(points[some]) if energy is truncated else energy(land, points[some])
-                logs[some] = -level[:, 0] - integrals(land, energy)[0]
+                energy = self._energy(batch, t, limits)
+                points[some, 0] = find_modes(batch)[0]
+                level = batch.value(points[some]) if energy is truncated else energy(batch, points[some])
+                logs[some] = -level[:, 0] - integrals(batch, energy)[0]
         return points[repeats.ravel()], logs[repeats.ravel()]
 
     def _log_normaliser(self, Q: GaussPoly, x: Array, t: int, limits: Limits | None) -> Array:
-        land = self._landscape(x, t, self.bounds(limits))
-        points, logs = self._normalisers(land.x, t, limits)
-        return np.linalg.slogdet(land.precision / (2 * np.pi))[1] / 2 - _whole(Q, land, points)[:, 0] - logs
+        batch = self._objective_batch(x, t, self.bounds(limits))
+        points, logs = self._normalisers(batch.x, t, limits)
+        return np.linalg.slogdet(batch.precision / (2 * np.pi))[1] / 2 - _whole(Q, batch, points)[:, 0] - logs
 
     def log_normaliser(self, x: Numbers, t: int | None = None, *, limits: Limits | None = None) -> Array:
         """``log Z(x) = log E exp(-Q(x, u))`` under the passive policy, within ``limits``; shape ``(...)``."""
         t, (x, shape) = self._step(t), self._states(x)
         return self._log_normaliser(self.action_value(t), x, t, limits).reshape(shape)[()]
 
-    def _scaled(self, x: Numbers, u: Numbers, t: int, limits: Array) -> tuple[Landscape, Array, tuple[int, ...]]:
-        """The landscape of pairs of states and controls, each control as a ``v``, and the shape of the batch."""
+    def _scaled(self, x: Numbers, u: Numbers, t: int, limits: Array) -> tuple[ObjectiveBatch, Array, tuple[int, ...]]:
+        """The objective for pairs of states and controls, each control as a ``v``, and the shape of the pairs."""
         x, u, shape = read_pairs(x, u, self.dim, self.control_dim)
         require_numbers("A policy's density", u)
-        land = self._landscape(x, t, limits)
-        if not np.diagonal(land.scale).all():
+        batch = self._objective_batch(x, t, limits)
+        if not np.diagonal(batch.scale).all():
             raise InputError("The passive covariance is singular, so the policy has no density; use sample or mode.")
-        return land, ((FLOAT.array(u) - land.mean) / np.diagonal(land.scale))[:, None], shape
+        return batch, ((FLOAT.array(u) - batch.mean) / np.diagonal(batch.scale))[:, None], shape
 
     def log_density(
         self, x: Numbers, u: Numbers, t: int | None = None, *, limits: Limits | None = None, normalise: bool = True
     ) -> Array:
         """The log-density ``(...)`` of ``u``. Unless ``normalise``, the costly ``log_normaliser`` stays in it."""
         t, bounds = self._step(t), self.bounds(limits)
-        land, v, shape = self._scaled(x, u, t, bounds)
+        batch, v, shape = self._scaled(x, u, t, bounds)
         if read_flag(normalise, "normalise"):
-            points, logs = self._normalisers(land.x, t, limits)
-            found = logs - np.diff(land.value(np.concatenate([points, v], axis=1)))[:, 0]
+            points, logs = self._normalisers(batch.x, t, limits)
+            found = logs - np.diff(batch.value(np.concatenate([points, v], axis=1)))[:, 0]
         else:
-            found = np.linalg.slogdet(land.precision / (2 * np.pi))[1] / 2 - _whole(self.action_value(t), land, v)[:, 0]
+            found = (
+                np.linalg.slogdet(batch.precision / (2 * np.pi))[1] / 2 - _whole(self.action_value(t), batch, v)[:, 0]
+            )
         rows = FLOAT.array(read_pairs(x, u, self.dim, self.control_dim)[1])
         inside = ((bounds[0] <= rows) & (rows <= bounds[1])).all(axis=1)
-        return np.where(inside, found - np.log(np.diagonal(land.scale)).sum(), -np.inf).reshape(shape)[()]
+        return np.where(inside, found - np.log(np.diagonal(batch.scale)).sum(), -np.inf).reshape(shape)[()]
 
     def _log_derivative(self, x: Numbers, u: Numbers, t: int | None, order: int) -> Array:
-        land, v, shape = self._scaled(x, u, self._step(t), read_limits(None, self.control_dim))
-        deviations = np.diagonal(land.scale)
-        found = land.curvature(v)[order - 1][:, 0] / (deviations if order == 1 else np.outer(deviations, deviations))
+        batch, v, shape = self._scaled(x, u, self._step(t), read_limits(None, self.control_dim))
+        deviations = np.diagonal(batch.scale)
+        found = batch.curvature(v)[order - 1][:, 0] / (deviations if order == 1 else np.outer(deviations, deviations))
         return -found.reshape(shape + found.shape[1:])
 
     def log_density_gradient(self, x: Numbers, u: Numbers, t: int | None = None) -> Array:
@@ -234,8 +236,10 @@ class GamePolicy(Gains):
     def _divergence(self, x: Array, u: Array, t: int) -> Array:
         """``KL(passive || policy) = E Q + log Z``, in which what is the same for all controls cancels."""
         game, t = self.solver.game, self._step(t)
-        choice, Q = Dynamics(game.system, game.passive, FLOAT).choice(t), self._varying_values[t]
-        mean, cov = x @ choice.matrix[1:, 1:].T + choice.matrix[1:, 0], choice.columns @ choice.columns.T
+        choice = Dynamics(game.system, game.passive, FLOAT).choice(t)
+        Q = self._varying_values[t]
+        mean = x @ choice.matrix[1:, 1:].T + choice.matrix[1:, 0]
+        cov = choice.columns @ choice.columns.T
         rows, shape = self._states(x)
         return Q.expect(mean, cov) + self._log_normaliser(Q, rows, t, None).reshape(shape)
 

@@ -52,7 +52,8 @@ def scaled_box(
             continue
         for end in np.flatnonzero(finite[:, i]):
             box, side = (lower, 1) if (end == 0) == (signs[i, j] > 0) else (upper, -1)
-            old, new = box[..., j : j + 1], (limits[end, i : i + 1] - mean[..., i : i + 1]) / scale[i, j]
+            old = box[..., j : j + 1]
+            new = (limits[end, i : i + 1] - mean[..., i : i + 1]) / scale[i, j]
             unset = np.all(old == -side * np.inf)
             box[..., j : j + 1] = new if unset else field.where(field.less(side * old, side * new), new, old)
     return lower, upper, tuple(tied)

@@ -50,7 +50,8 @@ def action_segments(solver: "Solver", times: range) -> list[Segment]:
         return tuple(varying_in_control(b.scaled(discount), game.system.dim) for b in dynamics.action_terms(blocks, t))
 
     if solver.shares_terms:
-        return [(piece, *ends) for block, *ends in solver.engine(FLOAT).segments(1) for piece in acting((block,), 0)]
+        segments = solver.engine(FLOAT).segments(1)
+        return [(piece, starts, stops) for block, starts, stops in segments for piece in acting((block,), 0)]
     return concatenated([acting(solver.following(t).blocks(FLOAT), t) for t in times])
 
 

@@ -42,7 +42,8 @@ class _Trials:
             tried, costs = self._tried(control, size * 10.0**powers)
             if not costs[index := costs.argmin()] < least:
                 break
-            least, self.best, power = costs[index], tried[..., index], powers[index // self.shapes.shape[1]]
+            least, self.best = costs[index], tried[..., index]
+            power = powers[index // self.shapes.shape[1]]
             found = size * 10.0**power if power > -np.inf else size
             if power < powers.max():
                 break

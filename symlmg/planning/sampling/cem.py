@@ -78,7 +78,8 @@ def cem(
     """
     values, generator = Parameters(parameters), read_rng(rng)
     criterion = values.in_discount(criterion)
-    steps, iterations = read_horizon(criterion), read_count(iterations, "iterations", least=1)
+    steps = read_horizon(criterion)
+    iterations = read_count(iterations, "iterations", least=1)
     samples = -(-read_count(samples, "samples", least=4) // LANES) * LANES
     if (elite := read_float(elite, "elite", above=0)) > 1:
         raise InputError(f"elite is {elite}; give the share of the samples to keep, up to one.")
@@ -116,7 +117,8 @@ def cem(
         score = FormulaScorer(bind(system, cost, criterion, parameters=values, R=R, x=x, u=u), start)
     else:
         score = stepwise()
-    guess, spread = read_guess(controls, steps, m), _first_spread(deviation, bounds, steps, m)
+    guess = read_guess(controls, steps, m)
+    spread = _first_spread(deviation, bounds, steps, m)
     # An environment is slow, and its bounds give its units unless they only stand for infinity.
     has_units = environment and bounds is not None and np.ptp(bounds, axis=0).max() < WIDEST_SPACE
     kept = int(np.clip(elite * samples, 2, samples - 1))

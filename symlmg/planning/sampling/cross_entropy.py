@@ -43,7 +43,10 @@ def _draw(field: Field, normals: _Normals, pool: Array, places: Array, tried: Ar
     samples = tried.shape[1]
     for row in range(len(tried)):
         first = int(places[row] * (len(pool) - samples))
-        mean, spread, lower, upper = normals.mean[row], normals.spread[row], normals.lower[row], normals.upper[row]
+        mean = normals.mean[row]
+        spread = normals.spread[row]
+        lower = normals.lower[row]
+        upper = normals.upper[row]
         tried[row] = field.minimum(field.maximum(mean + spread * pool[first : first + samples], lower), upper)
         tried[row, 0] = normals.best[row]
         tried[row, 1] = min(max(mean, lower), upper)
@@ -92,7 +95,8 @@ class _Sampler:
     def improve(self, score: Scorer, rounds: int) -> Array:
         """Returns the least cost after each round."""
         search, least = self.search, np.empty(rounds)
-        tried, runaway = np.empty((len(self.normals.mean), search.samples)), RUNAWAY * search.spread.max() / 100
+        tried = np.empty((len(self.normals.mean), search.samples))
+        runaway = RUNAWAY * search.spread.max() / 100
         for count in progress(range(rounds), "rounds", rounds):
             _DRAW(FLOAT, self.normals, self.pool, search.rng.random(len(tried)), tried)
             costs = score(tried.reshape(*self.shape, -1))[0]
@@ -182,7 +186,8 @@ class CrossEntropy:
 
     def _steadied(self, plant: BatchScorer, guess: Array, found: Trajectory) -> Trajectory:
         """A search under feedback from what was ``found``, or from holding the first state if that costs less."""
-        spread, held = np.broadcast_to(self.spread, guess.shape), np.broadcast_to(plant.x0, found.states.shape)
+        spread = np.broadcast_to(self.spread, guess.shape)
+        held = np.broadcast_to(plant.x0, found.states.shape)
         holding, states, controls = steadied(plant, held, guess, spread, self.bounds).run(alone(guess))
         if not holding[0] < found.cost:
             states, controls = found.states, found.controls

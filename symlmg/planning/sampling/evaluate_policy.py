@@ -71,11 +71,15 @@ def _mean_and_error(costs: Array) -> tuple[float, float]:
 def _totals(task: Task, act: Actor, episodes: int, epsilon: float, rng: np.random.Generator) -> tuple[Array, Array]:
     """Each episode's cost and first action. All episodes take each step together."""
     system, weights, terminal = task.system, task.weights, task.terminal
-    states, first_actions, totals = np.full(episodes, task.start), np.full(episodes, -1), np.zeros(episodes)
+    states = np.full(episodes, task.start)
+    first_actions = np.full(episodes, -1)
+    totals = np.zeros(episodes)
     for t in progress(range(weights.steps), "steps"):
         if not len(live := np.flatnonzero(~terminal[states])):
             break
-        x, table, explores = states[live], at_step(task.cost, t), rng.random(len(live)) < epsilon
+        x = states[live]
+        table = at_step(task.cost, t)
+        explores = rng.random(len(live)) < epsilon
         chosen = chosen_by(act, x, t, system)
         chosen[explores] = draw_actions(np.isfinite(table[x[explores]]), rng) % system.actions
         paid = table[x, chosen]
@@ -179,7 +183,10 @@ def _runs(
 def _settled_average(runs: Callable[[int], Iterator[Any]], weights: RunWeights, episodes: int) -> Evaluation:
     """While the mean cost drifts, the runs are made longer, and fewer by as much."""
     while True:
-        totals, drifts, profile, swing = np.zeros(episodes), np.zeros(episodes), np.zeros(STRETCHES), 0.0
+        totals = np.zeros(episodes)
+        drifts = np.zeros(episodes)
+        profile = np.zeros(STRETCHES)
+        swing = 0.0
         for episode, (totals[episode], costs) in enumerate(runs(episodes)):
             paid = np.pad(costs, (0, weights.steps - len(costs)))
             stretches = paid[weights.steps // 2 :].reshape(STRETCHES, -1).mean(axis=1)
@@ -187,7 +194,8 @@ def _settled_average(runs: Callable[[int], Iterator[Any]], weights: RunWeights, 
             drifts[episode] = later - earlier
             profile += stretches / episodes
             swing = max(swing, np.ptp(paid))
-        (value, error), (drift, doubt) = _mean_and_error(totals), _mean_and_error(drifts)
+        value, error = _mean_and_error(totals)
+        drift, doubt = _mean_and_error(drifts)
         # Cycles and chaos that all runs share are no trend. They show as roughness, which is blind to one.
         roughness = abs(np.diff(profile, 2)).mean() / np.sqrt(STRETCHES)
         if abs(drift) <= MISLEADING * max(doubt, roughness) + 1e-12 * (swing + abs(value)):

@@ -232,7 +232,8 @@ class _Iteration:
         return bool((change <= share * own + rounding).all())
 
     def until_settled(self, tolerance: float, start: Array | None = None) -> FittedValue:
-        (weights, values), average = self._fit(self.final if start is None else start, 0), None
+        weights, values = self._fit(self.final if start is None else start, 0)
+        average = None
         changes: deque[float] = deque(maxlen=11)
         usual = typical(abs(self.costs).min(axis=1)) + NEGLIGIBLE
         for count in progress(range(1, self.limit + 1), "backups"):

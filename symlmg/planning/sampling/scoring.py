@@ -95,7 +95,9 @@ class FormulaScorer(Scorer):
         self.numbers, self.model, self.x0, self.constant = bound.numbers, bound.model, x0, bound.constant
 
     def __call__(self, controls: Array, *, keep_states: bool = False) -> tuple[Array, Array]:
-        (steps, m, count), n, samples = controls.shape, len(self.x0), Samples.of(controls)
+        steps, m, count = controls.shape
+        n = len(self.x0)
+        samples = Samples.of(controls)
         totals, states = np.empty(count), np.empty((steps + 1 if keep_states else 0, n))
 
         def work(first: int, end: int) -> None:
@@ -122,7 +124,9 @@ class BatchScorer(Scorer):
 
     def run(self, control: Callable[[Array, int], Array], steps: int, samples: int) -> tuple[Array, Array, Array]:
         """Each sample's cost, and the first one's states and controls."""
-        totals, states, controls = np.zeros(samples), [self.x0], []
+        totals = np.zeros(samples)
+        states = [self.x0]
+        controls = []
 
         def move(x: Array, u: Array, t: int) -> Array:
             following, paid = self.stage(x, u, t)
@@ -187,7 +191,8 @@ def _batch(function: Callable[..., Any], name: str, width: int, batches: tuple[A
     if len(batches[0]) == batches[0].shape[1] > 1:
         # In a square batch, a transposed result would go unnoticed.
         return _batch(function, name, width, tuple(np.vstack([batch, batch[:1]]) for batch in batches), *others)[:-1]
-    count, returned = len(batches[0]), function(*(batch.copy() for batch in batches), *others)
+    count = len(batches[0])
+    returned = function(*(batch.copy() for batch in batches), *others)
     rows = read_batch(returned, name, count, width)
     if np.size(returned) < rows.size:
         alone = read_batch(function(*(batch[-1:].copy() for batch in batches), *others), name, 1, width)

@@ -56,7 +56,8 @@ class _Normal:
 
     def adapt(self, ranked: Array) -> Array:
         """Learn from the columns ``z``, best first. Returns the move of the mean."""
-        better, worse = ranked[:, : len(self.weights)], ranked[:, ::-1][:, : len(self.weights)]
+        better = ranked[:, : len(self.weights)]
+        worse = ranked[:, ::-1][:, : len(self.weights)]
         shift, size = better @ self.weights, len(self.path)
         move = self.step * (self.root @ shift)
         change = self.rate / 4 * ((better * self.weights) @ better.T - (worse * self.weights) @ worse.T)

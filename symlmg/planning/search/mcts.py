@@ -68,7 +68,8 @@ class _FiniteWorld:
         estimate = FLOAT.array(read_table(system, finals.min() if value is None else value, "value"))
         self.closing = np.concatenate([finals, estimate[~terminal]])
         table = without_hopeless(table, ~terminal, self.closing, depth)
-        counts, allowed = np.isfinite(table).sum(axis=1), np.argsort(np.isinf(table), axis=1, kind="stable")
+        counts = np.isfinite(table).sum(axis=1)
+        allowed = np.argsort(np.isinf(table), axis=1, kind="stable")
         tables = table, counts, allowed, terminal, final, estimate
         self.model = TableRules(*system.sampler, *(np.array(part, order="C") for part in tables))
         self.state, self.width = read_index(state, "state", system.size), system.actions
@@ -224,7 +225,8 @@ def mcts(
     if isinstance(read_criterion(criterion), AverageCost):
         raise InputError("A tree has no long run; give mcts a FiniteHorizon, Discounted or FirstExit criterion.")
     require_numbers("mcts", criterion.discount)
-    simulations, generator = read_count(simulations, "simulations", least=1), read_rng(rng)
+    simulations = read_count(simulations, "simulations", least=1)
+    generator = read_rng(rng)
     is_endless = depth is None and isinstance(criterion, Discounted)
     depth = steps_that_matter(criterion, depth, "depth", negligible=1e-3, otherwise=DEPTH)
     world: _FiniteWorld | _SimulatedWorld
@@ -238,7 +240,8 @@ def mcts(
     if world.is_over or not depth:
         raise InputError("state is terminal, or no steps are left, so there is no action to choose.")
     read_count((simulations + 1) * world.width, "simulations times actions", most=MOST_EDGES)
-    exploration, discount = read_float(exploration, "exploration", above=0), float(criterion.discount)
+    exploration = read_float(exploration, "exploration", above=0)
+    discount = float(criterion.discount)
     rolls_out, ends_at_depth = value is None, depth == getattr(criterion, "steps", None)
     barred, margin = np.zeros(0, int), np.inf
     if isinstance(world, _FiniteWorld):

@@ -211,7 +211,9 @@ def _report(tree: Tree, path: TreePath, length: int, settings: Settings, rest: t
     total, mild, outlying = rest
     ceiling = settings.ceiling
     for step in range(length - 1, -1, -1):
-        node, pick, paid = path.nodes[step], path.picks[step], path.paid[step]
+        node = path.nodes[step]
+        pick = path.picks[step]
+        paid = path.paid[step]
         outlying = outlying or paid > ceiling.running
         total = paid + settings.discount * total
         mild = (ceiling.running_stand_in if paid > ceiling.running else paid) + settings.discount * mild
