@@ -1,13 +1,11 @@
 """A system, its readings and a prior, checked once and filtered in whichever field they need."""
 
-import sys
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, choose_field, symbols_in
 from symlmg.fields.choice import require_numbers
 from symlmg.inputs.matrices import read_covariance
@@ -18,6 +16,7 @@ from symlmg.models.linear import LinearSystem
 from .covariance_factors import covariance_of, packed, roots, triangularised, unpack
 from .diffuse import Width, read_prior_cov
 from .estimates import as_matrices, conditions_for
+from .frames import Labels, labels_of
 from .gating import read_gate
 from .kalman_passes import Kept, Pass, Start, beyond_gate, run_filter, sensor_roots
 from .kalman_steps import updated
@@ -25,7 +24,6 @@ from .readings import given, model_stacks, read_controls, read_means, read_obser
 from .reruns import balanced_start, digits_needed, is_quick_to_redo, starts_alike, unseen_width
 from .sensor_states import prior_with_sensor_states, with_sensor_states
 from .stationary import with_stationary
-from .time_stamps import require_matching_index
 
 
 class Prior(NamedTuple):
@@ -67,13 +65,6 @@ class Prior(NamedTuple):
         return width, packed(update.forms, update.weights, field)
 
 
-class Labels(NamedTuple):
-    """Those of a data frame of readings."""
-
-    rows: Any
-    sensors: Any
-
-
 @dataclass(frozen=True, eq=False)
 class FilterProblem:
     system: LinearSystem
@@ -101,7 +92,7 @@ class FilterProblem:
         system, p = cls.read_system(system)
         n, readings = system.dim, read_series(y, "y", p, batch=True)
         steps, series = len(readings), readings.shape[1] if readings.ndim == 3 else None
-        labels = labels_of(y, steps, system, controls)
+        labels = labels_of(y, steps, controls, constant=not cls.varies(system))
         controls = read_controls(controls, system, steps, series)
         information = None if information is None else read_covariance(information, "information", n)
         mean, cov = with_stationary(system, mean, cov, choice)
@@ -122,12 +113,21 @@ class FilterProblem:
     def choose(*numbers: Any, choice: FieldChoice) -> Field:
         return choose_field(*numbers, field=choice)
 
+    @staticmethod
+    def varies(system: Any) -> bool:
+        """Whether the steps between readings may differ."""
+        return bool(system.lengths)
+
     def require_usable(self) -> None:
         require_lengths(self.system, len(self.y))
 
     @property
     def is_constant(self) -> bool:
         return not self.system.lengths and 3 not in (self.system.C.ndim, np.ndim(self.system.sensor_noise))
+
+    @property
+    def series(self) -> int | None:
+        return self.y.shape[1] if self.is_batch else None
 
     @cached_property
     def rejected(self) -> Array:
@@ -172,7 +172,7 @@ class FilterProblem:
             return apart if starts_alike(found, apart) else found
         return found
 
-    def predictions(self, first: int) -> tuple[Any, ...]:
+    def predictions(self, first: int) -> tuple[Any, Any, Any, Any]:
         """The means and covariances of states and readings from this step on, given the readings before each.
 
         They come from the factors, so that a narrow variance survives beside a wide one.
@@ -233,18 +233,3 @@ class FilterProblem:
 
 def _before(first: Array, stack: Array) -> Array:
     return np.concatenate([np.broadcast_to(first, (1, *stack.shape[1:])), stack])
-
-
-def labels_of(y: Any, steps: int, system: LinearSystem, controls: Any) -> Labels | None:
-    """A frame or series of pandas gives its index, which a frame of controls must share."""
-    pandas = sys.modules.get("pandas")
-    if pandas is None or not isinstance(y, pandas.DataFrame | pandas.Series) or len(y) != steps:
-        return None
-    require_matching_index(y.index, constant=not system.lengths)
-    is_labelled = isinstance(controls, pandas.DataFrame | pandas.Series) and len(controls) in (steps - 1, steps)
-    if is_labelled and not controls.index.equals(y.index[: len(controls)]):
-        raise InputError(
-            "controls and y have different indexes; label each control as the reading that it follows, or pass "
-            "controls.to_numpy()."
-        )
-    return Labels(y.index, y.columns if y.ndim == 2 else [y.name or 0])

@@ -1,5 +1,6 @@
 """Leaving out readings that are too far from their prediction."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,9 @@ from symlmg.inputs.reading import read_floats
 from .covariance_factors import Arithmetic, unpack
 from .kalman_steps import advance_covariance, advance_mean
 from .readings import Stacks
+
+#: A sensor whose last so many readings are all beyond the gate is no longer seeing outliers.
+SHUT_OUT = 20
 
 
 def read_gate(gate: Any) -> float:
@@ -28,6 +32,22 @@ def is_within_gate(field: Field, misses: Array, variances: Array, gate: Any) -> 
     """A reading with no variance is left to the filter, which knows by how much rounding may move it."""
     is_beyond = field.less(variances * (gate * gate), misses * misses) & field.less(0.0, variances)
     return field.less(field.where(is_beyond, 1.0, 0.0), 0.5)
+
+
+def warn_if_shut_out(rejected: Array, y: Array) -> None:
+    """An estimate that has gone astray rejects the very readings that would correct it."""
+    if np.count_nonzero(rejected) < SHUT_OUT:
+        return
+    is_late = ~np.logical_or.accumulate(((y == y) & ~rejected)[::-1])[::-1]
+    if (counts := (rejected & is_late).sum(axis=0)).max() >= SHUT_OUT:
+        series, sensor = np.unravel_index(counts.argmax(), counts.shape)
+        first = (rejected & is_late)[:, series, sensor].argmax()
+        warnings.warn(
+            f"The gate rejects every reading of sensor {sensor}{f' in series {series}' * (len(counts) > 1)} from step "
+            f"{first} on. Unless that sensor has failed, the estimate is lost: look for an outlier that was let in "
+            "before that step, or give the system more noise.",
+            stacklevel=5,
+        )
 
 
 class Gated(NamedTuple):

@@ -1,17 +1,16 @@
 """Kalman filtering and smoothing. The prior is for the state at the first reading; NaN is a missing reading."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from symlmg.errors import InputError
-from symlmg.fields import FLOAT, Array, choose_field, symbols_in
-from symlmg.fields.symbols import require_numbers
+from symlmg.fields import Array, choose_field, symbols_in
 from symlmg.inputs.any_size import in_any_size
-from symlmg.inputs.reading import read_array, read_choice, read_count
+from symlmg.inputs.reading import read_choice, read_count
 from symlmg.inputs.types import FieldChoice, Numbers
 from symlmg.models.criteria import MOST_STEPS
 from symlmg.models.linear import LinearSystem
@@ -20,6 +19,8 @@ from symlmg.models.records import Record
 
 from .estimates import FilterResult
 from .filter_problem import FilterProblem
+from .frames import Labels, as_frame, following
+from .gating import warn_if_shut_out
 from .kalman_passes import run_smoother
 from .readings import read_controls
 from .stationary import PriorPart
@@ -36,6 +37,35 @@ class Prediction(Record):
     cov: Array
     readings: Array
     readings_cov: Array
+    labels: Labels | None = field(default=None, repr=False)
+    series: int | None = field(default=None, repr=False)
+    #: Whether the steps follow the labelled ones.
+    is_ahead: bool = field(default=False, repr=False)
+
+    @classmethod
+    def of(cls, problem: FilterProblem, first: int) -> Self:
+        mean, cov, readings, readings_cov = problem.predictions(first)
+        return cls(mean, cov, readings, readings_cov, problem.labels, problem.series, is_ahead=first > 0)
+
+    def to_frame(
+        self,
+        part: Literal["mean", "std", "readings", "readings_std"] = "mean",
+        columns: Sequence[Hashable] | None = None,
+    ) -> "pandas.DataFrame":
+        """One ``part``, under these ``columns``. A forecast continues an even index, or else counts the steps ahead.
+
+        >>> import pandas, symlmg as sl
+        >>> y = pandas.Series([3, 8], index=[1990, 1995], name="sales")
+        >>> sl.kalman_filter(sl.LinearSystem(0.5, noise=1, C=1), y, mean=0, cov=1).forecast(2).to_frame("readings")
+              sales
+        2000    4.0
+        2005    2.0
+        """
+        read_choice(part, "part", ("mean", "std", "readings", "readings_std"))
+        values, (rows, sensors) = getattr(self, part.replace("std", "cov")), self.labels or (None, None)
+        columns = sensors if columns is None and "readings" in part else columns
+        rows = following(rows, len(values)) if self.is_ahead else rows
+        return as_frame(values, rows, columns, self.series, deviations="std" in part)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,6 +86,8 @@ class Estimates(FilterResult):
     @classmethod
     def of(cls, problem: FilterProblem) -> Self:
         found, n = problem.run("links" if cls.smooths else ""), problem.system.dim
+        if problem.gate < np.inf:
+            warn_if_shut_out(problem.rejected, problem.y)
         if cls.smooths:
             run_smoother(found)
         return cls(
@@ -69,7 +101,7 @@ class Estimates(FilterResult):
     @cached_property
     def predicted(self) -> Prediction:
         """Each step's state and readings, given only the readings before it."""
-        return Prediction(*self.problem.predictions(0))
+        return Prediction.of(self.problem, 0)
 
     @cached_property
     def innovations(self) -> Array:
@@ -103,13 +135,13 @@ class Estimates(FilterResult):
         if controls is None and problem.controls is not None:
             raise InputError("The filter was given controls, so forecast needs them too; give controls=, or zeros.")
         joined = None
-        if (future := read_controls(controls, system, steps + 1, series if problem.is_batch else None)) is not None:
+        if (future := read_controls(controls, system, steps + 1, problem.series)) is not None:
             earlier = np.zeros_like(future[[0] * (past - 1)]) if problem.controls is None else problem.controls
             count = max(earlier.shape[1], future.shape[1])
             joined = np.concatenate([part.repeat(count // part.shape[1], axis=1) for part in (earlier, future)])
-        field = choose_field(joined) if symbols_in(joined) else problem.field
+        chosen = choose_field(joined) if symbols_in(joined) else problem.field
         y = np.concatenate([problem.y, np.full((steps, series, p), np.nan)])
-        return Prediction(*replace(problem, y=y, controls=joined, field=field).predictions(past))
+        return Prediction.of(replace(problem, y=y, controls=joined, field=chosen), past)
 
     def to_frame(
         self, part: Literal["mean", "std", "innovations"] = "mean", columns: Sequence[Hashable] | None = None
@@ -125,24 +157,11 @@ class Estimates(FilterResult):
         May     4.0
         June    5.0
         """
-        import pandas
-
         read_choice(part, "part", ("mean", "std", "innovations"))
-        labels, (steps, series, _) = self.problem.labels, self.problem.y.shape
-        values = read_array(getattr(self, "cov" if part == "std" else part), part, allow="nan inf")
-        require_numbers("to_frame", values)
-        values = np.sqrt(FLOAT.array(values).diagonal(0, -2, -1)) if part == "std" else FLOAT.array(values)
-        values = values.reshape(steps * series, -1 if steps else 0)
-        if columns is None and labels is not None and part == "innovations":
-            columns = labels.sensors
-        if columns is not None and (
-            not np.iterable(columns) or isinstance(columns, str) or len(columns) != values.shape[1]
-        ):
-            raise InputError(f"columns is {columns!r}; give a list of {values.shape[1]} names.")
-        index = None if labels is None else labels.rows
-        if self.problem.is_batch:
-            index = pandas.MultiIndex.from_product([range(steps), range(series)], names=["step", "series"])
-        return pandas.DataFrame(values, index, columns, copy=True)
+        rows, sensors = self.problem.labels or (None, None)
+        columns = sensors if columns is None and part == "innovations" else columns
+        values = getattr(self, "cov" if part == "std" else part)
+        return as_frame(values, rows, columns, self.problem.series, deviations=part == "std")
 
 
 class SmoothedEstimates(Estimates):

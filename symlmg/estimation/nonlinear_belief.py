@@ -99,6 +99,10 @@ class NonlinearBelief(Record):
 
     def _run(self, which: int, given: Array) -> tuple[Array, Array, Array]:
         (count, n, _), (runners, constants) = self.factors.shape, _prepared(self.system, bool(self.width.is_used))
+        if (lengths := self.system.step_lengths) is not None and which == 0:
+            if self.t >= len(lengths):
+                raise InputError(f"dt holds {len(lengths)} steps, and all are taken; give a longer one.")
+            constants = Constants(*(part[0] for part in constants.stacked(self.system, slice(self.t, self.t + 1))))
         rows = np.concatenate([self.mean.reshape(count, n), self.factors.reshape(count, n * n), given], axis=1)
         with np.errstate(all="ignore"):
             found = runners[which](rows, *constants, np.array([self.gate, *self.width]))

@@ -27,7 +27,7 @@ from .nonlinear_steps import (
     rounding_rules,
     undefined_at,
 )
-from .readings import Stacks
+from .readings import Stacks, misaligned, require_steps
 
 
 class Predictions(NamedTuple):
@@ -40,7 +40,7 @@ class Predictions(NamedTuple):
 
 
 class Carried(NamedTuple):
-    """What each step is given and records. The constants stand in a stack of one."""
+    """What each step is given and records. The constants stand in stacks, of one or of one for each step."""
 
     constants: Constants
     gate: Array
@@ -67,7 +67,8 @@ def nonlinear_step(
 ) -> tuple[Array, ...]:
     """The first step has no motion: its noise is the prior."""
     field, held, n = arithmetic.field, arithmetic.held, len(mean)
-    constants, (series, controlled) = Constants(*[part[0] for part in kept.constants]), kept.counts[0]
+    series, controlled = kept.counts[0]
+    constants = Constants(*[part[min(max(row // series - 1, 0), len(part) - 1)] for part in kept.constants])
     is_first, cov = row < series, covariance_of(*unpack(held(factor[:, :n]), field))
     u = kept.controls[min(max(row // series - 1, 0) * controlled, len(kept.controls) - controlled) + row % controlled]
     motion = maps.moved(mean, cov, u, constants, FLOAT.epsilon)
@@ -111,7 +112,11 @@ class NonlinearProblem(FilterProblem):
         return system, system.sensor_dim
 
     def require_usable(self) -> None:
-        require_numbers("Filtering a nonlinear system", self.system, self.y, self.prior, self.controls)
+        require_numbers("Filtering a nonlinear system", self.y, self.prior, self.controls)
+        if (lengths := self.system.step_lengths) is not None and len(self.y):
+            require_steps("dt", len(lengths), len(self.y))
+            if len(lengths) == len(self.y) and lengths[0] == 0 < lengths[-1]:
+                raise misaligned(len(self.y))
         Linearisations.of(self.system).require_finite_prior(self.prior.is_open)
         if self.system.control_dim and self.controls is None and len(self.y) > 1:
             raise InputError("system has controls, but controls is None; give them, or zeros.")
@@ -120,12 +125,18 @@ class NonlinearProblem(FilterProblem):
     def choose(*numbers: Any, choice: Any) -> Field:
         return require_float(choice)
 
+    @staticmethod
+    def varies(system: Any) -> bool:
+        return system.step_lengths is not None
+
     @property
     def is_constant(self) -> bool:
-        return True
+        return not self.varies(self.system)
 
     def run(self, keep: Kept = "", field: Field | None = None) -> Pass:
-        return self._filtered(keep, predicts=False)[0]
+        found, kept = self._filtered(keep, predicts=False)
+        vars(self)["rejected"] = self._beyond_gate(kept)
+        return found
 
     def _filtered(self, keep: Kept, *, predicts: bool) -> tuple[Pass, Carried]:
         (steps, series, p), n, m = self.y.shape, self.system.dim, self.system.control_dim
@@ -133,7 +144,7 @@ class NonlinearProblem(FilterProblem):
         controls = np.zeros((1, 1, m)) if self.controls is None or steps < 2 else FLOAT.array(self.controls)
         rows = steps * series
         kept = Carried(
-            Constants(*(np.array(part[None]) for part in constants)),
+            constants.stacked(self.system),
             np.array([self.gate]),
             np.array([[series, controls.shape[1]]]),
             np.array(controls.reshape(len(controls) * controls.shape[1], m)),
@@ -162,9 +173,12 @@ class NonlinearProblem(FilterProblem):
 
     @cached_property
     def rejected(self) -> Array:
-        return (self.y == self.y) & (self._recorded[1].used.reshape(self.y.shape) == 0)
+        return self._beyond_gate(self._recorded[1])
 
-    def predictions(self, first: int) -> tuple[Any, ...]:
+    def _beyond_gate(self, kept: Carried) -> Array:
+        return (self.y == self.y) & (kept.used.reshape(self.y.shape) == 0)
+
+    def predictions(self, first: int) -> tuple[Any, Any, Any, Any]:
         found, kept = self._recorded
         means, covs, readings, spreads = (
             part.reshape(*self.y.shape[:2], *part.shape[1:])[first:] for part in kept.predictions

@@ -21,7 +21,7 @@ from symlmg.fields.symbols import names_of, require_numbers
 from symlmg.fields.trace import TRACE
 from symlmg.models.angles import state_periods, unwrapped
 from symlmg.models.linear import LinearSystem
-from symlmg.models.nonlinear import NonlinearSystem
+from symlmg.models.nonlinear import STEP_LENGTH, NonlinearSystem
 from symlmg.models.other_symbols import sorted_symbols
 from symlmg.models.sensors import Sensing
 
@@ -52,12 +52,29 @@ class Constants(NamedTuple):
             np.zeros((size, size)) if noise is None else noise
             for noise, size in zip((system.noise, system.sensor_noise), sizes)
         )
-        return cls(W, V, system.values_of(sorted_symbols({*system.parameters, *system.sensing.parameters})))
+        return cls(W, V, system.values_of([*_parameters_of(system)]))
 
     @classmethod
     def of(cls, system: NonlinearSystem) -> "Constants":
+        """For a step of length one, where the lengths vary."""
+        system = system if system.step_lengths is None else system.subs({STEP_LENGTH: 1})
         require_numbers("Filtering a nonlinear system", system)
         return cls(*map(FLOAT.array, cls.given(system)))
+
+    def stacked(self, system: NonlinearSystem, steps: slice = slice(None)) -> "Constants":
+        """With a leading axis: of length one, or for these of the system's ``steps`` if they differ."""
+        if system.step_lengths is None:
+            return Constants(*(np.array(part[None]) for part in self))
+        lengths, is_length = system.step_lengths[steps, None], _parameters_of(system) == STEP_LENGTH
+        return Constants(
+            self.noise * lengths[:, None],
+            np.array(self.sensor_noise[None]),
+            np.where(is_length, lengths, self.parameters),
+        )
+
+
+def _parameters_of(system: NonlinearSystem) -> Array:
+    return np.array(sorted_symbols({*system.parameters, *system.sensing.parameters}), object)
 
 
 class Linearised(NamedTuple):

@@ -64,7 +64,7 @@ def read_controls(controls: Any, system: LinearSystem, steps: int, series: int |
     if not system.control_dim:
         raise InputError("controls is given, but system has no B.")
     array = read_series(controls, "controls", system.control_dim, batch=series is not None)
-    _require_steps("controls", len(array), steps)
+    require_steps("controls", len(array), steps)
     if array.ndim == 3 and array.shape[1] not in (1, series):
         raise InputError(f"controls has {array.shape[1]} series and y has {series}; give one for each, or one for all.")
     used = read_array(array[: max(steps - 1, 0)], "controls")
@@ -76,15 +76,32 @@ def given(y: Array) -> Array:
     return y if y.dtype != object else y[y == y]
 
 
-def _require_steps(name: str, length: int, steps: int) -> None:
+def require_steps(name: str, length: int, steps: int) -> None:
     if length not in (steps - 1, steps):
-        raise InputError(f"{name} has {length} time steps for {steps} readings; give {steps - 1} or {steps}.")
+        remedy = f"give {steps - 1} or {steps}" if steps else "check that y was read"
+        raise InputError(f"{name} has {length} time steps for {steps} readings; {remedy}.")
+
+
+def misaligned(steps: int) -> InputError:
+    """For lengths such as those of ``times.diff().fillna(0)``."""
+    return InputError(
+        f"system has {steps} steps, the first of length zero, as if each led up to its reading; but step t follows "
+        f"reading t. Give the {steps - 1} lengths between the readings, as time_steps(times) does."
+    )
+
+
+def _stands_still(system: LinearSystem, step: int) -> bool:
+    """Whether a step is one of no time."""
+    others = [getattr(system, name)[step] for name in system.lengths.keys() & {"B", "noise", "drift"}]
+    return bool(others) and (system.A[step] == np.eye(system.dim, dtype=int)).all() and not any(map(np.any, others))
 
 
 def require_lengths(system: LinearSystem, steps: int) -> None:
     """Dynamics lead from each reading to the next, so their last step may be left out."""
     for name, length in system.lengths.items():
-        _require_steps(name, length, steps)
+        require_steps(name, length, steps)
+    if system.lengths.get("A") == steps and _stands_still(system, 0) and not _stands_still(system, -1):
+        raise misaligned(steps)
     for name, matrix in (("C", system.C), ("sensor_noise", system.sensor_noise)):
         if np.ndim(matrix) == 3 and len(matrix) != steps:
             raise InputError(f"{name} has {len(matrix)} time steps; give one for each of the {steps} readings.")

@@ -1,5 +1,7 @@
 """Time stamps: the steps between them, and rows on an even grid."""
 
+import contextlib
+import re
 from datetime import UTC, date, datetime, timedelta
 from typing import Any, Literal
 
@@ -14,6 +16,8 @@ from symlmg.inputs.types import Numbers
 from symlmg.models.criteria import MOST_STEPS
 
 Stamps = Numbers | list[date] | list[datetime] | list[timedelta]
+#: The one spelling that is never in doubt, to the microseconds that Python keeps.
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:]+(\.\d{1,6}0*)?(Z|[+-][\d:]+)?)?")
 EACH_STEP = "use each reading at its own time, with LinearSystem.from_continuous(A, B, time_steps(times))"
 
 
@@ -24,9 +28,7 @@ def _read_stamps(times: Any) -> Array:
     if getattr(getattr(times, "dtype", None), "tz", None) is not None:
         times = getattr(times, "dt", times).tz_convert(None)
     stamps = np.asarray(times, dtype=object if isinstance(times, list | tuple) else None)
-    if stamps.dtype == object and any(
-        isinstance(s, date | timedelta | np.datetime64 | np.timedelta64) for s in stamps.flat
-    ):
+    if stamps.dtype.kind in "OU" and any(map(_is_clock_time, stamps.flat)):
         stamps = _from_objects(list(stamps.flat))
     if stamps.dtype.kind not in "Mm":
         require_numbers("times", stamps := read_vector(times, "times"))
@@ -37,6 +39,22 @@ def _read_stamps(times: Any) -> Array:
     elif stamps.dtype in ("M8[Y]", "M8[M]"):
         stamps = stamps.astype("M8[D]")
     return stamps
+
+
+def _is_clock_time(stamp: Any) -> bool:
+    if isinstance(stamp, str):
+        return bool(re.search(r"\d\d[-/:]\w|\d/\d", stamp))
+    return isinstance(stamp, date | timedelta | np.datetime64 | np.timedelta64)
+
+
+def _from_text(text: str) -> datetime:
+    with contextlib.suppress(ValueError):
+        if ISO_DATE.fullmatch(text.strip()):
+            return datetime.fromisoformat(text.strip())
+    raise InputError(
+        f"times holds the text {str(text)!r}, which is no date like 2024-12-31 23:59:59.999999+01:00; convert it with "
+        "pandas.to_datetime(times, format=...)."
+    )
 
 
 def _from_objects(stamps: list[Any]) -> Array:
@@ -51,6 +69,7 @@ def _from_objects(stamps: list[Any]) -> Array:
             return np.datetime64(stamp)
         return np.timedelta64(stamp) if isinstance(stamp, timedelta) else stamp
 
+    stamps = [_from_text(stamp) if isinstance(stamp, str) else stamp for stamp in stamps]
     found = list(map(converted, stamps))
     if len(set(map(type, found))) > 1:
         raise InputError("times mixes dates, durations or numbers; give one kind.")
@@ -72,7 +91,7 @@ def time_steps(times: Stamps) -> Array:
 
     Parameters
     ----------
-    times : (steps,) numbers, durations, or dates with or without a zone, in order
+    times : (steps,) numbers, durations, or dates with or without a zone, in order. Text must be in ISO 8601.
 
     Returns
     -------
@@ -101,21 +120,34 @@ def _steps_of(times: Any, name: str) -> Array:
 
 
 def require_matching_index(index: Any, *, constant: bool) -> None:
-    """Rows are steps. An index of dates must not show that they are out of order, or of unequal lengths."""
-    if index.dtype.kind not in "Mm" and not str(index.dtype).startswith("period"):
+    """Rows are steps. An index of times must not show that they are out of order, or of unequal lengths."""
+    if not len(index) or not _holds_times(index):
         return
     steps = _steps_of(index, "The index of y")
     if not constant or len(steps) < 2 or (steps.min() > 0 and steps.max() < 1.9 * steps.min()):
         return
-    if index.dtype.kind != "M" or not _are_business_days(index):
+    if not _are_business_days(index):
+        unit = "" if index.dtype.kind in "iuf" else " seconds"
         raise InputError(
-            f"The index of y has steps from {steps.min():g} to {steps.max():g} seconds, but system has one length of "
+            f"The index of y has steps from {steps.min():g} to {steps.max():g}{unit}, but system has one length of "
             f"step. Fill the gaps with resampled, or {EACH_STEP}. If each row is one step, pass y.to_numpy()."
         )
 
 
+def _holds_times(index: Any) -> bool:
+    """Whole numbers with no name are those of rows, which sorting or selecting leaves in any order."""
+    if index.dtype.kind in "iu":
+        return index.name is not None
+    if isinstance(index[0], str):
+        return all(isinstance(label, str) and ISO_DATE.fullmatch(label.strip()) for label in index)
+    return index.dtype.kind in "Mmf" or str(index.dtype).startswith("period") or isinstance(index[0], date)
+
+
 def _are_business_days(index: Any) -> bool:
-    days = np.asarray(index.tz_localize(None), "M8[D]")
+    stamps = _read_stamps(index.tz_localize(None) if index.dtype.kind == "M" else index)
+    if stamps.dtype.kind != "M":
+        return False
+    days = stamps.astype("M8[D]")
     return bool(np.is_busday(days).all() and (np.busday_count(days[:-1], days[1:]) == 1).all())
 
 

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from symlmg.errors import InputError
+
 SECOND = np.timedelta64(1, "s")
 
 
@@ -16,5 +18,7 @@ def in_seconds(value: Any) -> Any:
         # The durations of pandas hold nanoseconds, which NumPy would drop from them.
         return np.timedelta64(getattr(value, "asm8", value)) / SECOND
     if getattr(getattr(value, "dtype", None), "kind", None) == "m":
+        if value.dtype in ("m8[M]", "m8[Y]"):
+            raise InputError("Months and years have no fixed length in seconds; give dates, or plain numbers.")
         return np.asarray(value) / SECOND
     return value

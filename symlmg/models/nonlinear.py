@@ -1,8 +1,9 @@
 """Dynamics given as SymPy expressions."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import cached_property, lru_cache
 from typing import Any, Literal, Self
 
@@ -19,17 +20,29 @@ from symlmg.fields import FLOAT, Array, choose_field, symbols_in
 from symlmg.fields.base import elementwise
 from symlmg.fields.symbols import names_of, require_numbers
 from symlmg.inputs.matrices import covariance_conditions, read_covariance
-from symlmg.inputs.reading import Values, read_array, read_choice, read_rng, read_values, read_vector, substitute
+from symlmg.inputs.reading import (
+    Values,
+    read_array,
+    read_choice,
+    read_floats,
+    read_rng,
+    read_values,
+    read_vector,
+    substitute,
+)
 from symlmg.inputs.types import Numbers, Scalar, Seed, Symbolic, Variables
 
 from .criteria import read_duration, read_step
+from .discretisation import read_lengths
 from .linear import LinearSystem, draw, read_pairs
 from .next_moments import MomentMap, Moments, covariances_for
 from .other_symbols import other_symbols, sorted_symbols
 from .records import Model
-from .sensors import Sensing, innovator, read_angles, read_sensors, reader
+from .sensors import Angles, Sensing, innovator, read_angles, read_sensors, reader
 
 METHODS = ("euler", "rk4")
+#: The parameter that stands for ``dt`` where each step has its own.
+STEP_LENGTH = sympy.Symbol("step_length", positive=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -44,7 +57,8 @@ class NonlinearSystem(Model):
     sensors : (p,) expressions in ``x``
     sensor_noise : (p, p) covariance of ``v``
     angles : the positions of the sensors whose readings count only up to whole turns. By default, those that hold an
-        ``atan2`` or a ``Mod``, or read a state of which a whole turn changes nothing else, such as a heading.
+        ``atan2`` or are wrapped, or read a state of which a whole turn changes nothing else, such as a heading. They
+        are in radians unless the formulas show otherwise; ``{position: 360}`` gives the size of a turn.
 
     >>> import sympy, symlmg as sl
     >>> x, u = sympy.symbols("x u")
@@ -59,9 +73,11 @@ class NonlinearSystem(Model):
     noise: Array | None
     sensors: Array | None
     sensor_noise: Array | None
-    angles: tuple[int, ...] | None
+    angles: Angles | None
     method: str | None
     dt: Array | None
+    #: What the filters put for ``STEP_LENGTH`` at each step.
+    step_lengths: Array | None
     #: Values given to parameters so far. They stay apart from the formulas, so that compiled code is reused.
     values: tuple[tuple[Any, Any], ...] | None
     #: The two noises before those values, since later ones may replace them.
@@ -76,7 +92,7 @@ class NonlinearSystem(Model):
         noise: Numbers | None = None,
         sensors: Numbers | None = None,
         sensor_noise: Numbers | None = None,
-        angles: Sequence[int] | None = None,
+        angles: Sequence[int] | Mapping[int, Scalar] | None = None,
         method: str | None = None,
         dt: Numbers | None = None,
     ) -> None:
@@ -87,16 +103,17 @@ class NonlinearSystem(Model):
         noise = _read_noise(noise, "noise", len(x), x + u)
         if sensors is None and (sensor_noise is not None or angles is not None):
             raise InputError("sensor_noise or angles is given without sensors; say what the sensors measure.")
+        listed = None
         if sensors is not None:
             sensors = read_sensors(sensors, x, u)
             sensor_noise = _read_noise(sensor_noise, "sensor_noise", len(sensors), x + u)
-            angles = read_angles(angles, len(sensors))
-        self._set(sensors=sensors, sensor_noise=sensor_noise, angles=angles, noise_laws=(noise, sensor_noise))
+            listed = read_angles(angles, len(sensors))
+        self._set(sensors=sensors, sensor_noise=sensor_noise, angles=listed, noise_laws=(noise, sensor_noise))
         if method is not None or dt is not None:
             method = read_choice(method, "method", METHODS)
             dt = read_duration(dt)
             _require_constant(dt, "dt", x + u)
-        self._set(law=law, x=x, u=u, noise=noise, method=method, dt=dt, values=None)
+        self._set(law=law, x=x, u=u, noise=noise, method=method, dt=dt, step_lengths=None, values=None)
 
     @classmethod
     def from_continuous(
@@ -104,28 +121,34 @@ class NonlinearSystem(Model):
         rate: Numbers,
         x: Variables,
         u: Variables,
-        dt: Scalar,
+        dt: Numbers | timedelta,
         *,
         method: Literal["rk4", "euler"] = "rk4",
         noise: Numbers | None = None,
         sensors: Numbers | None = None,
         sensor_noise: Numbers | None = None,
-        angles: Sequence[int] | None = None,
+        angles: Sequence[int] | Mapping[int, Scalar] | None = None,
     ) -> Self:
         """The system that follows ``dx/dt = rate`` (n,), in the symbols ``x`` and ``u``, for ``dt`` by ``method``.
 
         ``noise`` (n, n) is a covariance per unit time. ``sensors``, ``sensor_noise`` and ``angles`` are those of
-        the class, for one reading.
+        the class, for one reading. For ``kalman_filter``, ``kalman_smoother`` and ``kalman_belief``, ``dt`` may hold
+        one length for each step, as from ``time_steps``; other calls then see a parameter named "step_length".
 
         >>> import sympy, symlmg as sl
         >>> x, u = sympy.symbols("x u")
         >>> sl.NonlinearSystem.from_continuous([u - x], [x], [u], 0.1).step(1, 0).round(4)
         array([0.9048])
         """
-        dt = read_duration(dt)
+        lengths = read_lengths(dt)
+        dt = STEP_LENGTH if lengths.ndim else lengths
         model = cls(
             rate, x, u, noise=noise, sensors=sensors, sensor_noise=sensor_noise, angles=angles, method=method, dt=dt
         )
+        if lengths.ndim:
+            if STEP_LENGTH.name in map(str, symbols_in(model.law, model.sensors, model.noise_laws)):
+                raise InputError(f"The symbol {STEP_LENGTH} stands for dt where that varies; give yours another name.")
+            model._set(step_lengths=read_floats(lengths, "dt"))
         if model.noise is not None:
             per_step = read_covariance(model.noise * model.dt, "noise", model.dim)
             model._set(noise=per_step, noise_laws=(per_step, model.sensor_noise))
@@ -211,6 +234,8 @@ class NonlinearSystem(Model):
         dt = None if self.dt is None else read_duration(substitute(self.dt, given))
         changed = copy.copy(self)
         changed._set(noise=noise, sensor_noise=sensor_noise, values=tuple(given.items()))
+        if STEP_LENGTH in given:
+            changed._set(step_lengths=None)
         if not all(value.is_number for value in given.values()):
             law, sensors = substitute((self.law, self.sensors), given)
             check_namesakes(symbols_in(law, sensors), variables)

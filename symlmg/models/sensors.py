@@ -1,5 +1,6 @@
 """Sensors given as SymPy expressions of the state."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,10 +15,13 @@ from symlmg.codegen.ir.routine import Routine
 from symlmg.errors import InputError
 from symlmg.fields import Array, symbols_in
 from symlmg.fields.symbols import names_of
-from symlmg.inputs.reading import read_array, read_vector
+from symlmg.inputs.reading import read_array, read_float, read_vector
 
-from .angles import TURN, sensor_period, state_periods, unwrapped
+from .angles import assumed_period, sensor_period, state_periods, unwrapped
 from .other_symbols import other_symbols, sorted_symbols
+
+#: The position of each sensor that is said to read an angle, alone or with the size of its whole turn.
+Angles = tuple[int | tuple[int, float], ...]
 
 
 class Sensing(NamedTuple):
@@ -33,7 +37,7 @@ class Sensing(NamedTuple):
     @lru_cache(maxsize=32)
     def of(
         sensors: tuple[Any, ...],
-        angles: tuple[int, ...] | None,
+        angles: Angles | None,
         law: tuple[Any, ...],
         x: tuple[Any, ...],
         *,
@@ -43,7 +47,8 @@ class Sensing(NamedTuple):
         of_states = state_periods([sympy.sympify(step) for step in law], x, formulas, is_rate=is_rate)
         periods = [sensor_period(formula, x, of_states) for formula in formulas]
         if angles is not None:
-            periods = [(period or TURN) if i in angles else sympy.S.Zero for i, period in enumerate(periods)]
+            said = dict((i, periods[i] or assumed_period(formulas[i])) if isinstance(i, int) else i for i in angles)
+            periods = [sympy.sympify(said.get(i, 0)) for i in range(len(formulas))]
         smooth = [unwrapped(formula, x).formula if period else formula for formula, period in zip(formulas, periods)]
         return Sensing(formulas, tuple(smooth), tuple(periods), x, sorted_symbols(other_symbols([*formulas], x)))
 
@@ -89,10 +94,12 @@ def read_sensors(sensors: Any, x: tuple[Any, ...], u: tuple[Any, ...]) -> Array:
     return sensors
 
 
-def read_angles(angles: Any, count: int) -> tuple[int, ...] | None:
+def read_angles(angles: Any, count: int) -> Angles | None:
     if angles is None:
         return None
-    places = np.atleast_1d(np.asarray(angles, dtype=object)).tolist()
+    places = [*angles] if isinstance(angles, Mapping) else np.atleast_1d(np.asarray(angles, dtype=object)).tolist()
     if not all(isinstance(i, int | np.integer) and not isinstance(i, bool) and 0 <= i < count for i in places):
         raise InputError(f"angles is {angles!r}; give the positions of sensors, from 0 to {count - 1}.")
+    if isinstance(angles, Mapping):
+        return tuple((int(i), read_float(angles[i], f"angles[{i}]", above=0)) for i in sorted(places))
     return tuple(sorted(set(map(int, places))))

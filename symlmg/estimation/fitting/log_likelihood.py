@@ -9,7 +9,8 @@ import numpy as np
 
 from symlmg.errors import IllPosedError, InputError, LimitError
 from symlmg.estimation.covariance_factors import Arithmetic, roots
-from symlmg.estimation.filter_problem import FilterProblem, Prior, labels_of
+from symlmg.estimation.filter_problem import FilterProblem, Prior
+from symlmg.estimation.frames import labels_of
 from symlmg.estimation.kalman_passes import Pass
 from symlmg.estimation.readings import read_controls, read_observed, read_series, require_lengths
 from symlmg.fields import FLOAT, Array
@@ -36,7 +37,7 @@ class LogLikelihood:
         readings = read_series(y, "y", system.C.shape[-2], batch=True)
         steps, series = len(readings), readings.shape[1] if readings.ndim == 3 else None
         require_lengths(system, steps)
-        self.labels, self.is_batch = labels_of(y, steps, system, controls), series is not None
+        self.labels, self.is_batch = labels_of(y, steps, controls, constant=not system.lengths), series is not None
         self.controls = read_controls(controls, system, steps, series)
         require_numbers("Fitting to y and controls", readings, self.controls)
         self.y = FLOAT.array(readings).reshape(steps, series or 1, readings.shape[-1])
