@@ -15,6 +15,7 @@ from symlmg.inputs.reading import read_array, read_count, read_vector
 from symlmg.inputs.types import FieldChoice, Key, Numbers, Scalar, Values, Variables
 
 from . import operations
+from .complements import outside_of, unscaled
 from .integrals import integral
 from .numeric.careful import FactorEvaluator, Rechecked, evaluator_of
 from .numeric.evaluation import Evaluator, Orders, accumulate, read_points, split
@@ -165,7 +166,18 @@ class GaussPoly:
     def __add__(self, other: "GaussPoly | Scalar") -> "GaussPoly":
         if type(other) is int and other == 0:
             return self
-        return GaussPoly(self.recipe.plus(self._operand(other).recipe))
+        addend = self._operand(other).recipe
+        if isinstance(other, GaussPoly):
+            return GaussPoly(self.recipe.plus(addend))
+        constant, (scale, inside) = read_factor(other).item(), unscaled(self.recipe)
+        if constant != -scale:
+            return GaussPoly(self.recipe.plus(addend))
+        constant = 2 * constant + scale  # The same number, but a float if either is.
+        outside = outside_of(inside)
+        difference = self.recipe.plus(addend) if outside is None else (GaussPoly(outside) * constant).recipe
+        if type(constant) is int and constant == 1:
+            difference.outside = inside
+        return GaussPoly(difference)
 
     def __mul__(self, other: "GaussPoly | Scalar") -> "GaussPoly":
         if other is self:
@@ -183,11 +195,9 @@ class GaussPoly:
         return self
 
     def __sub__(self, other: "GaussPoly | Scalar") -> "GaussPoly":
-        return self + -self._operand(other)
+        return self + (-other if isinstance(other, int | float) else -self._operand(other))
 
     def __rsub__(self, other: "GaussPoly | Scalar") -> "GaussPoly":
-        if self.recipe.outside is not None and isinstance(other, int | float) and other == 1:
-            return GaussPoly(self.recipe.outside) * other
         return -self + other
 
     def __truediv__(self, other: "GaussPoly | Scalar") -> "GaussPoly":

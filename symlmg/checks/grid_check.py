@@ -5,13 +5,13 @@ from quintic splines. Both act locally, so what is wrong at the edge of a grid s
 """
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import fft, ndimage
 
 from symlmg.algebra.outlines import outlines
+from symlmg.codegen.threads import in_pieces
 from symlmg.fields import Array
 
 from .plant import CheckedProblem
@@ -94,13 +94,14 @@ class GridCheck:
 
 
 def _interpolate(splines: Array, positions: Array) -> Array:
-    def piece(rows: Array) -> Array:
-        return ndimage.map_coordinates(splines, rows.T, order=5, prefilter=False, mode="nearest")
+    found = np.empty(len(positions))
 
-    if len(positions) < 20_000:
-        return piece(positions)
-    with ThreadPoolExecutor() as pool:
-        return np.concatenate(list(pool.map(piece, np.array_split(positions, 8))))
+    def piece(start: int, stop: int) -> None:
+        rows = positions[start:stop].T
+        found[start:stop] = ndimage.map_coordinates(splines, rows, order=5, prefilter=False, mode="nearest")
+
+    in_pieces(piece, len(positions), 3e-7 * len(positions))
+    return found
 
 
 def _diffusion(box: CellBox, W: Array) -> Array:

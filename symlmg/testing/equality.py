@@ -251,7 +251,8 @@ def same_function(first: Any, second: Any, variables: Any = None) -> Comparison:
         ]
         cells = [point for _, point in _surviving_terms(bound, x) if point is not None] if has_gates else []
         found = []
-        for point in (*(EXACT.restore(point[1:]) for point in cells[:8]), *simple, *near):
+        points: list[Any] = [*(EXACT.restore(point[1:]) for point in cells[:8]), *simple, *near]
+        for point in points:
             with suppress(PrecisionExhausted):
                 exact = formula.xreplace({**values, **dict(zip(x, map(sympy.sympify, point)))})
                 if (difference := exact.evalf(15, strict=True, maxn=500)).is_real and difference != 0:

@@ -286,8 +286,8 @@ def test_sums_that_cancel_on_one_side_keep_their_tails():
 
 
 def test_membership_of_an_interval():
-    inside = Piecewise((1, sympy.Contains(x, sympy.Interval(0, 1))), (0, True))
-    assert read(inside, [x]).expect(0.0, 1) == pytest.approx(0.5 - tail(1))
+    inside = Piecewise((1, sympy.Contains(x, sympy.Interval(0, 1) | sympy.Interval(2, sympy.oo))), (0, True))
+    assert read(inside, [x]).expect(0.0, 1) == pytest.approx(0.5 - tail(1) + tail(2))
     with pytest.raises(sl.InputError, match="Contains"):
         read(Piecewise((1, sympy.Contains(x, sympy.Integers)), (0, True)), [x])
 
@@ -307,3 +307,23 @@ def test_a_box_with_a_hole_keeps_its_tails(low):
     points = np.array(list(itertools.product([-10, -9, -8.5, -8, 0, 8, 8.5, 9], repeat=2)))
     assert (walls(points) == outer(points) - inner(points)).all()
     assert walls.expect([7, -8], COV) == pytest.approx(outer.expect([7, -8], COV) - inner.expect([7, -8], COV))
+
+
+def test_an_outside_keeps_its_tails_however_it_is_typed():
+    room = sl.polygon([[-8, -8], [8, -8], [8, 8], [-8, 8]])
+    for outside in (-room + 1, (2 - 2 * room) / 2, -(room - 1), (m - m * room).subs({m: 1})):
+        assert outside.expect([0.0, 0.0], 1) == pytest.approx(4 * tail(8), rel=1e-9, abs=0)
+    first, second = sl.box([8, -1], [20, 1]), sl.box([-1, 8], [1, 20])
+    either = pickle.loads(pickle.dumps(1 - (1 - first) * (1 - second)))
+    assert either.expect([0.0, 0.0], 1) == pytest.approx(2 * tail(8) * (1 - 2 * tail(1)), rel=1e-9, abs=0)
+    assert either([[9, 0], [0, 9], [9, 9]]).tolist() == [1, 1, 0]
+
+
+@pytest.mark.parametrize("cost", [exp(-abs(x - 3)), x * exp(2 * x) * Heaviside(x) * Heaviside(2 - x)])
+def test_a_random_walk_discounts_exponentials_that_gates_bound(cost):
+    cost, walk = read(cost, [x]), sl.LinearSystem(1, 0.5)
+    points = np.array([[0.3], [-4], [3]])
+    expected = sl.solve_lmg(walk, cost, sl.FiniteHorizon(150, discount=0.8)).value[0](points)
+    assert sl.solve_lmg(walk, cost, sl.Discounted(0.8)).value(points) == pytest.approx(expected, abs=1e-7)
+    with pytest.raises(sl.IllPosedError, match="no bounded tail"):
+        sl.solve_lmg(walk, read(exp(abs(x)), [x]), sl.Discounted(0.8))

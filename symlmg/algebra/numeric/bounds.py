@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.polynomial import polynomial as P
 
+from symlmg.algebra.factors.gates.gate import Gate
 from symlmg.algebra.factors.growing import Growing
 from symlmg.algebra.terms import Block, Blocks, Factor
 from symlmg.fields import FLOAT, Array
@@ -105,6 +106,26 @@ def without_growth(blocks: Blocks, center: Array) -> tuple[Blocks, float, float]
         rise = max(rise, np.linalg.norm(slope, axis=1).max())
         tame.append(replace(block.without(*growing), growth=block.growth[:, :0]).scaled(np.exp(level)))
     return tuple(tame), rise, curve
+
+
+def with_growth_capped(blocks: Blocks) -> Blocks:
+    """Terms at least as large, with a constant for each exponential that hard gates bound, as in ``exp(-abs(x))``."""
+    found = []
+    for block in blocks:
+        gates = [factor for factor in block.factors if isinstance(factor, Gate) and factor.orders == (0,)]
+        if not gates or not block.grows:
+            found.append(block)
+            continue
+        forms = np.concatenate([gate.forms for gate in gates], axis=1)
+        rates, rest, holds = in_rows(block.growth.sum(axis=1, keepdims=True), forms)
+        level = rest[:, 0, 0]
+        for gate, rate in zip(gates, rates[:, 0].T):
+            ends = np.where(gate.blur[:, 0] == 0, gate.intervals().get(0, [0, np.inf]), [-np.inf, np.inf])
+            level = level + rate * np.where(rate > 0, ends[:, 1], np.where(rate < 0, ends[:, 0], 0))
+        holds &= np.isfinite(level)
+        bounded = replace(block, growth=block.growth[:, :0])[holds].scaled(np.exp(level[holds]))
+        found += filter(len, (bounded, block[~holds]))
+    return tuple(found)
 
 
 def steepest(factor: Factor) -> Array:

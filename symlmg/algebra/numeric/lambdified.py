@@ -1,15 +1,16 @@
 """A function with its parameters as arguments, compiled on request."""
 
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from symlmg.algebra.recipes import Recipe, from_lineage
 from symlmg.errors import InputError
-from symlmg.fields import FLOAT
+from symlmg.fields import FLOAT, Array
 from symlmg.fields.symbols import names_of
 from symlmg.inputs.reading import read_array, read_values
+from symlmg.inputs.types import Numbers
 
 from .careful import FactorEvaluator, Rechecked, evaluator_of
 from .evaluation import Evaluator, Orders, read_points, split
@@ -56,15 +57,15 @@ class Lambdified:
     def __repr__(self) -> str:
         return f"<compiled function of ({', '.join(['points', *map(str, self.parameters)])})>"
 
-    def __call__(self, points: Any, *values: Any) -> Any:
+    def __call__(self, points: Numbers, *values: Numbers) -> Array:
         if len(values) == len(self.parameters) and all(isinstance(value, float | int) for value in values):
-            return self._evaluator(values).value(points)
+            return self._evaluator(cast("tuple[float, ...]", values)).value(points)
         return self._evaluate(points, values, (0,))
 
-    def gradient(self, points: Any, *values: Any) -> Any:
+    def gradient(self, points: Numbers, *values: Numbers) -> Array:
         return self._evaluate(points, values, (1,))
 
-    def hessian(self, points: Any, *values: Any) -> Any:
+    def hessian(self, points: Numbers, *values: Numbers) -> Array:
         return self._evaluate(points, values, (2,))
 
     @cached_property

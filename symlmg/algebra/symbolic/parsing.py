@@ -41,9 +41,18 @@ def read_variables(variables: Any, name: str = "variables") -> tuple[Any, ...]:
     return tuple(listed)
 
 
+def _as_comparisons(element: Any, members: Any) -> Any:
+    if not all(isinstance(part, sympy.Interval) for part in (members.args if members.is_Union else [members])):
+        raise InputError(f"Contains({element}, {members}) asks for a set that is not made of intervals; use those.")
+    real = sympy.Dummy(real=True)
+    return members.as_relational(real).xreplace({real: element})
+
+
 def read_expression(expr: Any, name: str) -> Any:
     if isinstance(expr, sympy.Poly):
         expr = expr.as_expr()
+    if isinstance(expr, sympy.Expr) and expr.has(sympy.Contains):
+        expr = expr.replace(sympy.Contains, _as_comparisons)
     array = read_array(expr, name)
     if array.size != 1:
         raise InputError(f"{name} has shape {array.shape}; give a scalar expression.")

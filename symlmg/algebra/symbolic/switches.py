@@ -46,7 +46,7 @@ def _innermost(reader: Reader, expr: Any) -> Any:
     for part in parts:
         if (found := _innermost(reader, part)) is not None:
             return found
-    return expr if isinstance(expr, (*SWITCHES, sympy.Rel, sympy.Contains)) else None
+    return expr if isinstance(expr, (*SWITCHES, sympy.Rel)) else None
 
 
 def _sides(reader: Reader, switch: Any) -> tuple[Any, Any, Any]:
@@ -91,11 +91,6 @@ def _is_negative(scale: Any) -> bool:
 def _branches(reader: Reader, switch: Any, expr: Any) -> list[tuple[Blocks, Any]]:
     """Indicators that add up to one, each with what the expression is there."""
     field = reader.field
-    if isinstance(switch, sympy.Contains):
-        element, members = switch.args
-        if not all(isinstance(part, sympy.Interval) for part in (members.args if members.is_Union else [members])):
-            raise reader.refuse(switch, "asks for a set that is not made of intervals")
-        return [((term(reader.dim, field),), expr.xreplace({switch: members.as_relational(element)}))]
     if switch.is_Piecewise:  # Its conditions are on parameters alone.
         branches = []
         for chosen, pair in enumerate(switch.args):

@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import polynomial as P
 
-from symlmg.algebra.numeric.bounds import heights, norms, size_bound, slope_bound, whitened, without_growth
+from symlmg.algebra.numeric.bounds import (
+    heights,
+    norms,
+    size_bound,
+    slope_bound,
+    whitened,
+    with_growth_capped,
+    without_growth,
+)
 from symlmg.algebra.step import Transition, propagate
 from symlmg.algebra.terms import Block, Blocks, derivatives, term
 from symlmg.errors import IllPosedError, InputError, LimitError
@@ -198,7 +206,7 @@ def _truncation(
     modulus, eigenvalue = worst_mode(dynamics.passive(0)[0].matrix[1:, 1:])
     stable = modulus < MARGINAL
     mean, cov = stationary_law(dynamics) if stable else (np.zeros(dynamics.n), np.zeros((1, 1)))
-    tame, *growth_rates = without_growth(cost, mean)
+    tame, *growth_rates = without_growth(cost if stable else with_growth_capped(cost), mean)
     grows, is_plain = any(growth_rates), all(block.is_plain for block in cost)
     size, slope = size_bound(tame, mean), slope_bound(tame, mean)
     spread = math.sqrt(max(np.trace(cov), 0))
