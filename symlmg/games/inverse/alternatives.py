@@ -85,7 +85,8 @@ class FewAlternatives:
         self.count = (draws + bool(seen.doubt.size)) * len(self.hidden.v)
 
     def offered(self, pairs: Array) -> Nodes:
-        rng, expected = np.random.default_rng([self.seed, pairs[0]]), self.expected[pairs, None]
+        rng = np.random.default_rng([self.seed, pairs[0]])
+        expected = self.expected[pairs, None]
         noise = rng.standard_normal((len(pairs), self.draws, self.z.shape[1]))
         is_passive = rng.random((len(pairs), self.draws, 1)) < PASSIVE_SHARE
         z = np.where(is_passive, noise, expected + noise @ self.scatter.T)

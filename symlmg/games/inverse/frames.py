@@ -75,7 +75,8 @@ def _resolved(columns: Columns, frame: Any, n: int, m: int) -> Columns:
     """With the defaults filled in, and lists of states and controls."""
     present = list(frame.columns)
     plain = {str(name).strip().lower(): name for name in present}
-    controls, states = _listed(columns.controls, "controls"), _listed(columns.states, "states")
+    controls = _listed(columns.controls, "controls")
+    states = _listed(columns.states, "states")
     trial = plain.get("trial") if columns.trial is None else columns.trial
     for name in (trial, columns.time, *states, *controls):
         if name is not None and not (np.isscalar(name) or isinstance(name, tuple)):

@@ -66,7 +66,9 @@ def _normalised(scores: Array) -> tuple[float, Array]:
 
 def _second_moment(differences: Array, chances: Array) -> Array:
     size, pairs, alternatives = differences.shape
-    roots, total, step = np.sqrt(chances), np.zeros((size, size)), 1 + max(CACHED // size, 8 * size) // alternatives
+    roots = np.sqrt(chances)
+    total = np.zeros((size, size))
+    step = 1 + max(CACHED // size, 8 * size) // alternatives
     for first in range(0, pairs, step):
         weighted = (differences[:, first : first + step] * roots[first : first + step]).reshape(size, -1)
         total += weighted @ weighted.T
@@ -158,5 +160,6 @@ def newton(parts: list[Likelihood], theta: Array, penalty: Array, least_gain: fl
         lines = list(zip(scores, (choices.shift(step) for choices in _choices(parts)), signs))
         if not (length := _best_length(lines, penalty @ (theta * step), penalty @ step**2, gain)):
             break
-        theta, scores = theta + length * step, tuple(piece - length * shift for piece, shift, _ in lines)
+        theta = theta + length * step
+        scores = tuple(piece - length * shift for piece, shift, _ in lines)
     raise ConvergenceError("fit_cost did not converge: the data fit the features almost perfectly. Raise ridge.", theta)

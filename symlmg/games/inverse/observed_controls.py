@@ -152,7 +152,8 @@ def _placed(states: Array, pairs: int, count: Any, rng: np.random.Generator) -> 
     widths = 1.5 * nearest.mean(axis=1) if len(centers) > 1 else [3.0]
     features = []
     for center, width in zip(centers * scale, widths):
-        bump, local = gaussian(center, cov=(width * scale) ** 2), centred(center, FLOAT) / (width * scale)[:, None]
+        bump = gaussian(center, cov=(width * scale) ** 2)
+        local = centred(center, FLOAT) / (width * scale)[:, None]
         (block,) = bump.blocks(FLOAT)
         for monomial in monomials:
             term = dataclasses.replace(block, features=local[None], basis=basis_of(n, [monomial]))
@@ -167,7 +168,9 @@ class FiniteChoices:
         read_count(system.size - 1 if features is None else 0, "The number of features", most=MOST_FEATURES)
         table = np.eye(system.size)[:, 1:] if features is None else read_matrix(features, "features", system.size)
         require_numbers("fit_cost", self.game, table)
-        self.features, self.count, self.alternatives = FLOAT.array(table), table.shape[1], system.actions
+        self.features = FLOAT.array(table)
+        self.count = table.shape[1]
+        self.alternatives = system.actions
         self.x = read_indices(pairs.x[:, 0], "trajectories", system.size)
         self.psi = (system.stacked @ self.features).reshape(system.actions, system.size, -1)
         self.magnitudes = abs(self.psi[:, self.x]).mean(axis=(0, 1))
@@ -209,7 +212,8 @@ class FiniteChoices:
     def result(self, weights: Array) -> tuple[Array, Array, Any]:
         values = (self.features @ weights)[None]
         cost = cost_of_value(self.game, values)
-        solution = TabularSolution(dataclasses.replace(self.game, cost=cost), FLOAT, values, average_cost=0.0)
+        game = dataclasses.replace(self.game, cost=cost)
+        solution: TabularSolution[Array] = TabularSolution(game, FLOAT, values, average_cost=0.0)
         return values[0], cost, solution.policy
 
 

@@ -27,7 +27,9 @@ class Replay:
     @classmethod
     def of(cls, system: LinearSystem, policy: Feedback, pairs: Pairs, held_out: Array) -> "Replay | None":
         """None if no two of the ``held_out`` pairs follow each other."""
-        x, following, trial = pairs.x[held_out], pairs.following[held_out], pairs.trial[held_out]
+        x = pairs.x[held_out]
+        following = pairs.following[held_out]
+        trial = pairs.trial[held_out]
         breaks = np.flatnonzero((following[:-1] != x[1:]).any(axis=1) | (trial[:-1] != trial[1:])) + 1
         runs = [run for run in np.split(np.arange(len(x)), breaks) if len(run) > 1]
         if not runs:
