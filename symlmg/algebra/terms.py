@@ -61,6 +61,11 @@ class Factor(ABC):
     oscillates: ClassVar[bool] = False
 
     @property
+    def is_signed(self) -> bool:
+        """Whether it may be negative."""
+        return True
+
+    @property
     def operations(self) -> int:
         """About how many operations its value takes, which decides when and how it is compiled."""
         return 25
@@ -204,6 +209,21 @@ class Block:
         """The Gaussians times the polynomials, without the factors."""
         return replace(self, factors=())
 
+    def without_waves(self) -> "Block":
+        return self.without(*(factor for factor in self.factors if factor.oscillates))
+
+    def without_constant(self) -> "Block":
+        """A polynomial less its constant monomial. Other terms stay as they are."""
+        if not self.is_polynomial or self.basis.monomials[0]:
+            return self
+        coefficients = self.coefficients.copy()
+        coefficients[:, 0] = 0.0
+        return replace(self, coefficients=coefficients)
+
+    def edges(self, field: Field) -> list[tuple[Array, Array]]:
+        """The ``edges`` of each factor that has only so many."""
+        return [factor.edges(field) for factor in self.without_waves().factors]
+
     @property
     def dim(self) -> int:
         return self.rows.shape[2] - 1
@@ -234,6 +254,30 @@ class Block:
     def grows(self) -> bool:
         """Whether the terms may outgrow every polynomial."""
         return bool(self.growth.shape[1]) or not all(factor.is_bounded for factor in self.factors)
+
+    @property
+    def is_quadratic(self) -> bool:
+        return self.is_polynomial and self.basis.degree <= 2
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the terms have a place: a Gaussian, an edge or a wave."""
+        return bool(self.rank or self.factors)
+
+    @property
+    def is_unbounded(self) -> bool:
+        """Whether the terms are not quadratic, and have nothing that is known to bound them."""
+        rises = not self.rank and bool(self.basis.degree or self.grows) and not self.is_quadratic
+        return rises or not all(factor.is_bounded for factor in self.factors)
+
+    @property
+    def is_signed(self) -> bool:
+        """Whether a term may differ in sign from its first coefficient."""
+        return bool(self.basis.degree) or any(factor.is_signed for factor in self.factors)
+
+    @property
+    def oscillates(self) -> bool:
+        return any(factor.oscillates for factor in self.factors)
 
     def scaled(self, factor: Any) -> "Block":
         """Times one number, or one for each term."""

@@ -27,7 +27,7 @@ LARGEST_BALANCED = 50
 
 class Growing(Factor):
     name = "growing_exponent"
-    is_bounded = False
+    is_bounded = is_signed = False
 
     def exponent(self, h: Array, field: Field) -> Array:
         return (h * h * self.numbers[:, None]).sum(axis=-1) / 2

@@ -16,7 +16,7 @@ from symlmg.fields.trace import TRACE, call, is_finite, less, maximum, minimum, 
 
 from .factor_bounds import FactoredOnCube, term_on_cube
 from .lower_bounds import TINY, PlainOnCube, definite_inverse, least_value, sizes
-from .objective import Objective, is_local, is_quadratic, is_unbounded
+from .objective import Objective, is_local, is_unbounded
 from .search_region import DOUBLINGS, reach
 from .walls import Crossings, Slab, held
 
@@ -29,7 +29,7 @@ def is_too_long(term: Block) -> bool:
     """Whether the term has too many controls, or too many monomials in them, for its bound to be written out."""
     controls = int((term.features[0, :, 1:] != 0).any(axis=0).sum())
     long = controls > 4 and math.comb(controls + term.basis.degree, controls) > MOST_MONOMIALS
-    return not is_quadratic(term) and (long or term.dim > MOST_CONTROLS)
+    return not term.is_quadratic and (long or term.dim > MOST_CONTROLS)
 
 
 def _on_cube(objective: Objective, term: Block, sides: Array) -> PlainOnCube | FactoredOnCube:
@@ -43,14 +43,14 @@ def _depth(objective: Objective, term: Block) -> Any:
     """How far a local term can fall below zero; with a polynomial or growth, a generous estimate."""
     if not term.basis.degree and not term.bare.grows:
         peak = term.coefficients[0, 0]
-        return call("fabs", peak) if any(factor.oscillates for factor in term.factors) else maximum(-peak, 0.0)
+        return call("fabs", peak) if term.is_signed else maximum(-peak, 0.0)
     m = len(objective.mean)
     whole = _on_cube(objective, term, TRACE.eye(m) * 4.0)
     local = whole.bare if isinstance(whole, FactoredOnCube) else whole
     moments = symmetrised((local.rows.T * local.weights) @ local.rows) + TRACE.zeros((1 + m, 1 + m))
     # With no Gaussian, a term is judged about its edges.
-    for factor in () if term.rank else whole.term.factors:
-        for form in factor.edges(TRACE)[0][0] if factor.is_bounded and not factor.oscillates else ():
+    for factor in () if term.rank else whole.term.without_waves().factors:
+        for form in factor.edges(TRACE)[0][0] if factor.is_bounded else ():
             moments = moments + np.outer(form, form) * TRACE.reciprocal(vector([form[1:] @ form[1:]]))
     # The spread is the Gaussian's own, however wide, and that of the cube along directions in which it is level.
     level = minimum(np.trace(moments[1:, 1:]) * objective.epsilon**0.5 + 1e-12, 1.0)

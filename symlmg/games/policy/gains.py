@@ -31,7 +31,7 @@ class Gains(Player):
         """Whether all costs are quadratic, so that ``gaussian``, ``K``, ``k`` and ``cov`` exist."""
         game = self.solver.game
         functions = (*game.costs, game.final) if self.steps is not None else (getattr(self.solver, "known", game.cost),)
-        return all(block.is_polynomial and block.basis.degree <= 2 for f in functions for block in f.blocks())
+        return all(block.is_quadratic for f in functions for block in f.blocks())
 
     def _shown(self) -> list[tuple[str, Any]]:
         """With symbols, the first step's formulas too, if they are short."""

@@ -7,6 +7,7 @@ With ``u = passive mean + scale @ v``, it is ``J(v) = v' precision v / 2 + Q(x, 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +27,10 @@ from .walls import Edge, Slab, held, penalty, pushed_into, share_of_step
 Terms = Callable[[Array, Callable[[Block], Array], int], Array]
 #: The share of the bowl's gentlest curvature that rounding may take.
 STIFFEST = 0.02
+#: Kinds of term that a sum may be confined to.
+is_quadratic = attrgetter("is_quadratic")
+is_local = attrgetter("is_local")
+is_unbounded = attrgetter("is_unbounded")
 
 
 def whitening(cov: Array) -> tuple[Array, Array]:
@@ -52,25 +57,10 @@ def whitening(cov: Array) -> tuple[Array, Array]:
     return deviations[:, None] * scale, precision
 
 
-def is_quadratic(term: Block) -> bool:
-    return term.is_polynomial and term.basis.degree <= 2
-
-
-def is_local(term: Block) -> bool:
-    """Whether the term has a place: a Gaussian, an edge or a wave."""
-    return bool(term.rank) or not term.is_plain
-
-
-def is_unbounded(term: Block) -> bool:
-    """Whether the term is not quadratic, and has nothing that bounds it."""
-    unbounded = not term.rank and bool(term.basis.degree or term.grows)
-    return (unbounded and not is_quadratic(term)) or not all(factor.is_bounded for factor in term.factors)
-
-
 def has_convex_quadratics(blocks: Iterable[Block], m: int) -> bool:
     """Whether each quadratic term, in numbers, is convex in the last ``m`` coordinates."""
     for block in blocks:
-        if is_quadratic(block) and block.basis.degree == 2 and len(block):
+        if block.is_quadratic and block.basis.degree == 2 and len(block):
             with np.errstate(all="ignore"):
                 hessians = derivatives(block, np.zeros((1, block.dim)), 2, FLOAT, block.dim - m)[2][:, 0]
             units = np.sqrt(abs(np.diagonal(hessians, axis1=1, axis2=2))) + 1e-150
@@ -80,12 +70,7 @@ def has_convex_quadratics(blocks: Iterable[Block], m: int) -> bool:
     return True
 
 
-def without_constant(block: Block) -> Block:
-    if not block.is_polynomial or block.basis.monomials[0]:
-        return block
-    coefficients = block.coefficients.copy()
-    coefficients[:, 0] = 0.0
-    return replace(block, coefficients=coefficients)
+without_constant = Block.without_constant
 
 
 class Bowl(NamedTuple):
@@ -151,7 +136,7 @@ class Objective:
         self, v: Array, evaluate: Callable[[Block], Array], size: int, wanted: Callable[[Block], bool] | None = None
     ) -> Array:
         """A sum over the ``wanted`` terms, by default those outside the bowl, as functions of the move from ``v``."""
-        wanted = wanted or (lambda term: not is_quadratic(term))
+        wanted = wanted or (lambda term: not term.is_quadratic)
         if not self.has(wanted):
             return TRACE.zeros(size)
 
@@ -160,7 +145,7 @@ class Objective:
         def each(term: Block) -> Array:
             if not (_varies(term) and wanted(term)):
                 return TRACE.zeros(size)
-            return evaluate(without_constant(term) if term.is_plain else self.change(term, u))
+            return evaluate(term.without_constant() if term.is_plain else self.change(term, u))
 
         return self.terms(u, each, size)
 

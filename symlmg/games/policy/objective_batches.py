@@ -14,7 +14,7 @@ from symlmg.games.values.horizon import Segment
 
 from . import compiled_objective as compiled
 from .branch_and_bound import BOXES_PER_START, Found, usual_starts
-from .objective import is_unbounded, whitening
+from .objective import whitening
 from .term_peaks import Bumps, bumps_of, face_normals
 from .walls import HARD, hard_edges, scaled_box
 
@@ -146,7 +146,7 @@ class ObjectiveBatch:
 
     @property
     def has_smooth_terms(self) -> bool:
-        return any(is_unbounded(block) for block, _, _ in self.setting.window.segments)
+        return any(block.is_unbounded for block, _, _ in self.setting.window.segments)
 
     @cached_property
     def edges(self) -> Array:

@@ -27,9 +27,9 @@ ITERATIONS = 120
 
 def _troughs(term: Block, u: Array) -> Block:
     """A term with its waves at their lowest, since a ray may meet only their crests."""
-    steady = term.without(*(factor for factor in term.factors if factor.oscillates))
-    if steady.factors == term.factors:
+    if not term.oscillates:
         return term
+    steady = term.without_waves()
     (value,) = flat_derivatives(steady, TRACE.zeros(term.dim), (0,))
     return steady.scaled(where(less(value, 0.0), 1.0, -1.0))
 

@@ -46,11 +46,12 @@ class Bumps:
 
 def bumps_of(block: Block, scale: Array) -> list[Bumps]:
     """The Gaussians of these terms, then each edge and interval of their bounded factors as a ridge."""
-    if not block.rank and block.is_plain:
+    if not block.is_local:
         return []
     degree, peaks = block.basis.degree, block.coefficients[:, 0]
     size = heights(block.bare)[0] if degree else abs(peaks)
-    depth = size if degree or not block.is_plain else np.maximum(-peaks, 0)
+    fall = size if block.is_signed else np.maximum(-peaks, 0)
+    depth = fall if block.is_plain else size
     found = [Bumps.of(degree, whitened(block), scale, size, depth)] if block.rank else []
     for factor in (factor for factor in block.factors if factor.is_bounded):
         forms, widths = factor.edges(FLOAT)
@@ -63,7 +64,7 @@ def bumps_of(block: Block, scale: Array) -> list[Bumps]:
             middle[:, 0] -= ends.mean(axis=1)
             spread = np.hypot(np.diff(ends)[:, 0] / 2, factor.widths(FLOAT)[:, k])
             rows = (middle * FLOAT.reciprocal(spread)[:, None])[:, None]
-            found.append(Bumps.of(1, rows, scale, size, size if degree else np.maximum(-peaks, 0)))
+            found.append(Bumps.of(1, rows, scale, size, fall))
     return found
 
 

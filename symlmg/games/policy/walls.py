@@ -112,7 +112,7 @@ def hard_edges(blocks: Iterable[Block], n: int, scale: Array, blur: float = HARD
     found = []
     for block in blocks:
         present = block.coefficients.any(axis=1, keepdims=True)
-        for forms, widths in (factor.edges(FLOAT) for factor in block.factors if not factor.oscillates):
+        for forms, widths in block.edges(FLOAT):
             lengths = abs(forms[..., 1 + n :] @ scale).sum(axis=-1)
             hard = present & (lengths > 0) & (widths <= blur * lengths)
             found += list(forms[hard] / lengths[hard, None])

@@ -29,6 +29,10 @@ class Gate(GateLayout):
         return not any(self.orders)
 
     @property
+    def is_signed(self) -> bool:
+        return any(self.orders)
+
+    @property
     def operations(self) -> int:
         ends = [1 + closed for closed in self.variant.closed]
         if self.count == 1:
