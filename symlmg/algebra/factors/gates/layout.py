@@ -21,7 +21,7 @@ from symlmg.algebra.terms import Block, Factor
 from symlmg.fields import Array, Field
 
 #: For one form, its lower and upper bounds (terms, 2); or none (terms, 0) if it only has to be positive.
-Bounds = Array
+SpanEnds = Array
 
 
 class GateVariant(NamedTuple):
@@ -45,7 +45,7 @@ class GateLayout(Factor):
     variant: GateVariant
 
     @classmethod
-    def of(cls, forms: Array, blur: Array, bounds: Sequence[Bounds] = (), orders: Orders = ()) -> Self:
+    def of(cls, forms: Array, blur: Array, bounds: Sequence[SpanEnds] = (), orders: Orders = ()) -> Self:
         """From forms (terms, k, 1 + dim) and a covariance (terms, k, k). By default no form is closed."""
         count = forms.shape[1]
         rows, columns, _ = _places(count)
@@ -71,7 +71,7 @@ class GateLayout(Factor):
         return self.numbers[:, _places(self.count)[2]]
 
     @property
-    def limits(self) -> list[Bounds]:
+    def limits(self) -> list[SpanEnds]:
         ends = np.cumsum([len(_places(self.count)[0]), *(2 * closed for closed in self.variant.closed)])
         return [self.numbers[:, start:stop] for start, stop in itertools.pairwise(ends)]
 
