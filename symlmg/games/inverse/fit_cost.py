@@ -19,7 +19,7 @@ from symlmg.models.protocols import ForeignSystem, Policy
 from symlmg.models.records import Record
 from symlmg.models.rollouts import Rollouts
 
-from .frames import Columns
+from .episode_frames import Columns
 from .likelihood import Likelihood, loss, newton, passive_variances
 from .observed_controls import FiniteChoices, LinearChoices, is_placed, passive_like, require_enough
 from .recordings import Pairs, read_recordings

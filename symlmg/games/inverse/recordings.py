@@ -10,7 +10,7 @@ from symlmg.fields import Array
 from symlmg.inputs.reading import read_array, read_floats
 from symlmg.models.protocols import DataFrame, RecordedRuns
 
-from .frames import Columns, read_frames
+from .episode_frames import Columns, read_frames
 
 
 class Pairs(NamedTuple):
