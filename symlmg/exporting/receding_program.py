@@ -16,6 +16,7 @@ from symlmg.fields.trace import TRACE
 from symlmg.inputs.limits import read_limits, read_safe
 from symlmg.inputs.reading import read_count
 from symlmg.planning.problem_structure import Bound
+from symlmg.planning.receding.control_bounds import with_bounds_as_limits
 from symlmg.planning.receding.control_step import STEP, Fixed
 from symlmg.planning.receding.controller import RecedingController
 from symlmg.planning.receding.memory import PlanMemory, new_memory
@@ -75,7 +76,7 @@ class Receding:
     def of(cls, controller: RecedingController, dtype: str, parameters: Any, given: dict[str, Any]) -> "Receding":
         problem, fixed, symbols = controller.problem, controller.fixed, controller.parameters
         if given["limits"] is not None:
-            problem = problem.within(read_limits(given["limits"], problem.model.m))
+            problem = with_bounds_as_limits(problem.within(read_limits(given["limits"], problem.model.m)))
         limits = read_limits(problem.limits, problem.model.m)
         safe = np.clip(fixed.safe, *limits) if given["safe"] is None else read_safe(given["safe"], limits)
         budget = fixed.budget
@@ -86,7 +87,7 @@ class Receding:
         values = {symbol: known.get(symbol, np.ones(())) for symbol in order}
         if any(value.ndim > 1 for value in values.values()):
             raise InputError("obj has parameters for a batch of states, and C steps one; give values for one first.")
-        return cls(problem, fixed._replace(safe=safe, budget=budget), dtype, values)
+        return cls(problem, fixed._replace(safe=safe, budget=budget, limits=limits), dtype, values)
 
     def fixed_in(self, dtype: str) -> Fixed:
         return self.fixed if dtype == "float64" else self.fixed._replace(budget=_in_float32(self.fixed.budget))
@@ -153,6 +154,7 @@ class Receding:
                 safe=table("SAFE", fixed.safe, "The safe control."),
                 guess=table("GUESS", fixed.guess, "The controls to start from when there is no plan."),
                 ranges=table("RANGES", fixed.ranges, "The least and the greatest value of each parameter."),
+                limits=table("LIMITS", fixed.limits, "The lower and the upper limits of the controls."),
             )
             self.write(kept["data"], values)
             u, traced = (

@@ -17,7 +17,6 @@ from symlmg.algebra.symbolic.parsing import read_expression, read_variables
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array, symbols_in
 from symlmg.fields.symbols import names_of, require_numbers
-from symlmg.fields.trace import FUNCTIONS
 from symlmg.inputs.limits import read_limits
 from symlmg.inputs.matrices import read_symmetric
 from symlmg.inputs.reading import is_function
@@ -31,11 +30,12 @@ from .parameters import Parameters
 from .trajectories.constraints import Relations, read_constraints
 from .trajectories.cost_tables import constant_cost, term_tables
 from .trajectories.differentiable import Differentiable, model_of
+from .trajectories.hard_edges import hard_and_soft
 from .trajectories.stages import StageData
 from .trajectories.structure import Structure, placeholder
 from .trajectory import read_horizon
 
-MOST_FORMS, MOST_WRITTEN_OUT = 64, 200
+MOST_FORMS = 64
 #: The problems that are kept for a repeated call, and the most numbers in one.
 KEPT, LARGEST_KEPT = 16, 100_000
 
@@ -223,14 +223,9 @@ def _formula(function: GaussPoly, variables: tuple[Any, ...]) -> Any:
     return function.to_sympy(coordinates).xreplace(dict(zip(coordinates, variables)))
 
 
-@lru_cache(maxsize=1024)
 def _with_edges_shown(function: GaussPoly, variables: tuple[Any, ...]) -> tuple[Any, GaussPoly | None]:
-    """As from ``split_cost``. A descent rounds the kinks and jumps of formulas, so a hard gate must be in one."""
-    if any(block.factors for block in function.blocks(FLOAT)) and function.term_count <= MOST_WRITTEN_OUT:
-        formula = _formula(function, variables)
-        if {type(call).__name__ for call in formula.atoms(sympy.Function)}.difference(FUNCTIONS) == {"Heaviside"}:
-            return formula, None
-    return sympy.S.Zero, function
+    hard, soft = hard_and_soft(function)
+    return sympy.S.Zero if hard is None else _formula(hard, variables), soft
 
 
 @lru_cache(maxsize=1024)

@@ -13,6 +13,7 @@ from symlmg.planning.trajectories.differentiable import Differentiable
 from symlmg.planning.trajectories.passes import Work, copy_path, no_damping, try_step
 from symlmg.planning.trajectories.rounded_kinks import Rounded
 
+from .control_bounds import set_limits
 from .memory import COST, ITERATIONS, LEFT, STATUS, PlanMemory, Status, forget_feedback, shift
 from .warm_descent import Budget, refine
 from .within_kinks import refine_within_kinks
@@ -40,6 +41,7 @@ class Fixed(NamedTuple):
     guess: Array
     #: The least and the greatest value of each parameter.
     ranges: Array
+    limits: Array
 
 
 @staged
@@ -124,6 +126,7 @@ def step(field: Field, memory: PlanMemory, x: Array, u: Array, fixed: Fixed, *, 
     copy_path(field, work.path, memory.held)
     status = -1
     if _is_sound(field, x, work.numbers.data, fixed.ranges, model):
+        set_limits(field, work.numbers.data, fixed.limits, model)
         status = _planned(field, memory, x, fixed, model)
     if status >= 0:
         notes[LEFT] = len(work.gains)

@@ -17,6 +17,7 @@ from symlmg.planning.trajectories.constraints import Relations
 from symlmg.planning.trajectories.ilqr import Dynamics, check_size
 from symlmg.planning.trajectory import Cost, Trajectory, read_guess, read_horizon
 
+from .control_bounds import with_bounds_as_limits
 from .control_step import Fixed
 from .controller import RecedingController
 from .problem import RunTimeParameters, folded, with_kinks_rounded
@@ -103,7 +104,7 @@ def mpc(
     else:
         system, cost, criterion, x, u = folded(system, cost, criterion, x, u)
         problem = with_kinks_rounded(bind(system, cost, criterion, x=x, u=u, shows_edges=True, **options))
-    check_size(problem)
+    check_size(problem := with_bounds_as_limits(problem))
     budget = Budget(
         min(read_count(max_iterations, "max_iterations", least=1), 2**31 - 1),
         read_float(tolerance, "tolerance", above=0),
@@ -112,5 +113,5 @@ def mpc(
     m = problem.model.m
     bounds, guess = read_limits(problem.limits, m), read_guess(controls, problem.steps, m)
     guess = guess[:1] if (guess == guess[0]).all() else guess
-    fixed = Fixed(budget, read_safe(safe, bounds), guess, _ranges(problem.model.parameters))
+    fixed = Fixed(budget, read_safe(safe, bounds), guess, _ranges(problem.model.parameters), bounds)
     return RecedingController(problem, fixed, _references(problem, values))

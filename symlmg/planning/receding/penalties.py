@@ -40,6 +40,17 @@ def stiffen(field: Field, memory: PlanMemory, most_level: float, stake: float) -
 
 
 @subroutine
+def even_out(field: Field, memory: PlanMemory, level: float, kept_share: float) -> None:
+    """Give every penalty this level, and keep a share of the multipliers."""
+    for t in range(len(memory.gaps)):
+        multipliers, penalties, sizes = memory.work.numbers.duals[t]
+        for i in field.range(len(sizes)):
+            if penalties[i] > 0:
+                penalties[i] = level * memory.notes[SCALE] / (sizes[i] * sizes[i])
+                multipliers[i] = kept_share * multipliers[i]
+
+
+@subroutine
 def rescale(field: Field, memory: PlanMemory, factor: float, most_level: float, kept_level: float) -> None:
     """Multiply the penalties, within their levels. A multiplier above the ``kept_level`` has grown in vain."""
     for t in range(len(memory.gaps)):

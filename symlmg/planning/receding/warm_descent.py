@@ -24,12 +24,12 @@ from symlmg.planning.trajectories.descent import (
 )
 from symlmg.planning.trajectories.differentiable import Differentiable
 from symlmg.planning.trajectories.line_search import escape, line_search
-from symlmg.planning.trajectories.multipliers import RESOLUTION, calibrate, judge
+from symlmg.planning.trajectories.multipliers import NO_PROGRESS, RESOLUTION, calibrate, judge
 from symlmg.planning.trajectories.passes import Work, copy_path, damp, is_damped, no_damping, sweep, try_step
 from symlmg.planning.trajectories.sizes import take_sizes
 
 from .memory import SCALE, STAKE, STATUS, VIOLATION, PlanMemory, Status, forget_feedback
-from .penalties import GROWTH, rescale, stiffen
+from .penalties import GROWTH, MOST_FORCE, even_out, rescale, stiffen
 
 MOST_FAILURES = 6
 #: A step is foretold if its fall is within this share of the expected one.
@@ -38,8 +38,11 @@ FORETOLD = 0.1
 BLOCKED = 0.01
 #: A cost is steady if it changes by less than this share of itself.
 STEADY = 0.1
-#: Penalties are chosen anew when the stakes have grown by this factor.
-OUTGROWN = 100.0
+#: Penalties are chosen anew when the stakes have grown by the first factor, or shrunk by the second.
+OUTGROWN, SHRUNK = 100.0, 1e-6
+#: Where constraints contradict each other, uneven penalties only chase the gap from one to the next. So after this many
+#: iterations that do not halve it, all penalties take the first level, and grow by that factor at each minimum.
+PATIENCE, EVEN = 16, 100.0
 #: The share of the highest level that a penalty may keep for the next step.
 CARRIED = 3e-3
 
@@ -100,6 +103,14 @@ def _swept(field: Field, work: Work, damping: Damping, curved: bool, model: Diff
     return raised, expected, not model.curves
 
 
+@subroutine
+def _escaped(
+    field: Field, memory: PlanMemory, cost: float, floor: float, noise: float, damped: bool, *, model: Differentiable
+) -> float:
+    aside = Work(memory.work.numbers, memory.work.path, memory.spare.gains, memory.work.trial)
+    return escape(field, aside, cost, floor, noise, damped, model=model)
+
+
 @staged
 def refine(field: Field, memory: PlanMemory, budget: Budget, model: Differentiable) -> Ending:
     """Improve the path in place, from its first state. The cost is that without penalties."""
@@ -108,6 +119,7 @@ def refine(field: Field, memory: PlanMemory, budget: Budget, model: Differentiab
     cost = first_cost = paid = paid_before = _begin(field, memory, model=model)
     status, iterations, failures = RUNNING if abs(cost) < np.inf else BAD_START, 0, 0
     stake, noise, expected_before = notes[STAKE], 0.0, np.inf
+    even_level, residual_before, halved_at, may_be_tied = 0.0, np.inf, 0, is_fresh
     for _ in field.range(budget.iterations):
         if status != RUNNING:
             break
@@ -123,7 +135,12 @@ def refine(field: Field, memory: PlanMemory, budget: Budget, model: Differentiab
             small = expected <= tolerance * stake or (expected <= noise and 4 * expected >= expected_before)
         expected_before, found, length = expected, np.inf, 1.0
 
-        if not small:
+        if model.constraint_count and model.curves and may_be_tied and iterations > 2 and not is_newton:
+            # Aimed exactly at an obstacle, no slope says which way to pass it.
+            may_be_tied = False
+            found = _escaped(field, memory, cost, tolerance * notes[SCALE], noise, False, model=model)
+            small, length = False, 0.5
+        elif not small:
             found, length = line_search(field, work, cost + noise, expected, 0.0, model=model)
             failures = 0 if found < np.inf else failures + 1
             damp(field, damping, 1.0 if failures == 0 else 10.0, 0.0 if failures == 0 else 1e-3)
@@ -133,8 +150,7 @@ def refine(field: Field, memory: PlanMemory, budget: Budget, model: Differentiab
             damp(field, damping, 0.0, 0.0)
         else:
             if damped or not is_newton:
-                aside = Work(work.numbers, work.path, memory.spare.gains, work.trial)
-                found = escape(field, aside, cost, tolerance * stake, noise, damped, model=model)
+                found = _escaped(field, memory, cost, tolerance * stake, noise, damped, model=model)
             small = found == np.inf
             if small:
                 found = try_step(field, work, 1.0, 1.0, model=model)
@@ -149,23 +165,34 @@ def refine(field: Field, memory: PlanMemory, budget: Budget, model: Differentiab
         if cost < -1e18 * (1 + abs(first_cost)):
             status = UNBOUNDED
         elif model.constraint_count:
-            moves, changed = foretold or status != RUNNING, length < BLOCKED
+            moves, is_blocked = (foretold and even_level == 0) or status != RUNNING, length < BLOCKED and even_level == 0
+            changed = is_blocked
             if moves or iterations == budget.iterations:
                 survey = judge(field, work, budget.constraint_tolerance, resolution, moves, memory.gaps, model=model)
                 paid, notes[VIOLATION], changed = survey.cost, survey.breach.violation, changed or survey.residual > 0
-                if moves and survey.tolerances > 1:
+                if even_level == 0 and survey.residual < residual_before / 2:
+                    residual_before, halved_at = survey.residual, iterations
+                if moves and survey.tolerances > 1 and (even_level > 0 or iterations > halved_at + PATIENCE):
+                    is_forced = status == CONVERGED and even_level * survey.residual > MOST_FORCE
+                    is_stuck = (is_forced or even_level == budget.most_level) and survey.residual > NO_PROGRESS * residual_before
+                    kept_share, even_level = float(even_level > 0), min(EVEN * max(even_level, 1.0), budget.most_level)
+                    even_out(field, memory, even_level, kept_share)
+                    status, failures, residual_before = INFEASIBLE if is_stuck else RUNNING, 0, survey.residual
+                elif moves and survey.tolerances > 1:
                     # While the cost leaps, the penalties have not yet found its scale.
                     is_steady = abs(paid - paid_before) <= STEADY * abs(paid)
                     at_stake = max(notes[SCALE], abs(paid)) if is_steady else np.inf
                     is_stuck, paid_before = stiffen(field, memory, budget.most_level, at_stake), paid
                     status, failures = INFEASIBLE if is_stuck and status != RUNNING else RUNNING, 0
-                    if not is_fresh and abs(paid) > OUTGROWN * notes[SCALE] and iterations < budget.iterations:
+                    has_shrunk = abs(paid) < SHRUNK * notes[SCALE]
+                    has_grown = abs(paid) > OUTGROWN * notes[SCALE]
+                    if not is_fresh and (has_grown or has_shrunk) and iterations < budget.iterations:
                         is_fresh = True
-                        if take_sizes(field, work, model=model).stake > OUTGROWN * notes[SCALE]:
+                        if has_shrunk or take_sizes(field, work, model=model).stake > OUTGROWN * notes[SCALE]:
                             forget_feedback(field, work, notes)
                             _begin(field, memory, model=model)
                             status = RUNNING
-            if length < BLOCKED:
+            if is_blocked:
                 rescale(field, memory, 0.1, budget.most_level, np.inf)
             if changed and status == RUNNING:
                 cost, expected_before = try_step(field, work, 0.0, 0.0, model=model), np.inf

@@ -6,6 +6,7 @@ from symlmg.codegen.kernel import run_routine
 from symlmg.fields import Field
 from symlmg.fields.staging import staged, subroutine
 from symlmg.planning.trajectories.descent import CONVERGED, RUNNING, STALLED, Ending
+from symlmg.planning.trajectories.kinks import RAMPS
 from symlmg.planning.trajectories.multipliers import judge
 from symlmg.planning.trajectories.passes import copy_path, try_step
 from symlmg.planning.trajectories.rounded_kinks import Rounded
@@ -69,6 +70,8 @@ def refine_within_kinks(field: Field, memory: PlanMemory, budget: Budget, is_new
     try_step(field, work, 0.0, 0.0, model=model)
     copy_path(field, work.trial, work.path)
     status, spent, share = RUNNING, 0, WIDEST if is_new else SHRINKING * WIDEST
+    if model.has_jumps and is_new:
+        share = RAMPS[-1]
     is_near, patience = False, max(budget.iterations // 8, 8)
     if _may_rest_on_a_kink(field, memory, model):
         is_near = _set_widths(field, memory, share, True, model=model)

@@ -1,9 +1,10 @@
 """Constraints: SymPy relations, read as formulas that must be zero or at most zero."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import sympy
 from sympy.logic.boolalg import Boolean
 
@@ -26,13 +27,22 @@ class Constraint(NamedTuple):
 
 def read_constraints(given: Relations, name: str) -> tuple[Constraint, ...]:
     """One constraint for each smooth piece: ``abs(v) <= 1`` gives two."""
-    relations = () if given is None else tuple(given) if isinstance(given, list | tuple) else (given,)
+    relations = () if given is None else tuple(_flattened(given))
     for relation in relations:
         if isinstance(relation, bool):
             raise InputError(f"{name} holds {relation}, as Python's == gives; {EXAMPLES}.")
         if not isinstance(relation, Boolean) or relation.is_Symbol:
             raise InputError(f"{name} holds {relation!r}, which is no relation; {EXAMPLES}.")
     return _constraints(relations, name)
+
+
+def _flattened(given: object) -> Iterator[Any]:
+    if isinstance(given, list | tuple | Set | np.ndarray | sympy.Tuple):
+        items = given.flat if isinstance(given, np.ndarray) else sympy.ordered(given) if isinstance(given, Set) else given
+        for item in items:
+            yield from _flattened(item)
+    else:
+        yield given
 
 
 @lru_cache(maxsize=64)
@@ -44,13 +54,17 @@ def _constraints(relations: tuple[Boolean, ...], name: str) -> tuple[Constraint,
 def _pieces(relation: Boolean, name: str) -> Iterator[tuple[sympy.Expr, bool]]:
     if relation is sympy.true:
         return
-    if isinstance(relation, sympy.Not):
+    if isinstance(relation, sympy.Contains) and isinstance(relation.args[1], sympy.Interval | sympy.Union):
+        relation = relation.args[1].as_relational(relation.args[0])
+    if isinstance(relation, sympy.Not | sympy.Implies):
         relation = relation.to_nnf(simplify=False)
     if isinstance(relation, sympy.And):
         for part in relation.args:
             yield from _pieces(part, name)
     elif isinstance(relation, sympy.Or):
         yield sympy.Min(*(_excess(part, name) for part in relation.args)), False
+    elif isinstance(relation, sympy.Eq) and all(isinstance(side, sympy.Tuple) for side in relation.args):
+        yield from _pieces(sympy.Eq(*map(sympy.Matrix, relation.args)), name)
     elif isinstance(relation, sympy.Eq):
         difference = relation.lhs - relation.rhs
         for entry in difference.as_explicit() if difference.is_Matrix else [difference]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
+from symlmg.algebra.chances.formulas import Phi2, Phi3
 from symlmg.algebra.numeric.term_tables import flat_derivatives, flat_size
 from symlmg.algebra.symbolic.parsing import check_namesakes
 from symlmg.codegen.cache import digest
@@ -39,6 +40,8 @@ class Formulas(NamedTuple):
     step: Array
     #: The same at the end, where there is no next state.
     end: Array
+    #: The inner operations of smooth functions. Their branches are no kinks.
+    smooth: frozenset[Node] = frozenset()
 
 
 def replayed(outputs: Array, inputs: dict[Node, Any]) -> Array:
@@ -130,8 +133,12 @@ class Differentiable(StageModel):
         _, _, matrix, R, _ = np.split(data, self.ends)
         variables, known = structure.x + structure.u, dict(zip(self.symbols, data))
 
+        smooth: set[Node] = set()
+
         def traced(expressions: Any, name: str) -> Array:
             tracer = Tracer(known | dict(zip(variables, [*x, *u])), name)
+            for chance in sympy.ordered(sympy.Tuple(*expressions).atoms(Phi2, Phi3)):
+                smooth.update(set(needed([tracer.number(chance)])).difference(needed(map(tracer.number, chance.args))))
             return vector(tracer.number(with_slopes(expression, variables)) for expression in expressions)
 
         if self.law:
@@ -145,7 +152,7 @@ class Differentiable(StageModel):
         excesses = traced([constraint.excess for constraint in structure.constraints], "constraints")
         step = vector([*following, cost, *excesses, *[0.0] * len(structure.final_constraints)])
         end = vector([*traced(self.varying[-1:], "final"), *traced(self.final_excesses, "final_constraints")])
-        return Formulas(routine, x, u, data, step, end)
+        return Formulas(routine, x, u, data, step, end, frozenset(smooth))
 
     @cached_property
     def _safe_formulas(self) -> Formulas:

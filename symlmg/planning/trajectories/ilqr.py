@@ -23,12 +23,16 @@ from symlmg.planning.problem_structure import Bound, bind
 from symlmg.planning.trajectory import Cost, Trajectory, read_guess, read_start
 
 from .constraints import Relations
-from .descent import BAD_DERIVATIVES, BAD_START, INFEASIBLE
+from .descent import BAD_DERIVATIVES, BAD_START, INFEASIBLE, ROLLOUT
 from .descent_run import Search
 from .kinks import Descent
 from .stiff_endings import STIFF, STIFFEST, approached
 
 NO_START = BAD_START, BAD_DERIVATIVES
+#: A path has run away if its second half goes this many times as far as its first.
+RUNAWAY = 30.0
+#: The shares of the controls' sizes by which a guess is moved before a problem is called infeasible.
+NUDGES = (0.01, -0.3)
 #: A sweep's matrices are on the stack.
 MOST_COORDINATES = 128
 
@@ -99,6 +103,31 @@ def _other_starts(problem: Bound, descent: Descent, x0: Array) -> Iterator[Searc
         yield first_search(_inside(limits, share), x0, steps, m)
 
 
+def _runs_away(problem: Bound, first: Search) -> bool:
+    (run := first.copy()).improve(problem.model, problem.numbers, ROLLOUT)
+    sizes = abs(run.states - run.states[0]).max(axis=1)
+    return bool(sizes[-1] > RUNAWAY * sizes[: len(sizes) // 2 + 1].max() > 0)
+
+
+def _nudged(first: Search, found: Search) -> Iterator[Search]:
+    sizes, rng = abs(found.controls).max(axis=0), np.random.default_rng(0)
+    for share in NUDGES:
+        nudge = share * np.where(sizes > 0, sizes, 1.0) * rng.uniform(0.5, 1, first.controls.shape)
+        yield replace(first.copy(), controls=first.controls + nudge)
+
+
+def _second_opinion(problem: Bound, descent: Descent, first: Search, found: Search) -> Search:
+    """Where the first path misleads: it runs away, and so spoils every scale; or it is exactly between two ways out."""
+    if _runs_away(problem, first):
+        other = replace(descent, spent=0).run(next(_other_starts(problem, descent, first.states[0])))
+        if other.converged and not (found.converged and found.cost < other.cost):
+            return other
+    if found.status == INFEASIBLE and problem.model.curves:
+        others = (replace(descent, spent=0).run(other) for other in _nudged(first, found))
+        return next((other for other in others if other.converged), found)
+    return found
+
+
 def infeasibility(problem: Bound, search: Search) -> IllPosedError:
     _, t, index, amount = search.breach
     name = "constraints" if index < len(problem.model.structure.constraints) else "final_constraints"
@@ -128,6 +157,8 @@ def solve_bound(
     if search.status in NO_START and controls is None:
         others = (replace(descent, spent=0).run(other) for other in _other_starts(problem, descent, start))
         search = next((other for other in others if other.status not in NO_START), search)
+    elif model.constraint_count or not search.converged:
+        search = _second_opinion(problem, descent, first_search(controls, start, problem.steps, model.m), search)
     if search.stiffness > (STIFFEST if search.converged else STIFF):
         search = approached(descent, first_search(controls, start, problem.steps, model.m), search)
     if search.status == INFEASIBLE:

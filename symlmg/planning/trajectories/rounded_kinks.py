@@ -23,9 +23,9 @@ from .stages import StageData
 class _Rounder:
     """Rewrites the nodes between ``point`` and ``outputs``. It adds an input to the routine for each width."""
 
-    def __init__(self, routine: Routine, point: Array, outputs: Array, ramps: Node) -> None:
-        self.ramps, self.has_jumps = ramps, False
-        self.routine, self.point, self.new = routine, point, {node: node for node in point}
+    def __init__(self, sharp: Formulas, point: Array, outputs: Array, ramps: Node) -> None:
+        self.ramps, self.has_jumps, self.smooth = ramps, False, sharp.smooth
+        self.routine, self.point, self.new = sharp.routine, point, {node: node for node in point}
         #: The width for each gap of the model as it was given.
         self.widths: dict[Node, Node] = {}
         for node in moved_by(point, outputs):
@@ -41,7 +41,7 @@ class _Rounder:
         return self.widths[gap]
 
     def _rounded(self, node: Node, *args: Any) -> Any:
-        op, given, a = node.op, node.args[0], args[0]
+        op, given, a = None if node in self.smooth else node.op, node.args[0], args[0]
         if op == "where":
             return self._chosen(given, *args[1:])
         if op == "fabs":
@@ -54,7 +54,7 @@ class _Rounder:
             return call(op, a / (1 + width * width))
         if op == "pow" and given in self.new and (type(args[1]) is Node or 0 < args[1] < 1):
             return call("pow", a + self._width(given), args[1])
-        return node.graph.node(op, *args, data=node.data)
+        return node.graph.node(node.op, *args, data=node.data)
 
     def _chosen(self, condition: Node, then: Any, otherwise: Any) -> Any:
         if condition not in self.new or condition.op == "equal" or any(map(_is_bookkeeping, condition.args)):
@@ -103,8 +103,8 @@ class Rounded(Differentiable):
         self.unrounded, self.sharp = model, model.formulas
         sharp = self.sharp
         ramps = sharp.routine.array("ramps").item()
-        self.running = _Rounder(sharp.routine, np.concatenate([sharp.x, sharp.u]), sharp.step, ramps)
-        self.ending = _Rounder(sharp.routine, sharp.x, sharp.end, ramps)
+        self.running = _Rounder(sharp, np.concatenate([sharp.x, sharp.u]), sharp.step, ramps)
+        self.ending = _Rounder(sharp, sharp.x, sharp.end, ramps)
         self.widths = [*self.running.widths.values(), *self.ending.widths.values()]
         self.width += len(self.widths) + 1
         data = vector([*sharp.data, *self.widths, ramps])
