@@ -40,6 +40,13 @@ MOST_FORMS = 64
 KEPT, LARGEST_KEPT = 16, 100_000
 
 
+class TermConstants(NamedTuple):
+    """The constants among the Gaussian terms: those of the first step, and the discounted sum of all."""
+
+    first: float = 0.0
+    total: float = 0.0
+
+
 class Bound(NamedTuple):
     model: Differentiable
     numbers: StageData
@@ -47,6 +54,7 @@ class Bound(NamedTuple):
     steps: int
     #: The part of the total cost that the model leaves out, as no control changes it.
     constant: float
+    term_constants: TermConstants = TermConstants()
 
     def within(self, limits: Array) -> "Bound":
         """The same problem with other limits."""
@@ -131,25 +139,27 @@ def _bound(
     (running, terms), (final, final_terms) = zip(*parts[:-1]), parts[-1]
     layouts: tuple[Any, ...] = ()
     tables: tuple[Array, ...] = ()
-    constant, discount = 0.0, float(criterion.discount)
+    left_out, discount = TermConstants(), float(criterion.discount)
     if final_terms or any(terms):
         functions = [*(terms if listed else terms * steps), final_terms]
-        (layouts, tables), constant = term_tables(functions, constants=False), constant_cost(functions, discount)
+        layouts, tables = term_tables(functions, constants=False)
+        left_out = TermConstants(constant_cost(functions[:1], discount), constant_cost(functions, discount))
     forms, placeholders, changing = _templates(running) if len(set(running)) > 1 else (running[:1], 0, [])
 
     bounds = None if limits is None else read_limits(limits, m)
     relations = read_constraints(constraints, "constraints"), read_constraints(final_constraints, "final_constraints")
     options = R is not None, bounds is not None
-    model = model_of(Structure(x, u, formulas, forms, final, placeholders, *options, layouts, *relations, others))
+    structure = Structure(x, u, formulas, forms, final, placeholders, *options, layouts, *relations, others)
+    model = model_of(_with_names_adopted(structure, values) if x[0].is_Dummy or u[0].is_Dummy else structure)
     at_the_end = sympy.Tuple(final, *model.final_excesses) if model.constraints else final
     columns = [np.zeros((1, 2 * m)) if bounds is None else bounds.reshape(1, -1)]
     columns += [values.column(parameter, steps, at_the_end) for parameter in model.parameters]
     values.check_spare_keys(x + u)
     data = joined_rows(columns + changing + matrices, steps)
-    constant += model.constant_cost(data, steps, discount)
+    constant = left_out.total + model.constant_cost(data, steps, discount)
     if not np.isfinite(constant):
         raise IllPosedError(f"The constant terms of the cost sum to {constant}; check them and their parameters.")
-    return Bound(model, StageData(data, tables, discount), bounds, steps, constant)
+    return Bound(model, StageData(data, tables, discount), bounds, steps, constant, left_out)
 
 
 def read_effort(R: Any, m: int, criterion: FiniteHorizon, values: Parameters) -> Array | None:
@@ -187,6 +197,21 @@ def _read_symbols(given: Any, name: str, count: int) -> tuple[Any, ...]:
 @cache
 def _stand_ins(stem: str, count: int) -> tuple[Any, ...]:
     return sympy.symbols(f"{stem}:{count}", cls=sympy.Dummy)
+
+
+def _with_names_adopted(structure: Structure, values: Parameters) -> Structure:
+    """Where no symbols were named, those in the constraints that print as ``x0`` or ``u1`` are the stand-ins."""
+    taken = set(map(str, values.given))
+    stand_ins = {own.name: own for own in structure.x + structure.u if own.is_Dummy and own.name not in taken}
+    written = symbols_in([constraint.excess for constraint in structure.constraints + structure.final_constraints])
+    if not (names := {symbol: stand_ins[str(symbol)] for symbol in written if str(symbol) in stand_ins}):
+        return structure
+    along, at_the_end = (
+        tuple(constraint._replace(excess=constraint.excess.xreplace(names)) for constraint in constraints)
+        for constraints in (structure.constraints, structure.final_constraints)
+    )
+    running, final = tuple(form.xreplace(names) for form in structure.running), structure.final.xreplace(names)
+    return structure._replace(running=running, final=final, constraints=along, final_constraints=at_the_end)
 
 
 def split_cost(

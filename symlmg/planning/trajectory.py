@@ -52,6 +52,10 @@ class Trajectory(Record):
     limits: Array | None = dataclasses.field(repr=False)
     violation: float = dataclasses.field(default=0.0, kw_only=True)
 
+    def __post_init__(self) -> None:
+        self._set(cost=float(self.cost), violation=float(self.violation))
+        super().__post_init__()
+
     @cached_property
     def policy(self) -> GaussianPolicy:
         """``policy(x, t) = controls[t] - K[t] (x - states[t])``, within the limits."""

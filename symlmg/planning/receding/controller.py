@@ -12,12 +12,14 @@ from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
 from symlmg.inputs.reading import read_count, read_floats
 from symlmg.inputs.types import Numbers
+from symlmg.models.costs import Costs
 from symlmg.planning.problem_structure import Bound
 from symlmg.planning.trajectory import Trajectory
 
 from .control_step import STEP, Fixed
 from .memory import COST, ITERATIONS, STATUS, VIOLATION, PlanMemory, Status, new_memory
 from .references import Reference, References
+from .run_costs import RunCosts
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -131,6 +133,11 @@ class RecedingController:
         return self._model.parameters
 
     @property
+    def costs(self) -> Costs:
+        """What ``simulate`` reports: the running cost at each step, under the parameters as they are now."""
+        return RunCosts(self.problem, self.references.copy()).costs
+
+    @property
     def status(self) -> Status | Array | None:
         if self._batch is None:
             return None
@@ -150,6 +157,7 @@ class RecedingController:
         if status == Status.SAFE:
             states[:], controls[:] = np.nan, self.fixed.safe
         cost = notes[COST] + self._model.constant_cost(work.numbers.data, problem.steps, work.numbers.discount)
+        cost += problem.term_constants.total
         violation = np.nan if status >= Status.SHIFTED else float(notes[VIOLATION])
         K, iterations = work.gains[:, :, 1:].copy(), int(notes[ITERATIONS])
         return RecedingPlan(states, controls, float(cost), K, iterations, problem.limits, status, violation=violation)

@@ -165,7 +165,10 @@ def refine(field: Field, memory: PlanMemory, budget: Budget, model: Differentiab
         if cost < -1e18 * (1 + abs(first_cost)):
             status = UNBOUNDED
         elif model.constraint_count:
-            moves, is_blocked = (foretold and even_level == 0) or status != RUNNING, length < BLOCKED and even_level == 0
+            moves, is_blocked = (
+                (foretold and even_level == 0) or status != RUNNING,
+                length < BLOCKED and even_level == 0,
+            )
             changed = is_blocked
             if moves or iterations == budget.iterations:
                 survey = judge(field, work, budget.constraint_tolerance, resolution, moves, memory.gaps, model=model)
@@ -174,7 +177,7 @@ def refine(field: Field, memory: PlanMemory, budget: Budget, model: Differentiab
                     residual_before, halved_at = survey.residual, iterations
                 if moves and survey.tolerances > 1 and (even_level > 0 or iterations > halved_at + PATIENCE):
                     is_forced = status == CONVERGED and even_level * survey.residual > MOST_FORCE
-                    is_stuck = (is_forced or even_level == budget.most_level) and survey.residual > NO_PROGRESS * residual_before
+                    is_stuck = is_forced and survey.residual > NO_PROGRESS * residual_before
                     kept_share, even_level = float(even_level > 0), min(EVEN * max(even_level, 1.0), budget.most_level)
                     even_out(field, memory, even_level, kept_share)
                     status, failures, residual_before = INFEASIBLE if is_stuck else RUNNING, 0, survey.residual

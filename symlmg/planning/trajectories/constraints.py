@@ -38,7 +38,9 @@ def read_constraints(given: Relations, name: str) -> tuple[Constraint, ...]:
 
 def _flattened(given: object) -> Iterator[Any]:
     if isinstance(given, list | tuple | Set | np.ndarray | sympy.Tuple):
-        items = given.flat if isinstance(given, np.ndarray) else sympy.ordered(given) if isinstance(given, Set) else given
+        items = (
+            given.flat if isinstance(given, np.ndarray) else sympy.ordered(given) if isinstance(given, Set) else given
+        )
         for item in items:
             yield from _flattened(item)
     else:

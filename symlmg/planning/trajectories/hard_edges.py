@@ -1,4 +1,4 @@
-"""A descent rounds the kinks and jumps of formulas only, so the terms of a cost that have hard edges are written out."""
+"""A descent rounds the kinks and jumps of formulas only, so a cost's terms with hard edges are written out."""
 
 from functools import lru_cache, partial
 

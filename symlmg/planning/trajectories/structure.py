@@ -31,6 +31,11 @@ class Structure(NamedTuple):
     #: More expressions whose symbols are parameters, for a model that builds on this one.
     others: tuple[Any, ...] = ()
 
+    def without_constraints(self) -> "Structure":
+        """Their parameters keep their columns."""
+        excesses = (constraint.excess for constraint in self.constraints + self.final_constraints)
+        return self._replace(constraints=(), final_constraints=(), others=(*self.others, *excesses))
+
 
 @cache
 def placeholder(index: int) -> Any:

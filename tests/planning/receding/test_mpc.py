@@ -95,6 +95,39 @@ def test_a_state_past_its_constraints_is_brought_back():
     close(state[1], 0.8, 1e-5)
 
 
+@pytest.mark.parametrize("wild", [1e9, 1e20])
+def test_a_wild_reading_leaves_no_trace(wild):
+    controller = cart()
+    controller([0, wild])
+    close(controller([0.1, 0]), best([0.1, 0])[0][:1], 1e-5)
+    assert controller.status == SOLVED
+
+
+def test_bounds_on_a_control_hold_while_other_constraints_cannot():
+    bounds = [abs(v) <= 0.8, a >= -top, 2 * a <= -1]
+    controller = sl.mpc(CART, p**2 + a**2, sl.FiniteHorizon(STEPS), constraints=bounds)
+    assert controller([np.nan, 0], top=1) == -0.5
+    assert [controller([0, 3], top=most)[0] for most in (1, 2)] == [-1, -2] and controller.status == INFEASIBLE
+
+
+def test_a_run_costs_what_its_steps_do():
+    run = sl.simulate(CART, cart(parameters={goal: lambda t: t / 10, weight: 3}), [[0, 0], [1, 0]], 5)
+    gaps, speeds = run.states[:-1, :, 0] - np.arange(5)[:, None] / 10, run.states[:-1, :, 1]
+    close(run.cost, 3 * (gaps**2 + speeds**2 / 10 + run.controls[..., 0] ** 2 / 10).sum(axis=0))
+
+
+def test_constants_beside_gaussians_count():
+    line, cost = sl.LinearSystem(1, 1), 3 - sl.gaussian(0, cov=1)
+    run = sl.simulate(line, controller := sl.mpc(line, cost, sl.FiniteHorizon(4), R=1), 0, 5)
+    close([controller.last[0].cost, run.cost], [8, 10])
+
+
+def test_a_car_at_rest_before_a_post_does_not_turn_back():
+    controller = pilots.car()[1]
+    controller([-3, 0, 0, 0])
+    assert controller.status == SOLVED and controller.last.states[:, 3].min() >= 0 and controller.last.cost < 710
+
+
 def test_single_iterations_add_up():
     hasty = cart(max_iterations=1)
     hasty([-3, 0])

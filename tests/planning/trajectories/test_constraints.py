@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.optimize
 import sympy
 from sympy import Eq
 
 import symlmg as sl
+from symlmg.planning.trajectories.constraints import read_constraints
 
 from ...helpers import close
 
@@ -121,3 +123,37 @@ def test_a_constraint_that_is_zero_but_for_rounding():
     pendulum = sl.NonlinearSystem([x + speed / 5, speed + (sympy.sin(x) + u) / 5], [x, speed], [u])
     result = sl.ilqr(pendulum, u**2, sl.FiniteHorizon(20), [np.pi, 0], final_constraints=[Eq(x, 0), Eq(speed, 0)])
     close(sl.simulate(pendulum, result.policy, [np.pi, 0], 20).states[-1], [0, 0], 1e-8)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        {u <= 1, u >= -1},
+        [[u <= 1], np.array([u >= -1])],
+        sympy.Contains(u, sympy.Interval(-1, 1)),
+        sympy.Implies(sympy.Abs(u) > 1, sympy.false),
+    ],
+    ids=type,
+)
+def test_other_spellings(spelling):
+    assert {constraint.excess for constraint in read_constraints(spelling, "constraints")} == {u - 1, -u - 1}
+
+
+def test_the_printed_names_of_a_linear_system():
+    x0, u0 = sympy.symbols("x0 u0")
+    result = sl.ilqr(sl.LinearSystem(1, 1), -x0, sl.FiniteHorizon(4), 0, constraints=[u0 <= 1, x0 <= 2.5])
+    close(result.states[:4, 0], [0, 1, 2, 2.5], 1e-7)
+
+
+def test_a_guess_between_two_ways_out_is_not_infeasible():
+    result = sl.ilqr(LINE, u**2, sl.FiniteHorizon(3), 0, constraints=u**2 >= 1)
+    close(abs(result.controls), np.ones((3, 1)), 1e-7)
+
+
+@pytest.mark.parametrize(("growth", "steps"), [(1.5, 100), (3, 60)])
+def test_an_unstable_plant_whose_constraints_are_slack_gets_its_regulator(growth, steps):
+    plant = sl.NonlinearSystem([top * x + speed / 10, speed + u], [x, speed], [u])
+    options = {"parameters": {top: growth}, "limits": (-100, 100), "constraints": abs(speed) <= 30}
+    result = sl.ilqr(plant, x**2 + speed**2 + u**2, sl.FiniteHorizon(steps), start := [0.05, 0.2], **options)
+    S = scipy.linalg.solve_discrete_are([[growth, 0.1], [0, 1]], [[0], [1]], np.eye(2), 1)
+    close(result.cost, start @ S @ start, 1e-6)

@@ -11,6 +11,7 @@ COSTS = {
     "wave": lambda: sl.GaussPoly.from_sympy(sympy.cos(2 * x) / 4, [x]),
     "soft wall": lambda: 2 * sl.box([0.6], [1.6], softness=0.2),
     "hard wall": lambda: 2 * sl.box([0.6], [1.6]),
+    "hard wall among bumps": lambda: 2 * sl.box([0.6], [1.6]) + sum(sl.gaussian(-c, cov=1) for c in range(5, 210)),
     "kink": lambda: sl.GaussPoly.from_sympy(2 * abs(x - 0.7), [x]),
 }
 

@@ -1,0 +1,45 @@
+"""What a controller's closed loop costs: at each step, the running cost of the first step of its horizon."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from symlmg.codegen.kernel import Kernel, run_routine
+from symlmg.fields import FLOAT, Array, Field
+from symlmg.fields.staging import staged
+from symlmg.models.costs import Costs
+from symlmg.planning.problem_structure import Bound
+from symlmg.planning.trajectories.differentiable import Differentiable, model_of
+from symlmg.planning.trajectories.stages import StageData
+
+from .references import References
+
+
+@staged
+def _paid(field: Field, numbers: StageData, x: Array, u: Array, costs: Array, *, model: Differentiable) -> None:
+    """The data has a row for each run."""
+    for i in range(len(costs)):
+        varying = run_routine(field, model.step, x[i], u[i], numbers.data[i], 0, *numbers.tables)[1]
+        costs[i] = varying + run_routine(field, model.constants_of_row, numbers.data[i])[0]
+
+
+_PAID = Kernel(_paid, lengths=["numbers", "x", "u", "costs"])
+
+
+@dataclass(frozen=True, eq=False)
+class RunCosts:
+    problem: Bound
+    references: References
+
+    def running(self, x: Array, u: Array, t: int) -> Array:
+        model, numbers = model_of(self.problem.model.structure.without_constraints()), self.problem.numbers
+        rows, costs = np.tile(numbers.data[0, : model.width], (len(x), 1)), np.empty(len(x))
+        for i, value in enumerate(self.references.at(t), self.references.first):
+            rows[:, i] = np.atleast_1d(value)[0].ravel()
+        _PAID(FLOAT, numbers._replace(data=rows), np.asarray(x, float), np.asarray(u, float), costs, model=model)
+        return costs + self.problem.term_constants.first
+
+    @property
+    def costs(self) -> Costs:
+        """Running costs may mix the state with the control, so all count as the control's."""
+        return Costs(control=self.running, discount=self.problem.numbers.discount)
