@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 import sympy
 
-from symlmg.algebra.symbolic.open_sums import FEWEST_SUMMED, InfiniteSum
+from symlmg.algebra.symbolic.open_sums import InfiniteSum, series_total
 from symlmg.algebra.symbolic.step_ranges import MOST_STEPS
 from symlmg.errors import LimitError
 from symlmg.fields import FLOAT, Array
 from symlmg.games.values.any_horizon.powers import PowerElement
+from symlmg.lq.any_horizon.iterates import Iterate
 from symlmg.lq.any_horizon.matrix_powers import PowerEntry
 
 #: From rows of values for the symbols to one number for each row.
 Part = Callable[[Array], Array]
-POWERS = PowerEntry, PowerElement
+POWERS = PowerEntry, PowerElement, Iterate
 
 
 def long_parts(entries: Array) -> list[Any]:
@@ -43,6 +44,8 @@ def numeric_part(expr: Any, symbols: Sequence[Any], compiled: Callable[[Any, Any
     """``compiled`` is ``lambdify``. A count of steps that is negative or not whole gives NaN."""
     if isinstance(expr, PowerEntry):
         return lambda rows: np.array([_entry_at(expr, symbols, row) for row in rows])
+    if isinstance(expr, Iterate):
+        return expr.in_floats(symbols, compiled)
     if isinstance(expr, PowerElement):
         matrix, count = (compiled(list(symbols), part) for part in expr.args[:2])
         return lambda rows: _powers(matrix(*rows.T), count(*rows.T))[:, int(expr.args[2]), int(expr.args[3])]
@@ -50,7 +53,8 @@ def numeric_part(expr: Any, symbols: Sequence[Any], compiled: Callable[[Any, Any
     own = sympy.Dummy(integer=True)
     term = compiled([*symbols, own], (sympy.Sum(expr.function, *inner) if inner else expr.function).subs(index, own))
     if isinstance(expr, InfiniteSum):
-        return lambda rows: np.array([_series(partial(term, *row), int(first)) for row in rows])
+        gauges = [compiled([*symbols, own], gauge.xreplace({index: own})) for gauge in expr.gauges()]
+        return lambda rows: np.array([_series([term, *gauges], row, int(first)) for row in rows])
     ends = compiled(list(symbols), [first, last - first + 1])
 
     def total(row: Array) -> float:
@@ -73,16 +77,11 @@ def _powers(matrices: Array, counts: Array) -> Array:
     return powers
 
 
-def _series(term: Callable[[Array], Array], start: int) -> float:
-    """Twice as many terms each time, until the later half adds only rounding. NaN if that never happens."""
-    total, size, count = 0.0, 0.0, FEWEST_SUMMED
-    while start < 10 * MOST_STEPS and np.isfinite(total):
-        terms = term(start + np.arange(count))
-        total, size = total + terms.sum(), size + abs(terms).sum()
-        if abs(terms[count // 2 :]).max() <= 8 * FLOAT.epsilon * size:
-            return total
-        start, count = start + count, start + count
-    return np.nan
+def _series(parts: Sequence[Callable[..., Array]], row: Array, first: int) -> float:
+    """From the term and its gauges. NaN if it never settles."""
+    at_row = (partial(part, *row) for part in parts)
+    total = series_total(*at_row, first=first, rounding=8 * FLOAT.epsilon, most=10 * MOST_STEPS)
+    return np.nan if total is None else total
 
 
 def _entry_at(entry: PowerEntry, symbols: Sequence[Any], row: Array) -> float:

@@ -10,14 +10,18 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import mpmath
+import numpy as np
 import sympy
 
 from symlmg.errors import InputError, LimitError
+from symlmg.fields import Array
 
 from .radicals import atoms_of
 from .step_ranges import MOST_STEPS, AtEachStep, StepSum
 
 FEWEST_SUMMED = 256
+#: From an array of steps to a number for each.
+OfSteps = Callable[[Array], Array]
 
 
 class Placement(sympy.Expr):
@@ -74,20 +78,69 @@ def _is_never_one(ratio: Any) -> bool:
 class InfiniteSum(sympy.Sum):
     """A series. SymPy's own numerical value extrapolates from the first terms, which a distant bump has not reached."""
 
+    def gauges(self) -> tuple[Any, Any]:
+        """In the index: a bound on the term that has no bumps, and the size of the powers through which it varies."""
+        (k,) = self.variables
+        powers = {part for part in sympy.preorder_traversal(self.function) if _is_power(part, k)}
+        rates = {_rate(part.exp, k) for part in self.function.atoms(sympy.exp)} - {0}
+        powers = {part for part in powers if part.free_symbols <= {k, *self.free_symbols}}
+        return _envelope(self.function, k), sympy.Add(
+            *(sympy.Abs(part, evaluate=False) for part in powers), *map(sympy.exp, rates)
+        )
+
     def _eval_evalf(self, prec: int) -> Any:
         if self.free_symbols:
             return None
         ((index, first, _),), digits = self.limits, prec // 3 + 10
         with mpmath.workdps(digits):
-            term, total, size = in_digits(self.function, index), mpmath.mpf(0), mpmath.mpf(0)
-            start, count = int(first), FEWEST_SUMMED
-            while start < MOST_STEPS:
-                terms = list(map(term, range(start, start + count)))
-                total, size = total + mpmath.fsum(terms), size + mpmath.fsum(terms, absolute=True)
-                if mpmath.fsum(terms[count // 2 :], absolute=True) <= mpmath.ldexp(size, -prec):
-                    return sympy.Float(total, precision=prec)
-                start, count = start + count, start + count
-        raise LimitError(f"The series has not settled after {MOST_STEPS:,} steps; call subs on the solution instead.")
+            parts = (np.frompyfunc(in_digits(part, index), 1, 1) for part in (self.function, *self.gauges()))
+            total = series_total(*parts, first=int(first), rounding=mpmath.ldexp(1, -prec), most=MOST_STEPS)
+        if total is None:
+            raise LimitError(f"The series has not settled after {MOST_STEPS:,} steps; call subs on the solution.")
+        return sympy.Float(total, precision=prec)
+
+
+def series_total(term: OfSteps, bound: OfSteps, powers: OfSteps, *, first: int, rounding: Any, most: int) -> Any:
+    """Twice as many terms each time, until the rest adds only rounding; None if that never happens.
+
+    Small terms prove nothing, since the state may yet drift onto a bump. Either their ``bound`` must be small, or
+    the ``powers`` must have died out, after which the state's law no longer changes.
+    """
+    total, size, count = 0, 0, FEWEST_SUMMED
+    while first < most and size < np.inf:
+        steps = np.arange(first, first + count)
+        terms, later = term(steps), steps[count // 2 :: count // 16 + 1]
+        total, size = total + terms.sum(), size + abs(terms).sum()
+        if bound(later).max() <= rounding * size:
+            return total
+        # A term and its limit may differ by the rounding of the numbers that were put in.
+        if abs(terms[count // 2 :]).max() <= rounding**0.5 * size and powers(later).max() <= rounding**3:
+            return total
+        first, count = first + count, first + count
+    return None
+
+
+def _is_power(expr: Any, k: Any) -> bool:
+    """Of a number, or an entry of that of a matrix."""
+    return (expr.is_Pow and expr.exp.has(k)) or (expr.has(k) and any(part.is_Matrix for part in expr.args))
+
+
+def _rate(exponent: Any, k: Any) -> Any:
+    """The part of an exponent that is a multiple of ``k``, as a discount ``exp(-r)`` gives."""
+    return sympy.Add(*(part for part in sympy.Add.make_args(exponent) if part.as_independent(k)[1] == k))
+
+
+def _envelope(term: Any, k: Any) -> Any:
+    """No less than ``|term|``, with each Gaussian, wave and gate at its peak."""
+    if not term.has(k):
+        return abs(term)
+    if term.is_Add or term.is_Mul:
+        return term.func(*(_envelope(part, k) for part in term.args))
+    if term.is_Pow and term.exp.is_Integer and term.exp > 0:
+        return _envelope(term.base, k) ** term.exp
+    if isinstance(term, sympy.exp):
+        return sympy.exp(_rate(term.exp, k)) + term
+    return sympy.S(2) if term.is_Function else sympy.Abs(term, evaluate=False)
 
 
 def in_digits(expr: Any, index: Any) -> Callable[[int], Any]:
@@ -95,7 +148,7 @@ def in_digits(expr: Any, index: Any) -> Callable[[int], Any]:
     known = sympy.Add, sympy.Mul, sympy.Pow, sympy.exp, sympy.cos, sympy.sin, sympy.erf, sympy.erfc, sympy.Abs
     if all(part.is_Atom or isinstance(part, known) for part in sympy.preorder_traversal(expr)):
         function = sympy.lambdify(index, expr, "mpmath")
-        return lambda k: mpmath.mpf(function(mpmath.mpf(k)))
+        return lambda k: mpmath.mpf(function(mpmath.mpf(int(k))))
     rounded = expr.replace(lambda part: part.is_Matrix, lambda matrix: matrix.evalf(mpmath.mp.dps))
     return lambda k: mpmath.mpf(rounded.xreplace({index: sympy.S(k)}).evalf(mpmath.mp.dps))
 

@@ -238,3 +238,17 @@ def test_the_bellman_equation_is_proved_at_any_time():
     assert sl.testing.same_function(values[t], cost + gamma * values[t + 1].propagate(a, c, b**2)).same
     bumps = sl.solve_lmg(SCALAR, sl.gaussian(0, cov=1), sl.FiniteHorizon(T)).value
     assert not sl.testing.same_function(bumps[0], bumps[1]).same
+
+
+def test_a_series_runs_on_to_a_late_bump():
+    (x, z), rate, steps = sympy.symbols("x z", real=True), sympy.Symbol("rate", positive=True), np.arange(2000.0)
+    bumps = sl.gaussian(0, cov=1) + sl.gaussian(z, cov=1)
+    drifting = sl.solve_lmg(sl.LinearSystem(1, 0, drift=1), bumps, sl.Discounted(rate)).value
+    fading = sl.solve_lmg(sl.LinearSystem(rate, 0), sl.gaussian(z, cov=1), sl.AverageCost()).value
+    for value, values, terms in (
+        (drifting, {x: 0, z: 300, rate: 0.96}, 0.96**steps * np.exp(-((steps - [[0], [300]]) ** 2) / 2)),
+        (fading, {x: 1e8, z: 100, rate: 0.96}, np.exp(-((1e8 * 0.96**steps - 100) ** 2) / 2)),
+    ):
+        series = value.to_sympy([x])
+        assert sl.lambdify(list(values), series)(*values.values()) == pytest.approx(terms.sum(), rel=1e-9)
+        assert float(series.subs(values)) == pytest.approx(terms.sum(), rel=1e-9)
