@@ -205,3 +205,10 @@ def test_exported_values_keep_their_digits_along_a_common_mode(weight, tmp_path)
     call = build(found, tmp_path, "numpy")
     for x in ([1e9 + 1, 1e9], [1.0, 1.0]):
         close(call("value", np.array(x)), found.value(x))
+
+
+def test_a_forced_state_whose_scaled_noise_a_control_can_cancel():
+    system = sl.LinearSystem(1.2, [[1, 0.5]], scaled_noise=sl.ScaledNoise(state=0.3, control=[[0, 0.4]], offset=0.1))
+    forced, stiff = (sl.lqr(system, 1, np.eye(2), sl.FiniteHorizon(3, final=final)) for final in (np.inf, 1e11))
+    for name in ("K", "k", "S"):
+        assert getattr(forced, name)[:3] == pytest.approx(getattr(stiff, name)[:3], abs=1e-6)

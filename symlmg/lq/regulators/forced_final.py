@@ -37,9 +37,13 @@ class Target(NamedTuple):
 
 def forced_step(stage: Stage, V: Array, target: Target, t: int, field: Field) -> tuple[Array, Array, list[Any], Target]:
     """The gain, the finite part of the value, what must be positive, and the conditions left for the state."""
-    _require_quiet(stage, target, t, field)
     size, width = stage.F.shape
-    rows, spread = target.times(target.rows, stage.F, field), target.spread
+    if (target.times(target.rows[:, 1:], stage.W, field) != 0).any():
+        raise _too_noisy(t)
+    # Each scaled noise adds its own square to the expected miss, so the controls must also bring it to zero.
+    noises = (target.times(target.rows, noise, field) for noise in (() if stage.scaled is None else stage.scaled))
+    moves = [target.times(target.rows, stage.F, field), *(noise for noise in noises if (noise != 0).any())]
+    rows, spread = np.vstack(moves), np.kron(field.eye(len(moves)), target.spread)
     spent: dict[int, int] = {}
     left, squares = list(range(len(rows))), []
     for control in range(size, width):
@@ -54,6 +58,8 @@ def forced_step(stage: Stage, V: Array, target: Target, t: int, field: Field) ->
     used, kept = list(spent.values()), [i for i in range(width) if i not in spent]
     equations, remaining = rows[used], Target(rows[left, :size], spread[np.ix_(left, left)], target.rounding)
     if not remaining.is_met:
+        if len(moves) > 1:
+            raise _too_noisy(t)
         equations[:, :size] -= spread[np.ix_(used, left)] @ field.solve(remaining.spread, remaining.rows)
     variables = field.eye(width)[:, kept]
     variables[list(spent)] = -equations[:, kept]
@@ -62,13 +68,11 @@ def forced_step(stage: Stage, V: Array, target: Target, t: int, field: Field) ->
     return gain, value, (squares if field.exact else []) + pivots, remaining
 
 
-def _require_quiet(stage: Stage, target: Target, t: int, field: Field) -> None:
-    noises = [np.vstack([field.zeros(len(stage.W)), stage.W]), *(() if stage.scaled is None else stage.scaled)]
-    if any((target.times(target.rows, noise, field) != 0).any() for noise in noises):
-        raise IllPosedError(
-            f"final is infinite, but no later control can undo the noise of step {t}, so the cost is infinite too. "
-            "Give a finite final cost, or leave that noise out: additive noise does not change the gains."
-        )
+def _too_noisy(t: int) -> IllPosedError:
+    return IllPosedError(
+        f"final is infinite, but no later control can undo the noise of step {t}, so the cost is infinite too. "
+        "Give a finite final cost, or leave that noise out: additive noise does not change the gains."
+    )
 
 
 def unreachable(steps: int) -> IllPosedError:
