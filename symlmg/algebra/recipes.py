@@ -225,6 +225,8 @@ class Recipe:
         def changes(recipe: Recipe) -> bool:
             return id(recipe) not in done and not recipe.free_symbols.isdisjoint(values)
 
+        # A broken condition is the cause, where an operand would only find that it divides by zero.
+        remaining_conditions(self.conditions, values)
         for recipe in filter(changes, self.lineage(changes)):
             conditions = remaining_conditions(recipe.conditions, values)
             done[id(recipe)] = recipe.rebuilt(values, done)

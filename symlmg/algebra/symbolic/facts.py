@@ -74,8 +74,15 @@ def _negated(signs: Signs) -> Signs:
     return frozenset(-sign for sign in signs)
 
 
+def _is_never_positive(value: Any) -> bool:
+    return bool(ROOTED.to_sympy(value).is_nonpositive)
+
+
 def _comparisons(inequality: Any) -> Iterator[tuple[Any, Signs]]:
-    """Elements and their signs. ``|x| < c`` and ``x**2 < c**2`` each bound ``x`` on both sides."""
+    """Elements and their signs. ``|x| < c`` and ``x**2 < c**2`` each bound ``x`` on both sides.
+
+    ``|x| > c`` gives ``x**2 > c**2``.
+    """
     if (
         not isinstance(inequality, Relational)
         or inequality.rel_op not in _RELATIONS
@@ -91,6 +98,8 @@ def _comparisons(inequality: Any) -> Iterator[tuple[Any, Signs]]:
         rest, slope, *curved = coefficients_in(gap, atom)
         if isinstance(atom, sympy.Abs) and not curved and not atoms_of(slope) and slope < 0:
             yield from ((rest + side * slope * ROOTED.element(atom.args[0]), signs) for side in (1, -1))
+        elif isinstance(atom, sympy.Abs) and not curved and not atoms_of(slope) and _is_never_positive(rest):
+            yield (slope * ROOTED.element(atom.args[0])) ** 2 - rest**2, signs
         elif atoms_of(gap) == [atom] and slope == 0 and len(curved) == 1 and curved[0] < 0 < rest:
             bound = ROOTED.polynomial_root(-rest / curved[0])
             yield from ((bound + side * generator(atom), signs) for side in (1, -1) if bound is not None)

@@ -115,7 +115,7 @@ class Shortener:
         if not expr.args or expr.is_Matrix:
             return expr
         if expr.is_Add or expr.is_Mul or (expr.is_Pow and expr.exp.is_Integer):
-            return _rebuilt(expr, list(map(self._settled, expr.args)))
+            return self._without_bars(_rebuilt(expr, list(map(self._settled, expr.args))))
         if isinstance(expr, sympy.Piecewise):
             return sympy.Piecewise(*((self(value), self(condition)) for value, condition in expr.args))
         if not (expr.is_Function or expr.is_Pow or expr.is_Relational or isinstance(expr, sympy.Max | sympy.Min)):
@@ -125,6 +125,15 @@ class Shortener:
             return _rebuilt(expr, parts)
         decided = self._decided(expr, parts)
         return _rebuilt(expr, parts) if decided is None else decided
+
+    def _without_bars(self, expr: Any) -> Any:
+        """The sign of a product may be known though those of its factors are not."""
+        bars = [part for part in sympy.Mul.make_args(expr) if isinstance(part, sympy.Abs)]
+        for one, two in combinations(bars, 2):
+            inside = one.args[0] * two.args[0]
+            if is_tractable(inside) and _is_real(inside, self.facts) and (side := self.facts.side(inside)):
+                return self._without_bars(side * inside * sympy.Mul(*(p for p in expr.args if p not in (one, two))))
+        return expr
 
     def _decided(self, expr: Any, parts: list[Any]) -> Any:
         facts = self.facts
