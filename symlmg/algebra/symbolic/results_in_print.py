@@ -12,6 +12,7 @@ from sympy.logic.boolalg import Boolean
 from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.errors import InputError, LimitError
 
+from .abbreviation import distinct_parts
 from .latex_printer import as_label, as_text
 from .new_conditions import open_conditions
 from .to_sympy import SHOWN_EFFORT
@@ -146,12 +147,15 @@ class Statements:
         if name is not None and not any(isinstance(label, str) and label[:1] in "[" for label, _ in self.equations):
             raise InputError("name is for one formula, and obj's have their own; leave name out, or pass one field.")
 
+        formulas = (value for _, value in self.equations if not isinstance(value, str))
+        taken = {str(part) for part in distinct_parts(formulas) if isinstance(part, sympy.Symbol | sympy.MatrixSymbol)}
+        whole = name or next((letter for letter in "fghFGH" if letter not in taken), r"\mathcal{F}")
+
         def left(label: Any) -> str:
             if not isinstance(label, str):
                 return sympy.latex(label)
             if label and label[0] != "[":
                 return as_label(label)
-            whole = name or "f"
             return whole if not label else f"{{{whole}}}_{{{label[1:-1]}}}"
 
         return [(left(label), value) for label, value in self.equations]

@@ -85,7 +85,7 @@ def latex(
     ----------
     obj : what to typeset
     variables : for a function, the symbols of its coordinates
-    name : the left side, as LaTeX or as a SymPy expression; by default ``f``. A result's fields have their own.
+    name : the left side, as LaTeX or as a SymPy expression; by default a free letter. A result's fields have theirs.
 
     Examples
     --------

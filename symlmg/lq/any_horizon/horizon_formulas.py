@@ -32,6 +32,7 @@ from .sequences import NotClosed, Sequences
 #: An entry with more terms, or more ink, is given as an entry of a matrix's power.
 MOST_TERMS = 500
 LARGEST = 1500
+REMEDY = "give FiniteHorizon and t whole numbers"
 
 
 class HorizonFormulas:
@@ -55,9 +56,12 @@ class HorizonFormulas:
             [] if self.forced is None else self.forced & controlled_states(self.stage.F)[1:]
         )
         self.last_gains = self._last_gains()
-        self._closed = None
+
+    @cached_property
+    def _closed(self) -> tuple[Array, Conditions] | None:
         with suppress(NotClosed):
-            self._closed = closed_values(self._equation, self.final, self._ending, self.family)
+            return closed_values(self._equation, self.final, self._ending, self.family)
+        return None
 
     def _last_gains(self) -> list[Array]:
         """For 1, 2, ... steps left, while those are too few to reach a forced final state from anywhere."""
@@ -129,15 +133,17 @@ class HorizonFormulas:
         values[0, 0] = self.field.zero
         return self.stage.checked_form(values * self.discount, self.field)
 
+    def _closed_gains(self) -> Array:
+        size, M = len(self.final), self._form(self._quiet_values)[0]
+        return elementwise(self.family.in_next_step, self.field.solve(M[size:, size:], M[size:, :size]), self._next)
+
     @cached_property
     def gains(self) -> Array:
         """For one step more than ``k``."""
         size, closed = len(self.final), None
         if self._closed:
             with suppress(np.linalg.LinAlgError):
-                M = self._form(self._quiet_values)[0]
-                closed = self.field.solve(M[size:, size:], M[size:, :size])
-                closed = elementwise(self.family.in_next_step, closed, self._next)
+                closed = self._closed_gains()
         return self._readable(closed, -self._slope(self._next)[size + self._noises :])
 
     @cached_property
@@ -205,10 +211,7 @@ def _joined_powers(expr: Any) -> Any:
 
 
 def _constant_stages(problem: LQProblem, field: Assuming) -> Any:
-    remedy = "give FiniteHorizon and t whole numbers"
-    if problem.system.scaled_noise:
-        raise InputError(f"Under scaled_noise the recursion has no formula for any number of steps; {remedy}.")
     stages = problem.stages(field)
     if not stages.is_constant:
-        raise InputError(f"The problem varies in time, so it has no formula for any number of steps; {remedy}.")
+        raise InputError(f"The problem varies in time, so it has no formula for any number of steps; {REMEDY}.")
     return stages

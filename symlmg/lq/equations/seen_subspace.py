@@ -6,7 +6,7 @@ import numpy as np
 
 from symlmg.fields import FLOAT, Array, Field, symbols_in
 
-from .bad_modes import split_modes
+from .bad_modes import seen_states, spectral_radius, split_modes
 from .time_domains import DISCRETE, Time
 from .units import units_of
 
@@ -77,7 +77,7 @@ def neutral_view(A: Array, rows: Array, field: Field, time: Time = DISCRETE) -> 
     Such modes are best left alone. In the whole state, rounding would give them a slight cost and a slight control.
     """
     if symbols_in(restored := field.restore(A)):
-        return None
+        return _neutral_by_zeros(restored, (rows != 0).any(axis=0), field, time)
     floats = restored.astype(float)
     if abs(time.modes(floats)[1] - 1).min() > 1e-4:
         return None
@@ -86,6 +86,15 @@ def neutral_view(A: Array, rows: Array, field: Field, time: Time = DISCRETE) -> 
         growing = split_modes(floats.T, 1 + NEUTRAL, time)[0].T
         view = narrow_view(np.vstack([rows, growing * (abs(growing) > 1e-14)]), [A], field)
     return view if view and abs(_hidden_radius(floats, view, field, time) - 1) <= NEUTRAL else None
+
+
+def _neutral_by_zeros(A: Array, is_priced: Array, field: Field, time: Time) -> View | None:
+    """With symbols in ``A``, only states whose own dynamics are numbers can be hidden."""
+    unseen = ~seen_states(A, is_priced)
+    kept = seen_states(A, is_priced | np.array([bool(symbols_in(row[unseen])) for row in A]))
+    if kept.all() or abs(spectral_radius(A[np.ix_(~kept, ~kept)], time) - 1) > NEUTRAL:
+        return None
+    return View(field.eye(len(A))[kept], field.eye(len(A))[:, kept])
 
 
 def _hidden_radius(A: Array, view: View, field: Field, time: Time) -> float:

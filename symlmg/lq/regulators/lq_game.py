@@ -4,10 +4,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Self, Unpack
+from typing import Any, Self, Unpack, overload
 
 import numpy as np
 
+from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Kind
 from symlmg.fields.choice import require_numbers
@@ -19,14 +20,15 @@ from symlmg.lq.equations.bad_modes import Unstabilisable, require_stabilisable
 from symlmg.lq.equations.stabilising import NoSolution
 from symlmg.lq.results import Matrices
 from symlmg.lq.riccati import Breakdown, Unbounded
-from symlmg.models.criteria import Criterion, require_known_horizon
+from symlmg.models.criteria import AverageCost, Criterion, Discounted, FiniteHorizon, require_known_horizon
 from symlmg.models.linear import LinearSystem, read_linear
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.protocols import ForeignSystem
+from symlmg.models.records import Timeline
 
 from .infinite_horizon import seen_through, view_of_differences
 from .lq_problem import LQProblem, Terms, read_terms
-from .lq_solution import LQSolution
+from .lq_solution import LQSolution, Value
 from .lq_stages import Stages
 from .recursion import backward
 from .saddles import has_saddle, lasting_saddle
@@ -35,13 +37,10 @@ from .saddles import has_saddle, lasting_saddle
 SEARCHED_STEPS = 2000
 
 
-class LQGameSolution(LQSolution):
+class LQGameSolution(LQSolution[Value]):
     """As for ``lqr``; the worst disturbance is ``w = -adversary_K x - adversary_k``."""
 
-    _rules = (
-        "gamma**2 I - discount D' S D positive definite",
-        "the cost after the adversary's reply strictly convex in the control",
-    )
+    _gain_names = ("K", "k", "adversary_K", "adversary_k")
 
     @classmethod
     def solve(cls, problem: LQProblem, choice: FieldChoice = None, assumed: Conditions = ()) -> Self:
@@ -65,11 +64,6 @@ class LQGameSolution(LQSolution):
             "The game breaks down over an infinite horizon: the adversary's gain grows without bound. "
             "Raise gamma; smallest_gamma gives the threshold."
         )
-
-    def _shown(self) -> list[tuple[str, Any]]:
-        if self.problem.steps is None:
-            return [*super()._shown(), ("adversary_K", self.adversary_K)]
-        return super()._shown()
 
     def _further_conditions(self) -> Conditions:
         """Past a blow-up the equation has solutions again, but their control does not stabilise the plant alone."""
@@ -125,7 +119,7 @@ def _threshold(problem: LQProblem) -> float:
     require_known_horizon(problem.criterion, "smallest_gamma")
     plain = replace(problem, D=None, gamma=None)
     require_numbers("smallest_gamma", plain, problem.D)
-    solution = LQSolution.solve(plain, FLOAT)
+    solution: LQSolution[Any] = LQSolution.solve(plain, FLOAT)
     S = abs(solution.values[-(problem.steps or 1) :, 1:, 1:])
     D = abs(FLOAT.array(problem.D))
     size = np.sqrt((D * (S @ D)).sum(axis=-2).max(initial=0)) or 1.0
@@ -149,6 +143,51 @@ def _narrowed(is_above: Callable[[float], bool], low: float, high: float, share:
     return low, high
 
 
+@overload
+def lq_game(
+    system: LinearSystem | ForeignSystem,
+    Q: Numbers,
+    R: Numbers,
+    criterion: FiniteHorizon,
+    *,
+    D: Numbers,
+    gamma: Scalar,
+    assume: Inequalities = None,
+    field: FieldChoice = None,
+    **terms: Unpack[Terms],
+) -> LQGameSolution[Timeline[GaussPoly]]: ...
+
+
+@overload
+def lq_game(
+    system: LinearSystem | ForeignSystem,
+    Q: Numbers,
+    R: Numbers,
+    criterion: Discounted | AverageCost,
+    *,
+    D: Numbers,
+    gamma: Scalar,
+    assume: Inequalities = None,
+    field: FieldChoice = None,
+    **terms: Unpack[Terms],
+) -> LQGameSolution[GaussPoly]: ...
+
+
+@overload
+def lq_game(
+    system: LinearSystem | ForeignSystem,
+    Q: Numbers,
+    R: Numbers,
+    criterion: Criterion,
+    *,
+    D: Numbers,
+    gamma: Scalar,
+    assume: Inequalities = None,
+    field: FieldChoice = None,
+    **terms: Unpack[Terms],
+) -> LQGameSolution[Any]: ...
+
+
 @in_any_size
 def lq_game(
     system: LinearSystem | ForeignSystem,
@@ -161,7 +200,7 @@ def lq_game(
     assume: Inequalities = None,
     field: FieldChoice = None,
     **terms: Unpack[Terms],
-) -> LQGameSolution:
+) -> LQGameSolution[Any]:
     """The saddle point of the game, in which the adversary sees the control before it moves.
 
     The disturbance enters through ``D`` (n, d), at the price ``gamma``. ``system``, ``Q``, ``R``, ``criterion``,

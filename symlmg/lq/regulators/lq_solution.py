@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
 
@@ -13,18 +13,14 @@ from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.algebra.recipes import Recipe
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import Array, Field, Kind, symbols_in
-from symlmg.fields.base import elementwise
-from symlmg.fields.linalg import definiteness
 from symlmg.inputs.reading import read_values
 from symlmg.inputs.types import FieldChoice, Numbers, Values
 from symlmg.lq.any_horizon.timelines import StepFormulas, time_symbol
 from symlmg.lq.conditions import (
     Conditions,
     field_for,
-    is_convex,
     joined,
     knowing,
-    model_conditions,
     positive,
     remaining,
     still_open,
@@ -32,13 +28,7 @@ from symlmg.lq.conditions import (
 from symlmg.lq.equations.riccati_solution import Derivative, RiccatiSolution
 from symlmg.lq.results import Matrices, Matrix, Number
 from symlmg.lq.riccati import Unbounded
-from symlmg.models.criteria import (
-    AverageCost,
-    FiniteHorizon,
-    is_any_horizon,
-    read_step,
-    require_known_horizon,
-)
+from symlmg.models.criteria import AverageCost, FiniteHorizon, is_any_horizon, read_step, require_known_horizon
 from symlmg.models.linear import LinearSystem
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.records import Record, Timeline
@@ -46,7 +36,9 @@ from symlmg.models.records import Record, Timeline
 from .infinite_horizon import endless_solution
 from .lq_problem import LQProblem
 from .lq_stages import Solved
+from .optimality import has_convex_steps, own_conditions, rules_in_words
 from .recursion import backward, explained
+from .step_results import as_indexed
 from .value_forms import ValueForms
 
 if TYPE_CHECKING:
@@ -54,10 +46,11 @@ if TYPE_CHECKING:
 
 #: A symbolic solution with more steps is not derived just to be displayed.
 SHOWN_STEPS = 4
+Value = TypeVar("Value", covariant=True)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LQSolution(Record):
+class LQSolution(Record, Generic[Value]):
     """The control is ``u = -K x - k`` and the value's Hessian is ``S``.
 
     For a finite horizon ``S`` and ``value`` are indexed by ``t`` up to ``steps``, and ``K`` and ``k`` up to one less.
@@ -68,7 +61,7 @@ class LQSolution(Record):
     choice: FieldChoice
     #: The inequalities that the user stated.
     assumed: Conditions = ()
-    _rules: ClassVar[tuple[str, ...]] = ("R + discount B' S B positive definite",)
+    _gain_names: ClassVar[tuple[str, ...]] = ("K", "k")
 
     @classmethod
     def solve(cls, problem: LQProblem, choice: FieldChoice = None, assumed: Conditions = ()) -> Self:
@@ -146,40 +139,24 @@ class LQSolution(Record):
         """Over a long horizon, the steps' conditions swell as the formulas do, so they print as a rule."""
         if not self._is_long:
             return super()._entries()
-        rules = [] if self._has_minima else [f"{rule} at each step" for rule in self._rules]
-        if rules and self.problem.risk_aversion is not None:
-            rules.append("I - risk_aversion noise S positive definite at each step")
-        if self.problem.forced is not None:
-            rules.append("the controls able to reach the final state")
+        rules = [] if self._has_minima else rules_in_words(self.problem)
         stated = [*self._given_conditions, *rules]
         return [*self._shown(), *([("conditions", stated)] if stated else [])]
 
     def _shown(self) -> list[tuple[str, Any]]:
         if self._is_long:
             return [("steps", self.problem.steps)]
-        if self.is_any_horizon:
-            t = time_symbol(self.free_symbols)
-            return [("steps", self.problem.steps), (f"S[{t}]", self.S[t]), (f"K[{t}]", self.K[t])]
-        if self.problem.steps is not None:
-            gain = [("K[0]", self.K[0])] if self.problem.steps else []
-            return [("steps", self.problem.steps), ("S[0]", self.S[0]), *gain]
-        average = [] if self.average_cost is None else [("average_cost", self.average_cost)]
-        return [("S", self.S), ("K", self.K), *average]
+        steps, offsets = self.problem.steps, ("k", "adversary_k")
+        t = time_symbol(self.free_symbols) if self.is_any_horizon else 0
+        shown = [("steps", steps)]
+        for name in ("S", *(() if steps == 0 else self._gain_names)):
+            label, value = (name, getattr(self, name)) if steps is None else (f"{name}[{t}]", getattr(self, name)[t])
+            if name not in offsets or (np.array(value) != 0).any():
+                shown.append((label, value))
+        return [*shown, ("average_cost", self.average_cost)]
 
     def over_time(self, stack: Array, infinite: dict[int, Array] | None = None) -> Any:
-        """A stack of elements as users index it. Formulas are written out only when they are asked for.
-
-        ``infinite`` holds, for some steps, entries that are multiplied by infinity and added.
-        """
-        if self.problem.steps is None:
-            return self.field.result(stack[0])
-        if self.field.exact:
-            return Timeline(partial(_formula_at, self.field, stack, infinite or {}), len(stack), "formulas")
-        if infinite:
-            stack = stack.copy()
-            for t, part in infinite.items():
-                stack[t] = np.where(part > 0, np.inf, np.where(part < 0, -np.inf, stack[t]))
-        return self.field.result(stack)
+        return as_indexed(self.problem, self.field, stack, infinite)
 
     @property
     def _horizon(self) -> Any:
@@ -189,8 +166,9 @@ class LQSolution(Record):
     @cached_property
     def _formulas(self) -> "HorizonFormulas":
         from symlmg.lq.any_horizon.horizon_formulas import HorizonFormulas
+        from symlmg.lq.any_horizon.scaled_formulas import ScaledFormulas
 
-        return HorizonFormulas(self.problem, knowing(self.field))
+        return (ScaledFormulas if self.system.scaled_noise else HorizonFormulas)(self.problem, knowing(self.field))
 
     def _formula(self, name: str, t: Any) -> Any:
         """The result of this ``name`` at a time ``t``, where that or the horizon is a symbol."""
@@ -214,7 +192,9 @@ class LQSolution(Record):
 
     def _gain(self, name: str) -> Any:
         return self._indexed(
-            name, lambda: self.over_time(self.problem.feedback(name, self.gains, self.field)), at_end=False
+            name,
+            lambda: self.over_time(self.problem.feedback(name, self.gains, self.field)),
+            at_end=False,
         )
 
     def _policy(self, *names: str) -> GaussianPolicy:
@@ -224,7 +204,8 @@ class LQSolution(Record):
         return policy.assuming(self.conditions) if policy.free_symbols else policy
 
     def _part_of_values(self, values: Array, part: Any) -> Any:
-        return self.over_time(values, {t: miss[part] for t, miss in self._solved.misses.items()})
+        misses = {t: miss[part] for t, miss in self._solved.misses.items()}
+        return self.over_time(values, misses)
 
     @cached_property
     def S(self) -> Matrices:
@@ -276,11 +257,9 @@ class LQSolution(Record):
         return _provided(quadratic_function(form, centre), self.conditions)
 
     @cached_property
-    def value(self) -> GaussPoly | Timeline[GaussPoly]:
-        """The cost to go, as a ``GaussPoly``."""
-        if self.problem.steps is None:
-            return self.value_at(0)
-        return self._values_over_time
+    def value(self) -> Value:
+        """The cost to go, as a ``GaussPoly``; over a finite horizon, one for each step."""
+        return cast(Value, self.value_at(0) if self.problem.steps is None else self._values_over_time)
 
     @cached_property
     def _values_over_time(self) -> Timeline[GaussPoly]:
@@ -304,10 +283,7 @@ class LQSolution(Record):
 
     @property
     def _given_conditions(self) -> Conditions:
-        criterion = self.problem.criterion
-        final = criterion.final if isinstance(criterion, FiniteHorizon) else None
-        own = final.conditions if isinstance(final, GaussPoly) else ()
-        return joined(self.assumed, model_conditions(self.system, criterion), own)
+        return joined(self.assumed, own_conditions(self.problem))
 
     @property
     def _has_minima(self) -> bool:
@@ -315,16 +291,7 @@ class LQSolution(Record):
 
     @cached_property
     def _is_convex(self) -> bool:
-        """Whether convex costs and a price on every control give each step a minimum, for all values of the symbols."""
-        problem, field, n = self.problem, knowing(self.field), self.system.dim
-        if problem.steps is None or problem.adversaries:
-            return False
-        stages = problem.stages(field)
-        if stages.risks is not None and field.sign(stages.risks[0]) != -1:
-            return False
-        costs = stages.H[:, 1:, 1:]
-        convex = all(is_convex(form, field) for form in (*costs, problem.final_form(field)[1:, 1:]))
-        return convex and all(definiteness(H[n:, n:], field) == (1, []) for H in costs)
+        return has_convex_steps(self.problem, self.field)
 
     def _further_conditions(self) -> Conditions:
         return ()
@@ -382,15 +349,3 @@ class LQSolution(Record):
 
 def _provided(value: GaussPoly, conditions: Conditions) -> GaussPoly:
     return GaussPoly(Recipe(operations.total, value.dim, (value.recipe,), (), conditions)) if conditions else value
-
-
-def _formula_at(field: Field, stack: Array, infinite: dict[int, Array], t: int) -> Any:
-    if t not in infinite:
-        return field.result(stack[t])
-    import sympy
-
-    def entry(finite: Any, huge: Any) -> Any:
-        return finite if huge == 0 else huge * sympy.oo
-
-    entries = elementwise(entry, field.restore(stack[t]), field.restore(infinite[t]))
-    return sympy.ImmutableMatrix(entries) if entries.ndim else entries[()]

@@ -1,20 +1,72 @@
 """The linear-quadratic regulator."""
 
-from typing import Any
+from typing import Any, overload
 
+from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.types import FieldChoice, Inequalities, Numbers, Scalar
-from symlmg.lq.conditions import (
-    read_assumed,
-)
-from symlmg.models.criteria import (
-    Criterion,
-)
+from symlmg.lq.conditions import read_assumed
+from symlmg.models.criteria import AverageCost, Criterion, Discounted, FiniteHorizon
 from symlmg.models.linear import LinearSystem, read_linear
 from symlmg.models.protocols import ForeignSystem
+from symlmg.models.records import Timeline
 
 from .lq_problem import LQProblem
 from .lq_solution import LQSolution
+
+
+@overload
+def lqr(
+    system: LinearSystem | ForeignSystem,
+    Q: Numbers,
+    R: Numbers,
+    criterion: FiniteHorizon,
+    *,
+    N: Numbers | None = None,
+    q: Numbers | None = None,
+    r: Numbers | None = None,
+    reference: Numbers | None = None,
+    control_reference: Numbers | None = None,
+    risk_aversion: Scalar | None = None,
+    assume: Inequalities = None,
+    field: FieldChoice = None,
+) -> LQSolution[Timeline[GaussPoly]]: ...
+
+
+@overload
+def lqr(
+    system: LinearSystem | ForeignSystem,
+    Q: Numbers,
+    R: Numbers,
+    criterion: Discounted | AverageCost,
+    *,
+    N: Numbers | None = None,
+    q: Numbers | None = None,
+    r: Numbers | None = None,
+    reference: Numbers | None = None,
+    control_reference: Numbers | None = None,
+    risk_aversion: Scalar | None = None,
+    assume: Inequalities = None,
+    field: FieldChoice = None,
+) -> LQSolution[GaussPoly]: ...
+
+
+@overload
+def lqr(
+    system: LinearSystem | ForeignSystem,
+    Q: Numbers,
+    R: Numbers,
+    criterion: Criterion,
+    *,
+    N: Numbers | None = None,
+    q: Numbers | None = None,
+    r: Numbers | None = None,
+    reference: Numbers | None = None,
+    control_reference: Numbers | None = None,
+    risk_aversion: Scalar | None = None,
+    assume: Inequalities = None,
+    field: FieldChoice = None,
+) -> LQSolution[Any]: ...
 
 
 @in_any_size
@@ -32,7 +84,7 @@ def lqr(
     risk_aversion: Scalar | None = None,
     assume: Inequalities = None,
     field: FieldChoice = None,
-) -> LQSolution:
+) -> LQSolution[Any]:
     """Minimise the stage cost ``(e'Qe + v'Rv)/2 + e'Nv + q'x + r'u`` under a criterion.
 
     Parameters

@@ -14,6 +14,7 @@ a, b, rho = sympy.symbols("a b rho", real=True)
 q, r, f, w, beta = sympy.symbols("q r f w beta", positive=True)
 VALUES = {a: -1.2, b: 0.7, rho: 0.5, q: 2.0, r: 0.3, f: 1.5, w: 0.4, beta: 0.9, T: 6}
 System, Horizon, CHAIN = sl.LinearSystem, sl.FiniteHorizon, [[1, w], [0, 1]]
+CLUMSY = sl.ScaledNoise(control=rho)
 
 CLOSED = {
     "scalar": lambda: sl.lqr(System(a, b), q, r, Horizon(T, final=f, discount=beta)),
@@ -27,11 +28,13 @@ CLOSED = {
     "diagonalisable": lambda: sl.lqr(System([[2, 1], [1, 2]], [1, 0]), 0 * eye(2), r, Horizon(T, final=eye(2))),
     "dies by itself": lambda: sl.lqr(System(diag(0, rho), [0, 1]), diag(0, q), r, Horizon(T, final=oo)),
     "uncoupled": lambda: sl.lqr(System(diag(1, rho), eye(2)), diag(q, 0), eye(2), Horizon(T, final=eye(2))),
+    "Brainard": lambda: sl.lqr(System(a, b, noise=w, scaled_noise=CLUMSY), q, 0, Horizon(T, final=f, discount=beta)),
     "game": lambda: sl.lq_game(System(1, 1), q, r, Horizon(T), D=1, gamma=9),
 }
 OTHERS = {
     "noise": lambda: sl.lqr(System(1, 1, noise=w), q, 1, Horizon(T, discount=beta)),
     "risk": lambda: sl.lqr(System(1, 1, noise=w), 0, r, Horizon(T, final=f), risk_aversion=-q),
+    "scaled": lambda: sl.lqr(System(a, 1, drift=1, scaled_noise=CLUMSY), b, r, Horizon(T)),
     "coupled": lambda: sl.lqr(System(CHAIN, [0, 1], noise=eye(2)), diag(q, 1), r, Horizon(T)),
     "singular": lambda: sl.lqr(System([[a, 1], [0, 0]], [0, 1], drift=[1, 0]), eye(2), r, Horizon(T, final=oo)),
     "coupled game": lambda: sl.lq_game(System(CHAIN, [0, 1]), eye(2), r, Horizon(T), D=[1, 0], gamma=9),
@@ -47,7 +50,7 @@ def test_against_the_recursion(name):
         found = sl.lambdify([*symbols, t], formula)(*VALUES.values(), np.arange(len(expected)))
         finite = slice(None if part in "Kk" else numeric.first_infinite)
         assert found.reshape(expected.shape)[finite] == pytest.approx(expected[finite], abs=1e-9)
-        assert name in OTHERS or not (formula.has(sympy.Sum) or "slope" in str(formula))
+        assert name in OTHERS or not (formula.has(sympy.Sum) or "slope" in str(formula) or "iterate" in str(formula))
     assert all(
         condition.xreplace({symbol: sympy.S(value) for symbol, value in VALUES.items()})
         for condition in solution.conditions
@@ -88,6 +91,13 @@ def test_check_finds_a_wrong_value():
     assert sl.check(solution).ok and not sl.check(solution, value={1: solution.value[1] * 1.00001}).ok
 
 
-def test_scaled_noise_is_refused():
+def test_an_iterate_against_the_scalar_recursion():
+    S, expected = sl.lqr(System(a, 1, scaled_noise=CLUMSY), q, r, Horizon(T)).S[0][0], [0]
+    for _ in range(40):
+        last = expected[-1]
+        expected.append(2 + 1.44 * last - 1.44 * last**2 / (0.3 + 1.25 * last))
+    for steps in (0, 2, 40):
+        assert float(S.subs(VALUES | {T: steps})) == pytest.approx(expected[steps])
+    assert S.subs(T, 1) == q and r"\mapsto" in sl.latex(S)
     with pytest.raises(sl.InputError, match="scaled_noise"):
-        sl.lqr(System(a, 1, scaled_noise=sl.ScaledNoise(control=1)), 1, 1, Horizon(T))
+        sl.lqr(System(a, 1, scaled_noise=CLUMSY), 1, 1, Horizon(T, final=oo))

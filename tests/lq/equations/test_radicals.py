@@ -96,3 +96,25 @@ def test_beyond_radicals_offers_digits():
             call()
     with pytest.raises(sl.IllPosedError, match="not stabilisable"):
         sl.dare([[a, 1], [0, 2]], [1, 0], np.eye(2), 1)
+
+
+def test_a_neutral_mode_that_the_cost_never_sees_is_left_alone():
+    a, q = sympy.Symbol("a", real=True), sympy.Symbol("q", positive=True)
+    assert list(sl.care(sympy.diag(a, 0), [1, 0], sympy.diag(q, 0), 1).K) == [a + sympy.sqrt(a**2 + q), 0]
+    assert list(sl.dare([[a, 0], [1, 1]], [1, 0], sympy.diag(q, 0), 1).K) == [sl.dare(a, 1, q, 1).K[0], 0]
+    for pole, price in ((0, 1), (1, 0)):
+        with pytest.raises(sl.IllPosedError, match="stabilisable"):
+            sl.care(sympy.diag(a, pole), [1, 0], sympy.diag(q, price), 1)
+
+
+def test_a_bound_from_below_on_a_modulus_picks_the_branch():
+    a = sympy.Symbol("a", real=True)
+    assert sl.dare(a, 1, 0, 1, assume=abs(a) > 1).S[0] == a**2 - 1
+    assert sl.shorten(abs(a**2 - 4), assume=abs(a) > 1).has(sympy.Abs)
+
+
+def test_offsets_are_printed_unless_they_vanish():
+    f, r = sympy.symbols("f r", positive=True)
+    earner, idler = (sl.lqr(sl.LinearSystem(1 + r, -1, drift=y), 0, 1, sl.Discounted(1 / (1 + r))) for y in (f, 0))
+    assert "k &= - f" in sl.latex(earner) and "k=" not in repr(idler)
+    assert "g &= - f" in sl.latex(earner.k[0])
