@@ -15,7 +15,7 @@ from symlmg.inputs.reading import read_array, read_count, read_vector
 from symlmg.inputs.types import FieldChoice, Key, Numbers, Scalar, Values, Variables
 
 from . import operations
-from .complements import outside_of, unscaled
+from .complements import outside_of, sum_of, unscaled
 from .integrals import integral
 from .numeric.careful import FactorEvaluator, Rechecked, evaluator_of
 from .numeric.evaluation import Evaluator, Orders, accumulate, read_points, split
@@ -168,11 +168,11 @@ class GaussPoly:
             return self
         addend = self._operand(other).recipe
         if isinstance(other, GaussPoly):
-            return GaussPoly(self.recipe.plus(addend))
+            return GaussPoly(sum_of(self.recipe, addend))
         constant, (scale, inside) = read_factor(other).item(), unscaled(self.recipe)
         if constant != -scale:
             return GaussPoly(self.recipe.plus(addend))
-        constant = 2 * constant + scale  # The same number, but a float if either is.
+        constant = constant + (constant + scale)  # The same number, but a float if either is.
         outside = outside_of(inside)
         difference = self.recipe.plus(addend) if outside is None else (GaussPoly(outside) * constant).recipe
         if type(constant) is int and constant == 1:

@@ -12,6 +12,7 @@ from symlmg.fields.exact import EXACT
 from symlmg.fields.ratio import Ratio
 
 Corners = tuple[int, int, int]
+Vertex = Array | tuple[Any, ...]
 
 
 class _UndecidedError(Exception):
@@ -27,7 +28,7 @@ class Tiling(NamedTuple):
     conditions: tuple[Any, ...] = ()
 
 
-def doubled_area(a: Array, b: Array, c: Array) -> Any:
+def doubled_area(a: Vertex, b: Vertex, c: Vertex) -> Any:
     """Positive for a triangle that runs anticlockwise."""
     return (b[0] - a[0]) * (c[1] - a[1]) - (b[1] - a[1]) * (c[0] - a[0])
 
@@ -72,7 +73,7 @@ class _Outline:
         self.turn = cache(self._turn)
 
     def _turn(self, *corners: int) -> int:
-        return _sign(doubled_area(*(self.points[i] for i in corners)))  # type: ignore[arg-type]
+        return _sign(doubled_area(*(self.points[i] for i in corners)))
 
     def corners(self, place: int) -> Corners:
         return self.ring[place - 1], self.ring[place], self.ring[(place + 1) % len(self.ring)]
@@ -99,7 +100,7 @@ class _Outline:
     def turn_anticlockwise(self) -> None:
         self.straighten()
         first, *others = (self.points[i] for i in self.ring)
-        if _sign(sum(doubled_area(first, b, c) for b, c in itertools.pairwise(others))) < 0:  # type: ignore[arg-type]
+        if _sign(sum(doubled_area(first, b, c) for b, c in itertools.pairwise(others))) < 0:
             self.ring.reverse()
 
     def is_ear(self, a: int, b: int, c: int) -> bool:

@@ -9,7 +9,8 @@ import numpy as np
 import sympy
 
 from symlmg.codegen.ir.from_sympy import TraceableFunction
-from symlmg.fields import FLOAT, Field
+from symlmg.fields import FLOAT, Array, Field
+from symlmg.fields.exact import EXACT
 from symlmg.fields.multiprecision import with_digits
 from symlmg.fields.trace import TRACE
 
@@ -123,6 +124,13 @@ def _correlation(covariance: Any, i: int, j: int) -> Any:
     if shared.is_Float and both.is_Float and shared**2 / both > 1 - 2.0 ** (5 - shared._prec):
         return sympy.sign(shared)
     return shared / sympy.sqrt(covariance[i, i]) / sympy.sqrt(covariance[j, j])
+
+
+def vertex_share(slopes: Array) -> Any:
+    """The share of a full turn in which two forms with these slopes are both positive."""
+    rows = sympy.Matrix(EXACT.restore(slopes) if slopes.dtype == object else slopes)
+    share = all_positive([sympy.S.Zero] * 2, rows * rows.T)
+    return share.evalf() if slopes.dtype == float else share
 
 
 def with_error_functions(total: Any) -> Any:

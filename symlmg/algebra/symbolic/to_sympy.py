@@ -89,10 +89,10 @@ def term_expressions(block: Block, variables: Sequence[Any], field: Field) -> li
             polynomial = _collected(polynomial, scale)
         factors = [
             factor.to_sympy(
-                [writer.shortest(form, writer.form) for form in factor.forms[i]],
-                list(map(writer.number, factor.numbers[i])),
+                [writer.shortest(form, writer.form) for form in factor.forms[0]],
+                list(map(writer.number, factor.numbers[0])),
             )
-            for factor in block.factors
+            for factor in (block[i : i + 1].factors if block.factors else ())
         ]
         if factors and len(growth) and polynomial.is_Mul:
             constants, rest = sympy.sift(polynomial.args, lambda factor: isinstance(factor, sympy.exp), binary=True)

@@ -27,6 +27,7 @@ from symlmg.lq.equations.bad_modes import MARGINAL, worst_mode
 from symlmg.lq.equations.lyapunov import stein
 from symlmg.lq.equations.units import solve_refined
 
+from .exponential_moments import ExponentialMoments, exponential_moments
 from .transitions import Dynamics, composed, discount_powers
 
 MOST_STEPS = 2**16
@@ -88,15 +89,18 @@ class SmoothedTail(MixingTail):
 class DiscountTail:
     """The tail of ``sum_k discount^k E l(x_k)`` for any dynamics, from ``|l(x)| <= C (1 + |x - center|)^degree``.
 
-    Each run of ``k`` steps multiplies the ``degree``-norm of ``1 + |x - center|`` by at most a known factor.
+    Each run of ``k`` steps multiplies the ``degree``-norm of ``1 + |x - center|`` by at most a known factor. An
+    exponential in the cost adds ``exp(rise |x - center|)``.
     """
 
     center: Array
     factor: float
     degree: int
+    rise: float = 0.0
 
     def __call__(self, distance: Any) -> Any:
-        return self.factor * (1 + distance) ** self.degree
+        with np.errstate(over="ignore"):
+            return self.factor * (1 + distance) ** self.degree * np.exp(self.rise * distance if self.rise else 0)
 
 
 class Series:
@@ -206,8 +210,12 @@ def _truncation(
     modulus, eigenvalue = worst_mode(dynamics.passive(0)[0].matrix[1:, 1:])
     stable = modulus < MARGINAL
     mean, cov = stationary_law(dynamics) if stable else (np.zeros(dynamics.n), np.zeros((1, 1)))
-    tame, *growth_rates = without_growth(cost if stable else with_growth_capped(cost), mean)
-    grows, is_plain = any(growth_rates), all(block.is_plain for block in cost)
+    capped = cost if stable else with_growth_capped(cost)
+    tame, rise, curve = without_growth(capped, mean)
+    moments = ExponentialMoments()
+    if rise and not curve and not stable and (found := exponential_moments(capped, dynamics.passive(0)[0], discount)):
+        moments, rise, discount = found, 0, discount * math.exp(found.rate)
+    grows, is_plain = bool(rise or curve), all(block.is_plain for block in cost)
     size, slope = size_bound(tame, mean), slope_bound(tame, mean)
     spread = math.sqrt(max(np.trace(cov), 0))
     degree = len(size) - 1
@@ -240,17 +248,25 @@ def _truncation(
                 wholes = {N: MixingTail(mean, spread, slope, powers[N] * total, peak) for N in candidates}
                 tails += _first_smoothed(cost, jumps, wholes, lambda tail: tail(radius) <= target)
         drifts = np.linalg.norm(matrices[..., 0] + matrices[..., 1:] @ mean - mean, axis=1)
-        noises = np.array([np.linalg.norm(jump.columns) for jump in jumps]) * math.sqrt(max(degree - 1, 1))
+        noises = np.array([np.linalg.norm(jump.columns) for jump in jumps]) * math.sqrt(
+            max(degree * moments.conjugate - 1, 1)
+        )
         with np.errstate(over="ignore", invalid="ignore"):
             growth = powers * (np.maximum(gains, 1) + drifts + noises) ** degree
         if not grows and (halved := np.flatnonzero(growth <= 0.5)).size:
-            total = size.sum() * growth[: halved[0]].sum() / (1 - growth[halved[0]])
-            tails += [(N, DiscountTail(mean, total * growth[N], degree)) for N in candidates]
-        if not stable and not any(block.basis.degree for block in cost):
+            total = np.exp(moments.level) * size.sum() * growth[: halved[0]].sum() / (1 - growth[halved[0]])
+            tails += [(N, DiscountTail(mean, total * growth[N], degree, moments.rise)) for N in candidates]
+        if not stable and not moments.rise and not any(block.basis.degree for block in cost):
             peaks = [(N, powers[N] * _blurred_height(tame, jumps[N])) for N in candidates]
             tails += [(N, DiscountTail(mean, peak / (1 - discount), 0)) for N, peak in peaks]
-        if enough := [(N, tail) for N, tail in tails if tail(radius) <= target]:
+        # The exponentials' coefficients must stay within the range of floats.
+        if enough := [(N, tail) for N, tail in tails if tail(radius) <= target and N * moments.rate < 600]:
             return min(enough, key=lambda pair: pair[0])
+        if count * moments.rate > 600:
+            raise LimitError(
+                "The discount barely outweighs the growth of the cost, so the series leaves the range of floats. "
+                "Raise tolerance, discount more, or put a gain K in the passive policy."
+            )
         count *= 2
     raise LimitError(
         f"The series needs over {MOST_STEPS:,} steps, past the limit: the passive dynamics mix too slowly, or no noise "

@@ -163,7 +163,7 @@ class Gate(GateLayout):
     def to_sympy(self, forms: list[Any], numbers: list[Any]) -> Any:
         import sympy
 
-        from symlmg.algebra.chances.formulas import chance_formula
+        from symlmg.algebra.chances.formulas import chance_formula, vertex_share
 
         written = type(self)(self.forms, np.array([numbers], dtype=object), self.variant)
         spans = [
@@ -173,6 +173,10 @@ class Gate(GateLayout):
         if any(self.orders):
             (form,), (order,) = forms, self.orders
             return sympy.DiracDelta(form, order - 1)
+        if self.variant.triangle and not any(written.blur.flat):
+            meeting = [i for i, form in enumerate(forms) if form.is_zero]
+            if len(meeting) == 2 and (self.forms[0, meeting, 1:] != 0).any(axis=1).all():
+                return vertex_share(self.forms[0, meeting, 1:])
         return chance_formula(spans, sympy.Matrix(written.blur[0]), triangle=self.variant.triangle)
 
 
