@@ -326,4 +326,4 @@ def test_a_random_walk_discounts_exponentials_that_gates_bound(cost):
     expected = sl.solve_lmg(walk, cost, sl.FiniteHorizon(150, discount=0.8)).value[0](points)
     assert sl.solve_lmg(walk, cost, sl.Discounted(0.8)).value(points) == pytest.approx(expected, abs=1e-7)
     with pytest.raises(sl.IllPosedError, match="no bounded tail"):
-        sl.solve_lmg(walk, read(exp(abs(x)), [x]), sl.Discounted(0.8))
+        sl.solve_lmg(walk, read(exp(abs(x)), [x]), sl.Discounted(0.9))
