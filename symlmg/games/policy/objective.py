@@ -70,9 +70,6 @@ def has_convex_quadratics(blocks: Iterable[Block], m: int) -> bool:
     return True
 
 
-without_constant = Block.without_constant
-
-
 class Bowl(NamedTuple):
     """The quadratic part of ``J``, zero at the ``anchor``. If it is ``convex``, its bottom is the ``center``."""
 

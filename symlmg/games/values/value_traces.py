@@ -19,7 +19,7 @@ from symlmg.fields.covariances import propagated
 from symlmg.fields.linalg import symmetrised
 from symlmg.fields.trace import Node, less
 from symlmg.games.game_problem import Game
-from symlmg.games.policy.objective import Terms, without_constant
+from symlmg.games.policy.objective import Terms
 from symlmg.models.criteria import require_known_horizon
 
 from .horizon import Segment, concatenated
@@ -37,7 +37,7 @@ def value_segments(solver: "Solver") -> list[Segment]:
 
 def varying_in_control(block: Block, n: int) -> Block:
     """Terms in ``[x, u]``, with zero in place of what does not vary with ``u``."""
-    return without_constant(block).scaled(block.forms[..., 1 + n :].any(axis=(1, 2)))
+    return block.without_constant().scaled(block.forms[..., 1 + n :].any(axis=(1, 2)))
 
 
 def action_segments(solver: "Solver", times: range) -> list[Segment]:
