@@ -107,11 +107,15 @@ def climb(
     return point, False
 
 
-def expected_cov(point: Point) -> Array:
-    """The inverse of the Fisher information, over the directions that have some. It holds at a bound too."""
+def expected_cov(point: Point, floor: float = 0) -> Array:
+    """The inverse of the Fisher information, which holds at a bound too.
+
+    It covers the directions that have some, once each is given the share ``floor`` of its coordinates' own.
+    """
     sizes = np.sqrt(point.information.diagonal())
     units = 1 / np.where(sizes > 0, sizes, np.inf)
     values, axes = np.linalg.eigh(point.information * units * units[:, None])
+    values = values + floor
     axes = units[:, None] * axes[:, values > NULL]
     return axes / values[values > NULL] @ axes.T
 

@@ -26,8 +26,8 @@ NEARLY_ZERO = 1e-300
 class Parameter(NamedTuple):
     """A symbol and its coordinate.
 
-    A deviation is searched by its square, and a logarithm by its exponential. The likelihood then has a slope at a
-    variance of zero, which tells whether to stay there.
+    A deviation is searched by its square, a precision by its reciprocal, and a logarithm by its exponential. The
+    likelihood then has a slope at a variance of zero, which tells whether to stay there.
     """
 
     symbol: Any
@@ -37,26 +37,31 @@ class Parameter(NamedTuple):
     sign: int
     #: A variance is a multiple of this power of the coordinate; zero if none is.
     power: float = 0
-    is_squared: bool = False
+    #: Unless this is zero, the coordinate is this power of the symbol's size.
+    exponent: float = 0
     #: Unless this is zero, the coordinate is ``exp(rate * symbol)``.
     rate: float = 0
 
     def coordinate(self, value: float) -> float:
-        return float(np.exp(self.rate * value)) if self.rate else value * value if self.is_squared else value
+        if self.rate:
+            return float(np.exp(self.rate * value))
+        return float(np.abs(value) ** self.exponent) if self.exponent else value
 
     def value(self, coordinate: float) -> float:
         if self.rate:
             return math.log(coordinate or NEARLY_ZERO) / self.rate
-        value = math.sqrt(coordinate) * (_declared_sign(self.symbol) or 1) if self.is_squared else coordinate
+        if self.exponent < 0 and not coordinate:
+            return 1 / NEARLY_ZERO
+        value = coordinate ** (1 / self.exponent) * (_declared_sign(self.symbol) or 1) if self.exponent else coordinate
         return value or NEARLY_ZERO * _declared_sign(self.symbol) * bool(self.symbol.is_nonzero)
 
     def deviation(self, coordinate: float, deviation: float) -> float:
         """The symbol's standard error, from the coordinate's."""
-        if not (self.rate or self.is_squared):
+        if not (self.rate or self.exponent):
             return deviation
         if not coordinate:
-            return math.sqrt(deviation) if self.is_squared else math.inf
-        return deviation / (2 * math.sqrt(coordinate) if self.is_squared else abs(self.rate) * coordinate)
+            return deviation ** (1 / self.exponent) if self.exponent > 0 else math.inf
+        return deviation / coordinate / abs(self.rate or self.exponent / self.value(coordinate))
 
 
 def _unknowns(term: Any) -> set[Any]:
@@ -90,7 +95,11 @@ def _parameter(symbol: Any, uses: list[Use]) -> tuple[Parameter, Any]:
         (base, exponent), stand_in = powers[0], sympy.Dummy(str(symbol), positive=True)
         if base == symbol and exponent.is_number:
             if exponent.is_even and all(use.term.xreplace({symbol: -symbol}) == use.term for use in uses):
-                return plain._replace(sign=1, power=float(exponent) / 2, is_squared=True), sympy.sqrt(stand_in)
+                return plain._replace(sign=1, power=float(exponent) / 2, exponent=2), sympy.sqrt(stand_in)
+            formula = stand_in ** (1 / exponent)
+            is_plain = all(use.term.xreplace({symbol: formula}).is_polynomial(stand_in) for use in uses)
+            if exponent < 1 and is_plain and (plain.sign > 0 or not exponent.is_integer):
+                return plain._replace(sign=1, power=1, exponent=float(exponent)), formula
             plain = plain._replace(power=float(exponent))
         elif base.is_positive and base.is_number and (exponent / symbol).is_number and not plain.sign:
             rate = exponent / symbol * sympy.log(base)

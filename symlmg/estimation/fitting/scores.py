@@ -16,8 +16,8 @@ from symlmg.codegen.kernel import Kernel
 from symlmg.fields import FLOAT, Array, Field
 from symlmg.fields.staging import staged
 
-#: What a reading is. One that is missing, or was certain in advance, is skipped.
-SKIPPED, ORDINARY, DIFFUSE = 0, 1, 2
+#: What a reading is: one if it is ordinary. One that is missing, or was certain in advance, is skipped.
+SKIPPED, DIFFUSE = 0, 2
 #: A covariance has settled when it moves by this share, and a wide coefficient has cancelled when this share is left.
 SETTLED, CANCELLED = 1e-14, 1e-13
 

@@ -15,6 +15,9 @@ from .starts import centred, roles, starts
 
 #: Maxima whose log-likelihoods differ by less are taken to be equally good.
 TIE = 1e-4
+#: A coefficient is vague if its error is over this share of its size, and the others inflate its variance so much.
+VAGUE, INFLATED = 0.25, 10
+MOST_STARTS = 24
 
 
 class Climb(NamedTuple):
@@ -42,13 +45,14 @@ def _climbs(likelihood: LogLikelihood, guess: Array) -> list[Climb]:
     rivals = int((is_free & ~is_scale & ~is_shift).sum()) + max(int((is_free & is_scale).sum()) - 2, 0)
     found: list[Climb] = []
     top = -np.inf
-    for start in itertools.islice(_first_points(likelihood, guess), 1 + min(3 * rivals, 11)):
+    for start in itertools.islice(_first_points(likelihood, guess), MOST_STARTS):
         found.append(Climb(start, *climb(likelihood, start, family.signs, TIE / 1000, top)))
         # A pole of the diffuse likelihood says nothing about the readings, so any true maximum is better.
         sound = [each for each in found if each.is_top or not family.may_have_poles] or found
         top = max(each.end.value for each in sound)
         best = [each for each in sound if each.end.value > top - TIE]
-        if sum(each.is_top for each in best) > min(rivals, 2):
+        is_enough = sum(each.is_top for each in best) > min(rivals, 2) or len(found) > min(3 * rivals, 11)
+        if is_enough and not _is_vague(best[0], is_free & ~is_scale & ~is_shift):
             break
     if not found:
         raise InputError(
@@ -56,6 +60,15 @@ def _climbs(likelihood: LogLikelihood, guess: Array) -> list[Climb]:
             "every reading has a variance, and a stationary prior exists. Give guess= with such values."
         )
     return best
+
+
+def _is_vague(found: Climb, is_coefficient: Array) -> bool:
+    """Where coefficients nearly cancel, the likelihood has a long ridge with several maxima, some hard to reach."""
+    if is_coefficient.sum() < 2 or not found.is_top:
+        return False
+    sizes = np.maximum(abs(found.end.at), abs(found.start.at))
+    variances, own = expected_cov(found.end, floor=1e-9).diagonal(), found.end.information.diagonal()
+    return bool((is_coefficient & (variances > (VAGUE * sizes) ** 2) & (variances * own > INFLATED)).any())
 
 
 def highest(likelihood: LogLikelihood, guess: Array) -> Peak:
@@ -77,13 +90,14 @@ def highest(likelihood: LogLikelihood, guess: Array) -> Peak:
 
 
 def _mirrored(likelihood: LogLikelihood, best: Climb, is_free: Array) -> list[Climb]:
-    """A noise's coefficient beyond one may have a twin near its reciprocal."""
+    """A noise's coefficient beyond one may have a twin near its reciprocal, or among small ones."""
     family, at = likelihood.family, best.end.at
-    is_large = is_free & (abs(at) > 1) & np.array([each.parts == {"noise"} for each in family.parameters])
-    if not is_large.any() or (start := likelihood(np.where(is_large, 1 / at, at))) is None:
+    in_noise = is_free & np.array([each.parts == {"noise"} for each in family.parameters])
+    if not (is_large := in_noise & (abs(at) > 1)).any():
         return []
-    end, is_top = climb(likelihood, start, family.signs, TIE / 1000, best.end.value - TIE)
-    return [Climb(start, end, is_top)] if is_top and abs(end.value - best.end.value) < TIE else []
+    firsts = map(likelihood, (np.where(is_large, 1 / at, at), np.where(in_noise, at / abs(at[in_noise]).sum(), at)))
+    twins = (Climb(s, *climb(likelihood, s, family.signs, TIE / 1000, best.end.value - TIE)) for s in firsts if s)
+    return [twin for twin in twins if twin.is_top and abs(twin.end.value - best.end.value) < TIE]
 
 
 def _or_at_zero(likelihood: LogLikelihood, point: Point, is_scale: Array) -> Point:

@@ -1,6 +1,7 @@
 """Fits against statsmodels, and against differences of the filter's own likelihood."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -173,3 +174,30 @@ def test_a_guess_chooses_among_maxima_and_a_saddle_is_left():
 def test_refusals(change, words):
     with pytest.raises(sl.SymlmgError, match=words):
         sl.fit_system(**{"system": LEVEL, "y": WALK, **FLAT} | change)
+
+
+@pytest.mark.parametrize("seed", [6, 103])
+def test_the_highest_maximum_on_a_ridge_of_nearly_cancelling_roots(statsmodels, seed):
+    """A few starts end below the peer here; for the second seed, where a root meets its reciprocal."""
+    rng, order = np.random.default_rng(seed), 1 + seed % 2
+    steps, _ = rng.choice([60, 300]), rng.integers(-8, 8)
+    polynomials = (np.poly(rng.uniform(-0.95, 0.95, order)) for _ in "am")
+    y = statsmodels.tsa.arma_generate_sample(*polynomials, steps, distrvs=rng.standard_normal, burnin=100)
+    system = sl.LinearSystem([[a, 1, 0], [b, 0, 1], [0, 0, 0]], noise=q * np.outer([1, c, d], [1, c, d]), C=[1, 0, 0])
+    if order == 1:
+        system = sl.LinearSystem([[a, 1], [0, 0]], noise=q * np.outer([1, c], [1, c]), C=[1, 0])
+    fit = sl.fit_system(system, y, **STATIONARY)
+    with warnings.catch_warnings(action="ignore"):
+        peer = statsmodels.tsa.SARIMAX(y, order=(order, 0, order)).fit(disp=False, cov_type="none")
+    assert fit.log_likelihood > peer.llf - 1e-4 and not fit.unidentified
+
+
+@pytest.mark.parametrize("power", [sympy.Rational(1, 2), -1])
+def test_a_root_or_a_precision_for_a_variance(power):
+    system, plain = sl.LinearSystem(1, noise=q**power, C=1, sensor_noise=r), sl.fit_system(LEVEL, WALK, **FLAT)
+    fit = sl.fit_system(system, WALK, guess={q: 3}, **FLAT)
+    assert fit.values[q] ** float(power) == pytest.approx(plain.values[q], rel=1e-4)
+    share = plain.standard_errors[q] / plain.values[q] / abs(float(power))
+    assert fit.standard_errors[q] / fit.values[q] == pytest.approx(share, rel=1e-3)
+    at_zero = sl.fit_system(system, [1, -1] * 10, **FLAT)
+    assert (at_zero.at_bounds, at_zero.unidentified) == ((q,), ()) and at_zero.values[r] == pytest.approx(20 / 19)
