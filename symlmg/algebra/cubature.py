@@ -10,6 +10,8 @@ from symlmg.fields import Array
 from symlmg.fields.linalg import back_substitute, symmetrised
 from symlmg.fields.trace import TRACE, call
 
+from .hermite_rule import hermite_rule
+
 #: A pivot below this share of its variance is rounding.
 RANK_FLOOR = 1e-15
 
@@ -36,9 +38,7 @@ def normal_rule(axes: int, *, coarse: bool = False) -> tuple[Array, Array]:
         hexagon = np.array([(2, 0), (1, 3**0.5), (1, -(3**0.5))])
         return np.vstack([np.zeros(2), hexagon, -hexagon]), np.array([6, 1, 1, 1, 1, 1, 1]) / 12
     if axes <= 2:
-        line, weights = np.polynomial.hermite_e.hermegauss(9 if axes == 1 and not coarse else 5)
-        picks = np.array(list(itertools.product(range(len(line)), repeat=axes)))
-        return line[picks], (weights / weights.sum())[picks].prod(axis=1)
+        return hermite_rule(9 if axes == 1 and not coarse else 5, axes)
     spokes = np.vstack([np.eye(axes), -np.eye(axes)])
     if axes > 6:
         return np.sqrt(axes) * spokes, np.full(2 * axes, 1 / (2 * axes))

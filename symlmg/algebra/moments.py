@@ -110,8 +110,8 @@ class GaussianMap:
     @cached_property
     def method(self) -> Method:
         """How the moments of numbers are found."""
-        if self.functions is None:
-            return "cubature"
+        if not self.functions:
+            return "cubature" if len(self.curved) else "exact"
         try:
             monomials = sum(len(b) * len(b.basis) for f in self.functions for b in f.blocks(UNEXPANDED))
             if monomials**2 > MOST_PRODUCTS:

@@ -78,11 +78,14 @@ def nonlinear_step(
         field.where(is_first, np.asarray(mean), motion.mean),
         propagated(A, np.asarray(cov), noise),
     )
-    sighting = maps.sighted(predicted, predicted_cov, y, field.less(0.0, seen), kept.gate[0], constants, FLOAT.epsilon)
+    situation = predicted, predicted_cov, y, field.less(0.0, seen), kept.gate[0], constants, FLOAT.epsilon
+    sighting = maps.sighted(*situation)
     kept.misses[row], kept.used[row] = sighting.miss, sighting.used
     if len(kept.predictions.means) > 0:
         kept.predictions.means[row], kept.predictions.covs[row] = predicted, predicted_cov
-        kept.predictions.readings[row], kept.predictions.readings_covs[row] = sighting.expected, sighting.cov
+        ahead = maps.sighted(*situation, refines=False) if maps.locators else sighting
+        kept.predictions.readings[row], kept.predictions.readings_covs[row] = ahead.expected, ahead.cov
+        kept.misses[row] = ahead.miss
     W, V = root_of(noise, FLOAT.epsilon), root_of(sighting.model.noise, FLOAT.epsilon)
     factor, cov, gains, variances = advance_covariance(
         arithmetic, held(A), held(W), held(sighting.model.slopes), held(V), sighting.used, factor, None

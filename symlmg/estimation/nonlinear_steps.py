@@ -30,6 +30,7 @@ from .filter_problem import Prior
 from .gating import is_within_gate
 from .kalman_passes import TINY, Start, sensor_roots
 from .kalman_steps import FactorUpdate, predicted_factor, updated
+from .range_and_bearing import locators
 
 #: A sensor that shows more than one turn counts turns, so within this many deviations its reading is taken as it is.
 COUNTED_TURNS = 5
@@ -109,6 +110,7 @@ class Linearisations:
         n, p = len(self.x), len(sensing.formulas)
         self.masks = [np.frombuffer(mask, bool).reshape(size, size) for mask, size in zip(masks, (n, p))]
         self.sensors = GaussianMap(sensing.smooth, self.x, sensing.periods, coarse=True)
+        self.locators = locators(sensing.smooth, self.x)
         self.state_periods = state_periods([*map(sympy.sympify, law)], self.x, sensing.formulas, is_rate=bool(method))
 
     @staticmethod
@@ -140,19 +142,39 @@ class Linearisations:
         return np.where(self.masks[which], np.asarray(noise), 0.0)
 
     def sighted(
-        self, mean: Array, cov: Array, y: Array, seen: Array, gate: Any, constants: Constants, epsilon: float
+        self,
+        mean: Array,
+        cov: Array,
+        y: Array,
+        seen: Array,
+        gate: Any,
+        constants: Constants,
+        epsilon: float,
+        *,
+        refines: bool = True,
     ) -> Sighting:
-        """A sensor is used if it is ``seen``, is defined about the mean, and reads within the gate."""
-        known, cov, y = self.known(constants.parameters), np.asarray(cov), np.asarray(y)
-        found = self.sensors.traced(np.asarray(mean), cov, known, epsilon)
+        """A sensor is used if it is ``seen``, is defined about the mean, and reads within the gate.
+
+        Unless it ``refines``, the model owes nothing to the reading.
+        """
+        known, (mean, cov, y, seen) = self.known(constants.parameters), map(np.asarray, (mean, cov, y, seen))
+        center, width = mean, cov
+        for locator in self.locators if refines else ():
+            center, width = locator.narrowed(
+                (center, width), y, seen, np.asarray(constants.sensor_noise), gate, Tracer(known)
+            )
+        found = self.sensors.traced(center, width, known, epsilon)
         noise = found.scatter + self._masked(constants.sensor_noise, 1)
         spread = propagated(found.slopes, cov, noise)
         miss, variances = y - found.mean, np.diagonal(spread)
         if any(self.sensing.periods):
             periods = Tracer(known).array(np.array(self.sensing.periods))
-            trusted = TRACE.where(TRACE.less(periods, abs(y)), float(COUNTED_TURNS**2), 1.0) * variances
+            trusted = TRACE.where(TRACE.less(periods, abs(y)), float(COUNTED_TURNS**2), 1.0)
+            trusted = trusted * np.diagonal(propagated(found.slopes, width, noise))
             miss = miss - TRACE.where(TRACE.less(miss * miss, trusted), 0.0, whole_turns(miss, periods))
-        is_used = np.asarray(seen) & TRACE.is_finite(miss + variances)
+        if center is not mean:
+            miss = miss - found.slopes @ (mean - center)
+        is_used = seen & TRACE.is_finite(miss + variances)
         is_used &= is_within_gate(TRACE, miss, variances, gate)
         model = Linearised(
             TRACE.where(is_used, found.mean, 0.0),

@@ -275,3 +275,22 @@ def test_a_million_steps_in_float32_stay_consistent(tmp_path):
     subprocess.run(["gcc", "-O1", source, tmp_path / "main.c", "-o", tmp_path / "run", "-lm"], check=True)
     ratio, variance, heading = map(float, subprocess.check_output(tmp_path / "run").split())
     assert 0.9 < ratio < 1.1 and variance < 0.05 and heading > 1e4
+
+
+@pytest.mark.parametrize("in_space", [False, True])
+def test_a_range_and_its_angles_find_the_state_from_any_prior(in_space):
+    """The first reading alone gives the point in polar coordinates, and its errors along and across the sight."""
+    east, north, up = X - 3.3, Y + 0.7, HEADING * int(in_space)
+    length = (east**2 + north**2 + up**2) ** 0.5
+    sensors = [1000 * length, sympy.Mod(90 - atan2(north, east) * 180 / pi, 360), sympy.asin(up / length)]
+    noise = [1e4, (0.18 / np.pi) ** 2, 1e-6][: 2 + in_space]
+    system = sl.NonlinearSystem(STATE[:3], STATE[:3], [], sensors=sensors[: 2 + in_space], sensor_noise=noise)
+    point, size = np.array([-36.7, -0.7, 30 * in_space]), 2 + in_space
+    y, across = system.readings(point), [0.03**2 + 0.04**2, 0.04**2][not in_space :]
+    for width in (1e4, 1e12):
+        found = sl.kalman_filter(system, [y], mean=[0, 0, 0], cov=width, gate=5)
+        belief = sl.kalman_belief(system, mean=[0, 0, 0], cov=width).update(y)
+        assert abs(np.array([found.mean[0], belief.mean]) - point).max() < 1e-3
+        assert np.linalg.eigvalsh(found.cov[0, :size, :size]) == pytest.approx(sorted([0.01, *across]), rel=1e-2)
+    blind = sl.kalman_filter(system, [y * np.nan], mean=[0, 0, 0], cov=width)
+    close(found.predicted.readings, blind.predicted.readings)
