@@ -41,8 +41,10 @@ class HasCovariances(HasStates, Protocol):
 def _axes(ax: "Axes | None") -> "Axes":
     if ax is not None:
         return ax
-    from matplotlib import pyplot
-
+    try:
+        from matplotlib import pyplot
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError('Plots need Matplotlib; run pip install "symlmg[plot]".', name=error.name) from error
     return pyplot.gca()
 
 
@@ -237,11 +239,11 @@ def regions(
     >>> len(sl.plot.regions([sl.box([0, 0], [1, 2]), sl.halfspace([1, 0], 3)], ax=Figure().subplots()).patches)
     2
     """
+    listed, ax = regions if isinstance(regions, Sequence) else [regions], _axes(ax)
     from matplotlib.patches import Polygon
 
     from .planning.risk.pieces import convex_pieces, outline
 
-    listed, ax = regions if isinstance(regions, Sequence) else [regions], _axes(ax)
     if not all(isinstance(region, GaussPoly) and not region.free_symbols for region in listed):
         raise InputError("regions must be a region or a list of them, in numbers; give symbols values with subs.")
     sections = []

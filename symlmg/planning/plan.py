@@ -40,7 +40,7 @@ def _sampled_plan(task: RiskTask, x0: Numbers, controls: Guess, starts: int, rng
     start, m = read_start(x0, problem.model.n), problem.model.m
     first = first_search(controls, start, problem.steps, m)
     with np.errstate(all="ignore"):
-        candidate, tally = Tuner(task, start, rng).solve(first, starts)
+        candidate, tally = Tuner(task, start, rng).solve(first, starts, is_guessed=controls is not None)
         found, score, search, estimator = tally.outcome(), tally.score, candidate.search, tally.pilot.estimator
     if not np.isfinite(score.cost):
         raise IllPosedError(

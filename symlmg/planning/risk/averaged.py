@@ -30,7 +30,7 @@ from symlmg.planning.trajectories.differentiable import Differentiable
 from symlmg.planning.trajectories.stages import StageTrace
 from symlmg.planning.trajectories.structure import Structure
 
-from .clearance import clearance, hazard
+from .clearance import clearance, hazard, head_start
 
 #: A step keeps its old gain if a pivot is below this share of the running cost's curvature.
 FLAT = 0.05
@@ -66,6 +66,8 @@ class RiskColumns(NamedTuple):
     #: The covariance of ``[x, u]``; and that of the seen coordinates during the step, with some blur.
     joint: Any
     spread: Any
+    #: The share of that spread which the step's first state lacks.
+    certainty: Any
     gain: Any
     #: Twice the slope of the later cost in the next covariance.
     later: Any
@@ -83,6 +85,8 @@ class RiskColumns(NamedTuple):
     scale: Any
     blur: Any
     caution: Any
+    #: A setting too: the blur's least variance, as a share of the state's largest.
+    widening: Any
 
 
 class Averaged(Differentiable):
@@ -91,11 +95,11 @@ class Averaged(Differentiable):
     def __init__(self, structure: Structure, scene: Scene) -> None:
         super().__init__(structure)
         n, m, k = self.n, self.m, len(scene.seen)
-        self.scene, self.seen, self.own_width = scene, list(scene.seen), self.width
+        self.scene, self.seen = scene, list(scene.seen)
         self.layouts = (*self.layouts, scene) if scene.faces else self.layouts  # type: ignore[arg-type]
         coming = len(self.parameters) if scene.symbolic else 0
-        covariances = (n, n), (n, n), (n + m, n + m), (k, k)
-        self.shapes = RiskColumns(*covariances, (m, n), (n, n), (1,), (m,), (k,), (k,), (coming,), *[(1,)] * 4)
+        covariances = (n, n), (n, n), (n + m, n + m), (k, k), (1,)
+        self.shapes = RiskColumns(*covariances, (m, n), (n, n), (1,), (m,), (k,), (k,), (coming,), *[(1,)] * 5)
         self.width += sum(map(math.prod, self.shapes))
 
     @cached_property
@@ -166,13 +170,15 @@ class Averaged(Differentiable):
     def _over_pieces(self, stage: StageTrace, state: Array, control: Array, pick: Callable[..., Array]) -> Array:
         """The sum of ``pick(deviations, slopes)``, with the slopes (2, seen) in the two ends of the step."""
         ends = state[self.seen], self.following(stage, state, control)[self.seen]
-        spread = symmetrised(self.columns(stage.data).spread)
+        spread, certainty = symmetrised(self.columns(stage.data).spread), self.columns(stage.data).certainty[0]
 
         def evaluate(piece: tuple[Array, Array]) -> Array:
             gaps, blur = piece
             first, last = (own[:, 0] + own[:, 1:] @ end for own, end in zip(gaps, ends))
-            found = clearance(first, last, propagated(gaps[0, :, 1:], spread, blur), TRACE)
-            slopes = found.mix @ gaps[:, :, 1:] * vector([1 - found.share, found.share])[:, None]
+            cov = propagated(gaps[0, :, 1:], spread, blur)
+            lead = head_start(first, np.trace(cov) - np.trace(blur), np.trace(cov), certainty, TRACE)
+            found = clearance(first * lead, last, cov, TRACE)
+            slopes = found.mix @ gaps[:, :, 1:] * vector([(1 - found.share) * lead, found.share])[:, None]
             return pick(found.deviations, slopes)
 
         sums = [evaluate(piece) for piece in (self._symbolic_pieces(stage) if self.scene.symbolic else ())]

@@ -112,7 +112,8 @@ class Candidate:
     def pilot(self) -> Autopilot:
         search, own = self.search, self.own
         law = AffineLaw.of(search.states[:-1].copy(), search.controls, own.gain[:-1])
-        return Autopilot(law, self.estimator, search.states[:, self.task.obstacles.seen], own.spread.copy())
+        path = search.states[:, self.task.obstacles.seen]
+        return Autopilot(law, self.estimator, path, own.spread.copy(), own.certainty[:, 0].copy())
 
 
 def blend_for(hazards: float) -> float:
@@ -129,9 +130,10 @@ def without_noise(task: RiskTask, first: Search, has_sensors: bool) -> Candidate
     return certain
 
 
-def _released(candidate: Candidate, scale: float, target: float) -> Candidate:
+def _released(candidate: Candidate, stake: float) -> Candidate:
     """With the regions switched on, heavily enough that it does not jump through one."""
-    own = candidate.own
+    own, target = candidate.own, candidate.task.risk
+    scale = SHARE * stake / target
     own.scale[0], own.weight[:], own.target[0], own.pull[:], own.blur[0] = scale, 3 * scale, target, 0, 2 * BLURS[0]
     return candidate
 
@@ -150,20 +152,36 @@ def _stake(free: Candidate) -> float:
     return float(free.search.stake + abs((own.later[:-1] * own.noise[1:]).sum()) / 2) or 1.0
 
 
-def starts_from(free: Candidate, ways: int, kicks: int, rng: np.random.Generator) -> Iterator[Candidate]:
-    """From a plan that ignores the regions: itself, ways round them, and kicks."""
-    obstacles, target = free.task.obstacles, free.task.risk
-    scale, path = SHARE * _stake(free) / target, free.search.states[:, obstacles.seen]
-    yield _released(free.copy(), scale, target)
+def _drawn(start: Candidate, way: Array, free: Candidate, units: Array) -> Candidate:
+    """With its seen coordinates pulled onto a path, and then released."""
+    paths = np.vstack([way, free.search.states[:, free.task.obstacles.seen]])
+    extents = units * (np.linalg.norm(np.ptp(paths, axis=0) / units) or 1.0)
+    start.own.reference[:], start.own.pull[:] = way, PULL * _stake(free) / len(way) / extents**2
+    start.round(BRIEF, 0.0)
+    misses = start.search.states[:, free.task.obstacles.seen] - way
+    pulled = (start.own.pull * misses**2).sum(axis=1) @ free.task.numbers.discount ** np.arange(len(way)) / 2
+    # The dearer a way is, the more would be gained by jumping through a region.
+    return _released(start, max(_stake(free), start.search.cost - pulled - free.search.cost))
+
+
+def starts_from(
+    free: Candidate, guess: Search | None, ways: int, kicks: int, rng: np.random.Generator
+) -> Iterator[Candidate]:
+    """A guess that is rolled out; a plan that ignores the regions; ways round them; staying put; and kicks."""
+    obstacles, stake = free.task.obstacles, _stake(free)
+    path = free.search.states[:, obstacles.seen]
+    deviations = np.sqrt(np.diagonal(free.own.joint, axis1=1, axis2=2)[:, obstacles.seen].max(axis=0).clip(0))
+    units = deviations if deviations.all() else np.ones(len(deviations))
+    if guess is not None:
+        guessed = replace(free.copy(), search=guess.copy())
+        yield _drawn(guessed, guess.states[:, obstacles.seen], free, units)
+    yield _released(free.copy(), stake)
     if (still := obstacles.steps < 0).any():
-        deviations = np.sqrt(np.diagonal(free.own.joint, axis1=1, axis2=2)[:, obstacles.seen].max(axis=0).clip(0))
-        units = deviations if deviations.all() else np.ones(len(deviations))
         for way in detours(obstacles.gaps[still, 0], path, deviations, ways, rng):
-            drawn, extents = free.copy(), units * np.linalg.norm(np.ptp(path, axis=0) / units)
-            drawn.own.reference[:], drawn.own.pull[:] = way, PULL * _stake(free) / len(path) / extents**2
-            drawn.round(BRIEF, 0.0)
-            yield _released(drawn, scale, target)
+            yield _drawn(free.copy(), way, free, units)
+    if obstacles.faces:
+        yield _drawn(free.copy(), path[[0] * len(path)], free, units)
     for kick in _kicks(free, kicks, rng):
         kicked = free.copy()
         kicked.search.controls += kick
-        yield _released(kicked, scale, target)
+        yield _released(kicked, stake)

@@ -5,6 +5,7 @@ positive at both ends. So the chance that any one mix is negative at an end boun
 wall cannot be stepped over. The best mix of one or two faces is taken, which in the plane is the best of all.
 """
 
+import functools
 import itertools
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ ROUNDED = 0.1
 PARALLEL = 1e-6
 #: Further inside than this, the penalty goes on as a parabola.
 DEEP = -6.0
+#: A segment's first end need not count as further than this many deviations.
+CLEAR = 10.0
 
 
 class Clearance(NamedTuple):
@@ -73,6 +76,16 @@ def clearance(first: Array, last: Array, cov: Array, field: Field) -> Clearance:
         is_better = field.less(best[0], option[0])
         best = [field.where(is_better, new, old)[()] for new, old in zip(option, best)]
     return Clearance(best[0], best[1], np.array(best[2:]))
+
+
+def head_start(first: Array, own: Any, total: Any, certainty: Any, field: Field) -> Any:
+    """A factor for the gaps at a segment's first end, where the share ``certainty`` of the state's variance is absent.
+
+    No factor changes whether it touches. ``own`` and ``total`` are the gaps' variances without and with the piece's.
+    """
+    furthest = field.maximum(functools.reduce(field.maximum, first), 1e-9 * field.sqrt(total))
+    sharper = 1 / field.maximum(total - certainty * own, 1e-18 * total)
+    return field.sqrt(field.maximum(total * field.minimum(sharper, CLEAR**2 / (furthest * furthest)), 1.0))[()]
 
 
 def hazard(deviations: Any, field: Field) -> tuple[Any, Any, Any]:

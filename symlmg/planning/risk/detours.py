@@ -79,6 +79,18 @@ def _along(way: Array, shares: Array) -> Array:
     return np.column_stack([np.interp(shares, _progress(way), coordinate) for coordinate in way.T])
 
 
+def _paced(way: Array, shares: Array) -> Array:
+    """As ``_along``, but with a point on each corner, since a step that cut one would cross its piece."""
+    count = np.arange(len(way))
+    if len(way) > len(shares):
+        return _along(way, shares)
+    times = abs(shares - _progress(way)[:, None]).argmin(axis=1)
+    times = np.maximum.accumulate(times - count).clip(max=len(shares) - len(way)) + count
+    paced = _along(way, np.interp(shares, shares[times], _progress(way)))
+    paced[times] = way
+    return paced
+
+
 def _ways(pieces: Array, points: Array) -> list[Array]:
     """From the first point to the second through each of the others, the shortest first."""
     first, last = np.triu_indices(len(points))
@@ -128,4 +140,4 @@ def detours(
             if apart.reshape(len(kept), COMPARED).any(axis=1).all():
                 kept.append(way)
                 outlines = np.concatenate([outlines, outline[None]])
-    return [middle + units * _along(way, _progress(path)) for way in kept]
+    return [middle + units * _paced(way, _progress(path)) for way in kept]

@@ -7,7 +7,7 @@ normal vector for each run, times the root of its blur at each time.
 import itertools
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -18,7 +18,8 @@ from symlmg.inputs.reading import read_float
 from symlmg.planning.job_size import require_room
 
 from .clearance import touching
-from .pieces import REGIONS, Convex, convex_pieces
+from .motion import Move, in_parts, moves_between
+from .pieces import REGIONS, convex_pieces
 
 #: A region, or a list of them. An entry that is a list has one region, or None, for each time.
 Regions: TypeAlias = GaussPoly | Sequence[GaussPoly | Sequence[GaussPoly | None]] | None
@@ -26,8 +27,6 @@ Regions: TypeAlias = GaussPoly | Sequence[GaussPoly | Sequence[GaussPoly | None]
 Track: TypeAlias = tuple[GaussPoly | None, ...]
 
 DEFAULT_RISK, LEAST_RISK = 0.01, 1e-12
-#: A face that turns by more than the angle with this cosine in one step is another face.
-ALIGNED = 0.7
 
 
 def read_risk(risk: float | None, tracks: dict[str, Track] | None) -> float:
@@ -63,40 +62,6 @@ def read_avoid(avoid: Regions, steps: int, n: int) -> dict[str, Track] | None:
     return tracks
 
 
-class Move(NamedTuple):
-    """A piece at the ends of a step, or of every step if that is -1."""
-
-    step: int
-    region: int
-    first: Convex
-    last: Convex
-
-
-def _matched(first: Convex, last: Convex) -> tuple[tuple[float, float], Convex] | None:
-    """How unlike two pieces are, and the second with its faces in the order of the first."""
-    cosines = first.gaps[:, 1:] @ last.gaps[:, 1:].T
-    order = cosines.argmax(axis=1)
-    if sorted(order) != list(range(len(last.gaps))) or cosines.max(axis=1).min() < ALIGNED:
-        return None
-    turn, way = (1 - cosines.max(axis=1)).sum(), abs(last.gaps[order, 0] - first.gaps[:, 0]).sum()
-    return (round(turn, 9), way), last._replace(gaps=last.gaps[order])
-
-
-def _moves(step: int, region: int, before: list[Convex], after: list[Convex]) -> list[Move]:
-    """A region that changes its shape stands in both shapes throughout the step."""
-    moves, left = [], list(after)
-    for piece in before:
-        matches = [(match[0], i, match[1]) for i, other in enumerate(left) if (match := _matched(piece, other))]
-        if not matches or len(before) != len(after):
-            break
-        _, i, last = min(matches)
-        moves.append(Move(step, region, piece, last))
-        del left[i]
-    if len(moves) == len(before) == len(after):
-        return moves
-    return [Move(step, region, piece, piece) for piece in before + after]
-
-
 def _roots(covariances: Array) -> Array:
     """Symmetric ones, so that pieces which share a shift also share its draw."""
     variances, axes = np.linalg.eigh(covariances)
@@ -122,7 +87,8 @@ class Obstacles:
             if len(set(track)) == 1:
                 moves += [Move(-1, region, piece, piece) for piece in pieces[0]]
             else:
-                moves += [m for t, ends in enumerate(itertools.pairwise(pieces)) for m in _moves(t, region, *ends)]
+                for t, ends in enumerate(itertools.pairwise(pieces)):
+                    moves += moves_between(t, region, *ends)
         moves.sort(key=lambda move: move.step)
         self.horizon, self.faces = horizon, max((len(move.first.gaps) for move in moves), default=0)
         self.steps = np.array([move.step for move in moves], int)
@@ -150,6 +116,12 @@ class Obstacles:
         order = np.argsort(times, kind="stable")
         return times[order], np.append(np.tile(still, self.horizon), moving)[order]
 
+    @cached_property
+    def turning(self) -> dict[int, Array]:
+        """The faces, at even times within its step, of each row that turns."""
+        found = {row: in_parts(self.gaps[row]) for row in np.flatnonzero(self.steps >= 0).tolist()}
+        return {row: faces for row, faces in found.items() if len(faces) > 2}
+
     def tables(self) -> tuple[Array, Array, Array]:
         """Rows of gaps and of the mean shift, and each time's first and end row."""
         count = len(self.steps)
@@ -167,10 +139,14 @@ class Obstacles:
         ends, slopes = times[:, None] + [0, 1], self.gaps[rows, ..., 1:]
         least = self.gaps[rows, ..., 0] + np.minimum(slopes * low[ends, None], slopes * high[ends, None]).sum(axis=-1)
         least -= abs(slopes @ self.roots[rows]).sum(axis=-1) * abs(normals).max(initial=0)
-        near = ~(least.min(axis=1) > 0).any(axis=1)
+        near = ~(least.min(axis=1) > 0).any(axis=1) | np.isin(rows, list(self.turning))
         for t, row in zip(times[near], rows[near]):
             places = points[t : t + 2]
             if self.shifts[row].any():
                 places = places - self.roots[row] @ normals[self.draws[row]]
-            hits |= touching(*(self.gaps[row, ..., 1:] @ places + self.gaps[row, ..., :1]))
+            if (faces := self.turning.get(row)) is None:
+                hits |= touching(*(self.gaps[row, ..., 1:] @ places + self.gaps[row, ..., :1]))
+            else:
+                gaps = faces[..., 1:] @ np.linspace(places[0], places[1], len(faces)) + faces[..., :1]
+                hits |= touching(gaps[:-1].swapaxes(0, 1), gaps[1:].swapaxes(0, 1)).any(axis=0)
         return hits

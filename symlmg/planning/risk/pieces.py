@@ -79,8 +79,8 @@ def _are_alike(first: Array, second: Array) -> Array:
     return (abs(first - second) - SAME * abs(first)).max(axis=-1) <= SAME
 
 
-def _corners(gaps: Array) -> Array | None:
-    """Of a polygon in two of the coordinates that is closed all round, as rows ``[1, x]``."""
+def corners_of(gaps: Array) -> tuple[Array, Array] | None:
+    """Of a closed polygon in two of the coordinates: its faces in turn, and the corner ``[1, x]`` after each."""
     plane = 1 + np.flatnonzero(gaps[:, 1:].any(axis=0))
     if len(plane) != 2:
         return None
@@ -91,7 +91,7 @@ def _corners(gaps: Array) -> Array | None:
         return None
     pairs, corners = np.stack([gaps[order], gaps[np.roll(order, -1)]], axis=1), np.zeros(gaps.shape)
     corners[:, 0], corners[:, plane] = 1, -np.linalg.solve(pairs[..., plane], pairs[..., :1])[..., 0]
-    return corners
+    return order, corners
 
 
 def _union(first: Convex, second: Convex) -> Convex | None:
@@ -101,10 +101,10 @@ def _union(first: Convex, second: Convex) -> Convex | None:
         return None
     own, other = first.gaps[~shared.any(axis=1)], second.gaps[~shared.any(axis=0)]
     gaps = np.vstack([own, other[~_are_alike(other[:, None], own).any(axis=1)]])
-    near, far = _corners(first.gaps), _corners(second.gaps)
+    near, far = corners_of(first.gaps), corners_of(second.gaps)
     if near is None or far is None or len(gaps) > MOST_FACES:
         return None
-    corners = np.vstack([near, far])
+    corners = np.vstack([near[1], far[1]])
     return first._replace(gaps=gaps) if (gaps @ corners.T <= SAME * abs(corners).max()).all() else None
 
 

@@ -53,7 +53,7 @@ def _renew_spreads(field: Field, work: Work, model: Averaged) -> None:
         widest = max(widest, extents[i])
     for i in range(k):
         least = share * (extents[i] if variances[i] > 0 else widest if widest > 0 else 1.0)
-        variances[i] = max(1e-4 * variances[i], least * least - variances[i])
+        variances[i] = max((1e-4 + model.columns(data[0]).widening[0]) * variances[i], least * least - variances[i])
     for t in range(len(states) - 1):
         own, following = model.columns(data[t]), model.columns(data[t + 1])
         # The first state may be known exactly, and the mean of the two would then hide half of the next one's variance.
@@ -65,6 +65,10 @@ def _renew_spreads(field: Field, work: Work, model: Averaged) -> None:
             own.spread[i, i] = own.spread[i, i] + variances[i]
         if model.scene.symbolic:
             own.coming[...] = data[t + 1, 2 * model.m : 2 * model.m + len(model.parameters)]
+    start, doubt = model.columns(data[0]), 0.0
+    for i in range(k):
+        doubt = max(doubt, start.joint[seen[i], seen[i]] / start.spread[i, i])
+    start.certainty[0] = max(1 - doubt, 0.0)
 
 
 @subroutine
@@ -94,7 +98,7 @@ def forget_covariances(field: Field, work: Work, model: Averaged) -> None:
     """The costs become those without noise and without regions."""
     for t in range(len(work.numbers.data)):
         own = model.columns(work.numbers.data[t])
-        for part in (own.joint, own.gain, own.later, own.weight, own.stiffness, own.scale):
+        for part in (own.joint, own.certainty, own.gain, own.later, own.weight, own.stiffness, own.scale):
             part[...] = 0.0
         if model.seen:
             own.spread[...] = np.eye(len(model.seen))

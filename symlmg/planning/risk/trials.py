@@ -6,6 +6,7 @@ that. The error is then a few percent of the risk, however small that is. The ot
 
 import math
 from collections.abc import Iterator
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from symlmg.planning.feedback.sampled_runs import (
 from symlmg.planning.trajectories.differentiable import model_of
 from symlmg.planning.trajectories.rollout import Samples
 
-from .clearance import clearance
+from .clearance import clearance, head_start
 from .estimators import Estimator
 from .flights import FLY, Logbook, SensorLog, unconstrained
 from .task import RiskTask
@@ -36,6 +37,13 @@ MOST_TILTS, FAINTEST = 192, 1e-3
 NUDGE = 0.1
 #: Below this risk, near misses that meet clipping are sought again this many times, on about this many runs in all.
 RARE, TURNS, SEARCHING_RUNS = 3e-3, 3, 8000
+#: Below that risk, other ways to fail are sought on this many runs, whose noise is so strong that a way with a tenth of
+#: the risk lies this many deviations out. Those that touch are then weakened in this many trials.
+SCOUTS, SCOUTED, BISECTIONS = 2048, 2.0, 6
+#: The lengths that are tried along one direction of the noise.
+LENGTHS = 128
+#: A touch is foretold if its noise goes this share of the way to a likeliest one.
+FORETOLD = 0.85
 #: No noise is this long, in standard deviations.
 FARTHEST = 12.0
 #: The bound on a risk is this many standard errors above its estimate, which fails once in 4,000 looks.
@@ -49,6 +57,7 @@ class Autopilot(NamedTuple):
     estimator: Estimator | None
     path: Array
     spreads: Array
+    certainties: Array
 
 
 class NearMisses(NamedTuple):
@@ -109,16 +118,23 @@ class Trials:
             states, wanted, costs, shifts.reshape(len(self.obstacles.uncertain), len(self.obstacles.seen), count)
         )
 
-    def _near_misses(self, pilot: Autopilot) -> NearMisses:
+    def _near_misses(self, pilot: Autopilot, path: Array, shifts: Array | None = None) -> NearMisses:
+        """Of a path in the seen coordinates, the nearest first. ``shifts`` are its regions' standard normal numbers."""
         times, rows = self.obstacles.meetings
-        gaps, ends = self.obstacles.gaps[rows], pilot.path[times[:, None] + [0, 1]]
+        gaps, ends = self.obstacles.gaps[rows], path[times[:, None] + [0, 1]]
+        if shifts is not None and len(shifts):
+            ends -= (self.obstacles.roots[rows] @ shifts[self.obstacles.draws[rows], None, :, None])[..., 0]
         values = gaps[..., 0] + (gaps[..., 1:] @ ends[..., None])[..., 0]
         covs = propagated(gaps[:, 0, :, 1:], pilot.spreads[times] + self.obstacles.shifts[rows].mean(axis=1))
-        found = clearance(values[:, 0].T, values[:, 1].T, covs.transpose(1, 2, 0), FLOAT)
+        own, total = (
+            part.trace(axis1=1, axis2=2) for part in (propagated(gaps[:, 0, :, 1:], pilot.spreads[times]), covs)
+        )
+        leads = head_start(values[:, 0].T, own, total, pilot.certainties[times], FLOAT)
+        found = clearance(values[:, 0].T * leads, values[:, 1].T, covs.transpose(1, 2, 0), FLOAT)
         squares = np.nan_to_num(found.deviations, nan=np.inf).clip(0) ** 2
         near = np.argsort(squares)[: 2 * MOST_TILTS]
         near = near[squares[near] <= 2 * squares.min() - 4 * np.log(FAINTEST)]
-        shares = np.stack([1 - found.share, found.share], axis=1)[near, :, None]
+        shares = np.stack([(1 - found.share) * leads, found.share], axis=1)[near, :, None]
         return NearMisses(times[near], rows[near], shares * (found.mix.T[near, None, None] @ gaps[near])[:, :, 0])
 
     def _likeliest(self, pilot: Autopilot, misses: NearMisses, about: Array) -> Array:
@@ -144,23 +160,71 @@ class Trials:
         wanted = self.fly(pilot, np.ascontiguousarray(centers.T)).wanted
         return abs(wanted - wanted.clip(*limits[..., None])).max(axis=(0, 1)) > 0
 
+    def _surprises(self, pilot: Autopilot) -> Array:
+        """Noises (run, number) that only just make a run touch, those that needed the least strengthening first."""
+        normal = np.random.default_rng(0).standard_normal((self.size, min(SCOUTS, 4 * self.batch)))
+        normal *= -NormalDist().inv_cdf(self.task.risk / 10) / SCOUTED
+        normal = normal[:, self.touched(self.fly(pilot, normal))][:, : self.batch]
+        shares = np.ones(normal.shape[1])
+        for step in 0.5 ** np.arange(1, 1 + BISECTIONS) if len(shares) else ():
+            shares -= step * self.touched(self.fly(pilot, np.ascontiguousarray(normal * (shares - step))))
+        return (normal * shares).T[np.argsort(shares)]
+
+    def _followed(self, pilot: Autopilot, miss: NearMisses, noise: Array) -> Array:
+        """The likeliest noise for one near miss, sought again and again from where the last search ended."""
+        found = [noise[None]]
+        for _ in range(TURNS):
+            found.append(self._likeliest(pilot, miss, found[-1][0]))
+        return np.vstack(found[1:])
+
+    def _shortened(self, pilot: Autopilot, noise: Array) -> Array | None:
+        """From a noise that makes a run touch, about the shortest one nearby that still does."""
+        shortest, least, lengths = None, np.inf, np.linspace(0, FARTHEST, LENGTHS)
+        for _ in range(2 * TURNS):
+            flown = self.fly(pilot, noise[:, None].copy())
+            misses = self._near_misses(pilot, flown.states[:, self.obstacles.seen, 0], flown.shifts[..., 0])
+            if not len(misses.rows):
+                break
+            (noise,) = self._likeliest(pilot, NearMisses(*(part[:1] for part in misses)), noise)
+            if not np.isfinite(way := noise / np.linalg.norm(noise)).all():
+                break
+            if length := lengths[self.touched(self.fly(pilot, np.outer(way, lengths))).argmax()]:
+                if length >= least:
+                    break
+                shortest, noise, least = length * way, length * way, length
+        return shortest
+
+    def _with_surprises(self, pilot: Autopilot, centers: Array, count: int) -> Array:
+        """Also the likeliest noises for touches that are like no near miss, as dead zones and lost control cause."""
+        noises = self._surprises(pilot)
+        for _ in range(count):
+            noises = noises[~(noises @ centers.T > FORETOLD * (centers**2).sum(axis=1)).any(axis=1)]
+            if not len(noises):
+                break
+            if (center := self._shortened(pilot, noises[0])) is not None:
+                centers = np.vstack([centers, center])
+            noises = noises[1:]
+        return centers
+
     def tilts(self, pilot: Autopilot) -> Tilts | None:
         """Clipping opens shorter ways to a rare touch, so where it acts they are sought again from there."""
         if not (self.size and len(self.obstacles.steps)):
             return None
-        misses = self._near_misses(pilot)
+        misses = self._near_misses(pilot, pilot.path)
         centers = self._likeliest(pilot, misses, np.zeros(self.size))
         order = np.argsort((centers**2).sum(axis=1))[:MOST_TILTS]
         order = order[np.isfinite(centers[order]).all(axis=1)]
         found = [centers[order]]
-        if self.task.risk < RARE and len(order):
-            clipped = order[self._are_clipped(pilot, centers[order])]
-            count = min(len(clipped), max(SEARCHING_RUNS // (TURNS * self.size), 2), MOST_TILTS // 8)
-            for i in clipped[np.unique(np.geomspace(1, len(clipped) or 1, count).astype(int)) - 1]:
-                center = centers[i : i + 1]
-                for _ in range(TURNS):
-                    center = self._likeliest(pilot, NearMisses(*(part[i : i + 1] for part in misses)), center[0])
-                    found.append(center)
+        if self.task.risk < RARE:
+            clipped = order[self._are_clipped(pilot, centers[order])] if len(order) else order
+            most = min(max(SEARCHING_RUNS // (TURNS * self.size), 2), MOST_TILTS // 8)
+            for i in clipped[np.unique(np.geomspace(1, len(clipped) or 1, min(len(clipped), most)).astype(int)) - 1]:
+                found.append(self._followed(pilot, NearMisses(*(part[i : i + 1] for part in misses)), centers[i]))
+            # A centre near which no run touches would crowd out the true ones, and hide their surprises.
+            centers = np.vstack([np.zeros(self.size), *found])
+            centers = centers[self.touched(self.fly(pilot, np.ascontiguousarray(centers.T) / FORETOLD))]
+            centers = self._with_surprises(pilot, centers, 2 * most)
+            found = [centers] if len(centers) else found
         centers = np.vstack(found)
         squares = (centers**2).sum(axis=1)
         chances = np.where(squares < FARTHEST**2, np.exp(-squares / 2), 0)
@@ -181,7 +245,7 @@ class Trials:
 
 
 class Tally:
-    """What a pilot's runs have shown so far. MomentStages are kept only if it is ``thorough``."""
+    """What a pilot's runs have shown so far. Moments are kept only if it is ``thorough``."""
 
     def __init__(self, trials: Trials, pilot: Autopilot, *, thorough: bool) -> None:
         self.trials, self.pilot, self.tilts, self.thorough = trials, pilot, trials.tilts(pilot), thorough

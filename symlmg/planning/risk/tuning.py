@@ -1,6 +1,8 @@
 """Choosing among the searches, tuning the risk's weight on sampled runs, and confirming it on others."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +10,7 @@ import numpy as np
 from symlmg.errors import IllPosedError
 from symlmg.fields import Array
 from symlmg.planning.feedback.sampled_runs import MEASURED_RUNS
-from symlmg.planning.trajectories.descent import INFEASIBLE
+from symlmg.planning.trajectories.descent import INFEASIBLE, ROLLOUT
 from symlmg.planning.trajectories.descent_run import Search
 from symlmg.planning.trajectories.ilqr import NO_START, first_search, infeasibility, solve_bound
 
@@ -31,6 +33,8 @@ MOST_TUNINGS, MOST_CONFIRMATIONS = 8, 8
 PLAIN_TOUCHES, MOST_CONFIRMING_RUNS = 40, 200_000
 #: The most caution that clipping calls for.
 CAUTIOUS = 16.0
+#: The first, the last and the number of the widenings that are tried where nothing else is safe.
+WIDENINGS = 0.5, 4096, 14
 
 
 class Tuned(NamedTuple):
@@ -46,8 +50,9 @@ class Tuner:
         half = rng.standard_normal((self.trials.size, RANKED_RUNS // 2))
         self.ranking_noise, self.tuning_seed = np.hstack([half, -half]), rng.integers(2**63)
         self.tuning_noise: list[Array] = []
-        #: The least risk of any policy that was tried.
-        self.least = 1.0
+        #: The policy with the least risk in tuning; and the lowest bound that was confirmed.
+        self.safest: tuple[float, list[Tuned]] = np.inf, []
+        self.least = Score(np.inf, 1.0, 0.0)
 
     def _rough_cost(self, candidate: Candidate) -> float:
         return float(self.trials.fly(candidate.pilot, self.ranking_noise).costs.mean())
@@ -72,11 +77,11 @@ class Tuner:
             return None
         return MORE_KICKS if (self.task.obstacles.steps >= 0).any() or not self.task.obstacles.faces else FEW_KICKS
 
-    def ranked(self, free: Candidate, starts: int) -> list[Tuned]:
+    def ranked(self, free: Candidate, guess: Search | None, starts: int) -> list[Tuned]:
         """The distinct results of the searches, the best first, with about what each would cost."""
         ways = min(WAYS, starts - 1) if (self.task.obstacles.steps < 0).any() else 0
         kicks = min(self._kicks() or starts, starts - 1 - ways)
-        found = list(starts_from(free, ways, kicks, self.rng))
+        found = list(itertools.islice(starts_from(free, guess, ways, kicks, self.rng), starts))
         for rounds, kept in ((4, 8), (12, 8)):
             for candidate in found:
                 candidate.settle(rounds)
@@ -96,7 +101,8 @@ class Tuner:
         if error > DOUBT * risk and 0.3 < risk / self.task.risk < 1.2:
             for normal in self.trials.noise(3 * TUNED_RUNS, rng):
                 tally.add(normal, rng)
-        self.least = min(self.least, (score := tally.score).risk)
+        if (score := tally.score).bound < self.safest[0]:
+            self.safest = score.bound, [Tuned(candidate.copy(), score.cost)]
         return score
 
     def _aim(self, score: Score) -> float:
@@ -143,6 +149,21 @@ class Tuner:
                 return [Tuned(candidate, score.cost)]
         return []
 
+    def widened(self, candidate: Candidate) -> list[Tuned]:
+        """Where runs stray further than Gaussian ones would, the plan is made for a wider spread."""
+        candidate.own.caution[:] = np.maximum(candidate.own.caution, CAUTIOUS)
+        for widening in np.geomspace(*WIDENINGS):
+            candidate.own.widening[0] = widening
+            candidate.settle(8)
+            if candidate.finished() and (score := self._measured(candidate)).risk <= self._aim(score):
+                return [Tuned(candidate, score.cost)]
+        return []
+
+    def _last_resorts(self, spare: list[Candidate]) -> Iterator[list[Tuned]]:
+        yield [form for own in spare for form in self.scanned(own.copy())]
+        yield [form for own in spare for form in self.widened(own)]
+        yield self.safest[1]
+
     def _tested(self, candidate: Candidate) -> Tally:
         """On runs that took no part in choosing the policy. More are added while they may yet confirm the bound."""
         tally, risk = Tally(self.trials, candidate.pilot, thorough=True), self.task.risk
@@ -163,7 +184,7 @@ class Tuner:
                 break
             candidate = forms.pop(0).candidate
             aim = self._aim(score := (tally := self._tested(candidate)).score)
-            self.least = min(self.least, score.risk)
+            self.least = min(self.least, score, key=lambda own: own.bound)
             if score.bound <= risk:
                 if passed or score.risk <= (aim + risk) / 2:
                     return candidate, tally
@@ -175,7 +196,14 @@ class Tuner:
                 forms.append(Tuned(safer, score.cost + after - before))
         return passed
 
-    def solve(self, first: Search, starts: int) -> tuple[Candidate, Tally]:
+    def _rolled_out(self, first: Search) -> Search | None:
+        guess = Candidate(self.task, first.copy(), self.task.numbers.data.copy(), has_sensors=False)
+        guess.round(ROLLOUT, -1.0)
+        return None if guess.has_failed else guess.search
+
+    def solve(self, first: Search, starts: int, *, is_guessed: bool) -> tuple[Candidate, Tally]:
+        # The plan that ignores the regions forgets which way round them a guess went.
+        guess = self._rolled_out(first) if is_guessed and self.task.obstacles.faces else None
         certain = without_noise(self.task, first, self.has_sensors)
         if certain.search.status in NO_START:
             # An unstable plant needs the other starts that ``ilqr`` has.
@@ -188,7 +216,7 @@ class Tuner:
         if certain.has_failed or not certain.holds(1e-6):
             raise certain.search.refusal(None, THOROUGH.iterations)
         (free := certain.copy()).round(THOROUGH, 1.0)
-        found = self.ranked(certain if free.has_failed else free, starts)
+        found = self.ranked(certain if free.has_failed else free, guess, starts)
         if not self.task.obstacles.faces:
             # Where the noise is too wide for the model, the plan that ignores it may do better.
             rivals = [own for own, _ in found[:1] if own.finished(exactly=True)] + [certain]
@@ -204,9 +232,11 @@ class Tuner:
             cheapest = min((self._rough_cost(form.candidate) for form in forms), default=np.inf)
             if cost < cheapest + CLOSE / 4 * candidate.search.stake:
                 forms += self.tuned(candidate)
-        if passed := self.confirmed(forms) or self.confirmed([form for own in spare for form in self.scanned(own)]):
-            return passed
+        for offered in itertools.chain([forms], self._last_resorts(spare)):
+            if passed := self.confirmed(offered):
+                return passed
+        least = self.least.risk if self.least.risk > self.task.risk else self.least.bound
         raise IllPosedError(
-            f"risk = {self.task.risk:g} cannot be met: the least risk found is {self.least:.3g}. Allow more, widen the "
+            f"risk = {self.task.risk:g} cannot be met: the least risk found is {least:.3g}. Allow more, widen the "
             "way, the limits or the constraints, lengthen the horizon, or pass controls= that take a safer way."
         )

@@ -68,6 +68,21 @@ def test_a_region_that_jumps_past_a_point_touches_it():
     assert Obstacles({"avoid[0]": track}, 1, 2).touched(points, np.zeros((0, 2, 2))).tolist() == [True, False]
 
 
+@pytest.mark.parametrize("angle", [0.2, 1.2])
+def test_a_beam_that_turns_touches_all_that_it_sweeps(angle):
+    beam, pivot = np.array([-0.001j, 3 - 0.001j, 3 + 0.001j, 0.001j]), 40 - 7j
+    track = tuple(sl.polygon((pivot + beam * np.exp(1j * a)).view(float).reshape(4, 2)) for a in (0, angle))
+    first, last = np.random.default_rng(0).uniform(0.2, 2, (2, 400, 2)).view(complex)[..., 0] - 1j
+    bearings = np.angle(np.linspace(first, last, 200)) - np.linspace(0, angle, 200)[:, None]
+    swept, is_plain = (
+        bearings.min(axis=0) * bearings.max(axis=0),
+        abs(np.array([bearings.min(0), bearings.max(0)])) > 0.01,
+    )
+    points = (pivot + np.array([first, last]))[..., None].view(float).swapaxes(1, 2)
+    touched = Obstacles({"beam": track}, 1, 2).touched(points, np.zeros((0, 2, 400)))
+    assert (touched == (swept < 0))[is_plain.all(axis=0)].all()
+
+
 def test_a_trip_out_and_back_takes_the_doorway_twice():
     obstacles = Obstacles({"wall": (sl.box([0, -50], [0.1, 2]) + sl.box([0, 2.3], [0.1, 50]),)}, 80, 2)
     path = np.outer(3 - abs(np.linspace(-6, 6, 81)), [1, 0])

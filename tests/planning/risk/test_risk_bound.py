@@ -104,6 +104,41 @@ def test_a_bound_that_cannot_be_met_is_refused_with_the_least_risk():
         planned([([-9, side], [9, 9])], starts=2)
 
 
+def point_plan(boxes, start=(-2, 0), **options):
+    system, final = (
+        sl.LinearSystem(np.eye(2), np.eye(2) / 5, noise=np.eye(2) / 1e4),
+        sl.quadratic(200 * np.eye(2), center=[2, 0]),
+    )
+    avoid = [sl.box(low, high) for low, high in boxes]
+    return sl.plan(system, 0, sl.FiniteHorizon(20, final=final), start, R=np.eye(2) / 5, avoid=avoid, **options)
+
+
+def test_a_start_against_a_face_costs_about_as_much_as_one_near_it():
+    against, near = (point_plan([([0, -0.5], [1, 0.5])], (-gap, 0)).cost for gap in (1e-4, 0.05))
+    assert against == pytest.approx(near, rel=0.1)
+
+
+def test_a_guess_decides_the_way_round():
+    guess = np.column_stack([np.ones(20), np.repeat([1, -1], 10)])
+    assert point_plan([([-0.5, -0.2], [0.5, 0.6])], controls=guess, starts=1).states[10, 1] > 0.6
+
+
+def test_long_steps_wind_through_a_maze_or_stop_at_its_wall():
+    walls = [
+        ([at, -1 - 50 * side], [at + 0.05, 51 - 50 * side]) for at, side in [(-1.2, 1), (-0.4, 0), (0.4, 1), (1.2, 0)]
+    ]
+    assert point_plan(walls).states[-1, 0] > 1.9
+    assert -0.1 < point_plan([([0, -np.inf], [0.01, np.inf])]).states[-1, 0] < 0
+
+
+def test_a_rare_gust_that_no_slope_shows_is_counted():
+    gusty = sl.NonlinearSystem([x + push + 20 * sympy.Max(0, y - 4.5), 0], [x, y], [push], noise=np.diag([1e-3, 1]))
+    result = sl.plan(gusty, (x - 1) ** 2, sl.FiniteHorizon(2), [0, 0], R=1, avoid=[sl.halfspace([1, 0], 1)], risk=1e-6)
+    true = norm.sf(4.5 + (1 - result.states[2, 0]) / 20)
+    assert true < 1.05 * result.risk_bound < 1.05e-6
+    assert result.risk == pytest.approx(true, rel=0.2)
+
+
 def test_a_swing_up_does_no_worse_than_the_plan_without_noise():
     pendulum = sl.NonlinearSystem(
         [x + y / 20, y + (push - 9.81 * sympy.sin(x)) / 20], [x, y], [push], noise=np.diag([0, 0.005])
