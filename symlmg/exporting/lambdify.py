@@ -26,7 +26,7 @@ from symlmg.inputs.reading import read_array
 from symlmg.inputs.types import Numbers, Symbolic, Variables
 from symlmg.lq.conditional_matrix import ConditionalMatrix
 
-from .long_parts import long_parts, numeric_part
+from .long_parts import long_parts, numeric_part, powers_of_counts
 from .options import SAMPLES
 
 TAKEN = (*OWN_NAMES[:2], "value", "out")
@@ -82,12 +82,29 @@ class NumericFunction:
         symbols = read_variables([symbol for group in self.groups for symbol in group.flat], "args")
         check_namesakes(symbols_in(self.entries), symbols)
         routine, parts = Routine("value"), long_parts(self.entries)
+        self._symbols, self._powers = symbols, [] if parts else powers_of_counts(self.entries)
         self._parts = [numeric_part(part, symbols, NumericFunction) for part in parts]
         tracer = Tracer(dict(zip([*symbols, *parts], routine.array("row", (len(symbols) or 1) + len(parts)))))
         self._traced = Runner(routine.returns(out=tracer.array(self.entries)))
 
     def _runner(self, rows: Array) -> Array:
-        return self._traced(np.column_stack([rows, *(part(rows) for part in self._parts)]) if self._parts else rows)
+        found = self._traced(np.column_stack([rows, *(part(rows) for part in self._parts)]) if self._parts else rows)
+        return self._past_overflow(rows, found) if self._powers and not np.isfinite(found).all() else found
+
+    @cached_property
+    def _traced_powers(self) -> Runner:
+        routine = Routine("value")
+        tracer = Tracer(dict(zip(self._symbols, routine.array("row", len(self._symbols)))))
+        return Runner(routine.returns(out=tracer.array(np.array(self._powers))))
+
+    def _past_overflow(self, rows: Array, found: Array) -> Array:
+        """Over a long horizon, powers overflow where their ratio does not. SymPy's floats have no largest value."""
+        flat = found.reshape(len(rows), -1).copy()
+        is_huge = (abs(self._traced_powers(rows)) > 1e100).any(axis=1) & np.isfinite(rows).all(axis=1)
+        for i, j in np.argwhere(is_huge[:, None] & ~np.isfinite(flat)):
+            number = self.entries.flat[j].xreplace(dict(zip(self._symbols, map(sympy.Float, rows[i]))))
+            flat[i, j] = number if number.is_Number else flat[i, j]
+        return flat.reshape(found.shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return NumericFunction, (self.args, self.entries)

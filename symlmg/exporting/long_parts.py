@@ -20,18 +20,30 @@ Part = Callable[[Array], Array]
 POWERS = PowerEntry, PowerElement, Iterate
 
 
-def long_parts(entries: Array) -> list[Any]:
-    """The outermost ones."""
+def _outermost(entries: Array, is_wanted: Callable[[Any], Any]) -> list[Any]:
     found, seen, pending = [], set(), list(entries.flat)
     while pending:
         if (expr := pending.pop()) in seen:
             continue
         seen.add(expr)
-        if _has_open_range(expr) if isinstance(expr, sympy.Sum) else isinstance(expr, POWERS) and expr.free_symbols:
+        if is_wanted(expr):
             found.append(expr)
         elif not isinstance(expr, sympy.Sum | sympy.Product):
             pending += expr.args
     return found
+
+
+def long_parts(entries: Array) -> list[Any]:
+    return _outermost(entries, _is_long)
+
+
+def _is_long(expr: Any) -> bool:
+    return _has_open_range(expr) if isinstance(expr, sympy.Sum) else isinstance(expr, POWERS) and expr.free_symbols
+
+
+def powers_of_counts(entries: Array) -> list[Any]:
+    """The powers, such as ``a**T``, whose exponent is an integer that is not yet known."""
+    return _outermost(entries, lambda expr: expr.is_Pow and not expr.exp.is_Number and expr.exp.is_integer)
 
 
 def _has_open_range(total: Any) -> bool:

@@ -77,7 +77,7 @@ class Abbreviator:
         self.taken = {*taken, *map(sympy.latex, symbols)}
         self.definitions: dict[Any, Any] = {}
         self._names: dict[Any, Any] = {}
-        #: The summation indices that a name depends on.
+        #: The summation indices that a name or a part depends on.
         self._indices: dict[Any, frozenset[Any]] = {
             index: frozenset([index]) for part in self.parts for index in getattr(part, "bound_symbols", ())
         }
@@ -87,11 +87,18 @@ class Abbreviator:
             stem = "c" if not expr.is_Matrix else "e" if expr.cols == 1 and expr.rows != 1 else "M"
             name = next(name for i in itertools.count(1) if (name := f"{stem}_{{{i}}}") not in self.taken)
             self.taken.add(name)
-            indices = frozenset().union(*(self._indices.get(symbol, ()) for symbol in expr.free_symbols))
+            indices = self._open_indices(expr)
             name += f"({', '.join(sorted(map(sympy.latex, indices)))})" if indices else ""
             self._names[expr] = symbol = self.symbol_for(expr, name)
             self.definitions[symbol], self._indices[symbol] = expr, indices
         return self._names[expr]
+
+    def _open_indices(self, expr: Any) -> frozenset[Any]:
+        """An index no longer counts outside the sum that binds it."""
+        if expr not in self._indices:
+            within = frozenset().union(*map(self._open_indices, _children(expr)))
+            self._indices[expr] = within.difference(getattr(expr, "bound_symbols", ()))
+        return self._indices[expr]
 
     @staticmethod
     def symbol_for(expr: Any, name: str) -> Any:

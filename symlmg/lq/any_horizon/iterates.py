@@ -71,18 +71,15 @@ class Iterate(sympy.Expr):
         return at
 
     def _sympystr(self, printer: Any) -> str:
-        return self._written(printer, "iterate({} -> {}, {}, {})", "({})", "[{}]")
+        variables, images, start = (printer._print(items if items[1:] else items[0]) for items in self.args[:3])
+        call = f"iterate({variables} -> {images}, {start}, {printer._print(self.args[3])})"
+        return f"{call}[{self.args[4]}]" if self.args[0][1:] else call
 
     def _latex(self, printer: Any) -> str:
-        layout = r"\left({0} \mapsto {1}\right)^{{\circ ({3})}}\left({2}\right)"
-        return "{" + self._written(printer, layout, r"\left({}\right)", "_{{{}}}") + "}"
-
-    def _written(self, printer: Any, layout: str, brackets: str, index: str) -> str:
-        *lists, k, i = self.args
-        texts = [", ".join(map(printer._print, items)) for items in lists]
-        if len(lists[0]) == 1:
-            return layout.format(*texts, printer._print(k))
-        return layout.format(*map(brackets.format, texts), printer._print(k)) + index.format(i)
+        variables, images = (printer._print(items if items[1:] else items[0]) for items in self.args[:2])
+        start, k = ", ".join(map(printer._print, self.args[2])), printer._print(self.args[3])
+        call = rf"\left({variables} \mapsto {images}\right)^{{\circ ({k})}}\left({start}\right)"
+        return f"{{{call}_{{{self.args[4]}}}}}" if self.args[0][1:] else f"{{{call}}}"
 
 
 def _within_limit(steps: Any) -> int:

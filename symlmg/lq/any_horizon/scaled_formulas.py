@@ -35,11 +35,17 @@ class ScaledFormulas(HorizonFormulas):
             )
         return []
 
+    def _variable(self, i: int, j: int) -> Any:
+        """For an entry of the value ``c / 2 + s'x + x'Sx / 2``."""
+        index = "_" + "".join(str(axis) for axis in (i, j) if axis) if len(self.final) > 2 and j else ""
+        name = ("S" if i else "s" if j else "c") + index
+        return sympy.Dummy(name + "'" * (name in map(str, self.problem.free_symbols)), real=True)
+
     def _step(self) -> tuple[list[tuple[int, int]], list[Any], Array]:
         """The entries that are not always zero, a variable for each, and their next values."""
         field, size = self.field, len(self.final)
         quiet = self.stage._replace(W=self.stage.W * 0)
-        names = {(i, j): sympy.Dummy(_name(i, j, size), real=True) for i in range(size) for j in range(i, size)}
+        names = {(i, j): self._variable(i, j) for i in range(size) for j in range(i, size)}
         used, following = np.zeros((size, size), bool), self.final
         while ((grown := used | (following != 0) | np.diag(np.arange(size) > 0)) != used).any():
             used, values = grown, field.zeros((size, size))
@@ -91,9 +97,3 @@ class ScaledFormulas(HorizonFormulas):
         if is_closed and all(is_convex(form, self.field) for form in (self.stage.H, self.final)):
             return ()
         return super()._optimal
-
-
-def _name(i: int, j: int, size: int) -> str:
-    """In the value ``c / 2 + s'x + x'Sx / 2``."""
-    index = "_" + "".join(str(axis) for axis in (i, j) if axis) if size > 2 and j else ""
-    return ("S" if i else "s" if j else "c") + index

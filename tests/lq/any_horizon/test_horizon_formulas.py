@@ -99,5 +99,12 @@ def test_an_iterate_against_the_scalar_recursion():
     for steps in (0, 2, 40):
         assert float(S.subs(VALUES | {T: steps})) == pytest.approx(expected[steps])
     assert S.subs(T, 1) == q and r"\mapsto" in sl.latex(S)
+    assert "c_{2} &=" in sl.latex(S / (1 + S))
     with pytest.raises(sl.InputError, match="scaled_noise"):
         sl.lqr(System(a, 1, scaled_noise=CLUMSY), 1, 1, Horizon(T, final=oo))
+
+
+def test_powers_that_overflow_leave_their_ratio():
+    gain = sl.lqr(System(a, 1), 0, r, Horizon(T, final=f)).K[0][0]
+    found = sl.lambdify([a, r, f, T], gain)([2, -2, 2, 1], 1, 1, [2000, 2001, 1, 2000])
+    assert found == pytest.approx([1.5, -1.5, 1, np.nan], nan_ok=True)
