@@ -11,7 +11,7 @@ from symlmg.algebra.outlines import outlines, part
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.choice import require_numbers
-from symlmg.formulas.binding import MatrixRecord
+from symlmg.formulas.substitution import MatrixRecord
 from symlmg.games.game_problem import Game
 from symlmg.games.solution import GameSolution
 from symlmg.games.values.lazy_values import Solver

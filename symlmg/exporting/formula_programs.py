@@ -15,9 +15,9 @@ from symlmg.fields import Array, symbols_in
 from symlmg.fields.choice import names_of
 from symlmg.fields.linalg import eliminate
 from symlmg.fields.trace import TRACE, less
-from symlmg.formulas.binding import Bindable
 from symlmg.formulas.matrix_models import MatrixPolicy, MatrixSystem
 from symlmg.formulas.requirements import IsDefinite
+from symlmg.formulas.substitution import Bindable
 from symlmg.models.other_symbols import sorted_symbols
 
 from .options import SAMPLES, normal_samples

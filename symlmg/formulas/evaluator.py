@@ -18,11 +18,11 @@ from symlmg.inputs.any_size import is_unsized
 from symlmg.inputs.reading import read_floats
 
 from .arithmetic import is_explicit, parts_of, split, symbols_of
-from .binding import Bindable, NoFormulaError
 from .declarations import declared
 from .matrix_equations import LyapunovSum
 from .matrix_function import MatrixGaussPoly
 from .requirements import REQUIREMENTS, Requirement, Requirements
+from .substitution import Bindable, NoFormulaError
 
 READ_OFF = (sympy.Trace, sympy.Determinant, MatrixElement)
 

@@ -16,12 +16,12 @@ from symlmg.estimation.kalman_steady import SteadyFilter, steady_kalman
 from symlmg.inputs.types import Numbers
 
 from .arithmetic import Matrix, congruent, inverse, known_of, minus, plain, plus, times, transposed
-from .binding import MatrixRecord, Origin, shown
 from .declarations import AssumedSemidefinite, Known
 from .matrix_models import MatrixSystem, matrix_system, read_system
 from .matrix_scalars import MatrixDeterminant, inner
 from .operands import fresh, read_operand, read_weight
 from .requirements import IsStable, Requirements, required, together
+from .substitution import MatrixRecord, Origin, shown
 
 
 class MatrixUpdate(NamedTuple):

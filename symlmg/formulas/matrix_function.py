@@ -16,7 +16,6 @@ from symlmg.inputs.reading import read_count
 from symlmg.inputs.types import Numbers, Values
 
 from .arithmetic import Matrix, is_assumed, minus, plain, plus, rebuilder, symbols_of, times
-from .binding import Bindable, has_entries, no_formula, read_binding, remaining
 from .declarations import Known
 from .matrix_scalars import OnlyEntry, written_out
 from .matrix_terms import (
@@ -34,6 +33,7 @@ from .matrix_terms import (
 )
 from .operands import fresh, read_number, read_operand, read_weight, size_of
 from .requirements import Requirements, together
+from .substitution import Bindable, has_entries, no_formula, read_binding, remaining
 
 #: The terms of an expectation grow faster than exponentially with the degree.
 MOST_DEGREE = 6

@@ -19,7 +19,6 @@ from symlmg.models.criteria import AverageCost, Criterion
 from symlmg.models.policies import GaussianPolicy
 
 from .arithmetic import Matrix, congruent, inverse, is_nil, known_of, minus, plain, plus, rebuilder, times, transposed
-from .binding import MatrixRecord, Origin, shown
 from .countdown import TIME, over_time, read_horizon, read_time, shown_step, subscripted
 from .declarations import AssumedDefinite, AssumedSymmetric, Known
 from .matrix_equations import LyapunovSum
@@ -30,6 +29,7 @@ from .matrix_terms import Bilinear, Bump, MatrixTerm, merged, quadratic_parts, q
 from .operands import fresh, read_number, read_operand, read_weight
 from .requirements import HasPositiveEigenvalues, IsStable, Requirements, required, together
 from .riccati_steps import ValueForm
+from .substitution import MatrixRecord, Origin, shown
 
 #: The most steps over which a value is written out.
 MOST_STEPS = 24

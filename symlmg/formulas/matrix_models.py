@@ -15,10 +15,10 @@ from symlmg.models.noise import GaussianMixture
 from symlmg.models.policies import GaussianPolicy
 
 from .arithmetic import Matrix, congruent, plain, plus, times
-from .binding import MatrixRecord, Origin
 from .declarations import Known
 from .operands import read_operand, read_weight, size_of
 from .requirements import together
+from .substitution import MatrixRecord, Origin
 
 
 class MatrixPlant(NamedTuple):

@@ -18,7 +18,6 @@ from symlmg.models.criteria import AverageCost, Criterion, Discounted, FiniteHor
 from symlmg.models.policies import GaussianPolicy
 
 from .arithmetic import Matrix, is_nil, known_of, minus, plain, plus, times
-from .binding import MatrixRecord, Origin, replaced, shown
 from .countdown import TIME, over_time, read_horizon, shown_step, subscripted
 from .declarations import AssumedSymmetric, Known
 from .matrix_function import MatrixGaussPoly
@@ -28,6 +27,7 @@ from .matrix_terms import quadratic_parts, quadratic_terms, state
 from .operands import fresh, read_number, read_operand, read_weight
 from .requirements import IsStable, Requirements, together
 from .riccati_steps import MatrixStage, Stepped, ValueForm
+from .substitution import MatrixRecord, Origin, replaced, shown
 
 
 @dataclass(frozen=True, eq=False, repr=False)

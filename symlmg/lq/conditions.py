@@ -39,7 +39,7 @@ def positive(quantities: Iterable[Any], field: Field | None = None) -> Condition
     """Inequalities that together say that these exact elements are all positive. ``false`` is one that cannot hold."""
     import sympy
 
-    from symlmg.algebra.symbolic.radicals import over_and_under
+    from symlmg.algebra.symbolic.root_arithmetic import over_and_under
 
     known, found = knowing(field), []
     signs: dict[Any, int | None] = {}

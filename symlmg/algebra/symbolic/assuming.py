@@ -11,7 +11,7 @@ from symlmg.fields.base import elementwise
 from symlmg.fields.ratio import generator
 
 from .facts import Facts
-from .radicals import ROOTED, Rooted, atoms_of, has_roots, is_tractable, length, vanishes
+from .root_arithmetic import ROOTED, Rooted, atoms_of, has_roots, is_tractable, length, vanishes
 from .shortening import Name, Shortener, groupings_in, size
 
 #: A result with more terms, and with no names in it, is only factored.

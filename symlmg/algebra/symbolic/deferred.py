@@ -21,7 +21,7 @@ from symlmg.fields.exact import EXACT, rationalised
 from symlmg.inputs.reading import Matched, Values
 
 from .open_sums import Placement, in_digits
-from .radicals import atoms_of
+from .root_arithmetic import atoms_of
 from .step_ranges import MOST_STEPS
 
 HIGHEST_POLE = 12

@@ -15,7 +15,7 @@ from sympy.core.relational import Relational
 from symlmg.errors import InputError
 from symlmg.fields.ratio import Ratio, generator
 
-from .radicals import (
+from .root_arithmetic import (
     ROOTED,
     atoms_of,
     coefficients_in,

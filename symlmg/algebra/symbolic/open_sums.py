@@ -16,7 +16,7 @@ import sympy
 from symlmg.errors import InputError, LimitError
 from symlmg.fields import Array
 
-from .radicals import atoms_of
+from .root_arithmetic import atoms_of
 from .step_ranges import MOST_STEPS, AtEachStep, StepSum
 
 FEWEST_SUMMED = 256

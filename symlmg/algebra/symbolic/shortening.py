@@ -20,7 +20,7 @@ from symlmg.fields.ratio import Ratio, generator, in_ring
 from symlmg.inputs.types import Inequalities
 
 from .facts import Facts, read_inequalities
-from .radicals import (
+from .root_arithmetic import (
     ROOTED,
     at_samples,
     atoms_of,

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from symlmg.algebra.symbolic.radicals import coefficients_in, fraction, has_roots, length
+from symlmg.algebra.symbolic.root_arithmetic import coefficients_in, fraction, has_roots, length
 from symlmg.errors import IllPosedError
 from symlmg.fields import Array
 from symlmg.fields.base import elementwise

@@ -10,7 +10,7 @@ import sympy
 
 from symlmg.algebra.constructors import quadratic_function
 from symlmg.algebra.symbolic.assuming import Assuming
-from symlmg.algebra.symbolic.radicals import atoms_of, fraction, length, reduced
+from symlmg.algebra.symbolic.root_arithmetic import atoms_of, fraction, length, reduced
 from symlmg.algebra.symbolic.shortening import size as ink
 from symlmg.algebra.symbolic.step_ranges import AtEachStep, StepSum
 from symlmg.errors import InputError

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from symlmg.algebra.symbolic.radicals import atoms_of, fraction
+from symlmg.algebra.symbolic.root_arithmetic import atoms_of, fraction
 from symlmg.errors import InputError
 from symlmg.fields import Array
 from symlmg.fields.ratio import generator

@@ -11,7 +11,7 @@ import numpy as np
 import sympy
 
 from symlmg.algebra.symbolic.assuming import Assuming
-from symlmg.algebra.symbolic.radicals import coefficients_in, reduced, vanishes
+from symlmg.algebra.symbolic.root_arithmetic import coefficients_in, reduced, vanishes
 from symlmg.errors import InputError
 from symlmg.fields import Array
 from symlmg.fields.ratio import generator

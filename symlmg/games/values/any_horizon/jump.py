@@ -7,7 +7,7 @@ import sympy
 
 from symlmg.algebra.step import Transition
 from symlmg.algebra.symbolic.open_sums import index_symbol
-from symlmg.algebra.symbolic.radicals import atoms_of, coefficients_in, length
+from symlmg.algebra.symbolic.root_arithmetic import atoms_of, coefficients_in, length
 from symlmg.algebra.symbolic.step_ranges import StepSum
 from symlmg.fields import Array
 from symlmg.fields.base import elementwise

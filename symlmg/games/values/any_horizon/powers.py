@@ -10,7 +10,7 @@ import numpy as np
 import sympy
 
 from symlmg.algebra.symbolic.assuming import Assuming
-from symlmg.algebra.symbolic.radicals import (
+from symlmg.algebra.symbolic.root_arithmetic import (
     atoms_of,
     coefficients_in,
     factorised,
