@@ -100,7 +100,7 @@ class NumericFunction:
     def _past_overflow(self, rows: Array, found: Array) -> Array:
         """Over a long horizon, powers overflow where their ratio does not. SymPy's floats have no largest value."""
         flat = found.reshape(len(rows), -1).copy()
-        is_huge = (abs(self._traced_powers(rows)) > 1e100).any(axis=1) & np.isfinite(rows).all(axis=1)
+        is_huge: Array = np.any(abs(self._traced_powers(rows)) > 1e100, axis=1) & np.all(np.isfinite(rows), axis=1)
         for i, j in np.argwhere(is_huge[:, None] & ~np.isfinite(flat)):
             number = self.entries.flat[j].xreplace(dict(zip(self._symbols, map(sympy.Float, rows[i]))))
             flat[i, j] = number if number.is_Number else flat[i, j]

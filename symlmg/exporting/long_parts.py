@@ -37,7 +37,7 @@ def long_parts(entries: Array) -> list[Any]:
     return _outermost(entries, _is_long)
 
 
-def _is_long(expr: Any) -> bool:
+def _is_long(expr: Any) -> Any:
     return _has_open_range(expr) if isinstance(expr, sympy.Sum) else isinstance(expr, POWERS) and expr.free_symbols
 
 

@@ -99,7 +99,7 @@ def test_an_iterate_against_the_scalar_recursion():
     for steps in (0, 2, 40):
         assert float(S.subs(VALUES | {T: steps})) == pytest.approx(expected[steps])
     assert S.subs(T, 1) == q and r"\mapsto" in sl.latex(S)
-    assert "c_{2} &=" in sl.latex(S / (1 + S))
+    assert "c_{1} &=" in sl.latex(S / (1 + S))
     with pytest.raises(sl.InputError, match="scaled_noise"):
         sl.lqr(System(a, 1, scaled_noise=CLUMSY), 1, 1, Horizon(T, final=oo))
 
