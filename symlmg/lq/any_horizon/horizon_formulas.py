@@ -150,6 +150,7 @@ class HorizonFormulas:
     def _defined(self) -> Conditions:
         if not self._closed:
             return ()
+        self.values  # noqa: B018  Summing the noise's cost finds more divisors.
         shown = (self._result(name)[0] for name in ("S", "K"))
         powers = {part for matrix in shown for part in matrix.atoms(sympy.Pow) if part.exp.is_negative}
         bases = sorted({part.base for part in powers if not part.has(sympy.Dummy)}, key=sympy.default_sort_key)

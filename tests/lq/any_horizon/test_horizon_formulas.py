@@ -108,3 +108,8 @@ def test_powers_that_overflow_leave_their_ratio():
     gain = sl.lqr(System(a, 1), 0, r, Horizon(T, final=f)).K[0][0]
     found = sl.lambdify([a, r, f, T], gain)([2, -2, 2, 1], 1, 1, [2000, 2001, 1, 2000])
     assert found == pytest.approx([1.5, -1.5, 1, np.nan], nan_ok=True)
+
+
+def test_conditions_cover_the_cost_of_noise():
+    solution = sl.lqr(System(a, 1, noise=w), q, 0, Horizon(T, final=q, discount=beta))
+    assert sympy.Ne(beta - 1, 0) in solution.conditions and solution.constant[0].subs(beta, 1) is sympy.nan
