@@ -17,6 +17,8 @@ from .warm_descent import Budget, refine
 #: The widths, as shares of the largest size that a gap has had: the first for a new plan, the factor between two, and
 #: what the last is below. A step that has a plan skips the first.
 WIDEST, SHRINKING, FINEST = 0.1, 0.1, 2e-5
+#: About how far the finest ramp holds a path from its jump, in the same unit.
+HELD_OFF = 2e-3
 MOST_ROUNDS = 16
 
 
@@ -37,7 +39,9 @@ def _set_widths(field: Field, memory: PlanMemory, share: float, crossing: bool, 
     is_near = False
     for i in field.range(count):
         width = share * (memory.extents[i] if memory.extents[i] > 0 else 1.0)
-        width = width if least[i] <= 3 * width or (crossing and low[i] < 0 and high[i] > 0) else 0.0
+        # A jump's ramp holds the path many widths away, so it stays for the rest of the step.
+        stays = model.has_jumps and work.numbers.data[0, model.width - 1 - count + i] > 0
+        width = width if stays or least[i] <= 3 * width or (crossing and low[i] < 0 and high[i] > 0) else 0.0
         is_near = is_near or width > 0
         for t in range(len(work.numbers.data)):
             work.numbers.data[t, model.width - 1 - count + i] = width
@@ -47,7 +51,7 @@ def _set_widths(field: Field, memory: PlanMemory, share: float, crossing: bool, 
 @staged
 def _may_rest_on_a_kink(field: Field, memory: PlanMemory, model: Rounded) -> bool:
     """If not, no kink is left rounded. A path that crosses a jump may lie on a plateau."""
-    return _set_widths(field, memory, 2 * FINEST, model.has_jumps, model=model)
+    return _set_widths(field, memory, HELD_OFF if model.has_jumps else 2 * FINEST, model.has_jumps, model=model)
 
 
 @staged

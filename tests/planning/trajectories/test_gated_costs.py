@@ -24,3 +24,9 @@ def test_the_middle_of_two_steps_is_the_best_one(name):
     totals = cost(0) + cost(middles) + middles**2 / 2 + (2 - middles) ** 2 * 50 / 101
     assert result.cost == pytest.approx(totals.min(), abs=2e-5)
     assert result.states[1, 0] == pytest.approx(middles[totals.argmin()], abs=1e-4)
+
+
+def test_a_controller_comes_to_rest_at_a_hard_wall():
+    line, cost = sl.LinearSystem(1, 0.1), sl.quadratic(1, center=3) + 50 * sl.box([1], [1.5])
+    controller = sl.mpc(line, cost, sl.FiniteHorizon(8), R=0.1, limits=(-1, 1))
+    assert 0.997 < sl.simulate(line, controller, 0, 20).states.max() < 1 and controller.status == 0
