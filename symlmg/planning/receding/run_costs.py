@@ -39,7 +39,14 @@ class RunCosts:
         _PAID(FLOAT, numbers._replace(data=rows), np.asarray(x, float), np.asarray(u, float), costs, model=model)
         return costs + self.problem.term_constants.first
 
+    def of_state(self, x: Array, t: int) -> Array:
+        """A formula may mix the state with the control. The state's part is what a control of zero costs, if finite."""
+        idle = self.running(x, np.zeros((len(x), self.problem.model.m)), t)
+        return np.where(np.isfinite(idle), idle, 0.0)
+
+    def of_control(self, x: Array, u: Array, t: int) -> Array:
+        return self.running(x, u, t) - self.of_state(x, t)
+
     @property
     def costs(self) -> Costs:
-        """Running costs may mix the state with the control, so all count as the control's."""
-        return Costs(control=self.running, discount=self.problem.numbers.discount)
+        return Costs(self.of_state, self.of_control, discount=self.problem.numbers.discount)

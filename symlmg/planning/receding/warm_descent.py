@@ -43,6 +43,8 @@ OUTGROWN, SHRUNK = 100.0, 1e-6
 #: Where constraints contradict each other, uneven penalties only chase the gap from one to the next. So after this many
 #: iterations that do not halve it, all penalties take the first level, and grow by that factor at each minimum.
 PATIENCE, EVEN = 16, 100.0
+#: A gap below this many resolutions may be the work of rounding, and proves no infeasibility.
+CLEAR = 100.0
 #: The share of the highest level that a penalty may keep for the next step.
 CARRIED = 3e-3
 
@@ -186,7 +188,8 @@ def refine(field: Field, memory: PlanMemory, budget: Budget, model: Differentiab
                     is_steady = abs(paid - paid_before) <= STEADY * abs(paid)
                     at_stake = max(notes[SCALE], abs(paid)) if is_steady else np.inf
                     is_stuck, paid_before = stiffen(field, memory, budget.most_level, at_stake), paid
-                    status, failures = INFEASIBLE if is_stuck and status != RUNNING else RUNNING, 0
+                    verdict = INFEASIBLE if survey.residual > CLEAR * resolution else STALLED
+                    status, failures = verdict if is_stuck and status != RUNNING else RUNNING, 0
                     has_shrunk = abs(paid) < SHRUNK * notes[SCALE]
                     has_grown = abs(paid) > OUTGROWN * notes[SCALE]
                     if not is_fresh and (has_grown or has_shrunk) and iterations < budget.iterations:

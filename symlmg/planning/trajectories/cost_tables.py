@@ -1,6 +1,5 @@
 """A ``GaussPoly`` for each time, as the tables that compiled planners read."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,6 @@ from symlmg.games.values.horizon import concatenated
 
 def _constant_mask(block: Block) -> Array:
     return np.array([block.is_polynomial and not monomial for monomial in block.basis.monomials])
-
-
-def _without_constant(block: Block) -> Block:
-    return replace(block, coefficients=np.where(_constant_mask(block), 0.0, block.coefficients))
 
 
 def constant_cost(functions: list[Any], discount: float) -> float:
@@ -36,7 +31,7 @@ def term_tables(functions: list[Any], *, constants: bool = True) -> tuple[tuple[
     distinct = {function: i for i, function in enumerate(dict.fromkeys(functions))}
     which = [distinct[function] for function in functions]
     blocks = [() if function is None else function.blocks(FLOAT) for function in distinct]
-    segments = concatenated(blocks if constants else [tuple(map(_without_constant, own)) for own in blocks])
+    segments = concatenated(blocks if constants else [tuple(map(Block.without_constant, own)) for own in blocks])
     layouts = tuple(Layout.of(block) for block, _, _ in segments)
     arrays = (
         (np.ascontiguousarray(layout.pack(block)), starts[which], stops[which])

@@ -15,6 +15,8 @@ from .stages import StageModel
 ENOUGH = 1e-3
 #: A pivot this far below zero, as a share of its control's curvature, shows a saddle however the cost is rounded.
 CLEARLY_CONCAVE = 1e-3
+#: From a shorter step than this, a scan could not reach the minimum.
+SHORTEST = 1e-30
 
 
 @subroutine
@@ -100,7 +102,7 @@ def escape(
             break
         _aim(field, work.gains, upper, report)
         found, depth = np.inf, depth_of(report, damping)
-        length = field.sqrt(1e6 * least / abs(report.pivot))
+        length = max(field.sqrt(1e6 * least / abs(report.pivot)), SHORTEST)
         if depth > SLIGHT:
             found = _scan(field, work, cost - least, length, 5, model=model)
         if found == np.inf:

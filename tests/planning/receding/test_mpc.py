@@ -113,7 +113,8 @@ def test_bounds_on_a_control_hold_while_other_constraints_cannot():
 def test_a_run_costs_what_its_steps_do():
     run = sl.simulate(CART, cart(parameters={goal: lambda t: t / 10, weight: 3}), [[0, 0], [1, 0]], 5)
     gaps, speeds = run.states[:-1, :, 0] - np.arange(5)[:, None] / 10, run.states[:-1, :, 1]
-    close(run.cost, 3 * (gaps**2 + speeds**2 / 10 + run.controls[..., 0] ** 2 / 10).sum(axis=0))
+    close(run.state_cost, 3 * (gaps**2 + speeds**2 / 10).sum(axis=0))
+    close(run.control_cost, 0.3 * (run.controls[..., 0] ** 2).sum(axis=0))
 
 
 def test_constants_beside_gaussians_count():
