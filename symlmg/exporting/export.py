@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -10,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
+from symlmg.algebra.factors.gates.single_precision import derived_for_float32
 from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.algebra.numeric.function_programs import function_program
 from symlmg.algebra.numeric.guards import restrict
@@ -58,7 +60,9 @@ from .receding_program import Receding
 
 
 def _function_program(function: GaussPoly, options: Options) -> Program:
-    return function_program(function.recipe, options.parameters, multiplies_out=options.plain_numpy)
+    return function_program(
+        function.recipe, options.parameters, multiplies_out=options.plain_numpy, dtype=options.dtype
+    )
 
 
 def _feedback_program(controller: OutputFeedback, options: Options) -> Program:
@@ -159,10 +163,7 @@ def export(
         _check_receding(path, {"starts": starts, "tolerance": tolerance, "bounds": bounds})
         return _export_receding(Receding.of(obj, dtype, parameters, given), obj.start, path, name, self_test)
     _check_applicable(obj, {option for option, value in given.items() if value is not None})
-    bound = None
-    if tolerance is not None:
-        obj, bound = prune(obj, tolerance, bounds=bounds)
-    elif bounds is not None:
+    if tolerance is None and bounds is not None:
         raise InputError("bounds say where a tolerance holds; give a tolerance too, or give limits for a controller.")
     options = Options(
         dtype=dtype,
@@ -173,7 +174,10 @@ def export(
         plain_numpy=path.suffix == ".py" and backend != "jax" and dtype == "float64",
         differentiable=backend == "jax",
     )
-    program = _program(obj, original, parameters, options)
+    is_derived_anew = dtype == "float32" and isinstance(obj, GaussPoly | GameSolution) and not symbols_in(obj)
+    with derived_for_float32(obj) if is_derived_anew else nullcontext(obj) as obj:
+        obj, bound = (obj, None) if tolerance is None else prune(obj, tolerance, bounds=bounds)
+        program = _program(obj, original, parameters, options)
     if dtype == "float32":
         measurement.check_constants(program)
     runs = measurement.run_samples(program, dtype) if dtype == "float32" or self_test else []

@@ -60,7 +60,7 @@ def solution_program(solution: GameSolution, options: Options) -> Program:
     solver, game = solution.solver, solution.solver.game
     require_traceable(solver)
     if game.steps is None:
-        return function_program(solution.value.recipe, options.parameters)
+        return function_program(solution.value.recipe, options.parameters, dtype=options.dtype)
     program = options.program(
         f"The value of a linearly solvable Markov game with {game.system.dim} states and {game.steps} steps:",
         "",
@@ -69,6 +69,7 @@ def solution_program(solution: GameSolution, options: Options) -> Program:
         TERM_FORM,
         x=typical_states(solver),
     )
+    program.single_values = options.dtype == "float32" and not has_recursion(solver)
     segments = [] if has_recursion(solver) else value_segments(solver)
 
     def trace(emitter: Emitter, x: Array, orders: tuple[int, ...], t: Node) -> Array:

@@ -12,9 +12,12 @@ import numpy as np
 from symlmg.codegen.ir.approximations import TAIL_CENTRE, tail_series
 from symlmg.fields import FLOAT, Array, Field
 from symlmg.fields.base import elementwise
+from symlmg.fields.trace import Traced
 
 #: A span across which the density changes by less than this is integrated directly, as its two tails would cancel.
 THIN = 0.03
+#: The field of traces that will run in float32.
+SINGLE_TRACE = Traced()
 
 
 class Span(NamedTuple):
@@ -38,6 +41,11 @@ class Span(NamedTuple):
 def furthest(field: Field) -> Any:
     """From this many deviations on, a tail is zero."""
     return 40.0 if field.overflows else field.element(10**9)
+
+
+def epsilon_of(field: Field) -> Any:
+    """The rounding of a field, or of the code that a trace becomes."""
+    return float(np.finfo(np.float32).eps) if field is SINGLE_TRACE else field.epsilon or FLOAT.epsilon
 
 
 def pi_of(field: Field) -> Any:

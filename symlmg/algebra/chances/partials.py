@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from symlmg.fields import FLOAT, Array, Field
+from symlmg.fields import Array, Field
 
 from . import normal
 from .chance import chance
@@ -13,8 +13,10 @@ from .normal import Span
 
 Orders = tuple[int, ...]
 
-#: In units of rounding, how far each form is moved to break a tie. No simple sum of these is zero.
-TIE_BREAKS = (1.0e6, 2.718281828e6, 7.389056099e6)
+#: In proportion, how far each form is moved to break a tie. No simple sum of these is zero.
+TIE_BREAKS = (1.0, 2.718281828, 7.389056099)
+#: In deviations. A million roundings would be too far in float32.
+LARGEST_LEAST_NUDGE = 3e-5
 
 
 def raised(orders: Orders, i: int, count: int = 1) -> Orders:
@@ -43,7 +45,7 @@ def given_one(covariance: Array, i: int, field: Field) -> tuple[Array, Array, Ar
     if field.exact or not len(others):
         return shares, after * kept[..., :, None] * kept[..., None, :], kept
     # Whether two forms are parallel must not depend on which of them is known, down to the last bit.
-    rounding = 8 * (field.epsilon or FLOAT.epsilon)
+    rounding = 8 * normal.epsilon_of(field)
     inverses = field.reciprocal(normal.deviation_of(covariance.diagonal(0, -2, -1), field))
     rhos = cross * (inverses[..., others] * inverses[..., i, None])
     kept = field.where(field.less(1 - normal.size(rhos, field), rounding), field.zero, kept)
@@ -56,7 +58,7 @@ def given_one(covariance: Array, i: int, field: Field) -> tuple[Array, Array, Ar
     return shares, after, kept
 
 
-def nudges_of(covariance: Array, field: Field, offsets: Any = 0) -> Array:
+def nudges_of(covariance: Array, field: Field, epsilon: Any, offsets: Any = 0) -> Array:
     """Moves of the forms that are tiny, but well above the rounding of their values and of their ``offsets``.
 
     Where the noise meets two edges at once, each face asks which comes first. Either answer gives the same result, but
@@ -66,7 +68,8 @@ def nudges_of(covariance: Array, field: Field, offsets: Any = 0) -> Array:
         return field.zeros(covariance.shape[:-1])
     deviations = normal.deviation_of(covariance.diagonal(0, -2, -1), field)
     sizes = field.where(field.less(field.zero, deviations), deviations + offsets * 2e-5, field.zero)
-    return sizes * (field.array(TIE_BREAKS[: covariance.shape[-1]]) * (field.epsilon or FLOAT.epsilon))
+    least = min(10**6 * epsilon, LARGEST_LEAST_NUDGE)
+    return sizes * (field.array(TIE_BREAKS[: covariance.shape[-1]]) * least)
 
 
 def nudges_given(nudges: Array, i: int, shares: Array, kept: Array) -> tuple[Array, Array]:
@@ -116,7 +119,7 @@ class _Face:
         self.height = normal.density(self.z, field) * self.inverse
         self.shares, covariance, kept = given_one(whole.covariance, i, field)
         if whole.nudges is None:
-            whole.nudges = nudges_of(whole.covariance, field)
+            whole.nudges = nudges_of(whole.covariance, field, normal.epsilon_of(field))
         moves, nudges = nudges_given(whole.nudges, i, self.shares, kept)
         # An infinite end has no density, and must not make the other spans undefined.
         end = field.where(field.less(normal.size(self.z, field), normal.furthest(field)), end, field.zero)

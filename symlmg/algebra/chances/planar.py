@@ -88,7 +88,7 @@ class Pair(NamedTuple):
     def of(cls, rho: Any, field: Field) -> "Pair":
         """A correlation that is within rounding of one, or past it, is one."""
         gap = 1 - size(rho, field)
-        parallel = field.less(gap, 8 * (field.epsilon or FLOAT.epsilon))
+        parallel = field.less(gap, 8 * normal.epsilon_of(field))
         spare = field.sqrt(field.where(parallel, field.one, gap * (2 - gap)))
         return cls(field.where(parallel, side(rho, field), rho), field.where(parallel, field.zero, spare))
 

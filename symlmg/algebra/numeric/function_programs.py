@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from symlmg.algebra.factors.gates.single_precision import in_single_precision
 from symlmg.algebra.product_trees import tree_of
 from symlmg.algebra.recipes import Recipe
 from symlmg.algebra.terms import Block, product_rule
@@ -69,6 +70,7 @@ class Emitter(Traced):
 
     def table_sum(self, block: Block, evaluate: Callable[[Block], Array], rows: Any = None) -> Array:
         """The sum of ``evaluate`` over float terms, which go into a table."""
+        block = in_single_precision(block) if self.program.single_values else block
         layout = Layout.of(block)
         name = self.program.table("TERMS", layout.pack(block), f"One term in each row: {layout.describe()}.")
         return traced_sum(self.routine, name, layout, rows or (0, len(block), len(block)), evaluate)
@@ -161,12 +163,14 @@ def typical_points(recipes: Sequence[Recipe], count: int) -> Array:
     return points
 
 
-def function_program(recipe: Recipe, parameters: Sequence[Any], *, multiplies_out: bool = False) -> Program:
+def function_program(
+    recipe: Recipe, parameters: Sequence[Any], *, multiplies_out: bool = False, dtype: str = "float64"
+) -> Program:
     from symlmg.algebra.symbolic.to_sympy import display
 
     heading = ["A sum of Gaussians times polynomials:", "", f"    f(x) = {display(recipe, latex=False)}", ""]
     samples = {"x": typical_points([recipe], 32), **parameter_samples(parameters, 32)}
     heading += [TERM_FORM, *describe_parameters(parameters)]
-    program = Program(heading, samples=samples, multiplies_out=multiplies_out)
+    program = Program(heading, samples=samples, multiplies_out=multiplies_out, single_values=dtype == "float32")
     add_derivatives(program, recipe.dim, parameters, recipe.trace)
     return program

@@ -47,6 +47,9 @@ class Program:
     #: The target has fast matrix products, and the precision to multiply well-placed terms out.
     multiplies_out: bool = False
 
+    #: Its tables of terms are only evaluated, and in float32.
+    single_values: bool = False
+
     def add(self, routine: Routine, summary: str, steps: int | None = None) -> None:
         self.functions.append(Function(routine, summary, steps or 0))
 

@@ -13,7 +13,7 @@ from symlmg.algebra.chances.partials import Partials, given_one, raised, without
 from symlmg.algebra.chances.planar import Pair, arcsine
 from symlmg.algebra.terms import Block, Factor, times_forms
 from symlmg.errors import LimitError
-from symlmg.fields import FLOAT, Array, Field
+from symlmg.fields import Array, Field
 
 from . import averaging, integration, normal_form
 from .layout import GateLayout
@@ -40,6 +40,7 @@ class Gate(GateLayout):
         return 2000 if self.count == 3 else 600 * math.prod(ends)
 
     def derivatives(self, h: Array, order: int, field: Field) -> list[Array]:
+        field = normal.SINGLE_TRACE if self.variant.single else field
         partials = Partials(self.spans(h), self.blur[:, None], field, triangle=self.variant.triangle)
         slopes = [raised(self.orders, i) for i in range(self.count)]
         found = [partials[self.orders]]
@@ -58,7 +59,7 @@ class Gate(GateLayout):
         if field.name != "trace" and (variance != 0).all():
             return value
         scale = normal.size(self.forms[..., 0], field).sum(axis=1) + self.numbers[:, -1]
-        rounding = scale[:, None] * (16 * (field.epsilon or FLOAT.epsilon))
+        rounding = scale[:, None] * (16 * normal.epsilon_of(field))
         gram = self.forms[..., 1:] @ self.forms[..., 1:].mT
         shared, squares, sizes = field.zero, field.zero, normal.size(h, field)
         for i, j in itertools.combinations(range(3), 2):

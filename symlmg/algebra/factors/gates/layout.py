@@ -9,19 +9,22 @@ span keeps its width.
 import itertools
 import math
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cache, partial, reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from symlmg.algebra.chances.normal import Span, minimum, size
+from symlmg.algebra.chances.normal import SINGLE_TRACE, Span, epsilon_of, minimum, size
 from symlmg.algebra.chances.partials import Orders, given_one, is_positive, nudges_given, nudges_of, raised, without
 from symlmg.algebra.terms import Block, Factor
-from symlmg.fields import Array, Field
+from symlmg.fields import FLOAT, Array, Field
 
 #: For one form, its lower and upper bounds (terms, 2); or none (terms, 0) if it only has to be positive.
 SpanEnds = Array
+#: Whether the float terms that are being derived will be evaluated in float32.
+NUDGES_FOR_FLOAT32 = ContextVar("nudges_for_float32", default=False)
 
 
 class GateVariant(NamedTuple):
@@ -30,6 +33,8 @@ class GateVariant(NamedTuple):
     orders: Orders
     #: Whether its three forms enclose a triangle. Their constant sum is then its last number.
     triangle: bool = False
+    #: Whether its trace will run in float32.
+    single: bool = False
 
 
 @cache
@@ -128,7 +133,8 @@ class GateLayout(Factor):
             return field.zeros((len(self.forms), self.count))
         places = ([size(edge[:, 0], field) for _, edge in self.steps(i)] for i in range(self.count))
         nearest = [reduce(partial(minimum, field=field), ends) for ends in places]
-        return nudges_of(self.blur, field, np.stack(nearest, axis=1))
+        epsilon = epsilon_of(SINGLE_TRACE if field is FLOAT and NUDGES_FOR_FLOAT32.get() else field)
+        return nudges_of(self.blur, field, epsilon, np.stack(nearest, axis=1))
 
     def on_edge(self, i: int, edge: Array, nudges: Array, field: Field) -> "OnEdge":
         """What is left of the gate where the blur cancels ``edge``, which is one of form ``i``."""

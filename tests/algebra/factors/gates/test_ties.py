@@ -1,5 +1,7 @@
 """Noise that meets several edges at once, against quadrature and against the same function with fewer edges."""
 
+import runpy
+
 import numpy as np
 import pytest
 import sympy
@@ -52,3 +54,15 @@ def test_three_edges_through_one_point(vertex):
         found, expected = (f.propagate(cov=root @ root.T).derivatives(point, 2) for f in (three, two))
         for first, second in zip(found, expected):
             assert first == pytest.approx(second, abs=1e-6)
+@pytest.mark.parametrize("edges", [2, 3])
+def test_float32_exports_break_ties_too(edges, tmp_path):
+    direction, quadrant = np.array([0.3, 0.7]), Heaviside(x) * Heaviside(y) * (1 + x) * (2 + y)
+    if edges == 2:
+        function = read(quadrant, [x, y]).propagate(cov=np.outer(direction, direction))
+    else:
+        function = read(quadrant * Heaviside(x + 3 * y), [x, y]).propagate(cov=[[0.7, 0.2], [0.2, 1.1]])
+    points = np.outer(np.linspace(-2, 2, 41), direction)
+    sl.export(function, tmp_path / "tied.py", dtype="float32")
+    written = runpy.run_path(str(tmp_path / "tied.py"))
+    assert written["value"](points) == pytest.approx(function(points), abs=1e-4)
+    assert written["gradient"](points) == pytest.approx(function.gradient(points), abs=1e-4)
