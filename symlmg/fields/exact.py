@@ -225,6 +225,9 @@ def _decimal(number: sympy.Float) -> float | Fraction:
 
 def root(radicand: Any) -> Any:
     """The square root of a positive expression, with no ``Abs`` if it can be written ``1 / (1 + excess)``."""
+    powers = [factor.as_base_exp() for factor in sympy.Mul.make_args(radicand)]
+    if all(base.is_Atom and base.is_positive and power.is_Rational for base, power in powers):
+        return sympy.Mul(*(base ** (power / 2) for base, power in powers))  # The same, with far fewer queries.
     plain = sympy.sqrt(radicand)
     if not plain.has(sympy.Abs) or not isinstance(value := EXACT.element(radicand), Ratio):
         return plain

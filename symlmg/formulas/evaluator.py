@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import sympy
@@ -16,6 +16,7 @@ from symlmg.fields import Array
 from symlmg.fields.choice import names_of
 from symlmg.inputs.any_size import is_unsized
 from symlmg.inputs.reading import read_floats
+from symlmg.inputs.types import Numbers
 
 from .arithmetic import is_explicit, parts_of, split, symbols_of
 from .declarations import declared
@@ -25,6 +26,8 @@ from .requirements import REQUIREMENTS, Requirement, Requirements
 from .substitution import Bindable, NoFormulaError
 
 READ_OFF = (sympy.Trace, sympy.Determinant, MatrixElement)
+#: A list or a dictionary of arrays, if several formulas were given. As with ``MaybeNone``, using it needs no check.
+MaybeSeveral: TypeAlias = Any
 
 
 def matrix_evaluator(args: Any, expr: Any) -> "MatrixEvaluator | None":
@@ -154,7 +157,7 @@ class MatrixEvaluator:
             self._scalars[expr] = list(parts), Runner(routine.returns(out=tracer.array([expr.xreplace(parts)])))
         return self._scalars[expr]
 
-    def _read(self, values: tuple[Any, ...]) -> dict[Any, Any]:
+    def _read(self, values: tuple[Numbers, ...]) -> dict[Any, Any]:
         if len(values) != len(self.args):
             raise InputError(f"{len(values)} values were given; give one for each of {self.args}.")
         known = {arg: read_floats(value, f"The value of {arg}") for arg, value in zip(self.args, values)}
@@ -179,7 +182,7 @@ class MatrixEvaluator:
             raise InputError(f"The values' batch shapes {batches} do not broadcast.") from None
         return known
 
-    def __call__(self, *values: Any) -> Any:
+    def __call__(self, *values: Numbers) -> Array | MaybeSeveral:
         value_of = _Values(self._read(values), self._scalar)
         with np.errstate(all="ignore"):
             for condition in self._checked:

@@ -18,10 +18,12 @@ from . import normal
 from .chance import precise_chance, standard_chance
 from .normal import Span
 
+_MINUS_ROOT_HALF = -1 / sympy.sqrt(2)
+
 
 def cdf(z: Any) -> Any:
     """``P(Z < z)``. SymPy would turn ``erfc(-z)`` into a difference, which has no digits left in the tail."""
-    argument = -z / sympy.sqrt(2)
+    argument = z * _MINUS_ROOT_HALF
     return sympy.erfc(argument, evaluate=bool(argument.is_number)) / 2
 
 
@@ -163,10 +165,10 @@ def chance_formula(spans: Sequence[Span], covariance: Any, *, triangle: bool = F
         return (high - low) / 2
     # A span that is known to lie below the mean is mirrored, so that its two tails are small.
     signs = [-1 if span.high is not None and span.high.is_negative else 1 for span in spans]
-    mirror = sympy.diag(*signs)
+    mirrored = sympy.diag(*signs) * covariance * sympy.diag(*signs) if -1 in signs else covariance
     ends = [
         [(1, -span.low)] if span.high is None else [(sign, -sign * span.low), (-sign, -sign * span.high)]
         for sign, span in zip(signs, spans)
     ]
     corners = (zip(*chosen) for chosen in itertools.product(*ends))
-    return sum(math.prod(sides) * all_positive(gaps, mirror * covariance * mirror) for sides, gaps in corners)
+    return sum(math.prod(sides) * all_positive(gaps, mirrored) for sides, gaps in corners)

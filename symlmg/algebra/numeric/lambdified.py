@@ -1,5 +1,6 @@
 """A function with its parameters as arguments, compiled on request."""
 
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Any, cast
 
@@ -10,7 +11,7 @@ from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.symbols import names_of
 from symlmg.inputs.reading import read_array, read_values
-from symlmg.inputs.types import Numbers
+from symlmg.inputs.types import Key, Numbers
 
 from .careful import FactorEvaluator, Rechecked, evaluator_of
 from .evaluation import Evaluator, Orders, read_points, split
@@ -41,7 +42,7 @@ def _namesake(parameter: Any, unlisted: frozenset[Any], given: tuple[Any, ...]) 
 class Lambdified:
     """``g(points, *values)``, with one value for each parameter. Arrays of values broadcast with the points."""
 
-    def __init__(self, recipe: Recipe, parameters: Any) -> None:
+    def __init__(self, recipe: Recipe, parameters: Key | Sequence[Key]) -> None:
         self.recipe = recipe
         self.parameters = read_parameters(parameters, recipe.free_symbols)
         for spare in set(self.parameters) - recipe.free_symbols:
@@ -88,7 +89,7 @@ class Lambdified:
         bound = self.recipe.subs(read_values(given, self.recipe.free_symbols))
         return evaluator_of(bound, eager=True)
 
-    def _evaluate(self, points: Any, values: tuple[Any, ...], orders: Orders) -> Any:
+    def _evaluate(self, points: Numbers, values: tuple[Numbers, ...], orders: Orders) -> Array:
         if len(values) != len(self.parameters):
             raise InputError(f"{len(values)} values follow the points; give one for each of {list(self.parameters)}.")
         arrays = [FLOAT.array(read_array(v, f"The value of {p}")) for p, v in zip(self.parameters, values)]

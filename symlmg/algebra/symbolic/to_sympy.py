@@ -4,6 +4,7 @@ import operator
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import cmp_to_key
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,8 @@ SHOWN_TERMS = 4
 SHOWN_CHARACTERS = 1_000
 #: An exact formula that is more steps deep than this is described, not derived, for display.
 SHOWN_EFFORT = 6
+
+_PLACE = sympy.Dummy()
 
 
 def state_symbols(dim: int, taken: frozenset[Any] = frozenset()) -> tuple[Any, ...]:
@@ -100,7 +103,7 @@ def term_expressions(block: Block, variables: Sequence[Any], field: Field) -> li
         # All exponentials print as one.
         exponent += sympy.Add(*(factor.args[0] for factor in factors if isinstance(factor, sympy.exp)))
         factors = [factor for factor in factors if not isinstance(factor, sympy.exp)]
-        terms.append(sympy.Mul(scale, polynomial, _exp(exponent), *factors))
+        terms.append(_times_exp(exponent, scale, polynomial, *factors))
     return terms
 
 
@@ -128,6 +131,17 @@ def _rooted(radicand: Any, coefficients: Array) -> tuple[Any, Array]:
 def _exp(exponent: Any) -> Any:
     # Evaluation would only query assumptions, slowly, or split a float constant off the exponent.
     return sympy.exp(exponent, evaluate=exponent.is_number or exponent.has(sympy.log))
+
+
+def _times_exp(exponent: Any, *factors: Any) -> Any:
+    """A product would evaluate the exponential after all, so a symbol holds its place if it can merge with nothing."""
+    power = _exp(exponent)
+    if not exponent.is_number and not exponent.has(sympy.log, sympy.Float):
+        product = sympy.Mul(_PLACE, *factors)
+        if product.is_Mul and not any(factor.as_base_exp()[0] is sympy.E for factor in product.args):
+            placed = (power if factor == _PLACE else factor for factor in product.args)
+            return sympy.Mul(*sorted(placed, key=cmp_to_key(sympy.Basic.compare)), evaluate=False)
+    return sympy.Mul(power, *factors)
 
 
 class _FloatWriter:
