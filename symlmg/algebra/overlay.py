@@ -35,6 +35,8 @@ def overlay(outlines: Sequence[Array], signs: Sequence[int]) -> tuple[list[Any],
 
 
 def _cross(first: Segment, second: Segment) -> bool:
+    if max(first) <= min(second) or max(second) <= min(first):
+        return False
     (a, b), (c, d) = first, second
     return bool(doubled_area(a, b, c) * doubled_area(a, b, d) < 0 and doubled_area(c, d, a) * doubled_area(c, d, b) < 0)
 
@@ -60,7 +62,8 @@ def _triangles(points: list[Point], segments: list[Segment]) -> Iterator[Triangl
     pending, done = [*segments, *((b, a) for a, b in segments)], set()
 
     def is_free(a: Point, b: Point, c: Point) -> bool:
-        others = (p for p in points if p not in (a, b, c))
+        first, _, last = sorted((a, b, c))
+        others = (p for p in points if first < p < last and p not in (a, b, c))
         if any(
             doubled_area(a, b, p) >= 0 and doubled_area(b, c, p) >= 0 and doubled_area(c, a, p) >= 0 for p in others
         ):

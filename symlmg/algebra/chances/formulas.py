@@ -13,6 +13,7 @@ from symlmg.fields import FLOAT, Array, Field
 from symlmg.fields.exact import EXACT
 from symlmg.fields.multiprecision import with_digits
 from symlmg.fields.trace import TRACE
+from symlmg.libraries import has_binary_digits
 
 from . import normal
 from .chance import precise_chance, standard_chance
@@ -130,9 +131,10 @@ def _correlation(covariance: Any, i: int, j: int) -> Any:
 
 def vertex_share(slopes: Array) -> Any:
     """The share of a full turn in which two forms with these slopes are both positive."""
-    rows = sympy.Matrix(EXACT.restore(slopes) if slopes.dtype == object else slopes)
+    is_rounded = isinstance(slopes[0, 0], float) or has_binary_digits(slopes[0, 0])
+    rows = sympy.Matrix(slopes.tolist() if is_rounded else EXACT.restore(slopes))
     share = all_positive([sympy.S.Zero] * 2, rows * rows.T)
-    return share.evalf() if slopes.dtype == float else share
+    return share.evalf(max(v._prec for v in rows.atoms(sympy.Float)) * 3 // 10) if is_rounded else share
 
 
 def with_error_functions(total: Any) -> Any:

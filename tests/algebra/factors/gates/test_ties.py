@@ -54,6 +54,8 @@ def test_three_edges_through_one_point(vertex):
         found, expected = (f.propagate(cov=root @ root.T).derivatives(point, 2) for f in (three, two))
         for first, second in zip(found, expected):
             assert first == pytest.approx(second, abs=1e-6)
+
+
 @pytest.mark.parametrize("edges", [2, 3])
 def test_float32_exports_break_ties_too(edges, tmp_path):
     direction, quadrant = np.array([0.3, 0.7]), Heaviside(x) * Heaviside(y) * (1 + x) * (2 + y)
