@@ -34,6 +34,9 @@ from .range_and_bearing import locators
 
 #: A sensor that shows more than one turn counts turns, so within this many deviations its reading is taken as it is.
 COUNTED_TURNS = 5
+#: Where bearings fit no line, a few nodes underrate the scatter. So each grows by this multiple of its share of the
+#: reading's variance. Ranges alone are left as they are, since from afar they would then never close in.
+DOUBT = 8
 #: A reading with no variance is possible if it misses by no more than this share of its size.
 CERTAIN_MISS = 1e-9
 
@@ -165,12 +168,15 @@ class Linearisations:
             )
         found = self.sensors.traced(center, width, known, epsilon)
         noise = found.scatter + self._masked(constants.sensor_noise, 1)
+        local = np.diagonal(propagated(found.slopes, width, noise))
+        if any(self.sensing.periods) and self.sensors.method == "cubature":
+            scatter = np.diagonal(found.scatter)
+            noise = noise + np.diag(DOUBT * scatter * (scatter * TRACE.reciprocal(local)))
         spread = propagated(found.slopes, cov, noise)
         miss, variances = y - found.mean, np.diagonal(spread)
         if any(self.sensing.periods):
             periods = Tracer(known).array(np.array(self.sensing.periods))
-            trusted = TRACE.where(TRACE.less(periods, abs(y)), float(COUNTED_TURNS**2), 1.0)
-            trusted = trusted * np.diagonal(propagated(found.slopes, width, noise))
+            trusted = TRACE.where(TRACE.less(periods, abs(y)), float(COUNTED_TURNS**2), 1.0) * local
             miss = miss - TRACE.where(TRACE.less(miss * miss, trusted), 0.0, whole_turns(miss, periods))
         if center is not mean:
             miss = miss - found.slopes @ (mean - center)

@@ -294,3 +294,15 @@ def test_a_range_and_its_angles_find_the_state_from_any_prior(in_space):
         assert np.linalg.eigvalsh(found.cov[0, :size, :size]) == pytest.approx(sorted([0.01, *across]), rel=1e-2)
     blind = sl.kalman_filter(system, [y * np.nan], mean=[0, 0, 0], cov=width)
     close(found.predicted.readings, blind.predicted.readings)
+
+
+def test_bearings_alone_stay_honest_from_a_wide_prior():
+    sensors, rng = (
+        [atan2(Y - north, X - east) for east, north in ((0, 60), (50, -30), (-50, -30))],
+        np.random.default_rng(0),
+    )
+    system = sl.NonlinearSystem([X, Y], [X, Y], [], noise=0.01, sensors=sensors, sensor_noise=1e-4)
+    states = sl.simulate(system, lambda x, t: None, [0, 0], 40, cov=2500, rollouts=100, rng=rng).states
+    found = sl.kalman_filter(system, system.readings(states, rng=rng), mean=[0, 0], cov=1e6)
+    errors = (found.mean - states)[..., None]
+    assert (errors.mT @ np.linalg.solve(found.cov, errors) > 30).mean() < 0.05 and np.median(abs(errors[-1])) < 0.5
