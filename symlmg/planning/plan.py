@@ -18,7 +18,7 @@ from symlmg.models.policies import GaussianPolicy
 from .feedback.linear_plan import linear_plan
 from .feedback.plan_result import Plan
 from .job_size import within_memory
-from .risk.flights import Bill, unconstrained
+from .risk.flights import Bill
 from .risk.obstacles import Regions
 from .risk.task import RiskTask, read_task
 from .risk.tuning import Tuner
@@ -47,7 +47,7 @@ def _sampled_plan(task: RiskTask, x0: Numbers, controls: Guess, starts: int, rng
             "The expected cost is not finite: some runs overflow, or leave the domain of the formulas. Shorten the "
             "horizon, widen the limits, or avoid= the states that cause it."
         )
-    bill = Bill(*unconstrained(problem), problem.steps, problem.constant)
+    bill = Bill(problem.model.structure.without_constraints(), problem.numbers, problem.steps, problem.constant)
     policy = GaussianPolicy.computed(np.zeros((m, m)), found.law.K, found.law.k, problem.limits, bill.costs)
     is_constrained = search.duals is not None
     return Plan(

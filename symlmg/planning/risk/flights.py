@@ -14,7 +14,6 @@ from symlmg.fields.staging import staged
 from symlmg.models.costs import Costs
 from symlmg.models.sensors import Sensing
 from symlmg.planning.feedback.beliefs import AffineLaw
-from symlmg.planning.problem_structure import Bound
 from symlmg.planning.trajectories.differentiable import Differentiable, model_of
 from symlmg.planning.trajectories.rollout import Samples, compiled_rollout
 from symlmg.planning.trajectories.stages import StageData, inputs_at
@@ -113,13 +112,6 @@ def _fly(
 
 
 FLY = Kernel(_fly, lengths=["numbers", "law", "log", "costs"])
-
-
-def unconstrained(problem: Bound) -> tuple[Structure, StageData]:
-    """What gives a run's cost without the constraints' penalties. Their parameters keep their columns."""
-    structure = problem.model.structure
-    others = (*structure.others, *(constraint.excess for constraint in problem.model.constraints))
-    return structure._replace(constraints=(), final_constraints=(), others=others), problem.numbers
 
 
 @staged

@@ -26,7 +26,7 @@ from symlmg.planning.trajectories.rollout import Samples
 
 from .clearance import clearance, head_start
 from .estimators import Estimator
-from .flights import FLY, Logbook, SensorLog, unconstrained
+from .flights import FLY, Logbook, SensorLog
 from .task import RiskTask
 
 #: A batch holds about this many random numbers, and this range of runs.
@@ -91,7 +91,7 @@ class Trials:
 
     def __init__(self, task: RiskTask, x0: Array, sensor_noise: Array | None) -> None:
         self.task, self.x0, self.steps = task, x0, task.plain.steps
-        structure, self.numbers = unconstrained(task.plain)
+        structure, self.numbers = task.plain.model.structure.without_constraints(), task.plain.numbers
         self.model, self.obstacles = model_of(structure), task.obstacles
         self.roots = square_roots(task.noises)
         self.sensor_roots = square_roots(np.zeros((self.steps, 1, 1)) if sensor_noise is None else sensor_noise)
