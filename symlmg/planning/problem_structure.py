@@ -200,12 +200,14 @@ def _stand_ins(stem: str, count: int) -> tuple[Any, ...]:
 
 
 def _with_names_adopted(structure: Structure, values: Parameters) -> Structure:
-    """Where no symbols were named, those in the constraints that print as ``x0`` or ``u1`` are the stand-ins."""
+    """Where no symbols were named, constraints may be written in ``x0`` or ``u1``, and then so may the costs."""
     taken = set(map(str, values.given))
     stand_ins = {own.name: own for own in structure.x + structure.u if own.is_Dummy and own.name not in taken}
     written = symbols_in([constraint.excess for constraint in structure.constraints + structure.final_constraints])
-    if not (names := {symbol: stand_ins[str(symbol)] for symbol in written if str(symbol) in stand_ins}):
+    if stand_ins.keys().isdisjoint(map(str, written)):
         return structure
+    written |= symbols_in([*structure.running, structure.final])
+    names = {symbol: stand_ins[str(symbol)] for symbol in written if str(symbol) in stand_ins}
     along, at_the_end = (
         tuple(constraint._replace(excess=constraint.excess.xreplace(names)) for constraint in constraints)
         for constraints in (structure.constraints, structure.final_constraints)

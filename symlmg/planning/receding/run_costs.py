@@ -36,7 +36,9 @@ class RunCosts:
         rows, costs = np.tile(numbers.data[0, : model.width], (len(x), 1)), np.empty(len(x))
         for i, value in enumerate(self.references.at(t), self.references.first):
             rows[:, i] = np.atleast_1d(value)[0].ravel()
-        _PAID(FLOAT, numbers._replace(data=rows), np.asarray(x, float), np.asarray(u, float), costs, model=model)
+        # Any later columns and tables are those of kinks and regions.
+        numbers = numbers._replace(data=rows, tables=numbers.tables[: 3 * len(model.layouts)])
+        _PAID(FLOAT, numbers, np.asarray(x, float), np.asarray(u, float), costs, model=model)
         return costs + self.problem.term_constants.first
 
     def of_state(self, x: Array, t: int) -> Array:

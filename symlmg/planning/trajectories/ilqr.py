@@ -29,7 +29,7 @@ from .kinks import Descent
 from .stiff_endings import STIFF, STIFFEST, approached
 
 NO_START = BAD_START, BAD_DERIVATIVES
-#: A path has run away if its second half goes this many times as far as its first.
+#: A path has run away if its second half grows to this many times its first.
 RUNAWAY = 30.0
 #: The shares of the controls' sizes by which a guess is moved before a problem is called infeasible.
 NUDGES = (0.01, -0.3)
@@ -105,7 +105,7 @@ def _other_starts(problem: Bound, descent: Descent, x0: Array) -> Iterator[Searc
 
 def _runs_away(problem: Bound, first: Search) -> bool:
     (run := first.copy()).improve(problem.model, problem.numbers, ROLLOUT)
-    sizes = abs(run.states - run.states[0]).max(axis=1)
+    sizes = abs(run.states).max(axis=1)
     return bool(sizes[-1] > RUNAWAY * sizes[: len(sizes) // 2 + 1].max() > 0)
 
 

@@ -163,6 +163,7 @@ def test_a_receding_horizon_keeps_from_a_wall_that_moves():
         assert state[0] < at - 0.1 * norm.isf(0.01)
     assert controller.status.name == "SOLVED"
     assert state[0] > 0.6
+    assert sl.simulate(system, controller, -2, 1, rng=0).state_cost == pytest.approx(24.5)
 
 
 @pytest.mark.parametrize(

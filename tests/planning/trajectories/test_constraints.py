@@ -141,8 +141,8 @@ def test_other_spellings(spelling):
 
 def test_the_printed_names_of_a_linear_system():
     x0, u0 = sympy.symbols("x0 u0")
-    result = sl.ilqr(sl.LinearSystem(1, 1), -x0, sl.FiniteHorizon(4), 0, constraints=[u0 <= 1, x0 <= 2.5])
-    close(result.states[:4, 0], [0, 1, 2, 2.5], 1e-7)
+    result = sl.ilqr(sl.LinearSystem(1, 1), (u0 - 1) ** 2, sl.FiniteHorizon(4), 0, constraints=x0 <= 2)
+    close(result.controls, np.full((4, 1), 0.5), 1e-7)
 
 
 def test_a_guess_between_two_ways_out_is_not_infeasible():
