@@ -9,6 +9,7 @@ from symlmg.fields.base import Array
 from symlmg.fields.choice import Kind, choose_field, kind_of
 from symlmg.fields.floats import FLOAT
 from symlmg.fields.linalg import definiteness
+from symlmg.libraries import is_instance
 
 from .reading import read_array
 
@@ -26,7 +27,7 @@ def read_matrix(
 
     A scalar is 1 x 1. A flat array is a column or a row, whichever fits.
     """
-    sizes = getattr(value, "shape", ())[-2:]
+    sizes = () if is_instance(value, "sympy", "Indexed") else getattr(value, "shape", ())[-2:]
     if any(type(size) is int and size > MOST_ROWS and size not in (rows, columns) for size in sizes):
         raise LimitError(f"{name} has shape {value.shape}, past the limit of {MOST_ROWS:,} rows or columns.")
     array = read_array(value, name)
