@@ -8,9 +8,10 @@ import numpy as np
 
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, exact_field, kind_of
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.matrices import covariance_conditions, read_covariance, read_matrix
+from symlmg.inputs.points import read_points
 from symlmg.inputs.reading import read_array, read_count, read_vector
 from symlmg.inputs.types import FieldChoice, Key, Numbers, Scalar, Values, Variables
 
@@ -18,7 +19,7 @@ from . import operations
 from .complements import outside_of, sum_of, unscaled
 from .integrals import integral
 from .numeric.careful import FactorEvaluator, Rechecked, evaluator_of
-from .numeric.evaluation import Evaluator, Orders, accumulate, read_points, split
+from .numeric.evaluation import Evaluator, Orders, accumulate, split
 from .numeric.lambdified import Lambdified
 from .recipes import Recipe, from_lineage
 from .terms import Block, Blocks, term

@@ -17,7 +17,8 @@ import numpy as np
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, kind_of, symbols_in
 from symlmg.fields.symbols import names_of
-from symlmg.inputs.reading import Values, substitute
+from symlmg.inputs.substitution import substitute
+from symlmg.inputs.types import Values
 
 from . import operations
 from .canonical import add_alike, merge, tidy

@@ -10,14 +10,14 @@ from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.algebra.outlines import outlines, part
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
-from symlmg.fields.choice import require_numbers
-from symlmg.formulas.substitution import MatrixRecord
+from symlmg.fields.symbols import require_numbers
+from symlmg.formulas.matrix_values import MatrixRecord
 from symlmg.games.game_problem import Game
 from symlmg.games.solution import GameSolution
 from symlmg.games.values.lazy_values import Solver
 from symlmg.inputs.any_size import require_sized
-from symlmg.inputs.reading import Values, read_choice, read_float
-from symlmg.inputs.types import Numbers
+from symlmg.inputs.reading import read_choice, read_float
+from symlmg.inputs.types import Numbers, Values
 from symlmg.lq.regulators.lq_solution import LQSolution
 from symlmg.tabular.finite_games import TabularSolution
 from symlmg.tabular.scales import SPREAD, nearest_zero

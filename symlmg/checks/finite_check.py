@@ -8,7 +8,9 @@ import numpy as np
 from symlmg.errors import ConvergenceError, IllPosedError, InputError
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.symbols import require_numbers, symbols_in
-from symlmg.inputs.reading import Values, read_array, read_values, substitute
+from symlmg.inputs.reading import read_array
+from symlmg.inputs.substitution import read_values, substitute
+from symlmg.inputs.types import Values
 from symlmg.models.criteria import AverageCost, at_step
 from symlmg.tabular.finite_games import TabularSolution
 from symlmg.tabular.finite_problem import final_costs, terminal_mask

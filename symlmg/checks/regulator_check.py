@@ -12,13 +12,14 @@ import numpy as np
 from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
-from symlmg.fields.choice import require_numbers
 from symlmg.fields.floats import square_root
-from symlmg.inputs.reading import read_values, substitute
+from symlmg.fields.symbols import require_numbers
+from symlmg.inputs.durations import read_step
+from symlmg.inputs.substitution import read_values, substitute
 from symlmg.inputs.types import Values
 from symlmg.lq.any_horizon.timelines import time_symbol
 from symlmg.lq.regulators.lq_solution import LQSolution
-from symlmg.models.criteria import at_step, read_step
+from symlmg.models.criteria import at_step
 
 from .report import Check, judged
 

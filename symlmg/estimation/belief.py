@@ -8,9 +8,10 @@ import numpy as np
 
 from symlmg.errors import InputError, LimitError
 from symlmg.fields import FLOAT, Array, Field, choose_field, symbols_in
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.any_size import in_any_size
-from symlmg.inputs.reading import read_values, read_vector, substitute
+from symlmg.inputs.reading import read_vector
+from symlmg.inputs.substitution import read_values, substitute
 from symlmg.inputs.types import FieldChoice, Numbers, Values
 from symlmg.models.criteria import at_step
 from symlmg.models.linear import LinearSystem

@@ -7,7 +7,8 @@ from typing import Any, Self
 
 from symlmg.fields import Array, Field, symbols_in
 from symlmg.inputs.matrices import covariance_conditions
-from symlmg.inputs.reading import Values, read_values
+from symlmg.inputs.substitution import read_values
+from symlmg.inputs.types import Values
 from symlmg.models.linear import LinearSystem
 from symlmg.models.records import Record
 

@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, choose_field
 from symlmg.fields.covariances import propagated
 from symlmg.fields.symbols import require_numbers
+from symlmg.inputs.durations import read_step
 from symlmg.inputs.limits import read_limits
 from symlmg.inputs.matrices import read_matrix
+from symlmg.inputs.points import read_pairs, read_points
 from symlmg.inputs.reading import read_array, read_floats
 from symlmg.inputs.returned import read_batch
 from symlmg.inputs.types import Limits, MaybeNone, Numbers
-from symlmg.models.criteria import at_step, read_step
-from symlmg.models.linear import LinearSystem, read_pairs
+from symlmg.models.criteria import at_step
+from symlmg.models.linear import LinearSystem
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.protocols import Bounded, ForeignSystem, FormulaSystem, HasPolicy, Policy
 from symlmg.models.records import Model

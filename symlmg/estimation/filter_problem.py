@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from symlmg.fields import FLOAT, Array, Field, choose_field, symbols_in
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.matrices import read_covariance
-from symlmg.inputs.reading import substitute
+from symlmg.inputs.substitution import substitute
 from symlmg.inputs.types import FieldChoice, Values
 from symlmg.models.linear import LinearSystem
 

@@ -14,7 +14,7 @@ from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array, Field
 from symlmg.fields.covariances import propagated
 from symlmg.inputs.any_size import in_any_size
-from symlmg.inputs.reading import read_values, substitute
+from symlmg.inputs.substitution import read_values, substitute
 from symlmg.inputs.types import FieldChoice, Inequalities, Values
 from symlmg.lq.conditions import Conditions, field_for, joined, knowing, read_assumed, remaining, still_open
 from symlmg.lq.equations.bad_modes import Unstabilisable, require_stabilisable

@@ -11,13 +11,13 @@ from typing import Any, Unpack
 import numpy as np
 
 from symlmg.algebra.gausspoly import FieldName, GaussPoly
-from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.errors import InputError
 from symlmg.fields import Array, Field, choose_field, symbols_in
 from symlmg.fields.covariances import propagated
 from symlmg.inputs.matrices import covariance_conditions, read_covariance
-from symlmg.inputs.reading import Values, read_values, substitute
-from symlmg.inputs.types import FieldChoice, Numbers
+from symlmg.inputs.points import read_points
+from symlmg.inputs.substitution import read_values, substitute
+from symlmg.inputs.types import FieldChoice, Numbers, Values
 from symlmg.lq.equations.lyapunov import stein
 from symlmg.lq.regulators.lq_problem import LQProblem, Terms, read_terms
 from symlmg.lq.regulators.lq_solution import LQSolution

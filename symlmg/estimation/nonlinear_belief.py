@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.codegen.batches import Runner
 from symlmg.codegen.ir.routine import Routine
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.trace import TRACE
+from symlmg.inputs.points import read_points
 from symlmg.inputs.reading import read_floats
 from symlmg.inputs.types import Numbers
 from symlmg.models.nonlinear import NonlinearSystem

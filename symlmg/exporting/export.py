@@ -29,8 +29,8 @@ from symlmg.estimation.gating import read_gate
 from symlmg.estimation.nonlinear_belief import NonlinearBelief
 from symlmg.fields import symbols_in
 from symlmg.formulas.evaluator import MatrixEvaluator
+from symlmg.formulas.matrix_values import Bindable
 from symlmg.formulas.riccati_steps import RiccatiFormula
-from symlmg.formulas.substitution import Bindable
 from symlmg.games.policy.tilted import GamePolicy
 from symlmg.games.solution import GameSolution
 from symlmg.inputs.reading import read_count, read_flag

@@ -12,12 +12,12 @@ from symlmg.codegen.ir.program import Program
 from symlmg.codegen.ir.routine import Routine
 from symlmg.errors import InputError
 from symlmg.fields import Array, symbols_in
-from symlmg.fields.choice import names_of
 from symlmg.fields.linalg import eliminate
+from symlmg.fields.symbols import names_of
 from symlmg.fields.trace import TRACE, less
 from symlmg.formulas.matrix_models import MatrixPolicy, MatrixSystem
+from symlmg.formulas.matrix_values import Bindable
 from symlmg.formulas.requirements import IsDefinite
-from symlmg.formulas.substitution import Bindable
 from symlmg.models.other_symbols import sorted_symbols
 
 from .options import SAMPLES, normal_samples

@@ -39,7 +39,7 @@ from symlmg.games.values.value_traces import (
     traced_recursion,
     value_segments,
 )
-from symlmg.inputs.reading import Matched
+from symlmg.inputs.substitution import Matched
 from symlmg.optimise.box_newton import held_by_limits
 
 from .options import SAMPLES, Options, at_time, feedback_at

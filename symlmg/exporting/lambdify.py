@@ -8,7 +8,6 @@ import numpy as np
 import sympy
 from sympy.matrices.expressions.matexpr import MatrixElement
 
-from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.algebra.numeric.function_programs import describe_parameters, parameter_names
 from symlmg.algebra.symbolic.parsing import check_namesakes, read_variables
 from symlmg.codegen.batches import Runner
@@ -22,6 +21,7 @@ from symlmg.fields import FLOAT, Array, symbols_in
 from symlmg.fields.base import elementwise
 from symlmg.fields.symbols import require_numbers
 from symlmg.formulas.evaluator import MatrixEvaluator, matrix_evaluator
+from symlmg.inputs.points import read_points
 from symlmg.inputs.reading import read_array
 from symlmg.inputs.types import Numbers, Symbolic, Variables
 from symlmg.lq.conditional_matrix import ConditionalMatrix

@@ -12,7 +12,7 @@ from symlmg.libraries import is_sympy
 
 from .base import Field
 from .floats import FLOAT
-from .symbols import names_of as names_of, require_numbers as require_numbers, symbols_in as symbols_in
+from .symbols import require_numbers, symbols_in
 
 if TYPE_CHECKING:
     from .exact import Exact

@@ -13,7 +13,7 @@ from symlmg.codegen.ir.from_sympy import Tracer
 from symlmg.codegen.ir.routine import Routine
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import Array
-from symlmg.fields.choice import names_of
+from symlmg.fields.symbols import names_of
 from symlmg.inputs.any_size import is_unsized
 from symlmg.inputs.reading import read_floats
 from symlmg.inputs.types import Numbers
@@ -22,8 +22,8 @@ from .arithmetic import is_explicit, parts_of, split, symbols_of
 from .declarations import declared
 from .matrix_equations import LyapunovSum
 from .matrix_function import MatrixGaussPoly
+from .matrix_values import Bindable, NoFormulaError
 from .requirements import REQUIREMENTS, Requirement, Requirements
-from .substitution import Bindable, NoFormulaError
 
 READ_OFF = (sympy.Trace, sympy.Determinant, MatrixElement)
 #: A list or a dictionary of arrays, if several formulas were given. As with ``MaybeNone``, using it needs no check.

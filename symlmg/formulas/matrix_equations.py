@@ -22,9 +22,9 @@ from .declarations import AssumedSymmetric, Known
 from .matrix_models import MatrixSystem, matrix_system, read_controlled
 from .matrix_regulator import matrix_regulator
 from .matrix_scalars import written_out
+from .matrix_values import MatrixRecord, Origin
 from .operands import fresh, read_operand, read_weight, size_of
 from .requirements import IsHurwitz, IsStable, Requirements, required, together
-from .substitution import MatrixRecord, Origin
 
 #: Exported code sums two to this power of terms, and gives NaN unless the last of them is negligible.
 DOUBLINGS = 48

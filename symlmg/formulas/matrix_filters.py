@@ -19,9 +19,9 @@ from .arithmetic import Matrix, congruent, inverse, known_of, minus, plain, plus
 from .declarations import AssumedSemidefinite, Known
 from .matrix_models import MatrixSystem, matrix_system, read_system
 from .matrix_scalars import MatrixDeterminant, inner
+from .matrix_values import MatrixRecord, Origin, shown
 from .operands import fresh, read_operand, read_weight
 from .requirements import IsStable, Requirements, required, together
-from .substitution import MatrixRecord, Origin, shown
 
 
 class MatrixUpdate(NamedTuple):

@@ -31,9 +31,9 @@ from .matrix_terms import (
     smoothed,
     state,
 )
+from .matrix_values import Bindable, has_entries, no_formula, read_binding, remaining
 from .operands import fresh, read_number, read_operand, read_weight, size_of
 from .requirements import Requirements, together
-from .substitution import Bindable, has_entries, no_formula, read_binding, remaining
 
 #: The terms of an expectation grow faster than exponentially with the degree.
 MOST_DEGREE = 6

@@ -26,10 +26,10 @@ from .matrix_function import MatrixGaussPoly, matrix_quadratic
 from .matrix_models import MatrixPolicy, MatrixSystem, matrix_policy, read_controlled
 from .matrix_scalars import MatrixDeterminant, inner, trace
 from .matrix_terms import Bilinear, Bump, MatrixTerm, merged, quadratic_parts, quadratic_terms, slope as slope_of, state
+from .matrix_values import MatrixRecord, Origin, shown
 from .operands import fresh, read_number, read_operand, read_weight
 from .requirements import HasPositiveEigenvalues, IsStable, Requirements, required, together
 from .riccati_steps import ValueForm
-from .substitution import MatrixRecord, Origin, shown
 
 #: The most steps over which a value is written out.
 MOST_STEPS = 24

@@ -16,9 +16,9 @@ from symlmg.models.policies import GaussianPolicy
 
 from .arithmetic import Matrix, congruent, plain, plus, times
 from .declarations import Known
+from .matrix_values import MatrixRecord, Origin
 from .operands import read_operand, read_weight, size_of
 from .requirements import together
-from .substitution import MatrixRecord, Origin
 
 
 class MatrixPlant(NamedTuple):

@@ -24,10 +24,10 @@ from .matrix_function import MatrixGaussPoly
 from .matrix_models import MatrixSystem, read_controlled
 from .matrix_scalars import inner
 from .matrix_terms import quadratic_parts, quadratic_terms, state
+from .matrix_values import MatrixRecord, Origin, replaced, shown
 from .operands import fresh, read_number, read_operand, read_weight
 from .requirements import IsStable, Requirements, together
 from .riccati_steps import MatrixStage, Stepped, ValueForm
-from .substitution import MatrixRecord, Origin, replaced, shown
 
 
 @dataclass(frozen=True, eq=False, repr=False)

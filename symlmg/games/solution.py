@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 import numpy as np
 
 from symlmg.algebra.gausspoly import GaussPoly, read_factor
-from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.fields import FLOAT, Array, Kind
 from symlmg.fields.symbols import require_numbers
-from symlmg.inputs.reading import read_values
+from symlmg.inputs.points import read_points
+from symlmg.inputs.substitution import read_values
 from symlmg.inputs.types import Numbers, Scalar, Values
 from symlmg.lq.any_horizon.timelines import StepFormulas, time_symbol
 from symlmg.models.composition import Composable, require_same_dynamics

@@ -9,7 +9,7 @@ import numpy as np
 from symlmg.errors import InputError
 from symlmg.fields import Array, symbols_in
 from symlmg.inputs.any_size import is_unsized
-from symlmg.inputs.reading import is_function, read_array, read_count, read_float, read_scalar
+from symlmg.inputs.reading import is_function, read_array, read_count, read_scalar
 from symlmg.inputs.types import Numbers, Scalar, StateFunction
 
 from .records import Model
@@ -187,26 +187,3 @@ def varying(**arrays: tuple[Any, int]) -> dict[str, int]:
 
 def at_step(array: Array, t: int, axes: int = 2) -> Array:
     return array[t] if array.ndim > axes else array
-
-
-def read_duration(dt: Any) -> Array:
-    """The length of a time step: a positive number, or a symbol that may be one."""
-    dt = read_scalar(dt, "dt")
-    if not getattr(dt.item(), "free_symbols", None):
-        read_float(dt, "dt", above=0)
-    elif dt.item().is_positive is False:
-        raise InputError(f"dt is {dt}; give a positive length of time.")
-    return dt
-
-
-def read_step(t: Any, steps: int | None) -> int:
-    """A time index, which may be left out when nothing varies in time."""
-    if steps is None:
-        if t is not None and type(t) is not int:
-            read_float(t, "t")
-        return 0
-    if t is None:
-        raise InputError(f"t is missing, but this varies in time; give a step from 0 to {steps - 1}.")
-    if (t := read_count(t, "t")) >= steps:
-        raise InputError(f"t is {t}, past the horizon; give a step from 0 to {steps - 1}.")
-    return t

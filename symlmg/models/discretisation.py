@@ -9,11 +9,9 @@ import numpy as np
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array, Field
 from symlmg.fields.covariances import propagated
-from symlmg.inputs.durations import in_seconds
+from symlmg.inputs.durations import in_seconds, read_duration
 from symlmg.inputs.reading import read_array, read_vector
 from symlmg.inputs.types import Symbolic
-
-from .criteria import read_duration
 
 
 def sampled(A: Array, B: Array, drift: Array, intensity: Array, dt: Array, field: Field) -> dict[str, Array]:

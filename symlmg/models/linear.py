@@ -9,18 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, symbols_in
-from symlmg.fields.choice import require_numbers
 from symlmg.fields.covariances import propagated
 from symlmg.fields.floats import square_root
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.any_size import MadeInAnySize, require_sized
+from symlmg.inputs.durations import read_step
 from symlmg.inputs.matrices import covariance_conditions, read_covariance, read_matrix, read_square
-from symlmg.inputs.reading import read_array, read_rng, read_values, read_vector, substitute
+from symlmg.inputs.points import read_pairs
+from symlmg.inputs.reading import read_array, read_rng, read_vector
+from symlmg.inputs.substitution import read_values, substitute
 from symlmg.inputs.types import MaybeNone, Numbers, Scalar, Seed, Symbolic, Values
 
-from .criteria import at_step, read_step, varying
+from .criteria import at_step, varying
 from .discretisation import nonzero_divisors, read_lengths, sampled
 from .foreign import foreign_matrices
 from .next_moments import Moments, covariances_for
@@ -379,36 +381,6 @@ def draw(cov: Array, count: int, rng: np.random.Generator) -> Array:
     """Rows from ``N(0, cov)``."""
     root = square_root(cov)
     return rng.standard_normal((count, root.shape[1])) @ root.T
-
-
-def read_pairs(
-    x: Any, u: Any, n: int, m: int, *, symbolic: bool = False, rounds: bool = True
-) -> tuple[Array, Array, tuple[int, ...]]:
-    """States and controls as matching rows, and the shape of their batch.
-
-    They are floats, unless ``symbolic`` admits symbols, or nothing ``rounds`` them.
-    """
-    x, shape = read_points(x, n, "x")
-    if not m and u is not None and read_array(u, "u").any():
-        raise InputError("u is given, but the system has no controls; give it some, or pass None for u.")
-    if m and u is None:
-        raise InputError(f"u is None, but the system has {m} controls; give zeros for no control.")
-    u, other = read_points(u, m, "u") if m else (np.zeros((1, 0), int), ())
-    if shape != other:
-        try:
-            both = np.broadcast_shapes(shape, other)
-        except ValueError:
-            raise InputError(f"x is a batch of shape {shape} and u one of {other}; make them match.") from None
-        count = int(np.prod(both))
-        x = np.broadcast_to(x.reshape(*shape, n), (*both, n)).reshape(count, n)
-        u, shape = np.broadcast_to(u.reshape(*other, m), (*both, m)).reshape(count, m), both
-    if not rounds:
-        return read_array(x, "x"), read_array(u, "u"), shape
-    if object in (x.dtype, u.dtype):
-        if symbolic and symbols_in(x, u):
-            return x, u, shape
-        require_numbers("Taking a step", x, u)
-    return FLOAT.array(x), FLOAT.array(u), shape
 
 
 def read_linear(system: Any) -> LinearSystem:

@@ -8,8 +8,8 @@ import numpy as np
 
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array, Field, choose_field, symbols_in
-from symlmg.fields.choice import names_of
 from symlmg.fields.covariances import propagated
+from symlmg.fields.symbols import names_of
 from symlmg.inputs.matrices import read_covariance
 from symlmg.models.records import typeset
 

@@ -19,22 +19,15 @@ from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array, choose_field, symbols_in
 from symlmg.fields.base import elementwise
 from symlmg.fields.symbols import names_of, require_numbers
+from symlmg.inputs.durations import read_duration, read_step
 from symlmg.inputs.matrices import covariance_conditions, read_covariance
-from symlmg.inputs.reading import (
-    Values,
-    read_array,
-    read_choice,
-    read_floats,
-    read_rng,
-    read_values,
-    read_vector,
-    substitute,
-)
-from symlmg.inputs.types import Numbers, Scalar, Seed, Symbolic, Variables
+from symlmg.inputs.points import read_pairs
+from symlmg.inputs.reading import read_array, read_choice, read_floats, read_rng, read_vector
+from symlmg.inputs.substitution import read_values, substitute
+from symlmg.inputs.types import Numbers, Scalar, Seed, Symbolic, Values, Variables
 
-from .criteria import read_duration, read_step
 from .discretisation import read_lengths
-from .linear import LinearSystem, draw, read_pairs
+from .linear import LinearSystem, draw
 from .next_moments import MomentMap, Moments, covariances_for
 from .other_symbols import other_symbols, sorted_symbols
 from .records import Model

@@ -8,19 +8,21 @@ from functools import cached_property
 import numpy as np
 
 from symlmg.algebra.chances.truncated import hinge_moments
-from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.algebra.recipes import remaining_conditions
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, kind_of, symbols_in
 from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.any_size import MadeInAnySize
+from symlmg.inputs.durations import read_step
 from symlmg.inputs.limits import read_limits
 from symlmg.inputs.matrices import covariance_conditions, read_covariance, read_matrix
-from symlmg.inputs.reading import Values, read_array, read_rng, read_values, read_vector
-from symlmg.inputs.types import Limits, MaybeNone, Numbers, Seed, Symbolic
+from symlmg.inputs.points import read_points
+from symlmg.inputs.reading import read_array, read_rng, read_vector
+from symlmg.inputs.substitution import read_values
+from symlmg.inputs.types import Limits, MaybeNone, Numbers, Seed, Symbolic, Values
 
 from .costs import Costs
-from .criteria import at_step, read_step, varying
+from .criteria import at_step, varying
 from .linear import draw
 from .records import Model
 

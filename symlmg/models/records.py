@@ -8,8 +8,8 @@ from typing import Any, Generic, Protocol, Self, TypeVar, overload, runtime_chec
 import numpy as np
 
 from symlmg.fields import Kind, kind_of, symbols_in
-from symlmg.inputs.reading import Values, read_values, substitute
-from symlmg.inputs.types import Symbolic
+from symlmg.inputs.substitution import read_values, substitute
+from symlmg.inputs.types import Symbolic, Values
 from symlmg.libraries import is_sympy
 
 T = TypeVar("T")

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.errors import IllPosedError, InputError, LimitError
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.symbols import require_numbers
+from symlmg.inputs.durations import read_step
 from symlmg.inputs.limits import read_limits
 from symlmg.inputs.matrices import read_covariance, read_symmetric
+from symlmg.inputs.points import read_points
 from symlmg.inputs.reading import (
     is_function,
     read_array,
@@ -31,7 +32,7 @@ from symlmg.progress import progress
 
 from .affine_loop import is_affine_loop, run_affine_loop
 from .costs import Costs, effort, state_cost
-from .criteria import MOST_STEPS, at_step, read_step, varying
+from .criteria import MOST_STEPS, at_step, varying
 from .linear import draw
 from .parallel import sweep
 from .policies import GaussianPolicy

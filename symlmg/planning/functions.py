@@ -19,7 +19,8 @@ from symlmg.inputs.reading import is_function
 from symlmg.inputs.types import Numbers, Symbolic
 from symlmg.models.criteria import Criterion, check_steps
 from symlmg.models.linear import LinearSystem
-from symlmg.models.nonlinear import NonlinearSystem, other_symbols, sorted_symbols
+from symlmg.models.nonlinear import NonlinearSystem
+from symlmg.models.other_symbols import other_symbols, sorted_symbols
 
 from .parameters import Parameters
 from .problem_structure import joined_rows, split_cost

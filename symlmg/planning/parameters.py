@@ -8,7 +8,8 @@ import numpy as np
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, symbols_in
 from symlmg.fields.symbols import names_of, require_numbers
-from symlmg.inputs.reading import ASSUMPTIONS, Matched, read_array, read_values, substitute
+from symlmg.inputs.reading import read_array
+from symlmg.inputs.substitution import ASSUMPTIONS, Matched, read_values, substitute
 from symlmg.models.criteria import FiniteHorizon
 
 

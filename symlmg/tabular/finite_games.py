@@ -17,10 +17,11 @@ import numpy as np
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, kind_of
 from symlmg.fields.symbols import require_numbers
-from symlmg.inputs.reading import Values, read_float, read_scalar
-from symlmg.inputs.types import Numbers, StateFunction
+from symlmg.inputs.durations import read_step
+from symlmg.inputs.reading import read_float, read_scalar
+from symlmg.inputs.types import Numbers, StateFunction, Values
 from symlmg.models.composition import Composable, require_same_dynamics
-from symlmg.models.criteria import AverageCost, Criterion, Discounted, FiniteHorizon, FirstExit, at_step, read_step
+from symlmg.models.criteria import AverageCost, Criterion, Discounted, FiniteHorizon, FirstExit, at_step
 from symlmg.models.finite import FiniteSystem, Tabular
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.records import Record

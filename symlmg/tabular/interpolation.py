@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.errors import InputError, LimitError
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.symbols import require_numbers
+from symlmg.inputs.points import read_points
 from symlmg.inputs.reading import read_array, read_count, read_float, read_floats, read_vector
 from symlmg.inputs.types import Numbers
 from symlmg.models.records import Record

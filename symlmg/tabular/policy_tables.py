@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, exact_field
 from symlmg.fields.symbols import require_numbers
+from symlmg.inputs.durations import read_step
 from symlmg.inputs.limits import read_limits
+from symlmg.inputs.points import read_points
 from symlmg.inputs.reading import read_indices, read_rng
 from symlmg.inputs.types import Limits, Numbers, Seed
 from symlmg.models.costs import Costs, state_cost
-from symlmg.models.criteria import FiniteHorizon, FirstExit, at_step, read_step
+from symlmg.models.criteria import FiniteHorizon, FirstExit, at_step
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.records import Record
 

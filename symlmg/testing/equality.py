@@ -26,7 +26,7 @@ from symlmg.algebra.terms import Block
 from symlmg.errors import InputError, SymlmgError
 from symlmg.fields import Array
 from symlmg.fields.exact import EXACT, rationalised
-from symlmg.models.nonlinear import sorted_symbols
+from symlmg.models.other_symbols import sorted_symbols
 from symlmg.models.records import Record
 
 from .gate_identities import GateAtoms

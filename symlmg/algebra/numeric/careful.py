@@ -18,8 +18,9 @@ from symlmg.algebra.recipes import LINEAR, Recipe, TermSource
 from symlmg.algebra.terms import Blocks, product_rule
 from symlmg.errors import SymlmgError
 from symlmg.fields import FLOAT, Array, choose_field
+from symlmg.inputs.points import read_points
 
-from .evaluation import Evaluator, Orders, accumulate, read_points, split
+from .evaluation import Evaluator, Orders, accumulate, split
 from .term_tables import flat_size
 
 #: For each order, by how much the errors may exceed one rounding of the result. Slopes vanish at every optimum.

@@ -10,9 +10,8 @@ import numpy as np
 from symlmg.algebra.terms import Block, Blocks, derivatives
 from symlmg.codegen import compiler, threads
 from symlmg.codegen.kernel import spelled
-from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field
-from symlmg.inputs.reading import read_array
+from symlmg.inputs.points import read_points
 
 from .projections import Projected, SharedLayout, projected
 from .term_tables import Layout, flat_size, sum_runner
@@ -31,20 +30,6 @@ MANY_POINTS = 20_000
 
 _NOTHING = np.empty(0)
 _kernels: dict[tuple[Any, ...], Any] = {}
-
-
-def read_points(points: Any, dim: int, name: str = "points") -> tuple[Array, tuple[int, ...]]:
-    """Points as rows, and the shape of their batch. Arrays of plain numbers are not copied or converted."""
-    if type(points) is not np.ndarray or points.dtype.kind not in "fiu":
-        points = read_array(points, name, allow="nan inf", copy=False)
-    if points.ndim and points.shape[-1] == dim:
-        return points.reshape(-1, dim), points.shape[:-1]
-    if dim == 1:
-        return points.reshape(-1, 1), points.shape
-    if points.shape in ((dim, 1), (0,)):
-        return points.reshape(-1, dim), () if points.size else (0,)
-    hint = " Transpose it." if points.ndim == 2 and len(points) == dim else ""
-    raise InputError(f"{name} has shape {points.shape}; its last axis must have the {dim} coordinates.{hint}")
 
 
 def accumulate(block: Block, points: Array, orders: Orders, out: Array, field: Field) -> None:

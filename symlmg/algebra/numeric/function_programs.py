@@ -19,7 +19,7 @@ from symlmg.codegen.printers.python import OWN_NAMES
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, symbols_in
 from symlmg.fields.trace import Traced
-from symlmg.inputs.reading import read_values
+from symlmg.inputs.substitution import read_values
 
 from .bounds import whitened
 from .careful import added

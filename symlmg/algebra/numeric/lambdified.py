@@ -10,11 +10,13 @@ from symlmg.algebra.recipes import Recipe, from_lineage
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.symbols import names_of
-from symlmg.inputs.reading import read_array, read_values
+from symlmg.inputs.points import read_points
+from symlmg.inputs.reading import read_array
+from symlmg.inputs.substitution import read_values
 from symlmg.inputs.types import Key, Numbers
 
 from .careful import FactorEvaluator, Rechecked, evaluator_of
-from .evaluation import Evaluator, Orders, read_points, split
+from .evaluation import Evaluator, Orders, split
 
 
 def read_parameters(parameters: Any, symbols: frozenset[Any]) -> tuple[Any, ...]:

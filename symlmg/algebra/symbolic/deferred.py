@@ -18,7 +18,8 @@ from symlmg.errors import InputError, LimitError
 from symlmg.fields import Array, Field, Kind
 from symlmg.fields.base import elementwise
 from symlmg.fields.exact import EXACT, rationalised
-from symlmg.inputs.reading import Matched, Values
+from symlmg.inputs.substitution import Matched
+from symlmg.inputs.types import Values
 
 from .open_sums import Placement, in_digits
 from .root_arithmetic import atoms_of

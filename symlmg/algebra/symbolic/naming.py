@@ -10,7 +10,8 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 from symlmg.algebra.recipes import Recipe
 from symlmg.errors import InputError
 from symlmg.fields.symbols import names_of
-from symlmg.inputs.reading import Matched, read_count, read_values
+from symlmg.inputs.reading import read_count
+from symlmg.inputs.substitution import Matched, read_values
 
 from .parsing import read_expression
 from .to_sympy import state_symbols

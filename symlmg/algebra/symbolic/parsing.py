@@ -16,7 +16,8 @@ from symlmg.fields import Field, Kind
 from symlmg.fields.choice import kind_of_constants
 from symlmg.fields.exact import EXACT, UNEXPANDED, Exact, rationalised
 from symlmg.inputs.any_size import require_sized
-from symlmg.inputs.reading import Values, read_array
+from symlmg.inputs.reading import read_array
+from symlmg.inputs.types import Values
 
 from . import switches, trigonometry
 from .reader import Functions, Reader

@@ -13,8 +13,9 @@ from symlmg.estimation.filter_problem import FilterProblem
 from symlmg.estimation.kalman import Estimates, SmoothedEstimates
 from symlmg.estimation.stationary import PriorPart
 from symlmg.fields import FLOAT, Array
-from symlmg.fields.choice import names_of
-from symlmg.inputs.reading import read_float, read_values
+from symlmg.fields.symbols import names_of
+from symlmg.inputs.reading import read_float
+from symlmg.inputs.substitution import read_values
 from symlmg.inputs.types import Key, Numbers, Symbolic, Values
 from symlmg.models.linear import LinearSystem
 from symlmg.models.records import Record

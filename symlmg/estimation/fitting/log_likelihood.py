@@ -14,7 +14,7 @@ from symlmg.estimation.frames import labels_of
 from symlmg.estimation.kalman_passes import Pass
 from symlmg.estimation.readings import read_controls, read_observed, read_series, require_lengths
 from symlmg.fields import FLOAT, Array
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 from symlmg.models.protocols import FormulaSystem
 from symlmg.optimise.fisher_scoring import Point
 

@@ -13,10 +13,12 @@ from symlmg.algebra.terms import Blocks
 from symlmg.fields import Array, Field, symbols_in
 from symlmg.games.values.lazy_values import Solver
 from symlmg.games.values.transitions import Dynamics
+from symlmg.inputs.durations import read_step
+from symlmg.inputs.points import read_pairs
 from symlmg.inputs.types import Limits, Numbers, Seed
 from symlmg.lq.any_horizon.timelines import StepFormulas
-from symlmg.models.criteria import read_step, require_known_horizon
-from symlmg.models.linear import LinearSystem, read_pairs
+from symlmg.models.criteria import require_known_horizon
+from symlmg.models.linear import LinearSystem
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.records import Record, Timeline
 

@@ -7,7 +7,6 @@ from functools import cached_property, partial
 import numpy as np
 
 from symlmg.algebra.gausspoly import GaussPoly
-from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.algebra.recipes import Recipe
 from symlmg.algebra.terms import Blocks
 from symlmg.errors import InputError
@@ -16,10 +15,10 @@ from symlmg.fields.symbols import require_numbers
 from symlmg.games.values.transitions import Dynamics
 from symlmg.games.values.value_traces import action_segments, varying_in_control
 from symlmg.inputs.limits import read_limits
+from symlmg.inputs.points import read_pairs, read_points
 from symlmg.inputs.reading import read_array, read_flag, read_rng
 from symlmg.inputs.types import Limits, Numbers, Seed
 from symlmg.models.costs import Costs, state_cost
-from symlmg.models.linear import read_pairs
 from symlmg.models.records import Timeline
 
 from .averages import integrals, samples

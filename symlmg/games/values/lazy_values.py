@@ -13,7 +13,9 @@ from symlmg.algebra.terms import Blocks
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array, Field, Kind, choose_field, exact_field, symbols_in
 from symlmg.games.game_problem import Game
-from symlmg.inputs.reading import Values, read_count, substitute
+from symlmg.inputs.reading import read_count
+from symlmg.inputs.substitution import substitute
+from symlmg.inputs.types import Values
 from symlmg.lq.conditions import Conditions, joined
 from symlmg.lq.equations.lyapunov import FEW_STATES
 from symlmg.models.criteria import AverageCost, FiniteHorizon, is_any_horizon

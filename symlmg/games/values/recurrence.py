@@ -14,8 +14,8 @@ from symlmg.errors import InputError
 from symlmg.fields import Array
 from symlmg.fields.exact import EXACT, root
 from symlmg.games.game_problem import Game
+from symlmg.inputs.durations import read_step
 from symlmg.inputs.reading import read_count
-from symlmg.models.criteria import read_step
 from symlmg.models.records import Record
 
 from .limited_passive import no_closed_form

@@ -9,7 +9,7 @@ import numpy as np
 from symlmg.errors import InputError
 from symlmg.fields import Array, symbols_in
 from symlmg.inputs.matrices import covariance_conditions, read_covariance, read_matrix, read_square
-from symlmg.inputs.reading import read_values, substitute
+from symlmg.inputs.substitution import read_values, substitute
 from symlmg.inputs.types import FieldChoice, Inequalities, Numbers, Values
 from symlmg.lq.conditions import Conditions, field_for, joined, read_assumed, remaining, stated_by
 from symlmg.lq.results import Matrix

@@ -9,9 +9,9 @@ import numpy as np
 
 from symlmg.errors import IllPosedError, InputError, LimitError
 from symlmg.fields import FLOAT, Array, Field, symbols_in
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.matrices import read_matrix
-from symlmg.inputs.reading import read_values, substitute
+from symlmg.inputs.substitution import read_values, substitute
 from symlmg.inputs.types import Numbers, Values
 from symlmg.lq.conditions import Conditions, field_for, knowing, remaining, stated_by, still_open
 from symlmg.lq.results import Matrix

@@ -11,7 +11,7 @@ import numpy as np
 from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import FLOAT, Kind
-from symlmg.fields.choice import require_numbers
+from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.matrices import float_definiteness
 from symlmg.inputs.types import FieldChoice, Inequalities, Numbers, Scalar

@@ -13,7 +13,8 @@ from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.algebra.recipes import Recipe
 from symlmg.errors import IllPosedError, InputError
 from symlmg.fields import Array, Field, Kind, symbols_in
-from symlmg.inputs.reading import read_values
+from symlmg.inputs.durations import read_step
+from symlmg.inputs.substitution import read_values
 from symlmg.inputs.types import FieldChoice, Numbers, Values
 from symlmg.lq.any_horizon.timelines import StepFormulas, time_symbol
 from symlmg.lq.conditions import (
@@ -28,7 +29,7 @@ from symlmg.lq.conditions import (
 from symlmg.lq.equations.riccati_solution import Derivative, RiccatiSolution
 from symlmg.lq.results import Matrices, Matrix, Number
 from symlmg.lq.riccati import Unbounded
-from symlmg.models.criteria import AverageCost, FiniteHorizon, is_any_horizon, read_step, require_known_horizon
+from symlmg.models.criteria import AverageCost, FiniteHorizon, is_any_horizon, require_known_horizon
 from symlmg.models.linear import LinearSystem
 from symlmg.models.policies import GaussianPolicy
 from symlmg.models.records import Record, Timeline

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
+from symlmg.inputs.points import read_points
 from symlmg.inputs.reading import read_count, read_floats
 from symlmg.inputs.types import Numbers
 from symlmg.models.costs import Costs

@@ -8,12 +8,12 @@ import numpy as np
 
 from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.algebra.hermite_rule import hermite_rule
-from symlmg.algebra.numeric.evaluation import read_points
 from symlmg.errors import InputError
 from symlmg.fields import FLOAT, Array
 from symlmg.fields.floats import square_root
 from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.matrices import read_covariance, read_matrix
+from symlmg.inputs.points import read_points
 from symlmg.inputs.reading import read_floats, read_indices
 from symlmg.inputs.returned import read_batch
 from symlmg.inputs.types import Symbolic

@@ -13,6 +13,7 @@ from scipy.sparse import csgraph
 
 from symlmg.errors import ConvergenceError, IllPosedError, InputError
 from symlmg.fields import FLOAT, Array
+from symlmg.inputs.durations import read_step
 from symlmg.inputs.reading import read_count, read_float, read_floats
 from symlmg.inputs.returned import read_batch
 from symlmg.inputs.types import Numbers, StateFunction
@@ -24,7 +25,6 @@ from symlmg.models.criteria import (
     at_step,
     check_steps,
     read_criterion,
-    read_step,
     varying,
 )
 from symlmg.models.finite import Tabular

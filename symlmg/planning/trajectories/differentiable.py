@@ -20,7 +20,8 @@ from symlmg.fields.linalg import symmetrised
 from symlmg.fields.staging import staged
 from symlmg.fields.symbols import names_of
 from symlmg.fields.trace import TRACE, Node, call, detached, equal, less, vector, where
-from symlmg.models.nonlinear import NonlinearSystem, other_symbols, sorted_symbols
+from symlmg.models.nonlinear import NonlinearSystem
+from symlmg.models.other_symbols import other_symbols, sorted_symbols
 
 from .backward_step import Taylor
 from .guarded_divisions import with_slopes

@@ -13,7 +13,8 @@ import sympy
 from symlmg.errors import InputError, LimitError
 from symlmg.fields import symbols_in
 from symlmg.inputs.any_size import InMatrices, require_sized
-from symlmg.inputs.reading import read_count, read_values, substitute
+from symlmg.inputs.reading import read_count
+from symlmg.inputs.substitution import read_values, substitute
 from symlmg.inputs.types import Values
 from symlmg.models.records import Model, Record, typeset
 
