@@ -1,6 +1,6 @@
 """The filter of a nonlinear system beside filterpy's EKF and UKF and dynamax's EKF: error, consistency and speed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -132,8 +132,8 @@ def quality(job):
 
 
 def speed(job):
-    """The filters differ, so their answers agree only roughly. dynamax wraps no angle, and here none jumps."""
-    job = Job(**{key: getattr(job, key) for key in job.__annotations__} | {"mean": abs(job.mean), "cov": job.cov / 100})
+    """Different filters agree only roughly. dynamax wraps no angle, so the start is where none jumps."""
+    job = replace(job, mean=job.mean + np.array([500, 0, 0, 0]), cov=job.cov / 100)
     readings, ekf = job.recorded(2000, 1)[1][:, 0].copy(), dynamax_ekf(job)
     mine = ours(lambda: by_moments(job, readings)[0])
     for peer, call, target in [

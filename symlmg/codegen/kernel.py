@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import linecache
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from symlmg.fields.trace import TRACE
 from symlmg.fields.tracing.buffers import Buffer
 from symlmg.fields.tracing.flow import Flow, current_flow
 from symlmg.fields.tracing.nodes import convert, is_scalar
-from symlmg.fields.tracing.signatures import Constant, Group, Number, Numbers, built, leaves, record_call
+from symlmg.fields.tracing.signatures import Constant, Group, Number, Numbers, leaves, record_call
 from symlmg.fields.tracing.variables import contents, plain
 
 from . import cache as disk, compiler
@@ -75,6 +75,18 @@ def _never_raising(value: Any) -> Any:
     return np.float64(value) if type(value) is float else value
 
 
+def _assembler(signature: Any) -> Callable[[Iterator[Any]], Any]:
+    """What makes a result of this signature from the next outputs. All is decided here, not at each call."""
+    if isinstance(signature, Group):
+        parts = [_assembler(item) for item in signature.items]
+        return lambda outputs: tuple.__new__(signature.container, [part(outputs) for part in parts])
+    if isinstance(signature, Constant):
+        return lambda outputs: signature.value
+    if signature.shape:
+        return next
+    return (lambda outputs: next(outputs)[()]) if signature.dtype == "float64" else lambda outputs: next(outputs).item()
+
+
 class _Compiled:
     """A kernel's machine code for one signature."""
 
@@ -85,20 +97,13 @@ class _Compiled:
         trace = partial(kernel.trace, signatures, constants)
         self.entry, self.results = entry(identity, signatures, trace, kernel.rounding)
         self.layouts = [(leaf.shape, np.dtype(leaf.dtype)) for _, leaf in leaves(self.results, "")]  # type: ignore[union-attr]
-        self.is_flat = isinstance(self.results, Group) and all(type(item) is Numbers for item in self.results.items)
+        self.assembled = _assembler(self.results)
 
     def outputs(self) -> tuple[Any, ...]:
         return tuple([np.empty(shape, dtype) for shape, dtype in self.layouts])
 
     def result(self, outputs: tuple[Any, ...]) -> Any:
-        values = [
-            output if output.ndim else output[()] if output.dtype == float else output.item() for output in outputs
-        ]
-        if type(self.results) is Numbers:
-            return values[0]
-        if self.is_flat:
-            return tuple.__new__(self.results.container, values)
-        return built(self.results, "", lambda *_: values.pop(0))
+        return self.assembled(iter(outputs))
 
     def run_on_copies(self, arguments: tuple[Any, ...]) -> Any:
         """Arrays that machine code cannot take as they are go in as copies, and any changes are copied back."""

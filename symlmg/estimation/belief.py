@@ -12,7 +12,7 @@ from symlmg.fields.symbols import require_numbers
 from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.reading import read_vector
 from symlmg.inputs.substitution import read_values, substitute
-from symlmg.inputs.types import FieldChoice, Numbers, Values
+from symlmg.inputs.types import FieldChoice, MaybeOther, Numbers, Values
 from symlmg.models.criteria import at_step
 from symlmg.models.linear import LinearSystem
 from symlmg.models.protocols import ForeignSystem, FormulaSystem
@@ -46,7 +46,7 @@ class Belief(Record):
     factor: Array
     width: Array | None
     t: int = 0
-    log_likelihood: Any = 0
+    log_likelihood: float | MaybeOther = 0
     #: The covariance of the mean's rounding errors, once a reading has been redundant.
     errors: Array | None = None
     conditions: tuple[Any, ...] = ()

@@ -11,7 +11,7 @@ from symlmg.errors import InputError
 from symlmg.fields import Array, choose_field, symbols_in
 from symlmg.inputs.any_size import in_any_size
 from symlmg.inputs.reading import read_choice, read_count
-from symlmg.inputs.types import FieldChoice, Numbers
+from symlmg.inputs.types import FieldChoice, MaybeOther, Numbers
 from symlmg.models.criteria import MOST_STEPS
 from symlmg.models.linear import LinearSystem
 from symlmg.models.protocols import ForeignSystem, FormulaSystem
@@ -79,7 +79,7 @@ class Estimates(FilterResult):
 
     mean: Array
     cov: Array
-    log_likelihood: Any
+    log_likelihood: float | MaybeOther
 
     smooths: ClassVar[bool] = False
 

@@ -14,7 +14,7 @@ from symlmg.fields import FLOAT, Array
 from symlmg.fields.trace import TRACE
 from symlmg.inputs.points import read_points
 from symlmg.inputs.reading import read_floats
-from symlmg.inputs.types import Numbers
+from symlmg.inputs.types import MaybeOther, Numbers
 from symlmg.models.nonlinear import NonlinearSystem
 from symlmg.models.records import Record
 
@@ -39,7 +39,7 @@ class NonlinearBelief(Record):
     width: Width
     gate: float
     t: int = 0
-    log_likelihood: Any = 0.0
+    log_likelihood: float | MaybeOther = 0.0
     #: Which sensors of the last reading were beyond the gate.
     rejected: Array | None = dataclasses.field(default=None)
 

@@ -33,6 +33,8 @@ class Bounds(Protocol):
 
 #: Marks an attribute that is None only if the caller left it out, so that using it needs no check, as in typeshed.
 MaybeNone: TypeAlias = Any
+#: Likewise for a result that is of another kind only for a batch, or for symbols.
+MaybeOther: TypeAlias = Any
 #: An int, a float, a ``Fraction``, an mpmath number or a SymPy expression.
 Scalar: TypeAlias = SupportsFloat
 #: A scalar, an array of any library, or nested lists of those.

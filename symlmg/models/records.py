@@ -23,9 +23,9 @@ class Record:
     """
 
     def __post_init__(self) -> None:
-        for _, value in self._items():
+        for value in vars(self).values():
             if isinstance(value, np.ndarray):
-                value.flags.writeable = False
+                value.setflags(write=False)
 
     def _set(self, **fields: Any) -> None:
         vars(self).update(fields)

@@ -72,7 +72,7 @@ def _frozen(value: Any) -> Any:
     if value is None or isinstance(value, Model | GaussPoly | sympy.Basic):
         return value
     kind = type(value)
-    if kind in (int, float, str):
+    if kind in (bool, int, float, str):
         return kind, value
     if kind in (tuple, list):
         return kind, *map(_frozen, value)

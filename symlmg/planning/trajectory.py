@@ -81,7 +81,8 @@ def read_horizon(criterion: object) -> int:
 
 def read_start(x0: object, n: int | None) -> Array:
     start = read_vector(x0, "x0", n)
-    require_numbers("x0", start)
+    if start.dtype == object:
+        require_numbers("x0", start)
     return FLOAT.array(start)
 
 

@@ -172,3 +172,12 @@ def test_cem_holds_the_real_pendulum_up():
         env.step(result.controls[0])
         close(env.unwrapped.state, result.states[1])
     assert abs(env.unwrapped.state[0]) < 0.1
+
+
+def test_a_repeated_call_reads_its_problem_once(monkeypatch):
+    from symlmg.planning import problem_structure
+
+    problem = sl.LinearSystem(1, 1), 0, sl.FiniteHorizon(2, final=sl.quadratic(1))
+    first = sl.ilqr(*problem, 3, R=1)
+    monkeypatch.setattr(problem_structure, "_bound", None)
+    close(sl.ilqr(*problem, 6, R=1).states, 2 * first.states)
