@@ -24,6 +24,7 @@ from .estimates import as_matrices, conditions_for, positive
 from .filter_problem import Prior
 from .gating import is_within_gate, read_gate
 from .kalman_passes import Start, run_filter
+from .plain_steps import PlainSteps, plain_steps
 from .readings import Stacks, read_observed, read_series
 from .reruns import digits_needed
 from .sensor_states import with_sensor_states
@@ -77,6 +78,10 @@ class Belief(Record):
         if array.ndim > axes and self.t >= len(array):
             raise InputError(f"{name} has {len(array)} time steps, and the filter is at step {self.t}; extend it.")
         return at_step(self.field.array(array), self.t, axes)
+
+    @property
+    def _plain(self) -> PlainSteps | None:
+        return plain_steps(self.system) if self.field is FLOAT and self.width is None and self.errors is None else None
 
     def _advance(self, A: Array, W: Array, shift: Array, y: Array | None, steps: int) -> "Belief":
         field, system, width = self.field, self.filtered, self._width
@@ -137,7 +142,7 @@ class Belief(Record):
         cov = self.field.restore(covariance_of(*unpack(self.field.array(self.factor), self.field)))
         system, mean, cov = substitute((self.system, self.center, cov), matched)
         field = choose_field(system, mean, cov, self.width)
-        total = self.log_likelihood.xreplace(matched) if symbols_in(self.log_likelihood) else self.log_likelihood
+        total = substitute(self.log_likelihood, matched)
         conditions = tuple(condition for condition in conditions if symbols_in(condition))
         started = _started(system, Start.prior(mean, cov, field), self.width, field)
         return replace(started, t=self.t, log_likelihood=total, conditions=conditions, read=self.read, gate=self.gate)
@@ -152,6 +157,12 @@ class Belief(Record):
         n, field = self.filtered.dim, self.field
         rejected = self._beyond_gate(reading[0])
         reading = np.where(rejected, np.nan, reading) if rejected.any() else reading
+        if (plain := self._plain) and (
+            found := plain.taken(plain.still, FLOAT.array(reading[0]), self.center, self.factor)
+        ):
+            center, factor, gained = found
+            total = self.log_likelihood + gained
+            return replace(self, center=center, factor=factor, log_likelihood=total, rejected=rejected)
         return replace(self._advance(field.eye(n), field.zeros((n, n)), field.zeros(n), reading, 0), rejected=rejected)
 
     def _beyond_gate(self, y: Array) -> Array:
@@ -166,13 +177,18 @@ class Belief(Record):
 
     def predict(self, u: Numbers | None = None) -> "Belief":
         """The belief one step later, under the ``(m,)`` control ``u``."""
-        A, B, drift = self.filtered.matrices(self.field)
-        shift = self._now("drift", drift, 1)
         if u is not None:
             if not self.system.control_dim:
                 raise InputError("u is given, but system has no B; call predict().")
-            control = self._read(read_vector(u, "u", self.system.control_dim), "u")
-            shift = shift + self._now("B", B) @ self.field.array(control)
+            u = self.field.array(self._read(read_vector(u, "u", self.system.control_dim), "u"))
+        if plain := self._plain:
+            moving = plain.moving if u is None else plain.moving._replace(shift=plain.moving.shift + plain.B @ u)
+            if found := plain.taken(moving, plain.silence, self.center, self.factor):
+                return replace(self, center=found[0], factor=found[1], t=self.t + 1)
+        A, B, drift = self.filtered.matrices(self.field)
+        shift = self._now("drift", drift, 1)
+        if u is not None:
+            shift = shift + self._now("B", B) @ u
         _, W = self.filtered.noise_moments(self.field)
         return self._advance(self._now("A", A), self._now("noise", W), shift, None, 1)
 

@@ -74,7 +74,7 @@ class PassSettings(NamedTuple):
     wide: Any
 
 
-def _arithmetic(field: Field, rules: tuple[Any, ...], size: int, wide: Any = None) -> Arithmetic:
+def arithmetic_for(field: Field, rules: tuple[Any, ...], size: int, wide: Any = None) -> Arithmetic:
     """Machine code is made for each set of rules, and takes the size of a wide variance as data."""
     epsilon, tolerance, tiny, has_wide = rules
     looped = field is TRACE and size > MOST_UNROLLED
@@ -123,7 +123,7 @@ def _filter(
     in_lanes: bool,
 ) -> None:
     """Once a constant model's factor has settled, it is reused for as long as the same sensors are seen."""
-    arithmetic = _arithmetic(field, rules, sum(model.C.shape[1:]), settings.wide)
+    arithmetic = arithmetic_for(field, rules, sum(model.C.shape[1:]), settings.wide)
     groups, members = settings.groups, settings.series // settings.groups
     p, n = model.C.shape[1:]
     for t in range(len(y.values) // settings.series):
@@ -193,7 +193,7 @@ def _filter_each(
 ) -> None:
     """For a ``step`` whose covariances depend on the mean, so that each series is a group of its own."""
     p, n = model.C.shape[1:]
-    arithmetic = _arithmetic(field, rules, p + n, settings.wide)
+    arithmetic = arithmetic_for(field, rules, p + n, settings.wide)
     for t in range(len(y.values) // settings.series):
         for series in range(settings.series):
             row, shift = t * settings.series + series, _shift_at(model.shift, t, series, settings.shifts)
@@ -230,7 +230,7 @@ def step_with_errors(
 @staged
 def _smoother(field: Field, history: History, centers: Array, spreads: Array, *, rules: Any) -> None:
     """Given all readings, a step's variables have the mean ``centers[series]`` and the factor ``spreads[group]``."""
-    arithmetic, n = _arithmetic(field, rules, centers.shape[1] + 1), centers.shape[1]
+    arithmetic, n = arithmetic_for(field, rules, centers.shape[1] + 1), centers.shape[1]
     groups, members = len(spreads), len(centers) // len(spreads)
     for t in range(len(history.covs) // groups - 1, -1, -1):
         for group in range(groups):
