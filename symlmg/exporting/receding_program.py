@@ -46,11 +46,9 @@ def _arrays(memory: PlanMemory) -> dict[str, Any]:
     paths = {"": work.path, "trial_": work.trial, "held_": memory.held, "spare_": spare.path}
     named = {stem + name: part for stem, path in paths.items() if path for name, part in path._asdict().items()}
     named |= {"gains": work.gains, "spare_gains": spare.gains, "data": work.numbers.data, "duals": work.numbers.duals}
-    return {
-        name: array
-        for name, array in (named | {"gaps": memory.gaps, "extents": memory.extents, "notes": memory.notes}).items()
-        if array is not None
-    }
+    named |= {"gaps": memory.gaps, "extents": memory.extents, "notes": memory.notes}
+    named |= {f"aside{i}": array for i, array in enumerate(memory.aside)}
+    return {name: array for name, array in named.items() if array is not None}
 
 
 def _in_float32(budget: Budget) -> Budget:
@@ -157,9 +155,7 @@ class Receding:
                 limits=table("LIMITS", fixed.limits, "The lower and the upper limits of the controls."),
             )
             self.write(kept["data"], values)
-            u, traced = (
-                TRACE.buffer(model.m),
-                PlanMemory(work, spare, path("held_"), kept.get("gaps"), kept.get("extents"), kept["notes"]),
-            )
+            u, aside = TRACE.buffer(model.m), tuple(kept[f"aside{i}"] for i in range(len(memory.aside)))
+            traced = PlanMemory(work, spare, path("held_"), kept.get("gaps"), kept.get("extents"), kept["notes"], aside)
             status = STEP(TRACE, traced, x, u, fixed, model=model)
             return routine.returns(u=np.asarray(u), status=status)

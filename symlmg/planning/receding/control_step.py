@@ -140,5 +140,5 @@ def step(field: Field, memory: PlanMemory, x: Array, u: Array, fixed: Fixed, *, 
     return status
 
 
-LENGTHS = "memory.work", "memory.spare", "memory.held", "memory.gaps", "fixed.guess"
+LENGTHS = "memory.work", "memory.spare", "memory.held", "memory.gaps", "memory.aside", "fixed.guess"
 STEP = Kernel(step, lengths=LENGTHS)

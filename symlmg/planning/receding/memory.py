@@ -9,6 +9,7 @@ from symlmg.fields import Array, Field
 from symlmg.fields.staging import staged, subroutine
 from symlmg.inputs.types import MaybeNone
 from symlmg.planning.problem_structure import Bound
+from symlmg.planning.risk.averaged import Averaged
 from symlmg.planning.trajectories.descent_run import Search
 from symlmg.planning.trajectories.differentiable import Differentiable
 from symlmg.planning.trajectories.multipliers import Spare
@@ -45,6 +46,14 @@ class PlanMemory(NamedTuple):
     #: The largest size so far of each kink's gap, if there are kinks.
     extents: Array | MaybeNone
     notes: Array
+    #: Room for a whole plan while a way round the regions is tried, if there are regions.
+    aside: tuple[Array, ...]
+
+
+def plan_arrays(work: Work, gaps: Array | None, notes: Array) -> tuple[Array, ...]:
+    """All that a descent changes."""
+    parts = *work.path, work.gains, work.numbers.data, work.numbers.duals, gaps, notes
+    return tuple(part for part in parts if part is not None)
 
 
 def new_memory(problem: Bound) -> PlanMemory:
@@ -55,7 +64,9 @@ def new_memory(problem: Bound) -> PlanMemory:
     work, spare = search.arguments(model, problem.numbers._replace(data=data.copy()))
     gaps = np.zeros((steps + 1, 2, model.constraint_count)) if model.constraint_count else None
     extents = np.zeros(len(model.widths)) if isinstance(model, Rounded) else None
-    return PlanMemory(work, spare, Course(states.copy(), controls.copy()), gaps, extents, np.zeros(len(NOTES)))
+    notes, has_regions = np.zeros(len(NOTES)), isinstance(model, Averaged) and model.seen
+    aside = tuple(map(np.zeros_like, plan_arrays(work, gaps, notes))) if has_regions else ()
+    return PlanMemory(work, spare, Course(states.copy(), controls.copy()), gaps, extents, notes, aside)
 
 
 @staged
