@@ -4,6 +4,7 @@ Polynomials are summed in closed form where the powers of the dynamics have one.
 step through the law of step ``k``, and stands for its sum over ``k``.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -20,6 +21,7 @@ from symlmg.algebra.symbolic.assuming import assuming
 from symlmg.algebra.symbolic.facts import Facts
 from symlmg.algebra.symbolic.new_conditions import growth_conditions
 from symlmg.algebra.symbolic.open_sums import Placement
+from symlmg.algebra.symbolic.root_arithmetic import atoms_of, coefficients_in
 from symlmg.algebra.symbolic.shortening import size
 from symlmg.algebra.symbolic.to_sympy import expression
 from symlmg.algebra.terms import Block, Blocks, centred, term
@@ -39,6 +41,8 @@ from .jump import Jump, as_sum, open_powers, whole
 from .powers import RealSequences
 
 Coefficients = dict[Monomial, Any]
+#: The most divisors with symbols whose sums are brought over one denominator.
+MOST_TOGETHER = 4
 
 
 class OpenValues:
@@ -173,15 +177,23 @@ class OpenValues:
             if not blocks:
                 continue
             jump = self._jump(blocks)
-            law, meanings = (jump.at(self.k), None) if jump.sequences is None else jump.in_names()
-            for monomial, c in self._coefficients(blocks, law, center).items():
-                formula = (
-                    self._open(EXACT.to_sympy(c), is_running)
-                    if meanings is None
-                    else self._closed(jump.sequence_of(c, meanings), is_running)
-                )
-                found[monomial] = found.get(monomial, 0) + formula
+            try:
+                formulas = self._closed_coefficients(blocks, jump, center, is_running)
+            except NotClosed:
+                terms = self._coefficients(blocks, jump.at(self.k), center)
+                formulas = {monomial: self._open(EXACT.to_sympy(c), is_running) for monomial, c in terms.items()}
+            found |= {monomial: found.get(monomial, 0) + formula for monomial, formula in formulas.items()}
         return found
+
+    def _closed_coefficients(self, blocks: Blocks, jump: Jump, center: Array, is_running: bool) -> Coefficients:
+        if jump.sequences is None:
+            raise NotClosed
+        law, meanings = jump.in_names()
+        apart = meanings if sum(bool(part.free_symbols) for part in set(jump.denominators)) > MOST_TOGETHER else ()
+        return {
+            monomial: sum(self._closed(jump.sequence_of(part, meanings), is_running) for part in _apart(c, apart))
+            for monomial, c in self._coefficients(blocks, law, center).items()
+        }
 
     def _by_monomials(self, center: Array) -> Coefficients:
         """Any noise moves the coefficients by one matrix."""
@@ -220,6 +232,16 @@ class OpenValues:
         """Where growing exponents have a finite mean. The covariance only grows, so the last step decides."""
         times = zip(self.others, (steps - 1, steps))
         return joined(*(growth_conditions(blocks, self._jump(blocks).at(last)) for blocks, last in times if blocks))
+
+
+def _apart(polynomial: Any, names: Collection[Any]) -> list[Any]:
+    """Many states' sums are closed one by one, since over a common denominator they would fill pages."""
+    parts = []
+    for name in [name for name in names if name in atoms_of(polynomial)]:
+        rest = coefficients_in(polynomial, name)[0]
+        parts.append(polynomial - rest)
+        polynomial = rest
+    return [*parts, polynomial]
 
 
 def _has_gates(block: Block) -> bool:

@@ -252,3 +252,16 @@ def test_a_series_runs_on_to_a_late_bump():
         series = value.to_sympy([x])
         assert sl.lambdify(list(values), series)(*values.values()) == pytest.approx(terms.sum(), rel=1e-9)
         assert float(series.subs(values)) == pytest.approx(terms.sum(), rel=1e-9)
+
+
+@pytest.mark.parametrize("most_work", [200_000, 400])
+def test_many_poles_stay_short_or_give_a_sum(most_work, monkeypatch):
+    monkeypatch.setattr("symlmg.lq.any_horizon.sequences.MOST_WORK", most_work)
+    steps, poles = sympy.Symbol("steps", integer=True, positive=True), sympy.symbols("a:12", positive=True)
+    system, x = sl.LinearSystem(sympy.diag(*poles), sympy.eye(12)), sympy.symbols("x:12")
+    formula = sl.solve_lmg(system, sl.quadratic(sympy.eye(12)), sl.FiniteHorizon(steps)).value[0].to_sympy(x)
+    assert len(str(formula)) < 3000 and formula.has(sympy.Sum) == (most_work == 400)
+    numbers = np.arange(1, 13) / 7.5
+    expected = sum((numbers ** (2 * k) + sum(numbers ** (2 * j) for j in range(k))).sum() / 2 for k in range(3))
+    found = formula.subs({steps: 3}).doit().subs(dict(zip(poles, numbers)) | dict.fromkeys(x, 1))
+    assert float(found) == pytest.approx(expected)
