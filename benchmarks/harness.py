@@ -41,7 +41,7 @@ def measure(call: Callable[[], Any], *, warm_up: float = WARM_UP, seconds: float
         for _ in range(repeats):
             call()
 
-    rounds = [once(batch)[1] / repeats for _ in range(5 if latest < 0.5 else 0)]
+    rounds = [once(batch)[1] / repeats for _ in range(5 if latest < 0.5 else 1 if latest < 2 else 0)]
     return Timing(answer, first, min(rounds, default=latest), longest)
 
 
