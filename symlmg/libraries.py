@@ -1,7 +1,35 @@
 """Recognising other libraries' objects without importing those libraries: what is not loaded has made none."""
 
 import sys
-from typing import Any
+from abc import ABCMeta
+from functools import cache
+from inspect import get_annotations
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    _ProtocolType = ABCMeta
+else:
+    _ProtocolType = type(Protocol)
+
+#: The functions that Python itself puts into a protocol.
+GIVEN = ("__init__", "__subclasshook__", "__annotate__", "__annotate_func__")
+
+
+class Duck(_ProtocolType):
+    """The metaclass of protocols that ``isinstance`` tests. Python 3.11 lists their members anew at each test."""
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return all(hasattr(value, name) for name in _members(cls))
+
+
+@cache
+def _members(protocol: type) -> tuple[str, ...]:
+    """Its annotated attributes, and the properties and methods that were written in it."""
+    own = [base for base in protocol.__mro__ if isinstance(base, Duck)]
+    entries = [item for base in own for item in vars(base).items()]
+    written = [name for name, part in entries if isinstance(part, property | FunctionType) and name not in GIVEN]
+    return *written, *(name for base in own for name in get_annotations(base))
 
 
 def is_instance(value: Any, module: str, *names: str) -> bool:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
+from symlmg.libraries import Duck
+
 from .algebra.gausspoly import GaussPoly
 from .errors import InputError
 from .fields import Array
@@ -23,7 +25,7 @@ Ranges = Numbers | None
 
 
 @runtime_checkable
-class HasValue(Protocol):
+class HasValue(Protocol, metaclass=Duck):
     @property
     def value(self) -> object: ...
 

@@ -6,10 +6,11 @@ from typing import Any, Literal, Protocol, SupportsFloat, TypeAlias, runtime_che
 import numpy as np
 
 from symlmg.fields.base import Array, Field
+from symlmg.libraries import Duck
 
 
 @runtime_checkable
-class Symbolic(Protocol):
+class Symbolic(Protocol, metaclass=Duck):
     """A SymPy expression, matrix or relation, or one of the library's objects that may hold symbols."""
 
     @property
@@ -24,7 +25,7 @@ class Shaped(Protocol):
 
 
 @runtime_checkable
-class Bounds(Protocol):
+class Bounds(Protocol, metaclass=Duck):
     """As ``scipy.optimize.Bounds``."""
 
     lb: Array
@@ -58,7 +59,7 @@ StateFunction: TypeAlias = Callable[[Array], Numbers]
 
 
 @runtime_checkable
-class TakesValues(Protocol):
+class TakesValues(Protocol, metaclass=Duck):
     """A model, a function or a formula."""
 
     def subs(self, values: Values, /) -> object: ...

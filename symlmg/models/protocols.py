@@ -5,17 +5,18 @@ from typing import Protocol, TypeAlias, runtime_checkable
 
 from symlmg.fields import Array
 from symlmg.inputs.types import Limits, Numbers, Seed, Symbolic
+from symlmg.libraries import Duck
 
 
 @runtime_checkable
-class System(Protocol):
+class System(Protocol, metaclass=Duck):
     """Linear, nonlinear or finite dynamics."""
 
     def step(self, x: Numbers, u: Numbers | None, t: int | None = None, *, rng: Seed = None) -> Array: ...
 
 
 @runtime_checkable
-class FormulaSystem(Protocol):
+class FormulaSystem(Protocol, metaclass=Duck):
     """A ``NonlinearSystem``, told from others without loading SymPy."""
 
     def readings(self, x: Numbers, *, rng: Seed = None) -> Array: ...
@@ -24,7 +25,7 @@ class FormulaSystem(Protocol):
 
 
 @runtime_checkable
-class NumberedSystem(Protocol):
+class NumberedSystem(Protocol, metaclass=Duck):
     """A finite system: ``size`` states and ``actions`` actions, each known by its index."""
 
     @property
@@ -35,7 +36,7 @@ class NumberedSystem(Protocol):
 
 
 @runtime_checkable
-class ForeignSystem(Protocol):
+class ForeignSystem(Protocol, metaclass=Duck):
     """A python-control or SciPy system."""
 
     @property
@@ -43,7 +44,7 @@ class ForeignSystem(Protocol):
 
 
 @runtime_checkable
-class GymnasiumEnvironment(Protocol):
+class GymnasiumEnvironment(Protocol, metaclass=Duck):
     """A Gymnasium environment, with any wrappers."""
 
     @property
@@ -51,14 +52,14 @@ class GymnasiumEnvironment(Protocol):
 
 
 @runtime_checkable
-class Submitting(Protocol):
+class Submitting(Protocol, metaclass=Duck):
     """An executor, or a Dask client."""
 
     def submit(self, function: Callable[..., object], /, *arguments: object) -> object: ...
 
 
 @runtime_checkable
-class DataFrame(Protocol):
+class DataFrame(Protocol, metaclass=Duck):
     """One of pandas, or of a library like it."""
 
     @property
@@ -66,7 +67,7 @@ class DataFrame(Protocol):
 
 
 @runtime_checkable
-class RecordedRuns(Protocol):
+class RecordedRuns(Protocol, metaclass=Duck):
     """The result of ``simulate`` or of a planner."""
 
     @property
@@ -83,28 +84,28 @@ class Policy(Protocol):
 
 
 @runtime_checkable
-class ModalPolicy(Protocol):
+class ModalPolicy(Protocol, metaclass=Duck):
     """A policy that gives its likeliest control within limits."""
 
     def mode(self, x: Numbers, t: int | None = None, *, limits: Limits | None = None) -> Array: ...
 
 
 @runtime_checkable
-class Bounded(Protocol):
+class Bounded(Protocol, metaclass=Duck):
     """A policy that tells the lower and upper bounds of its controls, within further limits."""
 
     def bounds(self, limits: Limits | None = None) -> Array: ...
 
 
 @runtime_checkable
-class RandomPolicy(Protocol):
+class RandomPolicy(Protocol, metaclass=Duck):
     """A policy, or an adversary, that can draw its controls."""
 
     def sample(self, x: Numbers, t: int | None = None, rng: Seed = None) -> Array: ...
 
 
 @runtime_checkable
-class SensorPolicy(Protocol):
+class SensorPolicy(Protocol, metaclass=Duck):
     """A controller that is given readings, and carries its own estimate of the state."""
 
     @property
@@ -115,14 +116,14 @@ class SensorPolicy(Protocol):
 
 
 @runtime_checkable
-class PolicyWithMemory(Protocol):
+class PolicyWithMemory(Protocol, metaclass=Duck):
     """A controller that remembers its earlier steps, so that runs at the same time each need one of their own."""
 
     def fresh(self) -> object: ...
 
 
 @runtime_checkable
-class HasPolicy(Protocol):
+class HasPolicy(Protocol, metaclass=Duck):
     """A solution, which stands for its policy."""
 
     @property
@@ -130,7 +131,7 @@ class HasPolicy(Protocol):
 
 
 @runtime_checkable
-class HasController(Protocol):
+class HasController(Protocol, metaclass=Duck):
     """A solution with sensors, which stands for its controller."""
 
     @property

@@ -10,7 +10,7 @@ import numpy as np
 from symlmg.fields import Kind, kind_of, symbols_in
 from symlmg.inputs.substitution import read_values, substitute
 from symlmg.inputs.types import Symbolic, Values
-from symlmg.libraries import is_sympy
+from symlmg.libraries import Duck, is_sympy
 
 T = TypeVar("T")
 
@@ -107,7 +107,7 @@ class _Conditions:
 
 
 @runtime_checkable
-class _Displayed(Protocol):
+class _Displayed(Protocol, metaclass=Duck):
     def _repr_latex_(self) -> str: ...
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from symlmg.errors import InputError
 from symlmg.inputs.reading import read_count, read_floats, read_indices
+from symlmg.libraries import Duck
 from symlmg.models.criteria import MOST_STEPS, Criterion, FiniteHorizon
 from symlmg.models.linear import LinearSystem
 from symlmg.models.nonlinear import NonlinearSystem
@@ -29,7 +30,7 @@ class Stepper(Protocol):
 
 
 @runtime_checkable
-class _HasState(Protocol):
+class _HasState(Protocol, metaclass=Duck):
     @property
     def state(self) -> object: ...
 

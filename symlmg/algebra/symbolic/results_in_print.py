@@ -11,6 +11,7 @@ from sympy.logic.boolalg import Boolean
 
 from symlmg.algebra.gausspoly import GaussPoly
 from symlmg.errors import InputError, LimitError
+from symlmg.libraries import Duck
 
 from .abbreviation import distinct_parts
 from .latex_printer import as_label, as_text
@@ -27,24 +28,24 @@ DIGITS = 6
 
 
 @runtime_checkable
-class HasEntries(Protocol):
+class HasEntries(Protocol, metaclass=Duck):
     def _entries(self) -> list[tuple[str, Any]]: ...
 
 
 @runtime_checkable
-class HasSteps(Protocol):
+class HasSteps(Protocol, metaclass=Duck):
     def _steps_in_print(self) -> Sequence[Any] | Mapping[str, Any]:
         """Every step or, if their number is a symbol, the general one."""
 
 
 @runtime_checkable
-class HasConditions(Protocol):
+class HasConditions(Protocol, metaclass=Duck):
     @property
     def conditions(self) -> Sequence[Any]: ...
 
 
 @runtime_checkable
-class IsFunction(Protocol):
+class IsFunction(Protocol, metaclass=Duck):
     def to_sympy(self, variables: Any = None) -> Any: ...
 
 

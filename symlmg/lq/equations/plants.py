@@ -3,6 +3,7 @@
 from typing import Any, Protocol, cast, runtime_checkable
 
 from symlmg.errors import InputError
+from symlmg.libraries import Duck
 from symlmg.models.linear import LinearSystem
 from symlmg.models.protocols import ForeignSystem
 
@@ -10,7 +11,7 @@ from .time_domains import Time
 
 
 @runtime_checkable
-class _HasMatrices(Protocol):
+class _HasMatrices(Protocol, metaclass=Duck):
     A: Any
 
 
