@@ -65,7 +65,7 @@ def nonlinear_step(
     *,
     maps: Linearisations,
 ) -> tuple[Array, ...]:
-    """The first step has no motion: its noise is the prior."""
+    """The first step has no motion, since its factor is the prior's already."""
     field, held, n = arithmetic.field, arithmetic.held, len(mean)
     series, controlled = kept.counts[0]
     constants = Constants(*[part[min(max(row // series - 1, 0), len(part) - 1)] for part in kept.constants])
@@ -74,10 +74,8 @@ def nonlinear_step(
     motion = maps.moved(mean, cov, u, constants, FLOAT.epsilon)
     A = field.where(is_first, field.eye(n), motion.slopes)
     noise = field.where(is_first, 0.0, motion.noise)
-    predicted, predicted_cov = (
-        field.where(is_first, np.asarray(mean), motion.mean),
-        propagated(A, np.asarray(cov), noise),
-    )
+    predicted = field.where(is_first, np.asarray(mean), motion.mean)
+    predicted_cov = propagated(A, np.asarray(cov), noise)
     situation = predicted, predicted_cov, y, field.less(0.0, seen), kept.gate[0], constants, FLOAT.epsilon
     sighting = maps.sighted(*situation)
     kept.misses[row], kept.used[row] = sighting.miss, sighting.used

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import sympy
@@ -16,7 +16,7 @@ from symlmg.fields import Array
 from symlmg.fields.symbols import names_of
 from symlmg.inputs.any_size import is_unsized
 from symlmg.inputs.reading import read_floats
-from symlmg.inputs.types import Numbers
+from symlmg.inputs.types import MaybeOther, Numbers
 
 from .arithmetic import is_explicit, parts_of, split, symbols_of
 from .declarations import declared
@@ -26,8 +26,6 @@ from .matrix_values import Bindable, NoFormulaError
 from .requirements import REQUIREMENTS, Requirement, Requirements
 
 READ_OFF = (sympy.Trace, sympy.Determinant, MatrixElement)
-#: A list or a dictionary of arrays, if several formulas were given. As with ``MaybeNone``, using it needs no check.
-MaybeSeveral: TypeAlias = Any
 
 
 def matrix_evaluator(args: Any, expr: Any) -> "MatrixEvaluator | None":
@@ -182,7 +180,7 @@ class MatrixEvaluator:
             raise InputError(f"The values' batch shapes {batches} do not broadcast.") from None
         return known
 
-    def __call__(self, *values: Numbers) -> Array | MaybeSeveral:
+    def __call__(self, *values: Numbers) -> Array | MaybeOther:
         value_of = _Values(self._read(values), self._scalar)
         with np.errstate(all="ignore"):
             for condition in self._checked:

@@ -34,7 +34,7 @@ class Bounds(Protocol, metaclass=Duck):
 
 #: Marks an attribute that is None only if the caller left it out, so that using it needs no check, as in typeshed.
 MaybeNone: TypeAlias = Any
-#: Likewise for a result that is of another kind only for a batch, or for symbols.
+#: Likewise for a result that is of another kind only for a batch, for symbols, or for several formulas.
 MaybeOther: TypeAlias = Any
 #: An int, a float, a ``Fraction``, an mpmath number or a SymPy expression.
 Scalar: TypeAlias = SupportsFloat
